@@ -1,0 +1,7 @@
+#include "bindings/Bindings.hpp"
+
+NB_MODULE(_core, module) { // NOLINT: the macro declares names of its own.
+  mneme::bindings::bindSnapshots(module);
+  mneme::bindings::bindRuntime(module);
+  mneme::bindings::bindHostReplay(module);
+}

@@ -1,0 +1,65 @@
+#include "recorder/Config.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace mneme::recorder {
+namespace {
+
+Counts readCounts(const nlohmann::json &json) {
+  return {.skip = json.at("skip"), .every = json.at("every"), .maxRecords = json.at("max_records")};
+}
+
+} // namespace
+
+Config Config::load(const std::string &path) {
+  const auto json = nlohmann::json::parse(SnapshotInput::open(path).rest());
+  const std::map<std::string, EpilogueFormat> formats{{"diff", EpilogueFormat::Diff},
+                                                      {"bytes", EpilogueFormat::Bytes},
+                                                      {"best", EpilogueFormat::Best}};
+  Config config;
+  json.at("run_id").get_to(config.runId);
+  // The directories come from the file's own path, which unlike JSON text need not be UTF-8.
+  config.runDirectory = path.substr(0, path.rfind('/'));
+  config.recordDirectory = config.runDirectory.substr(0, config.runDirectory.rfind('/'));
+  if (json.at("ranks") != "all")
+    config.ranks = json.at("ranks").get<std::vector<std::uint64_t>>();
+  config.scoped = json.at("scoped");
+  config.keepRepeats = json.at("keep_repeats");
+  config.defaults = readCounts(json.at("defaults"));
+  for (const nlohmann::json &entry : json.at("overrides"))
+    config.overrides.push_back({.demangledName = NamePattern(entry.at("pattern")),
+                                .counts = readCounts(entry.at("counts"))});
+  if (!json.at("only_kernels").is_null())
+    config.onlyKernels.emplace(json.at("only_kernels").get<std::string>());
+  config.captureAll = json.at("capture_mode") == "full";
+  config.epilogueFormat = formats.at(json.at("epilogue_format"));
+  config.verbosity = json.at("verbosity");
+  json.at("cupti_libraries").get_to(config.cuptiLibraries);
+  return config;
+}
+
+bool Config::enablesRank(std::uint64_t rank) const {
+  return !ranks || std::ranges::find(*ranks, rank) != ranks->end();
+}
+
+std::uint64_t rankFromEnvironment() {
+  for (const char *variable :
+       {"FLUX_TASK_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "MPI_RANK", "SLURM_PROCID",
+        "JSM_NAMESPACE_RANK", "PMIX_RANK", "PBS_TASKNUM", "RANK"}) {
+    const char *text = std::getenv(variable);
+    if (text == nullptr)
+      continue;
+    const char *end = text + std::strlen(text);
+    std::uint64_t rank = 0;
+    const auto parsed = std::from_chars(text, end, rank);
+    if (parsed.ec == std::errc() && parsed.ptr == end)
+      return rank;
+  }
+  return 0;
+}
+
+} // namespace mneme::recorder

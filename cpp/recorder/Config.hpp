@@ -1,0 +1,56 @@
+#pragma once
+
+#include "mneme/MnemeSnapshotFormat.hpp"
+#include "recorder/NamePattern.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mneme::recorder {
+
+/// Counting launches from 0, the candidates are skip, skip + every, ...
+struct Counts {
+  std::uint64_t skip = 0;
+  std::uint64_t every = 1;
+  std::uint64_t maxRecords = 4;
+};
+
+struct Override {
+  NamePattern demangledName;
+  Counts counts;
+};
+
+enum class Verbosity : std::uint8_t { Silent, Warnings, Progress };
+
+/// What `mneme record` hands to each process, checked and with every precedence settled.
+/// python/mneme/recording/settings.py writes it.
+struct Config {
+  /// Tells this run's instances from those that it may replace.
+  std::string runId;
+  std::string recordDirectory;
+  /// For reports and unfinished files; on the same file system as the records.
+  std::string runDirectory;
+
+  std::optional<std::vector<std::uint64_t>> ranks; ///< Unset: all.
+  bool scoped = false;
+  bool keepRepeats = false;
+  Counts defaults;
+  std::vector<Override> overrides;
+  std::optional<NamePattern> onlyKernels; ///< Sees the mangled name too.
+
+  bool captureAll = false;
+  EpilogueFormat epilogueFormat = EpilogueFormat::Diff;
+  Verbosity verbosity = Verbosity::Warnings;
+  std::vector<std::string> cuptiLibraries;
+
+  /// \throws std::exception
+  static Config load(const std::string &path);
+  [[nodiscard]] bool enablesRank(std::uint64_t rank) const;
+};
+
+/// This process's rank according to its launcher, or 0.
+std::uint64_t rankFromEnvironment();
+
+} // namespace mneme::recorder

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "recorder/Kernel.hpp"
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace mneme::recorder {
+
+/// Writes the record directory that docs/dev/formats.md describes. Each change takes the
+/// directory's lock, and commits by renaming the kernel's JSON. Snapshot files are never
+/// overwritten. Every member throws std::exception, and then leaves the records as they were.
+class RecordDatabase {
+public:
+  struct Instance {
+    /// Its key once it is whole.
+    std::uint64_t id = 0;
+    /// Its key until then, which differs where an earlier run's instance still has `id`.
+    std::uint64_t pendingId = 0;
+    /// What add() wrote, the kernel's code included.
+    std::uint64_t bytes = 0;
+  };
+
+  /// \param scratchPrefix Starts the paths of this process's unfinished files.
+  RecordDatabase(std::filesystem::path directory, std::string runId, std::string scratchPrefix);
+
+  /// Where to write a snapshot for add() or complete() to take. It serves one capture at a time.
+  [[nodiscard]] std::string freshSnapshotPath() const;
+
+  /// Commits an instance that has `fields` and a prologue.
+  Instance add(const KernelIdentity &kernel, const Selector::Claim &claim,
+               std::size_t argumentCount, const Json &fields);
+  /// Gives it its epilogue, and lets it replace what earlier runs recorded under its id.
+  void complete(const KernelIdentity &kernel, const Instance &instance);
+  /// Says why it will get no epilogue.
+  void abandon(const KernelIdentity &kernel, const Instance &instance, const std::string &why);
+  void remove(const KernelIdentity &kernel, const Instance &instance);
+  /// Adds this process's final counts.
+  void addCounts(const KernelIdentity &kernel, std::uint64_t launches,
+                 const std::map<std::uint64_t, std::uint64_t> &occurrences);
+
+private:
+  class Edit;
+
+  std::filesystem::path directory_;
+  std::string runId_;
+  std::string scratchPrefix_;
+};
+
+} // namespace mneme::recorder

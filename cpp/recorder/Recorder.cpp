@@ -1,0 +1,196 @@
+#include "recorder/Recorder.hpp"
+
+#include "recorder/Hash.hpp"
+
+#include <nlohmann/json.hpp>
+#include <random>
+#include <unistd.h>
+
+namespace mneme::recorder {
+namespace {
+
+constexpr std::chrono::seconds GatePatience{30};
+
+/// A pid alone may repeat on another node.
+std::string uniqueProcessName() {
+  return std::to_string(::getpid()) + "-" + std::to_string(std::random_device()());
+}
+
+bool isInEnabledScope(const Launch &launch) {
+  for (const runtime::Scope &scope : runtime::activeScopes())
+    if (scope.kernel == nullptr || launch.isKernelOf(scope))
+      return scope.enabled;
+  return false;
+}
+
+/// The launch is not captured, but a later one of the same configuration may be.
+class Obstructed : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+void expectNoObstacle(const Device &device) {
+  if (const char *obstacle = device.obstacle())
+    throw Obstructed(obstacle);
+}
+
+} // namespace
+
+Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocations)
+    : config_(std::move(config)), rank_(rank), allocations_(&allocations),
+      scratchPrefix_(config_.runDirectory + "/" + uniqueProcessName()),
+      report_(scratchPrefix_ + ".report", rank, enabled(), config_.verbosity),
+      database_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
+                config_.runId, scratchPrefix_) {}
+
+std::optional<Counts> Recorder::countsFor(const KernelIdentity &kernel) {
+  const auto matches = [this](const NamePattern &pattern, const std::string &name) {
+    const bool matched = pattern.matches(name);
+    if (matched)
+      report_.patternMatched(pattern.text());
+    return matched;
+  };
+  if (config_.onlyKernels && !matches(*config_.onlyKernels, kernel.demangledName) &&
+      !matches(*config_.onlyKernels, kernel.name))
+    return std::nullopt;
+  // All are tried, so that the summary can name those that match nothing.
+  std::optional<Counts> first;
+  for (const Override &rule : config_.overrides)
+    if (matches(rule.demangledName, kernel.demangledName) && !first)
+      first = rule.counts;
+  return first.value_or(config_.defaults);
+}
+
+Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
+                         std::shared_ptr<const CodeImage> code) {
+  const std::uint64_t hash = Hash().add(name).add(code->hash()).value();
+  KernelIdentity identity{.vendor = vendor,
+                          .name = name,
+                          .demangledName = demangle(name),
+                          .code = std::move(code),
+                          .staticHash = hash};
+  const std::optional<Counts> counts = countsFor(identity);
+  std::unique_lock lock(mutex_);
+  Kernel &kernel =
+      kernels_.try_emplace(hash, std::move(identity), counts, config_.keepRepeats).first->second;
+  lock.unlock();
+  reportTotals();
+  return kernel;
+}
+
+std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &launch,
+                                                Device &device) noexcept {
+  std::optional<Selector::Claim> claim;
+  bool gateClosed = false;
+  try {
+    claim = kernel.selector.admit(
+        {.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
+        !config_.scoped || isInEnabledScope(launch));
+    if (!claim)
+      return nullptr;
+    expectNoObstacle(device);
+    gateClosed = gate_.close(GatePatience);
+    if (!gateClosed)
+      throw std::runtime_error("another thread stayed inside a copy, free or launch for too long");
+    expectNoObstacle(device);
+    return capturePrologue(kernel, *claim, launch, device);
+  } catch (const std::exception &error) {
+    // Any other failure keeps its slot: trying again on every launch would cripple the program.
+    if (claim && dynamic_cast<const Obstructed *>(&error) != nullptr)
+      kernel.selector.giveBack(*claim);
+    if (gateClosed)
+      gate_.open();
+    report_.dropped(kernel.identity.demangledName, error.what());
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Capture> Recorder::capturePrologue(Kernel &kernel, const Selector::Claim &claim,
+                                                   const Launch &launch, Device &device) {
+  auto capture = std::make_unique<Capture>();
+  capture->kernel = &kernel;
+  capture->device = &device;
+  capture->claim = claim;
+  // Memory allocated after this point may not be usable yet, and the launch cannot know of it.
+  const MemoryView memory = allocations_->view(kernel.identity.vendor);
+  device.synchronize();
+  capture->state = DeviceState::survey(launch, memory, config_.captureAll, device);
+  const Json fields = capture->state.describe(launch);
+
+  OutputFile file(database_.freshSnapshotPath());
+  writePrologue(capture->state.snapshot, file);
+  file.finish();
+  capture->prologue = readSnapshot(file.path());
+  capture->instance =
+      database_.add(kernel.identity, claim, capture->state.snapshot.args.size(), fields);
+  kernel.hasRecords = true;
+  kernel.selector.bind(claim, capture->instance.id);
+  report_.started(kernel.identity.demangledName, capture->instance.bytes);
+  reportTotals();
+  return capture;
+}
+
+void Recorder::captureEpilogue(const Capture &capture) {
+  try {
+    capture.device->synchronize();
+  } catch (const std::exception &error) {
+    throw std::runtime_error(std::string("the kernel faulted (") + error.what() + ")");
+  }
+  OutputFile file(database_.freshSnapshotPath());
+  writeEpilogue(capture.state.snapshot, capture.prologue, config_.epilogueFormat, file);
+  file.finish();
+  database_.complete(capture.kernel->identity, capture.instance);
+  report_.completed(file.size());
+}
+
+void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
+  const KernelIdentity &kernel = capture->kernel->identity;
+  try {
+    try {
+      if (outcome == Outcome::Threw)
+        throw std::runtime_error("the kernel threw an exception");
+      if (outcome == Outcome::Submitted) {
+        captureEpilogue(*capture);
+      } else {
+        capture->kernel->selector.giveBack(capture->claim);
+        database_.remove(kernel, capture->instance);
+        report_.withdrawn(capture->instance.bytes);
+        report_.dropped(kernel.demangledName, "the driver refused the launch");
+      }
+    } catch (const std::exception &error) {
+      report_.problem(std::string("a record has no epilogue: ") + error.what());
+      database_.abandon(kernel, capture->instance, error.what());
+    }
+  } catch (const std::exception &error) {
+    report_.warn(error.what());
+  }
+  gate_.open();
+}
+
+void Recorder::reportTotals() {
+  const std::scoped_lock lock(mutex_);
+  LaunchTotals sum;
+  for (const auto &[hash, kernel] : kernels_) {
+    const LaunchTotals totals = kernel.selector.totals();
+    sum.launches += totals.launches;
+    for (std::size_t reason = 0; reason < PassedOverReasons; ++reason)
+      sum.passedOver.at(reason) += totals.passedOver.at(reason);
+  }
+  report_.setTotals(kernels_.size(), sum);
+}
+
+void Recorder::finish() noexcept {
+  reportTotals();
+  const std::scoped_lock lock(mutex_);
+  for (const auto &[hash, kernel] : kernels_) {
+    try {
+      if (kernel.hasRecords)
+        database_.addCounts(kernel.identity, kernel.selector.totals().launches,
+                            kernel.selector.occurrences());
+    } catch (const std::exception &error) {
+      report_.warn(error.what());
+    }
+  }
+}
+
+} // namespace mneme::recorder

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "recorder/DeviceState.hpp"
+#include "recorder/Gate.hpp"
+#include "recorder/RecordDatabase.hpp"
+#include "recorder/Report.hpp"
+
+#include <memory>
+
+namespace mneme::recorder {
+
+/// A launch whose prologue is committed. It holds the gate closed until Recorder::endCapture.
+struct Capture {
+  Kernel *kernel;
+  Device *device;
+  Selector::Claim claim;
+  DeviceState state;
+  Snapshot prologue; ///< As it was written.
+  RecordDatabase::Instance instance;
+};
+
+/// The vendor-neutral core of one process's recorder. Any thread may use it.
+///
+/// An adapter keeps allocations() current and passes gate() for each call that changes memory.
+/// For a launch it calls beginCapture(), and passes the gate only if that returns null.
+class Recorder {
+public:
+  enum class Outcome : std::uint8_t {
+    Submitted,
+    Refused, ///< The kernel never ran.
+    Threw,
+  };
+
+  Recorder(Config config, std::uint64_t rank, AllocationTable &allocations);
+
+  [[nodiscard]] bool enabled() const { return config_.enablesRank(rank_); }
+  [[nodiscard]] const Config &config() const { return config_; }
+  AllocationTable &allocations() { return *allocations_; }
+  Gate &gate() { return gate_; }
+  Report &report() { return report_; }
+
+  /// The same object for the same name and code. Slow: adapters keep the result.
+  /// \throws std::exception
+  Kernel &kernel(DeviceVendors vendor, const std::string &name,
+                 std::shared_ptr<const CodeImage> code);
+
+  /// Counts the launch and, if the policy selects it, commits its prologue. A failure is reported.
+  std::unique_ptr<Capture> beginCapture(Kernel &kernel, const Launch &launch,
+                                        Device &device) noexcept;
+  void endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
+
+  /// Writes the final counts. Call it once, as the process ends.
+  void finish() noexcept;
+
+private:
+  std::optional<Counts> countsFor(const KernelIdentity &kernel);
+  std::unique_ptr<Capture> capturePrologue(Kernel &kernel, const Selector::Claim &claim,
+                                           const Launch &launch, Device &device);
+  void captureEpilogue(const Capture &capture);
+  void reportTotals();
+
+  Config config_;
+  std::uint64_t rank_;
+  AllocationTable *allocations_;
+  std::string scratchPrefix_;
+  Gate gate_;
+  Report report_;
+  RecordDatabase database_;
+
+  std::mutex mutex_; ///< Guards kernels_.
+  std::map<std::uint64_t, Kernel> kernels_;
+};
+
+} // namespace mneme::recorder

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "recorder/Config.hpp"
+#include "recorder/Vendor.hpp"
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace mneme::recorder {
+
+/// Launches with equal configurations are repeats of each other.
+struct Configuration {
+  LaunchShape shape;
+  /// How often the application has given an annotated pointer a different rule.
+  std::uint64_t ruleChanges;
+
+  auto operator<=>(const Configuration &) const = default;
+};
+
+/// Why the policy passes over a launch.
+enum class PassedOver : std::uint8_t { Name, Count, Scope, Repeat, Limit };
+constexpr std::size_t PassedOverReasons = 5;
+
+struct LaunchTotals {
+  std::uint64_t launches = 0;
+  std::array<std::uint64_t, PassedOverReasons> passedOver{};
+};
+
+/// Applies the policy to the launches of one kernel. Any thread may use it.
+class Selector {
+public:
+  /// One of the kernel's record slots.
+  struct Claim {
+    Configuration configuration;
+    std::uint64_t launchNumber;
+  };
+
+  /// \param counts Unset if the kernel's name excludes it.
+  Selector(std::optional<Counts> counts, bool keepRepeats)
+      : counts_(counts), keepRepeats_(keepRepeats) {}
+
+  /// Counts the launch, and claims a slot if it is to be recorded.
+  std::optional<Claim> admit(const Configuration &configuration, bool inScope);
+  /// Frees the slot of a launch that was not recorded after all, for a later one.
+  void giveBack(const Claim &claim);
+  /// Names the instance that repeats of the claim's configuration count towards.
+  void bind(const Claim &claim, std::uint64_t instance);
+
+  [[nodiscard]] LaunchTotals totals() const;
+  /// For each bound instance, its launch and the repeats since.
+  [[nodiscard]] std::map<std::uint64_t, std::uint64_t> occurrences() const;
+
+private:
+  struct Claimed {
+    std::optional<std::uint64_t> instance;
+    std::uint64_t occurrences = 1;
+  };
+
+  std::optional<PassedOver> judge(const Claim &claim, bool inScope);
+
+  std::optional<Counts> counts_;
+  bool keepRepeats_;
+  mutable std::mutex mutex_; ///< Guards the rest.
+  LaunchTotals totals_;
+  std::uint64_t slotsUsed_ = 0;
+  std::map<Configuration, Claimed> claimed_;
+};
+
+} // namespace mneme::recorder

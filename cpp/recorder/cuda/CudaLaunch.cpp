@@ -1,0 +1,188 @@
+#include "recorder/cuda/CudaLaunch.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace mneme::recorder::cuda {
+namespace {
+
+// Records name attributes and limits as cuda.h does, and replay looks the names up.
+#define MNEME_NAMED(constant) std::pair(constant, #constant)
+
+/// Those that an application can set.
+constexpr std::array FunctionAttributes{
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES),
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT),
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED),
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH),
+    MNEME_NAMED(CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE),
+};
+
+constexpr std::array Limits{
+    MNEME_NAMED(CU_LIMIT_STACK_SIZE),
+    MNEME_NAMED(CU_LIMIT_MALLOC_HEAP_SIZE),
+};
+
+struct LaunchAttribute {
+  std::pair<CUlaunchAttributeID, const char *> id;
+  /// 0 for one that replay leaves out, since it ties the launch to other work or holds a handle.
+  std::size_t valueSize;
+};
+
+constexpr std::array<LaunchAttribute, 15> LaunchAttributes{{
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_COOPERATIVE), sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION), 3 * sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION), 3 * sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE), sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PRIORITY), sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN), sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP), sizeof(CUlaunchMemSyncDomainMap)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT), sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING), sizeof(int)},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW), 0},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY), 0},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION), 0},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT), 0},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT), 0},
+    {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE), 0},
+}};
+
+void describeAttributes(const LaunchCall &call, Json &details) {
+  Json kept = Json::object();
+  Json leftOut = Json::array();
+  const auto describe = [&](const CUlaunchAttribute &attribute) {
+    const auto *known = std::ranges::find(LaunchAttributes, attribute.id,
+                                          [](const auto &row) { return row.id.first; });
+    if (known == LaunchAttributes.end())
+      leftOut.push_back("launch attribute " + std::to_string(attribute.id));
+    else if (known->valueSize == 0)
+      leftOut.push_back(known->id.second);
+    else
+      kept[known->id.second] = toHex({attribute.value.pad, known->valueSize});
+  };
+  for (const CUlaunchAttribute &attribute : call.attributes)
+    if (attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE)
+      describe(attribute);
+  if (call.cooperative) {
+    CUlaunchAttribute cooperative{};
+    cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    cooperative.value.cooperative = 1;
+    describe(cooperative);
+  }
+  details["Attributes"] = kept;
+  details["AttributesLeftOut"] = leftOut;
+}
+
+/// The one buffer in which `extra` passes all arguments.
+std::string_view packedArguments(void **extra) {
+  const char *buffer = nullptr;
+  const std::size_t *size = nullptr;
+  for (; extra != nullptr && extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+      buffer = static_cast<const char *>(extra[1]);
+    else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+      size = static_cast<const std::size_t *>(extra[1]);
+    else
+      throw std::runtime_error("the launch's `extra` holds an option that Mneme does not know");
+  }
+  if (buffer == nullptr || size == nullptr)
+    throw std::runtime_error("the launch passes no arguments to a kernel that takes some");
+  return {buffer, *size};
+}
+
+/// Shared memory and parameter space have symbols too.
+bool isModuleVariable(const Symbol &symbol) {
+  return !symbol.isFunction && symbol.size != 0 &&
+         (symbol.section.starts_with(".nv.global") ||
+          (symbol.section.starts_with(".nv.constant") &&
+           !symbol.section.starts_with(".nv.constant0")));
+}
+
+} // namespace
+
+bool CudaLaunch::isKernelOf(const runtime::Scope &scope) const {
+  return scopes_->matches(scope, {.handle = call_->handle,
+                                  .runtimeFunction = runtimeFunction_,
+                                  .demangledName = &resolved_.kernel->identity.demangledName});
+}
+
+std::vector<std::string> CudaLaunch::arguments() const {
+  std::vector<std::string> arguments;
+  for (std::size_t index = 0;; ++index) {
+    std::size_t offset = 0;
+    std::size_t size = 0;
+    const CUresult result = driver_->cuFuncGetParamInfo(resolved_.function, index, &offset, &size);
+    if (result == CUDA_ERROR_INVALID_VALUE) // There is no other way to learn their number.
+      return arguments;
+    driver_->check(result, "cuFuncGetParamInfo");
+    if (call_->parameters == nullptr) {
+      const std::string_view packed = packedArguments(call_->extra);
+      // The buffer may leave out the last argument's padding.
+      arguments.emplace_back(packed.substr(std::min(offset, packed.size()), size)).resize(size);
+    } else if (const void *value = call_->parameters[index]) {
+      arguments.emplace_back(static_cast<const char *>(value), size);
+    } else {
+      throw std::runtime_error("the launch passes a null pointer in place of an argument");
+    }
+  }
+}
+
+std::vector<GlobalVariable> CudaLaunch::globals() const {
+  std::vector<GlobalVariable> globals;
+  for (const Symbol &symbol : resolved_.kernel->identity.code->symbols()) {
+    // The driver finds variables by name alone, so it knows only one of several namesakes.
+    if (!isModuleVariable(symbol) || (!globals.empty() && globals.back().name == symbol.name))
+      continue;
+    const std::string name(symbol.name);
+    CUdeviceptr address = 0;
+    std::size_t size = 0;
+    const CUresult result =
+        driver_->cuModuleGetGlobal(&address, &size, resolved_.module, name.c_str());
+    if (result == CUDA_ERROR_NOT_FOUND) // The compiler's own, which loading the cubin brings back.
+      continue;
+    driver_->check(result, "cuModuleGetGlobal");
+    globals.push_back({.name = name, .address = DeviceAddress{address}, .size = size});
+  }
+  return globals;
+}
+
+// A capture waits for the current context only, and would take the epilogue too early.
+void CudaLaunch::expectStreamInContext() const {
+  CUcontext context = nullptr;
+  MNEME_CUDA_CALL(*driver_, cuStreamGetCtx, call_->stream, &context);
+  if (context != context_)
+    throw std::runtime_error("the launch's stream does not belong to the current context");
+}
+
+Json CudaLaunch::details() const {
+  expectStreamInContext();
+  CUdevice device = 0;
+  std::array<char, 256> name{};
+  int major = 0;
+  int minor = 0;
+  MNEME_CUDA_CALL(*driver_, cuCtxGetDevice, &device);
+  MNEME_CUDA_CALL(*driver_, cuDeviceGetName, name.data(), static_cast<int>(name.size()), device);
+  MNEME_CUDA_CALL(*driver_, cuDeviceGetAttribute, &major,
+                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  MNEME_CUDA_CALL(*driver_, cuDeviceGetAttribute, &minor,
+                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  Json details{{"Architecture", "sm_" + std::to_string(major) + std::to_string(minor)},
+               {"Device", device},
+               {"DeviceName", name.data()}};
+  describeAttributes(*call_, details);
+  for (const auto &[attribute, key] : FunctionAttributes) {
+    int value = 0;
+    MNEME_CUDA_CALL(*driver_, cuFuncGetAttribute, &value, attribute, resolved_.function);
+    details["FunctionAttributes"][key] = value;
+  }
+  for (const auto &[limit, key] : Limits) {
+    std::size_t value = 0;
+    MNEME_CUDA_CALL(*driver_, cuCtxGetLimit, &value, limit);
+    details["Limits"][key] = value;
+  }
+  return details;
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,36 @@
+#include "recorder/cuda/Driver.hpp"
+
+#include <dlfcn.h>
+
+namespace mneme::recorder::cuda {
+
+void *findFunction(void *library, const char *name, const char *remedy) {
+  void *function = ::dlsym(library, name);
+  if (function == nullptr)
+    throw std::runtime_error(std::string(name) + " is missing; " + remedy);
+  return function;
+}
+
+Driver Driver::load() {
+  void *library = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  if (library == nullptr)
+    throw std::runtime_error(std::string("the NVIDIA driver cannot be loaded: ") + ::dlerror());
+  Driver driver;
+#define MNEME_TEXT(expanded) #expanded
+#define MNEME_LOAD(name)                                                                           \
+  driver.name = reinterpret_cast<decltype(driver.name)>(                                           \
+      findFunction(library, MNEME_TEXT(name), "install a driver for CUDA 13"));
+  MNEME_DRIVER_FUNCTIONS(MNEME_LOAD)
+  return driver;
+}
+
+void Driver::check(CUresult result, const char *call) const {
+  if (result == CUDA_SUCCESS)
+    return;
+  const char *name = nullptr;
+  const bool known = cuGetErrorName(result, &name) == CUDA_SUCCESS;
+  throw std::runtime_error(std::string(call) + " returned " +
+                           (known ? name : "error " + std::to_string(result)));
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,181 @@
+#include "recorder/host/HostAdapter.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <dlfcn.h>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <sys/utsname.h>
+
+namespace mneme::recorder {
+namespace {
+
+/// Set while this thread runs a kernel, and so is inside the gate or holds it closed.
+thread_local bool insideKernel = false;
+/// Set from a release inside a kernel until its launch ends: the epilogue must not be read.
+thread_local bool releasedByKernel = false;
+
+template <class Function> const void *codeOf(Function function) {
+  return reinterpret_cast<const void *>(function);
+}
+
+/// The toolchain's own variables hold pointers that only this process can use.
+bool isProgramVariable(const Symbol &symbol) {
+  constexpr std::array<std::string_view, 4> Toolchain{"__", "completed.", "DW.ref.", "_ZSt"};
+  return !symbol.isFunction && symbol.size != 0 &&
+         (symbol.section == ".data" || symbol.section == ".bss") &&
+         std::ranges::none_of(Toolchain, [&](auto prefix) { return symbol.name.starts_with(prefix); });
+}
+
+/// A library's variables by name. Static ones of different files may share a name, and then get
+/// their offset added to it.
+std::map<std::string, Symbol> variablesOf(const CodeImage &library) {
+  std::map<std::string, Symbol> variables;
+  std::set<std::uint64_t> offsets;
+  for (const Symbol &symbol : library.symbols()) {
+    if (!isProgramVariable(symbol) || !offsets.insert(symbol.value).second)
+      continue;
+    if (!variables.emplace(symbol.name, symbol).second)
+      variables.emplace(std::string(symbol.name) + "@" + std::to_string(symbol.value), symbol);
+  }
+  return variables;
+}
+
+class HostLaunch final : public Launch {
+public:
+  HostLaunch(const host::detail::Launch &launch, const LoadedObject &library, const CodeImage &code)
+      : launch_(&launch), library_(&library), code_(&code) {}
+
+  [[nodiscard]] LaunchShape shape() const override {
+    const host::Dim3 grid = launch_->grid;
+    const host::Dim3 block = launch_->block;
+    return {.grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
+  }
+
+  [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override {
+    return scope.kernel == codeOf(launch_->kernel);
+  }
+
+  [[nodiscard]] std::vector<std::string> arguments() const override {
+    std::vector<std::string> arguments(launch_->argumentCount);
+    for (std::size_t index = 0; index < arguments.size(); ++index)
+      arguments[index].assign(static_cast<const char *>(launch_->arguments[index]),
+                              launch_->argumentSizes[index]);
+    return arguments;
+  }
+
+  [[nodiscard]] std::vector<GlobalVariable> globals() const override {
+    std::vector<GlobalVariable> globals;
+    for (const auto &[name, symbol] : variablesOf(*code_)) {
+      // An executable that uses an exported variable holds the copy that everyone uses.
+      const void *moved = symbol.isExported ? ::dlsym(RTLD_DEFAULT, name.c_str()) : nullptr;
+      globals.push_back(
+          {.name = name,
+           .address = moved != nullptr ? addressOf(moved) : DeviceAddress{library_->bias + symbol.value},
+           .size = symbol.size});
+    }
+    return globals;
+  }
+
+  [[nodiscard]] Json details() const override {
+    Json offsets = Json::object();
+    for (const auto &[name, symbol] : variablesOf(*code_))
+      offsets[name] = symbol.value;
+    utsname system{};
+    ::uname(&system);
+    return {{"Architecture", std::string(system.machine)},
+            {"KernelOffset", library_->offsetOf(codeOf(launch_->kernel))},
+            {"InvokerOffset", library_->offsetOf(codeOf(launch_->invoker))},
+            {"GlobalOffsets", offsets}};
+  }
+
+private:
+  const host::detail::Launch *launch_;
+  const LoadedObject *library_;
+  const CodeImage *code_;
+};
+
+} // namespace
+
+void HostAdapter::Memory::read(DeviceAddress address, void *destination, std::size_t length) {
+  if (releasedByKernel)
+    throw std::runtime_error("the kernel released memory");
+  std::memcpy(destination, reinterpret_cast<const void *>(toInteger(address)), length);
+}
+
+void HostAdapter::allocated(DeviceAddress address, std::uint64_t size) {
+  recorder_->allocations().add(
+      {.extent = {.begin = address, .end = address + size}, .kind = MemoryKind::Host});
+}
+
+void HostAdapter::releasing(DeviceAddress address) {
+  if (insideKernel)
+    releasedByKernel = true;
+  else
+    recorder_->gate().enter();
+  if (const auto allocation = recorder_->allocations().startingAt(address))
+    recorder_->allocations().remove(*allocation);
+  if (!insideKernel)
+    recorder_->gate().leave();
+}
+
+Kernel &HostAdapter::kernelAt(const LoadedObject &object, const void *function) {
+  const std::scoped_lock lock(mutex_);
+  Library &library = libraries_[object];
+  if (!library.code)
+    library.code = readMappedFile(function);
+  const std::uint64_t offset = object.offsetOf(function);
+  Kernel *&kernel = library.kernels[offset];
+  if (kernel == nullptr) {
+    std::string name(library.code->functionAt(offset));
+    const auto namesakes = std::ranges::count(library.code->symbols(), name, &Symbol::name);
+    // A stripped library has no names, and static functions may share one.
+    if (namesakes != 1)
+      name = (name.empty() ? "kernel" : name) + "." + std::to_string(offset);
+    kernel = &recorder_->kernel(DeviceVendors::Host, name, library.code);
+  }
+  return *kernel;
+}
+
+std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &launch) noexcept {
+  try {
+    const auto library = LoadedObject::containing(codeOf(launch.kernel));
+    if (!library || library->name.empty() ||
+        library != LoadedObject::containing(codeOf(launch.invoker)))
+      throw std::runtime_error("a host kernel and its launch must be in one shared library");
+    Kernel &kernel = kernelAt(*library, codeOf(launch.kernel));
+    return recorder_->beginCapture(kernel, HostLaunch(launch, *library, *kernel.identity.code),
+                                   memory_);
+  } catch (const std::exception &error) {
+    recorder_->report().dropped("a launch is not recorded", error.what());
+    return nullptr;
+  }
+}
+
+void HostAdapter::launch(const host::detail::Launch &launch) {
+  if (insideKernel) { // Part of the enclosing kernel's work.
+    runtime::execute(launch);
+    return;
+  }
+  std::unique_ptr<Capture> capture = beginCapture(launch);
+  if (!capture)
+    recorder_->gate().enter();
+  const auto end = [&](Recorder::Outcome outcome) {
+    insideKernel = false;
+    if (capture)
+      recorder_->endCapture(std::move(capture), outcome);
+    else
+      recorder_->gate().leave();
+    releasedByKernel = false;
+  };
+  insideKernel = true;
+  try {
+    runtime::execute(launch);
+  } catch (...) {
+    end(Recorder::Outcome::Threw);
+    throw;
+  }
+  end(Recorder::Outcome::Submitted);
+}
+
+} // namespace mneme::recorder

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "recorder/LoadedObject.hpp"
+#include "recorder/Recorder.hpp"
+
+namespace mneme::recorder {
+
+/// Connects MnemeHost.hpp to the recorder. Any thread may use it.
+class HostAdapter {
+public:
+  explicit HostAdapter(Recorder &recorder) : recorder_(&recorder) {}
+
+  void allocated(DeviceAddress address, std::uint64_t size);
+  void releasing(DeviceAddress address);
+  /// Runs the kernel whether or not it can be recorded. Only its own exception passes through.
+  void launch(const host::detail::Launch &launch);
+
+private:
+  class Memory final : public Device {
+  public:
+    void synchronize() override {}
+    void read(DeviceAddress address, void *destination, std::size_t length) override;
+  };
+  struct Library {
+    std::shared_ptr<const CodeImage> code;
+    std::map<std::uint64_t, Kernel *> kernels;
+  };
+
+  Kernel &kernelAt(const LoadedObject &object, const void *function);
+  std::unique_ptr<Capture> beginCapture(const host::detail::Launch &launch) noexcept;
+
+  Recorder *recorder_;
+  Memory memory_;
+  std::mutex mutex_; ///< Guards libraries_.
+  std::map<LoadedObject, Library> libraries_;
+};
+
+} // namespace mneme::recorder

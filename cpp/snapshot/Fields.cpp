@@ -1,0 +1,99 @@
+#include "Fields.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+namespace mneme::detail {
+namespace {
+
+template <class Enum> std::string number(Enum value) {
+  return std::to_string(static_cast<unsigned>(value));
+}
+
+DeviceAddress takeAddress(SnapshotInput &input, std::uint64_t size) {
+  const auto address = input.takeValue<DeviceAddress>("an address");
+  if (size > std::numeric_limits<std::uint64_t>::max() - toInteger(address))
+    input.fail("impossible size: " + std::to_string(size) + " bytes at " + toString(address) +
+               " pass the end of the address space");
+  return address;
+}
+
+} // namespace
+
+Metadata takeMetadata(SnapshotInput &input) {
+  Metadata metadata;
+  metadata.builtin = input.takeValue<BuiltinDType>("a data type");
+  metadata.threshold = input.takeValue<double>("a threshold");
+  metadata.threshold_kind = input.takeValue<ThresholdKind>("a threshold kind");
+  metadata.norm = input.takeValue<Norm>("a norm");
+  if (const auto length = input.takeValue<std::uint64_t>("a tag's length"))
+    metadata.tag = input.take(length, "a tag");
+  if (elementSize(metadata.builtin) == 0)
+    input.fail("unknown data type " + number(metadata.builtin));
+  if (metadata.threshold_kind > ThresholdKind::Relative)
+    input.fail("unknown threshold kind " + number(metadata.threshold_kind));
+  if (metadata.norm > Norm::Linf)
+    input.fail("unknown norm " + number(metadata.norm));
+  return metadata;
+}
+
+Declared<Global> takeGlobalField(SnapshotInput &input) {
+  Declared<Global> global{};
+  const auto nameLength = input.takeValue<std::uint64_t>("the length of a global's name");
+  global.entry.name = input.take(nameLength, "a global's name");
+  global.size = input.takeValue<std::uint64_t>("a global's size");
+  global.entry.address = takeAddress(input, global.size);
+  return global;
+}
+
+Declared<Blob> takeBlobField(SnapshotInput &input) {
+  Declared<Blob> blob{};
+  blob.entry.reservedSize = input.takeValue<std::uint64_t>("a buffer's reserved size");
+  blob.size = input.takeValue<std::uint64_t>("a buffer's size");
+  blob.entry.address = takeAddress(input, blob.size);
+  return blob;
+}
+
+void appendString(std::string_view text, OutputFile &output) {
+  output.appendValue<std::uint64_t>(text.size());
+  output.append(text);
+}
+
+void appendMetadata(const Metadata &metadata, OutputFile &output) {
+  output.appendValue(metadata.builtin);
+  output.appendValue(metadata.threshold);
+  output.appendValue(metadata.threshold_kind);
+  output.appendValue(metadata.norm);
+  appendString(metadata.tag.value_or(""), output);
+}
+
+void appendGlobalField(const Global &global, OutputFile &output) {
+  appendString(global.name, output);
+  output.appendValue(global.contents->size());
+  output.appendValue(global.address);
+}
+
+void appendBlobField(const Blob &blob, OutputFile &output) {
+  output.appendValue(blob.reservedSize);
+  output.appendValue(blob.contents->size());
+  output.appendValue(blob.address);
+}
+
+void sortAndCheckEntries(Snapshot &snapshot, const SnapshotInput &input) {
+  std::set<std::string_view> names;
+  for (const Global &global : snapshot.globals)
+    if (!names.insert(global.name).second)
+      input.fail("the global " + global.name + " is listed twice");
+
+  std::ranges::sort(snapshot.blobs, {}, &Blob::address);
+  const auto overlap =
+      std::ranges::adjacent_find(snapshot.blobs, [](const Blob &low, const Blob &high) {
+        return low.address == high.address || low.address + low.contents->size() > high.address;
+      });
+  if (overlap != snapshot.blobs.end())
+    input.fail("the buffers at " + toString(overlap->address) + " and " +
+               toString(std::next(overlap)->address) + " overlap");
+}
+
+} // namespace mneme::detail

@@ -1,0 +1,9 @@
+#include "smooth.hpp"
+
+#include <cstdio>
+
+int main() {
+  const bool ok = smoothSignal();
+  std::puts(ok ? "smooth ok" : "smooth WRONG");
+  return ok ? 0 : 1;
+}

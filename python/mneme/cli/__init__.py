@@ -1,0 +1,69 @@
+"""The `mneme` command. Each command imports what it needs itself, so that the others start fast."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import mneme
+from mneme.cli import compare, demo, inspect, manage, output, record, replay
+from mneme.errors import MnemeError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mneme {mneme.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    verbosity: Annotated[
+        output.Verbosity,
+        typer.Option("-v", "--verbosity", case_sensitive=False, help="What goes to stderr."),
+    ] = output.Verbosity.WARN,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Record a GPU kernel launch from any CUDA program, then replay, verify and time it alone.
+
+    Exit status: 0 done or verified; 1 not verified; 2 bad usage or input; 3 this machine cannot
+    do it.
+    """
+    output.verbosity = verbosity
+
+
+app.command(context_settings={"allow_interspersed_args": False})(record.record)
+app.command()(replay.replay)
+app.command("list")(inspect.list_records)
+app.command()(inspect.inspect)
+app.command()(compare.compare)
+app.command()(manage.clean)
+app.command()(manage.copy)
+app.command()(manage.move)
+app.command()(manage.config)
+app.command()(demo.demo)
+
+
+def main() -> None:
+    # The library warns through Python's warnings; the user's filters must not hide or raise them.
+    warnings.simplefilter("default", UserWarning)
+    warnings.showwarning = lambda message, *_: output.warn(str(message))
+    try:
+        app(prog_name="mneme")
+    except (MnemeError, OSError) as error:
+        if output.verbosity is output.Verbosity.DEBUG:
+            sys.excepthook(type(error), error, error.__traceback__)
+        output.fail(error)
+        sys.exit(error.exit_status if isinstance(error, MnemeError) else 2)

@@ -1,0 +1,43 @@
+"""mneme compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mneme.cli import output
+
+
+def compare(
+    expected: Annotated[Path, typer.Argument(help="The snapshot whose rules apply.")],
+    actual: Path,
+    base: output.BaseOption = None,
+    compare_policy: output.PolicyOption = None,
+    report_format: output.FormatOption = None,
+) -> None:
+    """Compare two snapshots, with no GPU.
+
+    Exits 1 unless they match. Example: mneme compare good.mneme new.mneme --base prologue.mneme
+    """
+    from mneme import comparison
+    from mneme.cli import reports
+    from mneme.snapshot import load_snapshot
+
+    result = comparison.compare(
+        load_snapshot(expected, base), load_snapshot(actual, base), compare_policy
+    )
+    if output.wants_table(report_format):
+        reports.print_buffers(result.buffers)
+        for problem in result.problems:
+            output.print_line(problem)
+        output.print_line("match" if result.passed else f"MISMATCH: {result.error}")
+    else:
+        output.print_json(
+            {
+                "passed": result.passed,
+                "error": result.error,
+                "problems": result.problems,
+                "buffers": [reports.buffer_json(report) for report in result.buffers],
+            }
+        )
+    raise typer.Exit(int(not result.passed))

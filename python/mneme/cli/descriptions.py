@@ -1,0 +1,150 @@
+"""How records and snapshots are shown, by `list` and `inspect`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mneme.cli import output
+from mneme.cli.reports import rule_json
+from mneme.records import Instance, Kernel
+from mneme.snapshot import Snapshot
+from mneme.text import format_size, shorten
+
+
+def _stored_bytes(instance: Instance) -> int:
+    paths = (instance.prologue_path, instance.epilogue_path)
+    return sum(path.stat().st_size for path in paths if path and path.exists())
+
+
+def _state(instance: Instance) -> str:
+    if not all(path.exists() for path in (instance.prologue_path, instance.epilogue_path) if path):
+        return "files missing"
+    return "no epilogue" if instance.incomplete else "complete"
+
+
+def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
+    return {
+        "path": snapshot.path,
+        "kind": snapshot.layout[0],
+        "version": snapshot.layout[1],
+        "args": [argument.hex() for argument in snapshot.args],
+        "buffers": [
+            {
+                "address": hex(buffer.address),
+                "size": buffer.size,
+                "tag": buffer.metadata.tag,
+                "rule": rule_json(buffer.metadata),
+            }
+            for buffer in snapshot.buffers
+        ],
+        "globals": [
+            {"name": name, "address": hex(variable.address), "size": variable.size}
+            for name, variable in snapshot.globals.items()
+        ],
+    }
+
+
+def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
+    described = {
+        "id": instance.id,
+        "grid": output.dimensions_json(instance.grid),
+        "block": output.dimensions_json(instance.block),
+        "shared_mem": instance.shared_mem,
+        "launch_number": instance.launch_number,
+        "occurrences": instance.occurrences,
+        "state": _state(instance),
+        "incomplete": instance.incomplete,
+        "capture_mode": instance.capture_mode,
+        "left_out_bytes": instance.left_out_bytes,
+        "stored_bytes": _stored_bytes(instance),
+        "prologue": instance.prologue_path,
+        "epilogue": instance.epilogue_path,
+    }
+    if contents:
+        described["contents"] = snapshot_json(instance.epilogue or instance.prologue)
+    return described
+
+
+def kernel_json(kernel: Kernel, *, contents: bool) -> dict[str, Any]:
+    return {
+        "path": kernel.path,
+        "name": kernel.name,
+        "demangled_name": kernel.demangled_name,
+        "vendor": kernel.vendor,
+        "total_launches": kernel.total_launches,
+        "source": vars(kernel.source) if kernel.source else None,
+        "instances": [_instance_json(instance, contents) for instance in kernel.instances],
+    }
+
+
+def print_listing(kernels: Sequence[Kernel]) -> None:
+    for kernel in kernels:
+        output.print_line(shorten(kernel.demangled_name))
+        output.print_line(f"  {kernel.path}")
+        output.print_table(
+            ("  Id", "Launch", "Grid", "Block", "Shared", "Stored", "State"),
+            (
+                (
+                    f"  {instance.id}",
+                    instance.launch_number,
+                    output.format_dimensions(instance.grid),
+                    output.format_dimensions(instance.block),
+                    instance.shared_mem,
+                    format_size(_stored_bytes(instance)),
+                    _state(instance),
+                )
+                for instance in kernel.instances
+            ),
+        )
+
+
+def _print_facts(facts: dict[str, object]) -> None:
+    for name, value in facts.items():
+        if value is not None:
+            output.print_line(f"{name + ':':<12} {value}")
+
+
+def print_snapshot(snapshot: Snapshot) -> None:
+    kind, version = snapshot.layout
+    _print_facts({"Snapshot": f"{snapshot.path} ({kind}, version {version})"})
+    for index, argument in enumerate(snapshot.args):
+        value = argument.hex(" ")
+        if len(argument) in (1, 2, 4, 8):
+            value = hex(int.from_bytes(argument, "little"))
+        _print_facts({f"Argument {index}": f"{shorten(value)} ({format_size(len(argument))})"})
+    output.print_table(
+        ("Address", "Bytes", "Tag or global", "Rule"),
+        (
+            (hex(each.address), each.size, each.name or each.metadata.tag, each.metadata.describe())
+            for each in (*snapshot.buffers, *snapshot.globals.values())
+        ),
+    )
+
+
+def print_kernel(kernel: Kernel) -> None:
+    _print_facts(
+        {
+            "Kernel": kernel.demangled_name,
+            "Symbol": kernel.name,
+            "Record": kernel.path,
+            "Vendor": kernel.vendor or "unknown (recorded by LLNL's Mneme)",
+            "Source": kernel.source,
+            "Source copy": kernel.source.copy if kernel.source else None,
+            "Launches": kernel.total_launches,
+        }
+    )
+    for instance in kernel.instances:
+        grid, block = map(output.format_dimensions, (instance.grid, instance.block))
+        left_out = format_size(instance.left_out_bytes or 0)
+        output.print_line()
+        _print_facts(
+            {
+                "Instance": instance.id,
+                "Launch": instance.launch_number,
+                "Shape": f"grid {grid}, block {block}, {instance.shared_mem} shared bytes",
+                "Capture": instance.capture_mode
+                and f"{instance.capture_mode}, {left_out} left out",
+                "No epilogue": instance.incomplete,
+            }
+        )
+        print_snapshot(instance.epilogue or instance.prologue)
+    output.print_line()

@@ -1,0 +1,73 @@
+"""mneme list, and mneme inspect"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mneme.cli import output
+from mneme.errors import SnapshotError
+
+
+def list_records(
+    directory: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    report_format: output.FormatOption = None,
+) -> None:
+    """List the recorded kernels and their instances.
+
+    Example: mneme list records
+    """
+    from mneme.cli import descriptions
+    from mneme.records import open_records
+
+    kernels = open_records(directory)
+    if not kernels:
+        output.warn(f"{directory} holds no records")
+    if not output.wants_table(report_format):
+        output.print_json([descriptions.kernel_json(kernel, contents=False) for kernel in kernels])
+    elif kernels:
+        descriptions.print_listing(kernels)
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(help="A kernel's JSON, a directory or a snapshot.")],
+    base: output.BaseOption = None,
+    report_format: output.FormatOption = None,
+) -> None:
+    """Show a record's source lines, arguments, buffers and globals.
+
+    A diff's base is found through the record beside it. Example: mneme inspect records/123.json
+    """
+    from mneme.cli import descriptions
+    from mneme.records import open_records
+    from mneme.snapshot import load_snapshot
+
+    table = output.wants_table(report_format)
+    if path.is_dir() or path.suffix == ".json":
+        kernels = open_records(path)
+        if not kernels:
+            output.warn(f"{path} holds no records")
+        if table:
+            for kernel in kernels:
+                descriptions.print_kernel(kernel)
+        else:
+            described = [descriptions.kernel_json(kernel, contents=True) for kernel in kernels]
+            output.print_json(described if path.is_dir() else described[0])
+        return
+
+    try:
+        snapshot = load_snapshot(path, base)
+    except SnapshotError:
+        owners = [
+            instance
+            for kernel in (open_records(path.parent) if path.is_file() and not base else [])
+            for instance in kernel.instances
+            if instance.epilogue_path == path
+        ]
+        if not owners:
+            raise
+        snapshot = load_snapshot(path, owners[0].prologue)
+    if table:
+        descriptions.print_snapshot(snapshot)
+    else:
+        output.print_json(descriptions.snapshot_json(snapshot))

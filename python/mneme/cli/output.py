@@ -1,0 +1,106 @@
+"""Reports go to stdout, as a table or JSON. Everything else goes to stderr."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+
+from mneme.text import printable
+
+
+class Verbosity(StrEnum):
+    CRITICAL = "critical"
+    WARN = "warn"
+    INFO = "info"
+    DEBUG = "debug"
+
+    @property
+    def level(self) -> int:
+        return list(Verbosity).index(self)
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+FormatOption: TypeAlias = Annotated[
+    Format | None, typer.Option("--format", help="[default: table on a terminal, else json]")
+]
+PolicyOption: TypeAlias = Annotated[
+    Path | None,
+    typer.Option(
+        "--compare-policy", metavar="FILE", help="JSON or YAML that changes the recorded rules."
+    ),
+]
+BaseOption: TypeAlias = Annotated[
+    Path | None, typer.Option(metavar="PROLOGUE", help="The base of a snapshot that is a diff.")
+]
+
+verbosity = Verbosity.WARN
+
+
+def say(message: str, least: Verbosity = Verbosity.WARN) -> None:
+    if verbosity.level >= least.level:
+        # One write, so that the lines of several ranks do not mix.
+        sys.stderr.write(f"mneme: {printable(message)}\n")
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def fail(error: Exception) -> None:
+    cause = str(error)
+    if isinstance(error, OSError) and error.filename:
+        cause = f"{error.filename}: {error.strerror}"
+    say(f"error: {cause}", Verbosity.CRITICAL)
+
+
+def wants_table(chosen: Format | None) -> bool:
+    return chosen is Format.TABLE if chosen else sys.stdout.isatty()
+
+
+def _as_strict_json(value: object) -> object:
+    """JSON has no infinity or NaN, so they become the strings that `float` reads."""
+    if isinstance(value, dict):
+        return {key: _as_strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_strict_json(item) for item in value]
+    if isinstance(value, Path) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value
+
+
+def print_json(report: object) -> None:
+    print(json.dumps(_as_strict_json(report), indent=2))
+
+
+def print_line(text: str = "") -> None:
+    print(printable(text))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are text, never markup. Only a terminal gets them folded to its width."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def format_dimensions(dimensions: Sequence[int]) -> str:
+    return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1")
+
+
+def dimensions_json(dimensions: Sequence[int]) -> dict[str, int]:
+    return dict(zip("xyz", dimensions, strict=True))

@@ -1,0 +1,99 @@
+"""mneme record"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mneme.cli import output
+from mneme.recording.options import CaptureMode, EpilogueFormat, FilterMode, RecordOptions
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)],
+    directory: Annotated[
+        Path | None,
+        Option(
+            "-rdb",
+            "--record-db-dir",
+            metavar="DIR",
+            help="Where records go; it is created. [default: MNEME_DATA_DIR, else .]",
+        ),
+    ] = None,
+    filter_mode: Annotated[
+        FilterMode | None,
+        Option(help="What selects launches: the counts below, record_scope, or a file."),
+    ] = None,
+    filter_config: Annotated[
+        Path | None, Option(metavar="FILE", help="The YAML file of config mode, which it implies.")
+    ] = None,
+    skip: Annotated[
+        str | None,
+        Option(
+            "-sr",
+            "--per-kernel-skip-recordings",
+            metavar="N",
+            help="Launches of each kernel to skip. [default: MNEME_SKIP_RECORDINGS, else 0]",
+        ),
+    ] = None,
+    max_records: Annotated[
+        str | None,
+        Option(
+            "-mr",
+            "--per-kernel-max-recordings",
+            metavar="N",
+            help="The most records of each kernel. [default: MNEME_MAX_RECORDINGS, else 4]",
+        ),
+    ] = None,
+    ranks: Annotated[
+        str | None,
+        Option(
+            "-rr",
+            "--record-ranks",
+            metavar="LIST|all",
+            help="Such as 0,2. [default: MNEME_RECORD_RANKS, else the file's, else 0]",
+        ),
+    ] = None,
+    keep_repeats: Annotated[
+        bool, Option("--keep-repeats", help="Also record launches of a configuration seen before.")
+    ] = False,
+    epilogue_format: Annotated[
+        EpilogueFormat, Option(help="Store what changed, all bytes, or the smaller of the two.")
+    ] = EpilogueFormat.DIFF,
+    capture_mode: Annotated[
+        CaptureMode, Option(help="Store the memory that the kernel can reach, or all of it.")
+    ] = CaptureMode.REACHABLE,
+    copy_source: Annotated[
+        bool, Option("--copy-source", help="Save each kernel's source file with its record.")
+    ] = False,
+    address_space: Annotated[
+        str | None,
+        Option("-vass", "--virtual-address-space-size", metavar="SIZE", help="Ignored."),
+    ] = None,
+) -> None:
+    """Run a program, and save chosen kernel launches with the memory before and after.
+
+    Exits with the program's status. Example: mneme record -rdb records -- ./app input.txt
+    """
+    from mneme.recording import session
+
+    if address_space is not None:
+        output.warn("-vass is ignored: allocations stay where the driver puts them")
+    options = RecordOptions(
+        directory=directory,
+        filter_mode=filter_mode,
+        filter_config=filter_config,
+        skip=skip,
+        max_records=max_records,
+        ranks=ranks,
+        keep_repeats=keep_repeats,
+        epilogue_format=epilogue_format,
+        capture_mode=capture_mode,
+        copy_source=copy_source,
+        verbosity=min(output.verbosity.level, output.Verbosity.INFO.level),
+    )
+    outcome = session.record(command, options)
+    for line in outcome.summary:
+        output.say(line)
+    raise typer.Exit(outcome.exit_status)

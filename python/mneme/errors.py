@@ -1,0 +1,25 @@
+"""Mneme's errors. Each message names the cause and, where there is one, the remedy."""
+
+
+class MnemeError(Exception):
+    """The base of the others. `exit_status` is what a command exits with."""
+
+    exit_status = 2
+
+
+class InputError(MnemeError):
+    """An option or a file is wrong."""
+
+
+class SnapshotError(InputError):
+    """A snapshot cannot be read."""
+
+
+class RecordError(InputError):
+    """A kernel's JSON, or a file that it names, cannot be used."""
+
+
+class MachineError(MnemeError):
+    """This machine cannot do it: no GPU, another architecture, or too little memory."""
+
+    exit_status = 3

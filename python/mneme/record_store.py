@@ -1,0 +1,105 @@
+"""The files of a record directory: finding them, and changing them beside a running recorder."""
+
+import fcntl
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mneme.errors import RecordError
+
+Json: TypeAlias = dict[str, Any]
+
+SCHEMA_VERSION = 1
+
+
+def records_in(directory: Path) -> list[Path]:
+    """The kernels' JSON files. The directory may hold a user's own files too."""
+    return sorted(path for path in directory.iterdir() if re.fullmatch(r"[0-9]+\.json", path.name))
+
+
+def find_records(path: Path) -> list[Path]:
+    """A kernel's JSON itself, or those of a directory and of its ranks."""
+    if not path.exists():
+        raise RecordError(f"{path}: no such file or directory")
+    if not path.is_dir():
+        return [path]
+    ranks = [
+        sub for sub in path.iterdir() if re.fullmatch(r"rank[0-9]+", sub.name) and sub.is_dir()
+    ]
+    ranks.sort(key=lambda sub: int(sub.name.removeprefix("rank")))
+    return [record for directory in (path, *ranks) for record in records_in(directory)]
+
+
+def read_record(path: Path) -> Json:
+    try:
+        if not path.is_file():
+            raise RecordError(f"{path}: is not a regular file")
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise RecordError(f"{path}: cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise RecordError(f"{path}: is not a kernel's JSON, or is damaged: {error}") from None
+    if not isinstance(record, dict) or not isinstance(record.get("instances"), dict):
+        raise RecordError(f"{path}: is not a kernel's JSON: it has no `instances`")
+    if record.get("SchemaVersion", SCHEMA_VERSION) != SCHEMA_VERSION:
+        raise RecordError(
+            f"{path}: has schema version {record['SchemaVersion']}, and this Mneme reads "
+            f"{SCHEMA_VERSION}; upgrade Mneme"
+        )
+    return record
+
+
+def locate(directory: Path, name: str) -> Path:
+    """The file that a record names.
+
+    LLNL's Mneme stores the paths that its files had when it wrote them. Such a record may have
+    moved since, so a file beside the JSON comes first.
+    """
+    as_written, beside = directory / name, directory / Path(name).name
+    if Path(name).is_absolute() or not os.path.lexists(as_written):
+        return beside if os.path.lexists(beside) else as_written
+    return as_written
+
+
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """The lock that the recorder takes for each change."""
+    descriptor = os.open(directory / ".mneme.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch file to write, which becomes `path` once it is on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".mneme-{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        _sync(scratch)
+        scratch.replace(path)
+        _sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: Json) -> None:
+    """The caller holds the directory's lock."""
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(record, indent=2) + "\n")

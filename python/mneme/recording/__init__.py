@@ -1,0 +1,1 @@
+"""What `mneme record` does around the program. The recorder itself is in cpp/recorder."""

@@ -1,0 +1,153 @@
+"""Finds a kernel's source file and lines in the line table of its saved code."""
+
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from elftools.common.utils import struct_parse
+from elftools.dwarf import constants as dw
+from elftools.dwarf.structs import DWARFStructs
+from elftools.elf.elffile import ELFFile
+
+#: ptxas's extended opcode. Its first operand is 0 where the function's own code resumes.
+_NVIDIA_INLINED_CALL = 0x90
+#: DW_LNE_set_address has this many bytes before the address that a relocation points at.
+_SET_ADDRESS_PREFIX = 3
+
+
+@dataclass(frozen=True)
+class LineRange:
+    file: str
+    first: int
+    last: int
+
+
+def _line_range(header: Any, rows: list[tuple[int, int]], directory: bytes) -> LineRange | None:
+    """`rows` has the file number and line of the function's own code, its entry first."""
+    rows = [(file, line) for file, line in rows if line > 0]
+    if not rows:
+        return None
+    file, first = rows[0]
+    counts_from = 0 if header.version >= 5 else 1
+    entry = header.file_entry[file - counts_from]
+    parts = [directory, entry.name]
+    if entry.dir_index >= counts_from:
+        parts.insert(1, header.include_directory[entry.dir_index - counts_from])
+    path = os.path.normpath(Path(*map(os.fsdecode, parts)))
+    return LineRange(path, first, max(line for other, line in rows if other == file))
+
+
+def _own_cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[tuple[int, int]]:
+    """Decodes one sequence. pyelftools would drop the opcode that marks inlined code."""
+
+    def unsigned() -> int:
+        return int(struct_parse(structs.Dwarf_uleb128(""), stream))
+
+    file, line, inlined = 1, 1, False
+    while True:
+        opcode = stream.read(1)[0]
+        if opcode >= header.opcode_base:
+            line += header.line_base + (opcode - header.opcode_base) % header.line_range
+        elif opcode == 0:
+            extended = stream.read(unsigned())
+            if extended[0] == dw.DW_LNE_end_sequence:
+                return
+            if extended[0] == _NVIDIA_INLINED_CALL:
+                inlined = extended[1] != 0
+        elif opcode == dw.DW_LNS_advance_line:
+            line += struct_parse(structs.Dwarf_sleb128(""), stream)
+        elif opcode == dw.DW_LNS_set_file:
+            file = unsigned()
+        elif opcode == dw.DW_LNS_fixed_advance_pc:
+            stream.read(2)
+        else:
+            for _ in range(header.standard_opcode_lengths[opcode - 1]):
+                unsigned()
+        if (opcode >= header.opcode_base or opcode == dw.DW_LNS_copy) and not inlined:
+            yield file, line
+
+
+class LineTable:
+    """Raises whatever pyelftools does for a table that it cannot read."""
+
+    def __init__(self, code: bytes) -> None:
+        self._elf = ELFFile(io.BytesIO(code))
+        symbols = self._elf.get_section_by_name(".symtab")
+        self._symbols = list(symbols.iter_symbols()) if symbols else []
+
+    def in_cubin(self, kernel: str) -> LineRange | None:
+        """Every function starts at address 0, so only a relocation tells which sequence is its."""
+        table = self._elf.get_section_by_name(".debug_line")
+        sections = map(self._elf.get_section_by_name, (".rela.debug_line", ".rel.debug_line"))
+        offsets = [
+            relocation["r_offset"]
+            for section in sections
+            if section
+            for relocation in section.iter_relocations()
+            if self._symbols[relocation["r_info_sym"]].name == kernel
+        ]
+        if not table or not offsets:
+            return None
+        stream = io.BytesIO(table.data())
+        structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
+        unit_end = 0
+        while unit_end <= min(offsets):  # Linked device code has a unit for each of its files.
+            header = struct_parse(structs.Dwarf_lineprog_header, stream, unit_end)
+            unit_end += structs.initial_length_field_size() + header.unit_length
+        stream.seek(min(offsets) - _SET_ADDRESS_PREFIX)
+        return _line_range(header, list(_own_cubin_rows(stream, header, structs)), b"")
+
+    def in_library(self, offset: int) -> LineRange | None:
+        sizes = [symbol["st_size"] for symbol in self._symbols if symbol["st_value"] == offset]
+        function = range(offset, offset + max(sizes, default=0))
+        dwarf = self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        for unit in dwarf.iter_CUs():
+            program = dwarf.line_program_for_CU(unit)
+            states = [entry.state for entry in program.get_entries()] if program else []
+            states = [s for s in states if s and not s.end_sequence and s.address in function]
+            if not states:
+                continue
+            calls = [
+                (die, spans)
+                for die, spans in _inlined_calls(dwarf, unit, unit.get_top_DIE())
+                if any(span.start in function for span in spans)
+            ]
+            inlined = [span for _, spans in calls for span in spans]
+            # Of several rows at one address, only the last describes the instruction there.
+            last_rows = {state.address: state for state in states}.values()
+            own = [s for s in last_rows if not any(s.address in span for span in inlined)]
+            rows = [(state.file, state.line) for state in [states[0], *own]]
+            rows += [
+                (die.attributes["DW_AT_call_file"].value, die.attributes["DW_AT_call_line"].value)
+                for die, _ in calls
+            ]
+            directory = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+            return _line_range(program.header, rows, directory.value if directory else b"")
+        return None
+
+
+def _inlined_calls(dwarf: Any, unit: Any, parent: Any) -> Iterator[tuple[Any, list[range]]]:
+    """The outermost inlined calls below `parent`, and their addresses."""
+    for die in parent.iter_children():
+        if die.tag == "DW_TAG_inlined_subroutine":
+            yield die, list(_addresses(dwarf, unit, die))
+        else:
+            yield from _inlined_calls(dwarf, unit, die)
+
+
+def _addresses(dwarf: Any, unit: Any, die: Any) -> Iterator[range]:
+    low, high, ranges = map(die.attributes.get, ("DW_AT_low_pc", "DW_AT_high_pc", "DW_AT_ranges"))
+    if low and high:
+        yield range(low.value, high.value + (0 if "addr" in high.form else low.value))
+    elif ranges:
+        unit_start = unit.get_top_DIE().attributes.get("DW_AT_low_pc")
+        base = unit_start.value if unit_start else 0
+        for entry in dwarf.range_lists().get_range_list_at_offset(ranges.value, unit):
+            if hasattr(entry, "base_address"):
+                base = entry.base_address
+            else:
+                start = 0 if entry.is_absolute else base
+                yield range(start + entry.begin_offset, start + entry.end_offset)

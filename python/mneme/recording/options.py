@@ -1,0 +1,40 @@
+"""The options of `mneme record`, as the user gave them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+
+class FilterMode(StrEnum):
+    DEFAULT = "default"
+    SCOPED = "scoped"
+    CONFIG = "config"
+
+
+class EpilogueFormat(StrEnum):
+    DIFF = "diff"
+    BYTES = "bytes"
+    BEST = "best"
+
+
+class CaptureMode(StrEnum):
+    REACHABLE = "reachable"
+    FULL = "full"
+
+
+@dataclass(frozen=True)
+class RecordOptions:
+    """Counts and ranks are still text, since a mode that ignores them accepts malformed ones."""
+
+    directory: Path | None = None
+    filter_mode: FilterMode | None = None
+    filter_config: Path | None = None
+    skip: str | None = None
+    max_records: str | None = None
+    ranks: str | None = None
+    keep_repeats: bool = False
+    epilogue_format: EpilogueFormat = EpilogueFormat.DIFF
+    capture_mode: CaptureMode = CaptureMode.REACHABLE
+    copy_source: bool = False
+    #: What the recorder prints: 0 nothing, 1 warnings, 2 each record too.
+    verbosity: int = 1

@@ -1,0 +1,79 @@
+"""One run of `mneme record`, from the settings to the summary."""
+
+import json
+import shutil
+import uuid
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mneme.errors import InputError, RecordError
+from mneme.installation import RECORDER_LIBRARY
+from mneme.record_store import Json, find_records, read_record
+from mneme.recording.options import RecordOptions
+from mneme.recording.program import inherited_environment, run_program
+from mneme.recording.settings import settle
+from mneme.recording.sources import add_sources
+from mneme.recording.summary import read_reports, summarise
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: The program's, or 128 + N if signal N killed it.
+    exit_status: int
+    summary: list[str]
+
+
+def _records_of_run(directory: Path, run_id: str) -> dict[Path, Json]:
+    records = {}
+    with suppress(RecordError):  # The program may have removed the directory.
+        for path in find_records(directory):
+            with suppress(RecordError):  # Not one that the recorder has just written.
+                records[path] = read_record(path)
+    return {path: record for path, record in records.items() if record.get("RunId") == run_id}
+
+
+def record(command: Sequence[str], options: RecordOptions) -> Outcome:
+    """Raises InputError, and only before the program starts."""
+    environment = inherited_environment()
+    settings = settle(options, environment)
+    run_id = uuid.uuid4().hex
+    # Inside the record directory, which every node of a job can reach.
+    run_directory = settings.directory.absolute() / f".mneme-run-{run_id}"
+    config = run_directory / "config"
+    if environment.get("CUDA_INJECTION64_PATH", str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY):
+        warnings.warn(
+            "CUDA_INJECTION64_PATH names another tool, which cannot run beside the recorder and "
+            "is turned off",
+            stacklevel=2,
+        )
+    environment |= {
+        "CUDA_INJECTION64_PATH": str(RECORDER_LIBRARY),
+        "MNEME_RECORDER_LIBRARY": str(RECORDER_LIBRARY),
+        "MNEME_RECORDER_CONFIG": str(config),
+    }
+    try:
+        try:
+            run_directory.mkdir(parents=True)
+            config.write_text(json.dumps(settings.for_recorder(run_id)))
+        except OSError as error:
+            raise InputError(
+                f"cannot write to the record directory {settings.directory}: {error.strerror}"
+            ) from None
+        status = run_program(command, environment)
+        reports = read_reports(run_directory)
+    finally:
+        shutil.rmtree(run_directory, ignore_errors=True)
+
+    records = _records_of_run(settings.directory, run_id)
+    try:
+        add_sources(records, options.copy_source)
+    except (OSError, RecordError) as error:
+        warnings.warn(f"the kernels' source lines could not be saved: {error}", stacklevel=2)
+    names = {record["StaticHash"]: record["DemangledName"] for record in records.values()}
+    summary = summarise(settings, reports, sorted(names.values()))
+    if status < 0:
+        summary.insert(0, f"the program was killed by signal {-status}")
+    return Outcome(status if status >= 0 else 128 - status, summary)

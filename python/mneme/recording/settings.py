@@ -1,0 +1,106 @@
+"""Settles options, environment variables and the filter file into what the recorder is told."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mneme.errors import InputError
+from mneme.installation import cupti_libraries
+from mneme.recording.filter_file import Filter, Ranks, check_pattern, parse_ranks, read_filter_file
+from mneme.recording.options import FilterMode, RecordOptions
+from mneme.yaml_file import parse_count
+
+_T = TypeVar("_T")
+#: The ways to give one setting, the strongest first: each one's name and text.
+_Sources = dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: RecordOptions
+    directory: Path
+    mode: FilterMode
+    filter: Filter
+    ranks: Ranks
+    only_kernels: str | None
+
+    @property
+    def patterns(self) -> list[str]:
+        given = [override.pattern for override in self.filter.overrides] + [self.only_kernels]
+        return [pattern for pattern in given if pattern is not None]
+
+    def for_recorder(self, run_id: str) -> dict[str, Any]:
+        """What cpp/recorder/Config.cpp reads."""
+        return {
+            "run_id": run_id,
+            "ranks": self.ranks,
+            "scoped": self.mode is FilterMode.SCOPED,
+            "keep_repeats": self.options.keep_repeats,
+            "defaults": asdict(self.filter.defaults),
+            "overrides": [asdict(override) for override in self.filter.overrides],
+            "only_kernels": self.only_kernels,
+            "capture_mode": self.options.capture_mode,
+            "epilogue_format": self.options.epilogue_format,
+            "verbosity": self.options.verbosity,
+            "cupti_libraries": cupti_libraries(),
+        }
+
+
+def _strongest(sources: _Sources, parse: Callable[[str], _T], fallback: _T) -> _T:
+    for name, text in sources.items():
+        if text is not None:
+            try:
+                return parse(text)
+            except ValueError as error:
+                raise InputError(f"{name} {error}") from None
+    return fallback
+
+
+def _mode(options: RecordOptions) -> FilterMode:
+    if options.filter_config is None and options.filter_mode is FilterMode.CONFIG:
+        raise InputError("--filter-mode config needs a file; add --filter-config FILE")
+    if options.filter_config is None:
+        return options.filter_mode or FilterMode.DEFAULT
+    if options.filter_mode not in (None, FilterMode.CONFIG):
+        raise InputError(
+            f"--filter-config cannot be used with --filter-mode {options.filter_mode}; "
+            "leave one of them out"
+        )
+    return FilterMode.CONFIG
+
+
+def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
+    """Raises InputError. An empty variable counts as unset."""
+
+    def variable(name: str) -> _Sources:
+        return {name: environment.get(name) or None}
+
+    mode = _mode(options)
+    skip = {"-sr/--per-kernel-skip-recordings": options.skip} | variable("MNEME_SKIP_RECORDINGS")
+    most = {"-mr/--per-kernel-max-recordings": options.max_records} | variable(
+        "MNEME_MAX_RECORDINGS"
+    )
+    kernels = variable("MNEME_RR_KERNELS")
+    chosen = read_filter_file(options.filter_config) if options.filter_config else Filter()
+    only_kernels = None
+
+    if mode is FilterMode.DEFAULT:
+        counts = replace(
+            chosen.defaults,
+            skip=_strongest(skip, parse_count, chosen.defaults.skip),
+            max_records=_strongest(most, parse_count, chosen.defaults.max_records),
+        )
+        chosen = replace(chosen, defaults=counts)
+        only_kernels = _strongest(kernels, check_pattern, None)
+    elif ignored := [name for name, text in (skip | most | kernels).items() if text is not None]:
+        warnings.warn(f"ignored in {mode} mode: {', '.join(ignored)}", stacklevel=2)
+
+    ranks = _strongest(
+        {"-rr/--record-ranks": options.ranks} | variable("MNEME_RECORD_RANKS"),
+        parse_ranks,
+        [0] if chosen.ranks is None else chosen.ranks,
+    )
+    directory = options.directory or Path(environment.get("MNEME_DATA_DIR") or ".")
+    return Settings(options, directory, mode, chosen, ranks, only_kernels)

@@ -1,0 +1,1 @@
+"""Runs a recorded launch in a worker process, at the recorded addresses."""

@@ -1,0 +1,51 @@
+"""Checked calls into the CUDA driver."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mneme.errors import MachineError
+
+try:
+    from cuda.bindings import driver as cu
+except ImportError as error:
+    raise MachineError(
+        f"cuda-bindings cannot be imported ({error}); install it with `pip install cuda-bindings`"
+    ) from None
+
+__all__ = ["DriverError", "call", "cu", "device_count"]
+
+
+class DriverError(MachineError):
+    """Where no caller knows better, the machine is at fault."""
+
+    def __init__(self, function: str, status: Any) -> None:
+        super().__init__(f"{function} returned {status.name}")
+        self.status = status
+
+    def __reduce__(self) -> tuple[type[MachineError], tuple[str]]:
+        """The supervisor gets a plain error, and so need not import the bindings."""
+        return MachineError, (str(self),)
+
+
+def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """The call's result: nothing, one value or a list. Raises DriverError."""
+    status, *values = function(*arguments)
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MachineError("the GPU has too little free memory; free some, or use a larger one")
+    if status != cu.CUresult.CUDA_SUCCESS:
+        raise DriverError(function.__name__, status)
+    return values[0] if len(values) == 1 else values
+
+
+def device_count() -> int:
+    """Starts the driver. Raises MachineError, saying why, if there is no GPU to use."""
+    try:
+        call(cu.cuInit, 0)
+        return int(call(cu.cuDeviceGetCount))
+    except DriverError as error:
+        cause = str(error)
+    except (RuntimeError, OSError):  # With no driver, the bindings raise rather than return.
+        cause = "the NVIDIA driver, libcuda.so.1, was not found"
+    raise MachineError(
+        f"a CUDA kernel needs an NVIDIA GPU, and this machine has none to use: {cause}"
+    )

@@ -1,0 +1,38 @@
+"""How names, sizes and times are written for people."""
+
+
+def decode(raw: bytes) -> str:
+    """Text for a name or tag that need not be UTF-8. `encode` gives the bytes back."""
+    return raw.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def printable(text: str) -> str:
+    """Spells out whatever a terminal would act on, since records may come from anyone."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, width: int = 100) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("ch") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def format_size(size: int) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >= 1 << power:
+            return f"{size / (1 << power):.1f} {unit}"
+    return f"{size} B"
+
+
+def format_time(nanoseconds: float) -> str:
+    for scale, unit in ((1e9, "s"), (1e6, "ms")):
+        if nanoseconds >= scale:
+            return f"{nanoseconds / scale:.2f} {unit}"
+    return f"{nanoseconds / 1e3:.2f} us"

@@ -1,0 +1,182 @@
+"""Reads the YAML and JSON files that people write, with the file, line and key in every error.
+
+Values are taken from their text, not by YAML 1.1's rules, under which `010` is eight, `1e-6` is a
+string and `no` is false.
+"""
+
+import codecs
+import difflib
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import yaml
+
+from mneme.errors import InputError
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+_LARGEST_COUNT = 2**63 - 1
+_DEEPEST_MERGE = 32
+
+
+def parse_count(text: str, least: int = 0) -> int:
+    """A decimal whole number. Raises ValueError with the rule that `text` breaks."""
+    if not re.fullmatch(r"[+-]?[0-9]{1,30}", text.strip()):
+        raise ValueError(f"must be a whole number (got {text!r})")
+    if not least <= int(text) <= _LARGEST_COUNT:
+        bound = f"at least {least}" if int(text) < least else f"at most {_LARGEST_COUNT}"
+        raise ValueError(f"must be {bound} (got {text})")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value of a file. Each reader raises InputError unless the value has its form."""
+
+    file: Path
+    key: str
+    line: int
+    node: yaml.Node
+
+    def fail(self, problem: str) -> NoReturn:
+        raise InputError(f"{self.file}: line {self.line}: {self.key or 'the file'} {problem}")
+
+    @property
+    def is_empty(self) -> bool:
+        return self.node.tag == "tag:yaml.org,2002:null"
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
+    def mapping(self, allowed: Collection[str] | None = None) -> dict[str, "Field"]:
+        """An empty value is an empty mapping."""
+        fields = self._entries(depth=0, merged={})
+        for name, field in fields.items():
+            if allowed is not None and name not in allowed:
+                close = difflib.get_close_matches(name, allowed, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"use {', '.join(allowed)}"
+                field.fail(f"is not a known key here; {hint}")
+        return fields
+
+    def _entries(self, depth: int, merged: dict[int, dict[str, "Field"]]) -> dict[str, "Field"]:
+        """`merged` keeps each anchor from being expanded more than once."""
+        if self.is_empty:
+            return {}
+        if not isinstance(self.node, yaml.MappingNode):
+            self.fail("must be a mapping of `key: value` lines")
+        if depth > _DEEPEST_MERGE:
+            self.fail(f"merges itself, or merges more than {_DEEPEST_MERGE} levels deep")
+        own: dict[str, Field] = {}
+        inherited: dict[str, Field] = {}
+        for key, value in self.node.value:
+            line = key.start_mark.line + 1
+            if key.tag == "tag:yaml.org,2002:merge":
+                for node in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if id(node) not in merged:
+                        source = Field(self.file, self.key, line, node)
+                        merged[id(node)] = source._entries(depth + 1, merged)
+                    inherited = merged[id(node)] | inherited
+                continue
+            name = Field(self.file, f"a key of {self.key or 'the file'}", line, key).text()
+            field = Field(self.file, f"{self.key}.{name}" if self.key else name, line, value)
+            if name in own:
+                field.fail(f"is repeated; it is also on line {own[name].line}")
+            own[name] = field
+        return inherited | own
+
+    def items(self) -> list["Field"]:
+        """An empty value is an empty list."""
+        if self.is_empty:
+            return []
+        if not self.is_list:
+            self.fail("must be a list")
+        return [
+            Field(self.file, f"{self.key}[{index}]", node.start_mark.line + 1, node)
+            for index, node in enumerate(self.node.value)
+        ]
+
+    def text(self) -> str:
+        if not isinstance(self.node, yaml.ScalarNode):
+            self.fail("must be a single value; put quotes around one that starts with [ or {")
+        if self.is_empty and self.node.value in ("", "~"):
+            self.fail("has no value")
+        try:  # JSON escapes a character beyond U+FFFF as two halves.
+            return str(self.node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            self.fail("holds half of a surrogate pair")
+
+    def count(self, least: int = 0) -> int:
+        try:
+            return parse_count(self.text(), least)
+        except ValueError as error:
+            self.fail(str(error))
+
+    def non_negative_number(self) -> float:
+        text = self.text().strip()
+        if not re.fullmatch(r"\+?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|\.?inf)", text.lower()):
+            self.fail(f"must be a number that is at least 0, such as 1e-6 (got {text!r})")
+        return float(text.lower().replace(".inf", "inf"))
+
+    def choice(self, choices: type[_Choice]) -> _Choice:
+        try:
+            return choices(self.text().lower())
+        except ValueError:
+            self.fail(f"must be one of {', '.join(choices)} (got {self.text()!r})")
+
+
+def _decode(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line}: is not UTF-8 or UTF-16; save it as UTF-8") from None
+
+
+def _without_harmless_tabs(text: str) -> str:
+    """PyYAML refuses tabs that JSON allows, and those that YAML allows after a line's content."""
+    try:
+        json.loads(text)
+    except ValueError:
+        return re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE)
+    return text.replace("\t", " ")
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    problem = " ".join(filter(None, (error.context, error.problem)))
+    if "'\\t'" in problem:
+        return "a tab is used where YAML needs spaces"
+    if "unknown escape" in problem:
+        return f"{error.problem}; double the backslash, or use single quotes"
+    return f"is not valid YAML: {problem}"
+
+
+def read_yaml(path: Path) -> Field:
+    """The file's one document."""
+    text = _decode(path)
+    try:
+        node = yaml.compose(_without_harmless_tabs(text), yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}: line {line}: {_explain(error)}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: is not a text file: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise InputError(f"{path}: is nested too deeply") from None
+    return Field(path, "", 1, node or yaml.ScalarNode("tag:yaml.org,2002:null", ""))

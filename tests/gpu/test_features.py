@@ -1,0 +1,152 @@
+"""Programs that know nothing of Mneme, built by plain nvcc."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mneme
+from support import flip_expected_byte, instances, record, replay, run, run_mneme, tool
+
+PROGRAMS = Path(__file__).parent / "programs"
+# Each case, and the number of records that the default policy makes of it.
+FEATURES = {
+    "plain": 3,
+    "interior": 3,
+    "hidden": 1,
+    "chase": 1,
+    "globals": 1,
+    "alias": 1,
+    "managed": 3,
+    "pinned": 3,
+    "pool": 3,
+    "shared": 1,
+    "cooperative": 1,
+    "cluster": 1,
+    "threads": 4,
+}
+MORE_FEATURES = {
+    "pitched": 1,
+    "registered": 1,
+    "vmm": 1,
+    "driver": 1,
+    "variables": 2,
+    "namesakes": 2,
+    "reset": 2,
+    "refused": 1,
+    "capturing": 1,
+}
+
+
+def nvcc(directory, *arguments):
+    program = directory.mktemp("program") / "program"
+    run(tool("nvcc"), *arguments, "-o", program, cwd=PROGRAMS)
+    return program
+
+
+@pytest.fixture(scope="session")
+def features(tmp_path_factory, architecture):
+    return nvcc(tmp_path_factory, f"-arch=sm_{architecture}", "features.cu")
+
+
+@pytest.fixture(scope="session")
+def features_from_ptx(tmp_path_factory):
+    return nvcc(tmp_path_factory, "features.cu")
+
+
+@pytest.fixture(scope="session")
+def more_features(tmp_path_factory, architecture):
+    sources = ("more_features.cu", "namesake.cu")
+    return nvcc(tmp_path_factory, f"-arch=sm_{architecture}", *sources, "-lcuda")
+
+
+def round_trip(program, case, count, records):
+    copy = shutil.copy(program, records.parent)
+    assert record(records, [copy, case]).stdout.endswith(f"{case} ok\n")
+    Path(copy).unlink()
+    results = replay(records)
+    assert [result["verified"] for result in results] == [True] * count
+    assert not any(result["noop_verifies"] for result in results)
+    assert all(result["reg_usage"] > 0 and min(result["exec_time"]) > 0 for result in results)
+
+
+@pytest.mark.parametrize("case", FEATURES)
+def test_replays_after_the_binary_is_deleted(features, case, records, architecture):
+    if case == "cluster" and architecture < 90:
+        pytest.skip("clusters need sm_90")
+    round_trip(features, case, FEATURES[case], records)
+
+
+@pytest.mark.parametrize("case", [case for case in FEATURES if case != "cluster"])
+def test_replays_a_build_that_runs_from_ptx(features_from_ptx, case, records):
+    round_trip(features_from_ptx, case, FEATURES[case], records)
+
+
+@pytest.mark.parametrize("case", MORE_FEATURES)
+def test_replays_other_memory_and_launches(more_features, case, records):
+    round_trip(more_features, case, MORE_FEATURES[case], records)
+
+
+def test_one_changed_byte_of_the_expected_output_fails(features, records):
+    record(records, [features, "hidden"], "--epilogue-format", "bytes")
+    (instance,) = instances(records)
+    (buffer,) = instance.epilogue.buffers
+    assert (buffer.array(np.float32) == 2).all()
+    flip_expected_byte(instance, buffer, 1001)
+    (result,) = replay(records, status=1)
+    assert result["executed"]
+    assert not result["verified"]
+    assert f"{buffer.address:#x} has 1 bad byte, the first at offset 1001" in result["error"]
+
+
+def test_a_write_past_the_buffer_fails(more_features, records):
+    record(records, [more_features, "stray"])
+    (result,) = replay(records, status=1)
+    assert "wrote 4 bytes outside the recorded buffers" in result["error"]
+
+
+@pytest.mark.parametrize(("case", "substituted"), [("managed", True), ("pinned", False)])
+def test_the_timing_says_which_memory_came_back_as_another_kind(
+    features, records, case, substituted
+):
+    record(records, [features, case], env={"MNEME_RR_KERNELS": "axpy"})
+    (result,) = replay(records)
+    assert any(case in note for note in result["notes"]) == substituted
+
+
+def test_full_capture_mode(features, records):
+    record(records, [features, "pool"], "--capture-mode", "full")
+    assert [each.left_out_bytes for each in instances(records)] == [0, 0, 0]
+    assert all(result["verified"] for result in replay(records))
+
+
+def test_a_fault_reaches_the_program_and_is_replayed(features, records):
+    assert record(records, [features, "fault"]).stdout == "fault ok\n"
+    (instance,) = instances(records)
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in instance.incomplete
+    (result,) = replay(records, status=1)
+    assert result["error"] == "the kernel faulted: CUDA_ERROR_ILLEGAL_ADDRESS"
+
+
+def test_a_graph_runs_undisturbed_and_is_named_in_the_summary(features, records):
+    done = record(records, [features, "graph"])
+    assert done.stdout == "graph ok\n"
+    assert "dropped 3 launches: kernels inside CUDA graphs are not recorded" in done.stderr
+    assert not instances(records)
+
+
+def test_another_architecture_exits_3(features, records):
+    record(records, [features, "hidden"])
+    (kernel,) = mneme.open_records(records)
+    content = json.loads(kernel.path.read_text())
+    content["instances"][kernel.instances[0].id]["Launch"]["Architecture"] = "sm_35"
+    kernel.path.write_text(json.dumps(content))
+    assert "recorded on sm_35" in run_mneme("replay", "-rdb", kernel.path, status=3).stderr
+
+
+def test_demo_uses_the_gpu():
+    printed = run_mneme("demo").stdout
+    assert "on the GPU" in printed
+    assert "\nverified: saxpy" in printed

@@ -1,0 +1,104 @@
+"""What the tests with and without a GPU share. They run the real command, as a user would."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mneme
+from mneme.installation import build_settings
+
+ROOT = Path(__file__).parent.parent
+MNEME = [sys.executable, "-P", "-m", "mneme"]
+RANK_VARIABLES = [
+    "FLUX_TASK_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "MPI_RANK",
+    "SLURM_PROCID",
+    "JSM_NAMESPACE_RANK",
+    "PMIX_RANK",
+    "PBS_TASKNUM",
+    "RANK",
+]
+
+
+def run(*command, env=None, status=0, **options):
+    """`env` adds to an environment that steers no recorder. `status=None` accepts any."""
+    clean = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("MNEME_") and name not in RANK_VARIABLES
+    }
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=clean | (env or {}),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=300,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert status in (None, done.returncode), (
+        f"exit {done.returncode}\n{done.stderr}\n{done.stdout}"
+    )
+    return done
+
+
+def run_mneme(*arguments, **options):
+    return run(*MNEME, *arguments, **options)
+
+
+def record(directory, command, *flags, **options):
+    return run_mneme("record", "-rdb", directory, *flags, "--", *command, **options)
+
+
+def replay(path, *flags, status=0, **options):
+    """The "Result" of each instance."""
+    report = json.loads(run_mneme("replay", "-rdb", path, *flags, status=status, **options).stdout)
+    return [entry["Result"] for entry in (report if isinstance(report, list) else [report])]
+
+
+def instances(directory):
+    return [instance for kernel in mneme.open_records(directory) for instance in kernel.instances]
+
+
+def marks(directory):
+    """Which launches were recorded, by the number that each left in the buffer tagged "mark"."""
+    return sorted(int(each.epilogue.buffer("mark").array()[0]) for each in instances(directory))
+
+
+def build_flags():
+    settings = build_settings()
+    return shlex.split(settings["cflags"]), shlex.split(settings["ldflags"])
+
+
+def tool(name):
+    """A program's path. Skips the test if it is missing."""
+    wheels = [str(Path(entry, "nvidia/cu13/bin")) for entry in sys.path]
+    path = shutil.which(name) or shutil.which(name, path=os.pathsep.join(wheels))
+    return path or pytest.skip(f"{name} is not installed")
+
+
+def build_cmake_project(source, build, *options):
+    package = f"-Dmneme_DIR={build_settings()['cmakedir']}"
+    run(tool("cmake"), "-S", source, "-B", build, package, *options)
+    run(tool("cmake"), "--build", build, "--parallel")
+
+
+def flip_expected_byte(instance, buffer, offset):
+    """Changes one byte of an epilogue that is stored in the Bytes layout."""
+    data = bytearray(instance.epilogue_path.read_bytes())
+    field = buffer.size.to_bytes(8, "little") + buffer.address.to_bytes(8, "little")
+    data[data.index(field) + len(field) + offset] ^= 0x40
+    instance.epilogue_path.write_bytes(data)
+
+
+def line_of(path, marker):
+    return next(n for n, line in enumerate(path.read_text().splitlines(), 1) if marker in line)
