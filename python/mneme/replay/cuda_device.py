@@ -74,8 +74,8 @@ class CudaDevice:
 
     def load_kernel(self) -> None:
         for name, value in self._details["Limits"].items():
-            if call(cu.cuCtxGetLimit, cu.CUlimit[name]) < value:
-                call(cu.cuCtxSetLimit, cu.CUlimit[name], value)
+            if call(cu.cuCtxGetLimit, cu.CUlimit.__members__[name]) < value:
+                call(cu.cuCtxSetLimit, cu.CUlimit.__members__[name], value)
         code = self._request.code
         try:
             self._module = call(cu.cuModuleLoadData, code.read_bytes())
@@ -85,7 +85,7 @@ class CudaDevice:
         except DriverError as error:
             raise RecordError(f"{code}: is damaged, or needs a newer driver: {error}") from None
         for name, value in self._details["FunctionAttributes"].items():
-            attribute = cu.CUfunction_attribute[name]
+            attribute = cu.CUfunction_attribute.__members__[name]
             if self._attribute(attribute) != value:  # One fixed at compile time cannot be set.
                 call(cu.cuFuncSetAttribute, self._function, attribute, value)
         self._parameter_sizes = self._read_parameter_sizes()
@@ -115,7 +115,7 @@ class CudaDevice:
                 self._left_out.append(name)
                 continue
             attribute = cu.CUlaunchAttribute()
-            attribute.id = cu.CUlaunchAttributeID[name]
+            attribute.id = cu.CUlaunchAttributeID.__members__[name]
             value = bytes.fromhex(digits)[:64]  # The size of the union.
             ctypes.memmove(attribute.value.getPtr(), value, len(value))
             attributes.append(attribute)
