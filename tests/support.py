@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import mneme
 from mneme.installation import build_settings
 
 ROOT = Path(__file__).parent.parent
+HOST_PROGRAMS = ROOT / "tests" / "python" / "programs"
 MNEME = [sys.executable, "-P", "-m", "mneme"]
 RANK_VARIABLES = [
     "FLUX_TASK_RANK",
@@ -102,3 +104,25 @@ def flip_expected_byte(instance, buffer, offset):
 
 def line_of(path, marker):
     return next(n for n, line in enumerate(path.read_text().splitlines(), 1) if marker in line)
+
+
+@contextmanager
+def editing(path):
+    """Yields a kernel's JSON and its first instance, and saves the changes."""
+    content = json.loads(path.read_text())
+    yield content, next(iter(content["instances"].values()))
+    path.write_text(json.dumps(content))
+
+
+def only_kernel(directory):
+    (kernel,) = mneme.open_records(directory)
+    return kernel
+
+
+def file_contents(directory):
+    """Every file below it but the lock, by relative path."""
+    return {
+        str(path.relative_to(directory)): path.read_bytes()
+        for path in directory.rglob("*")
+        if path.is_file() and path.name != ".mneme.lock"
+    }

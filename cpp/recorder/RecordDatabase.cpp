@@ -53,8 +53,8 @@ bool answersTo(const std::string &key, const Json &instance, std::uint64_t id) {
 class RecordDatabase::Edit {
 public:
   Edit(const RecordDatabase &database, const KernelIdentity &kernel)
-      : database_(&database), lock_(database.directory_),
-        stem_(std::to_string(kernel.staticHash)), path_(database.directory_ / (stem_ + ".json")) {
+      : database_(&database), lock_(database.directory_), stem_(std::to_string(kernel.staticHash)),
+        path_(database.directory_ / (stem_ + ".json")) {
     if (!fs::exists(path_))
       return;
     record = Json::parse(SnapshotInput::open(path_).rest(), nullptr, false);

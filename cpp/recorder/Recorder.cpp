@@ -83,9 +83,9 @@ std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &la
   std::optional<Selector::Claim> claim;
   bool gateClosed = false;
   try {
-    claim = kernel.selector.admit(
-        {.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
-        !config_.scoped || isInEnabledScope(launch));
+    claim =
+        kernel.selector.admit({.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
+                              !config_.scoped || isInEnabledScope(launch));
     if (!claim)
       return nullptr;
     expectNoObstacle(device);

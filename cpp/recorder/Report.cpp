@@ -51,16 +51,11 @@ void Report::save() {
   Json passedOver = Json::object();
   for (std::size_t reason = 0; reason < Reasons.size(); ++reason)
     passedOver[Reasons.at(reason)] = totals_.passedOver.at(reason);
-  const Json report{{"rank", rank_},
-                    {"rank_enabled", rankEnabled_},
-                    {"kernels", kernels_},
-                    {"launches", totals_.launches},
-                    {"complete", complete_},
-                    {"incomplete", incomplete_},
-                    {"bytes", bytes_},
-                    {"passed_over", passedOver},
-                    {"dropped", dropped_},
-                    {"matched", matched_},
+  const Json report{{"rank", rank_},         {"rank_enabled", rankEnabled_},
+                    {"kernels", kernels_},   {"launches", totals_.launches},
+                    {"complete", complete_}, {"incomplete", incomplete_},
+                    {"bytes", bytes_},       {"passed_over", passedOver},
+                    {"dropped", dropped_},   {"matched", matched_},
                     {"problems", problems_}};
   std::string text = report.dump(-1, ' ', false, Json::error_handler_t::replace);
   fileSize_ = std::max(fileSize_, text.size());

@@ -1,6 +1,6 @@
 // (Bytes,0): every byte of every global and blob, then the arguments.
-#include "Fields.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
+#include "snapshot/Fields.hpp"
 
 #include <algorithm>
 #include <utility>

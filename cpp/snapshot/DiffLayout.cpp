@@ -1,7 +1,7 @@
 // (Diff,1): for each global and blob of a base, the ranges that changed.
-#include "DiffRanges.hpp"
-#include "Fields.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
+#include "snapshot/DiffRanges.hpp"
+#include "snapshot/Fields.hpp"
 
 #include <map>
 #include <utility>

@@ -1,6 +1,6 @@
-#include "DiffRanges.hpp"
+#include "snapshot/DiffRanges.hpp"
 
-#include "Fields.hpp"
+#include "snapshot/Fields.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "Fields.hpp"
+#include "snapshot/Fields.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -1,5 +1,5 @@
-#include "FileDescriptor.hpp"
 #include "mneme/MnemeSnapshotStream.hpp"
+#include "snapshot/FileDescriptor.hpp"
 
 #include <sys/mman.h>
 #include <sys/stat.h>

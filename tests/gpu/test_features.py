@@ -1,14 +1,22 @@
 """Programs that know nothing of Mneme, built by plain nvcc."""
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import mneme
-from support import flip_expected_byte, instances, record, replay, run, run_mneme, tool
+from support import (
+    editing,
+    flip_expected_byte,
+    instances,
+    only_kernel,
+    record,
+    replay,
+    run,
+    run_mneme,
+    tool,
+)
 
 PROGRAMS = Path(__file__).parent / "programs"
 # Each case, and the number of records that the default policy makes of it.
@@ -139,10 +147,9 @@ def test_a_graph_runs_undisturbed_and_is_named_in_the_summary(features, records)
 
 def test_another_architecture_exits_3(features, records):
     record(records, [features, "hidden"])
-    (kernel,) = mneme.open_records(records)
-    content = json.loads(kernel.path.read_text())
-    content["instances"][kernel.instances[0].id]["Launch"]["Architecture"] = "sm_35"
-    kernel.path.write_text(json.dumps(content))
+    kernel = only_kernel(records)
+    with editing(kernel.path) as (_, instance):
+        instance["Launch"]["Architecture"] = "sm_35"
     assert "recorded on sm_35" in run_mneme("replay", "-rdb", kernel.path, status=3).stderr
 
 

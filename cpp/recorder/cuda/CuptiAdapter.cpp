@@ -44,7 +44,8 @@ const char *CuptiAdapter::Context::obstacle() const {
 void CuptiAdapter::Context::synchronize() { MNEME_CUDA_CALL(*driver_, cuCtxSynchronize, ); }
 
 void CuptiAdapter::Context::read(DeviceAddress address, void *destination, std::size_t length) {
-  MNEME_CUDA_CALL(*driver_, cuMemcpy, toInteger(addressOf(destination)), toInteger(address), length);
+  MNEME_CUDA_CALL(*driver_, cuMemcpy, toInteger(addressOf(destination)), toInteger(address),
+                  length);
 }
 
 CuptiAdapter::ThreadState &CuptiAdapter::thread() {

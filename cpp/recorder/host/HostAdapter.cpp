@@ -24,7 +24,8 @@ bool isProgramVariable(const Symbol &symbol) {
   constexpr std::array<std::string_view, 4> Toolchain{"__", "completed.", "DW.ref.", "_ZSt"};
   return !symbol.isFunction && symbol.size != 0 &&
          (symbol.section == ".data" || symbol.section == ".bss") &&
-         std::ranges::none_of(Toolchain, [&](auto prefix) { return symbol.name.starts_with(prefix); });
+         std::ranges::none_of(Toolchain,
+                              [&](auto prefix) { return symbol.name.starts_with(prefix); });
 }
 
 /// A library's variables by name. Static ones of different files may share a name, and then get
@@ -49,7 +50,8 @@ public:
   [[nodiscard]] LaunchShape shape() const override {
     const host::Dim3 grid = launch_->grid;
     const host::Dim3 block = launch_->block;
-    return {.grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
+    return {
+        .grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
   }
 
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override {
@@ -69,10 +71,10 @@ public:
     for (const auto &[name, symbol] : variablesOf(*code_)) {
       // An executable that uses an exported variable holds the copy that everyone uses.
       const void *moved = symbol.isExported ? ::dlsym(RTLD_DEFAULT, name.c_str()) : nullptr;
-      globals.push_back(
-          {.name = name,
-           .address = moved != nullptr ? addressOf(moved) : DeviceAddress{library_->bias + symbol.value},
-           .size = symbol.size});
+      globals.push_back({.name = name,
+                         .address = moved != nullptr ? addressOf(moved)
+                                                     : DeviceAddress{library_->bias + symbol.value},
+                         .size = symbol.size});
     }
     return globals;
   }

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -45,23 +46,19 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         try:
-            child = os.posix_spawnp(
-                command[0],
-                list(command),
-                environment,
-                setsigmask=mask,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+            program = subprocess.Popen(
+                command,
+                env=environment,
+                close_fds=False,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
             )
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "the name is empty"
-            raise InputError(f"cannot run {command[0]!r}: {cause}") from None
-        while True:
+        except OSError as error:
+            raise InputError(f"cannot run {command[0]!r}: {error.strerror}") from None
+        while program.poll() is None:
             received = signal.sigwaitinfo(awaited)
             if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_KERNEL:
-                os.kill(child, received.si_signo)
-            ended, status = os.waitpid(child, os.WNOHANG)
-            if ended:
-                return os.waitstatus_to_exitcode(status)
+                program.send_signal(received.si_signo)
+        return program.returncode
     finally:
         while signal.sigtimedwait(awaited, 0):  # They were meant for the program.
             pass

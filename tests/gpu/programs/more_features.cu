@@ -179,9 +179,10 @@ static bool stray() {
 
 int main(int argc, char **argv) {
   const std::map<std::string, std::function<bool()>> cases{
-      {"pitched", pitched},     {"registered", registered}, {"vmm", vmm},     {"driver", driver},
-      {"variables", variables}, {"namesakes", namesakes},   {"reset", reset}, {"refused", refused},
-      {"capturing", capturing}, {"stray", stray}};
+      {"pitched", pitched}, {"registered", registered}, {"vmm", vmm},
+      {"driver", driver},   {"variables", variables},   {"namesakes", namesakes},
+      {"reset", reset},     {"refused", refused},       {"capturing", capturing},
+      {"stray", stray}};
   if (argc != 2 || cases.count(argv[1]) == 0)
     return 2;
   const bool ok = cases.at(argv[1])();

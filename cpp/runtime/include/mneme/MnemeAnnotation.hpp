@@ -42,10 +42,9 @@ void removeAnnotation(std::uint64_t id) noexcept;
 
 inline std::uint64_t addAnnotation(const void *pointer, const std::size_t *bytes,
                                    const Metadata &metadata) {
-  return addAnnotation({pointer, bytes, metadata.builtin, metadata.threshold,
-                        metadata.threshold_kind, metadata.norm,
-                        metadata.tag ? metadata.tag->data() : "",
-                        metadata.tag ? metadata.tag->size() : 0});
+  return addAnnotation(
+      {pointer, bytes, metadata.builtin, metadata.threshold, metadata.threshold_kind, metadata.norm,
+       metadata.tag ? metadata.tag->data() : "", metadata.tag ? metadata.tag->size() : 0});
 }
 
 /// Plain char counts as raw storage, not as a number.

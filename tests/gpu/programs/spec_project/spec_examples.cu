@@ -113,7 +113,9 @@ void noSynchronisation() {
   cudaMallocHost(&flag, sizeof *flag);
   *flag = 0;
   waitForHost<<<1, 1>>>(flag);
-  { const mneme::record_scope all(true), one(foo, true); }
+  {
+    const mneme::record_scope all(true), one(foo, true);
+  }
   *flag = 1;
 }
 

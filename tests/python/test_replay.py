@@ -1,0 +1,223 @@
+"""Record and replay on the host vendor."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import mneme
+from snapshot_files import meta, write_bytes, write_llnl_record
+from support import (
+    MNEME,
+    editing,
+    flip_expected_byte,
+    instances,
+    only_kernel,
+    record,
+    replay,
+    run,
+    run_mneme,
+    tool,
+)
+
+
+@pytest.fixture
+def moody(app, records):
+    """The JSON of a kernel that does what $KERNEL_DOES says."""
+    record(records, [app, "moody"])
+    return only_kernel(records).path
+
+
+def test_spec_a_launch_is_captured_with_the_memory_before_and_after(app, records):
+    record(records, [app, "scale"])
+    (instance,) = instances(records)
+    assert (instance.grid, instance.block) == ((2, 2, 1), (4, 2, 2))
+    assert instance.prologue.buffers[0].array(np.float64).tolist() == [1.5] * 64
+    assert instance.epilogue.buffers[0].array(np.float64).tolist() == [3.0] * 64
+    assert instance.prologue.args[1] == np.float64(2).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("case", "count"), [("chase", 1), ("globals", 1), ("threads", 4), ("fork", 3)]
+)
+def test_round_trip_without_the_program(app, records, tmp_path, case, count):
+    library = tmp_path / "libcases.so"
+    shutil.copy(app.parent / library.name, library)
+    assert (
+        record(records, [app, case], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout
+        == f"{case} ok\n"
+    )
+    library.unlink()
+    results = replay(records)
+    assert [(r["verified"], r["noop_verifies"]) for r in results] == [(True, False)] * count
+
+
+@pytest.mark.parametrize(
+    ("mode", "buffers", "left_out"), [("reachable", 101, 100000), ("full", 102, 0)]
+)
+def test_capture_modes(app, records, mode, buffers, left_out):
+    record(records, [app, "chase"], "--capture-mode", mode)
+    (instance,) = instances(records)
+    assert (instance.capture_mode, instance.left_out_bytes) == (mode, left_out)
+    assert len(instance.prologue.buffers) == buffers
+
+
+@pytest.mark.parametrize(
+    ("chosen", "kind"), [("diff", "Diff"), ("bytes", "Bytes"), ("best", "Diff")]
+)
+def test_epilogue_formats(app, records, chosen, kind):
+    record(records, [app, "large"], "--epilogue-format", chosen)
+    (instance,) = instances(records)
+    assert instance.epilogue.layout[0] == kind
+    assert instance.replay().verified
+
+
+def test_one_changed_byte_of_the_expected_output_fails(app, records):
+    record(records, [app, "scale"], "--epilogue-format", "bytes")
+    (instance,) = instances(records)
+    (buffer,) = instance.epilogue.buffers
+    flip_expected_byte(instance, buffer, 77)
+    (result,) = replay(records, status=1)
+    assert (result["verified"], result["executed"], result["failed"]) == (False, True, False)
+    assert (
+        f"buffer at {buffer.address:#x} has 1 bad byte, the first at offset 77" in result["error"]
+    )
+    table = run_mneme("replay", "-rdb", records, "--format", "table", status=1).stdout
+    assert table.startswith("NOT VERIFIED: ")
+
+
+@pytest.mark.parametrize(
+    ("does", "failed", "error"),
+    [
+        ("nothing", False, "bad byte"),
+        ("drift late", False, "the first at offset 12"),
+        ("overrun", False, "the kernel wrote 4 bytes outside the recorded buffers"),
+        ("crash", True, "the kernel faulted: SIGSEGV"),
+        ("hang", True, "the kernel did not end within 1 s"),
+    ],
+)
+def test_a_kernel_that_misbehaves_is_never_verified(moody, does, failed, error):
+    timeout = ("--timeout", "1") if does == "hang" else ()
+    (result,) = replay(moody, *timeout, env={"KERNEL_DOES": does}, status=1)
+    assert (result["verified"], result["failed"]) == (False, failed)
+    assert error in result["error"]
+
+
+def test_the_report_of_one_kernel_is_an_object_that_the_kernel_cannot_print_into(moody):
+    done = run_mneme("replay", "-rdb", moody, "-it", "20", env={"KERNEL_DOES": "print"})
+    report = json.loads(done.stdout)
+    assert done.stdout.startswith('{\n  "Replay-config": {\n')
+    assert report["Replay-config"]["grid"] == {"x": 1, "y": 1, "z": 1}
+    assert "moody(" in report["Kernel"]
+    assert len(report["Result"]["exec_time"]) == 22
+    assert report["Result"]["median_time"] == np.median(report["Result"]["exec_time"][2:])
+    assert done.stderr == "from the kernel\n" * 22
+
+
+def test_noop_verifies_where_doing_nothing_would_pass(app, records):
+    record(records, [app, "moody"], env={"KERNEL_DOES": "nothing"})
+    done = run_mneme("replay", "-rdb", records, env={"KERNEL_DOES": "nothing"})
+    assert json.loads(done.stdout)[0]["Result"]["noop_verifies"]
+    assert "doing nothing would pass too" in done.stderr
+
+
+def test_a_record_without_an_epilogue_is_not_verified(app, records):
+    record(records, [app, "moody"], env={"KERNEL_DOES": "kill"}, status=128 + 9)
+    (result,) = replay(records, status=1)
+    assert result["executed"]
+    assert "no epilogue to verify against: the program ended before" in result["error"]
+
+
+def test_choosing_instances(app, records):
+    record(records, [app, "loop", "2", "growing"])
+    bar, _ = mneme.open_records(records)
+    assert "choose one with -rid" in run_mneme("replay", "-rdb", bar.path, status=2).stderr
+    chosen = run_mneme("replay", "-rdb", bar.path, "-record-id", bar.instances[1].id)
+    assert json.loads(chosen.stdout)["Replay-config"]["grid"]["x"] == 2
+    assert len(replay(records, "-k", "^foo")) == 2
+    for flags, message in [
+        (("-rid", "5"), "has no instance 5"),
+        (("-k", "baz"), "no kernel matches"),
+        (("-k", "("), "not an ECMAScript"),
+        (("--timeout", "0"), "must be above 0"),
+        (("function(sroa)",), "LLVM pipeline 'function(sroa)' is not supported"),
+    ]:
+        assert message in run_mneme("replay", "-rdb", records, *flags, status=2).stderr
+
+
+def test_a_default_pipeline_runs_the_machine_code_with_a_note(moody):
+    assert "its machine code runs" in run_mneme("replay", "-rdb", moody, "default<O3>").stderr
+
+
+def test_finding_no_record_exits_2(tmp_path):
+    (tmp_path / "package.json").write_text("{}")
+    assert "holds no records" in run_mneme("replay", "-rdb", tmp_path, status=2).stderr
+    assert "no such file" in run_mneme("replay", "-rdb", tmp_path / "absent", status=2).stderr
+
+
+def test_a_damaged_record_exits_2_and_the_others_still_run(app, records):
+    record(records, [app, "loop", "1", "same"])
+    damaged = instances(records)[0].epilogue_path
+    damaged.write_bytes(damaged.read_bytes()[:-4])
+    results = replay(records, status=2)
+    assert [result["verified"] for result in results] == [False, True]
+    assert f"{damaged}: " in results[0]["error"]
+    assert "truncated" in results[0]["error"]
+
+
+def test_an_epilogue_that_lacks_a_buffer_is_refused(moody):
+    write_bytes(only_kernel(moody).instances[0].epilogue_path)
+    done = run_mneme("replay", "-rdb", moody, status=2)
+    assert "does not belong to its prologue" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"GridDims": {"x": -1}}, "GridDims.x must be a whole number"),
+        ({"Prologue": 7}, "Prologue must be a string"),
+        ({"Launch": {}}, "its description of the launch is damaged"),
+        ({"Allocations": [{"Address": "here"}]}, "Allocations[0].Address must be hexadecimal"),
+    ],
+)
+def test_damaged_fields_are_named(moody, change, message):
+    with editing(moody) as (_, instance):
+        instance.update(change)
+    assert message in run_mneme("replay", "-rdb", moody, status=2).stderr
+
+
+def test_a_cuda_record_without_a_gpu_exits_3_and_says_why(moody):
+    with editing(moody) as (kernel, instance):
+        kernel["Vendor"] = "cuda"
+        instance["Launch"] = {"Architecture": "sm_90", "Device": 0}
+    for path in (moody, moody.parent):
+        done = run_mneme("replay", "-rdb", path, env={"CUDA_VISIBLE_DEVICES": ""}, status=3)
+        assert "needs an NVIDIA GPU, and this machine has none to use" in done.stderr
+
+
+def test_a_record_of_llnls_mneme_needs_a_variant(records):
+    assert "--variant" in run_mneme("replay", "-rdb", write_llnl_record(records), status=2).stderr
+
+
+def test_a_taken_address_is_retried_in_a_worker_with_another_layout(moody):
+    """Without randomisation, the first worker's libraries lie where the record needs memory."""
+    fixed = [tool("setarch"), "--addr-no-randomize"]
+    if run(*fixed, "true", status=None).returncode:
+        pytest.skip("address randomisation cannot be turned off here")
+    maps = run(*fixed, "cat", "/proc/self/maps").stdout.splitlines()
+    loader = int(next(line for line in maps if "ld-linux" in line).split("-")[0], 16)
+
+    (instance,) = only_kernel(moody).instances
+    for snapshot in (instance.epilogue, instance.prologue):
+        blobs = [(each.address, each.array().tobytes(), meta()) for each in snapshot.buffers]
+        blobs.append((loader, b"taken", meta()))
+        write_bytes(moody.with_name("new"), blobs, args=snapshot.args).replace(snapshot.path)
+    assert json.loads(run(*fixed, *MNEME, "replay", "-rdb", moody).stdout)["Result"]["verified"]
+
+
+def test_demo_says_that_it_uses_the_host_vendor_without_a_gpu():
+    printed = run_mneme("demo", env={"CUDA_VISIBLE_DEVICES": ""}).stdout
+    assert "on the host vendor" in printed
+    assert "\nverified: smooth(" in printed
+    assert "the median of 3 launches" in printed

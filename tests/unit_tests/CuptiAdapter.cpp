@@ -1,0 +1,308 @@
+// The CUPTI adapter and the real core behind it, against fed callbacks and driver errors.
+#include "FakeCuda.hpp"
+#include "Support.hpp"
+
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#define DRIVER(name) CUPTI_DRIVER_TRACE_CBID_##name
+
+namespace mneme::test {
+namespace {
+
+using recorder::Json;
+
+class Adapter : public testing::Test {
+protected:
+  static recorder::Config configIn(const std::string &directory) {
+    recorder::Config config;
+    config.runId = "run";
+    config.recordDirectory = config.runDirectory = directory;
+    config.verbosity = recorder::Verbosity::Silent;
+    return config;
+  }
+
+  static CUdeviceptr address(const void *pointer) { return toInteger(addressOf(pointer)); }
+
+  void SetUp() override {
+    CUdeviceptr allocated = address(&value);
+    cuda.call(DRIVER(cuMemAlloc_v2), cuMemAlloc_v2_params{&allocated, sizeof value});
+  }
+
+  /// The kernel adds its first argument to `value`.
+  void launch(FakeKernel &which, unsigned grid = 1, CUstream stream = nullptr,
+              CUresult result = CUDA_SUCCESS) {
+    cuda.call(
+        DRIVER(cuLaunchKernel),
+        cuLaunchKernel_params{
+            which.handle(), grid, 1, 1, 32, 2, 1, 64, stream, arguments.data(), {}},
+        [&] { value += result == CUDA_SUCCESS ? amount : 0; }, result);
+  }
+
+  [[nodiscard]] std::vector<Json> filesEndingIn(const std::string &extension) const {
+    std::vector<Json> found;
+    for (const auto &entry : std::filesystem::directory_iterator(directory.path()))
+      if (entry.path().extension() == extension)
+        found.push_back(Json::parse(SnapshotInput::open(entry.path()).rest()));
+    return found;
+  }
+
+  [[nodiscard]] std::vector<Json> instances() const {
+    std::vector<Json> found;
+    for (const Json &record : filesEndingIn(".json"))
+      found.insert(found.end(), record["instances"].begin(), record["instances"].end());
+    return found;
+  }
+
+  [[nodiscard]] bool reported(const std::string &text) const {
+    return filesEndingIn(".report").at(0).dump().find(text) != std::string::npos;
+  }
+
+  [[nodiscard]] std::string file(const Json &name) const {
+    return directory.path() + "/" + name.get<std::string>();
+  }
+
+  [[nodiscard]] std::string liveKinds() const {
+    std::string kinds;
+    for (const auto &each : allocations.view(DeviceVendors::CUDA).allocations)
+      if (each.extent.begin != addressOf(&value))
+        kinds += toString(each.kind) + std::to_string(each.extent.size()) + " ";
+    return kinds;
+  }
+
+  TemporaryDirectory directory;
+  recorder::AllocationTable allocations;
+  recorder::Recorder core{configIn(directory.path()), 0, allocations};
+  FakeCuda cuda{core};
+
+  int value = 10;
+  int amount = 5;
+  int *pointer = &value;
+  int calls = 3;
+  std::array<void *, 2> arguments{&amount, static_cast<void *>(&pointer)};
+  FakeModule module{1,
+                    makeCubin("_Z3addiPi", "calls"),
+                    {{"calls", std::as_writable_bytes(std::span(&calls, 1))}}};
+  FakeKernel kernel{"_Z3addiPi", &module, {{0, 4}, {8, 8}}};
+};
+
+TEST_F(Adapter, RecordsALaunchWithItsCodeArgumentsGlobalsAndMemory) {
+  launch(kernel, 7);
+  const Json record = filesEndingIn(".json").at(0);
+  EXPECT_EQ(record["DemangledName"], "add(int, int*)");
+  EXPECT_EQ(SnapshotInput::open(file(record["Modules"][0])).rest(), module.cubin);
+  const Json instance = instances().at(0);
+  EXPECT_EQ(instance["GridDims"]["x"], 7);
+  EXPECT_EQ(instance["BlockDims"]["y"], 2);
+  EXPECT_EQ(instance["SharedMem"], 64);
+  EXPECT_EQ(instance["Launch"]["Architecture"], "sm_90");
+  EXPECT_EQ(
+      instance["Launch"]["FunctionAttributes"]["CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"],
+      1008);
+
+  const Snapshot before = readSnapshot(file(instance["Prologue"]));
+  const Snapshot after = readSnapshot(file(instance["Epilogue"]), &before);
+  EXPECT_EQ(before.args, (std::vector{bytesOf(amount), bytesOf(pointer)}));
+  EXPECT_EQ(readAll(*before.globals.at(0).contents), bytesOf(3));
+  EXPECT_EQ(readAll(*before.blobs.at(0).contents), bytesOf(10));
+  EXPECT_EQ(readAll(*after.blobs.at(0).contents), bytesOf(15));
+}
+
+TEST_F(Adapter, RecordsTheFirstFourConfigurationsAndLeavesOtherLaunchesAlone) {
+  for (const unsigned grid : {1, 1, 2, 3, 2, 4, 5, 6})
+    launch(kernel, grid);
+  EXPECT_EQ(instances().size(), 4U);
+  EXPECT_EQ(cuda.synchronisations, 8);
+}
+
+TEST_F(Adapter, RecordsTheAttributesOfExAndCooperativeLaunches) {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  attributes[0].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attributes[0].value.clusterDim = {4, 1, 1};
+  attributes[1].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT;
+  const CUlaunchConfig config{8, 1, 1, 1, 1, 1, 0, nullptr, attributes.data(), 2};
+  cuda.call(DRIVER(cuLaunchKernelEx_ptsz),
+            cuLaunchKernelEx_params{&config, kernel.handle(), arguments.data(), nullptr});
+  cuda.call(DRIVER(cuLaunchCooperativeKernel),
+            cuLaunchCooperativeKernel_params{kernel.handle(), 2, 1, 1, 1, 1, 1, 0, nullptr,
+                                             arguments.data()});
+
+  const Json first = instances().at(0)["Launch"];
+  EXPECT_EQ(first["Attributes"].dump(),
+            R"({"CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION":"040000000100000001000000"})");
+  EXPECT_EQ(first["AttributesLeftOut"].dump(), R"(["CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT"])");
+  EXPECT_EQ(instances().at(1)["Launch"]["Attributes"].dump(),
+            R"({"CU_LAUNCH_ATTRIBUTE_COOPERATIVE":"01000000"})");
+}
+
+TEST_F(Adapter, TakesPackedArgumentsApart) {
+  kernel.fromLibrary = false;
+  cuda.load(module);
+  std::string packed = bytesOf(amount) + "pad!" + bytesOf(pointer);
+  std::size_t size = packed.size();
+  std::array<void *, 5> extra{CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_BUFFER_POINTER,
+                              packed.data(), CU_LAUNCH_PARAM_END};
+  cuda.call(DRIVER(cuLaunchKernel),
+            cuLaunchKernel_params{kernel.handle(), 1, 1, 1, 1, 1, 1, 0, {}, nullptr, extra.data()});
+  EXPECT_EQ(readSnapshot(file(instances().at(0)["Prologue"])).args,
+            (std::vector{bytesOf(amount), bytesOf(pointer)}));
+}
+
+TEST_F(Adapter, SurvivesMalformedLaunches) {
+  cuda.call(DRIVER(cuLaunchKernel), cuLaunchKernel_params{});
+  cuda.call(DRIVER(cuLaunchKernelEx), cuLaunchKernelEx_params{});
+  cuda.call(DRIVER(cuLaunchKernel),
+            cuLaunchKernel_params{kernel.handle(), 1, 1, 1, 1, 1, 1, 0, {}, nullptr, nullptr});
+  EXPECT_TRUE(instances().empty());
+  EXPECT_TRUE(reported("passes no arguments"));
+}
+
+TEST_F(Adapter, TracksEveryKindOfMemoryUntilItIsFreed) {
+  std::array<CUdeviceptr, 5> device{0x1000, 0x2000, 0x3000, 0x4000, 0x5000};
+  std::array<void *, 3> host{reinterpret_cast<void *>(0x6000), reinterpret_cast<void *>(0x7000),
+                             reinterpret_cast<void *>(0x8000)};
+  std::size_t pitch = 16;
+  const CUmemAccessDesc access{{}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  cuda.call(DRIVER(cuMemAllocPitch_v2), cuMemAllocPitch_v2_params{device.data(), &pitch, 10, 3, 4});
+  cuda.call(DRIVER(cuMemAllocManaged), cuMemAllocManaged_params{&device[1], 2, 0});
+  cuda.call(DRIVER(cuMemAllocAsync_ptsz), cuMemAllocAsync_params{&device[2], 3, {}});
+  cuda.call(DRIVER(cuMemAllocFromPoolAsync), cuMemAllocFromPoolAsync_params{&device[3], 4, {}, {}});
+  cuda.call(DRIVER(cuMemSetAccess), cuMemSetAccess_params{device[4], 5, &access, 1});
+  cuda.call(DRIVER(cuMemAllocHost_v2), cuMemAllocHost_v2_params{host.data(), 6});
+  cuda.call(DRIVER(cuMemHostAlloc), cuMemHostAlloc_params{&host[1], 7, 0});
+  cuda.call(DRIVER(cuMemHostRegister_v2), cuMemHostRegister_v2_params{host[2], 8, 0});
+  cuda.call(DRIVER(cuMemAlloc_v2), cuMemAlloc_v2_params{nullptr, 9}, {}, CUDA_ERROR_OUT_OF_MEMORY);
+  cuda.call(DRIVER(cuMemFree_v2), cuMemFree_v2_params{device[0]}, {}, CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(liveKinds(), "device48 managed2 pool3 pool4 vmm5 pinned6 pinned7 registered8 ");
+
+  cuda.call(DRIVER(cuMemFree_v2), cuMemFree_v2_params{device[0]});
+  cuda.call(DRIVER(cuMemFree_v2), cuMemFree_v2_params{0xdead});
+  cuda.call(DRIVER(cuMemFreeAsync), cuMemFreeAsync_params{device[2], {}});
+  cuda.call(DRIVER(cuMemUnmap), cuMemUnmap_params{device[4], 5});
+  cuda.call(DRIVER(cuMemFreeHost), cuMemFreeHost_params{host[0]});
+  cuda.call(DRIVER(cuMemHostUnregister), cuMemHostUnregister_params{host[2]});
+  EXPECT_EQ(liveKinds(), "managed2 pool4 pinned7 ");
+  cuda.destroyContext();
+  EXPECT_EQ(liveKinds(), "pool4 ");
+}
+
+TEST_F(Adapter, ADriverErrorBeforeTheKernelCostsOneRecordAndNamesTheCall) {
+  unsigned grid = 0;
+  for (const std::string function : {"cuKernelGetFunction", "cuFuncGetModule", "cuCtxSynchronize",
+                                     "cuMemcpy", "cuModuleGetGlobal"}) {
+    cuda.failures = {{function, CUDA_ERROR_UNKNOWN}};
+    launch(kernel, ++grid);
+    EXPECT_TRUE(reported(function + " returned error 999")) << function;
+    EXPECT_TRUE(instances().empty());
+  }
+  cuda.failures.clear();
+  launch(kernel, ++grid);
+  EXPECT_EQ(instances().size(), 1U);
+  EXPECT_EQ(value, 40);
+}
+
+TEST_F(Adapter, ThePrologueIsCommittedBeforeAKernelThatFaults) {
+  cuda.call(DRIVER(cuLaunchKernel),
+            cuLaunchKernel_params{kernel.handle(), 1, 1, 1, 1, 1, 1, 0, {}, arguments.data(), {}},
+            [&] {
+              EXPECT_EQ(readSnapshot(file(instances().at(0)["Prologue"])).blobs.size(), 1U);
+              cuda.failures["cuCtxSynchronize"] = CUDA_ERROR_ILLEGAL_ADDRESS;
+            });
+  EXPECT_TRUE(instances().at(0)["Epilogue"].is_null());
+  EXPECT_EQ(instances().at(0)["Incomplete"],
+            "the kernel faulted (cuCtxSynchronize returned CUDA_ERROR_ILLEGAL_ADDRESS)");
+}
+
+TEST_F(Adapter, ARefusedLaunchLeavesNoRecordAndUsesNoSlot) {
+  launch(kernel, 1, nullptr, CUDA_ERROR_INVALID_VALUE);
+  EXPECT_TRUE(filesEndingIn(".json").empty());
+  EXPECT_TRUE(filesEndingIn(".mneme").empty());
+  launch(kernel);
+  EXPECT_EQ(instances().size(), 1U);
+}
+
+TEST_F(Adapter, NeverSynchronisesDuringAStreamCapture) {
+  auto *stream = reinterpret_cast<CUstream>(0x50);
+  cuda.call(DRIVER(cuStreamBeginCapture_v2), stream, [&] { cuda.capturingStream = stream; });
+  CUdeviceptr node = 0x1000;
+  cuda.call(DRIVER(cuMemAllocAsync), cuMemAllocAsync_params{&node, 8, stream});
+  launch(kernel, 1, stream);
+  launch(kernel);
+  EXPECT_EQ(cuda.synchronisations, 0);
+  EXPECT_EQ(liveKinds(), "");
+  EXPECT_TRUE(reported("being captured"));
+
+  cuda.call(
+      DRIVER(cuStreamEndCapture), stream, [&] { cuda.capturingStream = nullptr; },
+      CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  launch(kernel);
+  EXPECT_EQ(instances().at(0)["LaunchNumber"], 1);
+}
+
+TEST_F(Adapter, NamesWhatItCannotRecord) {
+  cuda.call(DRIVER(cuGraphLaunch), cuGraphLaunch_params{});
+  cuda.call(DRIVER(cuLaunchGrid), cuLaunchGrid_params{});
+  cuda.streamContext = nullptr;
+  launch(kernel);
+  EXPECT_TRUE(reported("CUDA graphs"));
+  EXPECT_TRUE(reported("deprecated"));
+  EXPECT_TRUE(reported("does not belong to the current context"));
+  EXPECT_TRUE(instances().empty());
+}
+
+TEST_F(Adapter, TellsSameNamedKernelsApartOrRefusesThem) {
+  std::array<FakeModule, 3> modules{{{2, makeCubin(kernel.name, "", 1)},
+                                     {3, makeCubin(kernel.name, "", 2)},
+                                     {4, makeCubin(kernel.name, "", 3)}}};
+  FakeKernel lazy{kernel.name, modules.data(), {}};
+  FakeKernel eager{kernel.name, &modules[1], {}};
+  cuda.load(modules[1]);
+  cuda.load(modules[2]);
+  launch(lazy);
+  launch(eager);
+  EXPECT_TRUE(reported("cannot be told apart"));
+  const Json only = filesEndingIn(".json");
+  ASSERT_EQ(only.size(), 1U);
+  EXPECT_EQ(SnapshotInput::open(file(only[0]["Modules"][0])).rest(), modules[0].cubin);
+
+  cuda.unload(modules[2]);
+  launch(eager);
+  EXPECT_EQ(filesEndingIn(".json").size(), 2U);
+}
+
+TEST_F(Adapter, AHandleMeansAnotherKernelAfterItsModuleIsUnloaded) {
+  launch(kernel);
+  cuda.unload(module);
+  kernel.name = "other";
+  module.cubin = makeCubin("other");
+  launch(kernel);
+  EXPECT_EQ(filesEndingIn(".json").size(), 2U);
+}
+
+TEST_F(Adapter, AnotherThreadsCopyWaitsForTheCapture) {
+  std::jthread copier;
+  cuda.call(DRIVER(cuLaunchKernel),
+            cuLaunchKernel_params{kernel.handle(), 1, 1, 1, 1, 1, 1, 0, {}, arguments.data(), {}},
+            [&] {
+              copier = std::jthread(
+                  [&] { cuda.call(DRIVER(cuMemcpyHtoDAsync_v2_ptsz), 0, [&] { value = -1; }); });
+              std::this_thread::sleep_for(std::chrono::milliseconds(50));
+            });
+  copier.join();
+  const Snapshot before = readSnapshot(file(instances().at(0)["Prologue"]));
+  const Snapshot after = readSnapshot(file(instances().at(0)["Epilogue"]), &before);
+  EXPECT_EQ(readAll(*after.blobs.at(0).contents), bytesOf(10));
+  EXPECT_EQ(value, -1);
+}
+
+TEST(CodeImage, ACutFileHasNoSymbols) {
+  const std::string cubin = makeCubin("kernel", "variable");
+  EXPECT_TRUE(recorder::CodeImage(cubin).definesFunction("kernel"));
+  EXPECT_FALSE(recorder::CodeImage(cubin).definesFunction("variable"));
+  for (std::size_t size = 0; size < cubin.size(); ++size)
+    EXPECT_TRUE(recorder::CodeImage(cubin.substr(0, size)).symbols().empty()) << size;
+}
+
+} // namespace
+} // namespace mneme::test

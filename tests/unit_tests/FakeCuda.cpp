@@ -1,0 +1,173 @@
+#include "FakeCuda.hpp"
+
+#include "Support.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <elf.h>
+
+namespace mneme::test {
+namespace {
+
+FakeCuda *current = nullptr;
+
+CUcontext theContext() { return reinterpret_cast<CUcontext>(&current); }
+
+CUresult resultOf(const char *function) {
+  const auto failure = current->failures.find(function);
+  return failure == current->failures.end() ? CUDA_SUCCESS : failure->second;
+}
+
+template <class Value> CUresult answer(const char *function, Value *destination, Value value) {
+  *destination = value;
+  return resultOf(function);
+}
+
+template <class Handle> FakeKernel &kernelOf(Handle handle) {
+  return *reinterpret_cast<FakeKernel *>(handle);
+}
+
+} // namespace
+
+std::string makeCubin(const std::string &kernel, const std::string &global, char salt) {
+  using namespace std::string_literals;
+  const std::string strings = "\0.nv.global\0"s + kernel + '\0' + global + '\0' + salt;
+  const auto symbol = [](std::size_t name, unsigned char type) {
+    return bytesOf(Elf64_Sym{static_cast<Elf64_Word>(name), type, 0, 3, 0, 4});
+  };
+  const std::string symbols =
+      symbol(12, STT_FUNC) + (global.empty() ? "" : symbol(13 + kernel.size(), STT_OBJECT));
+  const auto section = [](Elf64_Word name, Elf64_Word type, std::size_t at, std::size_t size) {
+    return bytesOf(Elf64_Shdr{name, type, 0, 0, sizeof(Elf64_Ehdr) + at, size, 1, 0, 0, 0});
+  };
+  Elf64_Ehdr header{};
+  std::ranges::copy(ELFMAG "\2", header.e_ident);
+  header.e_shoff = sizeof header + strings.size() + symbols.size();
+  header.e_shnum = 4;
+  header.e_shstrndx = 1;
+  return bytesOf(header) + strings + symbols + section(0, SHT_NULL, 0, 0) +
+         section(0, SHT_STRTAB, 0, strings.size()) +
+         section(0, SHT_SYMTAB, strings.size(), symbols.size()) + section(1, SHT_NOBITS, 0, 4);
+}
+
+recorder::cuda::Driver FakeCuda::driver() {
+  recorder::cuda::Driver table;
+  table.cuCtxGetDevice = [](CUdevice *device) { return answer("cuCtxGetDevice", device, 0); };
+  table.cuCtxGetLimit = [](std::size_t *value, CUlimit) {
+    return answer("cuCtxGetLimit", value, std::size_t{1024});
+  };
+  table.cuCtxSynchronize = [] {
+    ++current->synchronisations;
+    return resultOf("cuCtxSynchronize");
+  };
+  table.cuDeviceGetAttribute = [](int *value, CUdevice_attribute attribute, CUdevice) {
+    return answer("cuDeviceGetAttribute", value,
+                  attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+  };
+  table.cuDeviceGetName = [](char *name, int, CUdevice) {
+    return answer("cuDeviceGetName", name, 'G');
+  };
+  table.cuFuncGetAttribute = [](int *value, CUfunction_attribute attribute, CUfunction) {
+    return answer("cuFuncGetAttribute", value, 1000 + attribute);
+  };
+  table.cuFuncGetModule = [](CUmodule *module, CUfunction function) {
+    return answer("cuFuncGetModule", module, reinterpret_cast<CUmodule>(kernelOf(function).module));
+  };
+  table.cuFuncGetName = [](const char **name, CUfunction function) {
+    return answer("cuFuncGetName", name, kernelOf(function).name.c_str());
+  };
+  table.cuFuncGetParamInfo = [](CUfunction function, std::size_t index, std::size_t *offset,
+                                std::size_t *size) {
+    if (index >= kernelOf(function).parameters.size())
+      return CUDA_ERROR_INVALID_VALUE;
+    std::tie(*offset, *size) = kernelOf(function).parameters[index];
+    return resultOf("cuFuncGetParamInfo");
+  };
+  table.cuGetErrorName = [](CUresult error, const char **name) {
+    *name = "CUDA_ERROR_ILLEGAL_ADDRESS";
+    return error == CUDA_ERROR_ILLEGAL_ADDRESS ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  };
+  table.cuKernelGetFunction = [](CUfunction *function, CUkernel kernel) {
+    current->load(*kernelOf(kernel).module); // Lazily, inside the adapter's own callback.
+    return answer("cuKernelGetFunction", function, kernelOf(kernel).handle());
+  };
+  table.cuKernelGetName = [](const char **name, CUkernel kernel) {
+    *name = kernelOf(kernel).name.c_str();
+    return kernelOf(kernel).fromLibrary ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+  };
+  table.cuLibraryGetModule = [](CUmodule *module, CUlibrary library) {
+    return answer("cuLibraryGetModule", module, reinterpret_cast<CUmodule>(library));
+  };
+  table.cuMemHostGetDevicePointer = [](CUdeviceptr *address, void *host, unsigned) {
+    return answer("cuMemHostGetDevicePointer", address, reinterpret_cast<CUdeviceptr>(host));
+  };
+  table.cuMemcpy = [](CUdeviceptr to, CUdeviceptr from, std::size_t size) {
+    // As in the real driver, the call raises callbacks of its own.
+    current->call(CUPTI_DRIVER_TRACE_CBID_cuMemcpy, cuMemcpy_params{to, from, size}, [&] {
+      std::memcpy(reinterpret_cast<void *>(to), reinterpret_cast<void *>(from), size);
+    });
+    return resultOf("cuMemcpy");
+  };
+  table.cuModuleGetGlobal = [](CUdeviceptr *address, std::size_t *size, CUmodule module,
+                               const char *name) {
+    const std::span<std::byte> bytes = reinterpret_cast<FakeModule *>(module)->globals.at(name);
+    *size = bytes.size();
+    return answer("cuModuleGetGlobal", address, reinterpret_cast<CUdeviceptr>(bytes.data()));
+  };
+  table.cuStreamGetCtx = [](CUstream, CUcontext *context) {
+    return answer("cuStreamGetCtx", context, current->streamContext);
+  };
+  table.cuStreamIsCapturing = [](CUstream stream, CUstreamCaptureStatus *status) {
+    const bool capturing = stream != nullptr && stream == current->capturingStream;
+    return answer("cuStreamIsCapturing", status,
+                  capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+  };
+  return table;
+}
+
+FakeCuda::FakeCuda(recorder::Recorder &recorder)
+    : streamContext(theContext()), adapter_(recorder, driver()) {
+  current = this;
+}
+
+void FakeCuda::feed(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *parameters,
+                    const std::function<void()> &work, CUresult result) {
+  const bool enabled = std::ranges::any_of(adapter_.callbacks(), [&](const auto &each) {
+    return each.domain == domain && each.id == id;
+  });
+  CUpti_CallbackData data{};
+  data.functionName = "cuSomething";
+  data.functionParams = parameters;
+  data.context = theContext();
+  if (enabled)
+    adapter_.handle(domain, id, &data);
+  if (work)
+    work();
+  data.callbackSite = CUPTI_API_EXIT;
+  data.functionReturnValue = &result;
+  if (enabled)
+    adapter_.handle(domain, id, &data);
+}
+
+void FakeCuda::feedModule(CUpti_CallbackId id, const FakeModule &module) {
+  CUpti_ModuleResourceData descriptor{module.id, module.cubin.size(), module.cubin.data()};
+  const CUpti_ResourceData data{theContext(), {}, &descriptor};
+  adapter_.handle(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
+}
+
+void FakeCuda::load(FakeModule &module) {
+  if (!std::exchange(module.loaded, true))
+    feedModule(CUPTI_CBID_RESOURCE_MODULE_LOADED, module);
+}
+
+void FakeCuda::unload(FakeModule &module) {
+  module.loaded = false;
+  feedModule(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING, module);
+}
+
+void FakeCuda::destroyContext() {
+  const CUpti_ResourceData data{theContext(), {}, nullptr};
+  adapter_.handle(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, &data);
+}
+
+} // namespace mneme::test

@@ -1,0 +1,65 @@
+/// \file
+/// Stands in for the driver and CUPTI, as far as the adapter sees them. Device memory is the
+/// test's own, and a launch runs a function of the test.
+#pragma once
+
+#include "recorder/cuda/CuptiAdapter.hpp"
+
+#include <cupti.h>
+#include <functional>
+
+namespace mneme::test {
+
+struct FakeModule {
+  std::uint32_t id;
+  std::string cubin;
+  std::map<std::string, std::span<std::byte>> globals = {};
+  bool loaded = false;
+};
+
+/// Its address is both its CUkernel and its CUfunction.
+struct FakeKernel {
+  std::string name;
+  FakeModule *module;
+  /// The offset and size of each.
+  std::vector<std::pair<std::size_t, std::size_t>> parameters;
+  /// Else the application got it from cuModuleGetFunction.
+  bool fromLibrary = true;
+
+  CUfunction handle() { return reinterpret_cast<CUfunction>(this); }
+};
+
+/// An ELF file with these symbols. `salt` makes its bytes differ.
+std::string makeCubin(const std::string &kernel, const std::string &global = "", char salt = 0);
+
+/// Only one may exist at a time.
+class FakeCuda {
+public:
+  explicit FakeCuda(recorder::Recorder &recorder);
+
+  /// Feeds the entry, runs `work`, and feeds the exit with `result`.
+  template <class Parameters>
+  void call(CUpti_CallbackId id, const Parameters &parameters,
+            const std::function<void()> &work = {}, CUresult result = CUDA_SUCCESS) {
+    feed(CUPTI_CB_DOMAIN_DRIVER_API, id, &parameters, work, result);
+  }
+  void feed(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *parameters,
+            const std::function<void()> &work, CUresult result = CUDA_SUCCESS);
+  void load(FakeModule &module);
+  void unload(FakeModule &module);
+  void destroyContext();
+
+  /// What the adapter's own calls of a driver function return from now on.
+  std::map<std::string, CUresult> failures;
+  CUstream capturingStream = nullptr;
+  CUcontext streamContext;
+  int synchronisations = 0;
+
+private:
+  static recorder::cuda::Driver driver();
+  void feedModule(CUpti_CallbackId id, const FakeModule &module);
+
+  recorder::cuda::CuptiAdapter adapter_;
+};
+
+} // namespace mneme::test
