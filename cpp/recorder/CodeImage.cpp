@@ -75,7 +75,8 @@ std::vector<Symbol> readSymbols(std::string_view image) {
          .isExported = ELF64_ST_BIND(entry.st_info) != STB_LOCAL &&
                        ELF64_ST_VISIBILITY(entry.st_other) == STV_DEFAULT});
   }
-  std::ranges::stable_sort(symbols, {}, &Symbol::name);
+  std::ranges::sort(symbols, {},
+                    [](const Symbol &each) { return std::pair(each.name, each.value); });
   return symbols;
 }
 

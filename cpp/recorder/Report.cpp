@@ -81,7 +81,7 @@ void Report::dropped(std::string_view kernel, std::string_view reason) noexcept 
   update([&] {
     const bool first = ++dropped_[std::string(reason)] == 1;
     if (first && verbosity_ >= Verbosity::Warnings)
-      printMessage("warning: " + shortened(kernel) + ": " + std::string(reason));
+      printMessage("warning: " + shortened(kernel) + " is not recorded: " + std::string(reason));
     return first;
   });
 }

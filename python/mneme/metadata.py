@@ -59,6 +59,11 @@ class Metadata:
     norm: Norm = Norm.NONE
     tag: str | None = None
 
+    def __post_init__(self) -> None:
+        """Accepts the enumerations' strings. Raises ValueError for any other."""
+        for name, kind in (("builtin", DType), ("threshold_kind", ThresholdKind), ("norm", Norm)):
+            object.__setattr__(self, name, kind(getattr(self, name)))
+
     @property
     def is_exact(self) -> bool:
         """Whether only identical bytes pass."""

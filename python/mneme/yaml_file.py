@@ -21,6 +21,10 @@ from mneme.errors import InputError
 _Choice = TypeVar("_Choice", bound=StrEnum)
 _LARGEST_COUNT = 2**63 - 1
 _DEEPEST_MERGE = 32
+_LIKELY_CAUSES = {
+    "a no-break space where a plain one is needed": "\u00a0",
+    "a // comment, where comments start with #": r"^[ \t]*//",
+}
 
 
 def parse_count(text: str, least: int = 0) -> int:
@@ -158,12 +162,16 @@ def _without_harmless_tabs(text: str) -> str:
     return text.replace("\t", " ")
 
 
-def _explain(error: yaml.MarkedYAMLError) -> str:
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     problem = " ".join(filter(None, (error.context, error.problem)))
     if "'\\t'" in problem:
         return "a tab is used where YAML needs spaces"
     if "unknown escape" in problem:
         return f"{error.problem}; double the backslash, or use single quotes"
+    for cause, pattern in _LIKELY_CAUSES.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            problem += f"; line {line} has {cause}"
     return f"is not valid YAML: {problem}"
 
 
@@ -174,7 +182,7 @@ def read_yaml(path: Path) -> Field:
         node = yaml.compose(_without_harmless_tabs(text), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}: line {line}: {_explain(error)}") from None
+        raise InputError(f"{path}: line {line}: {_explain(error, text)}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path}: is not a text file: {str(error).splitlines()[0]}") from None
     except RecursionError:

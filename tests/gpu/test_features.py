@@ -81,7 +81,9 @@ def round_trip(program, case, count, records):
 
 
 @pytest.mark.parametrize("case", FEATURES)
-def test_replays_after_the_binary_is_deleted(features, case, records, architecture):
+def test_spec_an_unmodified_program_replays_after_it_is_deleted(
+    features, case, records, architecture
+):
     if case == "cluster" and architecture < 90:
         pytest.skip("clusters need sm_90")
     round_trip(features, case, FEATURES[case], records)
@@ -141,7 +143,7 @@ def test_a_fault_reaches_the_program_and_is_replayed(features, records):
 def test_a_graph_runs_undisturbed_and_is_named_in_the_summary(features, records):
     done = record(records, [features, "graph"])
     assert done.stdout == "graph ok\n"
-    assert "dropped 3 launches: kernels inside CUDA graphs are not recorded" in done.stderr
+    assert "dropped 3 launches: kernels inside CUDA graphs are not supported" in done.stderr
     assert not instances(records)
 
 

@@ -54,7 +54,7 @@ def reference_measure(expected, actual, dtype, kind, norm):
 
 
 def compare(expected, actual, dtype, threshold=0.0, kind="absolute", norm="none"):
-    rule = mneme.Metadata(mneme.DType(dtype), threshold, kind, norm)
+    rule = mneme.Metadata(dtype, threshold, kind, norm)
     as_arrays = (np.frombuffer(bytes(data), np.uint8) for data in (expected, actual))
     return judge(Region(0, len(bytes(expected)), rule), *as_arrays)
 

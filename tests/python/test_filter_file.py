@@ -93,6 +93,8 @@ def test_spec_recording_is_required(read, text):
             "line 5: recording.defaults.every is repeated; it is also on line 4",
         ),
         ("[0, 2]", "[0, x]", "recording.defaults.ranks[1] must be a whole number"),
+        ("skip: 0", "skip:\u00a00", "line 4 has a no-break space"),
+        ("# The sixth", "// The sixth", "line 9 has a // comment"),
         ("[0, 2]", "some", "ranks must be `all` or ranks such as 0,2"),
         ('demangled_regex: "^foo\\\\("', "", "kernel_overrides[0] needs match.demangled_regex"),
         (

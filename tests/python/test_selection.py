@@ -1,7 +1,4 @@
-"""Which launches are recorded. Each test records, and reads the answer from the snapshots.
-
-A test or case whose name starts with "spec" stands for one statement of the documented interface.
-"""
+"""Which launches are recorded. Each test records, and reads the answer from the snapshots."""
 
 import json
 import os
@@ -276,6 +273,8 @@ class TestRanks:
     @pytest.mark.parametrize("outside", ["mpirun", "mneme"])
     @pytest.mark.parametrize("ranks", ["all", "0"])
     def test_two_mpi_ranks(self, app, records, outside, ranks):
+        if "Open MPI" not in run(tool("mpirun"), "--version").stdout:
+            pytest.skip("the options below are Open MPI's")
         mpirun = [tool("mpirun"), "-n", "2", "--oversubscribe"]
         mpirun += ["--allow-run-as-root"] if os.geteuid() == 0 else []
         # On this machine only, over no network.

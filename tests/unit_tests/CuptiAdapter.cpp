@@ -296,6 +296,22 @@ TEST_F(Adapter, AnotherThreadsCopyWaitsForTheCapture) {
   EXPECT_EQ(value, -1);
 }
 
+void scopedKernel(int * /*data*/) {}
+
+TEST(ScopeMatcher, MatchesByAddressAndFallsBackOnTheSymbolWhereOnlyAHandleShows) {
+  recorder::cuda::ScopeMatcher matcher;
+  const auto *function = reinterpret_cast<const void *>(scopedKernel);
+  const runtime::Scope scope{.kernel = function, .resolver = nullptr, .enabled = true};
+  const std::string same = "mneme::test::(anonymous namespace)::scopedKernel(int*)";
+  const std::string other = "other(int*)";
+  const void *handle = &matcher;
+  EXPECT_TRUE(matcher.matches(scope, {handle, function, &other}));
+  EXPECT_FALSE(matcher.matches(scope, {handle, &scope, &same}));
+  EXPECT_TRUE(matcher.matches(scope, {handle, handle, &same}));
+  EXPECT_TRUE(matcher.matches(scope, {handle, nullptr, &same}));
+  EXPECT_FALSE(matcher.matches(scope, {handle, handle, &other}));
+}
+
 TEST(CodeImage, ACutFileHasNoSymbols) {
   const std::string cubin = makeCubin("kernel", "variable");
   EXPECT_TRUE(recorder::CodeImage(cubin).definesFunction("kernel"));

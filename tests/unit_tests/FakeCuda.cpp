@@ -130,8 +130,9 @@ FakeCuda::FakeCuda(recorder::Recorder &recorder)
   current = this;
 }
 
-void FakeCuda::feed(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *parameters,
-                    const std::function<void()> &work, CUresult result) {
+void FakeCuda::feed(CUpti_CallbackId id, const void *parameters, const std::function<void()> &work,
+                    CUresult result) {
+  const CUpti_CallbackDomain domain = CUPTI_CB_DOMAIN_DRIVER_API;
   const bool enabled = std::ranges::any_of(adapter_.callbacks(), [&](const auto &each) {
     return each.domain == domain && each.id == id;
   });

@@ -41,10 +41,8 @@ public:
   template <class Parameters>
   void call(CUpti_CallbackId id, const Parameters &parameters,
             const std::function<void()> &work = {}, CUresult result = CUDA_SUCCESS) {
-    feed(CUPTI_CB_DOMAIN_DRIVER_API, id, &parameters, work, result);
+    feed(id, &parameters, work, result);
   }
-  void feed(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *parameters,
-            const std::function<void()> &work, CUresult result = CUDA_SUCCESS);
   void load(FakeModule &module);
   void unload(FakeModule &module);
   void destroyContext();
@@ -57,6 +55,8 @@ public:
 
 private:
   static recorder::cuda::Driver driver();
+  void feed(CUpti_CallbackId id, const void *parameters, const std::function<void()> &work,
+            CUresult result);
   void feedModule(CUpti_CallbackId id, const FakeModule &module);
 
   recorder::cuda::CuptiAdapter adapter_;

@@ -107,7 +107,9 @@ void CuptiAdapter::onDriverCall(CUpti_CallbackId id, const CUpti_CallbackData &d
     state.insideGate = call->gated && state.capture == nullptr;
     if (state.insideGate)
       recorder_->gate().enter();
-  } else if (state.depth != 0 && --state.depth == 0) {
+  } else if (state.depth > 1) {
+    --state.depth;
+  } else if (std::exchange(state.depth, 0) == 1) {
     const bool succeeded = *static_cast<const CUresult *>(data.functionReturnValue) == CUDA_SUCCESS;
     run(succeeded ? call->afterSuccess : call->afterFailure);
     if (state.insideGate)
@@ -194,7 +196,7 @@ void CuptiAdapter::beginLaunch(const LaunchCall &call, CUcontext context) {
     const CudaLaunch launch(driver_, context, call, resolved, scopes_, thread().runtimeFunction);
     thread().capture = recorder_->beginCapture(*resolved.kernel, launch, context_).release();
   } catch (const std::exception &error) {
-    recorder_->report().dropped("a launch is not recorded", error.what());
+    recorder_->report().dropped("a launch", error.what());
   }
 }
 

@@ -60,12 +60,12 @@ struct DriverCalls {
 
   static void launchedGraph(const Site &site) {
     site.adapter->recorder_->report().dropped("cuGraphLaunch",
-                                              "kernels inside CUDA graphs are not recorded");
+                                              "kernels inside CUDA graphs are not supported");
   }
 
   static void launchedByDeprecatedCall(const Site &site) {
     site.adapter->recorder_->report().dropped(
-        site.data->functionName, "launches through deprecated driver calls are not recorded");
+        site.data->functionName, "launches through deprecated driver calls are not supported");
   }
 
   // Memory

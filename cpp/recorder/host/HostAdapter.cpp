@@ -149,7 +149,7 @@ std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &l
     return recorder_->beginCapture(kernel, HostLaunch(launch, *library, *kernel.identity.code),
                                    memory_);
   } catch (const std::exception &error) {
-    recorder_->report().dropped("a launch is not recorded", error.what());
+    recorder_->report().dropped("a launch", error.what());
     return nullptr;
   }
 }

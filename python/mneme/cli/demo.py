@@ -34,7 +34,7 @@ def demo(
         typer.Option("-rdb", "--record-db-dir", metavar="DIR", help="Keep the record here."),
     ] = None,
 ) -> None:
-    """Record an example program, then replay its kernel in a new process.
+    """Record an example, and replay it in a new process.
 
     It uses the GPU if there is one, else the host vendor. Example: mneme demo -rdb records
     """

@@ -11,7 +11,7 @@ from mneme.recording.options import CaptureMode, EpilogueFormat, FilterMode, Rec
 
 
 def record(
-    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)],
+    command: Annotated[list[str], typer.Argument(metavar="CMD...", help="The program, after --.")],
     directory: Annotated[
         Path | None,
         Option(
@@ -72,7 +72,7 @@ def record(
         Option("-vass", "--virtual-address-space-size", metavar="SIZE", help="Ignored."),
     ] = None,
 ) -> None:
-    """Run a program, and save chosen kernel launches with the memory before and after.
+    """Run a program, and save chosen kernel launches.
 
     Exits with the program's status. Example: mneme record -rdb records -- ./app input.txt
     """

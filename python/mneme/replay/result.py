@@ -28,7 +28,7 @@ class ReplayResult:
     device: str = ""
     #: How the replay differs from the recorded launch, in ways that may change its timing.
     notes: list[str] = field(default_factory=list)
-    #: From the launch that did not match or else, for each buffer, from the one that came closest.
+    #: From the launch that did not match, or else each buffer's with the largest error.
     buffers: list[BufferReport] = field(default_factory=list)
 
     @property

@@ -73,6 +73,7 @@ def _attempt(request: ReplayRequest, timeout: float, attempt: int) -> ReplayResu
             env=_environment(),
             stdin=subprocess.DEVNULL,
             stdout=_STDERR,  # What the kernel prints must not end up in the caller's JSON.
+            process_group=0,  # Ctrl-C is for the caller, who then ends the worker.
         )
     with worker, ours:
         try:

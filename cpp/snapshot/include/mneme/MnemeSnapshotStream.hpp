@@ -31,7 +31,8 @@ public:
   template <class T> T takeValue(const char *what) {
     static_assert(std::is_trivially_copyable_v<T>);
     T value;
-    std::memcpy(&value, take(sizeof value, what).data(), sizeof value);
+    const std::string_view bytes = take(sizeof value, what);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
   void expectEnd() const;

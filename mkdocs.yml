@@ -1,0 +1,18 @@
+site_name: Mneme
+site_description: Record and replay for GPU kernels
+hooks: [scripts/doxygen_hook.py]
+nav:
+  - Home: index.md
+  - Recording: recording.md
+  - Replay and verification: verification.md
+  - Command line: cli.md
+  - Python: python.md
+  - C++: cpp.md
+  - Limits: limits.md
+  - Development:
+      - Architecture: dev/architecture.md
+      - Formats: dev/formats.md
+      - Testing: dev/testing.md
+validation:
+  links:
+    anchors: warn
