@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mneme import _core
 from mneme.compare_policy import ComparePolicy, Region
 from mneme.metadata import Metadata
-from mneme.snapshot import Bytes, Snapshot, StrPath
+from mneme.snapshot import Bytes, Snapshot, StrPath, as_snapshot
 from mneme.text import counted
 
 
@@ -111,11 +111,14 @@ def shape_differences(expected: Snapshot, actual: Snapshot) -> dict[str | int, s
     return differences
 
 
-def compare(expected: Snapshot, actual: Snapshot, policy: StrPath | None = None) -> Comparison:
+def compare(
+    expected: Snapshot | StrPath, actual: Snapshot | StrPath, policy: StrPath | None = None
+) -> Comparison:
     """Compares two snapshots under the rules of `expected`, as a compare policy file changes them.
 
     Buffers are matched by address and globals by name. Raises InputError for a bad policy.
     """
+    expected, actual = as_snapshot(expected), as_snapshot(actual)
     rules = ComparePolicy.load(policy)
     rules.check_against([expected])
     unlike = shape_differences(expected, actual)

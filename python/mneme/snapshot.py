@@ -87,10 +87,15 @@ class Snapshot:
 
 def load_snapshot(path: StrPath, base: Snapshot | StrPath | None = None) -> Snapshot:
     """Opens a snapshot of any layout. A diff needs its prologue as `base`. Raises SnapshotError."""
-    if base is not None and not isinstance(base, Snapshot):
-        base = load_snapshot(base)
+    base = None if base is None else as_snapshot(base)
     try:
         native = _core.read_snapshot(os.fsencode(path), base._native if base else None)
     except ValueError as error:
         raise SnapshotError(decode(error.args[0])) from None
     return Snapshot(Path(path), native)
+
+
+def as_snapshot(snapshot_or_path: Snapshot | StrPath) -> Snapshot:
+    if isinstance(snapshot_or_path, Snapshot):
+        return snapshot_or_path
+    return load_snapshot(snapshot_or_path)

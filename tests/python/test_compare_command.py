@@ -30,9 +30,7 @@ def compare(tmp_path):
         )
         if policy is not None:
             (tmp_path / "policy").write_text(policy)
-        return mneme.compare(
-            *map(mneme.load_snapshot, paths), None if policy is None else tmp_path / "policy"
-        )
+        return mneme.compare(*paths, None if policy is None else tmp_path / "policy")
 
     return compare
 

@@ -1,12 +1,25 @@
 """list, inspect, clean, copy and move."""
 
 import json
+import os
+import subprocess
+import time
 
 import pytest
 
 import mneme
 from snapshot_files import write_llnl_record
-from support import editing, file_contents, instances, marks, only_kernel, record, replay, run_mneme
+from support import (
+    MNEME,
+    editing,
+    file_contents,
+    instances,
+    marks,
+    only_kernel,
+    record,
+    replay,
+    run_mneme,
+)
 
 
 @pytest.fixture
@@ -78,6 +91,19 @@ def test_clean_stops_at_a_record_that_it_cannot_read(pair, records):
     before = file_contents(records)
     run_mneme("clean", pair[0].path, status=2)
     assert file_contents(records) == before
+
+
+def test_clean_beside_a_capture_leaves_no_broken_record(app, records):
+    command = [*MNEME, "record", "-rdb", records, "--", app, "moody"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=os.environ | {"KERNEL_DOES": "wait"}, **pipes) as recorder:
+        while recorder.poll() is None and not list(records.glob("*.json")):
+            time.sleep(0.01)
+        run_mneme("clean", records)
+        stdout, stderr = recorder.communicate(b"go on")
+    assert stdout == b"moody ok\n"
+    assert b"its record was removed while the kernel ran" in stderr
+    assert file_contents(records) == {}
 
 
 def test_copy_takes_one_whole_record_and_can_be_repeated(pair, records, tmp_path):
