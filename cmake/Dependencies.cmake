@@ -1,4 +1,4 @@
-# Finds what the build needs. Only headers are taken from CUDA: nothing links against it.
+# Finds what the build needs. Only headers and nvcc are taken from CUDA: nothing links against it.
 find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
@@ -21,6 +21,12 @@ foreach(header cuda.h cupti.h crt/host_defines.h)
   endif()
   target_include_directories(mneme_cuda_headers SYSTEM INTERFACE "${directory}")
 endforeach()
+
+find_program(MNEME_NVCC nvcc HINTS ${cuda_roots} PATH_SUFFIXES bin NO_CACHE)
+if(NOT MNEME_NVCC)
+  message(FATAL_ERROR "nvcc of CUDA 13 was not found. Build with pip, which fetches it, or set "
+                      "CUDA_HOME to a toolkit.")
+endif()
 
 add_library(mneme_json INTERFACE)
 find_package(nlohmann_json 3.11 CONFIG QUIET)

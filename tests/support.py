@@ -2,16 +2,19 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+from collections import namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import mneme
+from chunk_files import CHUNK, digest, write_pack
 from mneme.installation import build_settings
 
 ROOT = Path(__file__).parent.parent
@@ -95,11 +98,28 @@ def build_cmake_project(source, build, *options):
 
 
 def flip_expected_byte(instance, buffer, offset):
-    """Changes one byte of an epilogue that is stored in the Bytes layout."""
-    data = bytearray(instance.epilogue_path.read_bytes())
-    field = buffer.size.to_bytes(8, "little") + buffer.address.to_bytes(8, "little")
-    data[data.index(field) + len(field) + offset] ^= 0x40
+    """Makes a sound epilogue, which has a Bytes layout, expect another value of one byte."""
+    if instance.epilogue.layout[1] == 0:
+        data = bytearray(instance.epilogue_path.read_bytes())
+        field = buffer.size.to_bytes(8, "little") + buffer.address.to_bytes(8, "little")
+        data[data.index(field) + len(field) + offset] ^= 0x40
+    else:
+        chunk = buffer.array("u1")[offset - offset % CHUNK :][:CHUNK]
+        old = digest(chunk)
+        chunk[offset % CHUNK] ^= 0x40
+        write_pack(instance.epilogue_path.parent, "wrong", [chunk.tobytes()])
+        data = instance.epilogue_path.read_bytes()[:-16].replace(old, digest(chunk), 1)
+        data += digest(data[16:])
     instance.epilogue_path.write_bytes(data)
+
+
+Cost = namedtuple("Cost", "captured on_gpu copied stored")
+
+
+def costs(stderr):
+    """What `mneme -v debug record` says of each snapshot, in bytes."""
+    line = r"(\d+) bytes captured, (\d+) digested on the GPU, (\d+) copied, (\d+) stored"
+    return [Cost(*map(int, numbers)) for numbers in re.findall(line, stderr)]
 
 
 def line_of(path, marker):
@@ -120,9 +140,9 @@ def only_kernel(directory):
 
 
 def file_contents(directory):
-    """Every file below it but the lock, by relative path."""
+    """Every file below it but the locks, by relative path."""
     return {
         str(path.relative_to(directory)): path.read_bytes()
         for path in directory.rglob("*")
-        if path.is_file() and path.name != ".mneme.lock"
+        if path.is_file() and path.suffix != ".lock"
     }

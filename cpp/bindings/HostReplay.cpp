@@ -20,6 +20,7 @@ void bindHostReplay(nb::module_ &module) {
   module.def(
       "host_write",
       [](std::uintptr_t address, const ReadableBytes &source) {
+        const nb::gil_scoped_release unlocked;
         std::memcpy(reinterpret_cast<void *>(address), source.data(), source.size());
       },
       "address"_a, "source"_a);

@@ -1,9 +1,9 @@
 #include "bindings/Bindings.hpp"
-#include "mneme/MnemeCompare.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
+#include "snapshot/ChunkedContents.hpp"
 
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/variant.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 namespace mneme::bindings {
@@ -39,10 +39,21 @@ template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const ch
       .def(
           "read_into",
           [](const Entry &self, std::uint64_t offset, const WritableBytes &destination) {
-            const nb::gil_scoped_release unlocked;
-            self.contents->read(offset, destination.data(), destination.size());
+            withFileErrors([&] {
+              const nb::gil_scoped_release unlocked;
+              self.contents->read(offset, destination.data(), destination.size());
+            });
           },
-          "offset"_a, "destination"_a.noconvert());
+          "offset"_a, "destination"_a.noconvert())
+      .def(
+          "changes_from",
+          [](const Entry &self, const Entry &before) {
+            std::vector<std::pair<std::uint64_t, std::uint64_t>> changes;
+            for (const auto [offset, size] : possibleChanges(*before.contents, *self.contents))
+              changes.emplace_back(offset, size);
+            return changes;
+          },
+          "before"_a);
 }
 
 void bindFiles(nb::module_ &module) {
@@ -51,7 +62,10 @@ void bindFiles(nb::module_ &module) {
   });
   bindEntry<Blob>(module, "Blob")
       .def_ro("reserved_size", &Blob::reservedSize)
-      .def_ro("metadata", &Blob::metadata);
+      .def_ro("metadata", &Blob::metadata)
+      .def_prop_ro("kind", [](const Blob &self) {
+        return self.kind ? std::optional(mneme::toString(*self.kind)) : std::nullopt;
+      });
   nb::class_<Snapshot>(module, "Snapshot")
       .def_ro("globals", &Snapshot::globals)
       .def_ro("blobs", &Snapshot::blobs)
@@ -69,36 +83,9 @@ void bindFiles(nb::module_ &module) {
   module.def(
       "read_snapshot",
       [](const nb::bytes &path, const Snapshot *base) {
-        try {
-          return readSnapshot(toString(path), base);
-        } catch (const SnapshotError &error) {
-          PyErr_SetObject(PyExc_ValueError, toBytes(error.what()).ptr());
-          throw nb::python_error();
-        }
+        return withFileErrors([&] { return readSnapshot(toString(path), base); });
       },
-      "path"_a, "base"_a.none(), "Raises ValueError, whose argument is the message as bytes.");
-}
-
-void bindComparison(nb::module_ &module) {
-  nb::class_<WorstElement>(module, "WorstElement")
-      .def_ro("offset", &WorstElement::offset)
-      .def_ro("expected", &WorstElement::expected)
-      .def_ro("actual", &WorstElement::actual);
-  nb::class_<Difference>(module, "Difference")
-      .def_ro("passed", &Difference::passed)
-      .def_ro("error", &Difference::error)
-      .def_ro("bad_count", &Difference::badCount)
-      .def_ro("first_bad_offset", &Difference::firstBadOffset)
-      .def_ro("worst", &Difference::worst);
-  module.def(
-      "compare_bytes",
-      [](const ReadableBytes &expected, const ReadableBytes &actual, const Metadata &rule) {
-        if (expected.size() != actual.size())
-          throw nb::value_error("the two arrays differ in size");
-        const nb::gil_scoped_release unlocked;
-        return compareBytes(expected.data(), actual.data(), expected.size(), rule);
-      },
-      "expected"_a, "actual"_a, "rule"_a);
+      "path"_a, "base"_a.none());
 }
 
 } // namespace
@@ -106,7 +93,6 @@ void bindComparison(nb::module_ &module) {
 void bindSnapshots(nb::module_ &module) {
   bindMetadata(module);
   bindFiles(module);
-  bindComparison(module);
 }
 
 } // namespace mneme::bindings

@@ -1,14 +1,8 @@
 #include "recorder/AllocationTable.hpp"
 
 #include <algorithm>
-#include <array>
 
 namespace mneme::recorder {
-
-const char *toString(MemoryKind kind) {
-  constexpr std::array Names{"device", "pool", "vmm", "managed", "pinned", "registered", "host"};
-  return Names.at(static_cast<std::size_t>(kind));
-}
 
 AllocationTable::Allocations::iterator AllocationTable::firstEndingAfter(DeviceAddress address) {
   const auto above = allocations_.upper_bound(address);

@@ -8,10 +8,6 @@
 
 namespace mneme::recorder {
 
-/// Host belongs to the host vendor, and the rest to CUDA.
-enum class MemoryKind : std::uint8_t { Device, Pool, Mapped, Managed, Pinned, Registered, Host };
-const char *toString(MemoryKind kind);
-
 struct Allocation {
   Extent extent;
   MemoryKind kind;

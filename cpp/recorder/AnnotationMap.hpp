@@ -13,7 +13,7 @@ struct Extent {
   DeviceAddress end;
 
   [[nodiscard]] std::uint64_t size() const { return end - begin; }
-  bool operator==(const Extent &) const = default;
+  auto operator<=>(const Extent &) const = default;
 };
 
 /// Which rule covers which bytes. Not thread-safe.

@@ -36,6 +36,7 @@ Config Config::load(const std::string &path) {
   if (!json.at("only_kernels").is_null())
     config.onlyKernels.emplace(json.at("only_kernels").get<std::string>());
   config.captureAll = json.at("capture_mode") == "full";
+  config.sharedStore = json.at("snapshot_store") == "shared";
   config.epilogueFormat = formats.at(json.at("epilogue_format"));
   config.verbosity = json.at("verbosity");
   json.at("cupti_libraries").get_to(config.cuptiLibraries);

@@ -22,7 +22,7 @@ struct Override {
   Counts counts;
 };
 
-enum class Verbosity : std::uint8_t { Silent, Warnings, Progress };
+enum class Verbosity : std::uint8_t { Silent, Warnings, Progress, Debug };
 
 /// What `mneme record` hands to each process, checked and with every precedence settled.
 /// python/mneme/recording/settings.py writes it.
@@ -41,6 +41,8 @@ struct Config {
   std::optional<NamePattern> onlyKernels; ///< Sees the mangled name too.
 
   bool captureAll = false;
+  /// Else snapshots hold their bytes themselves.
+  bool sharedStore = true;
   EpilogueFormat epilogueFormat = EpilogueFormat::Diff;
   Verbosity verbosity = Verbosity::Warnings;
   std::vector<std::string> cuptiLibraries;

@@ -1,5 +1,8 @@
 #include "recorder/DeviceState.hpp"
 
+#include "snapshot/Chunk.hpp"
+#include "snapshot/ChunkedContents.hpp"
+
 #include <nlohmann/json.hpp>
 
 namespace mneme::recorder {
@@ -13,7 +16,8 @@ public:
 
 private:
   void fetch(std::uint64_t offset, void *destination, std::size_t length) const override {
-    device_->read(address_ + offset, destination, length);
+    const Extent piece{.begin = address_ + offset, .end = address_ + (offset + length)};
+    device_->gather({&piece, 1}, static_cast<char *>(destination));
   }
 
   Device *device_;
@@ -27,40 +31,26 @@ Json toJson(const std::array<std::uint32_t, 3> &dimensions) {
 
 } // namespace
 
-std::string toHex(std::string_view bytes) {
-  constexpr std::string_view Digits = "0123456789abcdef";
-  std::string text;
-  for (const char byte : bytes) {
-    text += Digits[static_cast<unsigned char>(byte) / 16];
-    text += Digits[static_cast<unsigned char>(byte) % 16];
-  }
-  return text;
-}
-
 DeviceState DeviceState::survey(const Launch &launch, const MemoryView &memory, bool captureAll,
-                                Device &device) {
+                                Scanner &scanner) {
   DeviceState state;
   state.capturesAll = captureAll;
-  state.snapshot.args = launch.arguments();
+  state.outline.args = launch.arguments();
   const std::vector<GlobalVariable> globals = launch.globals();
-  for (const GlobalVariable &global : globals)
-    state.snapshot.globals.push_back(
-        {.name = global.name,
-         .address = global.address,
-         .contents = std::make_shared<DeviceContents>(device, global.address, global.size)});
+  for (const auto &[name, address, size] : globals)
+    state.outline.globals.push_back(
+        {.name = name, .memory = {.address = address, .size = size, .digests = {}}});
 
-  for (const Reached &reached : captureAll
-                                    ? everything(memory)
-                                    : findReachable(memory, state.snapshot.args, globals, device)) {
-    state.allocations.push_back(reached.allocation);
-    for (const Extent part : reached.parts) {
+  state.reached =
+      captureAll ? everything(memory) : findReachable(memory, state.outline.args, globals, scanner);
+  for (const auto &[allocation, parts] : state.reached) {
+    for (const Extent part : parts) {
       state.capturedBytes += part.size();
+      ChunkedArea &area = state.outline.areas.emplace_back();
+      area.memory = {.address = part.begin, .size = part.size(), .digests = {}};
+      area.kind = allocation.kind;
       for (const auto &[extent, metadata] : memory.annotations.split(part))
-        state.snapshot.blobs.push_back(
-            {.address = extent.begin,
-             .reservedSize = extent.size(),
-             .metadata = metadata,
-             .contents = std::make_shared<DeviceContents>(device, extent.begin, extent.size())});
+        area.ranges.push_back({.size = extent.size(), .metadata = metadata});
     }
   }
   for (const Allocation &allocation : memory.allocations)
@@ -69,12 +59,34 @@ DeviceState DeviceState::survey(const Launch &launch, const MemoryView &memory, 
   return state;
 }
 
+Manifest DeviceState::digest(Scanner &scanner) const {
+  std::vector<Part> all;
+  all.reserve(outline.globals.size() + outline.areas.size());
+  for (const ChunkedGlobal &global : outline.globals)
+    all.push_back({.extent = extentOf(global.memory)});
+  for (const auto &[allocation, parts] : reached)
+    for (const Extent part : parts)
+      all.push_back({.extent = part, .allocation = &allocation});
+  scanner.scan(all);
+  Manifest manifest = outline;
+  for (ChunkedMemory *memory : memoriesOf(manifest))
+    memory->digests = scanner.digestsOf(extentOf(*memory));
+  return manifest;
+}
+
+Snapshot DeviceState::live(Device &device) const {
+  return expand(outline,
+                [&](const ChunkedMemory &memory, std::uint64_t offset, std::uint64_t size) {
+                  return std::make_shared<DeviceContents>(device, memory.address + offset, size);
+                });
+}
+
 Json DeviceState::describe(const Launch &launch) const {
   Json arguments = Json::array();
-  for (const std::string &argument : snapshot.args)
+  for (const std::string &argument : outline.args)
     arguments.push_back(toHex(argument));
   Json listed = Json::array();
-  for (const Allocation &allocation : allocations)
+  for (const auto &[allocation, parts] : reached)
     listed.push_back({{"Address", toString(allocation.extent.begin)},
                       {"Size", allocation.extent.size()},
                       {"Kind", toString(allocation.kind)}});

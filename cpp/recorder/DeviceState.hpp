@@ -4,19 +4,27 @@
 
 namespace mneme::recorder {
 
-/// The memory that a launch can touch. Its contents are read from the device whenever they are
-/// asked for, so that one object is the prologue before the kernel and the epilogue after it, and
-/// host memory stays small.
+inline Extent extentOf(const ChunkedMemory &memory) {
+  return {.begin = memory.address, .end = memory.address + memory.size};
+}
+
+/// Which memory a launch can touch. It holds none of the contents, so that one object serves for
+/// the prologue and the epilogue. The device must be idle, and the gate closed, while it is used.
 struct DeviceState {
-  Snapshot snapshot;
-  std::vector<Allocation> allocations;
+  /// Without digests.
+  Manifest outline;
+  std::vector<Reached> reached;
   bool capturesAll = false;
   std::uint64_t capturedBytes = 0;
   std::uint64_t leftOutBytes = 0;
 
-  /// The device must be idle, and the gate closed for as long as the result is read.
   static DeviceState survey(const Launch &launch, const MemoryView &memory, bool captureAll,
-                            Device &device);
+                            Scanner &scanner);
+
+  /// The outline with the digests that the memory has now.
+  [[nodiscard]] Manifest digest(Scanner &scanner) const;
+  /// Its contents are read from the device whenever they are asked for.
+  [[nodiscard]] Snapshot live(Device &device) const;
 
   /// The instance's JSON fields that describe the launch and its memory.
   [[nodiscard]] Json describe(const Launch &launch) const;

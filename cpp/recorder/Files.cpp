@@ -6,33 +6,24 @@
 
 namespace mneme::recorder {
 
-DirectoryLock::DirectoryLock(const std::filesystem::path &directory)
-    : file_(directory / ".mneme.lock", O_RDWR | O_CREAT | O_NOFOLLOW) {
-  while (::flock(file_.get(), LOCK_EX) != 0)
+FileLock::FileLock(Which which, const std::filesystem::path &directory)
+    : file_(directory / (which == Records ? ".mneme.lock" : ".mneme-chunks.lock"),
+            O_RDWR | O_CREAT | O_NOFOLLOW) {
+  while (::flock(file_.get(), which == Records ? LOCK_EX : LOCK_SH) != 0)
     if (errno != EINTR)
       throwErrno("cannot lock " + directory.string());
 }
 
 // Closing would not be enough: a child forked meanwhile shares the descriptor.
-DirectoryLock::~DirectoryLock() { ::flock(file_.get(), LOCK_UN); }
-
-void syncToDisk(const std::filesystem::path &path) {
-  const FileDescriptor file(path, O_RDONLY);
-  if (::fsync(file.get()) != 0 && errno != EINVAL)
-    throwErrno("cannot sync " + path.string());
-}
+FileLock::~FileLock() { ::flock(file_.get(), LOCK_UN); }
 
 void replaceFile(const std::filesystem::path &path, std::string_view contents,
-                 const std::filesystem::path &scratch, bool durable) {
+                 const std::filesystem::path &scratch) {
   std::filesystem::remove(scratch);
   OutputFile file(scratch);
   file.append(contents);
   file.finish();
-  if (durable)
-    syncToDisk(scratch);
   std::filesystem::rename(scratch, path);
-  if (durable)
-    syncToDisk(path.parent_path());
 }
 
 } // namespace mneme::recorder

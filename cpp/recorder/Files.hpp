@@ -9,24 +9,26 @@
 
 namespace mneme::recorder {
 
-/// Held by whoever changes a record directory, the Python commands included.
-class DirectoryLock {
+/// One of a record directory's two locks, which the Python commands take too. Whoever needs both
+/// takes Chunks first.
+class FileLock {
 public:
-  explicit DirectoryLock(const std::filesystem::path &directory);
-  DirectoryLock(const DirectoryLock &) = delete;
-  DirectoryLock &operator=(const DirectoryLock &) = delete;
-  ~DirectoryLock();
+  enum Which : std::uint8_t {
+    Records, ///< Held alone, for each change to the records.
+    Chunks,  ///< Shared by recorders. Collection takes it alone.
+  };
+
+  FileLock(Which which, const std::filesystem::path &directory);
+  FileLock(const FileLock &) = delete;
+  FileLock &operator=(const FileLock &) = delete;
+  ~FileLock();
 
 private:
   FileDescriptor file_;
 };
 
-/// Waits until the file or directory is on the disk.
-void syncToDisk(const std::filesystem::path &path);
-
 /// Writes `scratch`, then renames it to `path`, so that readers see the old or the new.
-/// \param durable Whether both must be on the disk by the end.
 void replaceFile(const std::filesystem::path &path, std::string_view contents,
-                 const std::filesystem::path &scratch, bool durable = false);
+                 const std::filesystem::path &scratch);
 
 } // namespace mneme::recorder

@@ -42,7 +42,7 @@ std::uint64_t hashOf(const Configuration &configuration) {
   return hash.add(configuration.shape.sharedBytes).add(configuration.ruleChanges).value();
 }
 
-/// Whether the instance under `key` has the id `id`, or will once it is whole.
+/// Whether the instance under `key` has the id `id`, or will once the run has ended.
 bool answersTo(const std::string &key, const Json &instance, std::uint64_t id) {
   return instance.value("Replaces", key) == std::to_string(id);
 }
@@ -53,8 +53,8 @@ bool answersTo(const std::string &key, const Json &instance, std::uint64_t id) {
 class RecordDatabase::Edit {
 public:
   Edit(const RecordDatabase &database, const KernelIdentity &kernel)
-      : database_(&database), lock_(database.directory_), stem_(std::to_string(kernel.staticHash)),
-        path_(database.directory_ / (stem_ + ".json")) {
+      : database_(&database), lock_(FileLock::Records, database.directory_),
+        stem_(std::to_string(kernel.staticHash)), path_(database.directory_ / (stem_ + ".json")) {
     if (!fs::exists(path_))
       return;
     record = Json::parse(SnapshotInput::open(path_).rest(), nullptr, false);
@@ -99,12 +99,12 @@ public:
     instances().erase(key);
   }
 
-  void commit(bool durable = false) {
+  void commit() {
     if (instances().empty())
       fs::remove(path_);
     else
       replaceFile(path_, record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n",
-                  database_->scratchPrefix_ + ".scratch", durable);
+                  database_->scratchPrefix_ + ".scratch");
     added_.clear();
     removeAll(dropped_);
   }
@@ -121,7 +121,7 @@ private:
   }
 
   const RecordDatabase *database_;
-  DirectoryLock lock_;
+  FileLock lock_;
   std::string stem_;
   fs::path path_;
   std::vector<std::string> added_;
@@ -187,24 +187,10 @@ RecordDatabase::Instance RecordDatabase::add(const KernelIdentity &kernel,
 
 void RecordDatabase::complete(const KernelIdentity &kernel, const Instance &instance) {
   Edit edit(*this, kernel);
-  Json entry = edit.instance(instance.pendingId);
-  edit.instances().erase(std::to_string(instance.pendingId));
+  Json &entry = edit.instance(instance.pendingId);
   entry["Epilogue"] = edit.adoptSnapshot("epilogue", instance.id);
   entry.erase("Incomplete");
-  entry.erase("Replaces");
-
-  std::vector<std::string> replaced;
-  for (const auto &[key, other] : edit.instances().items())
-    if (answersTo(key, other, instance.id))
-      replaced.push_back(key);
-  for (const std::string &key : replaced)
-    edit.drop(key);
-  // Nothing is deleted before its replacement is on the disk.
-  if (!replaced.empty())
-    for (const char *role : {"Prologue", "Epilogue"})
-      syncToDisk(directory_ / entry[role].get<std::string>());
-  edit.instances()[std::to_string(instance.id)] = std::move(entry);
-  edit.commit(!replaced.empty());
+  edit.commit();
 }
 
 void RecordDatabase::abandon(const KernelIdentity &kernel, const Instance &instance,

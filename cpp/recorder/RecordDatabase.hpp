@@ -14,9 +14,10 @@ namespace mneme::recorder {
 class RecordDatabase {
 public:
   struct Instance {
-    /// Its key once it is whole.
+    /// Its key in the end.
     std::uint64_t id = 0;
-    /// Its key until then, which differs where an earlier run's instance still has `id`.
+    /// Its key during the run, which differs where an earlier run's instance has `id`. Replacing
+    /// that means waiting for the disk, so it is left to `mneme record`.
     std::uint64_t pendingId = 0;
     /// What add() wrote, the kernel's code included.
     std::uint64_t bytes = 0;
@@ -25,13 +26,14 @@ public:
   /// \param scratchPrefix Starts the paths of this process's unfinished files.
   RecordDatabase(std::filesystem::path directory, std::string runId, std::string scratchPrefix);
 
+  [[nodiscard]] const std::filesystem::path &directory() const { return directory_; }
   /// Where to write a snapshot for add() or complete() to take. It serves one capture at a time.
   [[nodiscard]] std::string freshSnapshotPath() const;
 
   /// Commits an instance that has `fields` and a prologue.
   Instance add(const KernelIdentity &kernel, const Selector::Claim &claim,
                std::size_t argumentCount, const Json &fields);
-  /// Gives it its epilogue, and lets it replace what earlier runs recorded under its id.
+  /// Gives it its epilogue.
   void complete(const KernelIdentity &kernel, const Instance &instance);
   /// Says why it will get no epilogue.
   void abandon(const KernelIdentity &kernel, const Instance &instance, const std::string &why);

@@ -41,7 +41,8 @@ Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocatio
       scratchPrefix_(config_.runDirectory + "/" + uniqueProcessName()),
       report_(scratchPrefix_ + ".report", rank, enabled(), config_.verbosity),
       database_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
-                config_.runId, scratchPrefix_) {}
+                config_.runId, scratchPrefix_),
+      store_(database_.directory()) {}
 
 std::optional<Counts> Recorder::countsFor(const KernelIdentity &kernel) {
   const auto matches = [this](const NamePattern &pattern, const std::string &name) {
@@ -114,19 +115,24 @@ std::unique_ptr<Capture> Recorder::capturePrologue(Kernel &kernel, const Selecto
   // Memory allocated after this point may not be usable yet, and the launch cannot know of it.
   const MemoryView memory = allocations_->view(kernel.identity.vendor);
   device.synchronize();
-  capture->state = DeviceState::survey(launch, memory, config_.captureAll, device);
+  const auto start = std::chrono::steady_clock::now();
+  Scanner scanner(device);
+  capture->state = DeviceState::survey(launch, memory, config_.captureAll, scanner);
   const Json fields = capture->state.describe(launch);
 
+  const SnapshotStore::Stored stored = takeSnapshot(*capture, scanner);
   OutputFile file(database_.freshSnapshotPath());
-  writePrologue(capture->state.snapshot, file);
+  writePrologue(stored.snapshot, file);
   file.finish();
-  capture->prologue = readSnapshot(file.path());
+  capture->prologue = config_.sharedStore ? stored.snapshot : readSnapshot(file.path());
   capture->instance =
-      database_.add(kernel.identity, claim, capture->state.snapshot.args.size(), fields);
+      database_.add(kernel.identity, claim, capture->state.outline.args.size(), fields);
+  capture->instance.bytes += stored.traffic.stored;
   kernel.hasRecords = true;
   kernel.selector.bind(claim, capture->instance.id);
   report_.started(kernel.identity.demangledName, capture->instance.bytes);
   reportTotals();
+  reportCost("prologue", *capture, stored.traffic, start);
   return capture;
 }
 
@@ -136,11 +142,37 @@ void Recorder::captureEpilogue(const Capture &capture) {
   } catch (const std::exception &error) {
     throw std::runtime_error(std::string("the kernel faulted (") + error.what() + ")");
   }
+  const auto start = std::chrono::steady_clock::now();
+  Scanner scanner(*capture.device);
+  const SnapshotStore::Stored stored = takeSnapshot(capture, scanner);
   OutputFile file(database_.freshSnapshotPath());
-  writeEpilogue(capture.state.snapshot, capture.prologue, config_.epilogueFormat, file);
+  writeEpilogue(stored.snapshot, capture.prologue, config_.epilogueFormat, file);
   file.finish();
   database_.complete(capture.kernel->identity, capture.instance);
-  report_.completed(file.size());
+  report_.completed(file.size() + stored.traffic.stored);
+  reportCost("epilogue", capture, stored.traffic, start);
+}
+
+SnapshotStore::Stored Recorder::takeSnapshot(const Capture &capture, Scanner &scanner) {
+  if (config_.sharedStore)
+    return store_.store(capture.state, scanner, *capture.device);
+  return {.keepsCollectionOut = nullptr,
+          .snapshot = capture.state.live(*capture.device),
+          .traffic = {}};
+}
+
+void Recorder::reportCost(const char *role, const Capture &capture, const Traffic &traffic,
+                          std::chrono::steady_clock::time_point start) {
+  if (config_.verbosity < Verbosity::Debug)
+    return;
+  const auto taken = (std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1);
+  std::string line = std::string(role) + ": " + std::to_string(taken) + " us, " +
+                     std::to_string(capture.state.capturedBytes) + " bytes captured";
+  if (config_.sharedStore)
+    line += ", " + std::to_string(traffic.scannedOnDevice) + " digested on the GPU, " +
+            std::to_string(traffic.copied) + " copied, " + std::to_string(traffic.stored) +
+            " stored";
+  printMessage(line);
 }
 
 void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
@@ -149,6 +181,8 @@ void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
     try {
       if (outcome == Outcome::Threw)
         throw std::runtime_error("the kernel threw an exception");
+      if (outcome == Outcome::ReleasedMemory)
+        throw std::runtime_error("the kernel released memory");
       if (outcome == Outcome::Submitted) {
         captureEpilogue(*capture);
       } else {

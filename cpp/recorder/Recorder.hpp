@@ -4,6 +4,7 @@
 #include "recorder/Gate.hpp"
 #include "recorder/RecordDatabase.hpp"
 #include "recorder/Report.hpp"
+#include "recorder/SnapshotStore.hpp"
 
 #include <memory>
 
@@ -29,6 +30,7 @@ public:
     Submitted,
     Refused, ///< The kernel never ran.
     Threw,
+    ReleasedMemory, ///< A host kernel did, so the epilogue must not be read.
   };
 
   Recorder(Config config, std::uint64_t rank, AllocationTable &allocations);
@@ -57,6 +59,10 @@ private:
   std::unique_ptr<Capture> capturePrologue(Kernel &kernel, const Selector::Claim &claim,
                                            const Launch &launch, Device &device);
   void captureEpilogue(const Capture &capture);
+  /// The memory as it is now, ready to be written. Without the shared store, it is read then.
+  SnapshotStore::Stored takeSnapshot(const Capture &capture, Scanner &scanner);
+  void reportCost(const char *role, const Capture &capture, const Traffic &traffic,
+                  std::chrono::steady_clock::time_point start);
   void reportTotals();
 
   Config config_;
@@ -66,6 +72,7 @@ private:
   Gate gate_;
   Report report_;
   RecordDatabase database_;
+  SnapshotStore store_;
 
   std::mutex mutex_; ///< Guards kernels_.
   std::map<std::uint64_t, Kernel> kernels_;

@@ -2,12 +2,15 @@
 /// All that the core needs from a vendor. Any member may throw; that costs one record.
 #pragma once
 
-#include "mneme/MnemeSnapshot.hpp"
+#include "mneme/MnemeManifest.hpp"
+#include "recorder/AllocationTable.hpp"
+#include "recorder/PointerTable.hpp"
 #include "runtime/RecorderLink.hpp"
 
 #include <array>
 #include <compare>
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 
 namespace mneme::recorder {
 
@@ -24,15 +27,44 @@ struct LaunchShape {
   auto operator<=>(const LaunchShape &) const = default;
 };
 
-/// The device that the calling thread launches on. It outlives every capture.
+/// A device scans only memory that starts at a multiple of this.
+constexpr std::uint64_t ScanAlignment = 16;
+
+/// The device that the calling thread launches on. It outlives every capture. But for obstacle(),
+/// it is used with the gate closed.
 class Device {
 public:
+  static constexpr std::size_t SlotSize = std::size_t{2} << 20;
+
+  struct Scanned {
+    std::vector<Digest> digests; ///< For each chunk.
+    std::vector<Marks> marks;    ///< For each allocation of the table.
+  };
+
   virtual ~Device() = default;
   /// Why a capture now would disturb the application, or null. Asked with the gate closed too.
   [[nodiscard]] virtual const char *obstacle() const { return nullptr; }
   /// Waits for all submitted work.
   virtual void synchronize() = 0;
-  virtual void read(DeviceAddress address, void *destination, std::size_t length) = 0;
+
+  /// Copies the pieces to the host, one after the other.
+  virtual void gather(std::span<const Extent> pieces, char *destination) = 0;
+  /// Whether other threads may gather, and at the same time.
+  [[nodiscard]] virtual bool isReadableByAnyThread() const { return false; }
+  /// SlotSize bytes that it gathers into at its best speed: the same for the same index.
+  virtual char *slot(std::size_t index);
+
+  /// Whether scan() may be given chunks of this part.
+  virtual bool canScan(const Allocation & /*allocation*/, Extent /*part*/) { return false; }
+  /// Digests the chunks and follows their aligned words, where they lie. Unset if it cannot now.
+  virtual std::optional<Scanned> scan(std::span<const Extent> /*chunks*/,
+                                      const PointerTable & /*table*/) {
+    return std::nullopt;
+  }
+
+private:
+  using Slot = std::array<char, SlotSize>;
+  std::vector<std::unique_ptr<Slot>> slots_;
 };
 
 struct GlobalVariable {

@@ -33,10 +33,7 @@ Snapshot decodeBytesV0(SnapshotInput &payload) {
     blob.metadata = takeMetadata(payload);
     snapshot.blobs.push_back(std::move(blob));
   }
-  for (auto left = payload.takeCount(WordSize, "the number of arguments"); left > 0; --left) {
-    const auto size = payload.takeValue<std::uint64_t>("an argument's size");
-    snapshot.args.emplace_back(payload.take(size, "an argument"));
-  }
+  snapshot.args = takeArguments(payload);
   sortAndCheckEntries(snapshot, payload);
   return snapshot;
 }
@@ -44,18 +41,16 @@ Snapshot decodeBytesV0(SnapshotInput &payload) {
 void encodeBytesV0(const Snapshot &snapshot, OutputFile &output) {
   output.appendValue<std::uint64_t>(snapshot.globals.size());
   for (const Global &global : snapshot.globals) {
-    appendGlobalField(global, output);
+    output.append(encodeGlobalField(global));
     appendContents(*global.contents, output);
   }
   output.appendValue<std::uint64_t>(snapshot.blobs.size());
   for (const Blob &blob : snapshot.blobs) {
-    appendBlobField(blob, output);
+    output.append(encodeBlobField(blob));
     appendContents(*blob.contents, output);
-    appendMetadata(blob.metadata, output);
+    output.append(encodeMetadata(blob.metadata));
   }
-  output.appendValue<std::uint64_t>(snapshot.args.size());
-  for (const std::string &argument : snapshot.args)
-    appendString(argument, output);
+  output.append(encodeArguments(snapshot.args));
 }
 
 std::uint64_t encodedSizeBytesV0(const Snapshot &snapshot) {

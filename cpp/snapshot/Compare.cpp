@@ -1,12 +1,9 @@
-#include "mneme/MnemeCompare.hpp"
+#include "snapshot/Verdict.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
-#include <limits>
 #include <stdexcept>
-#include <type_traits>
+#include <vector>
 
 namespace mneme {
 namespace {
@@ -16,70 +13,32 @@ using Wide = long double;
 static_assert(std::numeric_limits<Wide>::digits >= 64);
 
 constexpr Wide Infinity = std::numeric_limits<Wide>::infinity();
-constexpr double SmallestDivisor = 1e-12;
-/// Blocks of this size that are identical are passed over. A multiple of every element size.
-constexpr std::size_t SkipSize = 4096;
-
-struct Half {
-  std::uint16_t bits;
-};
-struct BrainFloat {
-  std::uint16_t bits;
-};
-
-double widen(Half value) {
-  const int exponent = (value.bits >> 10) & 0x1f;
-  const int fraction = value.bits & 0x3ff;
-  double magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 0x400 + fraction, exponent - 25);
-  if (exponent == 0x1f)
-    magnitude = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
-  return (value.bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-double widen(BrainFloat value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }
-template <class T> auto widen(T value) {
-  if constexpr (std::is_floating_point_v<T>)
-    return double{value};
-  else if constexpr (std::is_signed_v<T>)
-    return std::int64_t{value};
-  else
-    return std::uint64_t{value};
-}
-
-template <class T> auto load(const char *bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return widen(value);
-}
 
 /// Infinite only for a pair that no threshold admits.
-Wide elementError(double expected, double actual, ThresholdKind kind) {
-  if (expected == actual || (std::isnan(expected) && std::isnan(actual)))
-    return 0;
-  if (!std::isfinite(expected) || !std::isfinite(actual))
-    return Infinity;
-  const double divisor =
-      kind == ThresholdKind::Relative ? std::max(std::abs(expected), SmallestDivisor) : 1;
+template <class T> Wide elementError(T expected, T actual, ThresholdKind kind) {
+  const bool relative = kind == ThresholdKind::Relative;
   // In double, so that a threshold which a user worked out in double is met exactly.
-  const double error = std::abs(actual - expected) / divisor;
-  return std::isfinite(error) ? error : std::abs(Wide{actual} - expected) / divisor;
-}
-
-template <class Integer> Wide elementError(Integer expected, Integer actual, ThresholdKind kind) {
-  const std::uint64_t distance = static_cast<std::uint64_t>(std::max(expected, actual)) -
-                                 static_cast<std::uint64_t>(std::min(expected, actual));
-  if (kind == ThresholdKind::Absolute)
-    return static_cast<Wide>(distance);
-  return static_cast<double>(distance) /
-         std::max(std::abs(static_cast<double>(expected)), SmallestDivisor);
+  const double error =
+      relative ? screen::errorOf<true>(expected, actual) : screen::errorOf<false>(expected, actual);
+  if constexpr (std::is_integral_v<T>) {
+    if (!relative)
+      return static_cast<Wide>(screen::distanceOf(expected, actual));
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (error == screen::LargestFinite)
+      return std::abs(Wide{actual} - expected) /
+             (relative ? std::max(std::abs(expected), screen::SmallestDivisor) : 1);
+  }
+  return error;
 }
 
 struct Counter {
   std::uint64_t count = 0;
   std::optional<std::uint64_t> firstOffset;
 
-  void add(std::uint64_t offset) {
-    if (count++ == 0)
+  void add(std::uint64_t offset, std::uint64_t more = 1) {
+    if (count == 0 && more != 0)
       firstOffset = offset;
+    count += more;
   }
 };
 
@@ -100,6 +59,21 @@ public:
     }
     if (summed() && error != Infinity)
       sum_ += norm_ == Norm::L2 ? error * error : error;
+  }
+
+  /// For a tile that holds neither the first bad element nor the worst.
+  void add(std::uint64_t offset, const screen::Summary &tile) {
+    differing_.add(offset, static_cast<std::uint64_t>(tile.differing));
+    over_.add(offset, static_cast<std::uint64_t>(tile.over));
+    largest_ = std::max<Wide>(largest_, tile.largest);
+    if (summed())
+      sum_ += tile.sum;
+  }
+
+  /// Whether a tile holds what is, so far, the first element that would count as bad.
+  [[nodiscard]] bool isFirstBad(const screen::Summary &tile) const {
+    return summed() ? tile.differing > 0 && differing_.count == 0
+                    : tile.over > 0 && over_.count == 0;
   }
 
   /// \param exactSum The errors are whole numbers, so their sum must not be rounded.
@@ -138,63 +112,77 @@ private:
 };
 
 template <class T>
-Difference compareAs(const char *expected, const char *actual, std::size_t size,
-                     const Metadata &rule) {
-  Tally tally(rule);
-  const std::size_t whole = size - (size % sizeof(T));
-  for (std::size_t block = 0; block < whole; block += SkipSize) {
-    const std::size_t end = std::min(block + SkipSize, whole);
-    if (std::memcmp(expected + block, actual + block, end - block) == 0)
-      continue;
-    for (std::size_t at = block; at < end; at += sizeof(T)) {
-      const auto recorded = load<T>(expected + at);
-      const auto replayed = load<T>(actual + at);
-      tally.add(at, recorded, replayed, elementError(recorded, replayed, rule.threshold_kind));
-    }
+void addElements(Tally &tally, std::uint64_t offset, const char *expected, const char *actual,
+                 std::uint64_t size, ThresholdKind kind) {
+  const std::uint64_t whole = size - (size % sizeof(T));
+  for (std::uint64_t at = 0; at < whole; at += sizeof(T)) {
+    const T recorded = screen::loadElement<T>(expected + at);
+    const T replayed = screen::loadElement<T>(actual + at);
+    tally.add(offset + at, screen::widen(recorded), screen::widen(replayed),
+              elementError(recorded, replayed, kind));
   }
-  for (std::size_t at = whole; at < size; ++at)
+  for (std::uint64_t at = whole; at < size; ++at)
     if (expected[at] != actual[at])
-      tally.add(at, load<std::uint8_t>(expected + at), load<std::uint8_t>(actual + at), Infinity);
-  return tally.finish(std::is_integral_v<T> && rule.threshold_kind == ThresholdKind::Absolute &&
-                      rule.norm == Norm::L1);
+      tally.add(offset + at, std::uint64_t{static_cast<std::uint8_t>(expected[at])},
+                std::uint64_t{static_cast<std::uint8_t>(actual[at])}, Infinity);
 }
 
-auto comparerFor(BuiltinDType type) {
-  switch (type) {
-  case BuiltinDType::U8:
-    return compareAs<std::uint8_t>;
-  case BuiltinDType::I8:
-    return compareAs<std::int8_t>;
-  case BuiltinDType::U16:
-    return compareAs<std::uint16_t>;
-  case BuiltinDType::I16:
-    return compareAs<std::int16_t>;
-  case BuiltinDType::U32:
-    return compareAs<std::uint32_t>;
-  case BuiltinDType::I32:
-    return compareAs<std::int32_t>;
-  case BuiltinDType::U64:
-    return compareAs<std::uint64_t>;
-  case BuiltinDType::I64:
-    return compareAs<std::int64_t>;
-  case BuiltinDType::F16:
-    return compareAs<Half>;
-  case BuiltinDType::BF16:
-    return compareAs<BrainFloat>;
-  case BuiltinDType::F32:
-    return compareAs<float>;
-  case BuiltinDType::F64:
-    return compareAs<double>;
-  }
-  throw std::invalid_argument("unknown data type " + std::to_string(static_cast<unsigned>(type)));
+bool hasWholeErrors(const Metadata &rule) {
+  return rule.builtin <= BuiltinDType::I64 && rule.threshold_kind == ThresholdKind::Absolute;
+}
+
+/// Whether a summary may have lost whole numbers to rounding, or overflowed or underflowed.
+bool exceedsDouble(const screen::Summary &tile, const Metadata &rule) {
+  if (hasWholeErrors(rule))
+    return (rule.norm == Norm::L1 ? tile.sum : tile.largest) >= 0x1p53;
+  return tile.sum > 1e300 || (rule.norm == Norm::L2 && tile.largest > 0 && tile.largest < 1e-100);
 }
 
 } // namespace
 
+Difference drawVerdict(std::span<const screen::Summary> tiles, std::uint64_t size,
+                       const Metadata &rule, const FetchTile &fetch) {
+  if (elementSize(rule.builtin) == 0)
+    throw std::invalid_argument("unknown data type " +
+                                std::to_string(static_cast<unsigned>(rule.builtin)));
+  if (tiles.size() != screen::tilesIn(size))
+    throw std::invalid_argument("a verdict needs the summary of every tile");
+  const auto worst = std::ranges::max_element(tiles, {}, [&](const screen::Summary &tile) {
+    return exceedsDouble(tile, rule) ? 0 : tile.largest;
+  });
+
+  Tally tally(rule);
+  std::vector<char> bytes;
+  for (auto tile = tiles.begin(); tile != tiles.end(); ++tile) {
+    const std::uint64_t offset = (tile - tiles.begin()) * screen::TileSize;
+    const std::uint64_t length = std::min(screen::TileSize, size - offset);
+    if ((tile == worst && tile->largest > 0) || tally.isFirstBad(*tile) ||
+        exceedsDouble(*tile, rule) || length % elementSize(rule.builtin) != 0) {
+      bytes.resize(2 * length);
+      fetch(offset, length, bytes.data(), &bytes[length]);
+      screen::withType(rule.builtin, [&]<class T>(T /*type*/) {
+        addElements<T>(tally, offset, bytes.data(), &bytes[length], length, rule.threshold_kind);
+      });
+    } else if (tile->differing > 0) {
+      tally.add(offset, *tile);
+    }
+  }
+  return tally.finish(hasWholeErrors(rule) && rule.norm == Norm::L1);
+}
+
 Difference compareBytes(const void *expected, const void *actual, std::size_t size,
                         const Metadata &rule) {
-  return comparerFor(rule.builtin)(static_cast<const char *>(expected),
-                                   static_cast<const char *>(actual), size, rule);
+  const auto *recorded = static_cast<const char *>(expected);
+  const auto *replayed = static_cast<const char *>(actual);
+  std::vector<screen::Summary> tiles;
+  for (std::uint64_t at = 0; at < size; at += screen::TileSize)
+    tiles.push_back(screen::summariseTile(
+        recorded + at, replayed + at, std::min(screen::TileSize, size - at), screen::ruleOf(rule)));
+  return drawVerdict(tiles, size, rule,
+                     [&](std::uint64_t offset, std::uint64_t length, char *first, char *second) {
+                       std::copy_n(recorded + offset, length, first);
+                       std::copy_n(replayed + offset, length, second);
+                     });
 }
 
 } // namespace mneme

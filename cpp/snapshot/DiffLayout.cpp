@@ -42,11 +42,6 @@ std::string extent(DeviceAddress address, std::uint64_t size) {
   return " of " + std::to_string(size) + " bytes at " + toString(address);
 }
 
-[[noreturn]] void failBase(const SnapshotInput &diff, const Snapshot &base,
-                           const std::string &why) {
-  diff.fail("wrong base: " + base.file + " " + why + "; give the prologue of the same launch");
-}
-
 void expectCount(const SnapshotInput &diff, const Snapshot &base, std::uint64_t inDiff,
                  std::uint64_t inBase, const char *entries) {
   if (inDiff != inBase)
@@ -58,10 +53,7 @@ void expectCount(const SnapshotInput &diff, const Snapshot &base, std::uint64_t 
 } // namespace
 
 Snapshot decodeDiffV1(SnapshotInput &payload, const Snapshot *base) {
-  if (base == nullptr)
-    payload.fail("this is a diff, which needs its prologue as the base");
-  if (base->kind == SnapshotKind::Diff)
-    failBase(payload, *base, "is itself a diff");
+  expectBase(payload, base);
   const BaseIndex index(*base);
   Snapshot snapshot;
   snapshot.args = base->args;
@@ -107,13 +99,13 @@ void encodeDiffV1(const Snapshot &snapshot, const Snapshot &base, OutputFile &ou
 
   output.appendValue<std::uint64_t>(snapshot.globals.size());
   for (const Global &global : snapshot.globals) {
-    appendGlobalField(global, output);
+    output.append(encodeGlobalField(global));
     appendChanges(global);
   }
   output.appendValue<std::uint64_t>(snapshot.blobs.size());
   for (const Blob &blob : snapshot.blobs) {
-    appendBlobField(blob, output);
-    appendMetadata(blob.metadata, output);
+    output.append(encodeBlobField(blob));
+    output.append(encodeMetadata(blob.metadata));
     appendChanges(blob);
   }
 }

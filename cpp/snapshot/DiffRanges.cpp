@@ -93,7 +93,8 @@ std::uint64_t appendBlockRanges(const BlockPair &block, std::uint64_t offset, Ou
       next = block.nextChange(end);
     }
     output.appendValue<std::uint64_t>(offset + begin);
-    appendString(std::string_view(block.changed).substr(begin, end - begin), output);
+    output.appendValue<std::uint64_t>(end - begin);
+    output.append(std::string_view(block.changed).substr(begin, end - begin));
   }
   return count;
 }

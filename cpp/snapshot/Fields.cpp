@@ -11,6 +11,10 @@ template <class Enum> std::string number(Enum value) {
   return std::to_string(static_cast<unsigned>(value));
 }
 
+std::string encodeString(const std::string &text) { return encodeWord(text.size()) + text; }
+
+} // namespace
+
 DeviceAddress takeAddress(SnapshotInput &input, std::uint64_t size) {
   const auto address = input.takeValue<DeviceAddress>("an address");
   if (size > std::numeric_limits<std::uint64_t>::max() - toInteger(address))
@@ -18,8 +22,6 @@ DeviceAddress takeAddress(SnapshotInput &input, std::uint64_t size) {
                " pass the end of the address space");
   return address;
 }
-
-} // namespace
 
 Metadata takeMetadata(SnapshotInput &input) {
   Metadata metadata;
@@ -55,29 +57,50 @@ Declared<Blob> takeBlobField(SnapshotInput &input) {
   return blob;
 }
 
-void appendString(std::string_view text, OutputFile &output) {
-  output.appendValue<std::uint64_t>(text.size());
-  output.append(text);
+std::vector<std::string> takeArguments(SnapshotInput &input) {
+  std::vector<std::string> arguments;
+  for (auto left = input.takeCount(WordSize, "the number of arguments"); left > 0; --left) {
+    const auto size = input.takeValue<std::uint64_t>("an argument's size");
+    arguments.emplace_back(input.take(size, "an argument"));
+  }
+  return arguments;
 }
 
-void appendMetadata(const Metadata &metadata, OutputFile &output) {
-  output.appendValue(metadata.builtin);
-  output.appendValue(metadata.threshold);
-  output.appendValue(metadata.threshold_kind);
-  output.appendValue(metadata.norm);
-  appendString(metadata.tag.value_or(""), output);
+std::string encodeMetadata(const Metadata &metadata) {
+  return encodeValue(metadata.builtin) + encodeValue(metadata.threshold) +
+         encodeValue(metadata.threshold_kind) + encodeValue(metadata.norm) +
+         encodeString(metadata.tag.value_or(""));
 }
 
-void appendGlobalField(const Global &global, OutputFile &output) {
-  appendString(global.name, output);
-  output.appendValue(global.contents->size());
-  output.appendValue(global.address);
+std::string encodeGlobalField(const std::string &name, std::uint64_t size, DeviceAddress address) {
+  return encodeString(name) + encodeWord(size) + encodeValue(address);
 }
 
-void appendBlobField(const Blob &blob, OutputFile &output) {
-  output.appendValue(blob.reservedSize);
-  output.appendValue(blob.contents->size());
-  output.appendValue(blob.address);
+std::string encodeGlobalField(const Global &global) {
+  return encodeGlobalField(global.name, global.contents->size(), global.address);
+}
+
+std::string encodeBlobField(const Blob &blob) {
+  return encodeWord(blob.reservedSize) + encodeWord(blob.contents->size()) +
+         encodeValue(blob.address);
+}
+
+std::string encodeArguments(const std::vector<std::string> &arguments) {
+  std::string bytes = encodeWord(arguments.size());
+  for (const std::string &argument : arguments)
+    bytes += encodeString(argument);
+  return bytes;
+}
+
+void expectBase(const SnapshotInput &diff, const Snapshot *base) {
+  if (base == nullptr)
+    diff.fail("this is a diff, which needs its prologue as the base");
+  if (base->kind == SnapshotKind::Diff)
+    failBase(diff, *base, "is itself a diff");
+}
+
+void failBase(const SnapshotInput &diff, const Snapshot &base, const std::string &why) {
+  diff.fail("wrong base: " + base.file + " " + why + "; give the prologue of the same launch");
 }
 
 void sortAndCheckEntries(Snapshot &snapshot, const SnapshotInput &input) {

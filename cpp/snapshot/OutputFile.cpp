@@ -6,7 +6,7 @@
 
 namespace mneme {
 namespace {
-constexpr std::size_t BufferSize = std::size_t{1} << 20;
+constexpr std::size_t BufferSize = std::size_t{128} << 10;
 }
 
 void writeAt(int descriptor, std::string_view bytes, std::uint64_t position,
@@ -67,9 +67,7 @@ void OutputFile::restart() {
 
 void OutputFile::finish() {
   flush();
-  // Network file systems report a full disk only here.
-  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR)
-    throwErrno("cannot write " + path_);
+  closeWritten(std::exchange(descriptor_, -1), path_);
   finished_ = true;
 }
 

@@ -31,6 +31,11 @@ std::string toString(DeviceAddress address) {
   return "0x" + std::string(digits.data(), end);
 }
 
+const char *toString(MemoryKind kind) {
+  constexpr std::array Names{"device", "pool", "vmm", "managed", "pinned", "registered", "host"};
+  return Names.at(static_cast<std::size_t>(kind));
+}
+
 void Contents::read(std::uint64_t offset, void *destination, std::size_t length) const {
   if (offset > size() || length > size() - offset)
     throw std::out_of_range("cannot read " + std::to_string(length) + " bytes at offset " +

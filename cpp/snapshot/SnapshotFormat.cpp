@@ -5,7 +5,6 @@ namespace {
 
 constexpr std::string_view Magic = "MNEMESNP";
 constexpr std::string_view LegacyDiffPrefix = "MNEME_DIFF_V1";
-constexpr DeviceVendors AnyVendor = DeviceVendors::CUDA;
 
 std::string kindName(SnapshotKind kind) {
   switch (kind) {
@@ -15,6 +14,19 @@ std::string kindName(SnapshotKind kind) {
     return "Diff";
   }
   return "kind " + std::to_string(static_cast<std::uint32_t>(kind));
+}
+
+template <template <DeviceVendors> class Diff, template <DeviceVendors> class Bytes>
+void writeEither(const Snapshot &epilogue, const Snapshot &prologue, EpilogueFormat format,
+                 OutputFile &output) {
+  if (format != EpilogueFormat::Bytes) {
+    // A diff's size is known only once it is written, and it is usually the smaller.
+    Diff<AnyVendor>(prologue).write(epilogue, output);
+    if (format == EpilogueFormat::Diff || output.size() < Bytes<AnyVendor>::fileSize(epilogue))
+      return;
+    output.restart();
+  }
+  Bytes<AnyVendor>().write(epilogue, output);
 }
 
 } // namespace
@@ -48,20 +60,18 @@ Snapshot readSnapshot(const std::string &path, const Snapshot *base) {
 }
 
 void writePrologue(const Snapshot &prologue, OutputFile &output) {
-  BytesWriter<AnyVendor>().write(prologue, output);
+  if (prologue.manifest)
+    ChunkedBytesWriter<AnyVendor>().write(prologue, output);
+  else
+    BytesWriter<AnyVendor>().write(prologue, output);
 }
 
 void writeEpilogue(const Snapshot &epilogue, const Snapshot &prologue, EpilogueFormat format,
                    OutputFile &output) {
-  if (format != EpilogueFormat::Bytes) {
-    // A diff's size is known only once it is written, and it is nearly always the smaller.
-    DiffWriter<AnyVendor>(prologue).write(epilogue, output);
-    if (format == EpilogueFormat::Diff ||
-        output.size() < BytesWriter<AnyVendor>::fileSize(epilogue))
-      return;
-    output.restart();
-  }
-  BytesWriter<AnyVendor>().write(epilogue, output);
+  if (epilogue.manifest)
+    writeEither<ChunkedDiffWriter, ChunkedBytesWriter>(epilogue, prologue, format, output);
+  else
+    writeEither<DiffWriter, BytesWriter>(epilogue, prologue, format, output);
 }
 
 } // namespace mneme

@@ -34,6 +34,10 @@ class Region:
         tag = f"'{self.rule.tag}' " if self.rule.tag else ""
         return f"buffer {tag}at {self.address:#x}"
 
+    def within(self, buffer: Buffer) -> range:
+        """Its offsets in the buffer that it is part of."""
+        return range(buffer.size)[self.address - buffer.address :][: self.size]
+
 
 @dataclass(frozen=True)
 class _AddressEntry:
@@ -98,7 +102,7 @@ class ComparePolicy:
                 "and addresses, and an address inside a buffer needs a length, as in 0x7f00+4096"
             )
         if self.default and not any(
-            region.rule.builtin.is_float for buffer in buffers for region in self._cut(buffer)
+            region.rule.builtin.is_float for buffer in buffers for region in self.regions_of(buffer)
         ):
             warnings.warn(
                 f"{self.path}: Default has no effect, since no buffer is known to hold floats; "
@@ -106,14 +110,10 @@ class ComparePolicy:
                 stacklevel=2,
             )
 
-    def regions(self, snapshot: Snapshot) -> list[Region]:
-        """Covers every buffer and global of the snapshot."""
-        return [region for buffer in snapshot.buffers for region in self._cut(buffer)] + [
-            Region(variable.address, variable.size, Metadata(), name)
-            for name, variable in snapshot.globals.items()
-        ]
-
-    def _cut(self, buffer: Buffer) -> list[Region]:
+    def regions_of(self, buffer: Buffer) -> list[Region]:
+        """Covers a buffer or a global."""
+        if buffer.name is not None:
+            return [Region(buffer.address, buffer.size, Metadata(), buffer.name)]
         # An entry with a length beats one for the whole buffer, and a later one an earlier.
         entries = sorted(
             (entry for entry in self.addresses.values() if entry.within(buffer)),

@@ -1,12 +1,26 @@
 """Judges actual bytes against expected ones, buffer by buffer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from mneme import _core
+import numpy as np
+from numpy.typing import NDArray
+
+from mneme import _core, progress
 from mneme.compare_policy import ComparePolicy, Region
 from mneme.metadata import Metadata
 from mneme.snapshot import Bytes, Snapshot, StrPath, as_snapshot
 from mneme.text import counted
+
+#: The errors of a region, summed up in a row for each tile; see cpp/snapshot/Screen.hpp.
+Summaries: TypeAlias = NDArray[np.float64]
+#: Gives some bytes of a region, by their offset and their number.
+Read: TypeAlias = Callable[[int, int], Bytes]
+
+TILE_SIZE = _core.tile_size()
+#: How much of a region `compare` holds at once.
+_WINDOW_SIZE = 256 * TILE_SIZE
 
 
 @dataclass(frozen=True)
@@ -69,15 +83,28 @@ class Comparison:
         return faults[0] + more if faults else ""
 
 
-def read_region(snapshot: Snapshot, region: Region) -> Bytes:
-    if region.name is not None:
-        return snapshot.globals[region.name]._read(0, region.size)
-    buffer = snapshot.buffer(region.address)
-    return buffer._read(region.address - buffer.address, region.size)
+def tiles_in(size: int) -> int:
+    return -(-size // TILE_SIZE)
 
 
-def judge(region: Region, expected: Bytes, actual: Bytes) -> BufferReport:
-    found = _core.compare_bytes(expected, actual, region.rule._to_native())
+def blank_summaries(tiles: int) -> Summaries:
+    """A row that is never filled in cannot pass unseen: the verdict looks into its tile."""
+    return np.full((tiles, 4), np.inf)
+
+
+def screen_on_host(plan: _core.TilePlan) -> Summaries:
+    summaries = blank_summaries(plan.tiles)
+    plan.screen_on_host(summaries)
+    return summaries
+
+
+def shifted(read: Read, start: int) -> Read:
+    return lambda offset, size: read(start + offset, size)
+
+
+def judge(region: Region, summaries: Summaries, expected: Read, actual: Read) -> BufferReport:
+    """Reads only the few tiles that the report needs details of."""
+    found = _core.draw_verdict(summaries, region.size, region.rule._to_native(), expected, actual)
     worst = found.worst
     return BufferReport(
         region.label,
@@ -90,6 +117,17 @@ def judge(region: Region, expected: Bytes, actual: Bytes) -> BufferReport:
         found.first_bad_offset,
         WorstElement(worst.offset, worst.expected, worst.actual) if worst else None,
     )
+
+
+def compare_region(region: Region, expected: Read, actual: Read) -> BufferReport:
+    parts = [blank_summaries(0)]
+    for offset in progress.each("comparing a buffer", range(0, region.size, _WINDOW_SIZE)):
+        size = min(_WINDOW_SIZE, region.size - offset)
+        first, second = expected(offset, size), actual(offset, size)
+        plan = _core.TilePlan()
+        plan.add(first.ctypes.data, second.ctypes.data, size, region.rule._to_native())
+        parts.append(screen_on_host(plan))
+    return judge(region, np.concatenate(parts), expected, actual)
 
 
 def _shapes(snapshot: Snapshot) -> dict[str | int, int]:
@@ -123,9 +161,13 @@ def compare(
     rules.check_against([expected])
     unlike = shape_differences(expected, actual)
     reports = [
-        judge(region, read_region(expected, region), read_region(actual, region))
-        for region in rules.regions(expected)
-        if (expected.buffer(region.address).address if region.name is None else region.name)
-        not in unlike
+        compare_region(
+            region,
+            shifted(buffer._read, region.within(buffer).start),
+            shifted(actual._counterpart(buffer)._read, region.within(buffer).start),
+        )
+        for buffer in (*expected.buffers, *expected.globals.values())
+        if (buffer.address if buffer.name is None else buffer.name) not in unlike
+        for region in rules.regions_of(buffer)
     ]
     return Comparison(reports, list(unlike.values()))

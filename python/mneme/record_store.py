@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,17 +22,19 @@ def records_in(directory: Path) -> list[Path]:
     return sorted(path for path in directory.iterdir() if re.fullmatch(r"[0-9]+\.json", path.name))
 
 
+def with_ranks(directory: Path) -> list[Path]:
+    """A record directory, and those of its ranks."""
+    ranks = [s for s in directory.iterdir() if re.fullmatch(r"rank[0-9]+", s.name) and s.is_dir()]
+    return [directory, *sorted(ranks, key=lambda sub: int(sub.name.removeprefix("rank")))]
+
+
 def find_records(path: Path) -> list[Path]:
     """A kernel's JSON itself, or those of a directory and of its ranks."""
     if not path.exists():
         raise RecordError(f"{path}: no such file or directory")
     if not path.is_dir():
         return [path]
-    ranks = [
-        sub for sub in path.iterdir() if re.fullmatch(r"rank[0-9]+", sub.name) and sub.is_dir()
-    ]
-    ranks.sort(key=lambda sub: int(sub.name.removeprefix("rank")))
-    return [record for directory in (path, *ranks) for record in records_in(directory)]
+    return [record for directory in with_ranks(path) for record in records_in(directory)]
 
 
 def read_record(path: Path) -> Json:
@@ -67,9 +69,8 @@ def locate(directory: Path, name: str) -> Path:
 
 
 @contextmanager
-def locked(directory: Path) -> Iterator[None]:
-    """The lock that the recorder takes for each change."""
-    descriptor = os.open(directory / ".mneme.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+def _locking(path: Path) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
@@ -77,7 +78,17 @@ def locked(directory: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _sync(path: Path) -> None:
+def locked(directory: Path) -> AbstractContextManager[None]:
+    """The lock that the recorder takes for each change."""
+    return _locking(directory / ".mneme.lock")
+
+
+def recorders_kept_out(directory: Path) -> AbstractContextManager[None]:
+    """Waits until no recorder has chunks that its JSON does not name. Comes before `locked`."""
+    return _locking(directory / ".mneme-chunks.lock")
+
+
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -92,11 +103,19 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".mneme-{uuid.uuid4().hex}.part")
     try:
         yield scratch
-        _sync(scratch)
+        sync(scratch)
         scratch.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch_files(directory: Path) -> None:
+    """Those of a killed command. The caller holds the directory's lock."""
+    for pattern in (".mneme-*.part", "mneme-code/.mneme-*.part"):
+        for path in directory.glob(pattern):
+            if not path.parent.is_symlink():
+                path.unlink()
 
 
 def write_record(path: Path, record: Json) -> None:

@@ -1,6 +1,7 @@
 """Removes, copies and moves whole records, with every file they need and none that others need.
 
-A record's JSON arrives last and leaves first, so an interruption leaves at most unused files.
+A record's JSON arrives last and leaves first, so an interruption leaves at most unused files. The
+same command, run again, uses or removes them.
 """
 
 import copy
@@ -8,11 +9,14 @@ import filecmp
 import itertools
 import os
 import shutil
+import uuid
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from mneme import progress
+from mneme.chunk_store import chunks_of, collect, copy_chunks, has_store
 from mneme.errors import RecordError
 from mneme.record_store import (
     Json,
@@ -20,10 +24,15 @@ from mneme.record_store import (
     locate,
     locked,
     records_in,
+    remove_scratch_files,
     replacing,
+    with_ranks,
     write_record,
 )
 from mneme.records import Instance, Kernel
+
+#: A JSON has this in front of its name while its files are being removed.
+_LEAVING = ".mneme-leaving-"
 
 
 def _select(sources: Iterable[Path]) -> dict[Path, Path]:
@@ -73,24 +82,44 @@ def _remove_empty(directory: Path, top: Path) -> None:
 
 
 def _remove(kernels: list[Kernel], needed: set[str]) -> None:
-    for kernel in kernels:
-        kernel.path.unlink()
-    for kernel in kernels:
+    leaving = [k.path.rename(k.path.with_name(_LEAVING + uuid.uuid4().hex)) for k in kernels]
+    for kernel, json_path in zip(kernels, leaving, strict=True):
         for file in kernel.files:
             if not _is_inside(file.parent, kernel):
                 warnings.warn(f"{file} is outside the record directory, and stays", stacklevel=2)
             elif os.path.realpath(file) not in needed and not file.is_dir():
                 file.unlink(missing_ok=True)
                 _remove_empty(Path(os.path.realpath(file.parent)), kernel.path.parent)
+        json_path.unlink()
 
 
-def clean(sources: Iterable[Path]) -> int:
-    """Removes the records, and returns how many kernels that was."""
-    paths = _select(sources)
-    with _locking(path.parent for path in paths):
-        kernels = [Kernel(path) for path in paths]
+def _leftovers(directory: Path) -> list[Path]:
+    return list(directory.glob(_LEAVING + "*"))
+
+
+def clean(sources: Sequence[Path]) -> int:
+    """Removes the records, and returns how many kernels that was.
+
+    It also finishes what an interrupted command has left in their directories.
+    """
+    unfinished = {
+        source: [
+            each.resolve() for each in with_ranks(source) if has_store(each) or _leftovers(each)
+        ]
+        for source in sources
+        if source.is_dir()
+    }
+    paths = _select(each for each in sources if not unfinished.get(each) or find_records(each))
+    directories = {path.parent for path in paths}.union(*unfinished.values())
+    with _locking(directories):
+        left = [path for directory in directories for path in _leftovers(directory)]
+        kernels = [Kernel(path) for path in (*paths, *left)]
         _remove(kernels, _needed_by_others(kernels))
-    return len(kernels)
+        for directory in directories:
+            remove_scratch_files(directory)
+    for directory in sorted(directories):
+        collect(directory)
+    return len(paths)
 
 
 def _same_launch(one: Instance, other: Instance) -> bool:
@@ -133,6 +162,18 @@ def _copy_file(source: Path, place: Path, destination: Path) -> str:
             break
         place = place.with_name(f"{source.stem}.{suffix}{source.suffix}")
     return str(place)
+
+
+def _copy_chunks(kernels: list[Kernel], targets: dict[Path, Path]) -> None:
+    """A snapshot's chunks lie in the store beside it, at both ends."""
+    routes: dict[tuple[Path, Path], list[Path]] = {}
+    for kernel in kernels:
+        for instance in kernel.instances if kernel.vendor else []:  # LLNL's Mneme has no chunks.
+            for file in map(Path.resolve, instance._snapshot_paths):
+                arrival = targets[kernel.path].parent / file.relative_to(kernel.path.parent)
+                routes.setdefault((file.parent, arrival.parent), []).append(file)
+    for (source, destination), snapshots in routes.items():
+        copy_chunks(chunks_of(snapshots), source, destination)
 
 
 def _copy_record(kernel: Kernel, target: Path) -> None:
@@ -180,8 +221,11 @@ def transfer(sources: Iterable[Path], destination: Path, *, move: bool) -> int:
         if move and (both := set(origins) & {target.parent for target in targets.values()}):
             raise RecordError(f"{both.pop()}: records cannot move both into it and out of it")
         needed = _needed_by_others(kernels) if move else set()
-        for kernel in kernels:
+        _copy_chunks(kernels, targets)
+        for kernel in progress.each("copying records", kernels):
             _copy_record(kernel, targets[kernel.path])
         if move:
             _remove(kernels, needed)
+    for directory in sorted(set(origins)) if move else []:
+        collect(directory)
     return len(kernels)

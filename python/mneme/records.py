@@ -88,6 +88,10 @@ class Instance:
             None if epilogue else fields.optional("Incomplete", str) or "the cause is not recorded"
         )
 
+    @property
+    def _snapshot_paths(self) -> list[Path]:
+        return [path for path in (self.prologue_path, self.epilogue_path) if path]
+
     @cached_property
     def prologue(self) -> Snapshot:
         """The state before the launch."""
@@ -174,7 +178,8 @@ class Kernel:
         self.demangled_name = fields.optional("DemangledName", str) or self.name
         #: "cuda" or "host". None in a record of LLNL's Mneme.
         self.vendor = fields.optional("Vendor", str)
-        self.total_launches = fields.optional("TotalLaunches", int)
+        #: None if the program was killed before it could say.
+        self.total_launches = fields.optional("TotalLaunches", int) or None
         modules = fields.items("Modules")
         #: The saved code.
         self.modules = [
@@ -200,10 +205,10 @@ class Kernel:
 
     @property
     def files(self) -> list[Path]:
-        """Every file that the JSON names. Kernels may share code and source."""
+        """Every file that the JSON names. Kernels share code, source and the chunk store."""
         named = [*self.modules, self.source.copy if self.source else None]
         for instance in self.instances:
-            named += [instance.prologue_path, instance.epilogue_path]
+            named += instance._snapshot_paths
         return list(dict.fromkeys(path for path in named if path))
 
     def __repr__(self) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mneme import _core
-from mneme.errors import SnapshotError
 from mneme.metadata import DType, Metadata
+from mneme.native import file_errors
 from mneme.text import decode
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -27,16 +27,20 @@ class Buffer:
         #: A global's name. None for other buffers.
         self.name: str | None = None
         self.metadata = Metadata()
+        #: How it was allocated, such as "device" or "pinned". None for a global, and in the
+        #: layouts that hold their bytes inline.
+        self.memory_kind: str | None = None
         if isinstance(native, _core.Global):
             self.name = decode(native.name)
         else:
             self.metadata = Metadata._from_native(native.metadata)
+            self.memory_kind = native.kind
 
     def array(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A new flat array of the buffer's whole elements.
 
         `dtype` defaults to the annotated type, else uint8. numpy has no bfloat16, so such a buffer
-        comes as float32, which loses nothing.
+        comes as float32, which loses nothing. Raises SnapshotError if stored bytes are damaged.
         """
         builtin = self.metadata.builtin
         if dtype is None and builtin is DType.BF16:
@@ -46,8 +50,12 @@ class Buffer:
 
     def _read(self, offset: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)
-        self._native.read_into(offset, data)
+        self._read_into(offset, data)
         return data
+
+    def _read_into(self, offset: int, data: Bytes) -> None:
+        with file_errors():
+            self._native.read_into(offset, data)
 
     def __repr__(self) -> str:
         label = self.name or self.metadata.tag
@@ -81,6 +89,10 @@ class Snapshot:
                 return below
         raise KeyError(f"{self.path} has no buffer at {tag_or_address:#x}")
 
+    def _counterpart(self, other: Buffer) -> Buffer:
+        """Of a buffer or global of another snapshot. Raises KeyError."""
+        return self.buffer(other.address) if other.name is None else self.globals[other.name]
+
     def __repr__(self) -> str:
         return f"<Snapshot {self.path}: {len(self.buffers)} buffers, {len(self.globals)} globals>"
 
@@ -88,10 +100,8 @@ class Snapshot:
 def load_snapshot(path: StrPath, base: Snapshot | StrPath | None = None) -> Snapshot:
     """Opens a snapshot of any layout. A diff needs its prologue as `base`. Raises SnapshotError."""
     base = None if base is None else as_snapshot(base)
-    try:
+    with file_errors():
         native = _core.read_snapshot(os.fsencode(path), base._native if base else None)
-    except ValueError as error:
-        raise SnapshotError(decode(error.args[0])) from None
     return Snapshot(Path(path), native)
 
 

@@ -1,6 +1,10 @@
+import fcntl
+from pathlib import Path
+
 import pytest
 
 from mneme.errors import MachineError
+from support import run, tool
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,3 +18,42 @@ def architecture():
         return int(architecture_of(0).removeprefix("sm_"))
     except MachineError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True)
+def turn_on_the_gpu(request):
+    """Tests share the GPU, but for those marked `whole_gpu`."""
+    alone = request.node.get_closest_marker("whole_gpu")
+    # Whoever waits holds the first lock, so that later tests cannot overtake for ever.
+    with Path(__file__).open() as queue, Path(__file__).with_name("test_features.py").open() as gpu:
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(gpu, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
+
+
+@pytest.fixture(scope="session")
+def nvcc(tmp_path_factory):
+    """Builds a program from the files of programs/."""
+
+    def build(*arguments):
+        program = tmp_path_factory.mktemp("program") / "program"
+        run(tool("nvcc"), *arguments, "-o", program, cwd=Path(__file__).with_name("programs"))
+        return program
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def features(nvcc, architecture):
+    return nvcc(f"-arch=sm_{architecture}", "features.cu")
+
+
+@pytest.fixture
+def gpu_memory():
+    """Makes a context current, and allocates in it until the test ends."""
+    from mneme.replay.cuda_driver import call, cu
+
+    call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, 0))
+    yield lambda size: int(call(cu.cuMemAlloc, size))
+    call(cu.cuDevicePrimaryCtxRelease, 0)

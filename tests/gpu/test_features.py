@@ -13,12 +13,9 @@ from support import (
     only_kernel,
     record,
     replay,
-    run,
     run_mneme,
-    tool,
 )
 
-PROGRAMS = Path(__file__).parent / "programs"
 # Each case, and the number of records that the default policy makes of it.
 FEATURES = {
     "plain": 3,
@@ -48,26 +45,15 @@ MORE_FEATURES = {
 }
 
 
-def nvcc(directory, *arguments):
-    program = directory.mktemp("program") / "program"
-    run(tool("nvcc"), *arguments, "-o", program, cwd=PROGRAMS)
-    return program
+@pytest.fixture(scope="session")
+def features_from_ptx(nvcc):
+    return nvcc("features.cu")
 
 
 @pytest.fixture(scope="session")
-def features(tmp_path_factory, architecture):
-    return nvcc(tmp_path_factory, f"-arch=sm_{architecture}", "features.cu")
-
-
-@pytest.fixture(scope="session")
-def features_from_ptx(tmp_path_factory):
-    return nvcc(tmp_path_factory, "features.cu")
-
-
-@pytest.fixture(scope="session")
-def more_features(tmp_path_factory, architecture):
+def more_features(nvcc, architecture):
     sources = ("more_features.cu", "namesake.cu")
-    return nvcc(tmp_path_factory, f"-arch=sm_{architecture}", *sources, "-lcuda")
+    return nvcc(f"-arch=sm_{architecture}", *sources, "-lcuda")
 
 
 def round_trip(program, case, count, records):
@@ -99,8 +85,9 @@ def test_replays_other_memory_and_launches(more_features, case, records):
     round_trip(more_features, case, MORE_FEATURES[case], records)
 
 
-def test_one_changed_byte_of_the_expected_output_fails(features, records):
-    record(records, [features, "hidden"], "--epilogue-format", "bytes")
+@pytest.mark.parametrize("store", ["shared", "inline"])
+def test_one_changed_byte_of_the_expected_output_fails(features, records, store):
+    record(records, [features, "hidden"], "--epilogue-format", "bytes", "--snapshot-store", store)
     (instance,) = instances(records)
     (buffer,) = instance.epilogue.buffers
     assert (buffer.array(np.float32) == 2).all()

@@ -1,5 +1,6 @@
 """The comparison, against a reference that is written from the documented rules with numpy."""
 
+import itertools
 import math
 
 import numpy as np
@@ -8,12 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mneme
+from comparison_cases import edge_elements, element_size, large_pairs
 from mneme.compare_policy import Region
-from mneme.comparison import judge
-
-
-def element_size(dtype):
-    return 2 if dtype == "bf16" else int(dtype[1:]) // 8
+from mneme.comparison import compare_region
 
 
 def decode(data, dtype):
@@ -46,44 +44,52 @@ def reference_measure(expected, actual, dtype, kind, norm):
     errors = np.concatenate([errors, np.array(tail, np.longdouble)])
     if norm in ("none", "linf"):
         return errors, errors.max(initial=0)
-    total = (
-        sum(errors, np.longdouble(0)) if norm == "l1" else np.sqrt(np.longdouble(sum(errors**2)))
-    )
+    terms = np.concatenate([[0], errors if norm == "l1" else errors**2])
+    total = np.cumsum(terms)[-1] if norm == "l1" else np.sqrt(np.cumsum(terms)[-1])
     exact = dtype[0] in "ui" and (kind, norm) == ("absolute", "l1")
     return errors, total if exact or total > np.finfo(float).max else np.longdouble(float(total))
 
 
+def reader(data):
+    return lambda offset, size: np.frombuffer(data, np.uint8, size, offset)
+
+
 def compare(expected, actual, dtype, threshold=0.0, kind="absolute", norm="none"):
     rule = mneme.Metadata(dtype, threshold, kind, norm)
-    as_arrays = (np.frombuffer(bytes(data), np.uint8) for data in (expected, actual))
-    return judge(Region(0, len(bytes(expected)), rule), *as_arrays)
+    return compare_region(Region(0, len(expected), rule), reader(expected), reader(actual))
 
 
 def elements(dtype):
     """Raw elements: any bits, and the type's edge cases often."""
-    if dtype[0] in "ui":
-        info = np.iinfo(f"{dtype[0]}{element_size(dtype)}")
-        edges = np.array([info.min, info.min + 1, 0, 1, info.max - 1, info.max], info.dtype)
-    else:
-        info = np.finfo("f4" if dtype == "bf16" else f"f{element_size(dtype)}")
-        values = [0, -0.0, 1, 1.5, np.nan, -np.nan, np.inf, -np.inf, info.max, info.min]
-        edges = np.array([*values, info.smallest_subnormal], info.dtype)
     size = element_size(dtype)
-    return st.sampled_from([edge.tobytes()[-size:] for edge in edges]) | st.binary(
-        min_size=size, max_size=size
-    )
+    return st.sampled_from(edge_elements(dtype)) | st.binary(min_size=size, max_size=size)
 
 
 @st.composite
 def buffer_pairs(draw, dtype):
     element = elements(dtype)
     pairs = draw(st.lists(st.tuples(element, element) | element.map(lambda e: (e, e)), max_size=6))
-    padding = bytes(draw(st.sampled_from([0, 0, 4088])))  # Up to the edge of a skipped block.
+    padding = bytes(draw(st.sampled_from([0, 0, 4088])))
     tail = draw(st.binary(max_size=element_size(dtype) - 1))
     other_tail = draw(st.sampled_from([tail, tail, tail[::-1], bytes(len(tail))]))
     return (
         padding + b"".join(e for e, _ in pairs) + tail,
         padding + b"".join(r for _, r in pairs) + other_tail,
+    )
+
+
+def assert_matches_reference(report, errors, measured):
+    threshold, size = report.rule.threshold, element_size(report.rule.builtin)
+    passed = bool(np.isfinite(measured) and measured <= threshold)
+    summed = report.rule.norm in ("l1", "l2")
+    bad = errors > 0 if summed else (errors > threshold) | np.isinf(errors)
+    assert (report.passed, report.bad_count) == (passed, 0 if passed else bad.sum())
+
+    whole = report.size - report.size % size
+    offsets = np.concatenate([np.arange(0, whole, size), np.arange(whole, report.size)])
+    assert report.first_bad_offset == (None if passed else offsets[bad.argmax()])
+    assert (report.worst and report.worst.offset) == (
+        offsets[errors.argmax()] if errors.any() else None
     )
 
 
@@ -100,18 +106,34 @@ def test_agrees_with_the_reference(dtype, data, kind, norm):
 
     report = compare(expected, actual, dtype, threshold, kind, norm)
 
-    passed = bool(np.isfinite(measured) and measured <= threshold)
-    bad = errors > 0 if norm in ("l1", "l2") else (errors > threshold) | np.isinf(errors)
-    assert (report.passed, report.error) == (passed, edge)
-    assert report.bad_count == (0 if passed else bad.sum())
+    assert report.error == edge
+    assert_matches_reference(report, errors, measured)
 
-    count = len(expected) // element_size(dtype)
-    offsets = [*range(0, count * element_size(dtype), element_size(dtype))]
-    offsets += range(count * element_size(dtype), len(expected))
-    assert report.first_bad_offset == (None if passed else offsets[bad.argmax()])
-    assert (report.worst and report.worst.offset) == (
-        offsets[errors.argmax()] if errors.any() else None
-    )
+
+@pytest.mark.parametrize("dtype", list(mneme.DType))
+def test_agrees_with_the_reference_over_many_tiles(dtype):
+    for pair in large_pairs(dtype):
+        expected, actual = (data.tobytes() for data in pair)
+        for kind, norm in itertools.product(mneme.ThresholdKind, ("l1", "l2", "linf")):
+            errors, measured = reference_measure(expected, actual, dtype, kind, norm)
+            with np.errstate(over="ignore"):
+                edge = float(np.float64(measured))
+            slack = 0 if norm == "linf" else 1e-12  # The order of a sum changes its last digits.
+            for threshold in (0.01, edge * (1 + slack), edge * 0.999):
+                report = compare(expected, actual, dtype, threshold, kind, norm)
+                assert report.error == pytest.approx(edge, rel=slack, abs=0)
+                assert_matches_reference(report, errors, measured)
+
+
+def test_a_sum_of_whole_numbers_is_exact_over_many_tiles():
+    actual = np.ones(30000, np.uint64)
+    actual[[5, 9000, 20000]] = [2**60, 2**53, 2**59]
+    total = sum(map(int, actual))
+    assert float(total) < total
+    for threshold, passed in ((float(total), False), (math.nextafter(total, math.inf), True)):
+        assert (
+            compare(bytes(240000), actual.tobytes(), "u64", threshold, norm="l1").passed == passed
+        )
 
 
 @pytest.mark.parametrize(

@@ -64,17 +64,27 @@ def test_capture_modes(app, records, mode, buffers, left_out):
 
 
 @pytest.mark.parametrize(
-    ("chosen", "kind"), [("diff", "Diff"), ("bytes", "Bytes"), ("best", "Diff")]
+    ("store", "chosen", "layout"),
+    [
+        ("shared", "diff", ("Diff", 1000)),
+        ("shared", "bytes", ("Bytes", 1000)),
+        ("shared", "best", ("Diff", 1000)),
+        ("inline", "diff", ("Diff", 1)),
+        ("inline", "bytes", ("Bytes", 0)),
+        ("inline", "best", ("Diff", 1)),
+    ],
 )
-def test_epilogue_formats(app, records, chosen, kind):
-    record(records, [app, "large"], "--epilogue-format", chosen)
+def test_epilogue_formats(app, records, store, chosen, layout):
+    record(records, [app, "large"], "--epilogue-format", chosen, "--snapshot-store", store)
     (instance,) = instances(records)
-    assert instance.epilogue.layout[0] == kind
+    assert instance.epilogue.layout == layout
+    assert (records / "mneme-chunks").exists() == (store == "shared")
     assert instance.replay().verified
 
 
-def test_one_changed_byte_of_the_expected_output_fails(app, records):
-    record(records, [app, "scale"], "--epilogue-format", "bytes")
+@pytest.mark.parametrize("store", ["shared", "inline"])
+def test_one_changed_byte_of_the_expected_output_fails(app, records, store):
+    record(records, [app, "scale"], "--epilogue-format", "bytes", "--snapshot-store", store)
     (instance,) = instances(records)
     (buffer,) = instance.epilogue.buffers
     flip_expected_byte(instance, buffer, 77)

@@ -10,9 +10,9 @@ from support import ROOT, run
 
 CPP_LAYERS = ["snapshot", "runtime", "recorder", "bindings"]
 PYTHON_LAYERS = [
-    {"_core", "errors", "text"},
-    {"metadata", "yaml_file", "installation", "record_store", "scope"},
-    {"snapshot", "annotation"},
+    {"_core", "errors", "text", "progress"},
+    {"metadata", "yaml_file", "installation", "record_store", "scope", "native"},
+    {"snapshot", "annotation", "chunk_store"},
     {"compare_policy"},
     {"comparison"},
     {"replay", "recording"},
@@ -25,7 +25,7 @@ PYTHON_LAYERS = [
 
 def test_each_cpp_layer_includes_only_those_above_it():
     public = {f"mneme/{path.name}": path.parts[-4] for path in ROOT.glob("cpp/*/include/mneme/*")}
-    sources = [path.relative_to(ROOT / "cpp") for path in ROOT.glob("cpp/**/*.?pp")]
+    sources = [path.relative_to(ROOT / "cpp") for path in ROOT.glob("cpp/**/*.[ch]*")]
     assert len(sources) > 40
     for source in sources:
         text = (ROOT / "cpp" / source).read_text()

@@ -190,7 +190,7 @@ TEST_F(Adapter, TracksEveryKindOfMemoryUntilItIsFreed) {
 TEST_F(Adapter, ADriverErrorBeforeTheKernelCostsOneRecordAndNamesTheCall) {
   unsigned grid = 0;
   for (const std::string function : {"cuKernelGetFunction", "cuFuncGetModule", "cuCtxSynchronize",
-                                     "cuMemcpy", "cuModuleGetGlobal"}) {
+                                     "cuMemcpyAsync", "cuModuleGetGlobal"}) {
     cuda.failures = {{function, CUDA_ERROR_UNKNOWN}};
     launch(kernel, ++grid);
     EXPECT_TRUE(reported(function + " returned error 999")) << function;

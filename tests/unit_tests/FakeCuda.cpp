@@ -1,6 +1,7 @@
 #include "FakeCuda.hpp"
 
 #include "Support.hpp"
+#include "recorder/cuda/ScanKernel.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -27,6 +28,26 @@ template <class Handle> FakeKernel &kernelOf(Handle handle) {
   return *reinterpret_cast<FakeKernel *>(handle);
 }
 
+/// The kernel's own code for each thread, with a loop in place of the shuffles.
+void runScanKernel(const recorder::cuda::ScanJob &job) {
+  constexpr xxh3::Keys Keys = xxh3::makeKeys();
+  for (std::uint64_t index = 0; index < job.count; ++index) {
+    const recorder::Bounds chunk = job.chunks[index];
+    Digest sum;
+    for (unsigned thread = 0; thread < recorder::cuda::ThreadsPerChunk; ++thread) {
+      const Digest share = recorder::cuda::scanShare(
+          Keys, chunk, thread, job.table,
+          [&](std::uint64_t found, recorder::Marks marks) { job.marks[found] |= marks; });
+      sum = {.low = sum.low + share.low, .high = sum.high + share.high};
+    }
+    job.digests[index] = xxh3::finish(sum, chunk.end - chunk.begin);
+    current->scannedBytes += chunk.end - chunk.begin;
+  }
+  current->afterScan();
+}
+
+void *allocate(std::size_t size) { return current->allocations.emplace_back(size).data(); }
+
 } // namespace
 
 std::string makeCubin(const std::string &kernel, const std::string &global, char salt) {
@@ -52,6 +73,9 @@ std::string makeCubin(const std::string &kernel, const std::string &global, char
 
 recorder::cuda::Driver FakeCuda::driver() {
   recorder::cuda::Driver table;
+  table.cuCtxGetCurrent = [](CUcontext *context) {
+    return answer("cuCtxGetCurrent", context, theContext());
+  };
   table.cuCtxGetDevice = [](CUdevice *device) { return answer("cuCtxGetDevice", device, 0); };
   table.cuCtxGetLimit = [](std::size_t *value, CUlimit) {
     return answer("cuCtxGetLimit", value, std::size_t{1024});
@@ -95,6 +119,19 @@ recorder::cuda::Driver FakeCuda::driver() {
     *name = kernelOf(kernel).name.c_str();
     return kernelOf(kernel).fromLibrary ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
   };
+  table.cuLaunchKernel = [](CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                            unsigned, CUstream, void **parameters, void **) {
+    if (resultOf("cuLaunchKernel") == CUDA_SUCCESS)
+      runScanKernel(*static_cast<const recorder::cuda::ScanJob *>(*parameters));
+    return resultOf("cuLaunchKernel");
+  };
+  table.cuMemAlloc = [](CUdeviceptr *address, std::size_t size) {
+    return answer("cuMemAlloc", address, reinterpret_cast<CUdeviceptr>(allocate(size)));
+  };
+  table.cuMemFree = [](CUdeviceptr) { return resultOf("cuMemFree"); };
+  table.cuMemHostAlloc = [](void **pinned, std::size_t size, unsigned) {
+    return answer("cuMemHostAlloc", pinned, allocate(size));
+  };
   table.cuLibraryGetModule = [](CUmodule *module, CUlibrary library) {
     return answer("cuLibraryGetModule", module, reinterpret_cast<CUmodule>(library));
   };
@@ -108,6 +145,23 @@ recorder::cuda::Driver FakeCuda::driver() {
     });
     return resultOf("cuMemcpy");
   };
+  table.cuMemcpyAsync = [](CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream) {
+    std::memcpy(reinterpret_cast<void *>(to), reinterpret_cast<void *>(from), size);
+    current->gatheredBytes += size;
+    return resultOf("cuMemcpyAsync");
+  };
+  table.cuModuleGetFunction = [](CUfunction *function, CUmodule, const char *) {
+    return answer("cuModuleGetFunction", function, reinterpret_cast<CUfunction>(&current));
+  };
+  table.cuModuleLoadData = [](CUmodule *module, const void *) {
+    ++current->ownModuleLoads;
+    return answer("cuModuleLoadData", module, CUmodule{});
+  };
+  table.cuPointerGetAttribute = [](void *access, CUpointer_attribute, CUdeviceptr) {
+    return answer<unsigned>("cuPointerGetAttribute", static_cast<unsigned *>(access),
+                            CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+  };
+  table.cuStreamSynchronize = [](CUstream) { return resultOf("cuStreamSynchronize"); };
   table.cuModuleGetGlobal = [](CUdeviceptr *address, std::size_t *size, CUmodule module,
                                const char *name) {
     const std::span<std::byte> bytes = reinterpret_cast<FakeModule *>(module)->globals.at(name);

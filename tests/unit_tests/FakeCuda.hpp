@@ -52,6 +52,12 @@ public:
   CUstream capturingStream = nullptr;
   CUcontext streamContext;
   int synchronisations = 0;
+  int ownModuleLoads = 0;
+  std::uint64_t scannedBytes = 0;
+  std::uint64_t gatheredBytes = 0;
+  std::function<void()> afterScan = [] {};
+  /// The adapter's own.
+  std::vector<std::vector<char>> allocations;
 
 private:
   static recorder::cuda::Driver driver();

@@ -2,7 +2,6 @@
 
 #include "Support.hpp"
 
-#include <cstring>
 #include <gtest/gtest.h>
 
 namespace mneme::recorder {
@@ -17,8 +16,9 @@ constexpr std::uint64_t Base = 0x7f1200000000;
 class Reach : public testing::Test, public Device {
 public:
   void synchronize() override {}
-  void read(DeviceAddress address, void *destination, std::size_t length) override {
-    std::memcpy(destination, &bytes.at(toInteger(address) - Base), length);
+  void gather(std::span<const Extent> pieces, char *destination) override {
+    for (const Extent piece : pieces)
+      destination += bytes.copy(destination, piece.size(), toInteger(piece.begin) - Base);
   }
 
 protected:
@@ -35,7 +35,8 @@ protected:
 
   Extents reached(const std::string &argument, const std::vector<GlobalVariable> &globals = {}) {
     Extents extents;
-    for (const Reached &each : findReachable(memory, {argument}, globals, *this))
+    Scanner scanner(*this);
+    for (const Reached &each : findReachable(memory, {argument}, globals, scanner))
       for (const Extent part : each.parts)
         extents.emplace_back(toInteger(part.begin) - Base, toInteger(part.end) - Base);
     return extents;
@@ -60,6 +61,12 @@ TEST_F(Reach, FindsUnalignedPointersInArgumentsAndGlobals) {
   storePointer((12 * MiB) - 3, MiB); // Across two of the search's blocks.
   EXPECT_EQ(reached("", {{"table", DeviceAddress{Base + (8 * MiB)}, 5 * MiB}}),
             (Extents{{MiB, 2 * MiB}}));
+}
+
+TEST_F(Reach, FindsAlignedPointersInAnAllocationThatIsNotAligned) {
+  allocate({{3, MiB}, {2 * MiB, 3 * MiB}});
+  storePointer(ChunkSize, 2 * MiB); // Across its first two chunks.
+  EXPECT_EQ(reached(pointer(3)), (Extents{{3, MiB}, {2 * MiB, 3 * MiB}}));
 }
 
 TEST_F(Reach, AWordInNoAllocationTakesANearOneWhole) {

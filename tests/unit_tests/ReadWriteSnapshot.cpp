@@ -126,9 +126,11 @@ TEST(Serialize, SpecPrologueAndEpilogueUseTheSameContainer) {
 
 TEST(Serialize, SpecRegistryHasOneRowForEachReader) {
   const auto table = Registry::table();
-  ASSERT_EQ(table.size(), 2U);
+  ASSERT_EQ(table.size(), 4U);
   EXPECT_EQ(table[0].layout, (SnapshotHeader{SnapshotKind::Bytes, 0}));
   EXPECT_EQ(table[1].layout, (SnapshotHeader{SnapshotKind::Diff, 1}));
+  EXPECT_EQ(table[2].layout, (SnapshotHeader{SnapshotKind::Bytes, 1000}));
+  EXPECT_EQ(table[3].layout, (SnapshotHeader{SnapshotKind::Diff, 1000}));
   EXPECT_NE(dynamic_cast<DiffReaderV1<DeviceVendors::Host> *>(table[1].makeReader().get()),
             nullptr);
 }

@@ -36,18 +36,6 @@ const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
 
 } // namespace
 
-const char *CuptiAdapter::Context::obstacle() const {
-  // Synchronising would invalidate that graph.
-  return streamCaptures > 0 ? "it ran while a stream was being captured into a graph" : nullptr;
-}
-
-void CuptiAdapter::Context::synchronize() { MNEME_CUDA_CALL(*driver_, cuCtxSynchronize, ); }
-
-void CuptiAdapter::Context::read(DeviceAddress address, void *destination, std::size_t length) {
-  MNEME_CUDA_CALL(*driver_, cuMemcpy, toInteger(addressOf(destination)), toInteger(address),
-                  length);
-}
-
 CuptiAdapter::ThreadState &CuptiAdapter::thread() {
   static_assert(std::is_trivially_destructible_v<ThreadState>);
   thread_local ThreadState state;
@@ -131,6 +119,7 @@ void CuptiAdapter::onResource(CUpti_CallbackId id, const CUpti_ResourceData &dat
   if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
     recorder_->allocations().removeOwnedBy(data.context);
     modules_.contextDestroyed(data.context);
+    device_.contextDestroyed(data.context);
     forgetHandles();
     return;
   }
@@ -159,7 +148,7 @@ void CuptiAdapter::attributeLoadTo(CUmodule module) {
 
 bool CuptiAdapter::isCapturing(CUstream stream) const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return context_.streamCaptures > 0 &&
+  return device_.streamCaptures > 0 &&
          driver_.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
          status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
@@ -194,7 +183,7 @@ void CuptiAdapter::beginLaunch(const LaunchCall &call, CUcontext context) {
   try {
     const ResolvedKernel resolved = resolve(call.handle, context);
     const CudaLaunch launch(driver_, context, call, resolved, scopes_, thread().runtimeFunction);
-    thread().capture = recorder_->beginCapture(*resolved.kernel, launch, context_).release();
+    thread().capture = recorder_->beginCapture(*resolved.kernel, launch, device_).release();
   } catch (const std::exception &error) {
     recorder_->report().dropped("a launch", error.what());
   }

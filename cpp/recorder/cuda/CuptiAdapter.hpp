@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/Recorder.hpp"
+#include "recorder/cuda/CudaDevice.hpp"
 #include "recorder/cuda/CudaLaunch.hpp"
 #include "recorder/cuda/ModuleRegistry.hpp"
 
@@ -19,7 +20,7 @@ public:
   };
 
   CuptiAdapter(Recorder &recorder, const Driver &driver)
-      : recorder_(&recorder), driver_(driver), context_(driver_) {}
+      : recorder_(&recorder), driver_(driver), device_(driver_, recorder.report()) {}
 
   /// The callbacks to enable.
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
@@ -29,21 +30,6 @@ public:
 private:
   /// Holds the table of driver calls, and the handlers that take their parameters apart.
   friend struct DriverCalls;
-
-  /// The calling thread's current context.
-  class Context final : public Device {
-  public:
-    explicit Context(const Driver &driver) : driver_(&driver) {}
-    [[nodiscard]] const char *obstacle() const override;
-    void synchronize() override;
-    void read(DeviceAddress address, void *destination, std::size_t length) override;
-
-    /// Streams that are being captured into graphs, by any thread.
-    std::atomic<int> streamCaptures{0};
-
-  private:
-    const Driver *driver_;
-  };
 
   /// What one thread's outermost driver call carries from its entry to its exit. It has no
   /// destructor, because calls still come after a thread's destructors have run.
@@ -73,7 +59,7 @@ private:
 
   Recorder *recorder_;
   Driver driver_;
-  Context context_;
+  CudaDevice device_;
   ModuleRegistry modules_;
   ScopeMatcher scopes_;
   std::mutex mutex_; ///< Guards kernels_. Never held across a driver call.

@@ -7,6 +7,7 @@
 // cuda.h's macros expand each name to the version that its prototype describes.
 // clang-format off
 #define MNEME_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent) \
   X(cuCtxGetDevice) \
   X(cuCtxGetLimit) \
   X(cuCtxSynchronize) \
@@ -19,12 +20,21 @@
   X(cuGetErrorName) \
   X(cuKernelGetFunction) \
   X(cuKernelGetName) \
+  X(cuLaunchKernel) \
   X(cuLibraryGetModule) \
+  X(cuMemAlloc) \
+  X(cuMemFree) \
+  X(cuMemHostAlloc) \
   X(cuMemHostGetDevicePointer) \
   X(cuMemcpy) \
+  X(cuMemcpyAsync) \
+  X(cuModuleGetFunction) \
   X(cuModuleGetGlobal) \
+  X(cuModuleLoadData) \
+  X(cuPointerGetAttribute) \
   X(cuStreamGetCtx) \
-  X(cuStreamIsCapturing)
+  X(cuStreamIsCapturing) \
+  X(cuStreamSynchronize)
 // clang-format on
 
 namespace mneme::recorder::cuda {

@@ -173,7 +173,7 @@ struct DriverCalls {
 
   // Stream capture. Every form of these calls has the stream as its first parameter.
 
-  static void beganCapture(const Site &site) { ++site.adapter->context_.streamCaptures; }
+  static void beganCapture(const Site &site) { ++site.adapter->device_.streamCaptures; }
 
   static bool streamIsCapturing(const Site &site) {
     return site.adapter->isCapturing(streamOf(site, parameters<CUstream>(site)));
@@ -186,7 +186,7 @@ struct DriverCalls {
   /// Some failures end the capture too.
   static void endedCapture(const Site &site) {
     if (CuptiAdapter::thread().wasCapturing && !streamIsCapturing(site))
-      --site.adapter->context_.streamCaptures;
+      --site.adapter->device_.streamCaptures;
   }
 };
 

@@ -1,7 +1,6 @@
 #include "recorder/host/HostAdapter.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <dlfcn.h>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -12,7 +11,7 @@ namespace {
 
 /// Set while this thread runs a kernel, and so is inside the gate or holds it closed.
 thread_local bool insideKernel = false;
-/// Set from a release inside a kernel until its launch ends: the epilogue must not be read.
+/// Set from a release inside a kernel until its launch ends.
 thread_local bool releasedByKernel = false;
 
 template <class Function> const void *codeOf(Function function) {
@@ -99,10 +98,10 @@ private:
 
 } // namespace
 
-void HostAdapter::Memory::read(DeviceAddress address, void *destination, std::size_t length) {
-  if (releasedByKernel)
-    throw std::runtime_error("the kernel released memory");
-  std::memcpy(destination, reinterpret_cast<const void *>(toInteger(address)), length);
+void HostAdapter::Memory::gather(std::span<const Extent> pieces, char *destination) {
+  for (const Extent piece : pieces)
+    destination = std::copy_n(reinterpret_cast<const char *>(toInteger(piece.begin)), piece.size(),
+                              destination);
 }
 
 void HostAdapter::allocated(DeviceAddress address, std::uint64_t size) {
@@ -177,7 +176,7 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
     end(Recorder::Outcome::Threw);
     throw;
   }
-  end(Recorder::Outcome::Submitted);
+  end(releasedByKernel ? Recorder::Outcome::ReleasedMemory : Recorder::Outcome::Submitted);
 }
 
 } // namespace mneme::recorder

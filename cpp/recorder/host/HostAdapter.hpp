@@ -19,7 +19,8 @@ private:
   class Memory final : public Device {
   public:
     void synchronize() override {}
-    void read(DeviceAddress address, void *destination, std::size_t length) override;
+    void gather(std::span<const Extent> pieces, char *destination) override;
+    [[nodiscard]] bool isReadableByAnyThread() const override { return true; }
   };
   struct Library {
     std::shared_ptr<const CodeImage> code;

@@ -2,6 +2,7 @@
 
 #include "runtime/RecorderLink.hpp"
 #include "snapshot/FileDescriptor.hpp"
+#include "snapshot/Threads.hpp"
 
 #include <chrono>
 #include <cstring>
@@ -10,6 +11,25 @@
 #include <sys/mman.h>
 
 namespace mneme::recorder {
+namespace {
+
+constexpr std::size_t TilesPerThread = 32;
+
+} // namespace
+
+void copyTiles(std::span<const TileTask> tasks) {
+  forEachInParallel(tilesIn(tasks), TilesPerThread, [&](std::size_t number) {
+    const Tile tile = tileAt(tasks.data(), tasks.size(), number);
+    std::memcpy(tile.target, tile.source, tile.size);
+  });
+}
+
+void screenTiles(std::span<const TileTask> tasks, screen::Summary *summaries) {
+  forEachInParallel(tilesIn(tasks), TilesPerThread, [&](std::size_t number) {
+    const Tile tile = tileAt(tasks.data(), tasks.size(), number);
+    summaries[number] = screen::summariseTile(tile.source, tile.target, tile.size, tile.rule);
+  });
+}
 
 bool mapAt(DeviceAddress address, std::size_t size) {
   auto *wanted = reinterpret_cast<void *>(toInteger(address));

@@ -5,6 +5,9 @@
 
 #include "mneme/MnemeHost.hpp"
 #include "mneme/MnemeSnapshot.hpp"
+#include "recorder/TilePlan.hpp"
+
+#include <span>
 
 #include <string>
 #include <vector>
@@ -22,5 +25,11 @@ std::uint64_t loadLibrary(const std::string &path);
 /// Returns the nanoseconds that the grid took.
 std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
                         host::Dim3 block, const std::vector<std::string> &arguments);
+
+/// \name What cuda/ReplayKernels.cu does on a GPU, in threads.
+/// @{
+void copyTiles(std::span<const TileTask> tasks);
+void screenTiles(std::span<const TileTask> tasks, screen::Summary *summaries);
+/// @}
 
 } // namespace mneme::recorder

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import mneme
+from mneme import progress
 from mneme.cli import compare, demo, inspect, manage, output, record, replay
 from mneme.errors import MnemeError
 
@@ -42,6 +43,8 @@ def _common_options(
     do it.
     """
     output.verbosity = verbosity
+    if verbosity is not output.Verbosity.CRITICAL and sys.stderr.isatty():
+        progress.listener = output.bars.update
 
 
 app.command(context_settings={"allow_interspersed_args": False})(record.record)
@@ -67,3 +70,5 @@ def main() -> None:
             sys.excepthook(type(error), error, error.__traceback__)
         output.fail(error)
         sys.exit(error.exit_status if isinstance(error, MnemeError) else 2)
+    finally:
+        output.bars.erase()

@@ -1,22 +1,29 @@
 """How records and snapshots are shown, by `list` and `inspect`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from mneme.chunk_store import chunks_of
 from mneme.cli import output
 from mneme.cli.reports import rule_json
+from mneme.errors import SnapshotError
 from mneme.records import Instance, Kernel
 from mneme.snapshot import Snapshot
 from mneme.text import format_size, shorten
 
 
 def _stored_bytes(instance: Instance) -> int:
-    paths = (instance.prologue_path, instance.epilogue_path)
-    return sum(path.stat().st_size for path in paths if path and path.exists())
+    """With the chunks that it needs, though other instances may share them."""
+    paths = [path for path in instance._snapshot_paths if path.exists()]
+    size = sum(path.stat().st_size for path in paths)
+    with suppress(SnapshotError):  # Damage does not keep a record off the list.
+        size += chunks_of(paths).size
+    return size
 
 
 def _state(instance: Instance) -> str:
-    if not all(path.exists() for path in (instance.prologue_path, instance.epilogue_path) if path):
+    if not all(path.exists() for path in instance._snapshot_paths):
         return "files missing"
     return "no epilogue" if instance.incomplete else "complete"
 
@@ -31,6 +38,7 @@ def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
             {
                 "address": hex(buffer.address),
                 "size": buffer.size,
+                "memory_kind": buffer.memory_kind,
                 "tag": buffer.metadata.tag,
                 "rule": rule_json(buffer.metadata),
             }
@@ -112,9 +120,15 @@ def print_snapshot(snapshot: Snapshot) -> None:
             value = hex(int.from_bytes(argument, "little"))
         _print_facts({f"Argument {index}": f"{shorten(value)} ({format_size(len(argument))})"})
     output.print_table(
-        ("Address", "Bytes", "Tag or global", "Rule"),
+        ("Address", "Bytes", "Memory", "Tag or global", "Rule"),
         (
-            (hex(each.address), each.size, each.name or each.metadata.tag, each.metadata.describe())
+            (
+                hex(each.address),
+                each.size,
+                each.memory_kind,
+                each.name or each.metadata.tag,
+                each.metadata.describe(),
+            )
             for each in (*snapshot.buffers, *snapshot.globals.values())
         ),
     )

@@ -10,6 +10,7 @@ from typing import Annotated, TypeAlias
 
 import typer
 
+from mneme.cli.progress_bars import ProgressBars
 from mneme.text import printable
 
 
@@ -43,10 +44,12 @@ BaseOption: TypeAlias = Annotated[
 ]
 
 verbosity = Verbosity.WARN
+bars = ProgressBars()
 
 
 def say(message: str, least: Verbosity = Verbosity.WARN) -> None:
     if verbosity.level >= least.level:
+        bars.erase()
         # One write, so that the lines of several ranks do not mix.
         sys.stderr.write(f"mneme: {printable(message)}\n")
 
@@ -82,6 +85,7 @@ def print_json(report: object) -> None:
 
 
 def print_line(text: str = "") -> None:
+    bars.erase()
     print(printable(text))
 
 

@@ -7,7 +7,13 @@ import typer
 from typer import Option
 
 from mneme.cli import output
-from mneme.recording.options import CaptureMode, EpilogueFormat, FilterMode, RecordOptions
+from mneme.recording.options import (
+    CaptureMode,
+    EpilogueFormat,
+    FilterMode,
+    RecordOptions,
+    SnapshotStore,
+)
 
 
 def record(
@@ -61,6 +67,10 @@ def record(
     epilogue_format: Annotated[
         EpilogueFormat, Option(help="Store what changed, all bytes, or the smaller of the two.")
     ] = EpilogueFormat.DIFF,
+    snapshot_store: Annotated[
+        SnapshotStore,
+        Option(help="Store each chunk once, or write snapshots that LLNL's Mneme can read."),
+    ] = SnapshotStore.SHARED,
     capture_mode: Annotated[
         CaptureMode, Option(help="Store the memory that the kernel can reach, or all of it.")
     ] = CaptureMode.REACHABLE,
@@ -89,9 +99,10 @@ def record(
         ranks=ranks,
         keep_repeats=keep_repeats,
         epilogue_format=epilogue_format,
+        snapshot_store=snapshot_store,
         capture_mode=capture_mode,
         copy_source=copy_source,
-        verbosity=min(output.verbosity.level, output.Verbosity.INFO.level),
+        verbosity=output.verbosity.level,
     )
     outcome = session.record(command, options)
     for line in outcome.summary:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from mneme import progress
 from mneme.cli import output
 from mneme.errors import InputError, MnemeError, SnapshotError
 from mneme.replay.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
@@ -88,7 +89,9 @@ def replay(
     from mneme.cli import reports
     from mneme.compare_policy import ComparePolicy
     from mneme.replay.result import ReplayResult
+    from mneme.replay.supervisor import check_timeout
 
+    check_timeout(timeout)
     if passes is not None:
         _check_passes(passes)
     instances = _select(database, record_id, kernel)
@@ -104,7 +107,7 @@ def replay(
     status = 0
     as_json = []
     errors: dict[str, MnemeError] = {}
-    for instance in instances:
+    for instance in progress.each("replaying", instances):
         name = shorten(instance.kernel.demangled_name)
         output.say(f"replaying {instance.id} of {name}", output.Verbosity.INFO)
         try:

@@ -17,6 +17,11 @@ class EpilogueFormat(StrEnum):
     BEST = "best"
 
 
+class SnapshotStore(StrEnum):
+    SHARED = "shared"
+    INLINE = "inline"
+
+
 class CaptureMode(StrEnum):
     REACHABLE = "reachable"
     FULL = "full"
@@ -34,7 +39,8 @@ class RecordOptions:
     ranks: str | None = None
     keep_repeats: bool = False
     epilogue_format: EpilogueFormat = EpilogueFormat.DIFF
+    snapshot_store: SnapshotStore = SnapshotStore.SHARED
     capture_mode: CaptureMode = CaptureMode.REACHABLE
     copy_source: bool = False
-    #: What the recorder prints: 0 nothing, 1 warnings, 2 each record too.
+    #: What the recorder prints: 0 nothing, 1 warnings, 2 each record too, 3 and what it cost.
     verbosity: int = 1

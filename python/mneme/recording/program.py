@@ -41,6 +41,8 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
     The program inherits every open file, as MPI launchers require, and gets the signals that are
     sent to us. They are taken by this thread, so no other may be running.
     """
+    if not command[0]:
+        raise InputError("the name of the program to run is empty")
     awaited = _FORWARDED | {signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)

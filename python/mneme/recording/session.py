@@ -9,14 +9,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mneme.chunk_store import collect
 from mneme.errors import InputError, RecordError
 from mneme.installation import RECORDER_LIBRARY
 from mneme.record_store import Json, find_records, read_record
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program
+from mneme.recording.replacement import replace_earlier_instances
 from mneme.recording.settings import settle
 from mneme.recording.sources import add_sources
 from mneme.recording.summary import read_reports, summarise
+
+#: Packs are not rewritten at the end of each run to free less than this share of them.
+_TOLERATED_WASTE = 0.25
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,13 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
         shutil.rmtree(run_directory, ignore_errors=True)
 
     records = _records_of_run(settings.directory, run_id)
+    try:
+        replace_earlier_instances(records, run_id)
+    except (AttributeError, InputError, OSError) as error:  # The first: a damaged instance.
+        warnings.warn(f"earlier records stay beside this run's: {error}", stacklevel=2)
+    for rank in {report["rank"] for report in reports if report["rank_enabled"]}:
+        directory = settings.directory / (f"rank{rank}" if rank else "")
+        collect(directory, tolerated_waste=_TOLERATED_WASTE)
     try:
         add_sources(records, options.copy_source)
     except (OSError, RecordError) as error:

@@ -42,6 +42,7 @@ class Settings:
             "overrides": [asdict(override) for override in self.filter.overrides],
             "only_kernels": self.only_kernels,
             "capture_mode": self.options.capture_mode,
+            "snapshot_store": self.options.snapshot_store,
             "epilogue_format": self.options.epilogue_format,
             "verbosity": self.options.verbosity,
             "cupti_libraries": cupti_libraries(),

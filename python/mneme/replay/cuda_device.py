@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mneme import _core
+from mneme.comparison import Summaries
 from mneme.errors import MachineError, RecordError
-from mneme.replay.cuda_driver import DriverError, call, cu, device_count
+from mneme.replay.cuda_driver import DriverError, call, cu, device_count, name_of
 from mneme.replay.cuda_memory import CudaMemory
+from mneme.replay.cuda_tiles import CudaTiles
 from mneme.replay.device import KernelError
 from mneme.replay.request import ReplayRequest
 from mneme.replay.result import ReplayResult
@@ -65,7 +68,8 @@ class CudaDevice:
         self._request = request
         self._details = request.details
         self._device = _choose_device(self._details["Architecture"], self._details["Device"])
-        call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, self._device))
+        self._context = call(cu.cuDevicePrimaryCtxRetain, self._device)
+        call(cu.cuCtxSetCurrent, self._context)
         self._memory = CudaMemory(self._device, request.allocations)
         self._left_out: list[str] = list(self._details["AttributesLeftOut"])
 
@@ -94,6 +98,7 @@ class CudaDevice:
         self._events = [call(cu.cuEventCreate, 0) for _ in range(2)]
         delay_module = call(cu.cuModuleLoadData, _DELAY_PTX)
         self._delay = call(cu.cuModuleGetFunction, delay_module, b"mneme_delay")
+        self._tiles = CudaTiles(self.allocate)
 
     def _attribute(self, attribute: Any) -> int:
         return int(call(cu.cuFuncGetAttribute, attribute, self._function))
@@ -129,11 +134,31 @@ class CudaDevice:
             raise RecordError(f"{self._request.code}: has no global {name} of {size} bytes")
         return int(address)
 
+    def free_memory(self) -> int:
+        return int(call(cu.cuMemGetInfo)[0])
+
+    def allocate(self, size: int) -> int:
+        return self._memory.allocate(size)
+
+    def staging(self, size: int) -> Bytes:
+        call(cu.cuCtxSetCurrent, self._context)
+        pinned = (ctypes.c_uint8 * size).from_address(int(call(cu.cuMemHostAlloc, size, 0)))
+        return np.frombuffer(memoryview(pinned), np.uint8)
+
     def write(self, address: int, data: Bytes) -> None:
-        call(cu.cuMemcpy, address, data.ctypes.data, data.size)
+        call(cu.cuCtxSetCurrent, self._context)
+        for part in self._memory.split(range(address, address + data.size)):
+            call(cu.cuMemcpy, part.start, data.ctypes.data + part.start - address, len(part))
 
     def read_into(self, address: int, data: Bytes) -> None:
-        call(cu.cuMemcpy, data.ctypes.data, address, data.size)
+        for part in self._memory.split(range(address, address + data.size)):
+            call(cu.cuMemcpy, data.ctypes.data + part.start - address, part.start, len(part))
+
+    def copy(self, plan: _core.TilePlan) -> None:
+        self._tiles.copy(plan)
+
+    def screen(self, plan: _core.TilePlan) -> Summaries:
+        return self._tiles.screen(plan)
 
     def launch(self, arguments: Sequence[Bytes]) -> int:
         if [argument.size for argument in arguments] != self._parameter_sizes:
@@ -143,7 +168,7 @@ class CudaDevice:
         pointers = np.array([argument.ctypes.data for argument in arguments], np.uintp)
         parameters = pointers.ctypes.data if arguments else 0
         start, end = self._events
-        call(cu.cuCtxSynchronize)  # A copy from pageable memory may still be under way.
+        call(cu.cuCtxSynchronize)  # The restore may still be under way.
         call(cu.cuLaunchKernel, self._delay, 1, 1, 1, 1, 1, 1, 0, self._stream, 0, 0)
         call(cu.cuEventRecord, start, self._stream)
         stage = "the driver refused the launch"
@@ -164,7 +189,7 @@ class CudaDevice:
         ]
         notes += [f"{name} is not replayed, so the timing may differ" for name in self._left_out]
         return ReplayResult(
-            device=call(cu.cuDeviceGetName, 256, self._device).split(b"\0")[0].decode(),
+            device=name_of(self._device),
             reg_usage=self._attribute(attributes.CU_FUNC_ATTRIBUTE_NUM_REGS),
             local_mem_usage=self._attribute(attributes.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES),
             const_mem_usage=self._attribute(attributes.CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES),

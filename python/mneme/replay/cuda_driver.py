@@ -12,7 +12,7 @@ except ImportError as error:
         f"cuda-bindings cannot be imported ({error}); install it with `pip install cuda-bindings`"
     ) from None
 
-__all__ = ["DriverError", "call", "cu", "device_count"]
+__all__ = ["DriverError", "call", "cu", "device_count", "name_of"]
 
 
 class DriverError(MachineError):
@@ -49,3 +49,8 @@ def device_count() -> int:
     raise MachineError(
         f"a CUDA kernel needs an NVIDIA GPU, and this machine has none to use: {cause}"
     )
+
+
+def name_of(device: int) -> str:
+    name: bytes = call(cu.cuDeviceGetName, 256, device)
+    return name.split(b"\0")[0].decode()

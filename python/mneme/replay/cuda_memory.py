@@ -1,5 +1,6 @@
 """Puts GPU memory at the recorded addresses."""
 
+import bisect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,9 @@ from mneme.replay.request import AddressTakenError, Allocation
 
 #: The driver honours an address only for spans aligned to this.
 _RESERVATION_ALIGNMENT = 32 << 20
+#: A hint for memory of our own, far from where the driver puts a program's. A write to memory that
+#: the record left out must fault, and not land in our copies.
+_OWN_ADDRESSES = 0x4000_0000_0000
 _HOST_KINDS = ("pinned", "registered")
 
 
@@ -34,6 +38,8 @@ class CudaMemory:
             self._on_device,
             cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM,
         )
+        self._run_starts: list[int] = []
+        self._next_own = _OWN_ADDRESSES
         #: The kinds of memory that came back as plain device memory. The driver gives no way to
         #: choose the address of managed memory.
         self.substituted = {each.kind for each in allocations if each.kind == "managed"}
@@ -55,7 +61,22 @@ class CudaMemory:
                 pages = list(group)
                 runs.append(range(pages[0], pages[-1] + self._page_size))
                 self._back(runs[-1], on_host)
+        self._run_starts = [run.start for run in runs]
         return runs
+
+    def allocate(self, size: int) -> int:
+        (hint,) = round_out([range(self._next_own, self._next_own + size + 1)], self._page_size)
+        (span,) = round_out([hint], _RESERVATION_ALIGNMENT)
+        self._next_own = span.stop
+        start = int(call(cu.cuMemAddressReserve, len(span), 0, span.start, 0))
+        self._back(range(start, start + len(hint)), on_host=False)
+        return start
+
+    def split(self, extent: range) -> list[range]:
+        """Cuts it where runs meet, since one copy cannot span two kinds of memory."""
+        first = bisect.bisect_right(self._run_starts, extent.start)
+        cuts = self._run_starts[first : bisect.bisect_left(self._run_starts, extent.stop)]
+        return [range(*ends) for ends in itertools.pairwise([extent.start, *cuts, extent.stop])]
 
     def _pages(self, extent: range) -> range:
         return range(extent.start - extent.start % self._page_size, extent.stop, self._page_size)

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from mneme import _core
+from mneme.comparison import Summaries
 from mneme.replay.result import ReplayResult
 from mneme.snapshot import Bytes
+
+#: A plan runs at full speed where a source and its target are aligned alike, modulo this.
+VECTOR_SIZE = 16
 
 
 class KernelError(Exception):
@@ -26,9 +31,24 @@ class Device(Protocol):
     def find_global(self, name: str, size: int) -> int:
         """Where the variable is in this process."""
 
+    def free_memory(self) -> int:
+        """In bytes, with the recorded memory mapped."""
+
+    def allocate(self, size: int) -> int:
+        """Memory of our own, away from where the kernel has reason to write."""
+
+    def staging(self, size: int) -> Bytes:
+        """Host memory that `write` is fastest from. Any thread may call the two."""
+
     def write(self, address: int, data: Bytes) -> None: ...
 
     def read_into(self, address: int, data: Bytes) -> None: ...
+
+    def copy(self, plan: _core.TilePlan) -> None:
+        """Copies each source to its target."""
+
+    def screen(self, plan: _core.TilePlan) -> Summaries:
+        """Compares each target with its source."""
 
     def launch(self, arguments: Sequence[Bytes]) -> int:
         """Runs the kernel to its end, and returns its nanoseconds. Raises KernelError."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from mneme.snapshot import Bytes
 
-_WORD = 8
+WORD = 8
 #: Words examined at once, which bounds the temporary arrays.
 _BATCH = 1 << 20
 
@@ -38,9 +38,9 @@ class Relocation:
         """
         if not self._old.size:
             return
-        for skip in range(_WORD) if address is None else [-address % _WORD]:
-            count = max(data.size - skip, 0) // _WORD
-            words = data[skip : skip + count * _WORD].view(np.uint64)
+        for skip in range(WORD) if address is None else [-address % WORD]:
+            count = max(data.size - skip, 0) // WORD
+            words = data[skip : skip + count * WORD].view(np.uint64)
             for start in range(0, count, _BATCH):
                 batch = words[start : start + _BATCH]
                 near = np.flatnonzero(

@@ -42,7 +42,7 @@ class ReplayRequest:
             raise InputError(f"iterations must be at least 1 (got {self.iterations})")
 
 
-class Progress(Enum):
+class Phase(Enum):
     """Tells the supervisor when to start its clock, and whom to blame if the worker dies."""
 
     KERNEL_STARTED = auto()

@@ -8,8 +8,9 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
+from mneme import progress
 from mneme.errors import InputError, MachineError
-from mneme.replay.request import AddressTakenError, Progress, ReplayRequest
+from mneme.replay.request import AddressTakenError, Phase, ReplayRequest
 from mneme.replay.result import ReplayResult
 
 _ATTEMPTS = 8
@@ -55,7 +56,9 @@ def _converse(
                 return message
             if isinstance(message, Exception):
                 raise message
-            in_kernel = message is Progress.KERNEL_STARTED
+            if isinstance(message, progress.Update):
+                progress.listener(message)
+            in_kernel = message is Phase.KERNEL_STARTED
     except (EOFError, ConnectionError):
         culprit = "the kernel faulted" if in_kernel else "the replay worker died outside the kernel"
         return ReplayResult(failed=True, error=f"{culprit}: {_cause_of_death(worker.wait())}")
@@ -85,10 +88,14 @@ def _attempt(request: ReplayRequest, timeout: float, attempt: int) -> ReplayResu
             worker.kill()
 
 
-def run_in_worker(request: ReplayRequest, timeout: float) -> ReplayResult:
-    """`timeout` is in seconds, for each launch. Raises InputError or MachineError."""
+def check_timeout(timeout: float) -> None:
     if not timeout > 0:
         raise InputError(f"the timeout must be above 0 (got {timeout})")
+
+
+def run_in_worker(request: ReplayRequest, timeout: float) -> ReplayResult:
+    """`timeout` is in seconds, for each launch. Raises InputError or MachineError."""
+    check_timeout(timeout)
     for attempt in range(_ATTEMPTS):
         try:
             return _attempt(request, timeout, attempt)

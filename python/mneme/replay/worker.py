@@ -1,6 +1,6 @@
 """The process that runs recorded code: `python -m mneme.replay.worker DESCRIPTOR`.
 
-It takes one ReplayRequest, and answers with Progress and then a ReplayResult or an exception.
+It takes one ReplayRequest, and answers with progress and then a ReplayResult or an exception.
 """
 
 import ctypes
@@ -11,11 +11,12 @@ import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from mneme.comparison import shape_differences
+from mneme import progress
+from mneme.comparison import Comparison, shape_differences
 from mneme.errors import MachineError, MnemeError, RecordError
 from mneme.replay.defaults import WARM_UPS
 from mneme.replay.device import Device, KernelError
-from mneme.replay.request import AddressTakenError, Progress, ReplayRequest
+from mneme.replay.request import AddressTakenError, Phase, ReplayRequest
 from mneme.replay.result import ReplayResult
 from mneme.replay.state import ReplayState
 from mneme.snapshot import load_snapshot
@@ -34,6 +35,34 @@ def _open_device(request: ReplayRequest) -> Device:
     raise RecordError(f"{request.record}: its vendor, {request.vendor}, needs a newer Mneme")
 
 
+def _launch(
+    device: Device, state: ReplayState, result: ReplayResult, tell: Callable[[object], None]
+) -> None:
+    tell(Phase.KERNEL_STARTED)
+    try:
+        result.exec_time.append(device.launch(state.arguments))
+        result.executed = True
+    except KernelError as error:
+        result.failed, result.executed, result.error = True, False, str(error)
+    finally:
+        tell(Phase.KERNEL_ENDED)
+
+
+def _judge(comparison: Comparison, result: ReplayResult, left_out_bytes: int) -> None:
+    if comparison.passed:
+        result.buffers = [
+            max(pair, key=lambda report: report.error)
+            for pair in zip(result.buffers or comparison.buffers, comparison.buffers, strict=True)
+        ]
+        return
+    result.buffers, result.error = comparison.buffers, comparison.error
+    if comparison.problems and left_out_bytes:
+        result.error += (
+            f"; the record leaves out {format_size(left_out_bytes)}, which "
+            "`mneme record --capture-mode full` would take"
+        )
+
+
 def _replay(request: ReplayRequest, tell: Callable[[object], None]) -> ReplayResult:
     prologue = load_snapshot(request.prologue)
     epilogue = load_snapshot(request.epilogue, prologue) if request.epilogue else None
@@ -42,39 +71,25 @@ def _replay(request: ReplayRequest, tell: Callable[[object], None]) -> ReplayRes
             f"{epilogue.path}: does not belong to its prologue: {next(iter(unlike.values()))}"
         )
     device = _open_device(request)
-    state = ReplayState(device, prologue)
+    state = ReplayState(device, prologue, epilogue, request.policy)
     result = device.describe()
+    if state.streams:
+        result.notes.append(
+            "copies of the record do not fit in memory, so it is read again for each launch"
+        )
     if epilogue:
-        state.expect(epilogue, request.policy)
-        result.noop_verifies = state.noop_verifies()
-
-    for _ in range(WARM_UPS + request.iterations):
         state.restore()
-        tell(Progress.KERNEL_STARTED)
-        try:
-            result.exec_time.append(device.launch(state.arguments))
-        except KernelError as error:
-            result.failed, result.executed, result.error = True, False, str(error)
-            return result
-        finally:
-            tell(Progress.KERNEL_ENDED)
-        result.executed = True
-        if not epilogue:
+        result.noop_verifies = state.verify().passed
+
+    for _ in progress.each("launching", range(WARM_UPS + request.iterations)):
+        state.restore()
+        _launch(device, state, result, tell)
+        if result.executed and not epilogue:
             result.error = f"the record has no epilogue to verify against: {request.incomplete}"
+        elif result.executed:
+            _judge(state.verify(), result, request.left_out_bytes)
+        if result.error:
             return result
-        comparison = state.verify()
-        if not comparison.passed:
-            result.buffers, result.error = comparison.buffers, comparison.error
-            if comparison.problems and request.left_out_bytes:
-                result.error += (
-                    f"; the record leaves out {format_size(request.left_out_bytes)}, which "
-                    "`mneme record --capture-mode full` would take"
-                )
-            return result
-        result.buffers = [
-            max(pair, key=lambda report: report.error)
-            for pair in zip(result.buffers or comparison.buffers, comparison.buffers, strict=True)
-        ]
     result.verified = True
     return result
 
@@ -103,6 +118,7 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     request = connection.recv()
     threading.Thread(target=_end_with_supervisor, args=(connection,), daemon=True).start()
+    progress.listener = connection.send
     answer = _answer(request, connection.send)
     ctypes.CDLL(None).fflush(None)  # What the kernel printed.
     connection.send(answer)

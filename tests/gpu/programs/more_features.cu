@@ -1,23 +1,12 @@
 // The kinds of memory and of launch that features.cu lacks. Knows nothing of Mneme: build it with
 // `nvcc more_features.cu namesake.cu -lcuda`. Each case checks its result and prints "CASE ok".
-#include <cuda.h>
-#include <cuda_runtime.h>
+#include "allocators.hpp"
 
-#include <cstdio>
-#include <cstdlib>
 #include <functional>
 #include <map>
 #include <string>
 #include <thread>
 #include <vector>
-
-#define CHECK(call)                                                                                \
-  do {                                                                                             \
-    if (const int error = (call); error != 0) {                                                    \
-      std::fprintf(stderr, "%s: error %d\n", #call, error);                                        \
-      std::exit(3);                                                                                \
-    }                                                                                              \
-  } while (0)
 
 /// Launches the `namesake` of namesake.cu, which adds 100.
 void launchOtherNamesake(int *x);
@@ -85,24 +74,8 @@ static bool registered() {
   return ok;
 }
 
-// One array over three mappings.
 static bool vmm() {
-  CHECK(cudaFree(nullptr));
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  size_t page = 0;
-  CUdeviceptr base = 0;
-  CHECK(cuMemGetAllocationGranularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
-  CHECK(cuMemAddressReserve(&base, 8 * page, 0, 0, 0));
-  for (size_t i = 0; i < 3; ++i) {
-    CUmemGenericAllocationHandle handle = 0;
-    CHECK(cuMemCreate(&handle, page, &properties, 0));
-    CHECK(cuMemMap(base + (i * page), page, 0, handle, 0));
-    CHECK(cuMemSetAccess(base + (i * page), page, &access, 1));
-  }
-  return increments(reinterpret_cast<int *>(base), 3 * page / sizeof(int));
+  return increments(static_cast<int *>(mapPages(3)), 3 * PageSize / sizeof(int));
 }
 
 // Through the driver API, with the arguments in one buffer.

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -53,6 +54,7 @@ public:
 
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   /// \throws std::out_of_range if the range does not lie within size().
+  /// \throws SnapshotError if stored bytes are missing or damaged.
   void read(std::uint64_t offset, void *destination, std::size_t length) const;
 
 private:
@@ -73,13 +75,21 @@ struct Global {
   ContentsPtr contents;
 };
 
+/// Host belongs to the host vendor, and the rest to CUDA. The numbers are stored in snapshots.
+enum class MemoryKind : std::uint8_t { Device, Pool, Mapped, Managed, Pinned, Registered, Host };
+const char *toString(MemoryKind kind);
+
 /// An allocation, or a part of one that has a rule of its own.
 struct Blob {
   DeviceAddress address{};
   std::uint64_t reservedSize = 0;
   Metadata metadata;
   ContentsPtr contents;
+  /// Unset in the layouts of LLNL's Mneme.
+  std::optional<MemoryKind> kind = std::nullopt;
 };
+
+struct Manifest;
 
 /// The numbers are stored in the container header.
 enum class SnapshotKind : std::uint32_t { Bytes = 1, Diff = 2 }; // NOLINT(performance-enum-size)
@@ -94,6 +104,8 @@ struct Snapshot {
   SnapshotKind kind = SnapshotKind::Bytes;
   std::uint32_t version = 0;
   std::string file;
+  /// Set if its bytes lie in a chunk store.
+  std::shared_ptr<const Manifest> manifest;
 };
 
 } // namespace mneme

@@ -3,6 +3,7 @@
 /// docs/dev/formats.md gives the bytes, and the steps for adding a layout.
 #pragma once
 
+#include "mneme/MnemeManifest.hpp"
 #include "mneme/MnemeSnapshot.hpp"
 #include "mneme/MnemeSnapshotStream.hpp"
 
@@ -35,6 +36,10 @@ struct SnapshotHeader {
 namespace detail {
 Snapshot decodeBytesV0(SnapshotInput &payload);
 Snapshot decodeDiffV1(SnapshotInput &payload, const Snapshot *base);
+Snapshot decodeBytesV1000(SnapshotInput &payload);
+Snapshot decodeDiffV1000(SnapshotInput &payload, const Snapshot *base);
+std::string encodeBytesV1000(const Snapshot &snapshot);
+std::string encodeDiffV1000(const Snapshot &snapshot, const Snapshot &base);
 void encodeBytesV0(const Snapshot &snapshot, OutputFile &output);
 void encodeDiffV1(const Snapshot &snapshot, const Snapshot &base, OutputFile &output);
 std::uint64_t encodedSizeBytesV0(const Snapshot &snapshot);
@@ -65,6 +70,23 @@ public:
   }
 };
 
+/// Its chunks are read from the store beside the file that `payload` is named after.
+template <DeviceVendors VendorTypes> class BytesReaderV1000 : public SnapshotReader<VendorTypes> {
+public:
+  static constexpr SnapshotHeader Layout{SnapshotKind::Bytes, 1000};
+  Snapshot read(SnapshotInput &payload, const Snapshot * /*base*/) const override {
+    return detail::decodeBytesV1000(payload);
+  }
+};
+
+template <DeviceVendors VendorTypes> class DiffReaderV1000 : public SnapshotReader<VendorTypes> {
+public:
+  static constexpr SnapshotHeader Layout{SnapshotKind::Diff, 1000};
+  Snapshot read(SnapshotInput &payload, const Snapshot *base) const override {
+    return detail::decodeDiffV1000(payload, base);
+  }
+};
+
 /// Finds the reader for a file's header.
 template <DeviceVendors VendorTypes> class SnapshotFormatRegistry {
 public:
@@ -83,6 +105,8 @@ public:
     return {
         entry<BytesReaderV0<VendorTypes>>(),
         entry<DiffReaderV1<VendorTypes>>(),
+        entry<BytesReaderV1000<VendorTypes>>(),
+        entry<DiffReaderV1000<VendorTypes>>(),
     };
   }
 
@@ -151,16 +175,52 @@ private:
   const Snapshot *base_;
 };
 
+/// Lists the chunks of a snapshot that has a manifest. write() throws std::invalid_argument for
+/// any other.
+template <DeviceVendors VendorTypes> class ChunkedBytesWriter : public FormatWriter<VendorTypes> {
+public:
+  [[nodiscard]] SnapshotHeader header() const override {
+    return BytesReaderV1000<VendorTypes>::Layout;
+  }
+  [[nodiscard]] static std::uint64_t fileSize(const Snapshot &snapshot) {
+    return SnapshotHeader::Size + detail::encodeBytesV1000(snapshot).size();
+  }
+
+private:
+  void writePayload(const Snapshot &snapshot, OutputFile &output) const override {
+    output.append(detail::encodeBytesV1000(snapshot));
+  }
+};
+
+/// Lists the chunks that differ from a base. write() throws std::invalid_argument unless both have
+/// manifests, and these differ only in their digests.
+template <DeviceVendors VendorTypes> class ChunkedDiffWriter : public FormatWriter<VendorTypes> {
+public:
+  /// `base` must outlive the writer.
+  explicit ChunkedDiffWriter(const Snapshot &base) : base_(&base) {}
+  [[nodiscard]] SnapshotHeader header() const override {
+    return DiffReaderV1000<VendorTypes>::Layout;
+  }
+
+private:
+  void writePayload(const Snapshot &snapshot, OutputFile &output) const override {
+    output.append(detail::encodeDiffV1000(snapshot, *base_));
+  }
+
+  const Snapshot *base_;
+};
+
 /// Best is whichever of the other two makes the smaller file.
 enum class EpilogueFormat : std::uint8_t { Diff, Bytes, Best };
 
-/// \name No layout depends on the vendor yet, so these serve them all.
-/// @{
+/// No layout depends on the vendor, so the functions below serve them all.
+constexpr DeviceVendors AnyVendor = DeviceVendors::CUDA;
+
 /// \throws SnapshotError
 Snapshot readSnapshot(const std::string &path, const Snapshot *base = nullptr);
+/// These two list the chunks of a snapshot that has a manifest, and hold the bytes of any other.
 void writePrologue(const Snapshot &prologue, OutputFile &output);
 void writeEpilogue(const Snapshot &epilogue, const Snapshot &prologue, EpilogueFormat format,
                    OutputFile &output);
-/// @}
 
 } // namespace mneme

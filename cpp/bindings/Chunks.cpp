@@ -1,0 +1,42 @@
+#include "bindings/Bindings.hpp"
+#include "snapshot/ChunkTransfer.hpp"
+
+#include <nanobind/stl/function.h>
+
+namespace mneme::bindings {
+
+void bindChunks(nb::module_ &module) {
+  using namespace nb::literals;
+
+  nb::class_<ChunkSet>(module, "ChunkSet")
+      .def(nb::init<>())
+      .def(
+          "add_snapshot",
+          [](ChunkSet &self, const nb::bytes &path) {
+            withFileErrors([&] { self.merge(chunksOf(toString(path))); });
+          },
+          "path"_a)
+      .def_prop_ro("size", bytesIn);
+  module.def(
+      "copy_chunks",
+      [](const ChunkSet &chunks, const nb::bytes &source, const nb::bytes &destination,
+         const Progress &progress) {
+        withFileErrors(
+            [&] { copyChunks(chunks, toString(source), toString(destination), progress); });
+      },
+      "chunks"_a, "source"_a, "destination"_a, "progress"_a);
+  module.def(
+      "collect_chunks",
+      [](const ChunkSet &needed, const nb::bytes &directory, double toleratedWaste,
+         const Progress &progress) {
+        withFileErrors(
+            [&] { collectChunks(needed, toString(directory), toleratedWaste, progress); });
+      },
+      "needed"_a, "directory"_a, "tolerated_waste"_a, "progress"_a);
+  module.def(
+      "sync_chunks",
+      [](const nb::bytes &directory) { withFileErrors([&] { syncChunks(toString(directory)); }); },
+      "directory"_a);
+}
+
+} // namespace mneme::bindings

@@ -1,0 +1,160 @@
+#include "recorder/cuda/CudaDevice.hpp"
+
+#include "recorder/cuda/DeviceCode.hpp"
+#include "recorder/cuda/ScanKernel.hpp"
+
+#include <bit>
+#include <utility>
+
+namespace mneme::recorder::cuda {
+namespace {
+
+/// The least that the driver maps, or grants access to.
+constexpr std::uint64_t PageSize = std::uint64_t{2} << 20;
+
+static_assert(sizeof(Extent) == sizeof(Bounds) && ScanAlignment == sizeof(ScanLanes::Words));
+
+CUdeviceptr toDevicePointer(const void *pointer) { return toInteger(addressOf(pointer)); }
+
+} // namespace
+
+const char *CudaDevice::obstacle() const {
+  // Synchronising would invalidate that graph.
+  return streamCaptures > 0 ? "it ran while a stream was being captured into a graph" : nullptr;
+}
+
+void CudaDevice::synchronize() { MNEME_CUDA_CALL(*driver_, cuCtxSynchronize, ); }
+
+void CudaDevice::gather(std::span<const Extent> pieces, char *destination) {
+  for (auto next = pieces.begin(); next != pieces.end();) {
+    const auto first = next;
+    for (++next; next != pieces.end() && next->begin == std::prev(next)->end;)
+      ++next;
+    const std::uint64_t size = std::prev(next)->end - first->begin;
+    // The driver refuses a copy that spans two allocations.
+    if (driver_->cuMemcpyAsync(toDevicePointer(destination), toInteger(first->begin), size,
+                               nullptr) != CUDA_SUCCESS)
+      for (const Extent piece : std::span(first, next))
+        MNEME_CUDA_CALL(*driver_, cuMemcpyAsync,
+                        toDevicePointer(destination + (piece.begin - first->begin)),
+                        toInteger(piece.begin), piece.size(), nullptr);
+    destination += size;
+  }
+  MNEME_CUDA_CALL(*driver_, cuStreamSynchronize, nullptr);
+}
+
+CUcontext CudaDevice::currentContext() const {
+  CUcontext context = nullptr;
+  MNEME_CUDA_CALL(*driver_, cuCtxGetCurrent, &context);
+  return context;
+}
+
+CudaDevice::Resources &CudaDevice::resources() {
+  CUcontext context = currentContext();
+  const std::scoped_lock lock(mutex_);
+  return resources_[context];
+}
+
+void CudaDevice::contextDestroyed(CUcontext context) {
+  const std::scoped_lock lock(mutex_);
+  resources_.erase(context);
+}
+
+char *CudaDevice::slot(std::size_t index) {
+  std::vector<char *> &slots = resources().slots;
+  while (slots.size() <= index) {
+    void *pinned = nullptr;
+    const bool allocated = driver_->cuMemHostAlloc(&pinned, SlotSize, 0) == CUDA_SUCCESS;
+    slots.push_back(allocated ? static_cast<char *>(pinned) : Device::slot(slots.size()));
+  }
+  return slots[index];
+}
+
+// A kernel's fault would end the application's context, so anything doubtful is copied instead.
+bool CudaDevice::canScan(const Allocation &allocation, Extent part) {
+  if (toInteger(part.begin) % ScanAlignment != 0)
+    return false;
+  if (allocation.kind == MemoryKind::Device)
+    return allocation.owner == currentContext();
+  if (allocation.kind != MemoryKind::Pool && allocation.kind != MemoryKind::Mapped)
+    return false; // A kernel would pull managed pages over, or read host memory across the bus.
+  // These can belong to another device, and can lose their mapping or access in unwatched ways.
+  for (std::uint64_t at = toInteger(part.begin); at < toInteger(part.end);
+       at += PageSize - (at % PageSize)) {
+    unsigned access = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+    if (driver_->cuPointerGetAttribute(&access, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, at) !=
+            CUDA_SUCCESS ||
+        (access & CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ) == 0)
+      return false;
+  }
+  return true;
+}
+
+bool CudaDevice::prepareScan(Resources &own, std::size_t size) {
+  try {
+    if (own.scanKernel == nullptr) {
+      CUmodule module = nullptr;
+      MNEME_CUDA_CALL(*driver_, cuModuleLoadData, &module, scanKernelCode().data());
+      MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.scanKernel, module, "mnemeScan");
+    }
+    if (own.scratchSize < size) {
+      // Whole pages, so that none of the application's small allocations shares them.
+      const std::size_t rounded = std::bit_ceil(std::max<std::size_t>(size, PageSize));
+      if (std::exchange(own.scratchSize, 0) != 0)
+        MNEME_CUDA_CALL(*driver_, cuMemFree, own.scratch);
+      MNEME_CUDA_CALL(*driver_, cuMemAlloc, &own.scratch, rounded);
+      own.scratchSize = rounded;
+    }
+    return true;
+  } catch (const std::runtime_error &error) {
+    report_->warn(std::string("captures are slow, since the GPU cannot digest memory: ") +
+                  error.what());
+    return false;
+  }
+}
+
+std::optional<Device::Scanned> CudaDevice::scan(std::span<const Extent> chunks,
+                                                const PointerTable &table) {
+  constexpr std::size_t MostAtOnce = 32768;
+  const std::size_t tableSize = table.count * sizeof(Bounds);
+  const std::size_t marksSize = table.count * sizeof(Marks);
+  Resources &own = resources();
+  if (!prepareScan(own, (MostAtOnce * (sizeof(Bounds) + sizeof(Digest))) + tableSize + marksSize))
+    return std::nullopt;
+  const CUdeviceptr chunkList = own.scratch;
+  const CUdeviceptr digests = chunkList + (MostAtOnce * sizeof(Bounds));
+  const CUdeviceptr allocations = digests + (MostAtOnce * sizeof(Digest));
+  const CUdeviceptr marks = allocations + tableSize;
+  // These copies and the kernel follow each other in the default stream.
+  const auto copy = [this](CUdeviceptr to, CUdeviceptr from, std::size_t size) {
+    if (size != 0)
+      MNEME_CUDA_CALL(*driver_, cuMemcpy, to, from, size);
+  };
+
+  Scanned found{.digests = std::vector<Digest>(chunks.size()),
+                .marks = std::vector<Marks>(table.count)};
+  copy(allocations, toDevicePointer(table.allocations), tableSize);
+  copy(marks, toDevicePointer(found.marks.data()), marksSize);
+  ScanJob job{.chunks = reinterpret_cast<const Bounds *>(chunkList),
+              .digests = reinterpret_cast<Digest *>(digests),
+              .count = 0,
+              .table = table,
+              .marks = reinterpret_cast<Marks *>(marks)};
+  job.table.allocations = reinterpret_cast<const Bounds *>(allocations);
+  void *parameter = &job;
+  for (std::size_t first = 0; first < chunks.size(); first += job.count) {
+    job.count = std::min(MostAtOnce, chunks.size() - first);
+    const std::uint64_t blocks =
+        ((job.count * ThreadsPerChunk) + ScanBlockThreads - 1) / ScanBlockThreads;
+    copy(chunkList, toDevicePointer(&chunks[first]), job.count * sizeof(Bounds));
+    if (driver_->cuLaunchKernel(own.scanKernel, static_cast<unsigned>(blocks), 1, 1,
+                                ScanBlockThreads, 1, 1, 0, nullptr, &parameter,
+                                nullptr) != CUDA_SUCCESS)
+      return std::nullopt;
+    copy(toDevicePointer(&found.digests[first]), digests, job.count * sizeof(Digest));
+  }
+  copy(toDevicePointer(found.marks.data()), marks, marksSize);
+  return found;
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "recorder/Report.hpp"
+#include "recorder/Vendor.hpp"
+#include "recorder/cuda/Driver.hpp"
+
+#include <atomic>
+#include <map>
+
+namespace mneme::recorder::cuda {
+
+/// The calling thread's current context. What it allocates there stays until the context ends.
+/// Where the GPU has no room for that, captures do without, more slowly.
+class CudaDevice final : public Device {
+public:
+  CudaDevice(const Driver &driver, Report &report) : driver_(&driver), report_(&report) {}
+
+  [[nodiscard]] const char *obstacle() const override;
+  void synchronize() override;
+  void gather(std::span<const Extent> pieces, char *destination) override;
+  char *slot(std::size_t index) override;
+  bool canScan(const Allocation &allocation, Extent part) override;
+  std::optional<Scanned> scan(std::span<const Extent> chunks, const PointerTable &table) override;
+
+  void contextDestroyed(CUcontext context);
+
+  /// Streams that are being captured into graphs, by any thread.
+  std::atomic<int> streamCaptures{0};
+
+private:
+  struct Resources {
+    std::vector<char *> slots;
+    CUfunction scanKernel = nullptr;
+    CUdeviceptr scratch = 0;
+    std::size_t scratchSize = 0;
+  };
+
+  [[nodiscard]] CUcontext currentContext() const;
+  Resources &resources();
+  /// Whether there is a kernel, and `size` bytes of scratch.
+  bool prepareScan(Resources &own, std::size_t size);
+
+  const Driver *driver_;
+  Report *report_;
+  std::mutex mutex_; ///< Guards the map. Only a capture uses its values.
+  std::map<CUcontext, Resources> resources_;
+};
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,29 @@
+#include "recorder/cuda/ScanKernel.hpp"
+
+namespace mneme::recorder::cuda {
+namespace {
+__device__ const xxh3::Keys DeviceKeys = xxh3::makeKeys();
+}
+
+extern "C" __global__ void __launch_bounds__(ScanBlockThreads) mnemeScan(ScanJob job) {
+  const std::uint64_t index =
+      ((std::uint64_t{blockIdx.x} * ScanBlockThreads) + threadIdx.x) / ThreadsPerChunk;
+  const unsigned thread = threadIdx.x % ThreadsPerChunk;
+  Bounds chunk{};
+  Digest digest;
+  if (index < job.count) {
+    chunk = job.chunks[index];
+    digest = scanShare(DeviceKeys, chunk, thread, job.table, [&](std::uint64_t found, Marks marks) {
+      if ((job.marks[found] & marks) == 0) // A stale value costs only the atomic.
+        atomicOr(&job.marks[found], marks);
+    });
+  }
+  for (int partner = 1; partner < int{ThreadsPerChunk}; partner *= 2) {
+    digest.low += __shfl_xor_sync(~0U, digest.low, partner);
+    digest.high += __shfl_xor_sync(~0U, digest.high, partner);
+  }
+  if (index < job.count && thread == 0)
+    job.digests[index] = xxh3::finish(digest, chunk.end - chunk.begin);
+}
+
+} // namespace mneme::recorder::cuda

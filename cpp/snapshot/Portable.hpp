@@ -1,0 +1,25 @@
+/// \file
+/// Marks for code that must be fast on every processor that runs it.
+#pragma once
+
+#ifdef __CUDACC__
+/// Compiled for the GPU too, so that both work out the same.
+#define MNEME_SHARED __host__ __device__ __forceinline__
+#else
+#define MNEME_SHARED inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define MNEME_UNROLL _Pragma("unroll")
+#else
+#define MNEME_UNROLL
+#endif
+
+#if defined(__x86_64__) && !defined(__clang__)
+/// Compiled, with all that it calls, once for each width of vector. The loader picks one.
+#define MNEME_VECTORISED __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
+#elif defined(__x86_64__)
+#define MNEME_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define MNEME_VECTORISED
+#endif

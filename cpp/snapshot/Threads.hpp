@@ -1,0 +1,40 @@
+/// \file
+/// Short-lived threads, fit to start inside someone else's program: they take none of its signals,
+/// and none is left for a fork to lose.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace mneme {
+
+/// More gain nothing: the page cache and the memory bus are the limit.
+constexpr unsigned MostThreads = 16;
+
+/// The CPUs that this process may use, up to MostThreads.
+unsigned usableThreads();
+
+class ThreadGroup {
+public:
+  /// Runs `work(lane)` on up to `count` threads, as many as the system allows.
+  ThreadGroup(unsigned count, const std::function<void(unsigned lane)> &work);
+
+  [[nodiscard]] std::size_t size() const { return threads_.size(); }
+  /// Waits for all, and throws what the first to fail threw.
+  void join();
+
+private:
+  std::mutex mutex_; ///< Guards failure_.
+  std::exception_ptr failure_;
+  std::vector<std::jthread> threads_;
+};
+
+/// Calls `work` for each index below `count`, in threads that have at least `grain` indices each.
+void forEachInParallel(std::size_t count, std::size_t grain,
+                       const std::function<void(std::size_t index)> &work);
+
+} // namespace mneme

@@ -1,0 +1,53 @@
+"""Data for the comparison's tests, with and without a GPU."""
+
+import numpy as np
+
+from mneme.comparison import TILE_SIZE
+
+
+def element_size(dtype):
+    return 2 if dtype == "bf16" else int(dtype[1:]) // 8
+
+
+def edge_elements(dtype):
+    """The bytes of each of the type's edge cases."""
+    size = element_size(dtype)
+    if dtype[0] in "ui":
+        info = np.iinfo(f"{dtype[0]}{size}")
+        edges = np.array([info.min, info.min + 1, 0, 1, info.max - 1, info.max], info.dtype)
+    else:
+        info = np.finfo("f4" if dtype == "bf16" else f"f{size}")
+        values = [0, -0.0, 1, 1.5, np.nan, -np.nan, np.inf, -np.inf, info.max, info.min]
+        edges = np.array([*values, info.smallest_subnormal], info.dtype)
+    return [edge.tobytes()[-size:] for edge in edges]
+
+
+def _encode(values, dtype):
+    if dtype == "bf16":
+        return values.astype("f4").view("u2")[1::2].copy().view("u1")
+    return values.astype(f"{dtype[0]}{element_size(dtype)}").view("u1")
+
+
+def large_pairs(dtype):
+    """Pairs of expected and actual bytes, each of several tiles and a part of one."""
+    random = np.random.default_rng(element_size(dtype))
+    size = element_size(dtype)
+    count = 5 * TILE_SIZE // size + 37
+    values = random.uniform(1, 100, count)
+    ordinary = _encode(values, dtype)
+    yield ordinary, ordinary.copy()
+    yield ordinary, _encode(values * random.uniform(1, 1.02, count), dtype)
+    yield tuple(random.integers(0, 256, (2, count * size + size - 1), np.uint8))
+    if dtype == "f64":
+        for scale in (1e-200, 1e200):
+            yield _encode(values * scale, dtype), _encode(values[::-1] * scale, dtype)
+
+    # Each pair of edge cases in three tiles, so that one of them is judged by its summary alone.
+    edges = [np.frombuffer(edge, np.uint8) for edge in edge_elements(dtype)]
+    for recorded in edges:
+        expected, actual = ordinary.copy(), ordinary.copy()
+        for tile in (1, 2, 4):
+            places = random.choice(TILE_SIZE // size, len(edges), replace=False) * size
+            for place, replayed in zip(places + tile * TILE_SIZE, edges, strict=True):
+                expected[place:][:size], actual[place:][:size] = recorded, replayed
+        yield expected, actual
