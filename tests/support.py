@@ -139,6 +139,10 @@ def only_kernel(directory):
     return kernel
 
 
+def files_beside_store(directory):
+    return [name for name in file_contents(directory) if not name.startswith("mneme-chunks/")]
+
+
 def file_contents(directory):
     """Every file below it but the locks, by relative path."""
     return {

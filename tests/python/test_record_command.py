@@ -17,6 +17,7 @@ from support import (
     MNEME,
     editing,
     file_contents,
+    files_beside_store,
     instances,
     marks,
     only_kernel,
@@ -80,7 +81,8 @@ def test_the_directory_is_the_option_else_the_variable_else_the_current_one(app,
 def test_the_summary(app, records):
     lines = record(records, [app, "loop", "6", "growing"], "-vass", "8").stderr.splitlines()
     assert lines[0].startswith("mneme: warning: -vass is ignored")
-    size = sum(len(data) for name, data in file_contents(records).items() if ".json" not in name)
+    files = file_contents(records)
+    size = sum(len(files[name]) for name in files if not name.endswith((".json", ".index")))
     assert lines[1:] == [
         f"mneme: recorded 8 launches of 2 kernels ({size / 1024:.1f} KiB) in {records}",
         "mneme:   bar(mneme::host::Index, int*, int)",
@@ -102,7 +104,7 @@ def test_the_directory_has_the_documented_names_and_keys(app, records):
     assert (content["ArgNames"], content["Specializations"]) == (["arg0", "arg1"], [False, False])
     assert instance["Args"][1] == "0000000000000040"
     assert re.fullmatch(r"mneme-code/\d+\.so", *content["Modules"])
-    assert len(file_contents(records)) == 4
+    assert len(files_beside_store(records)) == 4
 
 
 def test_a_later_run_replaces_an_instance_only_once_its_own_is_whole(app, records):
@@ -119,7 +121,7 @@ def test_a_later_run_replaces_an_instance_only_once_its_own_is_whole(app, record
     record(records, [app, "moody", "0.5"])
     (last,) = instances(records)
     assert (last.id, last.epilogue.buffer("x").metadata.threshold) == (first.id, 0.5)
-    assert len(file_contents(records)) == 4
+    assert len(files_beside_store(records)) == 4
     assert last.kernel.total_launches == 1
     assert json.loads(last.kernel.path.read_text())["Note"] == "mine"
 
@@ -135,12 +137,15 @@ def test_processes_of_one_run_never_overwrite_each_other(app, records):
     assert {instance.id for instance in instances(records)} == ids
 
 
-def test_a_capture_that_cannot_be_written_costs_only_its_record(app, records):
+@pytest.mark.parametrize("store", ["shared", "inline"])
+def test_a_capture_that_cannot_be_written_costs_only_its_record(app, records, tmp_path, store):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
-    done = record(records, [app, "large"], preexec_fn=limit_files)
-    assert done.stdout == "large ok\n"
+    (tmp_path / "buffer").write_bytes(os.urandom(8 << 20))
+    command = [app, "flip", tmp_path / "buffer"]
+    done = record(records, command, "--snapshot-store", store, preexec_fn=limit_files)
+    assert done.stdout == "flip ok\n"
     assert re.search("dropped 1 launch: cannot write .*: File too large", done.stderr)
     assert file_contents(records) == {}
 
@@ -151,7 +156,7 @@ def test_a_damaged_json_is_never_overwritten(app, records):
     path.write_text("{ half")
     before = file_contents(records)
     assert "is damaged" in record(records, [app, "scale"]).stderr
-    assert file_contents(records) == before
+    assert file_contents(records).items() >= before.items()
 
 
 def test_a_kernels_exception_reaches_the_program_and_recording_goes_on(app, records):

@@ -13,6 +13,7 @@ from support import (
     MNEME,
     editing,
     file_contents,
+    files_beside_store,
     instances,
     marks,
     only_kernel,
@@ -81,9 +82,9 @@ def test_clean_keeps_what_others_need(pair, records):
     run_mneme("clean", pair[0].path)
     assert marks(records) == [0, 1]
     assert all(file.exists() for file in pair[1].files)
-    assert len(file_contents(records)) == len(pair[1].files) + 2
+    assert len(files_beside_store(records)) == len(pair[1].files) + 2
     run_mneme("clean", records)
-    assert sorted(path.name for path in records.iterdir()) == [".mneme.lock", "notes.txt"]
+    assert [path.name for path in records.iterdir() if path.suffix != ".lock"] == ["notes.txt"]
 
 
 def test_clean_stops_at_a_record_that_it_cannot_read(pair, records):
@@ -111,7 +112,7 @@ def test_copy_takes_one_whole_record_and_can_be_repeated(pair, records, tmp_path
     for _ in range(2):
         run_mneme("copy", pair[0].path, tmp_path / "new" / "copy")
     assert file_contents(records) == before
-    assert len(file_contents(tmp_path / "new" / "copy")) == len(pair[0].files) + 1
+    assert len(files_beside_store(tmp_path / "new" / "copy")) == len(pair[0].files) + 1
     run_mneme("clean", records)
     assert [result["verified"] for result in replay(tmp_path / "new" / "copy")] == [True, True]
 

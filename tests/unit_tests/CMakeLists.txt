@@ -3,9 +3,12 @@ include(GoogleTest)
 
 add_executable(mneme_unit_tests
   AllocationTable.cpp
+  ChunkedSnapshots.cpp
+  Compare.cpp
   CuptiAdapter.cpp
   FakeCuda.cpp
   Gate.cpp
+  GpuScan.cpp
   Reachability.cpp
   ReadWriteSnapshot.cpp)
 target_link_libraries(mneme_unit_tests PRIVATE mneme_recorder_core GTest::gtest_main)

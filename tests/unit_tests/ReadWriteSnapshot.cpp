@@ -1,26 +1,14 @@
-// Round trips of every layout that is written, and buffers built by hand for every layout and
-// prefix that is read. The built buffers stand for files on users' disks: never change them.
-#include "Support.hpp"
-#include "mneme/MnemeSnapshotFormat.hpp"
+// The registry, and the layouts that hold their bytes: round trips, and buffers built by hand for
+// every layout and prefix. The built buffers stand for files on users' disks: never change them.
+#include "SnapshotBytes.hpp"
 
-#include <gtest/gtest.h>
 #include <random>
 
 namespace mneme::test {
 namespace {
 
-using namespace std::string_literals;
-using Registry = SnapshotFormatRegistry<DeviceVendors::Host>;
-
-std::string u64(std::uint64_t value) { return bytesOf(value); }
-std::string sized(const std::string &text) { return u64(text.size()) + text; }
-std::string container(std::uint32_t kind, std::uint32_t version) {
-  return "MNEMESNP" + bytesOf(kind) + bytesOf(version);
-}
 std::string globalField() { return sized("count") + u64(4) + u64(0x500); }
 std::string blobField(std::uint64_t address = 0x7000) { return u64(4096) + u64(8) + u64(address); }
-std::string taggedF32() { return "\x09" + bytesOf(0.5) + "\x01\x03" + sized("out"); }
-std::string exact() { return "\0"s + bytesOf(0.0) + "\0\0"s + u64(0); }
 
 /// The blobs are out of order, as LLNL's writer leaves them.
 std::string bytesV0() {
@@ -34,23 +22,6 @@ std::string diffV1() {
          u64(2) + blobField() + taggedF32() + u64(2) + u64(0) + sized("1") + u64(6) +
          sized("23") + //
          blobField(0x9000) + exact() + u64(0);
-}
-
-Snapshot read(const std::string &bytes, const Snapshot *base = nullptr) {
-  return Registry::read(SnapshotInput::fromBytes("some.mneme", bytes), base);
-}
-
-testing::AssertionResult isRefused(const std::string &bytes, const Snapshot *base,
-                                   const std::string &cause) {
-  try {
-    read(bytes, base);
-  } catch (const SnapshotError &error) {
-    const std::string message = error.what();
-    return testing::AssertionResult(message.starts_with("some.mneme: ") &&
-                                    message.find(cause) != std::string::npos)
-           << message;
-  }
-  return testing::AssertionFailure() << "it was read";
 }
 
 void expectHandBuilt(const Snapshot &snapshot, const std::string &global, const std::string &blob) {
@@ -71,18 +42,6 @@ void expectHandBuilt(const Snapshot &snapshot, const std::string &global, const 
   EXPECT_EQ(readAll(*snapshot.blobs[1].contents), "ABCDEFGH");
   EXPECT_EQ(snapshot.blobs[1].metadata.tag, std::nullopt);
   EXPECT_EQ(snapshot.args, (std::vector<std::string>{"arg", ""}));
-}
-
-template <class Write> std::string fileFrom(const Write &write) {
-  const TemporaryDirectory directory;
-  OutputFile file(directory.path() + "/file");
-  write(file);
-  file.finish();
-  return std::string(SnapshotInput::open(file.path()).rest());
-}
-
-std::string epilogueFile(const Snapshot &after, const Snapshot &before, EpilogueFormat format) {
-  return fileFrom([&](OutputFile &file) { writeEpilogue(after, before, format, file); });
 }
 
 Snapshot withOneBlob(const std::string &bytes) {

@@ -16,3 +16,4 @@ extern int calls;
 /// Each returns whether it has the case, and the case's result was right.
 bool runMemoryCase(const Words &words);
 bool runSelectionCase(const Words &words);
+bool runStoreCase(const Words &words);
