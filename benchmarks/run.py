@@ -121,7 +121,7 @@ def torch_step(bench: Bench) -> Iterator[Row]:
     count = sum(len(kernel.instances) for kernel in mneme.open_records(bench.directory))
     yield Row(
         f"`torch_step`, {count} records",
-        f"{format_size(size)}, +{timed(time - native)}",
+        f"{format_size(size)}, {time - native:+.1f} s",
         f"no recorder {timed(native)}",
         "300 MiB, +3 s",
         size <= 300 * MIB and time - native <= 3,

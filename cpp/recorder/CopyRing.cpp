@@ -5,12 +5,13 @@
 #include <condition_variable>
 #include <deque>
 #include <optional>
+#include <utility>
 
 namespace mneme::recorder {
 namespace {
 
 /// Slots beyond one for each thread, so that copying runs ahead.
-constexpr std::size_t SpareSlots = 2;
+constexpr std::size_t SpareSlots = 4;
 
 std::vector<Batch> cutIntoBatches(std::span<const Extent> pieces) {
   std::vector<Batch> batches;
@@ -82,6 +83,7 @@ void streamThroughRing(Device &device, std::span<const Extent> pieces,
   {
     const CloseOnExit<Batch> endsTheThreads{&filled};
     std::size_t slots = 0;
+    const Batch *copied = nullptr;
     for (Batch &batch : batches) {
       // Slots are costly to make, so one is added only when none is free.
       const bool ringIsFull = slots == threads.size() + SpareSlots;
@@ -89,15 +91,22 @@ void streamThroughRing(Device &device, std::span<const Extent> pieces,
       if (!slot && ringIsFull) // A thread has failed.
         break;
       batch.bytes = slot ? *slot : device.slot(slots++);
-      if (!threadsCopy || threads.size() == 0)
-        device.gather(batch.pieces, batch.bytes);
       if (threads.size() == 0) {
+        device.gather(batch.pieces, batch.bytes);
         consume(0, batch);
         free.push(batch.bytes);
-      } else {
+      } else if (threadsCopy) {
         filled.push(batch);
+      } else {
+        // Waking a thread takes a third as long as a copy, so it is done during the next.
+        device.startGather(batch.pieces, batch.bytes);
+        if (const Batch *previous = std::exchange(copied, &batch))
+          filled.push(*previous);
+        device.finishGather();
       }
     }
+    if (copied != nullptr)
+      filled.push(*copied);
   }
   threads.join();
 }

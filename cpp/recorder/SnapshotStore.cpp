@@ -2,42 +2,42 @@
 
 #include "recorder/CopyRing.hpp"
 
+#include <atomic>
+#include <memory_resource>
+#include <utility>
+
 namespace mneme::recorder {
 
 // A chunk is filed under the digest of the bytes that were copied, so memory that changes behind
 // the gate's back, as a CPU or a network card can make it, never damages the store.
-std::uint64_t SnapshotStore::copyMissing(Manifest &manifest, Device &device) {
+bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
+                                std::uint64_t &copied) {
   std::vector<Extent> chunks;
   std::vector<Digest *> digests;
-  std::uint64_t copied = 0;
-  // Of chunks that are alike, the first round copies one. If that one had changed since it was
-  // scanned, the second round copies the others.
-  for (const bool firstRound : {true, false}) {
-    ChunkSet taken;
-    chunks.clear();
-    digests.clear();
-    for (ChunkedMemory *memory : memoriesOf(manifest)) {
-      for (std::uint64_t index = 0; index < memory->digests.size(); ++index) {
-        const ChunkKey key = ChunkKey::of(*memory, index);
-        if (!writer_.lacks(key) || (firstRound && !taken.insert(key).second))
-          continue;
-        chunks.push_back(chunkOf(extentOf(*memory), index));
-        digests.push_back(&memory->digests[index]);
-        copied += key.length;
-      }
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_set<ChunkKey, ChunkKey::Hash> taken(&arena);
+  for (ChunkedMemory *memory : memoriesOf(manifest)) {
+    for (std::uint64_t index = 0; index < memory->digests.size(); ++index) {
+      const ChunkKey key = ChunkKey::of(*memory, index);
+      if (!writer_.lacks(key) || (alike == Alike::CopyOne && !taken.insert(key).second))
+        continue;
+      chunks.push_back(chunkOf(extentOf(*memory), index));
+      digests.push_back(&memory->digests[index]);
+      copied += key.length;
     }
-    if (chunks.empty())
-      break;
-    streamThroughRing(device, chunks, [&](unsigned lane, const Batch &batch) {
-      std::vector<Chunk> arrived;
-      batch.forEach([&](std::size_t index, std::string_view bytes) {
-        arrived.push_back({.key = ChunkKey::of(bytes), .bytes = bytes.data()});
-        *digests[index] = arrived.back().key.digest;
-      });
-      writer_.add(lane, arrived);
-    });
   }
-  return copied;
+  std::atomic<bool> asScanned = true;
+  streamThroughRing(device, chunks, [&](unsigned lane, const Batch &batch) {
+    std::vector<Chunk> arrived;
+    batch.forEach([&](std::size_t index, std::string_view bytes) {
+      const ChunkKey key = ChunkKey::of(bytes);
+      arrived.push_back({.key = key, .bytes = bytes.data()});
+      if (std::exchange(*digests[index], key.digest) != key.digest)
+        asScanned = false;
+    });
+    writer_.add(lane, arrived);
+  });
+  return asScanned;
 }
 
 SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &scanner,
@@ -49,7 +49,9 @@ SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &sc
   stored.keepsCollectionOut = std::make_unique<FileLock>(FileLock::Chunks, directory_);
   try {
     writer_.refresh();
-    stored.traffic.copied = copyMissing(manifest, device);
+    // A chunk that has changed since the scan cannot stand for those that were like it.
+    if (!copyMissing(manifest, device, Alike::CopyOne, stored.traffic.copied))
+      copyMissing(manifest, device, Alike::CopyEach, stored.traffic.copied);
     stored.traffic.stored = writer_.commit();
   } catch (const std::exception &) {
     writer_.rollBack();

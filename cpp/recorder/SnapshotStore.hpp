@@ -33,7 +33,10 @@ public:
   Stored store(const DeviceState &state, Scanner &scanner, Device &device);
 
 private:
-  std::uint64_t copyMissing(Manifest &manifest, Device &device);
+  enum class Alike : std::uint8_t { CopyOne, CopyEach };
+
+  /// Adds the bytes to `copied`, and returns whether each chunk still had its digest.
+  bool copyMissing(Manifest &manifest, Device &device, Alike alike, std::uint64_t &copied);
 
   std::filesystem::path directory_;
   ChunkWriter writer_;

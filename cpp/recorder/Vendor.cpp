@@ -1,5 +1,7 @@
 #include "recorder/Vendor.hpp"
 
+#include <sys/mman.h>
+
 namespace mneme::recorder {
 
 std::string toHex(std::string_view bytes) {
@@ -15,9 +17,12 @@ std::string toHex(std::string_view bytes) {
 char *Device::slot(std::size_t index) {
   if (index >= slots_.size())
     slots_.resize(index + 1);
-  if (!slots_[index])
+  if (!slots_[index]) {
     slots_[index] = std::make_unique_for_overwrite<Slot>();
-  return slots_[index]->data();
+    // One huge page is pinned in half the time of its small pages.
+    ::madvise(slots_[index].get(), SlotSize, MADV_HUGEPAGE);
+  }
+  return slots_[index]->bytes.data();
 }
 
 } // namespace mneme::recorder

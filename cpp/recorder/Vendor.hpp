@@ -47,8 +47,13 @@ public:
   /// Waits for all submitted work.
   virtual void synchronize() = 0;
 
-  /// Copies the pieces to the host, one after the other.
-  virtual void gather(std::span<const Extent> pieces, char *destination) = 0;
+  /// Copies the pieces to the host, one after the other, by the time that finishGather() returns.
+  virtual void startGather(std::span<const Extent> pieces, char *destination) = 0;
+  virtual void finishGather() {}
+  void gather(std::span<const Extent> pieces, char *destination) {
+    startGather(pieces, destination);
+    finishGather();
+  }
   /// Whether other threads may gather, and at the same time.
   [[nodiscard]] virtual bool isReadableByAnyThread() const { return false; }
   /// SlotSize bytes that it gathers into at its best speed: the same for the same index.
@@ -63,7 +68,9 @@ public:
   }
 
 private:
-  using Slot = std::array<char, SlotSize>;
+  struct alignas(SlotSize) Slot {
+    std::array<char, SlotSize> bytes;
+  };
   std::vector<std::unique_ptr<Slot>> slots_;
 };
 

@@ -132,7 +132,13 @@ def test_no_command_takes_damage_for_data(capture, records, tmp_path):
     (instance,) = instances(records)
     before = file_contents(records)
     for command in (
-        ("compare", instance.prologue_path, instance.epilogue_path, "--base", instance.prologue_path),
+        (
+            "compare",
+            instance.prologue_path,
+            instance.epilogue_path,
+            "--base",
+            instance.prologue_path,
+        ),
         ("move", records, tmp_path / "moved"),
     ):
         assert "does not match its digest" in run_mneme(*command, status=2).stderr

@@ -129,8 +129,8 @@ recorder::cuda::Driver FakeCuda::driver() {
     return answer("cuMemAlloc", address, reinterpret_cast<CUdeviceptr>(allocate(size)));
   };
   table.cuMemFree = [](CUdeviceptr) { return resultOf("cuMemFree"); };
-  table.cuMemHostAlloc = [](void **pinned, std::size_t size, unsigned) {
-    return answer("cuMemHostAlloc", pinned, allocate(size));
+  table.cuMemHostRegister = [](void *, std::size_t, unsigned) {
+    return resultOf("cuMemHostRegister");
   };
   table.cuLibraryGetModule = [](CUmodule *module, CUlibrary library) {
     return answer("cuLibraryGetModule", module, reinterpret_cast<CUmodule>(library));

@@ -69,7 +69,7 @@ TEST_F(GpuScan, CopiesInsteadWhereTheGpuHasNoRoomOrRefusesTheKernel) {
   allocate();
   unsigned grid = 0;
   for (const char *call : {"cuModuleLoadData", "cuMemAlloc", "cuLaunchKernel"}) {
-    cuda.failures = {{call, CUDA_ERROR_OUT_OF_MEMORY}, {"cuMemHostAlloc", CUDA_ERROR_UNKNOWN}};
+    cuda.failures = {{call, CUDA_ERROR_OUT_OF_MEMORY}, {"cuMemHostRegister", CUDA_ERROR_UNKNOWN}};
     ++memory[0];
     launch(kernel, ++grid);
     EXPECT_TRUE(holdsTheMemory(lastPrologue())) << call;

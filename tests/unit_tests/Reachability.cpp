@@ -16,7 +16,7 @@ constexpr std::uint64_t Base = 0x7f1200000000;
 class Reach : public testing::Test, public Device {
 public:
   void synchronize() override {}
-  void gather(std::span<const Extent> pieces, char *destination) override {
+  void startGather(std::span<const Extent> pieces, char *destination) override {
     for (const Extent piece : pieces)
       destination += bytes.copy(destination, piece.size(), toInteger(piece.begin) - Base);
   }

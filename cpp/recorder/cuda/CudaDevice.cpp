@@ -4,6 +4,7 @@
 #include "recorder/cuda/ScanKernel.hpp"
 
 #include <bit>
+#include <sys/mman.h>
 #include <utility>
 
 namespace mneme::recorder::cuda {
@@ -25,7 +26,7 @@ const char *CudaDevice::obstacle() const {
 
 void CudaDevice::synchronize() { MNEME_CUDA_CALL(*driver_, cuCtxSynchronize, ); }
 
-void CudaDevice::gather(std::span<const Extent> pieces, char *destination) {
+void CudaDevice::startGather(std::span<const Extent> pieces, char *destination) {
   for (auto next = pieces.begin(); next != pieces.end();) {
     const auto first = next;
     for (++next; next != pieces.end() && next->begin == std::prev(next)->end;)
@@ -40,8 +41,9 @@ void CudaDevice::gather(std::span<const Extent> pieces, char *destination) {
                         toInteger(piece.begin), piece.size(), nullptr);
     destination += size;
   }
-  MNEME_CUDA_CALL(*driver_, cuStreamSynchronize, nullptr);
 }
+
+void CudaDevice::finishGather() { MNEME_CUDA_CALL(*driver_, cuStreamSynchronize, nullptr); }
 
 CUcontext CudaDevice::currentContext() const {
   CUcontext context = nullptr;
@@ -61,13 +63,13 @@ void CudaDevice::contextDestroyed(CUcontext context) {
 }
 
 char *CudaDevice::slot(std::size_t index) {
-  std::vector<char *> &slots = resources().slots;
-  while (slots.size() <= index) {
-    void *pinned = nullptr;
-    const bool allocated = driver_->cuMemHostAlloc(&pinned, SlotSize, 0) == CUDA_SUCCESS;
-    slots.push_back(allocated ? static_cast<char *>(pinned) : Device::slot(slots.size()));
+  for (std::size_t &pinned = resources().pinnedSlots; pinned <= index; ++pinned) {
+    // On older kernels, copy-on-write would part the page that we read from the one the GPU writes.
+    ::madvise(Device::slot(pinned), SlotSize, MADV_DONTFORK);
+    // A slot that cannot be pinned, or that another context has pinned, serves all the same.
+    driver_->cuMemHostRegister(Device::slot(pinned), SlotSize, CU_MEMHOSTREGISTER_PORTABLE);
   }
-  return slots[index];
+  return Device::slot(index);
 }
 
 // A kernel's fault would end the application's context, so anything doubtful is copied instead.

@@ -17,7 +17,8 @@ public:
 
   [[nodiscard]] const char *obstacle() const override;
   void synchronize() override;
-  void gather(std::span<const Extent> pieces, char *destination) override;
+  void startGather(std::span<const Extent> pieces, char *destination) override;
+  void finishGather() override;
   char *slot(std::size_t index) override;
   bool canScan(const Allocation &allocation, Extent part) override;
   std::optional<Scanned> scan(std::span<const Extent> chunks, const PointerTable &table) override;
@@ -29,7 +30,7 @@ public:
 
 private:
   struct Resources {
-    std::vector<char *> slots;
+    std::size_t pinnedSlots = 0;
     CUfunction scanKernel = nullptr;
     CUdeviceptr scratch = 0;
     std::size_t scratchSize = 0;

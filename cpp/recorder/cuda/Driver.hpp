@@ -24,8 +24,8 @@
   X(cuLibraryGetModule) \
   X(cuMemAlloc) \
   X(cuMemFree) \
-  X(cuMemHostAlloc) \
   X(cuMemHostGetDevicePointer) \
+  X(cuMemHostRegister) \
   X(cuMemcpy) \
   X(cuMemcpyAsync) \
   X(cuModuleGetFunction) \

@@ -98,7 +98,7 @@ private:
 
 } // namespace
 
-void HostAdapter::Memory::gather(std::span<const Extent> pieces, char *destination) {
+void HostAdapter::Memory::startGather(std::span<const Extent> pieces, char *destination) {
   for (const Extent piece : pieces)
     destination = std::copy_n(reinterpret_cast<const char *>(toInteger(piece.begin)), piece.size(),
                               destination);

@@ -19,7 +19,7 @@ private:
   class Memory final : public Device {
   public:
     void synchronize() override {}
-    void gather(std::span<const Extent> pieces, char *destination) override;
+    void startGather(std::span<const Extent> pieces, char *destination) override;
     [[nodiscard]] bool isReadableByAnyThread() const override { return true; }
   };
   struct Library {

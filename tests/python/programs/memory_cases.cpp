@@ -132,6 +132,8 @@ void moody(Index /*index*/, float *x, int *counts) {
     std::puts("from the kernel");
   if (does == "crash" || does == "kill")
     (void)std::raise(does == "crash" ? SIGSEGV : SIGKILL);
+  if (does == "dawdle")
+    ::usleep(100000);
   if (does == "wait")
     (void)std::getchar();
   if (does == "throw")
