@@ -18,6 +18,8 @@ from mneme.errors import MachineError
 from mneme.text import format_size, format_time
 
 MIB, GIB = 1 << 20, 1 << 30
+#: Time counts as linear while a GiB takes at most this many times as long as in the least case.
+LINEAR_WITHIN = 1.25
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Row:
 
 def timed(seconds: float) -> str:
     return format_time(seconds * 1e9)
+
+
+def floor(bench: Bench, mib: int, threads: int) -> Run:
+    return bench.run(bench.references, "floor", mib, threads, bench.directory)
 
 
 def storm(bench: Bench) -> Iterator[Row]:
@@ -54,16 +60,13 @@ def storm(bench: Bench) -> Iterator[Row]:
 
 
 def capture(bench: Bench) -> Iterator[Row]:
-    def floor(mib: int, threads: int) -> Run:
-        return bench.run(bench.references, "floor", mib, threads, bench.directory)
-
     dense, crowded, sparse, *floors, sparse_floor = bench.interleaved(
         lambda: bench.record([bench.features, "dense"]),
         lambda: bench.record([bench.features, "crowded"]),
         lambda: bench.record([bench.features, "sparse"]),
-        lambda: floor(3072, 8),
-        lambda: floor(3072, 16),
-        lambda: floor(2049, 16),
+        lambda: floor(bench, 3072, 8),
+        lambda: floor(bench, 3072, 16),
+        lambda: floor(bench, 2049, 16),
     )
     native = bench.run(bench.features, "dense").per_launch("axpy")
     stall, size = median(dense, "axpy") - native, dense[0].stored
@@ -133,11 +136,19 @@ def memory(bench: Bench) -> Iterator[Row]:
         return int(run.number(r"VmHWM:\s+(\d+) kB")) * 1024
 
     native = peak(bench.run(bench.references, "hold", 20))
+    paces = []
     for gib in (5, 10, 20):
         run = bench.record([bench.references, "hold", gib])
-        used, time = peak(run) - native, run.per_launch("axpy")
-        figure = f"{format_size(used)} of host memory, {timed(time / gib)} per GiB"
-        yield Row(f"{gib} GiB captured", figure, "", "512 MiB", used <= 512 * MIB)
+        least = floor(bench, gib * 1024, 16).per_launch("floor")
+        used = peak(run) - native
+        paces.append(run.per_launch("axpy") / gib)
+        yield Row(
+            f"{gib} GiB captured",
+            f"{format_size(used)} of host memory, {timed(paces[-1])} per GiB",
+            f"floor {timed(least / gib)} per GiB",
+            "512 MiB, linear time",
+            used <= 512 * MIB and paces[-1] <= LINEAR_WITHIN * paces[0],
+        )
 
 
 def replay(bench: Bench) -> Iterator[Row]:

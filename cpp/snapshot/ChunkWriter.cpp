@@ -107,11 +107,12 @@ void ChunkWriter::rollBack() noexcept {
       known_.erase(entry.key);
     lane.pending.clear();
     lane.file.reset();
+    const std::optional<Pack> pack = lane.pack;
     std::error_code ignored; // A collection frees what this cannot.
-    if (lane.pack && lane.committedBytes != 0) {
-      std::filesystem::resize_file(lane.pack->dataPath(), lane.committedBytes, ignored);
-    } else if (lane.pack) {
-      std::filesystem::remove(lane.pack->dataPath(), ignored);
+    if (pack && lane.committedBytes != 0) {
+      std::filesystem::resize_file(pack->dataPath(), lane.committedBytes, ignored);
+    } else if (pack) {
+      std::filesystem::remove(pack->dataPath(), ignored);
       lane.abandon();
     }
   }

@@ -101,8 +101,10 @@ MNEME_SHARED double relativeTo(double expected, double distance) {
 }
 
 template <class Integer> MNEME_SHARED std::uint64_t distanceOf(Integer one, Integer other) {
+  // NOLINTBEGIN(bugprone-signed-char-misuse): the sign must extend.
   const auto first = static_cast<std::uint64_t>(one);
   const auto second = static_cast<std::uint64_t>(other);
+  // NOLINTEND(bugprone-signed-char-misuse)
   return one > other ? first - second : second - first;
 }
 

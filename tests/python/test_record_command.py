@@ -60,6 +60,7 @@ def test_a_signal_is_passed_on(records, sent):
 
 def test_bad_commands_and_directories_exit_2(records, tmp_path):
     assert "cannot run 'no-such-program'" in record(records, ["no-such-program"], status=2).stderr
+    assert "the program to run is empty" in record(records, [""], status=2).stderr
     (tmp_path / "file").touch()
     assert (
         "cannot write to the record directory"
@@ -116,6 +117,7 @@ def test_a_later_run_replaces_an_instance_only_once_its_own_is_whole(app, record
 
     record(records, [app, "moody"], env={"KERNEL_DOES": "kill"}, status=128 + 9)
     assert [each.epilogue is None for each in instances(records)] == [False, True]
+    assert only_kernel(records).total_launches is None
     assert {path: path.read_bytes() for path in first_files} == first_files
 
     record(records, [app, "moody", "0.5"])
