@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from harness import HERE, MNEME, Bench, Run, median
@@ -138,14 +139,16 @@ def memory(bench: Bench) -> Iterator[Row]:
     native = peak(bench.run(bench.references, "hold", 20))
     paces = []
     for gib in (5, 10, 20):
-        run = bench.record([bench.references, "hold", gib])
-        least = floor(bench, gib * 1024, 16).per_launch("floor")
-        used = peak(run) - native
-        paces.append(run.per_launch("axpy") / gib)
+        floors, runs = bench.interleaved(
+            partial(floor, bench, gib * 1024, 16),
+            partial(bench.record, [bench.references, "hold", gib]),
+        )
+        used = max(map(peak, runs)) - native
+        paces.append(median(runs, "axpy") / gib)
         yield Row(
             f"{gib} GiB captured",
             f"{format_size(used)} of host memory, {timed(paces[-1])} per GiB",
-            f"floor {timed(least / gib)} per GiB",
+            f"floor {timed(median(floors, 'floor') / gib)} per GiB",
             "512 MiB, linear time",
             used <= 512 * MIB and paces[-1] <= LINEAR_WITHIN * paces[0],
         )

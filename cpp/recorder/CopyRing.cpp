@@ -12,6 +12,9 @@ namespace {
 
 /// Slots beyond one for each thread, so that copying runs ahead.
 constexpr std::size_t SpareSlots = 4;
+/// This many keep up with the bus. The thread that copies is then the limit, and is 10% slower if
+/// it has to share its CPU with another.
+constexpr unsigned MostConsumers = MostThreads - 1;
 
 std::vector<Batch> cutIntoBatches(std::span<const Extent> pieces) {
   std::vector<Batch> batches;
@@ -66,8 +69,8 @@ template <class Item> struct CloseOnExit {
 void streamThroughRing(Device &device, std::span<const Extent> pieces,
                        const std::function<void(unsigned, const Batch &)> &consume) {
   std::vector<Batch> batches = cutIntoBatches(pieces);
-  const auto wanted =
-      batches.size() > 1 ? std::min<std::size_t>(batches.size(), usableThreads()) : 0;
+  const std::size_t most = std::min(usableThreads(), MostConsumers);
+  const std::size_t wanted = batches.size() > 1 ? std::min(batches.size(), most) : 0;
   const bool threadsCopy = device.isReadableByAnyThread();
   Queue<Batch> filled;
   Queue<char *> free;

@@ -3,7 +3,6 @@
 #include "recorder/CopyRing.hpp"
 
 #include <atomic>
-#include <memory_resource>
 #include <utility>
 
 namespace mneme::recorder {
@@ -14,12 +13,11 @@ bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
                                 std::uint64_t &copied) {
   std::vector<Extent> chunks;
   std::vector<Digest *> digests;
-  std::pmr::monotonic_buffer_resource arena;
-  std::pmr::unordered_set<ChunkKey, ChunkKey::Hash> taken(&arena);
+  const bool claimsAhead = alike == Alike::CopyOne;
   for (ChunkedMemory *memory : memoriesOf(manifest)) {
     for (std::uint64_t index = 0; index < memory->digests.size(); ++index) {
       const ChunkKey key = ChunkKey::of(*memory, index);
-      if (!writer_.lacks(key) || (alike == Alike::CopyOne && !taken.insert(key).second))
+      if (!(claimsAhead ? writer_.claim(key) : writer_.lacks(key)))
         continue;
       chunks.push_back(chunkOf(extentOf(*memory), index));
       digests.push_back(&memory->digests[index]);
@@ -31,9 +29,13 @@ bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
     std::vector<Chunk> arrived;
     batch.forEach([&](std::size_t index, std::string_view bytes) {
       const ChunkKey key = ChunkKey::of(bytes);
-      arrived.push_back({.key = key, .bytes = bytes.data()});
-      if (std::exchange(*digests[index], key.digest) != key.digest)
+      const Digest scanned = std::exchange(*digests[index], key.digest);
+      if (claimsAhead && scanned != key.digest) {
         asScanned = false;
+        writer_.release({.digest = scanned, .length = key.length});
+      }
+      if ((claimsAhead && scanned == key.digest) || writer_.claim(key))
+        arrived.push_back({.key = key, .bytes = bytes.data()});
     });
     writer_.add(lane, arrived);
   });

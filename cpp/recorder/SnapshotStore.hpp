@@ -35,7 +35,7 @@ public:
 private:
   enum class Alike : std::uint8_t { CopyOne, CopyEach };
 
-  /// Adds the bytes to `copied`, and returns whether each chunk still had its digest.
+  /// Adds the bytes to `copied`, and returns false if Alike::CopyOne met a chunk that had changed.
   bool copyMissing(Manifest &manifest, Device &device, Alike alike, std::uint64_t &copied);
 
   std::filesystem::path directory_;

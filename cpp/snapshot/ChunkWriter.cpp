@@ -51,21 +51,25 @@ void ChunkWriter::write(Lane &lane, std::string_view bytes, std::uint64_t offset
   writeAt(lane.file->get(), bytes, offset, path);
 }
 
+bool ChunkWriter::claim(const ChunkKey &key) {
+  const std::scoped_lock lock(mutex_);
+  return !key.isZeros() && known_.insert(key).second;
+}
+
+void ChunkWriter::release(const ChunkKey &key) {
+  const std::scoped_lock lock(mutex_);
+  known_.erase(key);
+}
+
 void ChunkWriter::add(unsigned laneNumber, std::span<const Chunk> chunks) {
   Lane &lane = lanes_.at(laneNumber);
   std::uint64_t offset = lane.size();
   std::vector<std::string_view> runs;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (const auto &[key, bytes] : chunks) {
-      if (!lacks(key))
-        continue;
-      lane.pending.push_back({.key = key, .offset = lane.size()});
-      known_.insert(key);
-      if (runs.empty() || runs.back().data() + runs.back().size() != bytes)
-        runs.emplace_back(bytes, 0);
-      runs.back() = {runs.back().data(), runs.back().size() + key.length};
-    }
+  for (const auto &[key, bytes] : chunks) {
+    lane.pending.push_back({.key = key, .offset = lane.size()});
+    if (runs.empty() || runs.back().data() + runs.back().size() != bytes)
+      runs.emplace_back(bytes, 0);
+    runs.back() = {runs.back().data(), runs.back().size() + key.length};
   }
   for (const std::string_view run : runs) {
     write(lane, run, offset);
@@ -88,7 +92,6 @@ std::uint64_t ChunkWriter::commit() {
     } catch (const std::exception &) {
       // Others may have seen some of the entries, so the bytes must stay.
       lane.abandon();
-      refreshed_ = false;
       throw;
     }
     added += lane.size() - lane.committedBytes;
@@ -100,11 +103,11 @@ std::uint64_t ChunkWriter::commit() {
 }
 
 void ChunkWriter::rollBack() noexcept {
+  refreshed_ = false;
+  known_.clear();
   for (Lane &lane : lanes_) {
     if (lane.pending.empty())
       continue;
-    for (const PackEntry &entry : lane.pending)
-      known_.erase(entry.key);
     lane.pending.clear();
     lane.file.reset();
     const std::optional<Pack> pack = lane.pack;

@@ -21,18 +21,20 @@ public:
   ChunkWriter &operator=(const ChunkWriter &) = delete;
   ~ChunkWriter() { rollBack(); }
 
-  /// Learns what the store holds, the first time and after a collection. A writer that is never
-  /// refreshed knows only its own chunks.
+  /// Learns what the store holds: the first time, and after a collection or a rollBack().
   void refresh();
-  /// Not while add() runs.
+  /// Not while another thread claims or releases.
   [[nodiscard]] bool lacks(const ChunkKey &key) const {
     return !key.isZeros() && !known_.contains(key);
   }
-  /// Writes those that the store lacks. Threads may call it at once, each with its own lane.
+  /// Whether the store lacked the chunk. The caller must then add it, or release it.
+  bool claim(const ChunkKey &key);
+  void release(const ChunkKey &key);
+  /// Threads may call these three at once, each with its own lane.
   void add(unsigned lane, std::span<const Chunk> chunks);
   /// Lets readers find what was added, and returns its bytes.
   std::uint64_t commit();
-  /// Gives back the space of what was added since the last commit.
+  /// Gives back the space of what was added since the last commit, and forgets what it knew.
   void rollBack() noexcept;
 
 private:
@@ -54,7 +56,7 @@ private:
   std::filesystem::path store_;
   std::array<Lane, MostThreads> lanes_;
   bool refreshed_ = false;
-  std::mutex mutex_; ///< Guards the rest during add().
+  std::mutex mutex_; ///< Guards known_ in claim() and release().
   ChunkSet known_;
   /// The packs that hold the known chunks.
   std::vector<Pack> reliedOn_;

@@ -12,8 +12,8 @@ MIB = 1 << 20
 def capture(nvcc, architecture):
     program = nvcc(f"-arch=sm_{architecture}", "large_memory.cu", "-lcuda")
 
-    def record_case(records, case):
-        command = ("-v", "debug", "record", "-rdb", records, "--", program, case)
+    def record_case(records, case, *flags):
+        command = ("-v", "debug", "record", "-rdb", records, *flags, "--", program, case)
         done = run_mneme(*command, env={"MNEME_RR_KERNELS": "poke"})
         assert done.stdout == f"{case} ok\n"
         return costs(done.stderr)
@@ -42,6 +42,17 @@ def test_the_gpu_finds_pointers_and_its_digests_agree_with_xxhash(capture, recor
     assert len(instance.prologue.buffers) >= 53
     assert instance.left_out_bytes >= 62 * MIB
     assert_digests_agree_with_xxhash(instance.prologue)
+    assert verdicts(records) == [True, True]
+
+
+def test_inline_records_hold_the_same_memory_in_the_original_layouts(capture, records, tmp_path):
+    def contents(directory):
+        return sorted(each.array().tobytes() for each in instances(directory)[1].epilogue.buffers)
+
+    capture(records, "device", "--snapshot-store", "inline")
+    capture(tmp_path / "shared", "device")
+    assert instances(records)[1].epilogue.layout == ("Diff", 1)
+    assert contents(records) == contents(tmp_path / "shared")
     assert verdicts(records) == [True, True]
 
 
