@@ -28,15 +28,13 @@ struct alignas(64) LaneSummaries {
   }
 };
 
-template <class T, bool Relative>
-Summary summariseAs(const char *expected, const char *actual, std::uint64_t count, Rule rule) {
+template <class T, class OfPair>
+Summary addUp(const char *expected, const char *actual, std::uint64_t count, OfPair ofPair) {
   LaneSummaries lanes;
   const auto addRow = [&](std::uint64_t first, std::uint64_t width) {
     for (std::uint64_t lane = 0; lane < width; ++lane) {
       const std::uint64_t at = (first + lane) * sizeof(T);
-      lanes.add(lane, summaryOf(errorOf<Relative>(loadElement<T>(expected + at),
-                                                  loadElement<T>(actual + at)),
-                                rule));
+      lanes.add(lane, ofPair(loadElement<T>(expected + at), loadElement<T>(actual + at)));
     }
   };
   const std::uint64_t inWholeRows = count - (count % Lanes);
@@ -47,6 +45,20 @@ Summary summariseAs(const char *expected, const char *actual, std::uint64_t coun
     for (unsigned lane = 0; lane < half; ++lane)
       lanes.add(lane, lanes.at(lane + half));
   return lanes.at(0);
+}
+
+/// The cases of infinities and NaNs cost several times as much as all else, so a tile is first
+/// tried without them.
+template <class T, bool Relative>
+Summary summariseAs(const char *expected, const char *actual, std::uint64_t count, Rule rule) {
+  const Summary plain = addUp<T>(expected, actual, count, [rule](T recorded, T replayed) {
+    return plainSummaryOf(plainErrorOf<Relative>(recorded, replayed), rule);
+  });
+  if (std::is_integral_v<T> || plain.sum <= LargestFinite)
+    return plain;
+  return addUp<T>(expected, actual, count, [rule](T recorded, T replayed) {
+    return summaryOf(errorOf<Relative>(recorded, replayed), rule);
+  });
 }
 
 MNEME_VECTORISED Summary summariseElements(const char *expected, const char *actual,

@@ -108,20 +108,29 @@ template <class Integer> MNEME_SHARED std::uint64_t distanceOf(Integer one, Inte
   return one > other ? first - second : second - first;
 }
 
-/// Infinite for a pair that no threshold admits, and LargestFinite where the error overflows.
-/// It has no branches, so that it can be vectorised.
-template <bool Relative, class T> MNEME_SHARED double errorOf(T expected, T actual) {
+/// Right wherever it is finite.
+template <bool Relative, class T> MNEME_SHARED double plainErrorOf(T expected, T actual) {
+  double recorded = 0;
+  double distance = 0;
   if constexpr (std::is_integral_v<T>) {
-    const auto recorded = static_cast<double>(expected);
-    const double distance = sizeof(T) < 8 ? magnitudeOf(static_cast<double>(actual) - recorded)
-                                          : static_cast<double>(distanceOf(expected, actual));
-    return Relative ? relativeTo(recorded, distance) : distance;
+    recorded = static_cast<double>(expected);
+    distance = sizeof(T) < 8 ? magnitudeOf(static_cast<double>(actual) - recorded)
+                             : static_cast<double>(distanceOf(expected, actual));
+  } else {
+    recorded = widen(expected);
+    distance = magnitudeOf(widen(actual) - recorded);
+  }
+  return Relative ? relativeTo(recorded, distance) : distance;
+}
+
+/// Infinite for a pair that no threshold admits, and LargestFinite where the error overflows.
+template <bool Relative, class T> MNEME_SHARED double errorOf(T expected, T actual) {
+  double error = plainErrorOf<Relative>(expected, actual);
+  if constexpr (std::is_integral_v<T>) {
+    return error;
   } else {
     const double recorded = widen(expected);
     const double replayed = widen(actual);
-    double error = magnitudeOf(replayed - recorded);
-    if constexpr (Relative)
-      error = relativeTo(recorded, error);
     double unbounded = Infinity;
     if constexpr (std::is_same_v<T, double>) {
       unbounded = magnitudeOf(recorded) <= LargestFinite ? LargestFinite : Infinity;
@@ -135,12 +144,18 @@ template <bool Relative, class T> MNEME_SHARED double errorOf(T expected, T actu
   }
 }
 
-MNEME_SHARED Summary summaryOf(double error, const Rule &rule) {
-  const double finite = error <= LargestFinite ? error : 0;
+/// An error that is not finite makes the sum so too.
+MNEME_SHARED Summary plainSummaryOf(double error, const Rule &rule) {
   return {.largest = error,
-          .sum = finite * (rule.squared ? finite : 1),
+          .sum = error * (rule.squared ? error : 1),
           .differing = error > 0 ? 1.0 : 0.0,
           .over = error > rule.limit ? 1.0 : 0.0};
+}
+
+MNEME_SHARED Summary summaryOf(double error, const Rule &rule) {
+  Summary summary = plainSummaryOf(error, rule);
+  summary.sum = error <= LargestFinite ? summary.sum : 0;
+  return summary;
 }
 
 /// Calls `visit` with a value of the C++ type behind a known `type`.
