@@ -8,6 +8,7 @@ nav:
   - Command line: cli.md
   - Python: python.md
   - C++: cpp.md
+  - Performance: performance.md
   - Limits: limits.md
   - Development:
       - Architecture: dev/architecture.md
