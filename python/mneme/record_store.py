@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -39,7 +40,7 @@ def find_records(path: Path) -> list[Path]:
 
 def read_record(path: Path) -> Json:
     try:
-        if not path.is_file():
+        if not stat.S_ISREG(path.stat().st_mode):
             raise RecordError(f"{path}: is not a regular file")
         record = json.loads(path.read_bytes())
     except OSError as error:

@@ -8,6 +8,9 @@ import time
 import pytest
 
 import mneme
+from mneme.record_store import read_record
+from mneme.recording.replacement import replace_earlier_instances
+from mneme.recording.sources import add_sources
 from snapshot_files import write_llnl_record
 from support import (
     MNEME,
@@ -105,6 +108,21 @@ def test_clean_beside_a_capture_leaves_no_broken_record(app, records):
     assert stdout == b"moody ok\n"
     assert b"its record was removed while the kernel ran" in stderr
     assert file_contents(records) == {}
+
+
+def test_a_record_that_leaves_as_a_run_ends_does_not_hold_up_the_others(pair):
+    for kernel in pair:
+        with editing(kernel.path) as (content, instance):
+            del content["SourceFile"]
+            instance["Replaces"] = "7"
+    found = {kernel.path: read_record(kernel.path) for kernel in pair}
+    run_mneme("clean", pair[0].path)
+    replace_earlier_instances(found, instance["RunId"])
+    add_sources(found, copy_source=False)
+    assert {"7"} <= read_record(pair[1].path)["instances"].keys()
+    assert only_kernel(pair[1].path).source
+    with pytest.raises(mneme.RecordError, match="No such file"):
+        read_record(pair[0].path)
 
 
 def test_copy_takes_one_whole_record_and_can_be_repeated(pair, records, tmp_path):

@@ -53,4 +53,5 @@ def replace_earlier_instances(records: dict[Path, Json], run_id: str) -> None:
         sync_chunks(directory)
     for path in paths:
         with locked(path.parent):
-            _replace_in(path, run_id)
+            if path.exists():  # Else another command has moved or cleaned it.
+                _replace_in(path, run_id)

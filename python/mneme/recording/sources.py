@@ -53,6 +53,8 @@ def add_sources(records: dict[Path, Json], copy_source: bool) -> None:
             without_lines += 1
             continue
         with locked(path.parent):
+            if not path.exists():  # Another command has moved or cleaned it.
+                continue
             record = read_record(path)
             record.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
             if copy_source and (copy := _copy(Path(lines.file), path.parent)):
