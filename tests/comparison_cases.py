@@ -5,6 +5,10 @@ import numpy as np
 from mneme.comparison import TILE_SIZE
 
 
+def reader(data):
+    return lambda offset, size: np.frombuffer(data, np.uint8, size, offset)
+
+
 def element_size(dtype):
     return 2 if dtype == "bf16" else int(dtype[1:]) // 8
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mneme
-from comparison_cases import large_pairs
+from comparison_cases import large_pairs, reader
 from mneme import _core
 from mneme.compare_policy import Region
 from mneme.comparison import TILE_SIZE, compare_region, judge, screen_on_host
@@ -43,10 +43,6 @@ def plan_of(expected, actual, size, rule):
     plan = _core.TilePlan()
     plan.add(expected, actual, size, rule._to_native())
     return plan
-
-
-def reader(data):
-    return lambda offset, size: data[offset : offset + size]
 
 
 @pytest.mark.parametrize("dtype", list(mneme.DType))

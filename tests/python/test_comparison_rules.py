@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mneme
-from comparison_cases import edge_elements, element_size, large_pairs
+from comparison_cases import edge_elements, element_size, large_pairs, reader
 from mneme.compare_policy import Region
 from mneme.comparison import compare_region
 
@@ -48,10 +48,6 @@ def reference_measure(expected, actual, dtype, kind, norm):
     total = np.cumsum(terms)[-1] if norm == "l1" else np.sqrt(np.cumsum(terms)[-1])
     exact = dtype[0] in "ui" and (kind, norm) == ("absolute", "l1")
     return errors, total if exact or total > np.finfo(float).max else np.longdouble(float(total))
-
-
-def reader(data):
-    return lambda offset, size: np.frombuffer(data, np.uint8, size, offset)
 
 
 def compare(expected, actual, dtype, threshold=0.0, kind="absolute", norm="none"):
