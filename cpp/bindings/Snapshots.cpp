@@ -32,6 +32,14 @@ void bindMetadata(nb::module_ &module) {
       .def_prop_ro("tag", [](const Metadata &self) { return toBytes(self.tag.value_or("")); });
 }
 
+auto toPairs(const std::vector<ByteRange> &ranges) {
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> pairs;
+  pairs.reserve(ranges.size());
+  for (const auto [offset, size] : ranges)
+    pairs.emplace_back(offset, size);
+  return pairs;
+}
+
 template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const char *name) {
   return nb::class_<Entry>(module, name)
       .def_prop_ro("address", [](const Entry &self) { return toInteger(self.address); })
@@ -48,12 +56,11 @@ template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const ch
       .def(
           "changes_from",
           [](const Entry &self, const Entry &before) {
-            std::vector<std::pair<std::uint64_t, std::uint64_t>> changes;
-            for (const auto [offset, size] : possibleChanges(*before.contents, *self.contents))
-              changes.emplace_back(offset, size);
-            return changes;
+            return toPairs(possibleChanges(*before.contents, *self.contents));
           },
-          "before"_a);
+          "before"_a)
+      .def("non_zeros",
+           [](const Entry &self) { return toPairs(possibleNonZeros(*self.contents)); });
 }
 
 void bindFiles(nb::module_ &module) {

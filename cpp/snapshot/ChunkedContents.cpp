@@ -17,19 +17,30 @@ public:
   }
 
   [[nodiscard]] std::vector<ByteRange> changesTo(const StoredContents &other) const {
-    std::vector<ByteRange> changes;
-    forEachChunk(0, size(), [&](std::uint64_t index, std::uint64_t /*within*/, ByteRange part) {
-      if (memory_->digests[index] == other.memory_->digests[index])
-        return;
-      if (!changes.empty() && changes.back().offset + changes.back().size == part.offset)
-        changes.back().size += part.size;
-      else
-        changes.push_back(part);
+    return chunksWhere([&](std::uint64_t index) {
+      return memory_->digests[index] != other.memory_->digests[index];
     });
-    return changes;
+  }
+
+  [[nodiscard]] std::vector<ByteRange> nonZeros() const {
+    return chunksWhere(
+        [&](std::uint64_t index) { return !ChunkKey::of(*memory_, index).isZeros(); });
   }
 
 private:
+  template <class Test> [[nodiscard]] std::vector<ByteRange> chunksWhere(const Test &test) const {
+    std::vector<ByteRange> found;
+    forEachChunk(0, size(), [&](std::uint64_t index, std::uint64_t /*within*/, ByteRange part) {
+      if (!test(index))
+        return;
+      if (!found.empty() && found.back().offset + found.back().size == part.offset)
+        found.back().size += part.size;
+      else
+        found.push_back(part);
+    });
+    return found;
+  }
+
   /// Visits each chunk's part of a range: the chunk's number, the offset in it, and the part.
   template <class Visit>
   void forEachChunk(std::uint64_t offset, std::uint64_t length, const Visit &visit) const {
@@ -105,6 +116,12 @@ std::vector<ByteRange> possibleChanges(const Contents &before, const Contents &a
   if (first != nullptr && second != nullptr && first->isCutLike(*second))
     return first->changesTo(*second);
   return {{.offset = 0, .size = after.size()}};
+}
+
+std::vector<ByteRange> possibleNonZeros(const Contents &contents) {
+  if (const auto *stored = dynamic_cast<const StoredContents *>(&contents))
+    return stored->nonZeros();
+  return {{.offset = 0, .size = contents.size()}};
 }
 
 } // namespace mneme

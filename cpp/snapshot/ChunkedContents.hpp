@@ -23,5 +23,7 @@ struct ByteRange {
 
 /// Ascending ranges outside which two contents of one size are equal. Reads none of their bytes.
 std::vector<ByteRange> possibleChanges(const Contents &before, const Contents &after);
+/// Likewise, those outside which the contents are zeros.
+std::vector<ByteRange> possibleNonZeros(const Contents &contents);
 
 } // namespace mneme

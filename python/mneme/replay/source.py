@@ -46,6 +46,13 @@ class Source:
         self.read_into(offset, data)
         return data
 
+    def non_zeros(self) -> list[range]:
+        """The offsets outside which it is known to hold zeros."""
+        if self._buffer.name is not None:
+            return [range(self.size)]
+        found = self._buffer._native.non_zeros()
+        return [self._widened(range(offset, offset + size)) for offset, size in found]
+
     def changes_from(self, before: "Source") -> list[range]:
         """The offsets outside which the two are known to be equal."""
         changes = self._buffer._native.changes_from(before._buffer._native)
