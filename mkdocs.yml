@@ -4,6 +4,7 @@ hooks: [scripts/doxygen_hook.py]
 nav:
   - Home: index.md
   - Recording: recording.md
+  - Real programs: programs.md
   - Replay and verification: verification.md
   - Command line: cli.md
   - Python: python.md

@@ -1,5 +1,6 @@
 """What the tests with and without a GPU share. They run the real command, as a user would."""
 
+import importlib.util
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from mneme.installation import build_settings
 
 ROOT = Path(__file__).parent.parent
 HOST_PROGRAMS = ROOT / "tests" / "python" / "programs"
+GPU_PROGRAMS = ROOT / "tests" / "gpu" / "programs"
 MNEME = [sys.executable, "-P", "-m", "mneme"]
 RANK_VARIABLES = [
     "FLUX_TASK_RANK",
@@ -72,6 +75,28 @@ def replay(path, *flags, status=0, **options):
 
 def instances(directory):
     return [instance for kernel in mneme.open_records(directory) for instance in kernel.instances]
+
+
+def by_name(directory):
+    """The only instance of each kernel, by its name without parameters."""
+    found = {each.kernel.demangled_name.split("(")[0]: each for each in instances(directory)}
+    assert len(found) == len(instances(directory))
+    return found
+
+
+def replay_each(records, **options):
+    """Several at a time."""
+    with ThreadPoolExecutor(6) as pool:
+        return list(pool.map(lambda instance: instance.replay(**options), records))
+
+
+def errors_of(records):
+    return [result.error for result in replay_each(records)]
+
+
+def needs(package):
+    missing = importlib.util.find_spec(package) is None
+    return pytest.mark.skipif(missing, reason=f"{package} is not installed")
 
 
 def marks(directory):

@@ -24,7 +24,8 @@ void AllocationTable::add(Allocation allocation) {
   auto next = firstEndingAfter(DeviceAddress{toInteger(added.begin) - 1});
   while (next != allocations_.end() && next->first <= added.end) {
     const Extent old = next->second.extent;
-    if (allocation.kind == MemoryKind::Mapped && next->second.kind == MemoryKind::Mapped) {
+    if (allocation.kind == MemoryKind::Mapped && next->second.kind == MemoryKind::Mapped &&
+        allocation.origin == next->second.origin) {
       allocation.extent = {.begin = std::min(allocation.extent.begin, old.begin),
                            .end = std::max(allocation.extent.end, old.end)};
       next = allocations_.erase(next);
@@ -42,6 +43,19 @@ std::optional<Allocation> AllocationTable::startingAt(DeviceAddress address) con
   const std::scoped_lock lock(mutex);
   const auto found = allocations_.find(address);
   return found == allocations_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool AllocationTable::holdsForeignMemory(Extent extent) {
+  const std::scoped_lock lock(mutex);
+  return std::any_of(firstEndingAfter(extent.begin), allocations_.lower_bound(extent.end),
+                     [](const auto &entry) { return entry.second.origin == Origin::Foreign; });
+}
+
+void AllocationTable::markShared(DeviceAddress inside) {
+  const std::scoped_lock lock(mutex);
+  const auto found = firstEndingAfter(inside);
+  if (found != allocations_.end() && found->first <= inside && found->second.origin == Origin::Own)
+    found->second.origin = Origin::Shared;
 }
 
 void AllocationTable::remove(const Allocation &allocation) {
@@ -81,7 +95,8 @@ AllocationTable::Annotated AllocationTable::annotate(DeviceAddress address,
     return {};
   const std::scoped_lock lock(mutex);
   const auto found = firstEndingAfter(address);
-  if (found == allocations_.end() || found->first > address)
+  if (found == allocations_.end() || found->first > address ||
+      found->second.origin == Origin::Variable) // Globals are compared exactly.
     return {.id = 0, .problem = "it lies in no allocation that Mneme knows, so it is ignored"};
 
   Annotated result;

@@ -8,11 +8,22 @@
 
 namespace mneme::recorder {
 
+enum class Origin : std::uint8_t {
+  Own,
+  /// A module's global whose address the application has asked for, and may pass to any kernel.
+  Variable,
+  /// Another process maps it too.
+  Shared,
+  /// It may be a multicast mapping, which plain loads must not touch. It is never read.
+  Foreign,
+};
+
 struct Allocation {
   Extent extent;
   MemoryKind kind;
   /// The context whose end frees it, if there is one.
   const void *owner = nullptr;
+  Origin origin = Origin::Own;
   /// Tells it from a later allocation at the same address. Set by the table.
   std::uint64_t serial = 0;
 };
@@ -32,10 +43,12 @@ public:
     const char *problem = nullptr;
   };
 
-  /// Replaces whatever the table still holds at these addresses. Adjacent Mapped ranges become one
-  /// allocation, since one array may span many mappings.
+  /// Replaces whatever the table still holds at these addresses. Adjacent Mapped ranges of one
+  /// origin become one allocation, since one array may span many mappings.
   void add(Allocation allocation);
   [[nodiscard]] std::optional<Allocation> startingAt(DeviceAddress address) const;
+  [[nodiscard]] bool holdsForeignMemory(Extent extent);
+  void markShared(DeviceAddress inside);
   /// Does nothing if another thread has been given the address since.
   void remove(const Allocation &allocation);
   void unmap(Extent extent);

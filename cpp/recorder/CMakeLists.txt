@@ -8,6 +8,7 @@ add_library(mneme_recorder_core STATIC
   CopyRing.cpp
   DeviceState.cpp
   Files.cpp
+  Imports.cpp
   LoadedObject.cpp
   NamePattern.cpp
   PointerSearch.cpp
@@ -18,13 +19,25 @@ add_library(mneme_recorder_core STATIC
   Scanner.cpp
   Selector.cpp
   SnapshotStore.cpp
+  Survey.cpp
   Vendor.cpp
+  cuda/BoundedWait.cpp
   cuda/CudaDevice.cpp
   cuda/CudaLaunch.cpp
+  cuda/Cupti.cpp
   cuda/CuptiAdapter.cpp
   cuda/DeviceCode.cpp
   cuda/Driver.cpp
-  cuda/DriverCalls.cpp
+  cuda/GraphCalls.cpp
+  cuda/GraphRecorder.cpp
+  cuda/GraphShadow.cpp
+  cuda/GraphStages.cpp
+  cuda/Hazards.cpp
+  cuda/KernelResolver.cpp
+  cuda/KernelTimes.cpp
+  cuda/KernelTraits.cpp
+  cuda/LaunchCalls.cpp
+  cuda/MemoryCalls.cpp
   cuda/ModuleRegistry.cpp
   cuda/ScopeMatcher.cpp
   cuda/Subscription.cpp

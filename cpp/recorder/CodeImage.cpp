@@ -43,7 +43,9 @@ std::vector<Elf64_Shdr> readSections(std::string_view image, const Elf64_Ehdr &h
   return sections;
 }
 
-std::vector<Symbol> readSymbols(std::string_view image) {
+} // namespace
+
+CodeImage::Contents CodeImage::read(std::string_view image) {
   const auto header = loadAt<Elf64_Ehdr>(image, 0);
   if (!image.starts_with(ELFMAG) || header.e_ident[EI_CLASS] != ELFCLASS64)
     return {};
@@ -56,46 +58,55 @@ std::vector<Symbol> readSymbols(std::string_view image) {
   if (table == sections.end())
     return {};
 
-  std::vector<Symbol> symbols;
+  Contents contents;
+  for (const Elf64_Shdr &section : sections)
+    if (section.sh_type != SHT_NOBITS && section.sh_offset <= image.size())
+      contents.sections[stringAt(image, sectionNames, section.sh_name)] =
+          image.substr(section.sh_offset, section.sh_size);
   const std::string_view entries = image.substr(table->sh_offset, table->sh_size);
   for (std::size_t offset = 0; offset < entries.size(); offset += sizeof(Elf64_Sym)) {
     const auto entry = loadAt<Elf64_Sym>(entries, offset);
     const unsigned type = ELF64_ST_TYPE(entry.st_info);
-    if (entry.st_shndx == SHN_UNDEF ||
-        (type != STT_FUNC && type != STT_OBJECT && type != CudaObjectType))
+    const bool defined = entry.st_shndx != SHN_UNDEF;
+    if (type != STT_FUNC && (!defined || (type != STT_OBJECT && type != CudaObjectType)))
       continue;
     const bool inSection = entry.st_shndx < SHN_LORESERVE;
-    symbols.push_back(
-        {.name = stringAt(image, sections.at(table->sh_link), entry.st_name),
-         .section = inSection ? stringAt(image, sectionNames, sections.at(entry.st_shndx).sh_name)
-                              : std::string_view(),
-         .value = entry.st_value,
-         .size = entry.st_size,
-         .isFunction = type == STT_FUNC,
-         .isExported = ELF64_ST_BIND(entry.st_info) != STB_LOCAL &&
-                       ELF64_ST_VISIBILITY(entry.st_other) == STV_DEFAULT});
+    (defined ? contents.symbols : contents.imports)
+        .push_back({.name = stringAt(image, sections.at(table->sh_link), entry.st_name),
+                    .section = inSection ? stringAt(image, sectionNames,
+                                                    sections.at(entry.st_shndx).sh_name)
+                                         : std::string_view(),
+                    .index = static_cast<std::uint32_t>(offset / sizeof(Elf64_Sym)),
+                    .value = entry.st_value,
+                    .size = entry.st_size,
+                    .isFunction = type == STT_FUNC,
+                    .isExported = ELF64_ST_BIND(entry.st_info) != STB_LOCAL &&
+                                  ELF64_ST_VISIBILITY(entry.st_other) == STV_DEFAULT});
   }
-  std::ranges::sort(symbols, {},
+  std::ranges::sort(contents.symbols, {},
                     [](const Symbol &each) { return std::pair(each.name, each.value); });
-  return symbols;
+  return contents;
 }
-
-} // namespace
 
 std::uint64_t CodeImage::hash() const {
   std::call_once(hashed_, [this] { hash_ = Hash().add(bytes_).value(); });
   return hash_;
 }
 
-const std::vector<Symbol> &CodeImage::symbols() const {
+const CodeImage::Contents &CodeImage::contents() const {
   std::call_once(parsed_, [this] {
     try {
-      symbols_ = readSymbols(bytes_);
+      contents_ = read(bytes_);
     } catch (const std::out_of_range &) {
-      symbols_.clear();
+      contents_ = {};
     }
   });
-  return symbols_;
+  return contents_;
+}
+
+std::string_view CodeImage::section(std::string_view name) const {
+  const auto found = contents().sections.find(name);
+  return found == contents().sections.end() ? std::string_view() : found->second;
 }
 
 bool CodeImage::definesFunction(std::string_view name) const {
@@ -111,6 +122,10 @@ std::string_view CodeImage::functionAt(std::uint64_t value) const {
 }
 
 std::string demangle(const std::string &symbol) {
+  // With -rdc, nvcc puts the name of its file before the symbol of a static kernel.
+  if (const std::size_t own = symbol.find("__Z");
+      symbol.starts_with("__nv_static_") && own != std::string::npos)
+    return demangle(symbol.substr(own + 1));
   // Without this test, a C kernel named "f" would come back as the type "float".
   if (!symbol.starts_with("_Z"))
     return symbol;

@@ -27,6 +27,7 @@ Config Config::load(const std::string &path) {
   config.recordDirectory = config.runDirectory.substr(0, config.runDirectory.rfind('/'));
   if (json.at("ranks") != "all")
     config.ranks = json.at("ranks").get<std::vector<std::uint64_t>>();
+  config.survey = json.at("survey");
   config.scoped = json.at("scoped");
   config.keepRepeats = json.at("keep_repeats");
   config.defaults = readCounts(json.at("defaults"));
@@ -35,6 +36,7 @@ Config Config::load(const std::string &path) {
                                 .counts = readCounts(entry.at("counts"))});
   if (!json.at("only_kernels").is_null())
     config.onlyKernels.emplace(json.at("only_kernels").get<std::string>());
+  config.captureTimeout = std::chrono::milliseconds(json.at("capture_timeout_ms"));
   config.captureAll = json.at("capture_mode") == "full";
   config.sharedStore = json.at("snapshot_store") == "shared";
   config.epilogueFormat = formats.at(json.at("epilogue_format"));

@@ -3,6 +3,7 @@
 #include "mneme/MnemeSnapshotFormat.hpp"
 #include "recorder/NamePattern.hpp"
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -34,12 +35,16 @@ struct Config {
   std::string runDirectory;
 
   std::optional<std::vector<std::uint64_t>> ranks; ///< Unset: all.
+  /// Kernels are counted and timed, and none is captured.
+  bool survey = false;
   bool scoped = false;
   bool keepRepeats = false;
   Counts defaults;
   std::vector<Override> overrides;
   std::optional<NamePattern> onlyKernels; ///< Sees the mangled name too.
 
+  /// The longest that a capture waits for the device, or for another thread's call.
+  std::chrono::milliseconds captureTimeout{30000};
   bool captureAll = false;
   /// Else snapshots hold their bytes themselves.
   bool sharedStore = true;

@@ -3,6 +3,7 @@
 #include "snapshot/Chunk.hpp"
 #include "snapshot/ChunkedContents.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace mneme::recorder {
@@ -31,8 +32,8 @@ Json toJson(const std::array<std::uint32_t, 3> &dimensions) {
 
 } // namespace
 
-DeviceState DeviceState::survey(const Launch &launch, const MemoryView &memory, bool captureAll,
-                                Scanner &scanner) {
+DeviceState DeviceState::find(const Launch &launch, MemoryView memory, bool captureAll,
+                              Scanner &scanner) {
   DeviceState state;
   state.capturesAll = captureAll;
   state.outline.args = launch.arguments();
@@ -40,10 +41,16 @@ DeviceState DeviceState::survey(const Launch &launch, const MemoryView &memory, 
   for (const auto &[name, address, size] : globals)
     state.outline.globals.push_back(
         {.name = name, .memory = {.address = address, .size = size, .digests = {}}});
+  std::erase_if(memory.allocations, [&](const Allocation &allocation) {
+    return allocation.origin == Origin::Variable &&
+           std::ranges::count(globals, allocation.extent.begin, &GlobalVariable::address) != 0;
+  });
 
   state.reached =
       captureAll ? everything(memory) : findReachable(memory, state.outline.args, globals, scanner);
+  std::vector<Allocation> taken;
   for (const auto &[allocation, parts] : state.reached) {
+    taken.push_back(allocation);
     for (const Extent part : parts) {
       state.capturedBytes += part.size();
       ChunkedArea &area = state.outline.areas.emplace_back();
@@ -54,8 +61,12 @@ DeviceState DeviceState::survey(const Launch &launch, const MemoryView &memory, 
     }
   }
   for (const Allocation &allocation : memory.allocations)
-    state.leftOutBytes += allocation.extent.size();
+    state.leftOutBytes += allocation.origin == Origin::Foreign ? 0 : allocation.extent.size();
   state.leftOutBytes -= state.capturedBytes;
+  state.hazards = launch.hazards({.arguments = state.outline.args,
+                                  .globals = globals,
+                                  .live = memory.allocations,
+                                  .reached = taken});
   return state;
 }
 
@@ -99,6 +110,7 @@ Json DeviceState::describe(const Launch &launch) const {
           {"CapturedBytes", capturedBytes},
           {"LeftOutBytes", leftOutBytes},
           {"Allocations", listed},
+          {"Hazards", hazards},
           {"Launch", launch.details()}};
 }
 

@@ -14,12 +14,13 @@ struct DeviceState {
   /// Without digests.
   Manifest outline;
   std::vector<Reached> reached;
+  Hazards hazards;
   bool capturesAll = false;
   std::uint64_t capturedBytes = 0;
   std::uint64_t leftOutBytes = 0;
 
-  static DeviceState survey(const Launch &launch, const MemoryView &memory, bool captureAll,
-                            Scanner &scanner);
+  static DeviceState find(const Launch &launch, MemoryView memory, bool captureAll,
+                          Scanner &scanner);
 
   /// The outline with the digests that the memory has now.
   [[nodiscard]] Manifest digest(Scanner &scanner) const;

@@ -30,6 +30,9 @@ Session *startSession(AllocationTable &allocations) {
   const char *path = std::getenv("MNEME_RECORDER_CONFIG");
   if (path == nullptr)
     throw std::runtime_error("it was not started by `mneme record`");
+  if (::access(path, F_OK) != 0)
+    throw std::runtime_error("`mneme record` has ended, or its directory is out of reach; make the "
+                             "program wait for what it starts in the background");
   auto session = std::make_unique<Session>(Config::load(path), allocations);
   if (mnemeRuntimeVersion() != runtime::LinkVersion) {
     session->recorder.report().problem(
@@ -81,6 +84,8 @@ public:
                          const Metadata &metadata) noexcept override {
     AllocationTable::Annotated result;
     withSession([&](Session &session) {
+      if (session.recorder.config().survey) // It tracks no memory.
+        return;
       result = session.recorder.allocations().annotate(address, size, metadata);
       if (result.problem != nullptr)
         session.recorder.report().warn("annotation of " + toString(address) +

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 
 namespace mneme::recorder {
@@ -47,5 +48,11 @@ private:
   unsigned inside_ = 0;
   bool closed_ = false;
 };
+
+struct OpenGate {
+  void operator()(Gate *gate) const { gate->open(); }
+};
+/// Owns the closing of a gate.
+using ClosedGate = std::unique_ptr<Gate, OpenGate>;
 
 } // namespace mneme::recorder

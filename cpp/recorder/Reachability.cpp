@@ -3,9 +3,10 @@
 namespace mneme::recorder {
 namespace {
 
-std::vector<Extent> partsOf(Extent all, Marks marks) {
-  if (marks == 0)
+std::vector<Extent> partsOf(const Allocation &allocation, Marks marks) {
+  if (marks == 0 || allocation.origin == Origin::Foreign)
     return {};
+  const Extent all = allocation.extent;
   const bool head = (marks & HeadMark) != 0;
   const bool tail = (marks & TailMark) != 0;
   if ((marks & WholeMark) != 0 || all.size() <= (head && tail ? 2 : 1) * NeighbourShare)
@@ -43,7 +44,7 @@ std::vector<Reached> findReachable(const MemoryView &memory,
   for (std::vector<std::size_t> changed; !(changed = search.takeChanged()).empty();) {
     std::vector<Part> parts;
     for (const std::size_t index : changed)
-      for (const Extent extent : partsOf(allocations[index].extent, search.marksOf(index)))
+      for (const Extent extent : partsOf(allocations[index], search.marksOf(index)))
         parts.push_back({.extent = extent, .allocation = &allocations[index]});
     scanner.scan(parts, &search);
   }
@@ -52,7 +53,7 @@ std::vector<Reached> findReachable(const MemoryView &memory,
   for (std::size_t index = 0; index < allocations.size(); ++index)
     if (search.marksOf(index) != 0)
       reached.push_back({.allocation = allocations[index],
-                         .parts = partsOf(allocations[index].extent, search.marksOf(index))});
+                         .parts = partsOf(allocations[index], search.marksOf(index))});
   return reached;
 }
 
@@ -60,7 +61,7 @@ std::vector<Reached> everything(const MemoryView &memory) {
   std::vector<Reached> reached;
   reached.reserve(memory.allocations.size());
   for (const Allocation &allocation : memory.allocations)
-    reached.push_back({.allocation = allocation, .parts = {allocation.extent}});
+    reached.push_back({.allocation = allocation, .parts = partsOf(allocation, WholeMark)});
   return reached;
 }
 

@@ -9,8 +9,6 @@
 namespace mneme::recorder {
 namespace {
 
-constexpr std::chrono::seconds GatePatience{30};
-
 /// A pid alone may repeat on another node.
 std::string uniqueProcessName() {
   return std::to_string(::getpid()) + "-" + std::to_string(std::random_device()());
@@ -23,12 +21,6 @@ bool isInEnabledScope(const Launch &launch) {
   return false;
 }
 
-/// The launch is not captured, but a later one of the same configuration may be.
-class Obstructed : public std::runtime_error {
-public:
-  using std::runtime_error::runtime_error;
-};
-
 void expectNoObstacle(const Device &device) {
   if (const char *obstacle = device.obstacle())
     throw Obstructed(obstacle);
@@ -40,6 +32,7 @@ Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocatio
     : config_(std::move(config)), rank_(rank), allocations_(&allocations),
       scratchPrefix_(config_.runDirectory + "/" + uniqueProcessName()),
       report_(scratchPrefix_ + ".report", rank, enabled(), config_.verbosity),
+      survey_(scratchPrefix_ + ".survey"),
       database_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
                 config_.runId, scratchPrefix_),
       store_(database_.directory()) {}
@@ -79,45 +72,76 @@ Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
   return kernel;
 }
 
-std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &launch,
-                                                Device &device) noexcept {
-  std::optional<Selector::Claim> claim;
-  bool gateClosed = false;
+std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch) noexcept {
   try {
-    claim =
-        kernel.selector.admit({.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
-                              !config_.scoped || isInEnabledScope(launch));
-    if (!claim)
-      return nullptr;
-    expectNoObstacle(device);
-    gateClosed = gate_.close(GatePatience);
-    if (!gateClosed)
-      throw std::runtime_error("another thread stayed inside a copy, free or launch for too long");
-    expectNoObstacle(device);
-    return capturePrologue(kernel, *claim, launch, device);
+    if (const auto claim = kernel.selector.admit(
+            {.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
+            !config_.scoped || isInEnabledScope(launch)))
+      return Choice{.kernel = &kernel, .claim = *claim};
   } catch (const std::exception &error) {
-    // Any other failure keeps its slot: trying again on every launch would cripple the program.
-    if (claim && dynamic_cast<const Obstructed *>(&error) != nullptr)
-      kernel.selector.giveBack(*claim);
-    if (gateClosed)
-      gate_.open();
     report_.dropped(kernel.identity.demangledName, error.what());
+  }
+  return std::nullopt;
+}
+
+void Recorder::drop(const Choice &choice, const std::exception &why) noexcept {
+  // Any other failure keeps its slot: trying again on every launch would cripple the program.
+  if (dynamic_cast<const Obstructed *>(&why) != nullptr)
+    choice.kernel->selector.giveBack(choice.claim);
+  report_.dropped(choice.kernel->identity.demangledName, why.what());
+}
+
+ClosedGate Recorder::closeGate(const Device &device) {
+  expectNoObstacle(device);
+  const bool closed = gate_.close(gateIsJammed_ ? PatienceAfterTimeout : config_.captureTimeout);
+  gateIsJammed_ = !closed;
+  if (!closed)
+    throw StillRunning("another thread's copy, free or launch", config_.captureTimeout);
+  ClosedGate gate(&gate_);
+  expectNoObstacle(device);
+  return gate;
+}
+
+std::unique_ptr<Capture> Recorder::capture(const Choice &choice, const Launch &launch,
+                                           Device &device) noexcept {
+  try {
+    return capturePrologue(choice, launch, device);
+  } catch (const std::exception &error) {
+    drop(choice, error);
     return nullptr;
   }
 }
 
-std::unique_ptr<Capture> Recorder::capturePrologue(Kernel &kernel, const Selector::Claim &claim,
-                                                   const Launch &launch, Device &device) {
+std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &launch,
+                                                Device &device) noexcept {
+  const std::optional<Choice> choice = choose(kernel, launch);
+  if (!choice)
+    return nullptr;
+  try {
+    ClosedGate gate = closeGate(device);
+    std::unique_ptr<Capture> capture = capturePrologue(*choice, launch, device);
+    capture->gate = std::move(gate);
+    return capture;
+  } catch (const std::exception &error) {
+    drop(*choice, error);
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const Launch &launch,
+                                                   Device &device) {
+  Kernel &kernel = *choice.kernel;
+  const Selector::Claim &claim = choice.claim;
   auto capture = std::make_unique<Capture>();
   capture->kernel = &kernel;
   capture->device = &device;
   capture->claim = claim;
   // Memory allocated after this point may not be usable yet, and the launch cannot know of it.
-  const MemoryView memory = allocations_->view(kernel.identity.vendor);
+  MemoryView memory = allocations_->view(kernel.identity.vendor);
   device.synchronize();
   const auto start = std::chrono::steady_clock::now();
   Scanner scanner(device);
-  capture->state = DeviceState::survey(launch, memory, config_.captureAll, scanner);
+  capture->state = DeviceState::find(launch, std::move(memory), config_.captureAll, scanner);
   const Json fields = capture->state.describe(launch);
 
   const SnapshotStore::Stored stored = takeSnapshot(*capture, scanner);
@@ -139,6 +163,8 @@ std::unique_ptr<Capture> Recorder::capturePrologue(Kernel &kernel, const Selecto
 void Recorder::captureEpilogue(const Capture &capture) {
   try {
     capture.device->synchronize();
+  } catch (const StillRunning &) {
+    throw StillRunning("the kernel", config_.captureTimeout);
   } catch (const std::exception &error) {
     throw std::runtime_error(std::string("the kernel faulted (") + error.what() + ")");
   }
@@ -198,7 +224,6 @@ void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
   } catch (const std::exception &error) {
     report_.warn(error.what());
   }
-  gate_.open();
 }
 
 void Recorder::reportTotals() {
@@ -225,6 +250,12 @@ void Recorder::finish() noexcept {
       report_.warn(error.what());
     }
   }
+  try {
+    survey_.save();
+  } catch (const std::exception &error) {
+    report_.problem(error.what());
+  }
+  report_.finished();
 }
 
 } // namespace mneme::recorder

@@ -5,13 +5,28 @@
 #include "recorder/RecordDatabase.hpp"
 #include "recorder/Report.hpp"
 #include "recorder/SnapshotStore.hpp"
+#include "recorder/Survey.hpp"
 
 #include <memory>
 
 namespace mneme::recorder {
 
-/// A launch whose prologue is committed. It holds the gate closed until Recorder::endCapture.
+/// A launch that the policy has selected.
+struct Choice {
+  Kernel *kernel;
+  Selector::Claim claim;
+};
+
+/// The launch is not captured, but a later one of the same configuration may be.
+class Obstructed : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A launch whose prologue is committed.
 struct Capture {
+  /// Null where the adapter holds the gate closed for several captures.
+  ClosedGate gate;
   Kernel *kernel;
   Device *device;
   Selector::Claim claim;
@@ -40,6 +55,7 @@ public:
   AllocationTable &allocations() { return *allocations_; }
   Gate &gate() { return gate_; }
   Report &report() { return report_; }
+  Survey &survey() { return survey_; }
 
   /// The same object for the same name and code. Slow: adapters keep the result.
   /// \throws std::exception
@@ -51,13 +67,24 @@ public:
                                         Device &device) noexcept;
   void endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
 
+  // The steps of beginCapture(), for an adapter that submits several launches at once.
+
+  /// Counts the launch. A choice must go to capture() or to drop().
+  std::optional<Choice> choose(Kernel &kernel, const Launch &launch) noexcept;
+  /// \throws std::exception if a capture now would disturb the application.
+  ClosedGate closeGate(const Device &device);
+  /// With the gate closed. Null if it fails, and has dropped the choice.
+  std::unique_ptr<Capture> capture(const Choice &choice, const Launch &launch,
+                                   Device &device) noexcept;
+  void drop(const Choice &choice, const std::exception &why) noexcept;
+
   /// Writes the final counts. Call it once, as the process ends.
   void finish() noexcept;
 
 private:
   std::optional<Counts> countsFor(const KernelIdentity &kernel);
-  std::unique_ptr<Capture> capturePrologue(Kernel &kernel, const Selector::Claim &claim,
-                                           const Launch &launch, Device &device);
+  std::unique_ptr<Capture> capturePrologue(const Choice &choice, const Launch &launch,
+                                           Device &device);
   void captureEpilogue(const Capture &capture);
   /// The memory as it is now, ready to be written. Without the shared store, it is read then.
   SnapshotStore::Stored takeSnapshot(const Capture &capture, Scanner &scanner);
@@ -70,7 +97,10 @@ private:
   AllocationTable *allocations_;
   std::string scratchPrefix_;
   Gate gate_;
+  /// The last attempt to close it timed out.
+  std::atomic<bool> gateIsJammed_{false};
   Report report_;
+  Survey survey_;
   RecordDatabase database_;
   SnapshotStore store_;
 

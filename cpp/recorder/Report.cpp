@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 
 namespace mneme::recorder {
 namespace {
@@ -16,6 +17,12 @@ std::string shortened(std::string_view kernel) {
   constexpr std::size_t Longest = 100;
   return kernel.size() <= Longest ? std::string(kernel)
                                   : std::string(kernel.substr(0, Longest)) + "...";
+}
+
+std::string hostName() {
+  utsname system{};
+  ::uname(&system);
+  return system.nodename;
 }
 
 } // namespace
@@ -56,7 +63,8 @@ void Report::save() {
                     {"complete", complete_}, {"incomplete", incomplete_},
                     {"bytes", bytes_},       {"passed_over", passedOver},
                     {"dropped", dropped_},   {"matched", matched_},
-                    {"problems", problems_}};
+                    {"problems", problems_}, {"finished", finished_},
+                    {"pid", ::getpid()},     {"host", hostName()}};
   std::string text = report.dump(-1, ' ', false, Json::error_handler_t::replace);
   fileSize_ = std::max(fileSize_, text.size());
   text.resize(fileSize_, ' ');
@@ -123,6 +131,10 @@ void Report::setTotals(std::uint64_t kernels, const LaunchTotals &totals) noexce
     totals_ = totals;
     return true;
   });
+}
+
+void Report::finished() noexcept {
+  update([&] { return finished_ = true; });
 }
 
 } // namespace mneme::recorder

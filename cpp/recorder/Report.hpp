@@ -31,6 +31,8 @@ public:
   void completed(std::uint64_t bytes) noexcept;
   void withdrawn(std::uint64_t bytes) noexcept;
   void setTotals(std::uint64_t kernels, const LaunchTotals &totals) noexcept;
+  /// The totals are final.
+  void finished() noexcept;
 
 private:
   /// Applies `change` under the lock, and saves if it returns true.
@@ -52,6 +54,7 @@ private:
   std::uint64_t bytes_ = 0;
   std::uint64_t kernels_ = 0;
   LaunchTotals totals_;
+  bool finished_ = false;
   std::size_t fileSize_ = 8192;
 };
 

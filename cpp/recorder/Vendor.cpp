@@ -1,5 +1,6 @@
 #include "recorder/Vendor.hpp"
 
+#include <sstream>
 #include <sys/mman.h>
 
 namespace mneme::recorder {
@@ -13,6 +14,15 @@ std::string toHex(std::string_view bytes) {
   }
   return text;
 }
+
+StillRunning::StillRunning(const std::string &what, std::chrono::milliseconds timeout)
+    : std::runtime_error([&] {
+        std::ostringstream text;
+        text.imbue(std::locale::classic());
+        text << what << " did not end within " << std::chrono::duration<double>(timeout).count()
+             << " s (--capture-timeout); it hangs, is slow, or waits for later work";
+        return text.str();
+      }()) {}
 
 char *Device::slot(std::size_t index) {
   if (index >= slots_.size())

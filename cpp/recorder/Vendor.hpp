@@ -8,9 +8,11 @@
 #include "runtime/RecorderLink.hpp"
 
 #include <array>
+#include <chrono>
 #include <compare>
 #include <nlohmann/json_fwd.hpp>
 #include <span>
+#include <stdexcept>
 
 namespace mneme::recorder {
 
@@ -30,6 +32,15 @@ struct LaunchShape {
 /// A device scans only memory that starts at a multiple of this.
 constexpr std::uint64_t ScanAlignment = 16;
 
+/// Work did not end in time. It may be waiting for the very thread that waits for it.
+class StillRunning : public std::runtime_error {
+public:
+  StillRunning(const std::string &what, std::chrono::milliseconds timeout);
+};
+
+/// For as long as something is known to be stuck, each capture waits only this long.
+constexpr std::chrono::milliseconds PatienceAfterTimeout{50};
+
 /// The device that the calling thread launches on. It outlives every capture. But for obstacle(),
 /// it is used with the gate closed.
 class Device {
@@ -45,6 +56,7 @@ public:
   /// Why a capture now would disturb the application, or null. Asked with the gate closed too.
   [[nodiscard]] virtual const char *obstacle() const { return nullptr; }
   /// Waits for all submitted work.
+  /// \throws StillRunning after the configured time.
   virtual void synchronize() = 0;
 
   /// Copies the pieces to the host, one after the other, by the time that finishGather() returns.
@@ -80,6 +92,17 @@ struct GlobalVariable {
   std::uint64_t size;
 };
 
+/// What may keep a record from replaying in another process: a sentence for each kind.
+using Hazards = std::map<std::string, std::string>;
+
+/// What a capture has found of a launch's memory.
+struct Findings {
+  std::span<const std::string> arguments;
+  std::span<const GlobalVariable> globals;
+  std::span<const Allocation> live;
+  std::span<const Allocation> reached;
+};
+
 /// A launch that is about to be submitted. Only shape() is asked of every launch.
 class Launch {
 public:
@@ -89,6 +112,7 @@ public:
   [[nodiscard]] virtual bool isKernelOf(const runtime::Scope &scope) const = 0;
   [[nodiscard]] virtual std::vector<std::string> arguments() const = 0;
   [[nodiscard]] virtual std::vector<GlobalVariable> globals() const = 0;
+  [[nodiscard]] virtual Hazards hazards(const Findings & /*findings*/) const { return {}; }
   /// Whatever else this vendor's replay needs: the instance's "Launch" object.
   [[nodiscard]] virtual Json details() const = 0;
 };

@@ -6,6 +6,25 @@
 #include <sched.h>
 
 namespace mneme {
+namespace {
+
+/// Threads inherit the mask of the one that starts them.
+class SignalsBlocked {
+public:
+  SignalsBlocked() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked &) = delete;
+  SignalsBlocked &operator=(const SignalsBlocked &) = delete;
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+  sigset_t before_{};
+};
+
+} // namespace
 
 unsigned usableThreads() {
   cpu_set_t cpus;
@@ -17,10 +36,7 @@ unsigned usableThreads() {
 ThreadGroup::ThreadGroup(unsigned count, const std::function<void(unsigned)> &work) {
   if (count == 0)
     return;
-  sigset_t all;
-  sigset_t before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  const SignalsBlocked blocked;
   try {
     for (unsigned lane = 0; lane < count; ++lane)
       threads_.emplace_back([this, work, lane] {
@@ -34,13 +50,17 @@ ThreadGroup::ThreadGroup(unsigned count, const std::function<void(unsigned)> &wo
       });
   } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): size() tells.
   }
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 void ThreadGroup::join() {
   threads_.clear();
   if (failure_)
     std::rethrow_exception(failure_);
+}
+
+void startDetached(const std::function<void()> &work) {
+  const SignalsBlocked blocked;
+  std::thread(work).detach();
 }
 
 void forEachInParallel(std::size_t count, std::size_t grain,

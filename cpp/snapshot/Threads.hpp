@@ -1,6 +1,6 @@
 /// \file
-/// Short-lived threads, fit to start inside someone else's program: they take none of its signals,
-/// and none is left for a fork to lose.
+/// Threads that are fit to start inside someone else's program: they take none of its signals, and
+/// there is no pool for a fork to lose.
 #pragma once
 
 #include <cstddef>
@@ -32,6 +32,10 @@ private:
   std::exception_ptr failure_;
   std::vector<std::jthread> threads_;
 };
+
+/// For work that may never end. It must own all that it uses, and not throw.
+/// \throws std::system_error if no thread can be started.
+void startDetached(const std::function<void()> &work);
 
 /// Calls `work` for each index below `count`, in threads that have at least `grain` indices each.
 void forEachInParallel(std::size_t count, std::size_t grain,

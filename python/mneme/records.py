@@ -5,9 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from mneme import _core
 from mneme.compare_policy import ComparePolicy
-from mneme.errors import RecordError
+from mneme.errors import InputError, RecordError
 from mneme.record_store import Json, find_records, locate, read_record
+from mneme.recording.filter_file import check_pattern
+from mneme.replay.causes import with_causes
 from mneme.replay.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
 from mneme.replay.request import Allocation, ReplayRequest
 from mneme.replay.result import ReplayResult
@@ -80,6 +83,14 @@ class Instance:
         self.capture_mode = fields.optional("CaptureMode", str)
         #: Live memory that the record does not hold, in bytes.
         self.left_out_bytes = fields.optional("LeftOutBytes", int)
+        launch = _Fields(f"{fields.where}Launch.", fields.optional("Launch", dict) or {})
+        #: The number of the GPU in its process. None on the host vendor.
+        self.device = launch.optional("Device", int)
+        #: Whether it was a node of a CUDA graph.
+        self.in_graph = launch.values.get("InGraph") is True
+        hazards = _Fields(f"{fields.where}Hazards.", fields.optional("Hazards", dict) or {})
+        #: What may keep it from replaying, such as a texture object: a sentence for each kind.
+        self.hazards = {kind: hazards.required(kind, str) for kind in hazards.values}
         self.prologue_path = locate(kernel.path.parent, fields.required("Prologue", str))
         epilogue = fields.optional("Epilogue", str)
         self.epilogue_path = locate(kernel.path.parent, epilogue) if epilogue else None
@@ -130,6 +141,8 @@ class Instance:
         if len(kernel.modules) != 1 or not kernel.modules[0].is_file():
             missing = ", ".join(map(str, kernel.modules))
             raise RecordError(f"{kernel.path}: the kernel's code is missing ({missing})")
+        if len(self.prologue.args) != len(self._fields.required("Args", list)):
+            raise RecordError(f"{self.prologue_path}: its arguments do not fit the kernel's JSON")
         request = ReplayRequest(
             record=kernel.path,
             vendor=kernel.vendor,
@@ -140,6 +153,7 @@ class Instance:
             shared_mem=self.shared_mem,
             details=self._fields.required("Launch", dict),
             allocations=self._allocations(),
+            hazards=self.hazards,
             left_out_bytes=self.left_out_bytes or 0,
             prologue=self.prologue.path,
             epilogue=self.epilogue.path if self.epilogue else None,
@@ -147,7 +161,7 @@ class Instance:
             policy=policy,
             iterations=iterations,
         )
-        return run_in_worker(request, timeout)
+        return with_causes(run_in_worker(request, timeout), request)
 
     def _allocations(self) -> list[Allocation]:
         listed = self._fields.items("Allocations")
@@ -213,6 +227,20 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.demangled_name}: {len(self.instances)} instances>"
+
+
+def matching(kernels: list[Kernel], pattern: str | None) -> list[Kernel]:
+    """Those whose demangled or mangled name matches. Raises InputError if none does."""
+    if pattern is None:
+        return kernels
+    try:
+        regex = _core.NamePattern(check_pattern(pattern))
+    except ValueError as error:
+        raise InputError(f"-k/--kernel {error}") from None
+    found = [k for k in kernels if regex.matches(k.demangled_name) or regex.matches(k.name)]
+    if kernels and not found:
+        raise InputError(f"no kernel matches {pattern!r}; see `mneme list`")
+    return found
 
 
 def open_records(directory: StrPath) -> list[Kernel]:

@@ -1,5 +1,7 @@
 """How names, sizes and times are written for people."""
 
+from collections.abc import Sequence
+
 
 def decode(raw: bytes) -> str:
     """Text for a name or tag that need not be UTF-8. `encode` gives the bytes back."""
@@ -20,7 +22,7 @@ def shorten(text: str, width: int = 100) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith("ch") else "s")
+    plural = noun + ("es" if noun.endswith(("ch", "ss")) else "s")
     return f"{number:,} {noun if number == 1 else plural}"
 
 
@@ -36,3 +38,7 @@ def format_time(nanoseconds: float) -> str:
         if nanoseconds >= scale:
             return f"{nanoseconds / scale:.2f} {unit}"
     return f"{nanoseconds / 1e3:.2f} us"
+
+
+def format_dimensions(dimensions: Sequence[int]) -> str:
+    return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1")

@@ -64,7 +64,8 @@ def test_spec_add_mneme_gives_clang_gline_tables_only(tmp_path, records):
     options = (f"-DCMAKE_CXX_COMPILER={tool('clang++')}", "-DCMAKE_BUILD_TYPE=Release")
     build_cmake_project(HOST_PROGRAMS, tmp_path, *options)
     commands = json.loads((tmp_path / "compile_commands.json").read_text())
-    assert sum("-gline-tables-only" in entry["command"] for entry in commands) == 3
+    with_lines = {entry["file"] for entry in commands if "-gline-tables-only" in entry["command"]}
+    assert with_lines == set(map(str, HOST_PROGRAMS.glob("*_cases.cpp")))
     assert_has_the_lines_of_scale(tmp_path / "app", records)
 
 

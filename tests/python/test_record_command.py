@@ -152,6 +152,31 @@ def test_a_capture_that_cannot_be_written_costs_only_its_record(app, records, tm
     assert file_contents(records) == {}
 
 
+def test_a_child_that_calls_exit_directly_keeps_its_record_and_is_named(app, records):
+    done = record(records, ["sh", "-c", 'cd / && "$0" fork | cat', app])
+    assert "1 process ended by _exit or a signal, so launch counts may be too low" in done.stderr
+    assert [each.incomplete for each in instances(records)] == [None] * 3
+    assert "by _exit" not in record(records, [app, "scale"]).stderr
+
+
+def test_a_child_that_outlives_the_program_goes_on_recording(app, records):
+    command = [*MNEME, "record", "-rdb", records, "--", app, "lingers"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as recorder:
+        assert recorder.wait() == 0
+        assert len(instances(records)) == 1
+        stdout, stderr = recorder.communicate()
+    assert stdout == "lingers ok\n" * 2
+    assert "1 process still running" in stderr
+    assert [each.incomplete for each in instances(records)] == [None] * 2
+
+
+@pytest.mark.parametrize("seconds", ["0", "-1", "nan"])
+def test_a_capture_timeout_must_be_above_0(records, seconds):
+    done = record(records, ["true"], "--capture-timeout", seconds, status=2)
+    assert "--capture-timeout must be above 0" in done.stderr
+
+
 def test_a_damaged_json_is_never_overwritten(app, records):
     record(records, [app, "scale"])
     path = only_kernel(records).path

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import mneme
+from mneme.replay.unseen import unseen_results
 from snapshot_files import meta, write_bytes, write_llnl_record
 from support import (
     MNEME,
@@ -39,7 +41,8 @@ def test_spec_a_launch_is_captured_with_the_memory_before_and_after(app, records
 
 
 @pytest.mark.parametrize(
-    ("case", "count"), [("chase", 1), ("globals", 1), ("threads", 4), ("fork", 3)]
+    ("case", "count"),
+    [("chase", 1), ("globals", 1), ("threads", 4), ("fork", 3), ("one_based_global", 1)],
 )
 def test_round_trip_without_the_program(app, records, tmp_path, case, count):
     library = tmp_path / "libcases.so"
@@ -139,6 +142,47 @@ def test_a_record_without_an_epilogue_is_not_verified(app, records):
     assert "no epilogue to verify against: the program ended before" in result["error"]
 
 
+@pytest.mark.parametrize("spare", ["", "0"])
+def test_zeros_need_no_copy_and_are_checked_all_the_same(app, records, spare):
+    record(records, [app, "mostly_zeros"])
+    limit = {"MNEME_REPLAY_SPARE_MIB": spare or "2"}
+    (result,) = replay(records, env=limit)
+    assert bool(result["notes"]) == bool(spare)
+    (result,) = replay(records, env=limit | {"KERNEL_DOES": "more"}, status=1)
+    assert "has 1 bad byte, the first at offset 795992" in result["error"]
+
+
+def test_a_failure_on_a_reachable_capture_suggests_a_full_one(app, records):
+    record(records, [app, "offset"])
+    (result,) = replay(records, status=1)
+    assert "leaves out 4.0 MiB, which `mneme record --capture-mode full`" in result["error"]
+    record(records, [app, "offset"], "--capture-mode", "full")
+    assert replay(records)[0]["verified"]
+
+
+def test_hazards_are_listed_and_named_only_in_a_failure(moody):
+    with editing(moody) as (_, instance):
+        instance["Hazards"] = {"texture": "it reads a texture", "peer": "it reads peer memory"}
+    assert "complete, texture, peer" in run_mneme("list", moody, "--format", "table").stdout
+    (result,) = replay(moody)
+    assert (result["error"], result["notes"]) == ("", ["it reads peer memory"])
+    (result,) = replay(moody, env={"KERNEL_DOES": "crash"}, status=1)
+    assert "SIGSEGV; likely cause: it reads a texture" in result["error"]
+
+
+def test_a_kernel_whose_output_is_not_recorded_is_never_verified(moody):
+    with editing(moody) as (_, instance):
+        instance["Hazards"] = {"surface-write": "it writes a surface"}
+    (result,) = replay(moody, status=1)
+    assert result["error"] == "it cannot be verified: it writes a surface"
+
+
+def test_a_hang_of_a_killed_program_times_out_and_says_so(app, records):
+    record(records, [app, "moody"], env={"KERNEL_DOES": "kill"}, status=128 + 9)
+    (result,) = replay(records, "--timeout", "0.5", env={"KERNEL_DOES": "hang"}, status=1)
+    assert result["error"].endswith("in the recording, the program ended before the kernel did")
+
+
 def test_choosing_instances(app, records):
     record(records, [app, "loop", "2", "growing"])
     bar, _ = mneme.open_records(records)
@@ -186,6 +230,8 @@ def test_an_epilogue_that_lacks_a_buffer_is_refused(moody):
     ("change", "message"),
     [
         ({"GridDims": {"x": -1}}, "GridDims.x must be a whole number"),
+        ({"Hazards": {"heap": 1}}, "Hazards.heap must be a string"),
+        ({"Args": []}, "its arguments do not fit"),
         ({"Prologue": 7}, "Prologue must be a string"),
         ({"Launch": {}}, "its description of the launch is damaged"),
         ({"Allocations": [{"Address": "here"}]}, "Allocations[0].Address must be hexadecimal"),
@@ -204,6 +250,29 @@ def test_a_cuda_record_without_a_gpu_exits_3_and_says_why(moody):
     for path in (moody, moody.parent):
         done = run_mneme("replay", "-rdb", path, env={"CUDA_VISIBLE_DEVICES": ""}, status=3)
         assert "needs an NVIDIA GPU, and this machine has none to use" in done.stderr
+
+
+@pytest.mark.parametrize(("recorded_on", "chosen"), [(2, 2), (0, 1), (7, 1)])
+def test_replay_takes_the_recorded_gpu_or_another_of_its_architecture(
+    monkeypatch, recorded_on, chosen
+):
+    from mneme.replay import cuda_device
+
+    monkeypatch.setattr(cuda_device, "device_count", lambda: 3)
+    monkeypatch.setattr(cuda_device, "architecture_of", ["sm_80", "sm_90", "sm_90"].__getitem__)
+    assert cuda_device._choose_device("sm_90", recorded_on) == chosen
+
+
+def test_a_record_that_points_into_the_replays_own_heap_cannot_be_verified(tmp_path):
+    device = SimpleNamespace(heap=lambda: range(0x5000, 0x6000))
+
+    def refusal(pointer):
+        data = bytes(11) + pointer.to_bytes(8, "little")
+        snapshot = mneme.load_snapshot(write_bytes(tmp_path / "s", [(0x1005, data, meta())]))
+        return unseen_results({"heap": "it has a heap"}, device, [snapshot])
+
+    assert refusal(0x5FF0) == "it has a heap, and this record points into the heap"
+    assert refusal(0x6000) is None
 
 
 def test_a_record_of_llnls_mneme_needs_a_variant(records):

@@ -11,7 +11,7 @@ from support import ROOT, run
 CPP_LAYERS = ["snapshot", "runtime", "recorder", "bindings"]
 PYTHON_LAYERS = [
     {"_core", "errors", "text", "progress"},
-    {"metadata", "yaml_file", "installation", "record_store", "scope", "native"},
+    {"kernel_names", "metadata", "yaml_file", "installation", "record_store", "scope", "native"},
     {"snapshot", "annotation", "chunk_store"},
     {"compare_policy"},
     {"comparison"},

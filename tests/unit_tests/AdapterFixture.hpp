@@ -16,11 +16,16 @@ using recorder::Json;
 
 class Adapter : public testing::Test {
 protected:
-  static recorder::Config configIn(const std::string &directory) {
+  explicit Adapter(std::chrono::milliseconds timeout = std::chrono::minutes(1))
+      : core(configIn(directory.path(), timeout), 0, allocations) {}
+
+  static recorder::Config configIn(const std::string &directory,
+                                   std::chrono::milliseconds timeout) {
     recorder::Config config;
     config.runId = "run";
     config.recordDirectory = config.runDirectory = directory;
     config.verbosity = recorder::Verbosity::Silent;
+    config.captureTimeout = timeout;
     return config;
   }
 
@@ -74,7 +79,7 @@ protected:
 
   TemporaryDirectory directory;
   recorder::AllocationTable allocations;
-  recorder::Recorder core{configIn(directory.path()), 0, allocations};
+  recorder::Recorder core;
   FakeCuda cuda{core};
 
   int value = 10;

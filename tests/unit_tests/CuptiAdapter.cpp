@@ -160,11 +160,9 @@ TEST_F(Adapter, NeverSynchronisesDuringAStreamCapture) {
 }
 
 TEST_F(Adapter, NamesWhatItCannotRecord) {
-  cuda.call(DRIVER(cuGraphLaunch), cuGraphLaunch_params{});
   cuda.call(DRIVER(cuLaunchGrid), cuLaunchGrid_params{});
   cuda.streamContext = nullptr;
   launch(kernel);
-  EXPECT_TRUE(reported("CUDA graphs"));
   EXPECT_TRUE(reported("deprecated"));
   EXPECT_TRUE(reported("does not belong to the current context"));
   EXPECT_TRUE(instances().empty());
@@ -229,6 +227,11 @@ TEST(ScopeMatcher, MatchesByAddressAndFallsBackOnTheSymbolWhereOnlyAHandleShows)
   EXPECT_TRUE(matcher.matches(scope, {handle, handle, &same}));
   EXPECT_TRUE(matcher.matches(scope, {handle, nullptr, &same}));
   EXPECT_FALSE(matcher.matches(scope, {handle, handle, &other}));
+}
+
+TEST(CodeImage, DemanglesAStaticKernelOfSeparateCompilation) {
+  EXPECT_EQ(recorder::demangle("__nv_static_26__b4148644_4_a_cu_fdf47990__Z4bumpPi"), "bump(int*)");
+  EXPECT_EQ(recorder::demangle("my__Z4bumpPi"), "my__Z4bumpPi");
 }
 
 TEST(CodeImage, ACutFileHasNoSymbols) {

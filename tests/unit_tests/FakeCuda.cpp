@@ -1,5 +1,6 @@
 #include "FakeCuda.hpp"
 
+#include "FakeGraphs.hpp"
 #include "Support.hpp"
 #include "recorder/cuda/ScanKernel.hpp"
 
@@ -12,12 +13,7 @@ namespace {
 
 FakeCuda *current = nullptr;
 
-CUcontext theContext() { return reinterpret_cast<CUcontext>(&current); }
-
-CUresult resultOf(const char *function) {
-  const auto failure = current->failures.find(function);
-  return failure == current->failures.end() ? CUDA_SUCCESS : failure->second;
-}
+CUcontext theContext() { return contextOf(current->device); }
 
 template <class Value> CUresult answer(const char *function, Value *destination, Value value) {
   *destination = value;
@@ -50,6 +46,13 @@ void *allocate(std::size_t size) { return current->allocations.emplace_back(size
 
 } // namespace
 
+FakeCuda &fakeCuda() { return *current; }
+
+CUresult resultOf(const char *function) {
+  const auto failure = current->failures.find(function);
+  return failure == current->failures.end() ? CUDA_SUCCESS : failure->second;
+}
+
 std::string makeCubin(const std::string &kernel, const std::string &global, char salt) {
   using namespace std::string_literals;
   const std::string strings = "\0.nv.global\0"s + kernel + '\0' + global + '\0' + salt;
@@ -76,13 +79,16 @@ recorder::cuda::Driver FakeCuda::driver() {
   table.cuCtxGetCurrent = [](CUcontext *context) {
     return answer("cuCtxGetCurrent", context, theContext());
   };
-  table.cuCtxGetDevice = [](CUdevice *device) { return answer("cuCtxGetDevice", device, 0); };
+  table.cuCtxGetDevice = [](CUdevice *device) {
+    return answer("cuCtxGetDevice", device, current->device);
+  };
   table.cuCtxGetLimit = [](std::size_t *value, CUlimit) {
     return answer("cuCtxGetLimit", value, std::size_t{1024});
   };
-  table.cuCtxSynchronize = [] {
+  table.cuCtxSynchronize_v2 = [](CUcontext context) {
     ++current->synchronisations;
-    return resultOf("cuCtxSynchronize");
+    const CUresult chosen = resultOf("cuCtxSynchronize");
+    return chosen != CUDA_SUCCESS ? chosen : current->synchronize(context);
   };
   table.cuDeviceGetAttribute = [](int *value, CUdevice_attribute attribute, CUdevice) {
     return answer("cuDeviceGetAttribute", value,
@@ -157,7 +163,13 @@ recorder::cuda::Driver FakeCuda::driver() {
     ++current->ownModuleLoads;
     return answer("cuModuleLoadData", module, CUmodule{});
   };
-  table.cuPointerGetAttribute = [](void *access, CUpointer_attribute, CUdeviceptr) {
+  table.cuPointerGetAttribute = [](void *access, CUpointer_attribute attribute,
+                                   CUdeviceptr address) {
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+      return current->ranges.contains(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+      return answer("cuPointerGetAttribute", static_cast<int *>(access),
+                    current->deviceOfMemory.try_emplace(address, current->device).first->second);
     return answer<unsigned>("cuPointerGetAttribute", static_cast<unsigned *>(access),
                             CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
   };
@@ -169,20 +181,24 @@ recorder::cuda::Driver FakeCuda::driver() {
     return answer("cuModuleGetGlobal", address, reinterpret_cast<CUdeviceptr>(bytes.data()));
   };
   table.cuStreamGetCtx = [](CUstream, CUcontext *context) {
-    return answer("cuStreamGetCtx", context, current->streamContext);
+    return answer("cuStreamGetCtx", context, current->streamContext.value_or(theContext()));
   };
   table.cuStreamIsCapturing = [](CUstream stream, CUstreamCaptureStatus *status) {
     const bool capturing = stream != nullptr && stream == current->capturingStream;
     return answer("cuStreamIsCapturing", status,
                   capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
   };
+  table.cuMemGetAddressRange = [](CUdeviceptr *base, std::size_t *size, CUdeviceptr address) {
+    if (!current->ranges.contains(address))
+      return CUDA_ERROR_NOT_FOUND;
+    *base = address;
+    return answer("cuMemGetAddressRange", size, current->ranges[address]);
+  };
+  addFakeGraphs(table);
   return table;
 }
 
-FakeCuda::FakeCuda(recorder::Recorder &recorder)
-    : streamContext(theContext()), adapter_(recorder, driver()) {
-  current = this;
-}
+FakeCuda::FakeCuda(recorder::Recorder &recorder) : adapter_(recorder, driver()) { current = this; }
 
 void FakeCuda::feed(CUpti_CallbackId id, const void *parameters, const std::function<void()> &work,
                     CUresult result) {
@@ -218,6 +234,11 @@ void FakeCuda::load(FakeModule &module) {
 void FakeCuda::unload(FakeModule &module) {
   module.loaded = false;
   feedModule(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING, module);
+}
+
+void FakeCuda::createContext() {
+  const CUpti_ResourceData data{theContext(), {}, nullptr};
+  adapter_.handle(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED, &data);
 }
 
 void FakeCuda::destroyContext() {

@@ -5,6 +5,7 @@
 
 #include "recorder/cuda/CuptiAdapter.hpp"
 
+#include <atomic>
 #include <cupti.h>
 #include <functional>
 
@@ -32,6 +33,11 @@ struct FakeKernel {
 /// An ELF file with these symbols. `salt` makes its bytes differ.
 std::string makeCubin(const std::string &kernel, const std::string &global = "", char salt = 0);
 
+/// One for each GPU.
+inline CUcontext contextOf(int device) {
+  return reinterpret_cast<CUcontext>(std::intptr_t{device + 1});
+}
+
 /// Only one may exist at a time.
 class FakeCuda {
 public:
@@ -45,13 +51,24 @@ public:
   }
   void load(FakeModule &module);
   void unload(FakeModule &module);
+  /// On the current device.
+  void createContext();
   void destroyContext();
+  recorder::cuda::CuptiAdapter &adapter() { return adapter_; }
 
   /// What the adapter's own calls of a driver function return from now on.
   std::map<std::string, CUresult> failures;
   CUstream capturingStream = nullptr;
-  CUcontext streamContext;
-  int synchronisations = 0;
+  int device = 0;
+  /// Unset: the current one.
+  std::optional<CUcontext> streamContext;
+  /// By address. The rest is on the current device.
+  std::map<CUdeviceptr, int> deviceOfMemory;
+  /// What the driver knows of, by address.
+  std::map<CUdeviceptr, std::size_t> ranges;
+  std::atomic<int> synchronisations = 0;
+  /// Runs on the adapter's threads.
+  std::function<CUresult(CUcontext)> synchronize = [](CUcontext) { return CUDA_SUCCESS; };
   int ownModuleLoads = 0;
   std::uint64_t scannedBytes = 0;
   std::uint64_t gatheredBytes = 0;
@@ -67,5 +84,10 @@ private:
 
   recorder::cuda::CuptiAdapter adapter_;
 };
+
+/// The one that exists.
+FakeCuda &fakeCuda();
+/// What the test has chosen for a function of the driver to return.
+CUresult resultOf(const char *function);
 
 } // namespace mneme::test

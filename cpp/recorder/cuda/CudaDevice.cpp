@@ -24,7 +24,7 @@ const char *CudaDevice::obstacle() const {
   return streamCaptures > 0 ? "it ran while a stream was being captured into a graph" : nullptr;
 }
 
-void CudaDevice::synchronize() { MNEME_CUDA_CALL(*driver_, cuCtxSynchronize, ); }
+void CudaDevice::synchronize() { idle_.wait(currentContext()); }
 
 void CudaDevice::startGather(std::span<const Extent> pieces, char *destination) {
   for (auto next = pieces.begin(); next != pieces.end();) {
@@ -58,8 +58,17 @@ CudaDevice::Resources &CudaDevice::resources() {
 }
 
 void CudaDevice::contextDestroyed(CUcontext context) {
+  idle_.contextDestroyed(context);
   const std::scoped_lock lock(mutex_);
   resources_.erase(context);
+}
+
+bool CudaDevice::isOwnMemory(CUdeviceptr address) {
+  const Resources &own = resources();
+  for (std::size_t index = 0; index < own.pinnedSlots; ++index)
+    if (address == toDevicePointer(Device::slot(index)))
+      return true;
+  return address == own.scratch;
 }
 
 char *CudaDevice::slot(std::size_t index) {
@@ -74,7 +83,7 @@ char *CudaDevice::slot(std::size_t index) {
 
 // A kernel's fault would end the application's context, so anything doubtful is copied instead.
 bool CudaDevice::canScan(const Allocation &allocation, Extent part) {
-  if (toInteger(part.begin) % ScanAlignment != 0)
+  if (toInteger(part.begin) % ScanAlignment != 0 || allocation.origin == Origin::Variable)
     return false;
   if (allocation.kind == MemoryKind::Device)
     return allocation.owner == currentContext();

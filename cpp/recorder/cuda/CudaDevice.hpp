@@ -2,7 +2,7 @@
 
 #include "recorder/Report.hpp"
 #include "recorder/Vendor.hpp"
-#include "recorder/cuda/Driver.hpp"
+#include "recorder/cuda/BoundedWait.hpp"
 
 #include <atomic>
 #include <map>
@@ -13,7 +13,8 @@ namespace mneme::recorder::cuda {
 /// Where the GPU has no room for that, captures do without, more slowly.
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const Driver &driver, Report &report) : driver_(&driver), report_(&report) {}
+  CudaDevice(const Driver &driver, Report &report, std::chrono::milliseconds timeout)
+      : driver_(&driver), report_(&report), idle_(driver, timeout) {}
 
   [[nodiscard]] const char *obstacle() const override;
   void synchronize() override;
@@ -23,6 +24,10 @@ public:
   bool canScan(const Allocation &allocation, Extent part) override;
   std::optional<Scanned> scan(std::span<const Extent> chunks, const PointerTable &table) override;
 
+  /// Whether the recorder's own memory starts here.
+  bool isOwnMemory(CUdeviceptr address);
+
+  void contextCreated(CUcontext context) { idle_.contextCreated(context); }
   void contextDestroyed(CUcontext context);
 
   /// Streams that are being captured into graphs, by any thread.
@@ -43,6 +48,7 @@ private:
 
   const Driver *driver_;
   Report *report_;
+  BoundedWait idle_;
   std::mutex mutex_; ///< Guards the map. Only a capture uses its values.
   std::map<CUcontext, Resources> resources_;
 };

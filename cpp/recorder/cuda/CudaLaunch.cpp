@@ -1,5 +1,7 @@
 #include "recorder/cuda/CudaLaunch.hpp"
 
+#include "recorder/cuda/Hazards.hpp"
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -49,7 +51,24 @@ constexpr std::array<LaunchAttribute, 15> LaunchAttributes{{
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE), 0},
 }};
 
-void describeAttributes(const LaunchCall &call, Json &details) {
+/// A node answers for attributes that were never set too, with zeros.
+std::vector<CUlaunchAttribute> attributesOf(const Driver &driver, CUgraphNode node) {
+  std::vector<CUlaunchAttribute> attributes;
+  for (const CUlaunchAttributeID id :
+       {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION, CU_LAUNCH_ATTRIBUTE_PRIORITY,
+        CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+        CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW}) {
+    CUlaunchAttribute attribute{};
+    attribute.id = id;
+    if (driver.cuGraphKernelNodeGetAttribute(node, id, &attribute.value) == CUDA_SUCCESS &&
+        std::ranges::any_of(attribute.value.pad, std::identity()))
+      attributes.push_back(attribute);
+  }
+  return attributes;
+}
+
+void describeAttributes(const Driver &driver, const LaunchCall &call, Json &details) {
   Json kept = Json::object();
   Json leftOut = Json::array();
   const auto describe = [&](const CUlaunchAttribute &attribute) {
@@ -65,6 +84,8 @@ void describeAttributes(const LaunchCall &call, Json &details) {
   for (const CUlaunchAttribute &attribute : call.attributes)
     if (attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE)
       describe(attribute);
+  if (call.node != nullptr)
+    std::ranges::for_each(attributesOf(driver, call.node), describe);
   if (call.cooperative) {
     CUlaunchAttribute cooperative{};
     cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
@@ -102,10 +123,18 @@ bool isModuleVariable(const Symbol &symbol) {
 
 } // namespace
 
+void expectStreamIn(CUcontext context, const Driver &driver, CUstream stream) {
+  CUcontext owner = nullptr;
+  MNEME_CUDA_CALL(driver, cuStreamGetCtx, stream, &owner);
+  if (owner != context)
+    throw std::runtime_error("the launch's stream does not belong to the current context");
+}
+
 bool CudaLaunch::isKernelOf(const runtime::Scope &scope) const {
-  return scopes_->matches(scope, {.handle = call_->handle,
-                                  .runtimeFunction = runtimeFunction_,
-                                  .demangledName = &resolved_.kernel->identity.demangledName});
+  return process_->scopes.matches(scope,
+                                  {.handle = call_->handle,
+                                   .runtimeFunction = runtimeFunction_,
+                                   .demangledName = &resolved_.kernel->identity.demangledName});
 }
 
 std::vector<std::string> CudaLaunch::arguments() const {
@@ -148,16 +177,12 @@ std::vector<GlobalVariable> CudaLaunch::globals() const {
   return globals;
 }
 
-// A capture waits for the current context only, and would take the epilogue too early.
-void CudaLaunch::expectStreamInContext() const {
-  CUcontext context = nullptr;
-  MNEME_CUDA_CALL(*driver_, cuStreamGetCtx, call_->stream, &context);
-  if (context != context_)
-    throw std::runtime_error("the launch's stream does not belong to the current context");
+Hazards CudaLaunch::hazards(const Findings &findings) const {
+  return findHazards(*process_, resolved_.traits, findings);
 }
 
 Json CudaLaunch::details() const {
-  expectStreamInContext();
+  expectStreamIn(context_, *driver_, call_->stream);
   CUdevice device = 0;
   std::array<char, 256> name{};
   int major = 0;
@@ -170,8 +195,9 @@ Json CudaLaunch::details() const {
                   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
   Json details{{"Architecture", "sm_" + std::to_string(major) + std::to_string(minor)},
                {"Device", device},
-               {"DeviceName", name.data()}};
-  describeAttributes(*call_, details);
+               {"DeviceName", name.data()},
+               {"InGraph", call_->node != nullptr}};
+  describeAttributes(*driver_, *call_, details);
   for (const auto &[attribute, key] : FunctionAttributes) {
     int value = 0;
     MNEME_CUDA_CALL(*driver_, cuFuncGetAttribute, &value, attribute, resolved_.function);

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "recorder/Kernel.hpp"
-#include "recorder/cuda/Driver.hpp"
-#include "recorder/cuda/ScopeMatcher.hpp"
+#include "recorder/cuda/Process.hpp"
 
 #include <span>
 
@@ -17,37 +15,45 @@ struct LaunchCall {
   void **extra = nullptr;
   std::span<const CUlaunchAttribute> attributes;
   bool cooperative = false;
+  /// The graph node that it is, which holds its attributes.
+  CUgraphNode node = nullptr;
+
+  /// From any of the driver's structures that hold a grid, a block and shared bytes.
+  template <class Dimensions>
+  static LaunchCall shapedLike(const Dimensions &from, CUstream stream) {
+    LaunchCall call;
+    call.shape = {.grid = {from.gridDimX, from.gridDimY, from.gridDimZ},
+                  .block = {from.blockDimX, from.blockDimY, from.blockDimZ},
+                  .sharedBytes = from.sharedMemBytes};
+    call.stream = stream;
+    return call;
+  }
 };
 
-/// What a handle stands for in one context.
-struct ResolvedKernel {
-  Kernel *kernel;
-  CUfunction function;
-  CUmodule module;
-};
+/// \throws std::runtime_error for a stream of another context, whose errors a capture would miss.
+void expectStreamIn(CUcontext context, const Driver &driver, CUstream stream);
 
 /// Reads a launch's details from the driver. It lives within one callback, as do its arguments.
 class CudaLaunch final : public Launch {
 public:
-  CudaLaunch(const Driver &driver, CUcontext context, const LaunchCall &call,
-             ResolvedKernel resolved, ScopeMatcher &scopes, const void *runtimeFunction)
-      : driver_(&driver), context_(context), call_(&call), resolved_(resolved), scopes_(&scopes),
-        runtimeFunction_(runtimeFunction) {}
+  CudaLaunch(Process &process, CUcontext context, const LaunchCall &call, ResolvedKernel resolved,
+             const void *runtimeFunction = nullptr)
+      : process_(&process), driver_(&process.driver), context_(context), call_(&call),
+        resolved_(resolved), runtimeFunction_(runtimeFunction) {}
 
   [[nodiscard]] LaunchShape shape() const override { return call_->shape; }
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override;
   [[nodiscard]] std::vector<std::string> arguments() const override;
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
+  [[nodiscard]] Hazards hazards(const Findings &findings) const override;
   [[nodiscard]] Json details() const override;
 
 private:
-  void expectStreamInContext() const;
-
+  Process *process_;
   const Driver *driver_;
   CUcontext context_;
   const LaunchCall *call_;
   ResolvedKernel resolved_;
-  ScopeMatcher *scopes_;
   const void *runtimeFunction_;
 };
 

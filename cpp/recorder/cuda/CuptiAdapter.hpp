@@ -1,12 +1,6 @@
 #pragma once
 
-#include "recorder/Recorder.hpp"
-#include "recorder/cuda/CudaDevice.hpp"
-#include "recorder/cuda/CudaLaunch.hpp"
-#include "recorder/cuda/ModuleRegistry.hpp"
-
-#include <atomic>
-#include <cupti_callbacks.h>
+#include "recorder/cuda/DriverCalls.hpp"
 
 namespace mneme::recorder::cuda {
 
@@ -19,51 +13,24 @@ public:
     CUpti_CallbackId id;
   };
 
-  CuptiAdapter(Recorder &recorder, const Driver &driver)
-      : recorder_(&recorder), driver_(driver), device_(driver_, recorder.report()) {}
+  CuptiAdapter(Recorder &recorder, const Driver &driver);
 
+  /// Tells of a driver call that this CUPTI knows and our headers do not. It comes before all else.
+  void considerNewerCall(CUpti_CallbackId id, std::string_view name);
   /// The callbacks to enable.
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
-  /// Changes neither the call's parameters nor its result.
+  /// Changes no call's result, and no parameter but the one that GraphRecorder replaces.
   void handle(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) noexcept;
 
 private:
-  /// Holds the table of driver calls, and the handlers that take their parameters apart.
-  friend struct DriverCalls;
-
-  /// What one thread's outermost driver call carries from its entry to its exit. It has no
-  /// destructor, because calls still come after a thread's destructors have run.
-  struct ThreadState {
-    bool inCallback = false;
-    unsigned depth = 0;
-    bool insideGate = false;
-    Capture *capture = nullptr;
-    std::optional<Allocation> freeing;
-    bool wasCapturing = false;
-    const void *runtimeFunction = nullptr;
-    unsigned modulesLoaded = 0;
-    ModuleRegistry::Key lastModule{};
-  };
-  static ThreadState &thread();
-
-  void onDriverCall(CUpti_CallbackId id, const CUpti_CallbackData &data);
+  void onDriverCall(const DriverCall &call, const CUpti_CallbackData &data, bool own);
   void onRuntimeLaunch(CUpti_CallbackId id, const CUpti_CallbackData &data);
   void onResource(CUpti_CallbackId id, const CUpti_ResourceData &data);
 
-  void beginLaunch(const LaunchCall &call, CUcontext context);
-  ResolvedKernel resolve(CUfunction handle, CUcontext context);
-  /// If exactly one cubin has arrived during this call, it is `module`'s.
-  void attributeLoadTo(CUmodule module);
-  void forgetHandles();
-  [[nodiscard]] bool isCapturing(CUstream stream) const;
-
-  Recorder *recorder_;
-  Driver driver_;
-  CudaDevice device_;
-  ModuleRegistry modules_;
-  ScopeMatcher scopes_;
-  std::mutex mutex_; ///< Guards kernels_. Never held across a driver call.
-  std::map<std::pair<CUfunction, CUcontext>, ResolvedKernel> kernels_;
+  Process process_;
+  GraphRecorder graphs_;
+  /// By id.
+  std::vector<DriverCall> calls_;
 };
 
 } // namespace mneme::recorder::cuda

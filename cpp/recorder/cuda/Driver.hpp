@@ -4,26 +4,57 @@
 #include <stdexcept>
 #include <string>
 
+// cuda.h declares it only for programs that default to per-thread streams.
+extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-identifier-naming)
+
 // cuda.h's macros expand each name to the version that its prototype describes.
 // clang-format off
 #define MNEME_DRIVER_FUNCTIONS(X) \
   X(cuCtxGetCurrent) \
   X(cuCtxGetDevice) \
   X(cuCtxGetLimit) \
-  X(cuCtxSynchronize) \
+  X(cuCtxSynchronize_v2) \
   X(cuDeviceGetAttribute) \
   X(cuDeviceGetName) \
+  X(cuEventCreate) \
+  X(cuEventDestroy) \
+  X(cuEventRecord) \
   X(cuFuncGetAttribute) \
   X(cuFuncGetModule) \
   X(cuFuncGetName) \
   X(cuFuncGetParamInfo) \
   X(cuGetErrorName) \
+  X(cuGraphAddNode) \
+  X(cuGraphChildGraphNodeGetGraph) \
+  X(cuGraphClone) \
+  X(cuGraphCreate) \
+  X(cuGraphDestroy) \
+  X(cuGraphEventRecordNodeGetEvent) \
+  X(cuGraphEventWaitNodeGetEvent) \
+  X(cuGraphExecDestroy) \
+  X(cuGraphExecGetFlags) \
+  X(cuGraphGetNodes) \
+  X(cuGraphHostNodeGetParams) \
+  X(cuGraphInstantiateWithFlags) \
+  X(cuGraphKernelNodeCopyAttributes) \
+  X(cuGraphKernelNodeGetAttribute) \
+  X(cuGraphKernelNodeGetParams) \
+  X(cuGraphLaunch) \
+  X(cuGraphLaunch_ptsz) \
+  X(cuGraphMemcpyNodeGetParams) \
+  X(cuGraphMemsetNodeGetParams) \
+  X(cuGraphNodeFindInClone) \
+  X(cuGraphNodeGetDependencies) \
+  X(cuGraphNodeGetType) \
+  X(cuGraphNodeSetParams) \
+  X(cuGraphUpload) \
   X(cuKernelGetFunction) \
   X(cuKernelGetName) \
   X(cuLaunchKernel) \
   X(cuLibraryGetModule) \
   X(cuMemAlloc) \
   X(cuMemFree) \
+  X(cuMemGetAddressRange) \
   X(cuMemHostGetDevicePointer) \
   X(cuMemHostRegister) \
   X(cuMemcpy) \
@@ -32,9 +63,13 @@
   X(cuModuleGetGlobal) \
   X(cuModuleLoadData) \
   X(cuPointerGetAttribute) \
+  X(cuStreamCreate) \
+  X(cuStreamDestroy) \
   X(cuStreamGetCtx) \
   X(cuStreamIsCapturing) \
-  X(cuStreamSynchronize)
+  X(cuStreamQuery) \
+  X(cuStreamSynchronize) \
+  X(cuStreamWaitEvent)
 // clang-format on
 
 namespace mneme::recorder::cuda {

@@ -1,15 +1,12 @@
 #include "recorder/cuda/Subscription.hpp"
 
 #include "recorder/cuda/CuptiAdapter.hpp"
+#include "recorder/cuda/KernelTimes.hpp"
 
-#include <cupti.h>
-#include <dlfcn.h>
 #include <pthread.h>
 
 namespace mneme::recorder::cuda {
 namespace {
-
-constexpr const char *InstallCupti = "install it with `pip install nvidia-cuda-cupti`";
 
 /// Null in a forked child, which cannot use its parent's CUDA state and must not wait at its gate.
 std::atomic<CuptiAdapter *> activeAdapter{nullptr};
@@ -20,41 +17,29 @@ void CUPTIAPI forward(void * /*userData*/, CUpti_CallbackDomain domain, CUpti_Ca
     adapter->handle(domain, id, data);
 }
 
-void *loadCupti(const std::vector<std::string> &candidates) {
-  // Two copies in one process would fight over the driver.
-  for (const char *name : {"libcupti.so.13", "libcupti.so.12"})
-    if (void *library = ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD))
-      return library;
-  for (const std::string &path : candidates)
-    if (void *library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL))
-      return library;
-  throw std::runtime_error(std::string("CUPTI was not found; ") + InstallCupti);
+void tellOfNewerCalls(const Cupti &cupti, CuptiAdapter &adapter) {
+  constexpr CUpti_CallbackId FarBeyond = 2 * CUPTI_DRIVER_TRACE_CBID_SIZE;
+  const auto nameOf = MNEME_CUPTI(cupti, cuptiGetCallbackName);
+  for (CUpti_CallbackId id = CUPTI_DRIVER_TRACE_CBID_SIZE; id < FarBeyond; ++id)
+    if (const char *name = nullptr;
+        nameOf(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) == CUPTI_SUCCESS && name != nullptr)
+      adapter.considerNewerCall(id, name);
 }
 
-#define MNEME_CUPTI_FUNCTION(library, name)                                                        \
-  reinterpret_cast<decltype(&::name)>(findFunction(library, #name, InstallCupti))
-
 void watch(Recorder &recorder) {
-  void *cupti = loadCupti(recorder.config().cuptiLibraries);
-  const auto enableCallback = MNEME_CUPTI_FUNCTION(cupti, cuptiEnableCallback);
-  const auto check = [cupti](CUptiResult result) {
-    if (result == CUPTI_SUCCESS)
-      return;
-    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
-      throw std::runtime_error("another tool already uses CUPTI, which serves only one; turn the "
-                               "profiler off while recording");
-    const char *name = "an unknown error";
-    MNEME_CUPTI_FUNCTION(cupti, cuptiGetResultString)(result, &name);
-    throw std::runtime_error(std::string("CUPTI returned ") + name);
-  };
-
+  const Cupti cupti(recorder.config().cuptiLibraries);
   auto adapter = std::make_unique<CuptiAdapter>(recorder, Driver::load());
-  CUpti_SubscriberHandle subscriber = nullptr;
-  check(MNEME_CUPTI_FUNCTION(cupti, cuptiSubscribe)(&subscriber, forward, nullptr));
+  CUpti_SubscriberHandle subscriber = cupti.subscribe(forward, recorder.report());
+  if (recorder.config().survey) {
+    surveyKernelTimes(cupti, recorder);
+    return;
+  }
+  tellOfNewerCalls(cupti, *adapter);
+  const auto enableCallback = MNEME_CUPTI(cupti, cuptiEnableCallback);
   for (const auto &[domain, id] : adapter->callbacks()) {
     const CUptiResult result = enableCallback(1, subscriber, domain, id);
     if (result != CUPTI_ERROR_INVALID_PARAMETER) // A call that is newer than this CUPTI.
-      check(result);
+      cupti.check(result);
   }
   ::pthread_atfork(nullptr, nullptr, [] { activeAdapter = nullptr; });
   activeAdapter = adapter.release();
@@ -63,8 +48,9 @@ void watch(Recorder &recorder) {
 } // namespace
 
 void subscribe(Recorder &recorder) {
+  static std::atomic<bool> hasTried{false};
   try {
-    if (activeAdapter == nullptr)
+    if (!hasTried.exchange(true))
       watch(recorder);
   } catch (const std::exception &error) {
     recorder.report().problem(std::string("CUDA kernels cannot be recorded: ") + error.what());

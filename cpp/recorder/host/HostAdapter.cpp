@@ -41,17 +41,18 @@ std::map<std::string, Symbol> variablesOf(const CodeImage &library) {
   return variables;
 }
 
+LaunchShape shapeOf(const host::detail::Launch &launch) {
+  const host::Dim3 grid = launch.grid;
+  const host::Dim3 block = launch.block;
+  return {.grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
+}
+
 class HostLaunch final : public Launch {
 public:
   HostLaunch(const host::detail::Launch &launch, const LoadedObject &library, const CodeImage &code)
       : launch_(&launch), library_(&library), code_(&code) {}
 
-  [[nodiscard]] LaunchShape shape() const override {
-    const host::Dim3 grid = launch_->grid;
-    const host::Dim3 block = launch_->block;
-    return {
-        .grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
-  }
+  [[nodiscard]] LaunchShape shape() const override { return shapeOf(*launch_); }
 
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override {
     return scope.kernel == codeOf(launch_->kernel);
@@ -153,9 +154,26 @@ std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &l
   }
 }
 
+void HostAdapter::survey(const host::detail::Launch &launch) {
+  const auto start = std::chrono::steady_clock::now();
+  runtime::execute(launch);
+  const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
+  try {
+    if (const auto object = LoadedObject::containing(codeOf(launch.kernel)))
+      recorder_->survey().add(kernelAt(*object, codeOf(launch.kernel)).identity.name,
+                              shapeOf(launch), taken);
+  } catch (const std::exception &error) {
+    recorder_->report().dropped("a launch", error.what());
+  }
+}
+
 void HostAdapter::launch(const host::detail::Launch &launch) {
   if (insideKernel) { // Part of the enclosing kernel's work.
     runtime::execute(launch);
+    return;
+  }
+  if (recorder_->config().survey) {
+    survey(launch);
     return;
   }
   std::unique_ptr<Capture> capture = beginCapture(launch);

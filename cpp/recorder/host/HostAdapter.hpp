@@ -27,6 +27,7 @@ private:
     std::map<std::uint64_t, Kernel *> kernels;
   };
 
+  void survey(const host::detail::Launch &launch);
   Kernel &kernelAt(const LoadedObject &object, const void *function);
   std::unique_ptr<Capture> beginCapture(const host::detail::Launch &launch) noexcept;
 

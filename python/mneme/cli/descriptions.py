@@ -1,5 +1,7 @@
 """How records and snapshots are shown, by `list` and `inspect`."""
 
+import re
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,9 +10,13 @@ from mneme.chunk_store import chunks_of
 from mneme.cli import output
 from mneme.cli.reports import rule_json
 from mneme.errors import SnapshotError
+from mneme.kernel_names import short_name
 from mneme.records import Instance, Kernel
 from mneme.snapshot import Snapshot
-from mneme.text import format_size, shorten
+from mneme.text import counted, format_dimensions, format_size, shorten
+
+#: More kernels than this get a line each.
+_MOST_IN_DETAIL = 12
 
 
 def _stored_bytes(instance: Instance) -> int:
@@ -26,6 +32,10 @@ def _state(instance: Instance) -> str:
     if not all(path.exists() for path in instance._snapshot_paths):
         return "files missing"
     return "no epilogue" if instance.incomplete else "complete"
+
+
+def _remarks(instance: Instance) -> list[str]:
+    return [_state(instance), *instance.hazards]
 
 
 def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -58,9 +68,12 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
         "block": output.dimensions_json(instance.block),
         "shared_mem": instance.shared_mem,
         "launch_number": instance.launch_number,
+        "device": instance.device,
+        "in_graph": instance.in_graph,
         "occurrences": instance.occurrences,
         "state": _state(instance),
         "incomplete": instance.incomplete,
+        "hazards": instance.hazards,
         "capture_mode": instance.capture_mode,
         "left_out_bytes": instance.left_out_bytes,
         "stored_bytes": _stored_bytes(instance),
@@ -84,9 +97,32 @@ def kernel_json(kernel: Kernel, *, contents: bool) -> dict[str, Any]:
     }
 
 
-def print_listing(kernels: Sequence[Kernel]) -> None:
+def _print_overview(kernels: Sequence[Kernel]) -> None:
+    def row(kernel: Kernel) -> tuple[object, ...]:
+        remarks = {remark for instance in kernel.instances for remark in _remarks(instance)}
+        if rank := re.fullmatch(r"rank(\d+)", kernel.path.parent.name):
+            remarks.add(f"rank {rank[1]}")
+        return (
+            len(kernel.instances),
+            kernel.total_launches,
+            format_size(sum(map(_stored_bytes, kernel.instances))),
+            short_name(kernel.demangled_name, width)
+            + "".join(f" ({remark})" for remark in sorted(remarks - {"complete"})),
+        )
+
+    width = max(shutil.get_terminal_size((130, 0)).columns - 30, 40)
+    output.print_table(("Records", "Launches", "Stored", "Kernel"), map(row, kernels))
+    output.print_line(
+        f"{counted(len(kernels), 'kernel')}; -k REGEX shows the files and instances of some"
+    )
+
+
+def print_listing(kernels: Sequence[Kernel], *, in_detail: bool) -> None:
+    if len(kernels) > _MOST_IN_DETAIL and not in_detail:
+        _print_overview(kernels)
+        return
     for kernel in kernels:
-        output.print_line(shorten(kernel.demangled_name))
+        output.print_line(short_name(kernel.demangled_name))
         output.print_line(f"  {kernel.path}")
         output.print_table(
             ("  Id", "Launch", "Grid", "Block", "Shared", "Stored", "State"),
@@ -94,11 +130,11 @@ def print_listing(kernels: Sequence[Kernel]) -> None:
                 (
                     f"  {instance.id}",
                     instance.launch_number,
-                    output.format_dimensions(instance.grid),
-                    output.format_dimensions(instance.block),
+                    format_dimensions(instance.grid),
+                    format_dimensions(instance.block),
                     instance.shared_mem,
                     format_size(_stored_bytes(instance)),
-                    _state(instance),
+                    ", ".join(_remarks(instance)),
                 )
                 for instance in kernel.instances
             ),
@@ -147,18 +183,22 @@ def print_kernel(kernel: Kernel) -> None:
         }
     )
     for instance in kernel.instances:
-        grid, block = map(output.format_dimensions, (instance.grid, instance.block))
+        grid, block = map(format_dimensions, (instance.grid, instance.block))
         left_out = format_size(instance.left_out_bytes or 0)
         output.print_line()
         _print_facts(
             {
                 "Instance": instance.id,
                 "Launch": instance.launch_number,
+                "GPU": instance.device,
+                "Within": "a CUDA graph" if instance.in_graph else None,
                 "Shape": f"grid {grid}, block {block}, {instance.shared_mem} shared bytes",
                 "Capture": instance.capture_mode
                 and f"{instance.capture_mode}, {left_out} left out",
                 "No epilogue": instance.incomplete,
             }
         )
+        for hazard in instance.hazards.values():
+            _print_facts({"Hazard": hazard})
         print_snapshot(instance.epilogue or instance.prologue)
     output.print_line()

@@ -11,22 +11,23 @@ from mneme.errors import SnapshotError
 
 def list_records(
     directory: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
+    kernel: output.KernelOption = None,
     report_format: output.FormatOption = None,
 ) -> None:
     """List the recorded kernels and their instances.
 
-    Example: mneme list records
+    Example: mneme list records -k gemm
     """
     from mneme.cli import descriptions
-    from mneme.records import open_records
+    from mneme.records import matching, open_records
 
-    kernels = open_records(directory)
+    kernels = matching(open_records(directory), kernel)
     if not kernels:
         output.warn(f"{directory} holds no records")
     if not output.wants_table(report_format):
-        output.print_json([descriptions.kernel_json(kernel, contents=False) for kernel in kernels])
+        output.print_json([descriptions.kernel_json(each, contents=False) for each in kernels])
     elif kernels:
-        descriptions.print_listing(kernels)
+        descriptions.print_listing(kernels, in_detail=kernel is not None)
 
 
 def inspect(

@@ -39,6 +39,9 @@ PolicyOption: TypeAlias = Annotated[
         "--compare-policy", metavar="FILE", help="JSON or YAML that changes the recorded rules."
     ),
 ]
+KernelOption: TypeAlias = Annotated[
+    str | None, typer.Option("-k", "--kernel", metavar="REGEX", help="Only kernels that match.")
+]
 BaseOption: TypeAlias = Annotated[
     Path | None, typer.Option(metavar="PROLOGUE", help="The base of a snapshot that is a diff.")
 ]
@@ -100,10 +103,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
-
-
-def format_dimensions(dimensions: Sequence[int]) -> str:
-    return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1")
 
 
 def dimensions_json(dimensions: Sequence[int]) -> dict[str, int]:

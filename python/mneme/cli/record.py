@@ -8,6 +8,7 @@ from typer import Option
 
 from mneme.cli import output
 from mneme.recording.options import (
+    DEFAULT_CAPTURE_TIMEOUT,
     CaptureMode,
     EpilogueFormat,
     FilterMode,
@@ -27,6 +28,9 @@ def record(
             help="Where records go; it is created. [default: MNEME_DATA_DIR, else .]",
         ),
     ] = None,
+    survey: Annotated[
+        bool, Option("--survey", help="Store no memory; list the kernels by their GPU time.")
+    ] = False,
     filter_mode: Annotated[
         FilterMode | None,
         Option(help="What selects launches: the counts below, record_scope, or a file."),
@@ -74,6 +78,10 @@ def record(
     capture_mode: Annotated[
         CaptureMode, Option(help="Store the memory that the kernel can reach, or all of it.")
     ] = CaptureMode.REACHABLE,
+    capture_timeout: Annotated[
+        float,
+        Option(metavar="SECONDS", help="How long a capture waits for the GPU before it gives up."),
+    ] = DEFAULT_CAPTURE_TIMEOUT,
     copy_source: Annotated[
         bool, Option("--copy-source", help="Save each kernel's source file with its record.")
     ] = False,
@@ -102,6 +110,8 @@ def record(
         snapshot_store=snapshot_store,
         capture_mode=capture_mode,
         copy_source=copy_source,
+        capture_timeout=capture_timeout,
+        survey=survey,
         verbosity=output.verbosity.level,
     )
     outcome = session.record(command, options)

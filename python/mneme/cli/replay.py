@@ -11,6 +11,7 @@ from typer import Option
 from mneme import progress
 from mneme.cli import output
 from mneme.errors import InputError, MnemeError, SnapshotError
+from mneme.kernel_names import short_name
 from mneme.replay.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
 from mneme.text import shorten
 
@@ -28,22 +29,12 @@ def _check_passes(passes: str) -> None:
 
 
 def _select(database: Path, record_id: str | None, pattern: str | None) -> list["Instance"]:
-    from mneme import _core
-    from mneme.recording.filter_file import check_pattern
-    from mneme.records import open_records
+    from mneme.records import matching, open_records
 
     kernels = open_records(database)
     if not any(kernel.instances for kernel in kernels):
         raise InputError(f"{database}: holds no records; make some with `mneme record`")
-    if pattern is not None:
-        try:
-            regex = _core.NamePattern(check_pattern(pattern))
-        except ValueError as error:
-            raise InputError(f"-k/--kernel {error}") from None
-        kernels = [k for k in kernels if regex.matches(k.demangled_name) or regex.matches(k.name)]
-        if not kernels:
-            raise InputError(f"{database}: no kernel matches {pattern!r}; see `mneme list`")
-    instances = [instance for kernel in kernels for instance in kernel.instances]
+    instances = [each for kernel in matching(kernels, pattern) for each in kernel.instances]
     chosen = [instance for instance in instances if record_id in (None, instance.id)]
     if not chosen or (len(chosen) > 1 and not database.is_dir()):
         problem = "has several instances" if chosen else f"has no instance {record_id}"
@@ -70,9 +61,7 @@ def replay(
         str | None,
         Option("-rid", "-record-id", "--record-id", metavar="ID", help="See `mneme list`."),
     ] = None,
-    kernel: Annotated[
-        str | None, Option("-k", "--kernel", metavar="REGEX", help="Only kernels that match.")
-    ] = None,
+    kernel: output.KernelOption = None,
     iterations: Annotated[
         int, Option("-it", "--iterations", min=1, help="Timed launches, after two warm-ups.")
     ] = DEFAULT_ITERATIONS,
@@ -108,7 +97,7 @@ def replay(
     as_json = []
     errors: dict[str, MnemeError] = {}
     for instance in progress.each("replaying", instances):
-        name = shorten(instance.kernel.demangled_name)
+        name = short_name(instance.kernel.demangled_name)
         output.say(f"replaying {instance.id} of {name}", output.Verbosity.INFO)
         try:
             result = instance._replay(iterations, policy, timeout)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+#: Seconds.
+DEFAULT_CAPTURE_TIMEOUT = 30.0
+
 
 class FilterMode(StrEnum):
     DEFAULT = "default"
@@ -42,5 +45,7 @@ class RecordOptions:
     snapshot_store: SnapshotStore = SnapshotStore.SHARED
     capture_mode: CaptureMode = CaptureMode.REACHABLE
     copy_source: bool = False
+    capture_timeout: float = DEFAULT_CAPTURE_TIMEOUT
+    survey: bool = False
     #: What the recorder prints: 0 nothing, 1 warnings, 2 each record too, 3 and what it cost.
     verbosity: int = 1

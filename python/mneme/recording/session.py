@@ -16,9 +16,11 @@ from mneme.record_store import Json, find_records, read_record
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program
 from mneme.recording.replacement import replace_earlier_instances
-from mneme.recording.settings import settle
+from mneme.recording.reports import Report, is_running, read_reports
+from mneme.recording.settings import Settings, settle
 from mneme.recording.sources import add_sources
-from mneme.recording.summary import read_reports, summarise
+from mneme.recording.summary import summarise, summarise_survey
+from mneme.recording.survey import Survey
 
 #: Packs are not rewritten at the end of each run to free less than this share of them.
 _TOLERATED_WASTE = 0.25
@@ -40,6 +42,24 @@ def _records_of_run(directory: Path, run_id: str) -> dict[Path, Json]:
     return {path: record for path, record in records.items() if record.get("RunId") == run_id}
 
 
+def _finish_records(settings: Settings, run_id: str, reports: list[Report]) -> list[str]:
+    """Returns the summary."""
+    records = _records_of_run(settings.directory, run_id)
+    try:
+        replace_earlier_instances(records, run_id)
+    except (AttributeError, InputError, OSError) as error:  # The first: a damaged instance.
+        warnings.warn(f"earlier records stay beside this run's: {error}", stacklevel=2)
+    for rank in {report["rank"] for report in reports if report["rank_enabled"]}:
+        directory = settings.directory / (f"rank{rank}" if rank else "")
+        collect(directory, tolerated_waste=_TOLERATED_WASTE)
+    try:
+        add_sources(records, settings.options.copy_source)
+    except (OSError, RecordError) as error:
+        warnings.warn(f"the kernels' source lines could not be saved: {error}", stacklevel=2)
+    names = {record["StaticHash"]: record["DemangledName"] for record in records.values()}
+    return summarise(settings, reports, sorted(names.values()))
+
+
 def record(command: Sequence[str], options: RecordOptions) -> Outcome:
     """Raises InputError, and only before the program starts."""
     environment = inherited_environment()
@@ -59,6 +79,7 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
         "MNEME_RECORDER_LIBRARY": str(RECORDER_LIBRARY),
         "MNEME_RECORDER_CONFIG": str(config),
     }
+    reports: list[Report] = []
     try:
         try:
             run_directory.mkdir(parents=True)
@@ -69,23 +90,15 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
             ) from None
         status = run_program(command, environment)
         reports = read_reports(run_directory)
+        survey = Survey.read(run_directory)
     finally:
-        shutil.rmtree(run_directory, ignore_errors=True)
+        if not any(map(is_running, reports)):  # Else one that the program left behind needs it.
+            shutil.rmtree(run_directory, ignore_errors=True)
 
-    records = _records_of_run(settings.directory, run_id)
-    try:
-        replace_earlier_instances(records, run_id)
-    except (AttributeError, InputError, OSError) as error:  # The first: a damaged instance.
-        warnings.warn(f"earlier records stay beside this run's: {error}", stacklevel=2)
-    for rank in {report["rank"] for report in reports if report["rank_enabled"]}:
-        directory = settings.directory / (f"rank{rank}" if rank else "")
-        collect(directory, tolerated_waste=_TOLERATED_WASTE)
-    try:
-        add_sources(records, options.copy_source)
-    except (OSError, RecordError) as error:
-        warnings.warn(f"the kernels' source lines could not be saved: {error}", stacklevel=2)
-    names = {record["StaticHash"]: record["DemangledName"] for record in records.values()}
-    summary = summarise(settings, reports, sorted(names.values()))
+    if options.survey:
+        summary = summarise_survey(settings, reports, survey, command)
+    else:
+        summary = _finish_records(settings, run_id, reports)
     if status < 0:
         summary.insert(0, f"the program was killed by signal {-status}")
     return Outcome(status if status >= 0 else 128 - status, summary)

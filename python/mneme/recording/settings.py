@@ -15,6 +15,8 @@ from mneme.yaml_file import parse_count
 _T = TypeVar("_T")
 #: The ways to give one setting, the strongest first: each one's name and text.
 _Sources = dict[str, str | None]
+#: Seconds. Longer waits overflow the system's clock.
+_LONGEST_WAIT = 2e6
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class Settings:
         return {
             "run_id": run_id,
             "ranks": self.ranks,
+            "survey": self.options.survey,
             "scoped": self.mode is FilterMode.SCOPED,
             "keep_repeats": self.options.keep_repeats,
             "defaults": asdict(self.filter.defaults),
             "overrides": [asdict(override) for override in self.filter.overrides],
             "only_kernels": self.only_kernels,
+            "capture_timeout_ms": round(min(self.options.capture_timeout, _LONGEST_WAIT) * 1000),
             "capture_mode": self.options.capture_mode,
             "snapshot_store": self.options.snapshot_store,
             "epilogue_format": self.options.epilogue_format,
@@ -78,6 +82,8 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
     def variable(name: str) -> _Sources:
         return {name: environment.get(name) or None}
 
+    if not options.capture_timeout > 0:
+        raise InputError(f"--capture-timeout must be above 0 (got {options.capture_timeout:g})")
     mode = _mode(options)
     skip = {"-sr/--per-kernel-skip-recordings": options.skip} | variable("MNEME_SKIP_RECORDINGS")
     most = {"-mr/--per-kernel-max-recordings": options.max_records} | variable(
@@ -97,6 +103,10 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
         only_kernels = _strongest(kernels, check_pattern, None)
     elif ignored := [name for name, text in (skip | most | kernels).items() if text is not None]:
         warnings.warn(f"ignored in {mode} mode: {', '.join(ignored)}", stacklevel=2)
+
+    filters = mode is not FilterMode.DEFAULT or any((skip | most | kernels).values())
+    if options.survey and filters:
+        warnings.warn("--survey counts every launch; only the ranks are filtered", stacklevel=2)
 
     ranks = _strongest(
         {"-rr/--record-ranks": options.ranks} | variable("MNEME_RECORD_RANKS"),

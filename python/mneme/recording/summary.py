@@ -1,14 +1,14 @@
 """The closing summary, from the report that each recorded process leaves."""
 
-import json
 import shlex
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
+from mneme.kernel_names import short_name
+from mneme.recording.reports import Report, is_running
 from mneme.recording.settings import Settings
-from mneme.text import counted, format_size, shorten
+from mneme.recording.survey import Survey
+from mneme.text import counted, format_size
 
 _KERNELS_NAMED = 10
 _PASSED_OVER = {
@@ -20,18 +20,12 @@ _PASSED_OVER = {
 }
 
 
-def read_reports(run_directory: Path) -> list[dict[str, Any]]:
-    """What cpp/recorder/Report.cpp writes."""
-    reports = []
-    for path in run_directory.glob("*.report"):
-        with suppress(OSError, ValueError):  # The disk was full from the start.
-            reports.append(json.loads(path.read_bytes()))
-    return reports
-
-
-def _why_nothing(reports: list[dict[str, Any]]) -> str:
+def _why_nothing(reports: list[Report]) -> str:
     if not reports:
-        return ": the program started neither CUDA nor the host vendor"
+        return (
+            ": the program started neither CUDA nor the host vendor, or was run without "
+            "CUDA_INJECTION64_PATH, as by env -i, sudo, ssh or a profiler"
+        )
     if not any(report["rank_enabled"] for report in reports):
         ranks = ", ".join(map(str, sorted({report["rank"] for report in reports})))
         return f": rank {ranks} is not enabled (see --record-ranks)"
@@ -40,12 +34,46 @@ def _why_nothing(reports: list[dict[str, Any]]) -> str:
     return ""  # The lines that follow say why.
 
 
-def summarise(settings: Settings, reports: list[dict[str, Any]], kernels: list[str]) -> list[str]:
+def _tally(reports: list[Report], key: str) -> list[tuple[str, int]]:
+    return sum((Counter(report[key]) for report in reports), Counter[str]()).most_common()
+
+
+def _troubles(reports: list[Report]) -> list[str]:
+    lines = sorted({problem for report in reports for problem in report["problems"]})
+    lines += [f"dropped {counted(n, 'launch')}: {why}" for why, n in _tally(reports, "dropped")]
+    unfinished = [r for r in reports if r["rank_enabled"] and not r["finished"]]
+    running = sum(map(is_running, unfinished))
+    if running:
+        lines.append(f"{counted(running, 'process')} still running, and not yet counted in full")
+    if len(unfinished) > running:
+        lines.append(
+            f"{counted(len(unfinished) - running, 'process')} ended by _exit or a signal, so "
+            "launch counts may be too low"
+        )
+    disabled = {report["rank"] for report in reports if not report["rank_enabled"]}
+    if disabled and any(report["rank_enabled"] for report in reports):
+        lines.append(f"passed over {counted(len(disabled), 'rank')} (see --record-ranks)")
+    return lines
+
+
+def summarise_survey(
+    settings: Settings, reports: list[Report], survey: Survey, command: Sequence[str]
+) -> list[str]:
+    if not survey.kernels:
+        return ["surveyed nothing" + _why_nothing(reports), *_troubles(reports)]
+    lines = survey.table() + _troubles(reports)
+    try:
+        lines.append(f"every kernel and shape is in {survey.save(settings.directory)}")
+    except OSError as error:
+        lines.append(f"the survey cannot be saved in {settings.directory}: {error.strerror}")
+    again = ["mneme", "record", "-rdb", str(settings.directory), "--", *command]
+    pattern = shlex.quote(survey.kernels[0].pattern)
+    return [*lines, f"next: MNEME_RR_KERNELS={pattern} {shlex.join(again)}"]
+
+
+def summarise(settings: Settings, reports: list[Report], kernels: list[str]) -> list[str]:
     def total(key: str) -> int:
         return sum(report[key] for report in reports)
-
-    def tally(key: str) -> list[tuple[str, int]]:
-        return sum((Counter(report[key]) for report in reports), Counter[str]()).most_common()
 
     records = total("complete") + total("incomplete")
     if records:
@@ -53,24 +81,21 @@ def summarise(settings: Settings, reports: list[dict[str, Any]], kernels: list[s
             f"recorded {counted(records, 'launch')} of {counted(len(kernels), 'kernel')} "
             f"({format_size(total('bytes'))}) in {settings.directory}"
         ]
-        lines += [f"  {shorten(name)}" for name in kernels[:_KERNELS_NAMED]]
-        if len(kernels) > _KERNELS_NAMED:
-            lines.append(f"  and {len(kernels) - _KERNELS_NAMED} more")
+        named = Counter(map(short_name, kernels)).most_common(_KERNELS_NAMED)
+        lines += [f"  {name}" + (f" ({n} of this name)" if n > 1 else "") for name, n in named]
+        if others := len(kernels) - sum(count for _, count in named):
+            lines.append(f"  and {others} more")
     else:
         lines = ["recorded nothing" + _why_nothing(reports)]
 
     if total("incomplete"):
         lines.append(f"{counted(total('incomplete'), 'record')} without an epilogue")
-    lines += sorted({problem for report in reports for problem in report["problems"]})
-    lines += [f"dropped {counted(count, 'launch')}: {why}" for why, count in tally("dropped")]
+    lines += _troubles(reports)
     lines += [
         f"passed over {counted(count, 'launch')} {_PASSED_OVER[why]}"
-        for why, count in tally("passed_over")
+        for why, count in _tally(reports, "passed_over")
     ]
-    disabled = {report["rank"] for report in reports if not report["rank_enabled"]}
     if any(report["rank_enabled"] for report in reports):
-        if disabled:
-            lines.append(f"passed over {counted(len(disabled), 'rank')} (see --record-ranks)")
         matched = {pattern for report in reports for pattern in report["matched"]}
         lines += [
             f"the pattern '{pattern}' matched no kernel"

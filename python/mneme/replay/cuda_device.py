@@ -1,7 +1,6 @@
 """Replay on an NVIDIA GPU."""
 
 import ctypes
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,9 @@ from mneme.replay.request import ReplayRequest
 from mneme.replay.result import ReplayResult
 from mneme.snapshot import Bytes
 from mneme.text import encode
+
+#: CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE.
+_BUFFER, _BUFFER_SIZE = 1, 2
 
 # Keeps the GPU busy for 200 us while the first event, the kernel and the second event are queued,
 # so that the time between the events holds none of the CPU's work. Unlike a wait for a flag, it
@@ -36,6 +38,33 @@ WAIT:
     sub.u64 %elapsed, %elapsed, %start;
     setp.lt.u64 %waiting, %elapsed, 200000;
     @%waiting bra WAIT;
+    ret;
+}
+\0"""
+
+_HEAP_PTX = b"""
+.version 7.0
+.target sm_50
+.address_size 64
+.extern .func (.param .b64 block) malloc(.param .b64 size);
+.extern .func free(.param .b64 block);
+.visible .entry mneme_find_heap(.param .u64 result)
+{
+    .reg .u64 %block, %result;
+    {
+        .param .b64 size;
+        .param .b64 block;
+        st.param.b64 [size], 16;
+        call (block), malloc, (size);
+        ld.param.b64 %block, [block];
+    }
+    ld.param.u64 %result, [result];
+    st.u64 [%result], %block;
+    {
+        .param .b64 block;
+        st.param.b64 [block], %block;
+        call free, (block);
+    }
     ret;
 }
 \0"""
@@ -92,7 +121,6 @@ class CudaDevice:
             attribute = cu.CUfunction_attribute.__members__[name]
             if self._attribute(attribute) != value:  # One fixed at compile time cannot be set.
                 call(cu.cuFuncSetAttribute, self._function, attribute, value)
-        self._parameter_sizes = self._read_parameter_sizes()
         self._stream = call(cu.cuStreamCreate, 0)
         self._config = self._launch_config()
         self._events = [call(cu.cuEventCreate, 0) for _ in range(2)]
@@ -103,10 +131,18 @@ class CudaDevice:
     def _attribute(self, attribute: Any) -> int:
         return int(call(cu.cuFuncGetAttribute, attribute, self._function))
 
-    def _read_parameter_sizes(self) -> list[int]:
-        answers = (cu.cuFuncGetParamInfo(self._function, index) for index in itertools.count())
-        found = itertools.takewhile(lambda answer: answer[0] == cu.CUresult.CUDA_SUCCESS, answers)
-        return [size for _, _, size in found]
+    def _pack(self, arguments: Sequence[Bytes]) -> Bytes:
+        """One buffer is safe even if arguments are missing. Asking the driver for their number
+        would take a call that fails, which compute-sanitizer reports."""
+        packed = np.zeros(0, np.uint8)
+        for index, argument in enumerate(arguments):
+            status, offset, size = cu.cuFuncGetParamInfo(self._function, index)
+            if status != cu.CUresult.CUDA_SUCCESS or size != argument.size:
+                raise RecordError(
+                    f"{self._request.prologue}: its arguments do not fit the kernel's parameters"
+                )
+            packed = np.concatenate([packed, np.zeros(offset - packed.size, np.uint8), argument])
+        return packed
 
     def _launch_config(self) -> Any:
         config = cu.CUlaunchConfig()
@@ -161,25 +197,38 @@ class CudaDevice:
         return self._tiles.screen(plan)
 
     def launch(self, arguments: Sequence[Bytes]) -> int:
-        if [argument.size for argument in arguments] != self._parameter_sizes:
-            raise RecordError(
-                f"{self._request.prologue}: its arguments do not fit the kernel's parameters"
-            )
-        pointers = np.array([argument.ctypes.data for argument in arguments], np.uintp)
-        parameters = pointers.ctypes.data if arguments else 0
+        packed = self._pack(arguments)
+        size = np.array([packed.size], np.uintp)
+        extra = np.array([_BUFFER, packed.ctypes.data, _BUFFER_SIZE, size.ctypes.data, 0], np.uintp)
         start, end = self._events
         call(cu.cuCtxSynchronize)  # The restore may still be under way.
         call(cu.cuLaunchKernel, self._delay, 1, 1, 1, 1, 1, 1, 0, self._stream, 0, 0)
         call(cu.cuEventRecord, start, self._stream)
         stage = "the driver refused the launch"
         try:
-            call(cu.cuLaunchKernelEx, self._config, self._function, parameters, 0)
+            call(
+                cu.cuLaunchKernelEx,
+                self._config,
+                self._function,
+                0,
+                extra.ctypes.data if arguments else 0,
+            )
             stage = "the kernel faulted"
             call(cu.cuEventRecord, end, self._stream)
             call(cu.cuCtxSynchronize)
         except DriverError as error:
             raise KernelError(f"{stage}: {error.status.name}") from None
         return round(float(call(cu.cuEventElapsedTime, start, end)) * 1e6)
+
+    def heap(self) -> range:
+        module = call(cu.cuModuleLoadData, _HEAP_PTX)
+        kernel = call(cu.cuModuleGetFunction, module, b"mneme_find_heap")
+        result = np.array([self.allocate(8)], np.uint64)
+        parameters = np.array([result.ctypes.data], np.uintp)
+        call(cu.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, 0, parameters.ctypes.data, 0)
+        self.read_into(int(result[0]), result.view(np.uint8))
+        size = int(call(cu.cuCtxGetLimit, cu.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE))
+        return range(max(int(result[0]) - size, size), int(result[0]) + size)
 
     def describe(self) -> ReplayResult:
         attributes = cu.CUfunction_attribute

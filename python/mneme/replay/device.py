@@ -53,6 +53,9 @@ class Device(Protocol):
     def launch(self, arguments: Sequence[Bytes]) -> int:
         """Runs the kernel to its end, and returns its nanoseconds. Raises KernelError."""
 
+    def heap(self) -> range:
+        """Addresses that include all that a kernel's own malloc can return."""
+
     def describe(self) -> ReplayResult:
         """A result that holds only what the device knows: its name, resource use and notes."""
 

@@ -90,5 +90,8 @@ class HostDevice:
             [argument.tobytes() for argument in arguments],
         )
 
+    def heap(self) -> range:
+        return range(0)
+
     def describe(self) -> ReplayResult:
         return ReplayResult(device=f"host CPU ({platform.machine()})")

@@ -1,6 +1,7 @@
 """Rewrites pointers to globals, which unlike allocations move from one process to the next."""
 
-from collections.abc import Collection, Sequence
+import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,9 @@ from mneme.snapshot import Bytes
 WORD = 8
 #: Words examined at once, which bounds the temporary arrays.
 _BATCH = 1 << 20
+#: How far before a global the base of a one-based array may lie. Further off, a pointer may be to
+#: another module's variable, and must fault.
+_NEAR_DISTANCE = 64
 
 
 @dataclass(frozen=True)
@@ -20,15 +24,22 @@ class Move:
 
 
 class Relocation:
-    def __init__(self, moves: Sequence[Move], buffer_addresses: Collection[int]) -> None:
+    def __init__(self, moves: Sequence[Move], buffers: Sequence[range]) -> None:
+        """`buffers` are the addresses that stay where they are."""
         moves = sorted(moves, key=lambda move: move.old_address)
-        self._old = np.array([move.old_address for move in moves], np.uint64)
-        self._new = np.array([move.new_address for move in moves], np.uint64)
-        # A pointer one past a global's end moves with it, unless something else starts there.
-        self._reach = np.array(
-            [move.size - (move.old_address + move.size in buffer_addresses) for move in moves],
-            np.uint64,
-        )
+        starts = {buffer.start for buffer in buffers}
+        ends = sorted([b.stop for b in buffers] + [m.old_address + m.size for m in moves])
+        lowest, reach = [], []
+        for move in moves:
+            # Pointers just outside a global move with it, unless they may mean something else.
+            below = bisect.bisect_right(ends, move.old_address)
+            room = move.old_address - (ends[below - 1] + 1 if below else 0)
+            before = max(min(room, _NEAR_DISTANCE), 0)
+            lowest.append((move.old_address - before, move.new_address - before))
+            reach.append(before + move.size - (move.old_address + move.size in starts))
+        self._old = np.array([old for old, _ in lowest], np.uint64)
+        self._new = np.array([new for _, new in lowest], np.uint64)
+        self._reach = np.array(reach, np.uint64)
 
     def apply(self, data: Bytes, address: int | None) -> None:
         """Changes `data` in place.

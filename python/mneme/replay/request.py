@@ -29,6 +29,7 @@ class ReplayRequest:
     #: The instance's "Launch" object, which only its vendor understands.
     details: dict[str, Any]
     allocations: list[Allocation]
+    hazards: dict[str, str]
     left_out_bytes: int
     prologue: Path
     epilogue: Path | None

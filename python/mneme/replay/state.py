@@ -1,12 +1,13 @@
 """A record's memory, laid out on a device: restores it before a launch, and judges it after."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mneme import progress
 from mneme.compare_policy import ComparePolicy, Region
 from mneme.comparison import (
     TILE_SIZE,
-    BufferReport,
     Comparison,
     Read,
     Summaries,
@@ -25,6 +26,22 @@ from mneme.text import counted
 
 #: Launches take turns, so that a stray write of either value is caught too.
 _POISONS = (0xA5, 0x5A)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A region, and its bytes by their offsets in it."""
+
+    region: Region
+    before: Read
+    expected: Read
+    actual: Read
+
+
+@dataclass(frozen=True)
+class Verdict(Comparison):
+    #: For each of `buffers`.
+    summaries: list[Summaries]
 
 
 class ReplayState:
@@ -47,7 +64,7 @@ class ReplayState:
             name: Move(each.address, each.size, device.find_global(name, each.size))
             for name, each in variables.items()
         }
-        relocation = Relocation(list(moves.values()), {extent.start for extent in held})
+        relocation = Relocation(list(moves.values()), held)
         self.arguments = [np.frombuffer(argument, np.uint8).copy() for argument in prologue.args]
         for argument in self.arguments:
             relocation.apply(argument, None)
@@ -63,6 +80,18 @@ class ReplayState:
         self._pieces = [piece_at(buffer.address, buffer) for buffer in buffers]
         self._pieces += [
             piece_at(moves[name].new_address, each) for name, each in variables.items()
+        ]
+        #: In the order of a verdict's buffers.
+        self.checked = [
+            Checked(
+                region,
+                shifted(piece.before.read, part.start),
+                shifted(piece.after.read, part.start),
+                shifted(self._read, piece.address + part.start),
+            )
+            for piece in self._pieces
+            if piece.after
+            for region, part in piece.regions
         ]
         self._uploader = Uploader(device)
         self._copies = make_copies(device, self._uploader, self._pieces)
@@ -80,9 +109,9 @@ class ReplayState:
     def streams(self) -> bool:
         return self._copies.streamed
 
-    def restore(self) -> None:
+    def restore(self, *, same_poison: bool = False) -> None:
         """Mapped bytes that the record does not hold are poisoned, so that a stray write shows."""
-        self._restores += 1
+        self._restores += not same_poison
         self._poison.fill(_POISONS[self._restores % len(_POISONS)])
         self._device.write(self._poison_address, self._poison)
         self._uploader.run(self._copies.restore.uploads)
@@ -95,30 +124,27 @@ class ReplayState:
             parts.append(self._device.screen(step.plan))
         return np.concatenate(parts)
 
-    def verify(self) -> Comparison:
-        summaries = self._screen()
+    def _read(self, address: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        self._device.read_into(address, data)
+        return data
 
-        def judge_next(region: Region, address: int, read_expected: Read) -> BufferReport:
-            def read_actual(offset: int, size: int) -> Bytes:
-                data = np.empty(size, np.uint8)
-                self._device.read_into(address + offset, data)
-                return data
-
-            nonlocal summaries
-            own, summaries = summaries[: tiles_in(region.size)], summaries[tiles_in(region.size) :]
-            return judge(region, own, read_expected, read_actual)
-
+    def verify(self) -> Verdict:
+        sizes = [each.region.size for each in self.checked] + list(map(len, self._gaps))
+        *summaries, _ = np.split(self._screen(), np.cumsum([*map(tiles_in, sizes)], dtype=int))
+        own, of_gaps = summaries[: len(self.checked)], summaries[len(self.checked) :]
         reports = [
-            judge_next(region, piece.address + part.start, shifted(piece.after.read, part.start))
-            for piece in self._pieces
-            if piece.after
-            for region, part in piece.regions
+            judge(each.region, rows, each.expected, each.actual)
+            for each, rows in zip(self.checked, own, strict=True)
         ]
         strays = (
-            judge_next(
-                Region(gap.start, len(gap), Metadata()), gap.start, lambda _, n: self._poison[:n]
+            judge(
+                Region(gap.start, len(gap), Metadata()),
+                rows,
+                lambda _, size: self._poison[:size],
+                shifted(self._read, gap.start),
             )
-            for gap in self._gaps
+            for gap, rows in zip(self._gaps, of_gaps, strict=True)
         )
         problems = [
             f"the kernel wrote {counted(stray.bad_count, 'byte')} outside the recorded buffers, "
@@ -126,7 +152,7 @@ class ReplayState:
             for stray in strays
             if not stray.passed
         ]
-        return Comparison(reports, problems)
+        return Verdict(reports, problems, own)
 
 
 def _subtract(spans: list[range], held: list[range]) -> list[range]:

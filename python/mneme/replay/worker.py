@@ -9,18 +9,20 @@ import resource
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 
 from mneme import progress
-from mneme.comparison import Comparison, shape_differences
+from mneme.comparison import BufferReport, shape_differences
 from mneme.errors import MachineError, MnemeError, RecordError
+from mneme.replay import nondeterminism
 from mneme.replay.defaults import WARM_UPS
 from mneme.replay.device import Device, KernelError
 from mneme.replay.request import AddressTakenError, Phase, ReplayRequest
 from mneme.replay.result import ReplayResult
-from mneme.replay.state import ReplayState
+from mneme.replay.state import ReplayState, Verdict
+from mneme.replay.unseen import unseen_results
 from mneme.snapshot import load_snapshot
-from mneme.text import format_size
 
 
 def _open_device(request: ReplayRequest) -> Device:
@@ -35,32 +37,54 @@ def _open_device(request: ReplayRequest) -> Device:
     raise RecordError(f"{request.record}: its vendor, {request.vendor}, needs a newer Mneme")
 
 
-def _launch(
-    device: Device, state: ReplayState, result: ReplayResult, tell: Callable[[object], None]
-) -> None:
+def _launch(device: Device, state: ReplayState, tell: Callable[[object], None]) -> int:
     tell(Phase.KERNEL_STARTED)
     try:
-        result.exec_time.append(device.launch(state.arguments))
-        result.executed = True
-    except KernelError as error:
-        result.failed, result.executed, result.error = True, False, str(error)
+        return device.launch(state.arguments)
     finally:
         tell(Phase.KERNEL_ENDED)
 
 
-def _judge(comparison: Comparison, result: ReplayResult, left_out_bytes: int) -> None:
-    if comparison.passed:
-        result.buffers = [
-            max(pair, key=lambda report: report.error)
-            for pair in zip(result.buffers or comparison.buffers, comparison.buffers, strict=True)
-        ]
-        return
-    result.buffers, result.error = comparison.buffers, comparison.error
-    if comparison.problems and left_out_bytes:
-        result.error += (
-            f"; the record leaves out {format_size(left_out_bytes)}, which "
-            "`mneme record --capture-mode full` would take"
-        )
+def _worst_of(earlier: list[BufferReport], latest: list[BufferReport]) -> list[BufferReport]:
+    pairs = zip(earlier or latest, latest, strict=True)
+    return [max(pair, key=lambda report: report.error) for pair in pairs]
+
+
+def _launch_and_verify(
+    state: ReplayState, launch: Callable[[], int], count: int, result: ReplayResult
+) -> Verdict | None:
+    """Returns the first mismatch. Raises KernelError."""
+    for _ in progress.each("launching", range(count)):
+        state.restore()
+        result.exec_time.append(launch())
+        verdict = state.verify()
+        if not verdict.passed:
+            result.buffers, result.error = verdict.buffers, verdict.error
+            return verdict
+        result.buffers = _worst_of(result.buffers, verdict.buffers)
+    return None
+
+
+def _judge(
+    state: ReplayState,
+    launch: Callable[[], int],
+    count: int,
+    refusal: str | None,
+    result: ReplayResult,
+) -> None:
+    """Raises KernelError."""
+    state.restore()
+    result.noop_verifies = state.verify().passed
+    mismatch = _launch_and_verify(state, launch, count, result)
+    # Launches take turns with two poisons, so the one before last had the same inputs.
+    passed_before = len(result.exec_time) > 2
+    if refusal is not None:
+        result.error = f"it cannot be verified: {refusal}"
+    elif mismatch is None:
+        result.verified = True
+    elif found := nondeterminism.study(state, launch, mismatch, passed_before=passed_before):
+        result.nondeterminism = found
+        result.error = f"{nondeterminism.describe(found)}; in one launch, {mismatch.error}"
 
 
 def _replay(request: ReplayRequest, tell: Callable[[object], None]) -> ReplayResult:
@@ -77,20 +101,21 @@ def _replay(request: ReplayRequest, tell: Callable[[object], None]) -> ReplayRes
         result.notes.append(
             "copies of the record do not fit in memory, so it is read again for each launch"
         )
-    if epilogue:
-        state.restore()
-        result.noop_verifies = state.verify().passed
-
-    for _ in progress.each("launching", range(WARM_UPS + request.iterations)):
-        state.restore()
-        _launch(device, state, result, tell)
-        if result.executed and not epilogue:
-            result.error = f"the record has no epilogue to verify against: {request.incomplete}"
-        elif result.executed:
-            _judge(state.verify(), result, request.left_out_bytes)
-        if result.error:
-            return result
-    result.verified = True
+    launch = partial(_launch, device, state, tell)
+    try:
+        if epilogue:
+            refusal = unseen_results(request.hazards, device, (prologue, epilogue))
+            _judge(state, launch, WARM_UPS + request.iterations, refusal, result)
+        else:
+            state.restore()
+            result.exec_time.append(launch())
+            result.error = (
+                "the kernel ran to its end, but the record has no epilogue to verify against: "
+                f"{request.incomplete}"
+            )
+        result.executed = True
+    except KernelError as error:
+        result.failed, result.error = True, str(error)
     return result
 
 

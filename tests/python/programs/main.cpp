@@ -16,7 +16,8 @@ int main(int argc, char **argv) {
     mneme::host::launch(inExecutable, {1}, {1}, value);
     ok = *value == 1;
   } else {
-    ok = runMemoryCase(words) || runSelectionCase(words) || runStoreCase(words);
+    ok = runAwkwardCase(words) || runMemoryCase(words) || runSelectionCase(words) ||
+         runStoreCase(words);
   }
   std::printf("%s %s\n", argv[1], ok ? "ok" : "WRONG");
   return ok ? 0 : 1;

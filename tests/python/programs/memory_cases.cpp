@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <stdexcept>
 #include <sys/wait.h>
 #include <thread>
@@ -18,14 +19,6 @@ using host::Index;
 int calls = 1;
 
 namespace {
-
-constexpr std::size_t N = 64;
-
-template <class T> T *filled(T value, std::size_t count = N) {
-  T *values = host::allocate<T>(count);
-  std::fill_n(values, count, value);
-  return values;
-}
 
 double twice(double value);
 
@@ -124,7 +117,12 @@ void moody(Index /*index*/, float *x, int *counts) {
   ++*counts;
   if (does == "drift" || (does == "drift late" && ++launches == 4))
     x[3] += 0.001F;
-  if (does == "miscount")
+  if (does == "jitter" || does == "jitter and miscount")
+    for (std::size_t i = 8; i < N; ++i)
+      x[i] += 1e-6F * static_cast<float>(std::random_device()() % 8);
+  if (does == "overread")
+    x[0] += static_cast<float>(counts[1]);
+  if (does == "miscount" || does == "jitter and miscount")
     ++*counts;
   if (does == "overrun")
     counts[1] = 0;

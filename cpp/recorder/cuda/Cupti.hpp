@@ -1,0 +1,30 @@
+#pragma once
+
+#include "recorder/Report.hpp"
+#include "recorder/cuda/Driver.hpp"
+
+#include <cupti.h>
+
+namespace mneme::recorder::cuda {
+
+/// The process's one copy of libcupti, which stays loaded. Members throw std::runtime_error.
+class Cupti {
+public:
+  /// \param candidates Paths to try, unless the application has loaded it.
+  explicit Cupti(const std::vector<std::string> &candidates);
+
+  [[nodiscard]] void *find(const char *function) const;
+  void check(CUptiResult result) const;
+
+  /// Takes CUPTI's only subscription. A profiler that asks for it later is named in the report,
+  /// which must live as long as the process.
+  CUpti_SubscriberHandle subscribe(CUpti_CallbackFunc callback, Report &report) const;
+
+private:
+  void *library_ = nullptr;
+};
+
+} // namespace mneme::recorder::cuda
+
+#define MNEME_CUPTI(cupti, name) reinterpret_cast<decltype(&::name)>((cupti).find(#name))
+#define MNEME_CUPTI_CALL(cupti, name, ...) (cupti).check(MNEME_CUPTI(cupti, name)(__VA_ARGS__))

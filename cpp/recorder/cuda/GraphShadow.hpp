@@ -1,0 +1,63 @@
+#pragma once
+
+#include "recorder/cuda/Driver.hpp"
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace mneme::recorder::cuda {
+
+struct GraphNode {
+  /// The application's node, by which its updates name this one. Null if that is not known.
+  CUgraphNode name = nullptr;
+  /// Its place among the nodes of its own graph, which decides how updates pair nodes.
+  std::size_t rank = 0;
+  /// How far back in the list each node that it depends on lies.
+  std::vector<std::size_t> dependencies;
+  CUgraphNodeParams parameters{};
+  bool enabled = true;
+
+  /// A kernel's arguments and attributes are kept in a clone, since the application may change or
+  /// destroy its graph. Null in a graph that is refused.
+  CUgraphNode copy = nullptr;
+  std::shared_ptr<CUgraph_st> clone;
+  /// A child graph is this node, which does nothing, and as many more as this.
+  std::size_t followers = 0;
+};
+
+/// What an executable graph will do when it is launched, which the driver does not tell. It follows
+/// the graph's updates. One thread at a time may use it.
+class GraphShadow {
+public:
+  /// Neither this nor an update throws: what cannot be followed makes a refusal.
+  GraphShadow(const Driver &driver, CUgraphExec executable, CUgraph graph);
+
+  /// In an order in which they can run, with child graphs spread out.
+  [[nodiscard]] std::span<const GraphNode> nodes() const { return nodes_; }
+  /// Why the nodes cannot be run one by one. Empty if they can.
+  [[nodiscard]] const std::string &refusal() const { return refusal_; }
+  void refuse(const std::string &why);
+
+  void update(CUgraph graph);
+  void update(CUgraphNode name, const CUgraphNodeParams &parameters);
+  void enable(CUgraphNode name, bool enabled);
+
+private:
+  std::vector<GraphNode> read(CUgraph graph);
+  void readNode(GraphNode &node, const std::shared_ptr<CUgraph_st> &clone);
+  void readKernel(GraphNode &node) const;
+  /// The nodes that follow a child graph's own.
+  std::vector<GraphNode> readChild(CUgraph graph);
+  GraphNode &find(CUgraphNode name);
+  void replace(std::span<GraphNode> old, std::vector<GraphNode> fresh);
+  template <class Change> void follow(const Change &change);
+
+  const Driver *driver_;
+  std::vector<GraphNode> nodes_;
+  std::map<CUgraphNode, std::size_t> places_;
+  std::string refusal_;
+};
+
+} // namespace mneme::recorder::cuda

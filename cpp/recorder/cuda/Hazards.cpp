@@ -1,0 +1,94 @@
+#include "recorder/cuda/Hazards.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace mneme::recorder::cuda {
+namespace {
+
+void addOfCode(const Process &process, const KernelTraits &traits, Hazards &hazards) {
+  if (traits.readsTextures && process.madeTextures)
+    hazards["texture"] =
+        "the kernel reads a texture object, which means nothing in another process";
+  if (traits.readsSurfaces && process.madeSurfaces)
+    hazards["surface-read"] = "the kernel reads a surface object, which means nothing in another "
+                              "process";
+  if (traits.writesSurfaces && process.madeSurfaces)
+    hazards["surface-write"] =
+        "the kernel writes a surface object, whose contents are not recorded";
+  if (traits.usesFunctionPointers)
+    hazards["function-pointer"] = "the kernel uses vtable or function pointers, which may mean "
+                                  "nothing in another process";
+  if (traits.launchesWork)
+    hazards["device-launch"] = "the kernel launches work from the device, through state that is "
+                               "not recorded";
+  // Any kernel may be handed what another has allocated.
+  if (const Kernel *user = process.kernels.heapUser())
+    hazards["heap"] = "memory from the device heap is not recorded, and " +
+                      user->identity.demangledName + " calls malloc or new";
+}
+
+void addOfAllocations(const Driver &driver, std::span<const Allocation> reached, Hazards &hazards) {
+  CUdevice current = 0;
+  MNEME_CUDA_CALL(driver, cuCtxGetDevice, &current);
+  for (const Allocation &allocation : reached) {
+    const std::string what = "the memory at " + toString(allocation.extent.begin);
+    const bool isOnADevice = allocation.kind == MemoryKind::Device ||
+                             allocation.kind == MemoryKind::Pool ||
+                             allocation.kind == MemoryKind::Mapped;
+    int owner = current;
+    if (allocation.origin == Origin::Foreign)
+      hazards.emplace("imported", what + " is an imported (IPC) or multicast mapping, which is "
+                                         "not recorded");
+    else if (allocation.origin == Origin::Shared)
+      hazards.emplace("ipc", what + " is IPC memory, which another process may have changed while "
+                                    "the kernel ran");
+    else if (isOnADevice &&
+             driver.cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                          toInteger(allocation.extent.begin)) == CUDA_SUCCESS &&
+             owner != current)
+      hazards.emplace("peer", what + " is peer memory of GPU " + std::to_string(owner) +
+                                  ", which replay puts on the kernel's own GPU");
+  }
+}
+
+bool isTracked(DeviceAddress address, const Findings &findings) {
+  const auto above = std::ranges::upper_bound(findings.live, address, {},
+                                              [](const auto &each) { return each.extent.begin; });
+  return (above != findings.live.begin() && address <= std::prev(above)->extent.end) ||
+         std::ranges::any_of(findings.globals, [&](const GlobalVariable &global) {
+           return global.address <= address && address <= global.address + global.size;
+         });
+}
+
+// The unused bytes of an argument are often what an earlier capture left on the stack.
+void addOfArguments(Process &process, const Findings &findings, Hazards &hazards) {
+  CUdeviceptr base = 0; // Without somewhere to put its answer, the driver accepts any address.
+  std::size_t size = 0;
+  for (std::size_t index = 0; index < findings.arguments.size(); ++index) {
+    const std::string &argument = findings.arguments[index];
+    CUdeviceptr word = 0;
+    for (std::size_t at = 0; at + sizeof word <= argument.size(); at += sizeof word) {
+      std::memcpy(&word, &argument[at], sizeof word);
+      if (word != 0 && !isTracked(DeviceAddress{word}, findings) &&
+          process.driver.cuMemGetAddressRange(&base, &size, word) == CUDA_SUCCESS &&
+          !process.device.isOwnMemory(base))
+        hazards.emplace("untracked", "argument " + std::to_string(index) + " points to " +
+                                         toString(DeviceAddress{word}) +
+                                         ", in memory that is not recorded, such as a graph's "
+                                         "allocation or external memory");
+    }
+  }
+}
+
+} // namespace
+
+Hazards findHazards(Process &process, const KernelTraits &traits, const Findings &findings) {
+  Hazards hazards;
+  addOfCode(process, traits, hazards);
+  addOfAllocations(process.driver, findings.reached, hazards);
+  addOfArguments(process, findings, hazards);
+  return hazards;
+}
+
+} // namespace mneme::recorder::cuda
