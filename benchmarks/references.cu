@@ -4,6 +4,7 @@
 //   references baseline MIB DIRECTORY          a capture as LLNL's Mneme makes it; MIB change
 //   references again                           two launches on 2 GiB that each change 1 MiB
 //   references hold GIB                        one launch that can reach this much
+//   references graph NODES                     launches of a chain of empty kernels
 //   references storm LAUNCHES
 #include <cuda_runtime.h>
 
@@ -134,6 +135,29 @@ void captureEverything(size_t changed, const std::string &directory) {
   });
 }
 
+void launchChain(size_t nodes) {
+  constexpr size_t Launches = 1000;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  CHECK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+  for (size_t node = 0; node < nodes; ++node)
+    empty<<<1, 1, 0, cudaStreamPerThread>>>();
+  CHECK(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+  CHECK(cudaGraphInstantiate(&executable, graph));
+  const auto launch = [&] {
+    CHECK(cudaGraphLaunch(executable, cudaStreamPerThread));
+    CHECK(cudaStreamSynchronize(cudaStreamPerThread));
+  };
+  launch();
+  timed(
+      "graph",
+      [&] {
+        for (size_t count = 0; count < Launches; ++count)
+          launch();
+      },
+      Launches);
+}
+
 void printPeakMemory() {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);)
@@ -159,6 +183,8 @@ int main(int argc, char **argv) {
     float *x = noisy(number(1) * GiB);
     timed("axpy", [&] { update(x, x, MiB); });
     printPeakMemory();
+  } else if (words[0] == "graph") {
+    launchChain(number(1));
   } else {
     const auto storm = [launches = number(1)] {
       for (size_t launch = 0; launch < launches; ++launch)

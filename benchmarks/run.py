@@ -42,12 +42,13 @@ def floor(bench: Bench, mib: int, threads: int) -> Run:
 
 def storm(bench: Bench) -> Iterator[Row]:
     command = [bench.features, "storm"]
-    native, default, scoped = (
+    native, default, scoped, surveyed = (
         median(runs, "empty")
         for runs in bench.interleaved(
             lambda: bench.run(*command),
             lambda: bench.record(command),
             lambda: bench.record(command, "--filter-mode", "scoped"),
+            lambda: bench.record(command, "--survey", only=""),
         )
     )
     beside = f"no recorder {timed(native)}"
@@ -58,6 +59,15 @@ def storm(bench: Bench) -> Iterator[Row]:
         figure = f"{timed(time)} a launch (+{timed(time - native)})"
         yield Row(work, figure, beside, f"+{timed(most)}", time - native <= most)
         beside = ""
+    yield Row("`storm`, `--survey`", f"{timed(surveyed)} a launch (+{timed(surveyed - native)})")
+
+    command = [bench.references, "graph", 100]
+    native, time = (
+        median(runs, "graph")
+        for runs in bench.interleaved(lambda: bench.run(*command), lambda: bench.record(command))
+    )
+    figure = f"{timed(time)} a launch (+{timed(time - native)})"
+    yield Row("A graph of 100 kernels, none recorded", figure, f"no recorder {timed(native)}")
 
 
 def capture(bench: Bench) -> Iterator[Row]:

@@ -1,10 +1,12 @@
 import fcntl
+import hashlib
+import os
 from pathlib import Path
 
 import pytest
 
 from mneme.errors import MachineError
-from support import run, tool
+from support import GPU_PROGRAMS, run, tool
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,11 +36,18 @@ def turn_on_the_gpu(request):
 
 @pytest.fixture(scope="session")
 def nvcc(tmp_path_factory):
-    """Builds a program from the files of programs/."""
+    """Builds a program from the files of programs/, once for all of pytest's workers."""
+
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
 
     def build(*arguments):
-        program = tmp_path_factory.mktemp("program") / "program"
-        run(tool("nvcc"), *arguments, "-o", program, cwd=Path(__file__).with_name("programs"))
+        program = shared / hashlib.sha256(repr(arguments).encode()).hexdigest()[:16]
+        with program.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not program.exists():
+                run(tool("nvcc"), *arguments, "-o", program, cwd=GPU_PROGRAMS)
         return program
 
     return build
@@ -47,6 +56,11 @@ def nvcc(tmp_path_factory):
 @pytest.fixture(scope="session")
 def features(nvcc, architecture):
     return nvcc(f"-arch=sm_{architecture}", "features.cu")
+
+
+@pytest.fixture(scope="session")
+def concurrency(nvcc, architecture):
+    return nvcc(f"-arch=sm_{architecture}", "concurrency.cu", "-lcuda")
 
 
 @pytest.fixture

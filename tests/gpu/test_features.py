@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from snapshot_files import write_bytes
 from support import (
     editing,
+    errors_of,
     flip_expected_byte,
     instances,
     only_kernel,
@@ -31,6 +33,7 @@ FEATURES = {
     "cooperative": 1,
     "cluster": 1,
     "threads": 4,
+    "graph": 2,
 }
 MORE_FEATURES = {
     "pitched": 1,
@@ -119,19 +122,29 @@ def test_full_capture_mode(features, records):
     assert all(result["verified"] for result in replay(records))
 
 
-def test_a_fault_reaches_the_program_and_is_replayed(features, records):
-    assert record(records, [features, "fault"]).stdout == "fault ok\n"
+def test_every_kind_of_memory_is_restored_for_each_of_100_replays(more_features, records):
+    assert record(records, [more_features, "kinds"]).stdout == "kinds ok\n"
     (instance,) = instances(records)
-    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in instance.incomplete
-    (result,) = replay(records, status=1)
-    assert result["error"] == "the kernel faulted: CUDA_ERROR_ILLEGAL_ADDRESS"
+    kinds = {buffer.memory_kind for buffer in instance.prologue.buffers}
+    assert kinds == {"device", "vmm", "registered", "pool", "managed", "pinned"}
+    assert instance.epilogue.globals["global"].array(np.int32).tolist() == [1] * 100
+    result = instance.replay(iterations=100)
+    assert (result.error, result.noop_verifies, len(result.exec_time)) == ("", False, 102)
 
 
-def test_a_graph_runs_undisturbed_and_is_named_in_the_summary(features, records):
-    done = record(records, [features, "graph"])
-    assert done.stdout == "graph ok\n"
-    assert "dropped 3 launches: kernels inside CUDA graphs are not supported" in done.stderr
-    assert not instances(records)
+def test_200_replays_of_one_record_all_get_its_addresses(features, records):
+    record(records, [features, "plain"], env={"MNEME_RR_KERNELS": "axpy"})
+    assert errors_of(instances(records) * 200) == [""] * 200
+
+
+@pytest.mark.parametrize("sizes", [(8, 8, 8, 8), (4, 8, 8, 8, 8)])
+def test_arguments_that_do_not_fit_the_kernel_are_refused(features, records, sizes):
+    record(records, [features, "plain"], env={"MNEME_RR_KERNELS": "axpy"})
+    with editing(only_kernel(records).path) as (_, instance):
+        instance["Args"] = ["00" * size for size in sizes]
+        for role in ("Prologue", "Epilogue"):
+            write_bytes(records / instance[role], args=[bytes(size) for size in sizes])
+    assert "do not fit the kernel's parameters" in replay(records, status=2)[0]["error"]
 
 
 def test_another_architecture_exits_3(features, records):
@@ -140,6 +153,13 @@ def test_another_architecture_exits_3(features, records):
     with editing(kernel.path) as (_, instance):
         instance["Launch"]["Architecture"] = "sm_35"
     assert "recorded on sm_35" in run_mneme("replay", "-rdb", kernel.path, status=3).stderr
+
+
+def test_a_record_of_a_gpu_that_this_machine_lacks_replays_on_another(features, records):
+    record(records, [features, "hidden"])
+    with editing(only_kernel(records).path) as (_, instance):
+        instance["Launch"]["Device"] = 63
+    assert errors_of(instances(records)) == [""]
 
 
 def test_demo_uses_the_gpu():

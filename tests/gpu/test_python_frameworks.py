@@ -1,19 +1,13 @@
 """record_scope and annotate, from PyTorch and CuPy."""
 
-import importlib.util
 import sys
 
 import pytest
 
 import mneme
-from support import ROOT, instances, record, replay, run
+from support import ROOT, instances, needs, record, replay, run
 
 SCOPED = ("--filter-mode", "scoped", "--keep-repeats")
-
-
-def needs(package):
-    missing = importlib.util.find_spec(package) is None
-    return pytest.mark.skipif(missing, reason=f"{package} is not installed")
 
 
 @needs("torch")
@@ -32,6 +26,28 @@ def test_records_only_step_5_with_its_backward_kernels(records):
     assert weights[0][0].size == 256 * 256 * 2
     assert sum((before.array() != after.array()).any() for before, after in weights) == 1
     assert all(result["verified"] for result in replay(records))
+
+
+GRAPH_SCRIPT = """
+import mneme, torch
+x = torch.zeros(8, device="cuda")
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    x += 1
+mneme.annotate(x, tag="x")
+for step in range(4):
+    with mneme.record_scope(step == 2):
+        graph.replay()
+print(x.tolist()[0])
+"""
+
+
+@needs("torch")
+def test_a_scope_chooses_one_launch_of_a_graph(records):
+    assert record(records, [sys.executable, "-c", GRAPH_SCRIPT], *SCOPED).stdout == "4.0\n"
+    (instance,) = instances(records)
+    assert instance.prologue.buffer("x").array().tolist() == [2] * 8
+    assert instance.replay().verified
 
 
 STORAGE_SCRIPT = """

@@ -1,15 +1,13 @@
 // The kinds of memory and of launch that features.cu lacks. Knows nothing of Mneme: build it with
 // `nvcc more_features.cu namesake.cu -lcuda`. Each case checks its result and prints "CASE ok".
-#include "allocators.hpp"
+#include "cases.hpp"
 
-#include <functional>
-#include <map>
-#include <string>
+#include <algorithm>
 #include <thread>
 #include <vector>
 
 /// Launches the `namesake` of namesake.cu, which adds 100.
-void launchOtherNamesake(int *x);
+void launchOtherNamesake(int *x, cudaStream_t stream = nullptr);
 
 __global__ void increment(int *x, size_t n) {
   for (size_t i = threadIdx.x; i < n; i += blockDim.x)
@@ -38,20 +36,6 @@ static const char *const Ptx = R"(
   st.u32 [%x], %value;
   ret;
 })";
-
-static int *zeros(size_t n) {
-  int *x = nullptr;
-  CHECK(cudaMalloc(&x, n * sizeof(int)));
-  CHECK(cudaMemset(x, 0, n * sizeof(int)));
-  return x;
-}
-
-static int valueAt(const int *x) {
-  int value = 0;
-  CHECK(cudaDeviceSynchronize());
-  CHECK(cudaMemcpy(&value, x, sizeof value, cudaMemcpyDefault));
-  return value;
-}
 
 static bool increments(int *x, size_t n) {
   CHECK(cudaMemset(x, 0, n * sizeof(int)));
@@ -150,15 +134,38 @@ static bool stray() {
   return valueAt(x) == 0;
 }
 
+__device__ int global[100];
+
+__global__ void incrementEach(int *const *arrays) { ++arrays[blockIdx.x][threadIdx.x]; }
+
+// One launch that changes every kind of memory in place.
+static bool kinds() {
+  std::vector<int> host(100);
+  std::vector<int *> arrays{zeros(100), static_cast<int *>(mapPages(1)), host.data()};
+  size_t pitch = 0;
+  CHECK(cudaHostRegister(host.data(), 400, cudaHostRegisterDefault));
+  CHECK(cudaMallocPitch(&arrays.emplace_back(), &pitch, 400, 1));
+  CHECK(cudaMallocAsync(&arrays.emplace_back(), 400, nullptr));
+  CHECK(cudaMallocManaged(&arrays.emplace_back(), 400));
+  CHECK(cudaMallocHost(&arrays.emplace_back(), 400));
+  CHECK(cudaGetSymbolAddress(reinterpret_cast<void **>(&arrays.emplace_back()), global));
+  for (int *array : arrays)
+    CHECK(cudaMemset(array, 0, 400));
+  incrementEach<<<arrays.size(), 100>>>(onDevice(arrays));
+  return std::all_of(arrays.begin(), arrays.end(), [](int *x) { return valueAt(x + 99) == 1; });
+}
+
 int main(int argc, char **argv) {
-  const std::map<std::string, std::function<bool()>> cases{
-      {"pitched", pitched}, {"registered", registered}, {"vmm", vmm},
-      {"driver", driver},   {"variables", variables},   {"namesakes", namesakes},
-      {"reset", reset},     {"refused", refused},       {"capturing", capturing},
-      {"stray", stray}};
-  if (argc != 2 || cases.count(argv[1]) == 0)
-    return 2;
-  const bool ok = cases.at(argv[1])();
-  std::printf("%s %s\n", argv[1], ok ? "ok" : "WRONG");
-  return ok ? 0 : 1;
+  return runCase(argc, argv,
+                 {{"pitched", pitched},
+                  {"registered", registered},
+                  {"vmm", vmm},
+                  {"driver", driver},
+                  {"variables", variables},
+                  {"namesakes", namesakes},
+                  {"reset", reset},
+                  {"refused", refused},
+                  {"capturing", capturing},
+                  {"stray", stray},
+                  {"kinds", kinds}});
 }
