@@ -194,6 +194,10 @@ recorder::cuda::Driver FakeCuda::driver() {
     *base = address;
     return answer("cuMemGetAddressRange", size, current->ranges[address]);
   };
+  table.cuThreadExchangeStreamCaptureMode = [](CUstreamCaptureMode *mode) {
+    std::swap(*mode, FakeCuda::captureMode);
+    return CUDA_SUCCESS;
+  };
   addFakeGraphs(table);
   return table;
 }

@@ -59,6 +59,7 @@ public:
   /// What the adapter's own calls of a driver function return from now on.
   std::map<std::string, CUresult> failures;
   CUstream capturingStream = nullptr;
+  static inline thread_local CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   int device = 0;
   /// Unset: the current one.
   std::optional<CUcontext> streamContext;

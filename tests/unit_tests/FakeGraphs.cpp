@@ -107,6 +107,8 @@ void addFakeGraphs(recorder::cuda::Driver &table) {
     return give(graph, (new FakeGraph)->graph());
   };
   table.cuGraphClone = [](CUgraph *clone, CUgraph graph) {
+    if (FakeCuda::captureMode != CU_STREAM_CAPTURE_MODE_RELAXED) // It might ruin a capture.
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     return give(clone, copyOf(graphOf(graph)).graph());
   };
   table.cuGraphInstantiateWithFlags = [](CUgraphExec *made, CUgraph graph, unsigned long long) {

@@ -63,6 +63,7 @@ TEST_F(Graphs, EachNodeRunsOnceAndIsRecordedWithItsOwnInputs) {
   instantiate();
   launchGraph();
   EXPECT_EQ(recorded(), "0 1 1 12 12 123 123 1234 ");
+  EXPECT_EQ(FakeCuda::captureMode, CU_STREAM_CAPTURE_MODE_GLOBAL);
 
   cuda.synchronisations = 0;
   launchGraph();

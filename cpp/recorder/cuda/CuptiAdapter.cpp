@@ -85,11 +85,16 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
   ThreadState &state = threadState();
   const auto run = [&](DriverCall::Handler handler) noexcept {
     try {
-      if (handler != nullptr)
-        handler({.process = &process_,
-                 .graphs = &graphs_,
-                 .data = &data,
-                 .perThreadStream = call.perThreadStream});
+      if (handler == nullptr)
+        return;
+      // Launches are spared the cost. They relax the mode themselves, or close the gate.
+      std::optional<RelaxedCaptureMode> relaxed;
+      if (!call.gated)
+        relaxed.emplace(process_.driver);
+      handler({.process = &process_,
+               .graphs = &graphs_,
+               .data = &data,
+               .perThreadStream = call.perThreadStream});
     } catch (const std::exception &error) {
       process_.recorder->report().problem(error.what());
     }

@@ -69,7 +69,8 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
   X(cuStreamIsCapturing) \
   X(cuStreamQuery) \
   X(cuStreamSynchronize) \
-  X(cuStreamWaitEvent)
+  X(cuStreamWaitEvent) \
+  X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 namespace mneme::recorder::cuda {
@@ -85,6 +86,26 @@ struct Driver {
 
   /// \throws std::runtime_error naming `call` and the error, unless `result` is success.
   void check(CUresult result, const char *call) const;
+};
+
+/// While a stream is captured, the driver forbids some calls, and one that is made all the same
+/// ruins the capture. It does not list them. This lifts the ban for the calling thread.
+class RelaxedCaptureMode {
+public:
+  explicit RelaxedCaptureMode(const Driver &driver)
+      : exchange_(driver.cuThreadExchangeStreamCaptureMode),
+        changed_(exchange_(&other_) == CUDA_SUCCESS) {}
+  RelaxedCaptureMode(const RelaxedCaptureMode &) = delete;
+  RelaxedCaptureMode &operator=(const RelaxedCaptureMode &) = delete;
+  ~RelaxedCaptureMode() {
+    if (changed_)
+      exchange_(&other_);
+  }
+
+private:
+  decltype(&cuThreadExchangeStreamCaptureMode) exchange_;
+  CUstreamCaptureMode other_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool changed_;
 };
 
 /// \throws std::runtime_error with `remedy` if the library lacks the function.

@@ -14,6 +14,7 @@ struct Identified {
 };
 
 Identified identify(const Driver &driver, CUfunction handle) {
+  const RelaxedCaptureMode relaxed(driver);
   Identified found{.name = nullptr, .function = handle, .module = nullptr};
   auto *asKernel = reinterpret_cast<CUkernel>(handle);
   if (driver.cuKernelGetName(&found.name, asKernel) == CUDA_SUCCESS)

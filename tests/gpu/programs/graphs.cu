@@ -284,7 +284,7 @@ static bool forDevice() {
 
 __device__ int copied;
 
-// One thread captures in global mode, over and over, while another launches kernels and graphs.
+// One thread captures in global mode, over and over, while another updates and launches.
 static bool capturing() {
   constexpr int Rounds = 200;
   int *x = zeros(1);
@@ -298,7 +298,6 @@ static bool capturing() {
       CHECK(cudaGraphDestroy(captured([&](cudaStream_t into) {
         twice<<<1, 1, 0, into>>>(y);
         CHECK(cudaMemcpyToSymbolAsync(copied, y, sizeof(int), 0, cudaMemcpyDefault, into));
-        CHECK(cudaGraphExecDestroy(instantiated(graph)));
         std::this_thread::sleep_for(std::chrono::microseconds(200));
       })));
       std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -306,6 +305,8 @@ static bool capturing() {
   });
   for (int round = 0; round < Rounds; ++round) {
     add<<<1, 1, 0, stream>>>(x, 1);
+    cudaGraphExecUpdateResultInfo info{};
+    CHECK(cudaGraphExecUpdate(executable, graph, &info));
     CHECK(cudaGraphLaunch(executable, stream));
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }

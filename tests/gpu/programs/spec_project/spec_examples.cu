@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-void launchOtherNamesake(int *x);
+void launchOtherNamesake(int *x, cudaStream_t stream = nullptr);
 void runInPlainScope(void (*kernel)(int *, int), void (*work)());
 
 __global__ void foo(int *data, int mark) { *data = mark; }
