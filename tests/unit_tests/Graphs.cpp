@@ -52,6 +52,12 @@ protected:
     EXPECT_TRUE(reported(why));
   }
 
+  void expectRefusalOfNode(CUgraphNodeType type, const std::string &why) {
+    graph.add(nodeParameters(type), {});
+    instantiate();
+    expectRefusal(why);
+  }
+
   FakeGraph graph;
   CUgraphNode first;
 };
@@ -113,10 +119,21 @@ TEST_F(Graphs, RefusedWithAKernelOnAnotherGpu) {
   expectRefusal("a kernel of another context or GPU");
 }
 
+TEST_F(Graphs, RefusedWithASemaphoreSignal) {
+  expectRefusalOfNode(CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL, "an external semaphore node");
+}
+
+TEST_F(Graphs, RefusedWithASemaphoreWait) {
+  expectRefusalOfNode(CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT, "an external semaphore node");
+}
+
+TEST_F(Graphs, RefusedWithAStreamMemoryOperation) {
+  expectRefusalOfNode(CU_GRAPH_NODE_TYPE_BATCH_MEM_OP, "a stream memory operation node");
+}
+
 TEST_F(Graphs, RefusedWithANodeOfAnUnknownKind) {
-  graph.add(nodeParameters(CUgraphNodeType(CU_GRAPH_NODE_TYPE_CONDITIONAL + 1)), {});
-  instantiate();
-  expectRefusal("a kind of node that Mneme does not know");
+  expectRefusalOfNode(CUgraphNodeType(CU_GRAPH_NODE_TYPE_CONDITIONAL + 1),
+                      "a kind of node that Mneme does not know");
 }
 
 TEST_F(Graphs, RefusedAfterAnUpdateThatCannotBeFollowed) {
