@@ -26,7 +26,7 @@ def edge_elements(dtype):
     return [edge.tobytes()[-size:] for edge in edges]
 
 
-def _encode(values, dtype):
+def encode(values, dtype):
     if dtype == "bf16":
         return values.astype("f4").view("u2")[1::2].copy().view("u1")
     return values.astype(f"{dtype[0]}{element_size(dtype)}").view("u1")
@@ -38,13 +38,13 @@ def large_pairs(dtype):
     size = element_size(dtype)
     count = 5 * TILE_SIZE // size + 37
     values = random.uniform(1, 100, count)
-    ordinary = _encode(values, dtype)
+    ordinary = encode(values, dtype)
     yield ordinary, ordinary.copy()
-    yield ordinary, _encode(values * random.uniform(1, 1.02, count), dtype)
+    yield ordinary, encode(values * random.uniform(1, 1.02, count), dtype)
     yield tuple(random.integers(0, 256, (2, count * size + size - 1), np.uint8))
     if dtype == "f64":
         for scale in (1e-200, 1e200):
-            yield _encode(values * scale, dtype), _encode(values[::-1] * scale, dtype)
+            yield encode(values * scale, dtype), encode(values[::-1] * scale, dtype)
 
     # Each pair of edge cases in three tiles, so that one of them is judged by its summary alone.
     edges = [np.frombuffer(edge, np.uint8) for edge in edge_elements(dtype)]

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from comparison_cases import element_size, encode, reader
 from mneme.compare_policy import Region
 from mneme.comparison import compare_region, shifted
 from mneme.metadata import DType, Metadata
@@ -97,8 +98,8 @@ def analyse(recorded, *launches, name=None, dtype="u8"):
     expected = rows[0].view(np.uint8)[:size]
     checked = Checked(
         Region(0x1000, expected.size, Metadata(dtype), name),
-        lambda _, size: np.zeros(size, np.uint8),
-        lambda offset, size: expected[offset : offset + size],
+        reader(bytes(size)),
+        reader(expected),
         None,
     )
     return noisy_ranges(checked, Samples(words * 8, rows[0, words], rows[1:, words], words[:0]))
@@ -106,10 +107,7 @@ def analyse(recorded, *launches, name=None, dtype="u8"):
 
 def noisy(values, dtype, seed):
     """With up to two units of noise in the last place."""
-    if dtype == "bf16":
-        bits = (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    else:
-        bits = values.astype(f"f{int(dtype[1:]) // 8}").view(f"u{int(dtype[1:]) // 8}")
+    bits = encode(values, dtype).view(f"u{element_size(dtype)}")
     return (
         bits + np.random.default_rng(seed).integers(0, 3, bits.size).astype(bits.dtype)
     ).tobytes()
