@@ -38,7 +38,9 @@ add_library(mneme_recorder_core STATIC
   cuda/KernelTraits.cpp
   cuda/LaunchCalls.cpp
   cuda/MemoryCalls.cpp
+  cuda/ModuleCalls.cpp
   cuda/ModuleRegistry.cpp
+  cuda/Ptx.cpp
   cuda/ScopeMatcher.cpp
   cuda/Subscription.cpp
   host/HostAdapter.cpp

@@ -13,9 +13,12 @@ namespace fs = std::filesystem;
 
 constexpr int SchemaVersion = 1;
 
+std::string codePath(std::uint64_t hash, const std::string &extension) {
+  return "mneme-code/" + std::to_string(hash) + extension;
+}
+
 std::string codePath(const KernelIdentity &kernel) {
-  return "mneme-code/" + std::to_string(kernel.code->hash()) +
-         (kernel.vendor == DeviceVendors::CUDA ? ".cubin" : ".so");
+  return codePath(kernel.code->hash(), kernel.vendor == DeviceVendors::CUDA ? ".cubin" : ".so");
 }
 
 Json newRecord(const KernelIdentity &kernel, std::size_t argumentCount) {
@@ -138,7 +141,17 @@ std::string RecordDatabase::freshSnapshotPath() const {
   return path;
 }
 
+std::uint64_t RecordDatabase::saveCode(const std::string &name, std::string_view bytes) const {
+  const fs::path path = directory_ / name;
+  if (fs::exists(path))
+    return 0;
+  fs::create_directories(path.parent_path());
+  replaceFile(path, bytes, scratchPrefix_ + ".scratch");
+  return bytes.size();
+}
+
 RecordDatabase::Instance RecordDatabase::add(const KernelIdentity &kernel,
+                                             const std::optional<PortableCode> &portable,
                                              const Selector::Claim &claim,
                                              std::size_t argumentCount, const Json &fields) {
   fs::create_directories(directory_);
@@ -175,10 +188,12 @@ RecordDatabase::Instance RecordDatabase::add(const KernelIdentity &kernel,
                 {"RunId", runId_}});
   instance.bytes = fs::file_size(directory_ / prologue);
 
-  if (const fs::path code = directory_ / codePath(kernel); !fs::exists(code)) {
-    fs::create_directories(code.parent_path());
-    replaceFile(code, kernel.code->bytes(), scratchPrefix_ + ".scratch");
-    instance.bytes += kernel.code->bytes().size();
+  instance.bytes += saveCode(codePath(kernel), kernel.code->bytes());
+  if (portable) {
+    // Named after the machine code, whose hash is already known.
+    const std::string name = codePath(kernel.code->hash(), portable->extension);
+    instance.bytes += saveCode(name, portable->bytes);
+    edit.record["PTX"] = name;
   }
   edit.instances()[std::to_string(instance.pendingId)] = std::move(entry);
   edit.commit();

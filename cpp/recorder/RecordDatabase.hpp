@@ -31,8 +31,8 @@ public:
   [[nodiscard]] std::string freshSnapshotPath() const;
 
   /// Commits an instance that has `fields` and a prologue.
-  Instance add(const KernelIdentity &kernel, const Selector::Claim &claim,
-               std::size_t argumentCount, const Json &fields);
+  Instance add(const KernelIdentity &kernel, const std::optional<PortableCode> &portable,
+               const Selector::Claim &claim, std::size_t argumentCount, const Json &fields);
   /// Gives it its epilogue.
   void complete(const KernelIdentity &kernel, const Instance &instance);
   /// Says why it will get no epilogue.
@@ -44,6 +44,9 @@ public:
 
 private:
   class Edit;
+
+  /// Returns how many bytes it wrote: none if the file is there.
+  [[nodiscard]] std::uint64_t saveCode(const std::string &name, std::string_view bytes) const;
 
   std::filesystem::path directory_;
   std::string runId_;

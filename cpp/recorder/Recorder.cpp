@@ -149,8 +149,8 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   writePrologue(stored.snapshot, file);
   file.finish();
   capture->prologue = config_.sharedStore ? stored.snapshot : readSnapshot(file.path());
-  capture->instance =
-      database_.add(kernel.identity, claim, capture->state.outline.args.size(), fields);
+  capture->instance = database_.add(kernel.identity, launch.portableCode(), claim,
+                                    capture->state.outline.args.size(), fields);
   capture->instance.bytes += stored.traffic.stored;
   kernel.hasRecords = true;
   kernel.selector.bind(claim, capture->instance.id);

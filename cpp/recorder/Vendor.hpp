@@ -103,6 +103,13 @@ struct Findings {
   std::span<const Allocation> reached;
 };
 
+/// Code from which a kernel can be compiled again, such as PTX.
+struct PortableCode {
+  std::string bytes;
+  /// Of its file.
+  std::string extension;
+};
+
 /// A launch that is about to be submitted. Only shape() is asked of every launch.
 class Launch {
 public:
@@ -113,6 +120,7 @@ public:
   [[nodiscard]] virtual std::vector<std::string> arguments() const = 0;
   [[nodiscard]] virtual std::vector<GlobalVariable> globals() const = 0;
   [[nodiscard]] virtual Hazards hazards(const Findings & /*findings*/) const { return {}; }
+  [[nodiscard]] virtual std::optional<PortableCode> portableCode() const { return std::nullopt; }
   /// Whatever else this vendor's replay needs: the instance's "Launch" object.
   [[nodiscard]] virtual Json details() const = 0;
 };

@@ -14,6 +14,7 @@ add_executable(mneme_unit_tests
   Imports.cpp
   KernelTraits.cpp
   OtherMemory.cpp
+  Ptx.cpp
   Reachability.cpp
   ReadWriteSnapshot.cpp
   Waiting.cpp)
@@ -27,7 +28,13 @@ foreach(build IN ITEMS 75-false 90-false 90-true 120-false)
             -allow-unsupported-compiler -o "${build}.cubin" "${traits}")
   target_sources(mneme_unit_tests PRIVATE "${build}.cubin")
 endforeach()
-set_property(SOURCE KernelTraits.cpp PROPERTY
+add_custom_command(OUTPUT all.fatbin DEPENDS "${traits}" VERBATIM
+  COMMAND "${MNEME_NVCC}" -fatbin -no-compress -ccbin "${CMAKE_CXX_COMPILER}"
+          -gencode arch=compute_75,code=compute_75 -gencode arch=compute_80,code=[compute_80,sm_90]
+          -gencode arch=compute_120,code=compute_120 --threads 0
+          -allow-unsupported-compiler -o all.fatbin "${traits}")
+target_sources(mneme_unit_tests PRIVATE all.fatbin)
+set_property(SOURCE KernelTraits.cpp Ptx.cpp PROPERTY
   COMPILE_DEFINITIONS "MNEME_CUBIN_DIRECTORY=\"${CMAKE_CURRENT_BINARY_DIR}\"")
 
 target_link_libraries(mneme_unit_tests PRIVATE mneme_recorder_core GTest::gtest_main)

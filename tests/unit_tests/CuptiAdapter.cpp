@@ -1,6 +1,8 @@
 // The CUPTI adapter and the real core behind it, against fed callbacks and driver errors.
 #include "AdapterFixture.hpp"
 
+#include <set>
+
 #include <thread>
 
 namespace mneme::test {
@@ -26,6 +28,14 @@ TEST_F(Adapter, RecordsALaunchWithItsCodeArgumentsGlobalsAndMemory) {
   EXPECT_EQ(readAll(*before.globals.at(0).contents), bytesOf(3));
   EXPECT_EQ(readAll(*before.blobs.at(0).contents), bytesOf(10));
   EXPECT_EQ(readAll(*after.blobs.at(0).contents), bytesOf(15));
+}
+
+TEST(DriverCalls, NoneHasTwoRowsOfWhichOnlyOneWouldCount) {
+  using namespace recorder::cuda;
+  std::set<CUpti_CallbackId> seen;
+  for (const auto table : {launchCalls(), moduleCalls(), memoryCalls(), graphCalls()})
+    for (const DriverCall &call : table)
+      EXPECT_TRUE(seen.insert(call.id).second) << call.id;
 }
 
 TEST_F(Adapter, RecordsTheFirstFourConfigurationsAndLeavesOtherLaunchesAlone) {

@@ -121,6 +121,9 @@ recorder::cuda::Driver FakeCuda::driver() {
     current->load(*kernelOf(kernel).module); // Lazily, inside the adapter's own callback.
     return answer("cuKernelGetFunction", function, kernelOf(kernel).handle());
   };
+  table.cuKernelGetLibrary = [](CUlibrary *library, CUkernel kernel) {
+    return answer("cuKernelGetLibrary", library, kernelOf(kernel).module->library());
+  };
   table.cuKernelGetName = [](const char **name, CUkernel kernel) {
     *name = kernelOf(kernel).name.c_str();
     return kernelOf(kernel).fromLibrary ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;

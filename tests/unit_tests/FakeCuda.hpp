@@ -16,6 +16,9 @@ struct FakeModule {
   std::string cubin;
   std::map<std::string, std::span<std::byte>> globals = {};
   bool loaded = false;
+
+  /// Its own address is its CUmodule.
+  CUlibrary library() { return reinterpret_cast<CUlibrary>(&cubin); }
 };
 
 /// Its address is both its CUkernel and its CUfunction.

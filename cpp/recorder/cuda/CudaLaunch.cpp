@@ -121,6 +121,17 @@ bool isModuleVariable(const Symbol &symbol) {
            !symbol.section.starts_with(".nv.constant0")));
 }
 
+/// Such as 90.
+unsigned architectureOf(const Driver &driver, CUdevice device) {
+  int major = 0;
+  int minor = 0;
+  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &major,
+                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &minor,
+                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return static_cast<unsigned>((10 * major) + minor);
+}
+
 } // namespace
 
 void expectStreamIn(CUcontext context, const Driver &driver, CUstream stream) {
@@ -181,19 +192,19 @@ Hazards CudaLaunch::hazards(const Findings &findings) const {
   return findHazards(*process_, resolved_.traits, findings);
 }
 
+std::optional<PortableCode> CudaLaunch::portableCode() const {
+  CUdevice device = 0;
+  MNEME_CUDA_CALL(*driver_, cuCtxGetDevice, &device);
+  return process_->kernels.ptx.of(resolved_.module, architectureOf(*driver_, device));
+}
+
 Json CudaLaunch::details() const {
   expectStreamIn(context_, *driver_, call_->stream);
   CUdevice device = 0;
   std::array<char, 256> name{};
-  int major = 0;
-  int minor = 0;
   MNEME_CUDA_CALL(*driver_, cuCtxGetDevice, &device);
   MNEME_CUDA_CALL(*driver_, cuDeviceGetName, name.data(), static_cast<int>(name.size()), device);
-  MNEME_CUDA_CALL(*driver_, cuDeviceGetAttribute, &major,
-                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
-  MNEME_CUDA_CALL(*driver_, cuDeviceGetAttribute, &minor,
-                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-  Json details{{"Architecture", "sm_" + std::to_string(major) + std::to_string(minor)},
+  Json details{{"Architecture", "sm_" + std::to_string(architectureOf(*driver_, device))},
                {"Device", device},
                {"DeviceName", name.data()},
                {"InGraph", call_->node != nullptr}};

@@ -37,7 +37,8 @@ const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
 
 CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver)
     : process_(recorder, driver), graphs_(process_), calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
-  for (const std::span<const DriverCall> table : {launchCalls(), memoryCalls(), graphCalls()})
+  for (const std::span<const DriverCall> table :
+       {launchCalls(), moduleCalls(), memoryCalls(), graphCalls()})
     for (const DriverCall &call : table)
       calls_.at(call.id) = call;
 }

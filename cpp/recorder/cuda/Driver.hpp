@@ -49,6 +49,7 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
   X(cuGraphNodeSetParams) \
   X(cuGraphUpload) \
   X(cuKernelGetFunction) \
+  X(cuKernelGetLibrary) \
   X(cuKernelGetName) \
   X(cuLaunchKernel) \
   X(cuLibraryGetModule) \

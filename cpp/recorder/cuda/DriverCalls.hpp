@@ -57,6 +57,7 @@ struct DriverCall {
 
 /// The tables. Supporting another call takes a row and, at most, a handler.
 std::span<const DriverCall> launchCalls();
+std::span<const DriverCall> moduleCalls();
 std::span<const DriverCall> memoryCalls();
 std::span<const DriverCall> graphCalls();
 /// A row for a call that is newer than our headers, if its name says that it may change a graph.

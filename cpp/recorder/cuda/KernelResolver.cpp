@@ -13,15 +13,20 @@ struct Identified {
   CUmodule module;
 };
 
-Identified identify(const Driver &driver, CUfunction handle) {
+/// A CUkernel also shows which library its module came from.
+Identified identify(const Driver &driver, CUfunction handle, PtxRegistry &ptx) {
   const RelaxedCaptureMode relaxed(driver);
   Identified found{.name = nullptr, .function = handle, .module = nullptr};
   auto *asKernel = reinterpret_cast<CUkernel>(handle);
-  if (driver.cuKernelGetName(&found.name, asKernel) == CUDA_SUCCESS)
+  const bool isKernel = driver.cuKernelGetName(&found.name, asKernel) == CUDA_SUCCESS;
+  if (isKernel)
     MNEME_CUDA_CALL(driver, cuKernelGetFunction, &found.function, asKernel);
   else
     MNEME_CUDA_CALL(driver, cuFuncGetName, &found.name, handle);
   MNEME_CUDA_CALL(driver, cuFuncGetModule, &found.module, found.function);
+  if (CUlibrary library = nullptr;
+      isKernel && driver.cuKernelGetLibrary(&library, asKernel) == CUDA_SUCCESS)
+    ptx.moduleOfLibrary(found.module, library);
   return found;
 }
 
@@ -36,7 +41,7 @@ ResolvedKernel KernelResolver::resolve(CUfunction handle, CUcontext context) {
   if (context == nullptr)
     throw std::runtime_error("the launching thread has no current context");
   beginCall();
-  auto [name, function, module] = identify(*driver_, handle);
+  auto [name, function, module] = identify(*driver_, handle, ptx);
   attributeLoadTo(module);
   Kernel &kernel =
       recorder_->kernel(DeviceVendors::CUDA, name, modules_.codeOf(context, module, name));
@@ -60,7 +65,7 @@ void KernelResolver::attributeLoadTo(CUmodule module) {
 
 void KernelResolver::attributeLoadTo(CUfunction handle) {
   if (modulesLoaded == 1)
-    attributeLoadTo(identify(*driver_, handle).module);
+    attributeLoadTo(identify(*driver_, handle, ptx).module);
 }
 
 void KernelResolver::loaded(ModuleRegistry::Key key, std::string cubin) {

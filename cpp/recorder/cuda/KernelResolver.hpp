@@ -4,6 +4,7 @@
 #include "recorder/cuda/Driver.hpp"
 #include "recorder/cuda/KernelTraits.hpp"
 #include "recorder/cuda/ModuleRegistry.hpp"
+#include "recorder/cuda/Ptx.hpp"
 
 namespace mneme::recorder::cuda {
 
@@ -36,6 +37,8 @@ public:
   void loaded(ModuleRegistry::Key key, std::string cubin);
   void unloaded(ModuleRegistry::Key key);
   void contextDestroyed(CUcontext context);
+
+  PtxRegistry ptx;
 
 private:
   void forgetHandles();

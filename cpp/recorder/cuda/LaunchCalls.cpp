@@ -1,4 +1,4 @@
-// Driver calls that launch kernels or other work, load code, or capture streams.
+// Driver calls that launch kernels or other work, or capture streams.
 #include "recorder/cuda/CudaLaunch.hpp"
 #include "recorder/cuda/DriverCallRows.hpp"
 
@@ -61,20 +61,6 @@ void launchedByDeprecatedCall(const Site &site) {
       site.data->functionName, "launches through deprecated driver calls are not supported");
 }
 
-// Calls that may load a module, and show which.
-
-template <class Parameters> void loadedModule(const Site &site) {
-  site.process->kernels.attributeLoadTo(*site.parameters<Parameters>().module);
-}
-
-void gotModule(const Site &site) {
-  site.process->kernels.attributeLoadTo(*site.parameters<cuLibraryGetModule_params>().pMod);
-}
-
-void gotFunction(const Site &site) {
-  site.process->kernels.attributeLoadTo(*site.parameters<cuKernelGetFunction_params>().pFunc);
-}
-
 // Stream capture. Every form of these calls has the stream as its first parameter.
 
 void beganCapture(const Site &site) { ++site.process->device.streamCaptures; }
@@ -111,13 +97,6 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_PTSZ(cuStreamWaitValue32, Gated) MNEME_PTSZ(cuStreamWaitValue32_v2, Gated)
   MNEME_PTSZ(cuStreamWaitValue64, Gated) MNEME_PTSZ(cuStreamWaitValue64_v2, Gated)
   MNEME_PTSZ(cuWaitExternalSemaphoresAsync, Gated)
-
-  MNEME_ROW(cuModuleLoad, Ungated, nullptr, loadedModule<cuModuleLoad_params>)
-  MNEME_ROW(cuModuleLoadData, Ungated, nullptr, loadedModule<cuModuleLoadData_params>)
-  MNEME_ROW(cuModuleLoadDataEx, Ungated, nullptr, loadedModule<cuModuleLoadDataEx_params>)
-  MNEME_ROW(cuModuleLoadFatBinary, Ungated, nullptr, loadedModule<cuModuleLoadFatBinary_params>)
-  MNEME_ROW(cuLibraryGetModule, Ungated, nullptr, gotModule)
-  MNEME_ROW(cuKernelGetFunction, Ungated, nullptr, gotFunction)
 
   MNEME_PTSZ(cuStreamBeginCapture, Gated, nullptr, beganCapture)
   MNEME_PTSZ(cuStreamBeginCapture_v2, Gated, nullptr, beganCapture)

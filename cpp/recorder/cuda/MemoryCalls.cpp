@@ -146,6 +146,11 @@ void gotLibraryGlobal(const Site &site) {
   gotGlobal<cuLibraryGetGlobal_params>(site);
 }
 
+/// Both calls take only the handle. Afterwards, another thread might get it for other code.
+void unloading(const Site &site) {
+  site.process->kernels.ptx.unloaded(site.parameters<const void *>());
+}
+
 void unloaded(const Site &site) {
   AllocationTable &table = site.process->recorder->allocations();
   unsigned type = 0;
@@ -196,8 +201,8 @@ constexpr auto Table = std::to_array<DriverCall>({
 
   MNEME_ROW(cuModuleGetGlobal_v2, Ungated, nullptr, gotGlobal<cuModuleGetGlobal_v2_params>)
   MNEME_ROW(cuLibraryGetGlobal, Ungated, nullptr, gotLibraryGlobal)
-  MNEME_ROW(cuModuleUnload, Gated, nullptr, unloaded)
-  MNEME_ROW(cuLibraryUnload, Gated, nullptr, unloaded)
+  MNEME_ROW(cuModuleUnload, Gated, unloading, unloaded)
+  MNEME_ROW(cuLibraryUnload, Gated, unloading, unloaded)
 
   MNEME_PTDS(cuMemcpy, Gated) MNEME_PTSZ(cuMemcpyAsync, Gated)
   MNEME_PTDS(cuMemcpyPeer, Gated) MNEME_PTSZ(cuMemcpyPeerAsync, Gated)

@@ -1,4 +1,4 @@
-// What replay does between launches. Each block takes one tile of a plan.
+// What replay does between launches. Of a plan, each block takes one tile.
 #include "recorder/TilePlan.hpp"
 
 namespace mneme::recorder::cuda {
@@ -51,6 +51,16 @@ template <class T> __device__ Summary summariseLane(const Tile &tile, unsigned l
 }
 
 } // namespace
+
+/// Holds a stream until the CPU has queued a timed launch and written `ticket`, so that the time
+/// between its events has none of the CPU's work. It gives up after a millisecond, since some tools
+/// run each launch to its end before the next is queued.
+extern "C" __global__ void mnemeHoldStream(const volatile std::uint64_t *released,
+                                           std::uint64_t ticket) {
+  constexpr long long Patience = 2'000'000; // Cycles.
+  for (const long long start = clock64(); *released < ticket && clock64() - start < Patience;) {
+  }
+}
 
 extern "C" __global__ void mnemeCopyTiles(const TileTask *tasks, std::uint64_t count) {
   const auto copy = [](const auto &source, auto &target) { target = source; };
