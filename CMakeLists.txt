@@ -26,6 +26,7 @@ add_subdirectory(cpp/snapshot)
 add_subdirectory(cpp/runtime)
 add_subdirectory(cpp/recorder)
 add_subdirectory(cpp/bindings)
+add_subdirectory(cpp/export)
 add_subdirectory(examples/host)
 
 include(CMakePackageConfigHelpers)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mneme.installation import build_settings
+from mneme.text import format_time
 
 HERE = Path(__file__).parent
 MNEME = [sys.executable, "-m", "mneme"]
@@ -36,6 +37,19 @@ class Run:
         return self.number(rf"{what}: ([\d.]+) us") / 1e6
 
 
+@dataclass(frozen=True)
+class Row:
+    work: str
+    figure: str
+    beside: str = ""
+    target: str = ""
+    met: bool | None = None
+
+
+def timed(seconds: float) -> str:
+    return format_time(seconds * 1e9)
+
+
 class Bench:
     def __init__(self, scratch: Path, repeats: int) -> None:
         self.repeats = repeats
@@ -43,6 +57,7 @@ class Bench:
         self.directory = scratch / "output"
         self.features = scratch / "features"
         self.references = scratch / "references"
+        self.kernels = scratch / "kernels"
         self.cpu = scratch / "cpu"
 
     def build(self, *, gpu: bool) -> None:
@@ -54,6 +69,7 @@ class Bench:
             commands += [
                 [*nvcc, HERE.parent / "tests/gpu/programs/features.cu", "-o", self.features],
                 [*nvcc, HERE / "references.cu", "-o", self.references],
+                [*nvcc, HERE / "kernels.cu", "-o", self.kernels],
             ]
         compilers = [subprocess.Popen(command) for command in commands]
         if max(abs(compiler.wait()) for compiler in compilers):

@@ -8,32 +8,19 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness import HERE, MNEME, Bench, Run, median
+from harness import HERE, MNEME, Bench, Row, Run, median, timed
+from variants import accuracy, variants
 
 import mneme
 from mneme.errors import MachineError
-from mneme.text import format_size, format_time
+from mneme.text import format_size
 
 MIB, GIB = 1 << 20, 1 << 30
 #: Time counts as linear while a GiB takes at most this many times as long as in the least case.
 LINEAR_WITHIN = 1.25
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    figure: str
-    beside: str = ""
-    target: str = ""
-    met: bool | None = None
-
-
-def timed(seconds: float) -> str:
-    return format_time(seconds * 1e9)
 
 
 def floor(bench: Bench, mib: int, threads: int) -> Run:
@@ -195,7 +182,10 @@ def cpu(bench: Bench) -> Iterator[Row]:
             )
 
 
-PARTS = {part.__name__: part for part in (storm, capture, further, torch_step, memory, replay, cpu)}
+PARTS = {
+    part.__name__: part
+    for part in (storm, capture, further, torch_step, memory, replay, variants, accuracy, cpu)
+}
 
 
 def name_of_gpu() -> str | None:

@@ -1,9 +1,51 @@
+import os
+
 import pytest
 
-pytest.register_assert_rewrite("support")
+import mneme
+
+pytest.register_assert_rewrite("support", "variant_suite")
+
+from support import by_name, record  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(shared):
+    """One for all of pytest's workers."""
+    os.environ.pop("MNEME_CACHE_DIR", None)
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A directory that all of pytest's workers have."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
 
 @pytest.fixture
 def records(tmp_path):
     """A record directory that does not exist yet."""
     return tmp_path / "records"
+
+
+@pytest.fixture(scope="module")
+def fresh(variant_program, tmp_path_factory):
+    """The first launch of the program's kernel `relax`, by name."""
+    directory = tmp_path_factory.mktemp("fresh")
+    record(directory, [variant_program, "variants"], env={"MNEME_RR_KERNELS": "relax"})
+    return by_name(directory)
+
+
+@pytest.fixture(scope="module")
+def settled(variant_program, tmp_path_factory):
+    """The second launch of each kernel, whose outputs are in place before it."""
+    directory = tmp_path_factory.mktemp("settled")
+    record(directory, [variant_program, "variants"], "-sr", "1")
+    return by_name(directory)
+
+
+@pytest.fixture
+def replayer(settled):
+    with mneme.Replayer(settled["relax"], timeout=20) as replayer:
+        yield replayer

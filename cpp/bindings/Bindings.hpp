@@ -33,6 +33,7 @@ template <class Action> auto withFileErrors(const Action &action) {
 
 void bindSnapshots(nb::module_ &module);
 void bindChunks(nb::module_ &module);
+void bindCode(nb::module_ &module);
 void bindComparison(nb::module_ &module);
 void bindRuntime(nb::module_ &module);
 void bindHostReplay(nb::module_ &module);

@@ -10,10 +10,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mneme.annotation import annotate
     from mneme.comparison import BufferReport, Comparison, compare
+    from mneme.compilation.variant import Variant
     from mneme.errors import InputError, MachineError, MnemeError, RecordError, SnapshotError
     from mneme.metadata import DType, Metadata, Norm, ThresholdKind
     from mneme.records import Instance, Kernel, open_records
-    from mneme.replay.result import ReplayResult
+    from mneme.replay.config import Config
+    from mneme.replay.replayer import Replayer
+    from mneme.replay.result import ReplayResult, Status
+    from mneme.replay.timing import Speedup
     from mneme.scope import record_scope
     from mneme.snapshot import Buffer, Snapshot, load_snapshot
 
@@ -23,6 +27,7 @@ __all__ = [
     "Buffer",
     "BufferReport",
     "Comparison",
+    "Config",
     "DType",
     "InputError",
     "Instance",
@@ -33,9 +38,13 @@ __all__ = [
     "Norm",
     "RecordError",
     "ReplayResult",
+    "Replayer",
     "Snapshot",
     "SnapshotError",
+    "Speedup",
+    "Status",
     "ThresholdKind",
+    "Variant",
     "annotate",
     "compare",
     "load_snapshot",
@@ -46,10 +55,14 @@ __all__ = [
 _EXPORTS = {
     "annotation": ("annotate",),
     "comparison": ("BufferReport", "Comparison", "compare"),
+    "compilation.variant": ("Variant",),
     "errors": ("InputError", "MachineError", "MnemeError", "RecordError", "SnapshotError"),
     "metadata": ("DType", "Metadata", "Norm", "ThresholdKind"),
     "records": ("Instance", "Kernel", "open_records"),
-    "replay.result": ("ReplayResult",),
+    "replay.config": ("Config",),
+    "replay.replayer": ("Replayer",),
+    "replay.result": ("ReplayResult", "Status"),
+    "replay.timing": ("Speedup",),
     "scope": ("record_scope",),
     "snapshot": ("Buffer", "Snapshot", "load_snapshot"),
 }

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mneme import _core, progress
 from mneme.compare_policy import ComparePolicy, Region
+from mneme.errors import RecordError
 from mneme.metadata import Metadata
 from mneme.snapshot import Bytes, Snapshot, StrPath, as_snapshot
 from mneme.text import counted
@@ -147,6 +148,12 @@ def shape_differences(expected: Snapshot, actual: Snapshot) -> dict[str | int, s
         elif wanted[key] != found[key]:
             differences[key] = f"{label} has {found[key]} bytes where {wanted[key]} were expected"
     return differences
+
+
+def check_belongs(epilogue: Snapshot, prologue: Snapshot) -> None:
+    """Raises RecordError unless the two have the same buffers and globals."""
+    for difference in shape_differences(prologue, epilogue).values():
+        raise RecordError(f"{epilogue.path}: does not belong to its prologue: {difference}")
 
 
 def compare(

@@ -30,13 +30,19 @@ def build_settings() -> dict[str, str]:
     }
 
 
-def cupti_libraries() -> list[str]:
-    """Where to look for CUPTI, in order: NVIDIA's wheel, a toolkit, the loader's path."""
-    name = "libcupti.so.13"
-    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    candidates = [Path(entry, "nvidia/cu13/lib", name) for entry in sys.path] + [
-        Path(toolkit, directory, name)
-        for toolkit in filter(None, toolkits)
-        for directory in ("lib64", "extras/CUPTI/lib64")
+def toolkits() -> list[Path]:
+    """Where NVIDIA's files may be, in order: its wheels, then installed toolkits."""
+    installed = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    roots = [
+        *(Path(entry, "nvidia/cu13") for entry in sys.path),
+        *map(Path, filter(None, installed)),
     ]
-    return [str(path.absolute()) for path in candidates if os.access(path, os.R_OK)] + [name]
+    return [root.absolute() for root in roots if os.access(root, os.X_OK)]
+
+
+def cupti_libraries() -> list[str]:
+    """Where to look for CUPTI, in order. The last is left to the loader's path."""
+    name = "libcupti.so.13"
+    parts = ("lib", "lib64", "extras/CUPTI/lib64")
+    candidates = [toolkit / part / name for toolkit in toolkits() for part in parts]
+    return [str(path) for path in candidates if os.access(path, os.R_OK)] + [name]

@@ -1,5 +1,6 @@
 """Long work tells a listener how far it is. The command line's listener draws bars."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,8 +24,26 @@ def _ignore(update: Update) -> None:
 listener: Callable[[Update], None] = _ignore
 
 
+def throttled(send: Callable[[Update], None], seconds: float = 0.1) -> Callable[[Update], None]:
+    """A listener that passes a task on only that often, and a short one never."""
+    tasks: dict[str, tuple[float, bool]] = {}
+
+    def listen(update: Update) -> None:
+        now = time.monotonic()
+        due, was_sent = tasks.setdefault(update.label, (now + seconds, False))
+        if update.fraction is None:
+            del tasks[update.label]
+            if was_sent:
+                send(update)
+        elif now >= due:
+            tasks[update.label] = (now + seconds, True)
+            send(update)
+
+    return listen
+
+
 @contextmanager
-def task(label: str) -> Iterator[Callable[[int, int], None]]:
+def task(label: str) -> Iterator[Callable[[float, float], None]]:
     """Yields a function that takes how much is done, and how much there is."""
     listener(Update(label, 0))
     try:

@@ -59,7 +59,7 @@ def _locking(changed: Iterable[Path], read: Iterable[Path] = ()) -> Iterator[Non
 
 
 def _is_inside(path: Path, kernel: Kernel) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(kernel.path.parent)
+    return Path(os.path.realpath(path)).is_relative_to(kernel.path.parent.resolve())
 
 
 def _needed_by_others(leaving: list[Kernel]) -> set[str]:
@@ -127,9 +127,8 @@ def _same_launch(one: Instance, other: Instance) -> bool:
     return all(filecmp.cmp(a, b, shallow=False) if a and b else a == b for a, b in pairs)
 
 
-def _check_transfer(kernel: Kernel, target: Path, others_there: list[Kernel]) -> None:
-    if target.parent == kernel.path.parent:
-        raise RecordError(f"{kernel.path}: is already in {target.parent}")
+def check_own_files(kernel: Kernel) -> None:
+    """A record from someone else must not make a copy of it hold the user's other files."""
     for file in kernel.files:
         if not _is_inside(file, kernel):
             raise RecordError(
@@ -138,6 +137,12 @@ def _check_transfer(kernel: Kernel, target: Path, others_there: list[Kernel]) ->
             )
         if not file.is_file():
             raise RecordError(f"{kernel.path}: its file {file} is missing")
+
+
+def _check_transfer(kernel: Kernel, target: Path, others_there: list[Kernel]) -> None:
+    if target.parent == kernel.path.parent:
+        raise RecordError(f"{kernel.path}: is already in {target.parent}")
+    check_own_files(kernel)
     ours = {instance.id: instance for instance in kernel.instances}
     for other in others_there:
         if other.name != kernel.name or any(
@@ -184,7 +189,7 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
     record: Json = copy.deepcopy(kernel._json)
     if kernel.modules:
         record["Modules"] = [bring(name) for name in record["Modules"]]
-    named = [(record, "SourceCopy")] if kernel.source else []
+    named = [(record, "PTX"), (record, "SourceCopy")] if kernel.source else [(record, "PTX")]
     named += itertools.product(record["instances"].values(), ("Prologue", "Epilogue"))
     for holder, key in named:
         if holder.get(key):

@@ -10,11 +10,12 @@ from mneme.compare_policy import ComparePolicy
 from mneme.errors import InputError, RecordError
 from mneme.record_store import Json, find_records, locate, read_record
 from mneme.recording.filter_file import check_pattern
-from mneme.replay.causes import with_causes
+from mneme.replay.candidate import NEEDS_VARIANT
+from mneme.replay.config import Shape
 from mneme.replay.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
+from mneme.replay.replayer import Replayer
 from mneme.replay.request import Allocation, ReplayRequest
 from mneme.replay.result import ReplayResult
-from mneme.replay.supervisor import run_in_worker
 from mneme.snapshot import Snapshot, StrPath, load_snapshot
 
 _T = TypeVar("_T")
@@ -100,6 +101,10 @@ class Instance:
         )
 
     @property
+    def _shape(self) -> Shape:
+        return Shape(self.grid, self.block, self.shared_mem)
+
+    @property
     def _snapshot_paths(self) -> list[Path]:
         return [path for path in (self.prologue_path, self.epilogue_path) if path]
 
@@ -126,42 +131,41 @@ class Instance:
         takes over `timeout` seconds gives a result that is not verified. Raises InputError for a
         bad record or policy, and MachineError if this machine cannot run the kernel.
         """
-        policy = ComparePolicy.load(compare_policy)
-        if self.epilogue:
-            policy.check_against([self.epilogue])
-        return self._replay(iterations, policy, timeout)
+        if self.kernel.vendor is None:
+            raise RecordError(f"{self.kernel.path}: {NEEDS_VARIANT}")
+        with Replayer(self, compare_policy=compare_policy, timeout=timeout) as replayer:
+            return replayer.run(iterations=iterations)
 
-    def _replay(self, iterations: int, policy: ComparePolicy, timeout: float) -> ReplayResult:
+    def _request(self, policy: ComparePolicy | StrPath | None) -> ReplayRequest:
+        """A policy that is already loaded counts as checked: it may be for several records."""
+        if not isinstance(policy, ComparePolicy):
+            policy = ComparePolicy.load(policy)
+            if self.epilogue:
+                policy.check_against([self.epilogue])
         kernel = self.kernel
-        if kernel.vendor is None:
-            raise RecordError(
-                f"{kernel.path}: comes from LLNL's Mneme and holds LLVM bitcode, so replay needs "
-                "the kernel as a --variant, which this release lacks; record the program again"
-            )
-        if len(kernel.modules) != 1 or not kernel.modules[0].is_file():
+        is_ours = kernel.vendor is not None
+        if is_ours and (len(kernel.modules) != 1 or not kernel.modules[0].is_file()):
             missing = ", ".join(map(str, kernel.modules))
             raise RecordError(f"{kernel.path}: the kernel's code is missing ({missing})")
-        if len(self.prologue.args) != len(self._fields.required("Args", list)):
+        if is_ours and len(self.prologue.args) != len(self._fields.required("Args", list)):
             raise RecordError(f"{self.prologue_path}: its arguments do not fit the kernel's JSON")
-        request = ReplayRequest(
+        # Absolute paths, since a later worker may start in another working directory.
+        return ReplayRequest(
             record=kernel.path,
-            vendor=kernel.vendor,
+            vendor=kernel.vendor or "cuda",
             kernel_name=kernel.name,
-            code=kernel.modules[0],
-            grid=self.grid,
-            block=self.block,
-            shared_mem=self.shared_mem,
-            details=self._fields.required("Launch", dict),
+            code=kernel.modules[0].absolute() if is_ours else None,
+            ptx=kernel.ptx and kernel.ptx.absolute(),
+            shape=self._shape,
+            details=self._fields.required("Launch", dict) if is_ours else {},
             allocations=self._allocations(),
             hazards=self.hazards,
             left_out_bytes=self.left_out_bytes or 0,
-            prologue=self.prologue.path,
-            epilogue=self.epilogue.path if self.epilogue else None,
+            prologue=self.prologue.path.absolute(),
+            epilogue=self.epilogue.path.absolute() if self.epilogue else None,
             incomplete=self.incomplete,
             policy=policy,
-            iterations=iterations,
         )
-        return with_causes(run_in_worker(request, timeout), request)
 
     def _allocations(self) -> list[Allocation]:
         listed = self._fields.items("Allocations")
@@ -200,6 +204,10 @@ class Kernel:
             locate(self.path.parent, modules.required(at, str)) for at in modules.values
         ]
 
+        ptx = fields.optional("PTX", str)
+        #: The PTX of its module, as text or in a fatbin. None if the program had none for its GPU.
+        self.ptx = locate(self.path.parent, ptx) if ptx else None
+
         self.source: Source | None = None
         if file := fields.optional("SourceFile", str):
             copy = fields.optional("SourceCopy", str)
@@ -220,7 +228,7 @@ class Kernel:
     @property
     def files(self) -> list[Path]:
         """Every file that the JSON names. Kernels share code, source and the chunk store."""
-        named = [*self.modules, self.source.copy if self.source else None]
+        named = [*self.modules, self.ptx, self.source.copy if self.source else None]
         for instance in self.instances:
             named += instance._snapshot_paths
         return list(dict.fromkeys(path for path in named if path))

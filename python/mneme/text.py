@@ -1,5 +1,6 @@
 """How names, sizes and times are written for people."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -15,6 +16,11 @@ def encode(text: str) -> bytes:
 def printable(text: str) -> str:
     """Spells out whatever a terminal would act on, since records may come from anyone."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def safe_name(text: str) -> str:
+    """For part of a file's name, from a record that may come from anyone."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:100]
 
 
 def shorten(text: str, width: int = 100) -> str:

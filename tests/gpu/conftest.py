@@ -1,6 +1,5 @@
 import fcntl
 import hashlib
-import os
 from pathlib import Path
 
 import pytest
@@ -35,12 +34,8 @@ def turn_on_the_gpu(request):
 
 
 @pytest.fixture(scope="session")
-def nvcc(tmp_path_factory):
+def nvcc(shared):
     """Builds a program from the files of programs/, once for all of pytest's workers."""
-
-    shared = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        shared = shared.parent
 
     def build(*arguments):
         program = shared / hashlib.sha256(repr(arguments).encode()).hexdigest()[:16]
@@ -61,6 +56,11 @@ def features(nvcc, architecture):
 @pytest.fixture(scope="session")
 def concurrency(nvcc, architecture):
     return nvcc(f"-arch=sm_{architecture}", "concurrency.cu", "-lcuda")
+
+
+@pytest.fixture(scope="session")
+def variant_program(nvcc, architecture):
+    return nvcc(f"-arch=sm_{architecture}", "variants.cu")
 
 
 @pytest.fixture

@@ -9,3 +9,8 @@ def app(tmp_path_factory):
     build = tmp_path_factory.mktemp("host cases")
     build_cmake_project(HOST_PROGRAMS, build, "-DCMAKE_BUILD_TYPE=Release")
     return build / "app"
+
+
+@pytest.fixture(scope="session")
+def variant_program(app):
+    return app

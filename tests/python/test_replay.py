@@ -260,7 +260,7 @@ def test_replay_takes_the_recorded_gpu_or_another_of_its_architecture(
 
     monkeypatch.setattr(cuda_device, "device_count", lambda: 3)
     monkeypatch.setattr(cuda_device, "architecture_of", ["sm_80", "sm_90", "sm_90"].__getitem__)
-    assert cuda_device._choose_device("sm_90", recorded_on) == chosen
+    assert cuda_device._suitable_devices("sm_90", recorded_on) == [chosen, 3 - chosen]
 
 
 def test_a_record_that_points_into_the_replays_own_heap_cannot_be_verified(tmp_path):

@@ -8,16 +8,16 @@ import mneme
 from mneme import _core
 from support import ROOT, run
 
-CPP_LAYERS = ["snapshot", "runtime", "recorder", "bindings"]
+CPP_LAYERS = ["snapshot", "runtime", "export", "recorder", "bindings"]
 PYTHON_LAYERS = [
-    {"_core", "errors", "text", "progress"},
+    {"_core", "errors", "text", "progress", "cache", "child", "strict_json"},
     {"kernel_names", "metadata", "yaml_file", "installation", "record_store", "scope", "native"},
-    {"snapshot", "annotation", "chunk_store"},
-    {"compare_policy"},
+    {"snapshot", "annotation", "chunk_store", "machine_code"},
+    {"compare_policy", "compilation"},
     {"comparison"},
     {"replay", "recording"},
     {"records", "demo"},
-    {"record_transfer"},
+    {"record_transfer", "tune", "export"},
     {"cli"},
     {"__main__"},
 ]
@@ -35,7 +35,8 @@ def test_each_cpp_layer_includes_only_those_above_it():
             if vendor := re.match("recorder/(cuda|host)/", header):
                 may_know = source.name == "EntryPoints.cpp" or source.parts[0] == "bindings"
                 assert may_know or source.parts[1] == vendor[1], (source, header)
-        assert source.parts[1] == "cuda" or not re.search(r"#include <cu(da|pti)", text), source
+        may_use_cuda = source.parts[1] in ("cuda", "CudaTarget.cpp")
+        assert may_use_cuda or not re.search(r"#include <cu(da|pti)", text), source
 
 
 def test_each_python_layer_imports_only_those_above_it():

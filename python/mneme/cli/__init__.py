@@ -8,7 +8,7 @@ import typer
 
 import mneme
 from mneme import progress
-from mneme.cli import compare, demo, inspect, manage, output, record, replay
+from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, tune
 from mneme.errors import MnemeError
 
 app = typer.Typer(
@@ -49,6 +49,8 @@ def _common_options(
 
 app.command(context_settings={"allow_interspersed_args": False})(record.record)
 app.command()(replay.replay)
+app.command()(tune.tune)
+app.command()(export.export)
 app.command("list")(inspect.list_records)
 app.command()(inspect.inspect)
 app.command()(compare.compare)

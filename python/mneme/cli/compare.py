@@ -21,6 +21,7 @@ def compare(
     """
     from mneme import comparison
     from mneme.cli import reports
+    from mneme.replay.json_forms import buffer_json
     from mneme.snapshot import load_snapshot
 
     result = comparison.compare(
@@ -37,7 +38,7 @@ def compare(
                 "passed": result.passed,
                 "error": result.error,
                 "problems": result.problems,
-                "buffers": [reports.buffer_json(report) for report in result.buffers],
+                "buffers": [buffer_json(report) for report in result.buffers],
             }
         )
     raise typer.Exit(int(not result.passed))

@@ -8,11 +8,12 @@ from typing import Any
 
 from mneme.chunk_store import chunks_of
 from mneme.cli import output
-from mneme.cli.reports import rule_json
 from mneme.errors import SnapshotError
 from mneme.kernel_names import short_name
 from mneme.records import Instance, Kernel
+from mneme.replay.json_forms import rule_json
 from mneme.snapshot import Snapshot
+from mneme.strict_json import dimensions_json
 from mneme.text import counted, format_dimensions, format_size, shorten
 
 #: More kernels than this get a line each.
@@ -64,8 +65,8 @@ def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
 def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
     described = {
         "id": instance.id,
-        "grid": output.dimensions_json(instance.grid),
-        "block": output.dimensions_json(instance.block),
+        "grid": dimensions_json(instance.grid),
+        "block": dimensions_json(instance.block),
         "shared_mem": instance.shared_mem,
         "launch_number": instance.launch_number,
         "device": instance.device,

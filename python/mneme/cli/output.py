@@ -1,7 +1,5 @@
 """Reports go to stdout, as a table or JSON. Everything else goes to stderr."""
 
-import json
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -10,6 +8,7 @@ from typing import Annotated, TypeAlias
 
 import typer
 
+from mneme import strict_json
 from mneme.cli.progress_bars import ProgressBars
 from mneme.text import printable
 
@@ -68,23 +67,20 @@ def fail(error: Exception) -> None:
     say(f"error: {cause}", Verbosity.CRITICAL)
 
 
+def show_log(log: str, *, is_error: bool) -> None:
+    """A compiler's, with its lines and their indentation."""
+    if log.strip() and (is_error or verbosity is not Verbosity.CRITICAL):
+        bars.erase()
+        lines = log.expandtabs().strip("\n").splitlines()
+        sys.stderr.write("".join(f"{printable(line)}\n" for line in lines))
+
+
 def wants_table(chosen: Format | None) -> bool:
     return chosen is Format.TABLE if chosen else sys.stdout.isatty()
 
 
-def _as_strict_json(value: object) -> object:
-    """JSON has no infinity or NaN, so they become the strings that `float` reads."""
-    if isinstance(value, dict):
-        return {key: _as_strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_strict_json(item) for item in value]
-    if isinstance(value, Path) or (isinstance(value, float) and not math.isfinite(value)):
-        return str(value)
-    return value
-
-
 def print_json(report: object) -> None:
-    print(json.dumps(_as_strict_json(report), indent=2))
+    print(strict_json.dumps(report))
 
 
 def print_line(text: str = "") -> None:
@@ -103,7 +99,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
-
-
-def dimensions_json(dimensions: Sequence[int]) -> dict[str, int]:
-    return dict(zip("xyz", dimensions, strict=True))

@@ -1,5 +1,6 @@
 """Bars on stderr, for work that has lasted long enough to be waited for."""
 
+import threading
 import time
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ class ProgressBars:
         self._next_frame = 0.0
 
     def update(self, update: Update) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return  # Work on other threads is part of a task that has a bar.
         now = time.monotonic()
         started, _ = self._tasks.get(update.label, (now, 0))
         if update.fraction is None:

@@ -1,34 +1,19 @@
 """How verdicts are shown, by `replay`, `compare` and `demo` alike."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+import statistics
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mneme.cli import output
 from mneme.comparison import BufferReport
+from mneme.compilation.variant import Variant
 from mneme.kernel_names import short_name
 from mneme.metadata import Metadata
 from mneme.records import Instance
-from mneme.replay.defaults import WARM_UPS
-from mneme.replay.result import Nondeterminism, ReplayResult
-from mneme.text import counted, format_dimensions, format_time
-
-
-def rule_json(rule: Metadata) -> dict[str, Any]:
-    return {
-        "dtype": rule.builtin,
-        "threshold": rule.threshold,
-        "threshold_kind": rule.threshold_kind,
-        "norm": rule.norm,
-    }
-
-
-def buffer_json(report: BufferReport) -> dict[str, Any]:
-    return asdict(report) | {
-        "address": hex(report.address),
-        "tag": report.rule.tag,
-        "rule": rule_json(report.rule),
-    }
+from mneme.replay.config import Config
+from mneme.replay.json_forms import config_json, result_json
+from mneme.replay.result import Nondeterminism, ReplayResult, Status
+from mneme.text import counted, format_dimensions, format_size, format_time
 
 
 def print_buffers(reports: Sequence[BufferReport]) -> None:
@@ -55,11 +40,6 @@ def print_buffers(reports: Sequence[BufferReport]) -> None:
         )
 
 
-def _nondeterminism_json(found: Nondeterminism) -> dict[str, Any]:
-    ranges = [asdict(each) | {"address": hex(each.address)} for each in found.ranges]
-    return asdict(found) | {"ranges": ranges, "policy": found.policy}
-
-
 def _print_policy(found: Nondeterminism) -> None:
     if not found.policy:
         return
@@ -69,36 +49,47 @@ def _print_policy(found: Nondeterminism) -> None:
         output.print_line(f"  {key}: {{{', '.join(f'{k}: {v}' for k, v in fields.items())}}}")
 
 
-def replay_json(instance: Instance, result: ReplayResult) -> dict[str, Any]:
+def replay_json(
+    instance: Instance, variant: Variant | None, config: Config, result: ReplayResult
+) -> dict[str, Any]:
+    chosen = {"record": instance.kernel.path, "record_id": instance.id}
     return {
-        "Replay-config": {
-            "grid": output.dimensions_json(instance.grid),
-            "block": output.dimensions_json(instance.block),
-            "shared_mem": instance.shared_mem,
-            "record": instance.kernel.path,
-            "record_id": instance.id,
-        },
+        "Replay-config": config_json(config, instance._shape)
+        | chosen
+        | {"variant": variant and variant.path},
         "Kernel": instance.kernel.demangled_name,
-        "Result": vars(result)
-        | {
-            "median_time": result.median_time,
-            "buffers": list(map(buffer_json, result.buffers)),
-            "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),
-        },
+        "Result": result_json(result),
     }
 
 
-def print_replay(instance: Instance, result: ReplayResult) -> None:
-    grid, block = map(format_dimensions, (instance.grid, instance.block))
+def _measurements(result: ReplayResult) -> Iterator[str]:
+    if result.median_time is not None:
+        launches = counted(len(result.exec_time) - result.warm_ups, "launch")
+        text = f"{format_time(result.median_time)}, the median of {launches} on {result.device}"
+        text += f", {result.l2} L2" if result.l2 else ""
+        yield text + (f", noise {result.noise:.1%}" if result.noise is not None else "")
+    if result.speedup:
+        recorded = format_time(statistics.median(result.baseline_time[result.warm_ups :]))
+        yield f"speed-up {result.speedup.describe()}; the recorded kernel takes {recorded}"
+    if result.reg_usage is not None:
+        spills = None if result.spill_bytes is None else f"{result.spill_bytes} B spilled"
+        occupancy = None if result.occupancy is None else f"occupancy {result.occupancy:.0%}"
+        local = f"{format_size(result.local_mem_usage or 0)} local"
+        shared = f"{format_size(result.shared_mem_usage or 0)} shared"
+        yield ", ".join(
+            filter(None, (counted(result.reg_usage, "register"), spills, local, shared, occupancy))
+        )
+    if result.poisoned_bytes:
+        yield f"{format_size(result.poisoned_bytes)} of output poisoned before each launch"
+
+
+def print_replay(instance: Instance, config: Config, result: ReplayResult) -> None:
+    grid, block = map(format_dimensions, config._applied_to(instance._shape)[:2])
     verdict = "verified" if result.verified else "NOT VERIFIED"
+    verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
     output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
     output.print_line(f"  grid {grid}, block {block}, id {instance.id}")
-    if result.median_time is not None:
-        launches = counted(len(result.exec_time) - WARM_UPS, "launch")
-        output.print_line(
-            f"  {format_time(result.median_time)}, the median of {launches} on {result.device}"
-        )
-    for line in filter(None, (result.error, *result.notes)):
+    for line in filter(None, (*_measurements(result), result.error, *result.notes)):
         output.print_line(f"  {line}")
     print_buffers([each for each in result.buffers if not each.passed or each.rule != Metadata()])
     if result.nondeterminism:

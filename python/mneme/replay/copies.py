@@ -16,7 +16,7 @@ from mneme import _core
 from mneme.compare_policy import Region
 from mneme.comparison import TILE_SIZE
 from mneme.errors import InputError
-from mneme.replay.device import VECTOR_SIZE, Device, round_out
+from mneme.replay.device import VECTOR_SIZE, Device, aligned_like, round_out
 from mneme.replay.source import Source
 from mneme.replay.upload import Upload, Uploader
 from mneme.yaml_file import parse_count
@@ -104,12 +104,8 @@ def _spare_memory(device: Device) -> int:
         raise InputError(f"{name} {error}") from None
 
 
-def _aligned_like(address: int, lowest: int) -> int:
-    return lowest + (address - lowest) % VECTOR_SIZE
-
-
 def _add_blank(segment: _Segment, zeros: int, restore: Step, verify: Step) -> None:
-    source, size = _aligned_like(segment.address, zeros), len(segment.part)
+    source, size = aligned_like(segment.address, zeros), len(segment.part)
     restore.plan.add(source, segment.address, size, repeats=True)
     if segment.rule:
         verify.plan.add(source, segment.address, size, segment.rule, repeats=True)
@@ -126,11 +122,11 @@ def _keep_resident(
             _add_blank(segment, zeros, restore, verify)
             continue
         piece, part = segment.piece, segment.part
-        before = expected = _aligned_like(segment.address, free)
+        before = expected = aligned_like(segment.address, free)
         prologue.uploads.append(Upload(piece.before, part, before))
         restore.plan.add(before, segment.address, len(part))
         if piece.after and segment.changes:
-            expected = _aligned_like(segment.address, before + len(part))
+            expected = aligned_like(segment.address, before + len(part))
             prologue.plan.add(before, expected, len(part))
             epilogue.uploads += [
                 Upload(piece.after, change, expected + change.start - part.start)
@@ -164,7 +160,7 @@ def _stream(device: Device, segments: Sequence[_Segment], zeros: int, spare: int
             if free + len(part) > start + most:
                 free = start
                 verify.append(Step())
-            expected = _aligned_like(actual, free)
+            expected = aligned_like(actual, free)
             verify[-1].uploads.append(Upload(piece.after, part, expected))
             verify[-1].plan.add(expected, actual, len(part), segment.rule)
             free = expected + len(part)

@@ -12,7 +12,7 @@ except ImportError as error:
         f"cuda-bindings cannot be imported ({error}); install it with `pip install cuda-bindings`"
     ) from None
 
-__all__ = ["DriverError", "call", "cu", "device_count", "name_of"]
+__all__ = ["DriverError", "attribute_of", "call", "cu", "device_count", "name_of"]
 
 
 class DriverError(MachineError):
@@ -49,6 +49,11 @@ def device_count() -> int:
     raise MachineError(
         f"a CUDA kernel needs an NVIDIA GPU, and this machine has none to use: {cause}"
     )
+
+
+def attribute_of(device: int, name: str) -> int:
+    attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+    return int(call(cu.cuDeviceGetAttribute, attribute, device))
 
 
 def name_of(device: int) -> str:

@@ -46,9 +46,15 @@ class CudaMemory:
 
     def map(self, extents: Sequence[range]) -> list[range]:
         """Returns the runs of pages that it mapped, each of one kind."""
-        for span in round_out(extents, _RESERVATION_ALIGNMENT):
+        spans = round_out(extents, _RESERVATION_ALIGNMENT)
+        for span in spans:
             if int(call(cu.cuMemAddressReserve, len(span), 0, span.start, 0)) != span.start:
                 raise AddressTakenError(f"{span.start:#x}")
+        # Where it is free, what lies just outside is kept unmapped, so that a write there faults.
+        edges = {end for extent in extents for end in (extent.start - 1, extent.stop)}
+        for edge in {edge - edge % _RESERVATION_ALIGNMENT for edge in edges if edge > 0}:
+            if not any(edge in span for span in spans):
+                call(cu.cuMemAddressReserve, _RESERVATION_ALIGNMENT, 0, edge, 0)
         host_pages = {
             page
             for each in self._allocations

@@ -12,13 +12,16 @@ from mneme.replay.cuda_driver import call, cu
 _BLOCK_THREADS = 256
 
 
+def load_replay_kernel(name: bytes) -> Any:
+    return call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, _core.replay_kernels()), name)
+
+
 class CudaTiles:
     """Works in the default stream of the current context."""
 
     def __init__(self, allocate: Callable[[int], int]) -> None:
-        module = call(cu.cuModuleLoadData, _core.replay_kernels())
-        self._copy = call(cu.cuModuleGetFunction, module, b"mnemeCopyTiles")
-        self._screen = call(cu.cuModuleGetFunction, module, b"mnemeScreenTiles")
+        self._copy = load_replay_kernel(b"mnemeCopyTiles")
+        self._screen = load_replay_kernel(b"mnemeScreenTiles")
         self._allocate = allocate
         self._scratch = range(0)
 

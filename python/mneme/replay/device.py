@@ -1,35 +1,70 @@
 """All that a replay needs from a vendor."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
 
 from mneme import _core
 from mneme.comparison import Summaries
+from mneme.machine_code import Variable
+from mneme.replay.config import Shape
+from mneme.replay.request import Code, Ready
 from mneme.replay.result import ReplayResult
 from mneme.snapshot import Bytes
 
 #: A plan runs at full speed where a source and its target are aligned alike, modulo this.
 VECTOR_SIZE = 16
 
+#: Runs a kernel to its end, and returns its nanoseconds. Raises KernelError.
+Launch: TypeAlias = Callable[[], int]
+
 
 class KernelError(Exception):
-    """The kernel could not be launched, or faulted."""
+    """The kernel faulted, which leaves the device unusable."""
+
+
+class LaunchRefusedError(KernelError):
+    """The kernel never started, and the device is unharmed."""
+
+
+class UnloadableError(Exception):
+    """The device does not take some code."""
+
+
+class Program(Protocol):
+    """A loaded kernel, and the variables of its module."""
+
+    parameter_sizes: list[int] | None
+    """None where the code does not say."""
+    variables: list[Variable]
+
+    def find_global(self, name: str, size: int) -> int:
+        """Where the variable is in this process."""
+
+    def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
+        """The arguments must fit the parameters."""
+
+    def describe(self, shape: Shape) -> ReplayResult:
+        """A result that holds only what the device knows: its name, resource use and notes."""
 
 
 class Device(Protocol):
     """Lives in a worker, and frees nothing: the worker's end does that."""
 
+    ready: Ready
+
     def map_memory(self, extents: Sequence[range]) -> list[range]:
         """Maps at least these ascending addresses, and returns all that it mapped.
 
-        Raises AddressTakenError.
+        Comes first, since anything else might take a recorded address. Raises AddressTakenError.
         """
 
-    def load_kernel(self) -> None:
-        """Comes after `map_memory`, since the code might otherwise take a recorded address."""
+    def load_recorded(self, code: Code) -> Program:
+        """Raises RecordError and MachineError."""
 
-    def find_global(self, name: str, size: int) -> int:
-        """Where the variable is in this process."""
+    def load_variant(self, code: Code) -> Program:
+        """Raises UnloadableError."""
 
     def free_memory(self) -> int:
         """In bytes, with the recorded memory mapped."""
@@ -50,14 +85,22 @@ class Device(Protocol):
     def screen(self, plan: _core.TilePlan) -> Summaries:
         """Compares each target with its source."""
 
-    def launch(self, arguments: Sequence[Bytes]) -> int:
-        """Runs the kernel to its end, and returns its nanoseconds. Raises KernelError."""
+    def empty_cache(self) -> None:
+        """Drives the record out of the L2 cache."""
 
     def heap(self) -> range:
         """Addresses that include all that a kernel's own malloc can return."""
 
-    def describe(self) -> ReplayResult:
-        """A result that holds only what the device knows: its name, resource use and notes."""
+
+def read_from(device: Device, address: int, size: int) -> Bytes:
+    data = np.empty(size, np.uint8)
+    device.read_into(address, data)
+    return data
+
+
+def aligned_like(address: int, lowest: int) -> int:
+    """The first address from `lowest` on that a plan copies to `address` at full speed."""
+    return lowest + (address - lowest) % VECTOR_SIZE
 
 
 def round_out(extents: Sequence[range], alignment: int) -> list[range]:

@@ -5,23 +5,47 @@ import os
 import platform
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mneme import _core
 from mneme.comparison import Summaries, screen_on_host
-from mneme.errors import MachineError
-from mneme.replay.device import round_out
-from mneme.replay.request import AddressTakenError, ReplayRequest
+from mneme.errors import InputError, MachineError
+from mneme.machine_code import MachineCode, Variable
+from mneme.replay.config import Shape
+from mneme.replay.device import Launch, UnloadableError, read_from, round_out
+from mneme.replay.request import AddressTakenError, Code, Ready, ReplayRequest
 from mneme.replay.result import ReplayResult
 from mneme.snapshot import Bytes
 
 
+@dataclass
+class HostKernel:
+    kernel: int
+    invoker: int
+    addresses: dict[str, int]
+    variables: list[Variable]
+    parameter_sizes: list[int] | None
+
+    def find_global(self, name: str, size: int) -> int:
+        return self.addresses[name]
+
+    def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
+        values = [argument.tobytes() for argument in arguments]
+        return partial(
+            _core.host_run_kernel, self.kernel, self.invoker, shape.grid, shape.block, values
+        )
+
+    def describe(self, shape: Shape) -> ReplayResult:
+        return ReplayResult(device=f"host CPU ({platform.machine()})")
+
+
 class HostDevice:
     def __init__(self, request: ReplayRequest) -> None:
-        self._request = request
-        self._bias = 0
+        self._details = request.details
         self._mapped_size = 0
         self._allocations: list[Bytes] = []
         recorded = request.details["Architecture"]
@@ -30,6 +54,7 @@ class HostDevice:
                 f"the kernel was recorded on {recorded}, and this CPU is {platform.machine()}; "
                 "replay it on the same architecture"
             )
+        self.ready = Ready(recorded, len(os.sched_getaffinity(0)))
 
     def map_memory(self, extents: Sequence[range]) -> list[range]:
         # One byte more on each side: a write just outside a buffer must land where it is noticed,
@@ -44,17 +69,36 @@ class HostDevice:
         self._mapped_size = sum(map(len, spans))
         return spans
 
-    def load_kernel(self) -> None:
+    def load_recorded(self, code: Code) -> HostKernel:
         try:
-            self._bias = _core.host_load_library(os.fsencode(self._request.code.absolute()))
+            bias = _core.host_load_library(os.fsencode(code.path.absolute()))
         except RuntimeError as error:
             raise MachineError(
                 f"the kernel's library cannot be loaded: {error}; the libraries that it needs "
                 "must be on LD_LIBRARY_PATH"
             ) from None
+        offsets = self._details.get("GlobalOffsets") or {}
+        return HostKernel(
+            bias + self._details["KernelOffset"],
+            bias + self._details["InvokerOffset"],
+            {name: bias + int(offset) for name, offset in offsets.items()},
+            [],
+            None,
+        )
 
-    def find_global(self, name: str, size: int) -> int:
-        return self._bias + int(self._request.details["GlobalOffsets"][name])
+    def load_variant(self, code: Code) -> HostKernel:
+        """Its symbol is an array: the kernel, its invoker, and the size of each parameter."""
+        try:
+            bias = _core.host_load_library(os.fsencode(code.path))
+        except RuntimeError as error:
+            raise UnloadableError(f"the variant cannot be loaded: {error}") from None
+        variables = {each.symbol: each for each in MachineCode(code.path.read_bytes()).variables}
+        if (array := variables.pop(code.symbol, None)) is None:
+            raise UnloadableError("the variant was stripped of its symbols; change its flags")
+        words = read_from(self, bias + array.offset, array.size).view(np.uintp)
+        kernel, invoker, *sizes = words.tolist()
+        addresses = {symbol: bias + each.offset for symbol, each in variables.items()}
+        return HostKernel(kernel, invoker, addresses, list(variables.values()), sizes)
 
     def free_memory(self) -> int:
         found = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
@@ -80,18 +124,8 @@ class HostDevice:
     def screen(self, plan: _core.TilePlan) -> Summaries:
         return screen_on_host(plan)
 
-    def launch(self, arguments: Sequence[Bytes]) -> int:
-        request = self._request
-        return _core.host_run_kernel(
-            self._bias + request.details["KernelOffset"],
-            self._bias + request.details["InvokerOffset"],
-            request.grid,
-            request.block,
-            [argument.tobytes() for argument in arguments],
-        )
+    def empty_cache(self) -> None:
+        raise InputError("a cold L2 cache is only for GPUs, and this is a host kernel")
 
     def heap(self) -> range:
         return range(0)
-
-    def describe(self) -> ReplayResult:
-        return ReplayResult(device=f"host CPU ({platform.machine()})")

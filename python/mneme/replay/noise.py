@@ -47,7 +47,7 @@ class Samples:
         return (self.offsets[:, None] + np.arange(0, WORD, size)).ravel()
 
 
-def _values(raw: NDArray[Any], dtype: DType) -> NDArray[np.float64]:
+def values_of(raw: NDArray[Any], dtype: DType) -> NDArray[np.float64]:
     raw = np.ascontiguousarray(raw)
     if dtype is DType.BF16:
         raw, dtype = raw.view(np.uint16).astype(np.uint32) << 16, DType.F32
@@ -84,7 +84,7 @@ def _guess_type(noisy: Samples, checked: Checked) -> DType:
         return last < _whole_elements(checked.region.size, dtype)
 
     for dtype in filter(fits, candidates):
-        values = _values(noisy.launches, dtype)[:, noisy.varies(dtype.size)]
+        values = values_of(noisy.launches, dtype)[:, noisy.varies(dtype.size)]
         if np.isfinite(values).all() and _is_ordinary(values, dtype).mean() > 0.9:
             return dtype
     return next(filter(fits, (DType(f"u{8 * size}"), DType.U8)))
@@ -102,7 +102,7 @@ def _growth(checked: Checked, beside: range, dtype: DType, *, downwards: bool) -
     if not size or not dtype.is_float:
         return 0
     before, after = (
-        _values(read(beside.start, size), dtype)[:: -1 if downwards else 1]
+        values_of(read(beside.start, size), dtype)[:: -1 if downwards else 1]
         for read in (checked.before, checked.expected)
     )
     written = np.flatnonzero(
@@ -154,12 +154,12 @@ def _measure(
     """Also says whether the recorded values lie within the threshold."""
     offsets = samples.element_offsets(dtype.size)
     inside = (offsets >= extent.start) & (offsets < extent.stop)
-    values = _values(samples.launches, dtype)[:, inside]
+    values = values_of(samples.launches, dtype)[:, inside]
     spread = max(_distance(values.max(axis=0), values.min(axis=0)), _distance(values, values[0]))
     largest = float(abs(values[np.isfinite(values)]).max(initial=0))
     if not dtype.is_float:  # As doubles, 64-bit integers lose their last digits.
         spread = max(spread, math.ulp(largest), 1)
-    error = _distance(values, _values(samples.expected, dtype)[inside])
+    error = _distance(values, values_of(samples.expected, dtype)[inside])
     is_near = error <= _FURTHEST_RECORD * spread
     bound = _MARGIN * max(spread, error if is_near else 0)
     region = checked.region

@@ -68,7 +68,7 @@ class _Watch:
 
 
 def study(
-    state: ReplayState, launch: Callable[[], int], mismatch: Verdict, *, passed_before: bool
+    state: ReplayState, relaunch: Callable[[], Verdict], mismatch: Verdict, *, passed_before: bool
 ) -> Nondeterminism | None:
     """The device must still hold the mismatch. None if all launches agree. Raises KernelError."""
     watches: dict[int, _Watch] = {}
@@ -86,10 +86,7 @@ def study(
         out_of_time = verdict is not mismatch and time.monotonic() > deadline
         if not watches or launches == _MOST_LAUNCHES or out_of_time:
             break
-        # A kernel that reads the poison is not nondeterministic.
-        state.restore(same_poison=True)
-        launch()
-        verdict = state.verify()
+        verdict = relaunch()
 
     found = [
         noisy_ranges(state.checked[at], each.samples(launches)) for at, each in watches.items()

@@ -41,14 +41,15 @@ class Relocation:
         self._new = np.array([new for _, new in lowest], np.uint64)
         self._reach = np.array(reach, np.uint64)
 
-    def apply(self, data: Bytes, address: int | None) -> None:
-        """Changes `data` in place.
+    def apply(self, data: Bytes, address: int | None) -> list[int]:
+        """Changes `data` in place, and returns the offsets of the pointers.
 
         In a buffer, whose `address` is given, only aligned words count. Arguments and globals may
         be packed, so there a word counts at any offset. The recorder follows the same words.
         """
+        found: list[int] = []
         if not self._old.size:
-            return
+            return found
         for skip in range(WORD) if address is None else [-address % WORD]:
             count = max(data.size - skip, 0) // WORD
             words = data[skip : skip + count * WORD].view(np.uint64)
@@ -61,3 +62,5 @@ class Relocation:
                 offset = batch[near] - self._old[owner]
                 inside = offset <= self._reach[owner]
                 batch[near[inside]] = (self._new[owner] + offset)[inside]
+                found += ((start + near[inside]) * WORD + skip).tolist()
+        return found

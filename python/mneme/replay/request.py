@@ -1,12 +1,20 @@
-"""What the supervisor asks of a worker, and what the worker says on the way to its result."""
+"""What a supervisor and its worker say to each other.
+
+The first message is a ReplayRequest, whose answer is Ready. Jobs follow, and then None.
+"""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from mneme.compare_policy import ComparePolicy
-from mneme.errors import InputError
+from mneme.replay.config import Shape
+from mneme.replay.timing import Timing
+
+#: Some bytes of a record. By the number of a tile, a bit for each of its bytes, or -1 for all.
+Mask: TypeAlias = dict[int, int]
+#: What each step of the search for outputs found. None if the kernel faulted or hung in it.
+Findings: TypeAlias = dict[str, Mask | None]
 
 
 @dataclass(frozen=True)
@@ -22,10 +30,10 @@ class ReplayRequest:
     record: Path
     vendor: str
     kernel_name: str
-    code: Path
-    grid: tuple[int, int, int]
-    block: tuple[int, int, int]
-    shared_mem: int
+    #: None in a record of LLNL's Mneme.
+    code: Path | None
+    ptx: Path | None
+    shape: Shape
     #: The instance's "Launch" object, which only its vendor understands.
     details: dict[str, Any]
     allocations: list[Allocation]
@@ -36,18 +44,48 @@ class ReplayRequest:
     #: Why there is no epilogue.
     incomplete: str | None
     policy: ComparePolicy
-    iterations: int
-
-    def __post_init__(self) -> None:
-        if self.iterations < 1:
-            raise InputError(f"iterations must be at least 1 (got {self.iterations})")
+    #: Which of the suitable GPUs to take, counting from the recorded one.
+    device_rank: int = 0
 
 
-class Phase(Enum):
-    """Tells the supervisor when to start its clock, and whom to blame if the worker dies."""
+@dataclass(frozen=True)
+class Ready:
+    architecture: str
+    #: How many devices could run the record.
+    devices: int
 
-    KERNEL_STARTED = auto()
-    KERNEL_ENDED = auto()
+
+@dataclass(frozen=True)
+class Prepare:
+    """Comes before a worker's first candidate. Its answer is why none can be judged, or ""."""
+
+    known: Findings
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Sent while a worker prepares, so that its successor can go on from there."""
+
+    step: str
+    mask: Mask | None
+
+
+@dataclass(frozen=True)
+class Code:
+    path: Path
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Its answer is a ReplayResult."""
+
+    shape: Shape
+    timing: Timing
+    #: None: the recorded code.
+    code: Code | None = None
+    #: It is held to the poisoned record, and takes turns with the recorded launch.
+    is_candidate: bool = False
 
 
 class AddressTakenError(Exception):

@@ -2,10 +2,27 @@
 
 import statistics
 from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Self
 
 from mneme.comparison import BufferReport
 from mneme.metadata import DType
-from mneme.replay.defaults import WARM_UPS
+from mneme.replay.defaults import L2, WARM_UPS
+from mneme.replay.timing import Speedup, noise_of
+
+
+class Status(StrEnum):
+    VERIFIED = "verified"
+    FAILED_VERIFICATION = "failed_verification"
+    #: The record cannot tell a right kernel from a wrong one.
+    INCONCLUSIVE = "inconclusive"
+    #: The driver refused it.
+    INVALID_LAUNCH = "invalid_launch"
+    #: The variant or the configuration does not fit the record.
+    INVALID_CONFIG = "invalid_config"
+    COMPILE_ERROR = "compile_error"
+    #: A fault or a hang.
+    RUNTIME_ERROR = "runtime_error"
 
 
 @dataclass(frozen=True)
@@ -59,7 +76,7 @@ class ReplayResult:
     failed: bool = False
     #: Doing nothing would have passed too, so the verdict says little.
     noop_verifies: bool = False
-    #: Nanoseconds on the device for each launch, the two warm-ups first.
+    #: Nanoseconds on the device for each launch, the warm-ups first.
     exec_time: list[int] = field(default_factory=list)
     #: Registers and local bytes per thread, and constant bytes. None on the host vendor.
     reg_usage: int | None = None
@@ -74,9 +91,48 @@ class ReplayResult:
     buffers: list[BufferReport] = field(default_factory=list)
     #: Set if a mismatch was followed by launches that disagreed with each other.
     nondeterminism: Nondeterminism | None = None
+    status: Status = Status.FAILED_VERIFICATION
+    #: How many of `exec_time` and of `baseline_time` are warm-ups.
+    warm_ups: int = WARM_UPS
+    #: None on the host vendor.
+    l2: L2 | None = None
+    #: For a verified candidate: the recorded launch's nanoseconds, in turns with its own.
+    baseline_time: list[int] = field(default_factory=list)
+    speedup: Speedup | None = None
+    #: Output that was overwritten before each of a candidate's launches.
+    poisoned_bytes: int = 0
+    #: Static and dynamic bytes per block.
+    shared_mem_usage: int | None = None
+    #: Bytes per thread that are stored for lack of registers. Known only for code built from PTX.
+    spill_bytes: int | None = None
+    #: The share of a multiprocessor's threads that this launch can keep resident.
+    occupancy: float | None = None
+    #: What the compiler printed.
+    compile_log: str = ""
+
+    @classmethod
+    def _of(cls, status: Status, error: str) -> Self:
+        result = cls()
+        result._conclude(status, error)
+        return result
+
+    def _conclude(self, status: Status, error: str = "") -> None:
+        self.status, self.error = status, error
+        self.verified = status is Status.VERIFIED
+        self.failed |= status not in (
+            Status.VERIFIED,
+            Status.FAILED_VERIFICATION,
+            Status.INCONCLUSIVE,
+        )
 
     @property
     def median_time(self) -> float | None:
         """In nanoseconds, without the warm-ups. None if only they ran."""
-        timed = self.exec_time[WARM_UPS:]
+        timed = self.exec_time[self.warm_ups :]
         return statistics.median(timed) if timed else None
+
+    @property
+    def noise(self) -> float | None:
+        """The relative standard deviation of the same launches. None with fewer than two."""
+        timed = self.exec_time[self.warm_ups :]
+        return noise_of(timed) if len(timed) > 1 else None

@@ -15,11 +15,13 @@ class Source:
         self._buffer = buffer
         self._relocation = relocation
         self.size = buffer.size
+        #: The offsets of the pointers to globals, in what has been read so far.
+        self.pointers: set[int] = set()
 
     @cached_property
     def _whole_global(self) -> Bytes:
         data = self._buffer._read(0, self.size)
-        self._relocation.apply(data, None)
+        self.pointers.update(self._relocation.apply(data, None))
         return data
 
     def _widened(self, part: range) -> range:
@@ -39,7 +41,8 @@ class Source:
             data[:] = self.read(wide.start, len(wide))[offset - wide.start :][: data.size]
         else:
             self._buffer._read_into(offset, data)
-            self._relocation.apply(data, self._buffer.address + offset)
+            found = self._relocation.apply(data, self._buffer.address + offset)
+            self.pointers.update([offset + each for each in found])
 
     def read(self, offset: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)

@@ -1,8 +1,11 @@
 """A record's memory, laid out on a device: restores it before a launch, and judges it after."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mneme import progress
 from mneme.compare_policy import ComparePolicy, Region
@@ -15,17 +18,20 @@ from mneme.comparison import (
     shifted,
     tiles_in,
 )
-from mneme.metadata import Metadata
+from mneme.metadata import Metadata, Norm
 from mneme.replay.copies import Piece, make_copies
-from mneme.replay.device import VECTOR_SIZE, Device, round_out
-from mneme.replay.relocation import Move, Relocation
+from mneme.replay.device import VECTOR_SIZE, Device, read_from, round_out
+from mneme.replay.relocation import WORD, Move, Relocation
+from mneme.replay.request import Code
 from mneme.replay.source import Source
 from mneme.replay.upload import Uploader
-from mneme.snapshot import Buffer, Bytes, Snapshot
+from mneme.snapshot import Buffer, Snapshot
 from mneme.text import counted
 
 #: Launches take turns, so that a stray write of either value is caught too.
 _POISONS = (0xA5, 0x5A)
+#: Columns of a tile's summary.
+_DIFFERING, _OVER = 2, 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Checked:
     before: Read
     expected: Read
     actual: Read
+    #: In this process.
+    address: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,10 +51,24 @@ class Verdict(Comparison):
     #: For each of `buffers`.
     summaries: list[Summaries]
 
+    def within_rules(self) -> NDArray[np.bool_]:
+        """For each tile of each buffer, whether it adds nothing to a failure."""
+        tiles = [
+            (rows[:, _DIFFERING if report.rule.norm in (Norm.L1, Norm.L2) else _OVER] == 0)
+            | report.passed
+            for report, rows in zip(self.buffers, self.summaries, strict=True)
+        ]
+        return np.concatenate([np.empty(0, bool), *tiles])
+
 
 class ReplayState:
     def __init__(
-        self, device: Device, prologue: Snapshot, epilogue: Snapshot | None, policy: ComparePolicy
+        self,
+        device: Device,
+        code: Code | None,
+        prologue: Snapshot,
+        epilogue: Snapshot | None,
+        policy: ComparePolicy,
     ) -> None:
         """Maps the memory, loads the kernel and uploads the record.
 
@@ -55,13 +77,23 @@ class ReplayState:
         """
         self._device = device
         buffers = [buffer for buffer in prologue.buffers if buffer.size]
-        held = [range(buffer.address, buffer.address + buffer.size) for buffer in buffers]
+        #: The addresses of the buffers.
+        self.held = held = [range(each.address, each.address + each.size) for each in buffers]
         mapped = device.map_memory(held)
-        device.load_kernel()
+        #: The recorded kernel.
+        self.program = device.load_recorded(code) if code else None
+        self._read = partial(read_from, device)
 
         variables = {name: each for name, each in prologue.globals.items() if each.size}
-        moves = {
-            name: Move(each.address, each.size, device.find_global(name, each.size))
+        #: Where each global was recorded, and where it is now.
+        self.moves = moves = {
+            name: Move(
+                each.address,
+                each.size,
+                self.program.find_global(name, each.size)
+                if self.program
+                else device.allocate(each.size),
+            )
             for name, each in variables.items()
         }
         relocation = Relocation(list(moves.values()), held)
@@ -88,6 +120,7 @@ class ReplayState:
                 shifted(piece.before.read, part.start),
                 shifted(piece.after.read, part.start),
                 shifted(self._read, piece.address + part.start),
+                piece.address + part.start,
             )
             for piece in self._pieces
             if piece.after
@@ -103,17 +136,35 @@ class ReplayState:
             source = self._poison_address + gap.start % VECTOR_SIZE
             for step in (self._copies.restore, self._copies.verify[-1]):
                 step.plan.add(source, gap.start, len(gap), repeats=True)
-        self._restores = 0
+        self._turn: int | None = None
+        # A summary leaves out the bytes after a region's last whole element.
+        self._summaries_say_all = all(
+            each.region.size % each.region.rule.builtin.size == 0 for each in self.checked
+        )
+        self._flawless: Verdict | None = None
+
+    @property
+    def spans(self) -> list[range]:
+        """The addresses of the buffers and the globals."""
+        return [range(each.address, each.address + each.before.size) for each in self._pieces]
+
+    def pointers_to_globals(self) -> Iterator[tuple[range, bool]]:
+        """Addresses that cover all that the record holds, and whether they are in a global."""
+        for index, piece in enumerate(self._pieces):
+            if found := piece.before.pointers | (piece.after.pointers if piece.after else set()):
+                extent = range(piece.address + min(found), piece.address + max(found) + WORD)
+                yield extent, index >= len(self.held)
 
     @property
     def streams(self) -> bool:
         return self._copies.streamed
 
-    def restore(self, *, same_poison: bool = False) -> None:
+    def restore(self, turn: int) -> None:
         """Mapped bytes that the record does not hold are poisoned, so that a stray write shows."""
-        self._restores += not same_poison
-        self._poison.fill(_POISONS[self._restores % len(_POISONS)])
-        self._device.write(self._poison_address, self._poison)
+        if turn != self._turn:
+            self._turn = turn
+            self._poison.fill(_POISONS[turn])
+            self._device.write(self._poison_address, self._poison)
         self._uploader.run(self._copies.restore.uploads)
         self._device.copy(self._copies.restore.plan)
 
@@ -124,14 +175,17 @@ class ReplayState:
             parts.append(self._device.screen(step.plan))
         return np.concatenate(parts)
 
-    def _read(self, address: int, size: int) -> Bytes:
-        data = np.empty(size, np.uint8)
-        self._device.read_into(address, data)
-        return data
-
     def verify(self) -> Verdict:
+        screened = self._screen()
+        if screened.any() or not self._summaries_say_all:
+            return self._judge(screened)
+        # Judging each region anew would cost more than a small kernel's launch.
+        self._flawless = self._flawless or self._judge(screened)
+        return self._flawless
+
+    def _judge(self, screened: Summaries) -> Verdict:
         sizes = [each.region.size for each in self.checked] + list(map(len, self._gaps))
-        *summaries, _ = np.split(self._screen(), np.cumsum([*map(tiles_in, sizes)], dtype=int))
+        *summaries, _ = np.split(screened, np.cumsum([*map(tiles_in, sizes)], dtype=int))
         own, of_gaps = summaries[: len(self.checked)], summaries[len(self.checked) :]
         reports = [
             judge(each.region, rows, each.expected, each.actual)

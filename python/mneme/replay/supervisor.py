@@ -2,106 +2,117 @@
 
 import os
 import resource
-import signal
-import subprocess
-import sys
+from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 from mneme import progress
-from mneme.errors import InputError, MachineError
-from mneme.replay.request import AddressTakenError, Phase, ReplayRequest
-from mneme.replay.result import ReplayResult
+from mneme.child import Child
+from mneme.errors import MachineError
+from mneme.replay.request import AddressTakenError, Finding, Ready, ReplayRequest
+from mneme.replay.watch import Watch, WorkerLostError
 
 _ATTEMPTS = 8
-_STDERR = 2
-#: Seconds. Longer waits overflow the system's clock.
-_LONGEST_WAIT = 2e6
+#: Seconds between two looks at a worker that is silent.
+_GLANCE = 0.05
 
 
-def _environment() -> dict[str, str]:
-    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
-    if environment.pop("MNEME_RECORDER_CONFIG", None):  # The caller is itself being recorded.
-        environment.pop("MNEME_RECORDER_LIBRARY", None)
-        environment.pop("CUDA_INJECTION64_PATH", None)
-    return environment
-
-
-def _command(attempt: int) -> list[str]:
-    command = [sys.executable, "-P", "-m", "mneme.replay.worker"]
+def _launcher(attempt: int) -> list[str]:
     if attempt % 2 == 0:
-        return command
+        return []
     # Where addresses are not randomised, a fresh process would collide again. Linux places its
     # mappings far away when the stack is unlimited, so every other attempt flips that.
     unlimited = resource.getrlimit(resource.RLIMIT_STACK)[0] == resource.RLIM_INFINITY
     flip = f'ulimit -S -s {8192 if unlimited else "unlimited"} 2>/dev/null; exec "$@"'
-    return ["/bin/sh", "-c", flip, "sh", *command]
+    return ["/bin/sh", "-c", flip, "sh"]
 
 
-def _cause_of_death(status: int) -> str:
-    with suppress(ValueError):
-        return signal.Signals(-status).name
-    return f"exit status {status}"
+class Worker:
+    """It starts at once, so that the caller can compile meanwhile. After an error, close it."""
 
+    def __init__(self, request: ReplayRequest, on_finding: Callable[[Finding], None]) -> None:
+        self._request = request
+        self._on_finding = on_finding
+        self._ready: Ready | None = None
+        self._start(0)
 
-def _converse(
-    worker: subprocess.Popen[bytes], connection: Connection, request: ReplayRequest, timeout: float
-) -> ReplayResult:
-    in_kernel = False
-    try:
-        connection.send(request)
-        while connection.poll(min(timeout, _LONGEST_WAIT) if in_kernel else None):
-            message = connection.recv()
-            if isinstance(message, ReplayResult):
-                return message
+    def _start(self, attempt: int) -> None:
+        shared = os.memfd_create("mneme-watch")
+        try:
+            self._watch = Watch(shared)
+            self._child = Child(
+                "mneme.replay.worker",
+                shared,
+                "gpu" if self._request.vendor == "cuda" else "cpu",
+                launcher=_launcher(attempt),
+                descriptors=[shared],
+            )
+        finally:
+            os.close(shared)
+        self._send(self._request)
+
+    def _send(self, message: object) -> None:
+        with suppress(ConnectionError):  # Waiting for the answer will show how it died.
+            self._child.connection.send(message)
+
+    def _answer(self, timeout: float) -> Any:
+        connection = self._child.connection
+        while True:
+            try:
+                if not connection.poll(_GLANCE):
+                    running, seconds = self._watch.look()
+                    if seconds > timeout:
+                        text = f"the kernel did not end within {timeout:g} s"
+                        raise WorkerLostError(text, running)
+                    continue
+                message = connection.recv()
+            except (EOFError, ConnectionError):
+                cause = self._child.wait()
+                running, _ = self._watch.look()
+                culprit = "the replay worker died outside the kernel"
+                text = f"{'the kernel faulted' if running else culprit}: {cause}"
+                raise WorkerLostError(text, running) from None
             if isinstance(message, Exception):
                 raise message
             if isinstance(message, progress.Update):
                 progress.listener(message)
-            in_kernel = message is Phase.KERNEL_STARTED
-    except (EOFError, ConnectionError):
-        culprit = "the kernel faulted" if in_kernel else "the replay worker died outside the kernel"
-        return ReplayResult(failed=True, error=f"{culprit}: {_cause_of_death(worker.wait())}")
-    return ReplayResult(
-        failed=True, error=f"the kernel did not end within {timeout:g} s; see --timeout"
-    )
+            elif isinstance(message, Finding):
+                self._on_finding(message)
+            else:
+                return message
 
+    def ready(self, timeout: float) -> Ready:
+        """Waits for it. Raises InputError, MachineError and WorkerLostError."""
+        attempts = 1
+        while self._ready is None:
+            try:
+                self._ready = self._answer(timeout)
+            except AddressTakenError as error:
+                if attempts == _ATTEMPTS:
+                    raise MachineError(
+                        f"the recorded address {error} was taken in each of {_ATTEMPTS} fresh "
+                        "processes; record the program again on this machine"
+                    ) from None
+                self._child.close()
+                self._start(attempts)
+                attempts += 1
+        return self._ready
 
-def _attempt(request: ReplayRequest, timeout: float, attempt: int) -> ReplayResult:
-    ours, theirs = Pipe()
-    with theirs:
-        worker = subprocess.Popen(
-            [*_command(attempt), str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            env=_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=_STDERR,  # What the kernel prints must not end up in the caller's JSON.
-            process_group=0,  # Ctrl-C is for the caller, who then ends the worker.
-        )
-    with worker, ours:
+    def ask(self, job: object, timeout: float) -> Any:
+        """`timeout` is in seconds, for each launch. Raises what `ready` does."""
+        self.ready(timeout)
+        self._send(job)
+        return self._answer(timeout)
+
+    def kill(self) -> None:
+        """Any thread may call it."""
+        self._child.kill()
+
+    def close(self, *, gently: bool = False) -> None:
+        """Gently, an idle worker ends by itself, since it may have a profiler to finish."""
         try:
-            result = _converse(worker, ours, request, timeout)
-            if not result.failed:  # It is ending by itself, and may have a profiler to finish.
-                worker.wait()
-            return result
+            if gently and self._ready:
+                self._send(None)
+                self._child.wait()
         finally:
-            worker.kill()
-
-
-def check_timeout(timeout: float) -> None:
-    if not timeout > 0:
-        raise InputError(f"the timeout must be above 0 (got {timeout})")
-
-
-def run_in_worker(request: ReplayRequest, timeout: float) -> ReplayResult:
-    """`timeout` is in seconds, for each launch. Raises InputError or MachineError."""
-    check_timeout(timeout)
-    for attempt in range(_ATTEMPTS):
-        try:
-            return _attempt(request, timeout, attempt)
-        except AddressTakenError as error:
-            address = str(error)
-    raise MachineError(
-        f"the recorded address {address} was taken in each of {_ATTEMPTS} fresh processes; "
-        "record the program again on this machine"
-    )
+            self._child.close()

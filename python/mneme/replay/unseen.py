@@ -38,7 +38,7 @@ def unseen_results(
     if "surface-write" in hazards:
         return hazards["surface-write"]
     if "heap" in hazards:
-        # The heap tends to have the same address in each process, so its pointers do not fault.
+        # Where this process has its heap at the same address, such pointers do not fault.
         heap = device.heap()
         if any(_points_into(snapshot, heap) for snapshot in snapshots):
             return f"{hazards['heap']}, and this record points into the heap"

@@ -27,3 +27,4 @@ bool runAwkwardCase(const Words &words);
 bool runMemoryCase(const Words &words);
 bool runSelectionCase(const Words &words);
 bool runStoreCase(const Words &words);
+bool runVariantCase(const Words &words);

@@ -1,0 +1,90 @@
+"""The benchmarks of edited kernels, of trials and of timing."""
+
+import json
+import re
+import shutil
+import statistics
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from harness import HERE, MNEME, Bench, Row, timed
+
+import mneme
+from mneme.text import format_time
+
+SOURCE = HERE / "kernels.cu"
+TRIALS, TIES = 400, 20
+
+
+def _record(bench: Bench, kernel: str) -> mneme.Instance:
+    bench.record([bench.kernels], only=kernel)
+    return mneme.open_records(bench.directory)[0].instances[0]
+
+
+def _seconds(run: Callable[[], mneme.ReplayResult]) -> float:
+    start = time.perf_counter()
+    if not (result := run()).verified:
+        raise SystemExit(f"A trial is not verified: {result.error}")
+    return time.perf_counter() - start
+
+
+def variants(bench: Bench) -> Iterator[Row]:
+    instance = _record(bench, "brief")
+    edited = bench.directory / "edited.cu"
+
+    def edit() -> None:
+        """No cache has its code, since the bound is new."""
+        bound = (1 << 20) + uuid.uuid4().int % (1 << 30)
+        edited.write_text(SOURCE.read_text().replace("i < n)", f"i < min(n, {bound}))"))
+
+    command = [*MNEME, "replay", "-rdb", bench.directory, "--variant", edited]
+    colds = [edit() or bench.run(*command, keep=True).seconds for _ in range(bench.repeats + 2)]
+    with mneme.Replayer(instance) as replayer:
+        warms = [edit() or _seconds(lambda: replayer.run(edited)) for _ in range(11)][1:]
+        shapes = [mneme.Config(block=n, grid=-(-(1 << 18) // n)) for n in range(128, 128 + TRIALS)]
+        rate = TRIALS / sum(
+            _seconds(lambda shape=shape: replayer.run(None, shape, iterations=5))
+            for shape in shapes
+        )
+    cold, warm = statistics.median(colds), statistics.median(warms)
+    yield Row(
+        "Warm trials of a new shape, five samples each",
+        f"{rate:.0f} a second",
+        "",
+        "200",
+        rate >= 200,
+    )
+    yield Row(
+        "An edited `.cu` to its verdict, the whole command", timed(cold), "", "1.5 s", cold <= 1.5
+    )
+    yield Row("The same in a warm replayer", timed(warm), "", "0.3 s", warm <= 0.3)
+
+    command[-1] = SOURCE
+    results = [json.loads(bench.run(*command, keep=True).output)[0]["Result"] for _ in range(TIES)]
+    ties = sum(each["speedup"]["verdict"] == "tie" for each in results)
+    ratios = [each["speedup"]["ratio"] for each in results]
+    yield Row(
+        f"A kernel of {format_time(results[0]['median_time'])} against its own source",
+        f"{ties} ties in {TIES} commands",
+        f"speed-ups {min(ratios):.3f} to {max(ratios):.3f}",
+        "18",
+        ties >= 18,
+    )
+
+
+def accuracy(bench: Bench) -> Iterator[Row]:
+    for kernel in ("lengthy", "brief") if shutil.which("ncu") else ():
+        with mneme.Replayer(_record(bench, kernel)) as replayer:
+            ours = replayer.run().median_time
+        profiler = ["ncu", "--clock-control", "none", "--cache-control", "none", "-k", kernel]
+        profiler += ["--metrics", "gpu__time_duration.sum", "--print-units", "base", bench.kernels]
+        theirs = statistics.median(
+            float(re.findall(r"duration.sum +\w+ +([\d,.]+)", run.output)[-1].replace(",", ""))
+            for run in bench.interleaved(lambda words=profiler: bench.run(*words))[0]
+        )
+        beside = f"Nsight Compute {format_time(theirs)} ({ours / theirs - 1:+.1%})"
+        target = ("Within 3%", abs(ours / theirs - 1) <= 0.03) if kernel == "lengthy" else ()
+        yield Row(
+            f"The time that replay reports for `{kernel}`", format_time(ours), beside, *target
+        )

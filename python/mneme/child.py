@@ -1,0 +1,76 @@
+"""A process for work that may crash or hang, and a connection to it."""
+
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+
+_STDERR = 2
+
+
+def _environment() -> dict[str, str]:
+    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+    if environment.pop("MNEME_RECORDER_CONFIG", None):  # The caller is itself being recorded.
+        environment.pop("MNEME_RECORDER_LIBRARY", None)
+        environment.pop("CUDA_INJECTION64_PATH", None)
+    return environment
+
+
+class Child:
+    """Runs a module that calls `connect`."""
+
+    def __init__(
+        self,
+        module: str,
+        *arguments: object,
+        launcher: Sequence[str] = (),
+        descriptors: Sequence[int] = (),
+    ) -> None:
+        self.connection, theirs = Pipe()
+        command = [sys.executable, "-P", "-m", module, theirs.fileno(), *arguments]
+        with theirs:
+            self._process = subprocess.Popen(
+                [*launcher, *map(str, command)],
+                pass_fds=[theirs.fileno(), *descriptors],
+                env=_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=_STDERR,  # What a kernel prints must not end up in the caller's JSON.
+                process_group=0,  # Ctrl-C is for the caller, who then ends the child.
+            )
+
+    def wait(self) -> str:
+        """Returns how it ended."""
+        status = self._process.wait()
+        with suppress(ValueError):
+            return signal.Signals(-status).name
+        return f"exit status {status}"
+
+    def kill(self) -> None:
+        """Any thread may call it. One that waits for an answer then finds the connection ended."""
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self.connection.close()
+
+
+def _end_with_parent(descriptor: int) -> None:
+    closed = select.poll()
+    closed.register(descriptor, select.POLLRDHUP)
+    closed.poll()
+    os._exit(1)
+
+
+def connect() -> Connection:
+    """For the child. Work that hangs does not outlive a parent that was killed."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    descriptor = int(sys.argv[1])
+    threading.Thread(target=_end_with_parent, args=(descriptor,), daemon=True).start()
+    return Connection(descriptor)

@@ -1,0 +1,91 @@
+"""The options that choose records and variants, for `replay`, `tune` and `export`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+from typer import Option
+
+from mneme.errors import InputError
+from mneme.replay.defaults import L2
+from mneme.text import shorten
+
+if TYPE_CHECKING:
+    from mneme.compilation.variant import Variant
+    from mneme.records import Instance
+
+DatabaseOption: TypeAlias = Annotated[
+    Path,
+    Option("-rdb", "--record-database", metavar="PATH", help="A kernel's JSON, or a directory."),
+]
+IdOption: TypeAlias = Annotated[
+    str | None, Option("-rid", "-record-id", "--record-id", metavar="ID", help="See `mneme list`.")
+]
+VariantOption: TypeAlias = Annotated[
+    Path | None,
+    Option("--variant", metavar="FILE", help="An edited kernel: .cu, .ptx, .cubin or .cpp."),
+]
+DefineOption: TypeAlias = Annotated[
+    list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="A macro for it.")
+]
+IncludeOption: TypeAlias = Annotated[
+    list[Path] | None, Option("-I", "--include-dir", metavar="DIR", help="Where its headers are.")
+]
+FlagOption: TypeAlias = Annotated[
+    list[str] | None, Option("--compiler-flag", metavar="FLAGS", help="More for its compiler.")
+]
+VariantKernelOption: TypeAlias = Annotated[
+    str | None,
+    Option("--variant-kernel", metavar="NAME", help="Its kernel, if that has another name."),
+]
+L2Option: TypeAlias = Annotated[
+    L2, Option("--l2", case_sensitive=False, help="The cache's state when a timed launch starts.")
+]
+
+
+def select(
+    database: Path, record_id: str | None, pattern: str | None, *, several: bool = False
+) -> list["Instance"]:
+    from mneme.records import matching, open_records
+
+    kernels = open_records(database)
+    if not any(kernel.instances for kernel in kernels):
+        raise InputError(f"{database}: holds no records; make some with `mneme record`")
+    instances = [each for kernel in matching(kernels, pattern) for each in kernel.instances]
+    chosen = [instance for instance in instances if record_id in (None, instance.id)]
+    if not chosen or (len(chosen) > 1 and not several):
+        problem = "has several instances" if chosen else f"has no instance {record_id}"
+        options = "-k and -rid" if len({each.kernel for each in instances}) > 1 else "-rid"
+        ids = shorten(", ".join(instance.id for instance in instances), 400)
+        raise InputError(f"{database}: {problem}; choose one with {options}: {ids}")
+    return chosen
+
+
+def variant_of(
+    path: Path | None,
+    defines: list[str] | None,
+    include_dirs: list[Path] | None,
+    flags: list[str] | None,
+    kernel: str | None,
+) -> "Variant | None":
+    from mneme.compilation.variant import Variant
+
+    if path is None:
+        if defines or include_dirs or flags or kernel:
+            raise InputError("-D, -I, --compiler-flag and --variant-kernel need a --variant")
+        return None
+    for directory in include_dirs or []:
+        if not directory.is_dir():
+            raise InputError(f"-I {directory}: is not a directory")
+    try:
+        words = [word for each in flags or [] for word in shlex.split(each)]
+    except ValueError as error:
+        raise InputError(f"--compiler-flag: {str(error).lower()}") from None
+    macros = (each.partition("=") for each in defines or [])
+    return Variant(
+        path,
+        defines={name: value if equals else 1 for name, equals, value in macros},
+        include_dirs=include_dirs or [],
+        flags=words,
+        kernel=kernel,
+    )

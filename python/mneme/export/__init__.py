@@ -1,0 +1,1 @@
+"""Writes a recorded launch in forms that need no Mneme."""

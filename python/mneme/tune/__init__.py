@@ -1,0 +1,1 @@
+"""Searches for the fastest verified configuration of one recorded launch."""

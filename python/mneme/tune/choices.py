@@ -1,0 +1,26 @@
+"""Kept apart so that the command line can show them without importing numpy."""
+
+from enum import StrEnum
+
+DEFAULT_TRIALS = 100
+
+
+class SamplerName(StrEnum):
+    RANDOM = "random"
+    TPE = "tpe"
+    GRID = "grid"
+    EXHAUSTIVE = "exhaustive"
+
+
+class Keep(StrEnum):
+    """What stays as recorded when the block changes."""
+
+    THREADS = "threads"
+    GRID = "grid"
+
+
+class Knob(StrEnum):
+    BLOCK = "block"
+    BOUNDS = "bounds"
+    REGISTERS = "registers"
+    SPECIALIZE = "specialize"

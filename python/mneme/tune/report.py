@@ -1,0 +1,129 @@
+"""A search as one HTML file, with no script and nothing to fetch."""
+
+import html
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from mneme.text import counted, format_time, printable, shorten
+from mneme.tune.ranking import Conclusion
+from mneme.tune.results import Outcome
+
+_MOST_ROWS = 50
+_WIDTH, _HEIGHT = 760, 280
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 12, 72
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+:root { color-scheme: light dark }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 60em; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.3em; overflow-wrap: anywhere }
+h2 { font-size: 1.1em; margin-top: 2em }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .15em .7em; text-align: left; border-bottom: 1px solid #8884 }
+svg { max-width: 100%; font-size: 12px }
+svg text { fill: currentColor }
+line { stroke: #8884 }
+line.one { stroke: currentColor; stroke-dasharray: 4 }
+circle { fill: #3b7dd8; opacity: .7 }
+circle.failed { fill: #d1495b }
+polyline { fill: none; stroke: #2a9d6f; stroke-width: 2 }
+</style>
+"""
+
+
+def _text(value: object) -> str:
+    """All that comes from a record or a compiler passes through here."""
+    return html.escape(printable(str(value)))
+
+
+def _tag(name: str, value: object) -> str:
+    return f"<{name}>{_text(value)}</{name}>"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = ["".join(_tag("th", heading) for heading in headings)]
+    lines += ["".join(_tag("td", cell) for cell in row) for row in rows]
+    return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
+
+
+def _plot(
+    title: str, points: Sequence[tuple[int, Outcome]], labels: Sequence[object], *, best: bool
+) -> Iterator[str]:
+    """Speed-ups over the positions of `labels`. Trials that were not verified lie at 0."""
+    top = 1.05 * max([1, *(outcome.speedup or 0 for _, outcome in points)])
+    floor = _HEIGHT - _BOTTOM
+
+    def x(position: int) -> str:
+        return f"{_LEFT + (position + 0.5) / len(labels) * (_WIDTH - _LEFT - _RIGHT):.1f}"
+
+    def y(speedup: float) -> str:
+        return f"{floor - speedup / top * (floor - _TOP):.1f}"
+
+    def rule(speedup: float, kind: str = "") -> str:
+        ends = f'x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y(speedup)}" y2="{y(speedup)}"'
+        return f'<line class="{kind}" {ends}/>'
+
+    yield _tag("h2", title)
+    yield f'<svg role="img" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
+    for tick in (top * step / 4 for step in range(5)):
+        yield rule(tick)
+        yield f'<text x="{_LEFT - 6}" y="{y(tick)}" dy="4" text-anchor="end">{tick:.2f}x</text>'
+    yield rule(1, "one")
+    for position in range(0, len(labels), -(-len(labels) // 40)):
+        place = f"translate({x(position)} {floor + 14}) rotate(-40)"
+        label = _text(shorten(str(labels[position]), 17))
+        yield f'<text transform="{place}" text-anchor="end">{label}</text>'
+    if best:
+        highs = itertools.accumulate((outcome.speedup or 0 for _, outcome in points), max)
+        corners = (f"{x(at)},{y(high)}" for (at, _), high in zip(points, highs, strict=True))
+        yield f'<polyline points="{" ".join(corners)}"/>'
+    for position, outcome in points:
+        settings = ", ".join(f"{name}: {value}" for name, value in outcome.params.items())
+        place = f'cx="{x(position)}" cy="{y(outcome.speedup or 0)}" r="3.5"'
+        hint = _tag("title", f"trial {outcome.trial}, {outcome.status}; {settings}")
+        yield f'<circle class="{"" if outcome.speedup else "failed"}" {place}>{hint}</circle>'
+    yield "</svg>"
+
+
+def _body(found: Conclusion) -> Iterator[str]:
+    baseline = found.baseline
+    statuses = ", ".join(f"{count} {status}" for status, count in found.statuses.items())
+    yield _tag("title", f"Tuning {shorten(found.kernel)}")
+    yield _tag("h1", shorten(found.kernel, 1000))
+    yield _tag(
+        "p",
+        f"The baseline takes {format_time(baseline['median_time'])} on {baseline['device']}"
+        + (f", with a {baseline['l2']} L2 cache. " if baseline["l2"] else ". ")
+        + f"{counted(len(found.trials), 'trial')} of {found.space.size:,}: {statuses}.",
+    )
+    if found.winner:
+        yield _tag("h2", "What to change")
+        yield "<ul>" + "".join(_tag("li", line) for line in found.advice) + "</ul>"
+        yield _tag("h2", "Ranking")
+        yield _table(*found.table(_MOST_ROWS))
+        yield _tag("p", "* Measured again after the search.")
+    if found.trials:
+        numbers = [outcome.trial for outcome in found.trials]
+        yield from _plot("Speed-up by trial", list(enumerate(found.trials)), numbers, best=True)
+        yield _tag("p", "The dashed line is the baseline. Red trials, at 0, were not verified.")
+    for axis, values in found.space.axes.items():
+        points = [(values.index(outcome.params[axis]), outcome) for outcome in found.trials]
+        yield from _plot(f"Speed-up by {axis}", points, values, best=False)
+    failures = Counter(
+        (each.status, shorten(each.result["error"], 300))
+        for each in (*found.trials, *found.finalists)
+        if not each.speedup
+    )
+    if failures:
+        yield _tag("h2", "Trials that were not verified")
+        rows = [(count, *cause) for cause, count in failures.most_common(_MOST_ROWS)]
+        yield _table(("Trials", "Status", "Error"), rows)
+
+
+def report_html(found: Conclusion) -> str:
+    return _HEAD + "\n".join(_body(found)) + "\n</html>\n"

@@ -1,0 +1,121 @@
+"""The directory of a search's results. A kill at any moment loses at most the trials under way."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from mneme import strict_json
+from mneme.errors import InputError
+from mneme.record_store import replacing
+from mneme.replay.result import Status
+from mneme.text import encode
+from mneme.tune.space import Point, Space
+
+#: What only a finished search has.
+_CONCLUSIONS = ("best.json", "summary.json", "report.html")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A line of trials.jsonl."""
+
+    #: None for a point that was tried only in the final measurements.
+    trial: int | None
+    status: Status
+    params: Point
+    config: dict[str, Any]
+    result: dict[str, Any]
+    #: None unless it was verified.
+    speedup: float | None
+
+
+class Results:
+    def __init__(self, directory: Path, log: BinaryIO) -> None:
+        self.directory = directory
+        self._log = log
+        self.outcomes: list[Outcome] = []
+
+    def write(self, name: str, contents: object) -> None:
+        text = contents if isinstance(contents, str) else strict_json.dumps(contents) + "\n"
+        with replacing(self.directory / name) as scratch:
+            scratch.write_bytes(encode(text))
+
+    def add(self, outcome: Outcome) -> None:
+        self._log.write(strict_json.dumps(vars(outcome), indent=None).encode() + b"\n")
+        self._log.flush()
+        self.outcomes.append(outcome)
+
+    def _check_same(self, fingerprint: dict[str, str]) -> None:
+        path = self.directory / "config.json"
+        try:
+            earlier = dict(json.loads(path.read_bytes())["fingerprint"])
+        except (KeyError, OSError, TypeError, ValueError):
+            raise InputError(f"{path}: is missing or damaged, so nothing can be resumed") from None
+        if changed := [name for name, value in fingerprint.items() if earlier.get(name) != value]:
+            raise InputError(
+                f"{self.directory}: was searched with another {' and '.join(changed)}; choose a "
+                "new --results-dir"
+            )
+
+    def _resume(self, lines: list[bytes], space: Space) -> None:
+        for number, line in enumerate(lines, 1):
+            try:
+                fields = json.loads(line)
+                outcome = Outcome(**fields | {"status": Status(fields["status"])})
+                space.index(outcome.params)
+                if (outcome.status is Status.VERIFIED) != isinstance(outcome.speedup, float):
+                    raise ValueError
+            except (KeyError, TypeError, ValueError):
+                raise InputError(
+                    f"{self.directory / 'trials.jsonl'}:{number}: is damaged; remove that line"
+                ) from None
+            self.outcomes.append(outcome)
+
+
+@contextmanager
+def open_results(
+    directory: Path, settings: dict[str, Any], space: Space, *, resume: bool
+) -> Iterator[Results]:
+    """`settings` become config.json, and have a "fingerprint". Raises InputError."""
+    directory.mkdir(parents=True, exist_ok=True)
+    with (directory / "trials.jsonl").open("a+b") as log:
+        try:
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"{directory}: another search is using it; give each its own --results-dir"
+            ) from None
+        results = Results(directory, log)
+        log.seek(0)
+        *lines, torn = log.read().split(b"\n")
+        if lines and not resume:
+            raise InputError(
+                f"{directory}: holds an earlier search; go on with --resume, or choose a new "
+                "--results-dir"
+            )
+        if lines:
+            results._check_same(settings["fingerprint"])
+            results._resume(lines, space)
+        elif taken := [
+            name for name in ("config.json", *_CONCLUSIONS) if _is_foreign(directory, name)
+        ]:
+            raise InputError(
+                f"{directory / taken[0]}: is not from a search; choose a new --results-dir"
+            )
+        log.truncate(os.fstat(log.fileno()).st_size - len(torn))
+        for name in _CONCLUSIONS:
+            (directory / name).unlink(missing_ok=True)
+        results.write("config.json", settings)
+        yield results
+
+
+def _is_foreign(directory: Path, name: str) -> bool:
+    """Whether that file exists, in a directory that no search has used."""
+    config = directory / "config.json"
+    ours = config.is_file() and b'"fingerprint"' in config.read_bytes()
+    return (directory / name).exists() and not ours

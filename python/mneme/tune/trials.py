@@ -1,0 +1,109 @@
+"""Runs the points of a space, on a warm worker for each device."""
+
+import queue
+from dataclasses import replace
+from types import TracebackType
+from typing import Self
+
+from mneme.errors import InputError, MachineError, MnemeError
+from mneme.replay.candidate import Candidates
+from mneme.replay.config import Config
+from mneme.replay.json_forms import config_json, result_json
+from mneme.replay.request import ReplayRequest
+from mneme.replay.result import ReplayResult, Status
+from mneme.replay.session import Session, patience_for
+from mneme.replay.timing import Timing
+from mneme.tune.results import Outcome
+from mneme.tune.space import Space
+
+
+class InconclusiveError(MnemeError):
+    """The record cannot tell a right trial from a wrong one."""
+
+    exit_status = 1
+
+
+class Trials:
+    def __init__(self, request: ReplayRequest, space: Space, timeout: float) -> None:
+        """`timeout` is in seconds, for each launch."""
+        self._request, self._space = request, space
+        self.candidates = Candidates(request)
+        self._first = Session(request, timeout, self.candidates)
+        self.sessions = [self._first]
+        self._idle: queue.SimpleQueue[Session] = queue.SimpleQueue()
+        self._baseline_time = 1.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.candidates.close()
+        for session in self.sessions:
+            session.close(gently=error is None)
+
+    def interrupt(self) -> None:
+        """Ends the trials that are under way."""
+        self.candidates.interrupt()
+        for session in self.sessions:
+            session.kill()
+
+    def start(self, timing: Timing, workers: int | None, timeout: float | None) -> ReplayResult:
+        """Returns the baseline. Raises InconclusiveError, InputError and MachineError."""
+        first, start = self._first, self._space.point(0)
+        if refusal := first.refusal():
+            raise InconclusiveError(f"no trial could be judged, since {refusal}")
+        if self._request.code:
+            baseline = first.replay(timing)
+        else:
+            baseline = first.run(self._space.variant_at(start), Config(), timing)
+        if not baseline.verified:
+            raise InconclusiveError(f"no trial could be judged; the baseline: {baseline.error}")
+        self._baseline_time = baseline.median_time or 1
+        first.timeout = timeout or patience_for(baseline)
+        # Host kernels that run side by side would disturb each other's times.
+        wanted = workers or (first.ready.devices if self._request.vendor == "cuda" else 1)
+        for rank in range(1, min(wanted, first.ready.devices)):
+            request = replace(self._request, device_rank=rank)
+            self.sessions.append(Session(request, first.timeout, self.candidates, first.findings))
+        for session in self.sessions:
+            self._idle.put(session)
+        return baseline
+
+    def _run(self, index: int, timing: Timing) -> tuple[Config, ReplayResult]:
+        point = self._space.point(index)
+        try:
+            config = self._space.config(point)
+        except InputError as error:
+            return Config(), ReplayResult._of(Status.INVALID_CONFIG, str(error))
+        build = self._first.build(self._space.variant_at(point), config)
+        if isinstance(build, ReplayResult):
+            return config, build
+        session = self._idle.get()
+        try:
+            return config, session.judge(build, config, timing)
+        except MachineError as error:  # The baseline ran, so this trial asks too much.
+            return config, ReplayResult._of(Status.RUNTIME_ERROR, str(error))
+        finally:
+            self._idle.put(session)
+
+    def run(self, number: int | None, index: int, timing: Timing) -> Outcome:
+        """Any thread may call it. Raises InputError and MachineError."""
+        config, result = self._run(index, timing)
+        result.buffers = [report for report in result.buffers if not report.passed]
+        speedup = None
+        if result.verified:
+            by_time = self._baseline_time / (result.median_time or 1)
+            speedup = result.speedup.ratio if result.speedup else by_time
+        return Outcome(
+            number,
+            result.status,
+            self._space.point(index),
+            config_json(config, self._space.recorded),
+            result_json(result),
+            speedup,
+        )

@@ -1,0 +1,226 @@
+"""Searches, on the host vendor. variant_suite.py has the one with broken trials."""
+
+import json
+import signal
+import struct
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import pytest
+
+import mneme
+from mneme.replay.config import Shape
+from mneme.replay.timing import Timing
+from mneme.tune.advice import advice
+from mneme.tune.choices import Keep, Knob
+from mneme.tune.results import Outcome
+from mneme.tune.samplers import shuffled, spread
+from mneme.tune.search import confirm_winner
+from mneme.tune.space import make_space
+from support import MNEME, editing, needs, only_kernel, record, run_mneme
+from variant_suite import OnHost, relax, trials_in
+
+BLOCKS = ["256", "32", "64", "96", "128", "192", "384", "512", "768", "1024"]
+
+
+@pytest.fixture
+def command(settled, tmp_path):
+    path = settled["relax"].kernel.path
+    return ["tune", "-rdb", path, "--results-dir", tmp_path / "tuned", "--max-time", "0.01"]
+
+
+def blocks_in(directory):
+    return sorted(each["params"]["block"] for each in trials_in(directory))
+
+
+def test_keeping_the_threads_or_the_grid(command, tmp_path):
+    table = run_mneme(*command, "--format", "table").stdout
+    assert "10 trials: 10 verified" in table
+    assert blocks_in(tmp_path / "tuned") == sorted(BLOCKS)
+    files = {path.name for path in (tmp_path / "tuned").iterdir()}
+    assert files >= {"config.json", "baseline.json", "best.json", "summary.json", "report.html"}
+
+    run_mneme(*command, "--keep", "grid", "--results-dir", tmp_path / "grid")
+    for trial in trials_in(tmp_path / "grid"):
+        assert trial["config"]["grid"]["x"] == 157
+        assert (trial["status"] == "verified") == (int(trial["params"]["block"]) >= 256)
+        assert (trial["speedup"] is None) == (trial["status"] != "verified")
+
+
+@pytest.mark.parametrize("sampler", ["random", pytest.param("tpe", marks=needs("optuna"))])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
+def test_it_resumes_after_a_kill_and_repeats_nothing(command, tmp_path, sampler, blow):
+    command += ["--sampler", sampler]
+    log = tmp_path / "tuned" / "trials.jsonl"
+    with subprocess.Popen([*MNEME, *map(str, command), "--max-time", "0.4"]) as search:
+        while search.poll() is None and not (log.exists() and log.read_text().count("\n") > 1):
+            time.sleep(0.02)
+        search.send_signal(blow)
+    assert search.returncode in (-signal.SIGKILL, 130)
+    before = log.read_text()
+    log.write_text(before + '{"trial": 9, "sta')
+    assert "go on with --resume" in run_mneme(*command, status=2).stderr
+    done = run_mneme(*command, "--resume", "--keep", "grid", status=2)
+    assert "was searched with another space" in done.stderr
+    run_mneme(*command, "--resume")
+    assert log.read_text().startswith(before)
+    assert blocks_in(log.parent) == sorted(BLOCKS)
+    assert len({each["trial"] for each in trials_in(log.parent)}) == 10
+
+
+@needs("optuna")
+@pytest.mark.parametrize("storage", ["sqlite:///{}/study.db", "{}/study.log"])
+def test_machines_share_a_study(command, tmp_path, storage):
+    command += ["--optuna-storage", storage.format(tmp_path), "--study-name", "shared"]
+    run_mneme(*command, "--trials", "4")
+
+    def search(name):
+        run_mneme(*command, "--trials", "3", "--results-dir", tmp_path / name)
+        return blocks_in(tmp_path / name)
+
+    with ThreadPoolExecutor() as pool:
+        others = [block for blocks in pool.map(search, "ab") for block in blocks]
+    assert len(others) == 6
+    assert not set(others) & set(blocks_in(tmp_path / "tuned"))
+    assert str(tmp_path / "study") not in (tmp_path / "a" / "config.json").read_text()
+    other = "--results-dir", tmp_path / "c", "--keep", "grid"
+    assert "is of another record, variant or space" in run_mneme(*command, *other, status=2).stderr
+
+
+def test_several_workers_and_a_time_limit(command, tmp_path):
+    run_mneme(*command, "--workers", "2", "--timeout", "0.05", "--max-time", "0.2")
+    assert 1 <= len(trials_in(tmp_path / "tuned")) < 10
+
+
+def test_without_a_verified_trial_it_exits_1_and_names_no_winner(command, tmp_path):
+    path = tmp_path / "empty.cpp"
+    path.write_text(OnHost.PRELUDE + relax(""))
+    done = run_mneme(*command, "--variant", path, "--trials", "2", status=1)
+    assert "no trial was verified" in done.stderr
+    assert json.loads((tmp_path / "tuned" / "best.json").read_text()) is None
+
+
+def test_a_record_whose_kernel_fails_is_refused(app, records, tmp_path):
+    record(records, [app, "moody"])
+    flags = "-rdb", records, "--results-dir", tmp_path / "tuned"
+    done = run_mneme("tune", *flags, env={"KERNEL_DOES": "drift"}, status=1)
+    assert "since the recorded kernel itself fails" in done.stderr
+    assert trials_in(tmp_path / "tuned") == []
+
+
+def test_a_dry_run_writes_nothing(command, tmp_path):
+    plan = json.loads(run_mneme(*command, "--dry-run", "--block-sizes", "8x8,16").stdout)
+    assert (plan["space"], plan["trials"]) == ({"block": ["256", "8x8", "16"]}, 3)
+    assert not (tmp_path / "tuned").exists()
+
+
+def test_a_users_own_files_are_not_overwritten(command, tmp_path):
+    (tmp_path / "config.json").write_text("mine")
+    done = run_mneme(*command, "--results-dir", tmp_path, status=2)
+    assert "config.json: is not from a search" in done.stderr
+    assert (tmp_path / "config.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--param", "A=1"), "--param needs a --variant"),
+        (("--variant", "a.cpp", "--param", "A="), "must be a name and values"),
+        (("--variant", "a.cpp", "--param", "A=1", "-DA"), "already in use"),
+        (("--vary", "registers"), "--vary registers needs PTX"),
+        (("--vary", "colour"), "--vary takes block"),
+        (("--block-sizes", "8y8"), "'8y8' is not a block size"),
+        (("--timeout", "-1"), "--timeout must be above 0"),
+    ],
+)
+def test_bad_options_are_named(command, flags, message):
+    assert message in run_mneme(*command, *flags, status=2).stderr
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_is_whole_in_itself_and_keeps_names_as_text(app, records, tmp_path):
+    name = 'k<script>alert("&")</script><img src=x>\x1b[2J'
+    record(records, [app, "variants"], env={"MNEME_RR_KERNELS": "relax"})
+    with editing(only_kernel(records).path) as (kernel, _):
+        kernel["DemangledName"] = name
+    run_mneme("tune", "-rdb", records, "--trials", "3", "-it", "5", cwd=tmp_path)
+    (report,) = tmp_path.glob("mneme-tune-*/report.html")
+    page = Page(report.read_text())
+    assert name.replace("\x1b", "\\x1b") in page.text
+    assert {"svg", "circle", "table"} <= page.tags
+    assert not page.tags & {"script", "img", "link"}
+    assert not page.attributes & {"src", "href"}
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 360])
+def test_each_order_has_every_point_once_and_starts_unchanged(size):
+    for order in (shuffled(size, 5), spread(size, 6), spread(size, size)):
+        points = list(order)
+        assert (points[0], sorted(points)) == (0, list(range(size)))
+
+
+def space_of(shape, knobs=tuple(Knob), variant=None, params=()):
+    return make_space(shape, variant, knobs, Keep.THREADS, [], params)
+
+
+def test_a_new_block_covers_the_recorded_threads_and_gets_more_shared_memory():
+    space = space_of(Shape((10, 7, 1), (16, 16, 1), 1024), [Knob.BLOCK])
+    config = space.config({"block": "64x8"})
+    assert (config.grid, config.shared_mem) == ((3, 14, 1), 2048)
+    assert space.config({"block": "8x8"}).shared_mem == 1024
+    assert [space.index(space.point(at)) for at in range(space.size)] == list(range(space.size))
+
+
+@pytest.mark.parametrize(("verdict", "lines"), [("faster", 6), ("tie", 1)])
+def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
+    space = space_of(
+        Shape((8, 1, 1), (256, 1, 1), 0), variant=mneme.Variant("k.cu"), params=["T=4"]
+    )
+    point = {"block": "64", "T": "4", "limit": "bounds, 4 blocks"}
+    point |= {"specialize": "on", "specialize_dims": "on"}
+    winner = Outcome(0, "verified", point, {}, {"speedup": {"verdict": verdict}}, 1.2)
+    scalars = {1: struct.pack("<f", 0.5), 2: struct.pack("<i", -3)}
+    found = advice(winner, space, "void k<1, 2>(Pair<int, int>*, float, int)", scalars)
+    assert len(found) == lines
+    assert lines == 1 or found[1:5] == [
+        "#define T 4",
+        "Launch it with <<<32, 64>>>.",
+        "Declare it with __launch_bounds__(64, 4).",
+        "Make constants of its parameters 2 = 0.5, 3 = -3.",
+    ]
+
+
+def test_luck_a_flaky_trial_and_a_useless_setting_do_not_win():
+    space = space_of(Shape((8, 1, 1), (256, 1, 1), 0))
+    runs = []
+
+    def run(number, index, timing):
+        point = space.point(index)
+        runs.append(point["block"])
+        flaky = 3 if runs.count("32") < 3 else None
+        speedup = {"32": flaky, "64": 1.1, "128": 1.5}.get(point["block"], 1)
+        return Outcome(number, "verified", point, {}, {}, speedup)
+
+    start = space.point(0) | {"specialize": "on"}
+    found = {
+        space.index(start | {"block": k}): v for k, v in {"32": 3, "64": 9, "128": 1.4}.items()
+    }
+    trials, results = SimpleNamespace(run=run), SimpleNamespace(outcomes=[])
+    winner, *_ = confirm_winner(trials, space, found, results, Timing())
+    assert winner.params == space.point(0) | {"block": "128"}
