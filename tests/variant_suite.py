@@ -20,7 +20,7 @@ WRONG = {
     "all but one": ("if (i < n - 1) out[i] = 2 * in[i] + 1;", f"at offset {4 * COUNT - 4}"),
     "past the end": (RIGHT + "if (i == n) out[i] = 1;", "4 bytes outside the recorded buffers"),
     "into its input": (RIGHT + "if (i == 9) ((float *)in)[9] = 0;", "first at offset 38"),
-    "nan": (RIGHT + 'if (i == 7) out[i] = __builtin_nanf("");', "first at offset 30"),
+    "nan": (RIGHT + "if (i == 7) out[i] = in[0] / in[0];", "first at offset 30"),
     "tenth call": (RIGHT + "if (i == 0 && ++launches >= 10) out[0] = 9;", "in launch 10, "),
     "remembering": ("if (i < n && !done[i]) out[i] = 2 * in[i] + 1; done[i] = 1;", "in launch 2, "),
 }
@@ -35,8 +35,9 @@ SEARCH = """
   return;
 #endif
   if (i >= n) return;
-  volatile float x = in[i];
-  for (int round = 0; round < (WAY == 6 ? 0 : WAY == 5 ? 100 : 300); ++round) x = x * 1;
+  float x = 0;
+  for (int round = 0; round < (WAY == 6 ? 1 : WAY == 5 ? 100 : 300); ++round)
+    x = ((volatile const float *)in)[i];
   out[i] = 2 * x + 1;
 """
 WEIGH = """

@@ -119,7 +119,7 @@ def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
     for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S):
         done = run("bash", "-ec", block, cwd=tmp_path)
         printed += f"{block}{done.stdout}{done.stderr}\n"
-    print(printed)
+    print(printed)  # For the page's figures.
     totals = re.findall(r"total heat (\S+)", printed)
     assert (len(totals), len(set(totals))) == (4, 1)
     assert printed.count("NOT VERIFIED") == 1

@@ -89,8 +89,8 @@ class CudaDevice:
     def map_memory(self, extents: Sequence[range]) -> list[range]:
         mapped = self._memory.map(extents)
         for name, value in self._details["Limits"].items():
-            if call(cu.cuCtxGetLimit, cu.CUlimit[name]) < value:
-                call(cu.cuCtxSetLimit, cu.CUlimit[name], value)
+            if call(cu.cuCtxGetLimit, cu.CUlimit.__members__[name]) < value:
+                call(cu.cuCtxSetLimit, cu.CUlimit.__members__[name], value)
         self._tiles = CudaTiles(self.allocate)
         self._stopwatch = Stopwatch(self.staging(8))
         return mapped

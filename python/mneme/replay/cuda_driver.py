@@ -52,7 +52,7 @@ def device_count() -> int:
 
 
 def attribute_of(device: int, name: str) -> int:
-    attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+    attribute = cu.CUdevice_attribute.__members__[f"CU_DEVICE_ATTRIBUTE_{name}"]
     return int(call(cu.cuDeviceGetAttribute, attribute, device))
 
 

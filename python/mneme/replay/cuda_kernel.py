@@ -74,11 +74,18 @@ class CudaKernel:
         self.parameter_sizes: list[int] | None = [size for _, size in self._layout]
 
     def _attribute(self, name: str) -> int:
-        return int(call(cu.cuFuncGetAttribute, cu.CUfunction_attribute[name], self._function))
+        return int(
+            call(cu.cuFuncGetAttribute, cu.CUfunction_attribute.__members__[name], self._function)
+        )
 
     def set_attribute(self, name: str, value: int) -> None:
         if self._attribute(name) != value:  # One that is fixed at compile time cannot be set.
-            call(cu.cuFuncSetAttribute, self._function, cu.CUfunction_attribute[name], value)
+            call(
+                cu.cuFuncSetAttribute,
+                self._function,
+                cu.CUfunction_attribute.__members__[name],
+                value,
+            )
 
     def find_global(self, name: str, size: int) -> int:
         status, address, found = cu.cuModuleGetGlobal(self._module, encode(name))
@@ -94,7 +101,7 @@ class CudaKernel:
         attributes = []
         for name, digits in self._launch_attributes.items():
             attribute = cu.CUlaunchAttribute()
-            attribute.id = cu.CUlaunchAttributeID[name]
+            attribute.id = cu.CUlaunchAttributeID.__members__[name]
             value = bytes.fromhex(digits)[:64]  # The size of the union.
             ctypes.memmove(attribute.value.getPtr(), value, len(value))
             attributes.append(attribute)

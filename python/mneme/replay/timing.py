@@ -15,10 +15,9 @@ _LEAST_SAMPLES = 10
 _TARGET_NOISE = 0.005
 #: Fewer pairs give no interval: even their whole range would miss the median too often.
 _LEAST_PAIRS = 5
-#: Two copies of one kernel differ by up to this share, by where their code lies.
-_TIE_SHARE = 0.01
-#: Nanoseconds. A GPU's clock for events ticks every 32.
-_TIE_TIME = 64
+#: Two copies of one kernel, at different addresses, differ steadily by up to this share or these
+#: nanoseconds. No number of samples would show that to be no gain.
+_TIE_SHARE, _TIE_TIME = 0.01, 200
 
 
 def check_seconds(name: str, seconds: float) -> None:

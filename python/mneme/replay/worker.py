@@ -3,18 +3,22 @@
 The driver starts on a thread while the rest is imported, since each takes tenths of a second.
 """
 
-import ctypes
 import os
 import sys
 import threading
 from contextlib import suppress
 
 from mneme.child import connect
+from mneme.errors import MachineError
 
 
 def _start_driver() -> None:
-    with suppress(OSError):  # The call through the bindings will say what is wrong.
-        ctypes.CDLL("libcuda.so.1").cuInit(0)
+    """What goes wrong here goes wrong again when the device is opened, and is reported then."""
+    with suppress(MachineError):
+        from mneme.replay.cuda_driver import call, cu, device_count
+
+        if device_count() == 1:
+            call(cu.cuDevicePrimaryCtxRetain, 0)
 
 
 def main() -> None:

@@ -35,10 +35,9 @@ def parse_block(text: str) -> Dimensions:
 
 def _usual_blocks(recorded: Shape) -> list[Dimensions]:
     """They spread over the axes that the recorded launch uses."""
-    used = [grid * block > 1 for grid, block in zip(recorded.grid, recorded.block, strict=True)]
-    # Many kernels index a batch by the grid's y or z alone.
-    if recorded.block[1:] == (1, 1) and not any(used[1:]):
+    if recorded.block[1:] == (1, 1):  # Such a kernel mostly takes the grid's y or z for a batch.
         return [(size, 1, 1) for size in _LINEAR_BLOCKS]
+    used = [grid * block > 1 for grid, block in zip(recorded.grid, recorded.block, strict=True)]
     powers = [[1 << n for n in range(11)] if each else [1] for each in used]
     return [
         (x, y, z)
