@@ -15,11 +15,10 @@
 #define MNEME_UNROLL
 #endif
 
-#if defined(__x86_64__) && !defined(__clang__)
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 /// Compiled, with all that it calls, once for each width of vector. The loader picks one.
+/// Clang does not clone what such a function calls, and version 19 fails to link it.
 #define MNEME_VECTORISED __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
-#elif defined(__x86_64__)
-#define MNEME_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define MNEME_VECTORISED
 #endif
