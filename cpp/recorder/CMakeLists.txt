@@ -40,6 +40,7 @@ add_library(mneme_recorder_core STATIC
   cuda/MemoryCalls.cpp
   cuda/ModuleCalls.cpp
   cuda/ModuleRegistry.cpp
+  cuda/NewerCalls.cpp
   cuda/Ptx.cpp
   cuda/ScopeMatcher.cpp
   cuda/Subscription.cpp

@@ -30,6 +30,51 @@ TEST_F(Adapter, RecordsALaunchWithItsCodeArgumentsGlobalsAndMemory) {
   EXPECT_EQ(readAll(*after.blobs.at(0).contents), bytesOf(15));
 }
 
+TEST_F(Adapter, NamesOrGatesCallsThatAreNewerThanOurHeaders) {
+  cuda.adapter().considerNewerCall(2000, "cuLaunchKernel_v2");
+  cuda.adapter().considerNewerCall(2001, "cuMemAlloc_v3");
+  cuda.call(2000, 0);
+  cuda.call(2001, 0);
+  core.finish();
+  EXPECT_TRUE(reported("which is newer than Mneme\""));
+  EXPECT_TRUE(reported("so records lack that memory"));
+  const auto copy = recorder::cuda::newerCall(2002, "cuMemcpyWithAttributesAsync");
+  EXPECT_TRUE(copy && copy->gated);
+}
+
+TEST_F(Adapter, EightThreadsLaunchCopyAndAllocateWhileOthersAreRecorded) {
+  std::vector<FakeKernel> kernels(8, kernel);
+  launch(kernel);
+  std::vector<std::jthread> threads;
+  threads.reserve(kernels.size());
+  for (FakeKernel &own : kernels)
+    threads.emplace_back([&, grid = static_cast<unsigned>(threads.size())] {
+      std::array<int, 4> memory{};
+      for (int round = 0; round < 200; ++round) {
+        CUdeviceptr allocated = address(memory.data());
+        cuda.call(DRIVER(cuMemAlloc_v2), cuMemAlloc_v2_params{&allocated, sizeof memory});
+        cuda.call(DRIVER(cuMemsetD8_v2), 0, [&] { memory[0] = round; });
+        cuda.call(DRIVER(cuLaunchKernel),
+                  cuLaunchKernel_params{
+                      own.handle(), 2 + grid, 1, 1, 1, 1, 1, 0, {}, arguments.data(), {}},
+                  [&] { std::atomic_ref(value) += amount; });
+        cuda.call(DRIVER(cuMemFree_v2), cuMemFree_v2_params{allocated});
+      }
+    });
+  threads.clear();
+  EXPECT_EQ(liveKinds(), "");
+  ASSERT_EQ(instances().size(), 4U);
+  for (const Json &instance : instances()) {
+    const Snapshot before = readSnapshot(file(instance["Prologue"]));
+    const Snapshot after = readSnapshot(file(instance["Epilogue"]), &before);
+    std::array<int, 2> values{};
+    for (const Snapshot *each : {&before, &after})
+      std::ranges::find(each->blobs, addressOf(&value), &Blob::address)
+          ->contents->read(0, &values.at(each == &after ? 1 : 0), sizeof value);
+    EXPECT_EQ(values[1], values[0] + amount);
+  }
+}
+
 TEST(DriverCalls, NoneHasTwoRowsOfWhichOnlyOneWouldCount) {
   using namespace recorder::cuda;
   std::set<CUpti_CallbackId> seen;

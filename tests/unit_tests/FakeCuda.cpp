@@ -234,7 +234,7 @@ void FakeCuda::feedModule(CUpti_CallbackId id, const FakeModule &module) {
 }
 
 void FakeCuda::load(FakeModule &module) {
-  if (!std::exchange(module.loaded, true))
+  if (!std::atomic_ref(module.loaded).exchange(true))
     feedModule(CUPTI_CBID_RESOURCE_MODULE_LOADED, module);
 }
 

@@ -44,7 +44,7 @@ CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver)
 }
 
 void CuptiAdapter::considerNewerCall(CUpti_CallbackId id, std::string_view name) {
-  if (std::optional<DriverCall> call = newerGraphCall(id, name)) {
+  if (std::optional<DriverCall> call = newerCall(id, name)) {
     calls_.resize(std::max<std::size_t>(calls_.size(), id + 1));
     calls_[id] = *call;
   }

@@ -11,15 +11,34 @@ void *findFunction(void *library, const char *name, const char *remedy) {
   return function;
 }
 
-Driver Driver::load() {
+namespace {
+
+void *openDriver() {
   void *library = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (library == nullptr)
-    throw std::runtime_error(std::string("the NVIDIA driver cannot be loaded: ") + ::dlerror());
+    throw std::runtime_error(std::string("the NVIDIA driver cannot be loaded: ") + ::dlerror() +
+                             "; " + InstallDriver);
+  return library;
+}
+
+} // namespace
+
+int Driver::version() {
+  const auto get = reinterpret_cast<decltype(&::cuDriverGetVersion)>(
+      findFunction(openDriver(), "cuDriverGetVersion", "install the NVIDIA driver again"));
+  int version = 0;
+  if (get(&version) != CUDA_SUCCESS)
+    throw std::runtime_error(std::string("the NVIDIA driver has no version; ") + InstallDriver);
+  return version;
+}
+
+Driver Driver::load() {
+  void *library = openDriver();
   Driver driver;
 #define MNEME_TEXT(expanded) #expanded
 #define MNEME_LOAD(name)                                                                           \
   driver.name = reinterpret_cast<decltype(driver.name)>(                                           \
-      findFunction(library, MNEME_TEXT(name), "install a driver for CUDA 13"));
+      findFunction(library, MNEME_TEXT(name), "install a newer NVIDIA driver"));
   MNEME_DRIVER_FUNCTIONS(MNEME_LOAD)
   return driver;
 }

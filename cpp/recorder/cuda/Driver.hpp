@@ -84,6 +84,8 @@ struct Driver {
 
   /// \throws std::runtime_error if there is no driver, or it is too old.
   static Driver load();
+  /// Such as 13000. \throws std::runtime_error if there is no driver.
+  static int version();
 
   /// \throws std::runtime_error naming `call` and the error, unless `result` is success.
   void check(CUresult result, const char *call) const;
@@ -108,6 +110,8 @@ private:
   CUstreamCaptureMode other_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   bool changed_;
 };
+
+constexpr const char *InstallDriver = "install one for CUDA 13, version 580 or later";
 
 /// \throws std::runtime_error with `remedy` if the library lacks the function.
 void *findFunction(void *library, const char *name, const char *remedy);

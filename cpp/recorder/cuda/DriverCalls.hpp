@@ -60,7 +60,7 @@ std::span<const DriverCall> launchCalls();
 std::span<const DriverCall> moduleCalls();
 std::span<const DriverCall> memoryCalls();
 std::span<const DriverCall> graphCalls();
-/// A row for a call that is newer than our headers, if its name says that it may change a graph.
-std::optional<DriverCall> newerGraphCall(CUpti_CallbackId id, std::string_view name);
+/// A row for a call that is newer than our headers, if its name says that it matters.
+std::optional<DriverCall> newerCall(CUpti_CallbackId id, std::string_view name);
 
 } // namespace mneme::recorder::cuda

@@ -83,11 +83,6 @@ template <class Parameters> void changedNode(const Site &site) {
                       [&](GraphShadow &shadow) { shadow.update(from.hNode, changeOf(from)); });
 }
 
-void changedInUnknownWay(const Site &site) {
-  site.graphs->refuseAll(std::string("the program calls ") + site.data->functionName +
-                         ", which is newer than Mneme");
-}
-
 // The calls for semaphore and memory operation nodes need no row, since those graphs are refused.
 // clang-format off
 #define MNEME_CHANGE(name) \
@@ -119,12 +114,5 @@ constexpr auto Table = std::to_array<DriverCall>({
 } // namespace
 
 std::span<const DriverCall> graphCalls() { return Table; }
-
-std::optional<DriverCall> newerGraphCall(CUpti_CallbackId id, std::string_view name) {
-  const bool changes = name.starts_with("cuGraphExec") || name.starts_with("cuGraphNodeSetEnabled");
-  if (!changes || name.find("Get") != std::string_view::npos)
-    return std::nullopt;
-  return DriverCall{.id = id, .afterSuccess = changedInUnknownWay};
-}
 
 } // namespace mneme::recorder::cuda

@@ -184,6 +184,8 @@ constexpr auto Table = std::to_array<DriverCall>({
   // What these free shows in resource callbacks.
   MNEME_ROW(cuCtxDestroy, Gated)
   MNEME_ROW(cuCtxDestroy_v2, Gated)
+  MNEME_ROW(cuCtxDetach, Gated)
+  MNEME_ROW(cuGreenCtxDestroy, Gated)
   MNEME_ROW(cuDevicePrimaryCtxRelease, Gated)
   MNEME_ROW(cuDevicePrimaryCtxRelease_v2, Gated)
   MNEME_ROW(cuDevicePrimaryCtxReset, Gated)

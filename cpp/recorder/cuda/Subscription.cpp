@@ -26,14 +26,23 @@ void tellOfNewerCalls(const Cupti &cupti, CuptiAdapter &adapter) {
       adapter.considerNewerCall(id, name);
 }
 
+void warnOfOldDriver(Report &report) {
+  constexpr int Oldest = 13000;
+  if (const int version = Driver::version(); version < Oldest)
+    report.problem("the NVIDIA driver is for CUDA " + std::to_string(version / 1000) + "." +
+                   std::to_string(version % 1000 / 10) + ", which is too old; " + InstallDriver);
+}
+
 void watch(Recorder &recorder) {
   const Cupti cupti(recorder.config().cuptiLibraries);
-  auto adapter = std::make_unique<CuptiAdapter>(recorder, Driver::load());
+  warnOfOldDriver(recorder.report());
+  const Driver driver = Driver::load();
   CUpti_SubscriberHandle subscriber = cupti.subscribe(forward, recorder.report());
   if (recorder.config().survey) {
     surveyKernelTimes(cupti, recorder);
     return;
   }
+  auto adapter = std::make_unique<CuptiAdapter>(recorder, driver);
   tellOfNewerCalls(cupti, *adapter);
   const auto enableCallback = MNEME_CUPTI(cupti, cuptiEnableCallback);
   for (const auto &[domain, id] : adapter->callbacks()) {

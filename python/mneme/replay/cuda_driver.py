@@ -14,6 +14,9 @@ except ImportError as error:
 
 __all__ = ["DriverError", "attribute_of", "call", "cu", "device_count", "name_of"]
 
+_OLDEST_DRIVER = 13000
+_INSTALL_DRIVER = "install one for CUDA 13, version 580 or later"
+
 
 class DriverError(MachineError):
     """Where no caller knows better, the machine is at fault."""
@@ -40,12 +43,16 @@ def call(function: Callable[..., Any], *arguments: object) -> Any:
 def device_count() -> int:
     """Starts the driver. Raises MachineError, saying why, if there is no GPU to use."""
     try:
-        call(cu.cuInit, 0)
-        return int(call(cu.cuDeviceGetCount))
+        version = call(cu.cuDriverGetVersion)
+        if version >= _OLDEST_DRIVER:
+            call(cu.cuInit, 0)
+            return int(call(cu.cuDeviceGetCount))
+        cuda = f"{version // 1000}.{version % 1000 // 10}"
+        cause = f"its driver is for CUDA {cuda}, which is too old; {_INSTALL_DRIVER}"
     except DriverError as error:
-        cause = str(error)
+        cause = f"{error}; see that `nvidia-smi` shows one, and CUDA_VISIBLE_DEVICES admits it"
     except (RuntimeError, OSError):  # With no driver, the bindings raise rather than return.
-        cause = "the NVIDIA driver, libcuda.so.1, was not found"
+        cause = f"the NVIDIA driver, libcuda.so.1, was not found; {_INSTALL_DRIVER}"
     raise MachineError(
         f"a CUDA kernel needs an NVIDIA GPU, and this machine has none to use: {cause}"
     )
