@@ -9,6 +9,10 @@ pytest.register_assert_rewrite("support", "variant_suite")
 from support import by_name, record  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--moments", type=int, default=6, help="Kills and full disks of each command")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(shared):
     """One for all of pytest's workers."""

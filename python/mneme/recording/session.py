@@ -1,5 +1,6 @@
 """One run of `mneme record`, from the settings to the summary."""
 
+import errno
 import json
 import shutil
 import uuid
@@ -60,6 +61,12 @@ def _finish_records(settings: Settings, run_id: str, reports: list[Report]) -> l
     return summarise(settings, reports, sorted(names.values()))
 
 
+def _outcome(status: int, summary: list[str]) -> Outcome:
+    if status >= 0:
+        return Outcome(status, summary)
+    return Outcome(128 - status, [f"the program was killed by signal {-status}", *summary])
+
+
 def record(command: Sequence[str], options: RecordOptions) -> Outcome:
     """Raises InputError, and only before the program starts."""
     environment = inherited_environment()
@@ -74,7 +81,7 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
             "is turned off",
             stacklevel=2,
         )
-    environment |= {
+    injection = {
         "CUDA_INJECTION64_PATH": str(RECORDER_LIBRARY),
         "MNEME_RECORDER_LIBRARY": str(RECORDER_LIBRARY),
         "MNEME_RECORDER_CONFIG": str(config),
@@ -85,10 +92,13 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
             run_directory.mkdir(parents=True)
             config.write_text(json.dumps(settings.for_recorder(run_id)))
         except OSError as error:
-            raise InputError(
-                f"cannot write to the record directory {settings.directory}: {error.strerror}"
-            ) from None
-        status = run_program(command, environment)
+            problem = f"cannot write to the record directory {settings.directory}: {error.strerror}"
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise InputError(problem) from None
+            # A job may have waited hours for its turn, so a full disk must not cost its result.
+            warnings.warn(f"{problem}; the program runs, and is not recorded", stacklevel=2)
+            return _outcome(run_program(command, environment), ["recorded nothing"])
+        status = run_program(command, environment | injection)
         reports = read_reports(run_directory)
         survey = Survey.read(run_directory)
     finally:
@@ -99,6 +109,4 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
         summary = summarise_survey(settings, reports, survey, command)
     else:
         summary = _finish_records(settings, run_id, reports)
-    if status < 0:
-        summary.insert(0, f"the program was killed by signal {-status}")
-    return Outcome(status if status >= 0 else 128 - status, summary)
+    return _outcome(status, summary)
