@@ -20,7 +20,7 @@ WRONG = {
     "all but one": ("if (i < n - 1) out[i] = 2 * in[i] + 1;", f"at offset {4 * COUNT - 4}"),
     "past the end": (RIGHT + "if (i == n) out[i] = 1;", "4 bytes outside the recorded buffers"),
     "into its input": (RIGHT + "if (i == 9) ((float *)in)[9] = 0;", "first at offset 38"),
-    "nan": (RIGHT + "if (i == 7) out[i] = in[0] / in[0];", "first at offset 30"),
+    "nan": (RIGHT + "if (i == 7) out[i] = in[0] / in[0];", "is 255 where"),
     "tenth call": (RIGHT + "if (i == 0 && ++launches >= 10) out[0] = 9;", "in launch 10, "),
     "remembering": ("if (i < n && !done[i]) out[i] = 2 * in[i] + 1; done[i] = 1;", "in launch 2, "),
 }

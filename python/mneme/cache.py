@@ -80,5 +80,6 @@ def find(key: str) -> Path | None:
 def store(key: str, data: bytes) -> Path:
     path = _path_of(key)
     scratch = path.with_name(uuid.uuid4().hex + _SUFFIX)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # Users may delete it at any time.
     scratch.write_bytes(data)
     return scratch.replace(path)

@@ -17,6 +17,14 @@ Bytes: TypeAlias = NDArray[np.uint8]
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
+def elements_of(raw: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Its bytes as that type. numpy has no bfloat16, so those become float32."""
+    raw = np.ascontiguousarray(raw)
+    if dtype is DType.BF16:
+        return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return raw.view(f"<{dtype[0]}{dtype.size}")
+
+
 class Buffer:
     """An allocation, a part of one with a rule of its own, or a global variable."""
 
@@ -42,11 +50,9 @@ class Buffer:
         `dtype` defaults to the annotated type, else uint8. numpy has no bfloat16, so such a buffer
         comes as float32, which loses nothing. Raises SnapshotError if stored bytes are damaged.
         """
-        builtin = self.metadata.builtin
-        if dtype is None and builtin is DType.BF16:
-            return (self.array(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        element = np.dtype(f"<{builtin[0]}{builtin.size}" if dtype is None else dtype)
-        return self._read(0, self.size - self.size % element.itemsize).view(element)
+        size = self.metadata.builtin.size if dtype is None else np.dtype(dtype).itemsize
+        data = self._read(0, self.size - self.size % size)
+        return elements_of(data, self.metadata.builtin) if dtype is None else data.view(dtype)
 
     def _read(self, offset: int, size: int) -> Bytes:
         data = np.empty(size, np.uint8)

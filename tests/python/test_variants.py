@@ -55,6 +55,14 @@ class TestOnHost(OnHost, VariantSuite):
             assert replayer.run(self.variant(source, defines=spoiling)).status == "inconclusive"
             assert replayer.run(self.variant(source, defines={"ALSO": ""})).verified
 
+    def test_what_the_kernel_prints_on_scrambled_inputs_is_not_shown(self, app, records):
+        record(records, [app, "moody"])
+        done = run_mneme(
+            "replay", "-rdb", records, "-shem", "0", "-it", "1", env={"KERNEL_DOES": "print"}
+        )
+        # Two launches show that the record verifies, and then each kernel has three.
+        assert done.stderr == "from the kernel\n" * 8
+
     def test_a_replayer_outlives_its_worker_and_ends_with_its_block(self, settled):
         with mneme.Replayer(settled["relax"], timeout=1) as replayer:
             hang = replayer.run(self.variant(relax("while (*(volatile float *)in == 0) {}")))

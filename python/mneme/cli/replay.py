@@ -178,8 +178,8 @@ def replay(
         shared_mem=shared_mem,
         opt_level=codegen_opt,
         launch_bounds=bool(launch_bounds),
-        max_threads=max_threads,
-        min_blocks=min_blocks or None,  # To LLNL's Mneme, 0 means no bound.
+        max_threads=max_threads or None,  # 0 is no bound.
+        min_blocks=min_blocks or None,
         max_registers=max_registers,
         specialize=specialize,
         specialize_dims=specialize_dims,

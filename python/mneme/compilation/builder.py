@@ -14,7 +14,7 @@ from pathlib import Path
 
 from mneme import cache
 from mneme.compilation import host_source
-from mneme.compilation.cuda_source import CudaCompiler
+from mneme.compilation.gpu_source import CudaCompiler
 from mneme.compilation.ptx import Rewrite, kernels_in, rewritten, without_comments
 from mneme.compilation.tools import CompileError, UnfitError, find_tool, run_tool
 from mneme.compilation.variant import HOST_SUFFIXES, Variant

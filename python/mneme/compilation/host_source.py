@@ -4,7 +4,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from mneme.compilation.cuda_source import with_file_name
+from mneme.compilation.gpu_source import with_file_name
 from mneme.compilation.tools import run_tool
 from mneme.compilation.variant import Variant
 from mneme.installation import build_settings

@@ -159,14 +159,16 @@ class Bench:
                 advance(min(done, 1), 1)
 
     def _check_repeated_calls(self, runner: _Runner, timing: Timing) -> None:
-        """Here a variant's own variables keep their values, as they would in the program.
+        """Makes up for few timed launches: a candidate must meet each poison.
 
-        In timed launches they are reset, so that remembering the answer earns nothing.
+        Here a variant's own variables keep their values, as they would in the program. In timed
+        launches they are reset, so that remembering the answer earns nothing.
         """
-        assert runner.variables
-        later = 0 if runner.variables.has_own else timing.warm_ups + timing.least_samples
-        runner.variables.reset_own()
-        for _ in range(_LEAST_LAUNCHES - later):
+        least, later = len(TURNS) if runner.poison else 0, timing.warm_ups + timing.least_samples
+        if runner.variables:
+            least, later = _LEAST_LAUNCHES, 0 if runner.variables.has_own else later
+            runner.variables.reset_own()
+        for _ in range(least - later):
             self._launch_and_verify(runner, timed=False)
 
     def _explain(self, runner: _Runner, mismatch: Verdict, result: ReplayResult) -> None:
@@ -202,8 +204,7 @@ class Bench:
             )
             return
         try:
-            if subject.variables:
-                self._check_repeated_calls(subject, timing)
+            self._check_repeated_calls(subject, timing)
             self._measure(runners, timing)
             result.buffers = subject.worst
             result._conclude(Status.VERIFIED)

@@ -11,6 +11,7 @@ from mneme.metadata import DType
 from mneme.replay.relocation import WORD
 from mneme.replay.result import NoisyRange
 from mneme.replay.state import Checked
+from mneme.snapshot import elements_of
 
 #: A few launches do not show the whole spread, so a threshold is this many times as wide.
 _MARGIN = 4
@@ -48,10 +49,7 @@ class Samples:
 
 
 def values_of(raw: NDArray[Any], dtype: DType) -> NDArray[np.float64]:
-    raw = np.ascontiguousarray(raw)
-    if dtype is DType.BF16:
-        raw, dtype = raw.view(np.uint16).astype(np.uint32) << 16, DType.F32
-    return raw.view(f"<{dtype[0]}{dtype.size}").astype(np.float64)
+    return elements_of(raw, dtype).astype(np.float64)
 
 
 def _is_ordinary(values: NDArray[np.float64], dtype: DType) -> NDArray[np.bool_]:

@@ -108,9 +108,10 @@ def _body(found: Conclusion) -> Iterator[str]:
         yield _table(*found.table(_MOST_ROWS))
         yield _tag("p", "* Measured again after the search.")
     if found.trials:
-        numbers = [outcome.trial for outcome in found.trials]
-        yield from _plot("Speed-up by trial", list(enumerate(found.trials)), numbers, best=True)
-        yield _tag("p", "The dashed line is the baseline. Red trials, at 0, were not verified.")
+        in_order = sorted(found.trials, key=lambda outcome: outcome.trial or 0)
+        numbers = [outcome.trial for outcome in in_order]
+        yield from _plot("Speed-up by trial", list(enumerate(in_order)), numbers, best=True)
+        yield _tag("p", "Dashed: the baseline. Green: the best so far. Red, at 0: not verified.")
     for axis, values in found.space.axes.items():
         points = [(values.index(outcome.params[axis]), outcome) for outcome in found.trials]
         yield from _plot(f"Speed-up by {axis}", points, values, best=False)
