@@ -22,6 +22,7 @@ from mneme.installation import build_settings
 ROOT = Path(__file__).parent.parent
 HOST_PROGRAMS = ROOT / "tests" / "python" / "programs"
 GPU_PROGRAMS = ROOT / "tests" / "gpu" / "programs"
+FIXTURES = ROOT / "tests" / "fixtures"
 MNEME = [sys.executable, "-P", "-m", "mneme"]
 RANK_VARIABLES = [
     "FLUX_TASK_RANK",

@@ -21,12 +21,14 @@ void appendContents(const Contents &contents, OutputFile &output) {
 
 Snapshot decodeBytesV0(SnapshotInput &payload) {
   Snapshot snapshot;
-  for (auto left = payload.takeCount(GlobalFieldSize, "the number of globals"); left > 0; --left) {
+  for (auto left = takeLimitedCount(payload, GlobalFieldSize, "the number of globals"); left > 0;
+       --left) {
     auto [global, size] = takeGlobalField(payload);
     global.contents = payload.takeContents(size, "a global's data");
     snapshot.globals.push_back(std::move(global));
   }
-  for (auto left = payload.takeCount(BlobFieldSize + MetadataFieldSize, "the number of buffers");
+  for (auto left =
+           takeLimitedCount(payload, BlobFieldSize + MetadataFieldSize, "the number of buffers");
        left > 0; --left) {
     auto [blob, size] = takeBlobField(payload);
     blob.contents = payload.takeContents(size, "a buffer's data");

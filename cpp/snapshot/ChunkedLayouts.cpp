@@ -68,7 +68,7 @@ ChunkedArea takeArea(SnapshotInput &payload) {
     payload.fail("unknown kind of memory " + std::to_string(static_cast<unsigned>(area.kind)));
   std::uint64_t uncovered = size;
   bool fits = true;
-  for (auto left = payload.takeCount(WordSize + MetadataFieldSize, "the number of ranges");
+  for (auto left = takeLimitedCount(payload, WordSize + MetadataFieldSize, "the number of ranges");
        left > 0 && fits; --left) {
     const auto length = payload.takeValue<std::uint64_t>("a range's size");
     area.ranges.push_back({.size = length, .metadata = takeMetadata(payload)});
@@ -84,12 +84,14 @@ ChunkedArea takeArea(SnapshotInput &payload) {
 Manifest takeManifest(SnapshotInput &payload) {
   verifyChecksum(payload);
   Manifest manifest;
-  for (auto left = payload.takeCount(GlobalFieldSize, "the number of globals"); left > 0; --left) {
+  for (auto left = takeLimitedCount(payload, GlobalFieldSize, "the number of globals"); left > 0;
+       --left) {
     auto [global, size] = takeGlobalField(payload);
     manifest.globals.push_back(
         {.name = std::move(global.name), .memory = takeDigests(payload, global.address, size)});
   }
-  for (auto left = payload.takeCount(AreaFieldSize, "the number of areas"); left > 0; --left)
+  for (auto left = takeLimitedCount(payload, AreaFieldSize, "the number of areas"); left > 0;
+       --left)
     manifest.areas.push_back(takeArea(payload));
   manifest.args = takeArguments(payload);
   payload.take(sizeof(Digest), "the checksum");

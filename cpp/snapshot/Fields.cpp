@@ -15,6 +15,15 @@ std::string encodeString(const std::string &text) { return encodeWord(text.size(
 
 } // namespace
 
+std::uint64_t takeLimitedCount(SnapshotInput &input, std::uint64_t leastItemSize,
+                               const char *what) {
+  const std::uint64_t count = input.takeCount(leastItemSize, what);
+  if (count > MostEntries)
+    input.fail(std::string("impossible count: ") + what + " is " + std::to_string(count) +
+               ", and the limit is " + std::to_string(MostEntries));
+  return count;
+}
+
 DeviceAddress takeAddress(SnapshotInput &input, std::uint64_t size) {
   const auto address = input.takeValue<DeviceAddress>("an address");
   if (size > std::numeric_limits<std::uint64_t>::max() - toInteger(address))
@@ -59,7 +68,7 @@ Declared<Blob> takeBlobField(SnapshotInput &input) {
 
 std::vector<std::string> takeArguments(SnapshotInput &input) {
   std::vector<std::string> arguments;
-  for (auto left = input.takeCount(WordSize, "the number of arguments"); left > 0; --left) {
+  for (auto left = takeLimitedCount(input, WordSize, "the number of arguments"); left > 0; --left) {
     const auto size = input.takeValue<std::uint64_t>("an argument's size");
     arguments.emplace_back(input.take(size, "an argument"));
   }

@@ -22,6 +22,10 @@ template <class Entry> struct Declared {
 };
 
 /// Of memory that has `size` bytes.
+/// Of one list of globals, buffers or arguments. An entry takes far more memory than file.
+constexpr std::uint64_t MostEntries = 1 << 22;
+std::uint64_t takeLimitedCount(SnapshotInput &input, std::uint64_t leastItemSize, const char *what);
+
 DeviceAddress takeAddress(SnapshotInput &input, std::uint64_t size);
 Metadata takeMetadata(SnapshotInput &input);
 Declared<Global> takeGlobalField(SnapshotInput &input);

@@ -12,10 +12,15 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from mneme.errors import RecordError
+from mneme.text import encode, format_size
 
 Json: TypeAlias = dict[str, Any]
 
 SCHEMA_VERSION = 1
+#: Of a kernel's JSON. An instance takes about a kilobyte, and 100 bytes for each allocation.
+_MOST_BYTES = 1 << 30
+_DEEPEST = 64
+_LONGEST_PATH, _LONGEST_NAME = 4096, 255
 
 
 def records_in(directory: Path) -> list[Path]:
@@ -38,15 +43,29 @@ def find_records(path: Path) -> list[Path]:
     return [record for directory in with_ranks(path) for record in records_in(directory)]
 
 
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST):
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [
+            item for each in nested for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    return bool(level)
+
+
 def read_record(path: Path) -> Json:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise RecordError(f"{path}: is not a regular file")
+        if path.stat().st_size > _MOST_BYTES:
+            raise RecordError(f"{path}: is larger than {format_size(_MOST_BYTES)}, the limit")
         record = json.loads(path.read_bytes())
     except OSError as error:
         raise RecordError(f"{path}: cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise RecordError(f"{path}: is not a kernel's JSON, or is damaged: {error}") from None
+    if _is_too_deep(record):
+        raise RecordError(f"{path}: is nested more than {_DEEPEST} deep; it is damaged")
     if not isinstance(record, dict) or not isinstance(record.get("instances"), dict):
         raise RecordError(f"{path}: is not a kernel's JSON: it has no `instances`")
     if record.get("SchemaVersion", SCHEMA_VERSION) != SCHEMA_VERSION:
@@ -63,6 +82,10 @@ def locate(directory: Path, name: str) -> Path:
     LLNL's Mneme stores the paths that its files had when it wrote them. Such a record may have
     moved since, so a file beside the JSON comes first.
     """
+    if len(name) > _LONGEST_PATH or any(
+        len(encode(part)) > _LONGEST_NAME for part in name.split("/")
+    ):
+        raise RecordError(f"{directory}: a record names a file with too long a name; it is damaged")
     as_written, beside = directory / name, directory / Path(name).name
     if Path(name).is_absolute() or not os.path.lexists(as_written):
         return beside if os.path.lexists(beside) else as_written

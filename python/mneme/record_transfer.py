@@ -35,6 +35,14 @@ from mneme.records import Instance, Kernel
 _LEAVING = ".mneme-leaving-"
 
 
+def _check_not_linked(path: Path, source: Path) -> None:
+    """What the user names may be a link. What is found in it may come from someone else."""
+    if source.is_dir() and not Path(os.path.realpath(path)).is_relative_to(source.resolve()):
+        raise RecordError(
+            f"{path}: a link leads outside its directory; remove the link, or name its target"
+        )
+
+
 def _select(sources: Iterable[Path]) -> dict[Path, Path]:
     """Each named record, and its place below the directory that named it."""
     places: dict[Path, Path] = {}
@@ -43,6 +51,7 @@ def _select(sources: Iterable[Path]) -> dict[Path, Path]:
         if not records:
             raise RecordError(f"{source}: holds no records")
         for path in records:
+            _check_not_linked(path, source)
             place = path.relative_to(source) if source.is_dir() else Path(path.name)
             places.setdefault(path.parent.resolve() / path.name, place)
     return places
@@ -109,6 +118,9 @@ def clean(sources: Sequence[Path]) -> int:
         for source in sources
         if source.is_dir()
     }
+    for source in unfinished:
+        for directory in with_ranks(source):
+            _check_not_linked(directory, source)
     paths = _select(each for each in sources if not unfinished.get(each) or find_records(each))
     directories = {path.parent for path in paths}.union(*unfinished.values())
     with _locking(directories):
@@ -127,8 +139,9 @@ def _same_launch(one: Instance, other: Instance) -> bool:
     return all(filecmp.cmp(a, b, shallow=False) if a and b else a == b for a, b in pairs)
 
 
-def check_own_files(kernel: Kernel) -> None:
+def check_own_files(kernel: Kernel, source: Path) -> None:
     """A record from someone else must not make a copy of it hold the user's other files."""
+    _check_not_linked(kernel.path, source)
     for file in kernel.files:
         if not _is_inside(file, kernel):
             raise RecordError(
@@ -142,7 +155,7 @@ def check_own_files(kernel: Kernel) -> None:
 def _check_transfer(kernel: Kernel, target: Path, others_there: list[Kernel]) -> None:
     if target.parent == kernel.path.parent:
         raise RecordError(f"{kernel.path}: is already in {target.parent}")
-    check_own_files(kernel)
+    check_own_files(kernel, kernel.path)
     ours = {instance.id: instance for instance in kernel.instances}
     for other in others_there:
         if other.name != kernel.name or any(

@@ -1,5 +1,6 @@
 """Records: each kernel's JSON, and the launches that it lists."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,8 @@ from mneme.replay.request import Allocation, ReplayRequest
 from mneme.replay.result import ReplayResult
 from mneme.snapshot import Snapshot, StrPath, load_snapshot
 
+#: The other surrogates stand for bytes that are not UTF-8.
+_NO_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _T = TypeVar("_T")
 _JSON_TYPES = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
 
@@ -33,8 +36,8 @@ class _Fields:
         value: Any = self.values.get(key)
         if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**64):
             raise RecordError(f"{self.where}{key} must be {_JSON_TYPES[kind]}; it is damaged")
-        if isinstance(value, str) and "\0" in value:
-            raise RecordError(f"{self.where}{key} holds a null character; it is damaged")
+        if isinstance(value, str) and _NO_TEXT.search(value):
+            raise RecordError(f"{self.where}{key} holds a null or half a character; it is damaged")
         return cast("_T", value)
 
     def optional(self, key: str, kind: type[_T]) -> _T | None:

@@ -17,10 +17,15 @@ from typing import NoReturn, TypeVar
 import yaml
 
 from mneme.errors import InputError
+from mneme.text import format_size
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 _LARGEST_COUNT = 2**63 - 1
-_DEEPEST_MERGE = 32
+_MOST_BYTES = 4 << 20
+_DEEPEST = 100
+_TOO_DEEP = f"is nested too deeply; the limit is {_DEEPEST} levels"
+#: With every alias written out.
+_MOST_VALUES = 1_000_000
 _LIKELY_CAUSES = {
     "a no-break space where a plain one is needed": "\u00a0",
     "a // comment, where comments start with #": r"^[ \t]*//",
@@ -59,7 +64,7 @@ class Field:
 
     def mapping(self, allowed: Collection[str] | None = None) -> dict[str, "Field"]:
         """An empty value is an empty mapping."""
-        fields = self._entries(depth=0, merged={})
+        fields = self._entries()
         for name, field in fields.items():
             if allowed is not None and name not in allowed:
                 close = difflib.get_close_matches(name, allowed, n=1)
@@ -67,31 +72,25 @@ class Field:
                 field.fail(f"is not a known key here; {hint}")
         return fields
 
-    def _entries(self, depth: int, merged: dict[int, dict[str, "Field"]]) -> dict[str, "Field"]:
-        """`merged` keeps each anchor from being expanded more than once."""
+    def _entries(self) -> dict[str, "Field"]:
         if self.is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode):
             self.fail("must be a mapping of `key: value` lines")
-        if depth > _DEEPEST_MERGE:
-            self.fail(f"merges itself, or merges more than {_DEEPEST_MERGE} levels deep")
         own: dict[str, Field] = {}
-        inherited: dict[str, Field] = {}
+        sources: list[dict[str, Field]] = []
         for key, value in self.node.value:
             line = key.start_mark.line + 1
             if key.tag == "tag:yaml.org,2002:merge":
                 for node in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    if id(node) not in merged:
-                        source = Field(self.file, self.key, line, node)
-                        merged[id(node)] = source._entries(depth + 1, merged)
-                    inherited = merged[id(node)] | inherited
+                    sources.append(Field(self.file, self.key, line, node)._entries())
                 continue
             name = Field(self.file, f"a key of {self.key or 'the file'}", line, key).text()
             field = Field(self.file, f"{self.key}.{name}" if self.key else name, line, value)
             if name in own:
                 field.fail(f"is repeated; it is also on line {own[name].line}")
             own[name] = field
-        return inherited | own
+        return {name: field for each in [*reversed(sources), own] for name, field in each.items()}
 
     def items(self) -> list["Field"]:
         """An empty value is an empty list."""
@@ -135,9 +134,12 @@ class Field:
 
 def _decode(path: Path) -> str:
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(raw) > _MOST_BYTES:
+        raise InputError(f"{path}: is larger than {format_size(_MOST_BYTES)}, which is the limit")
     if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
     elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -175,6 +177,22 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
     return f"is not valid YAML: {problem}"
 
 
+def _check_limits(path: Path, root: yaml.Node) -> None:
+    """Follows aliases, since a few lines of those can stand for billions of values."""
+    waiting, values = [(root, 0)], 1
+    while waiting:
+        node, depth = waiting.pop()
+        children = [] if isinstance(node, yaml.ScalarNode) else node.value
+        if isinstance(node, yaml.MappingNode):
+            children = [each for pair in children for each in pair]
+        where = f"{path}: line {node.start_mark.line + 1}"
+        if depth > _DEEPEST:
+            raise InputError(f"{where}: merges itself, holds itself or {_TOO_DEEP}")
+        if (values := values + len(children)) > _MOST_VALUES:
+            raise InputError(f"{path}: has more than {_MOST_VALUES:,} values, with its aliases")
+        waiting += [(child, depth + 1) for child in children]
+
+
 def read_yaml(path: Path) -> Field:
     """The file's one document."""
     text = _decode(path)
@@ -186,5 +204,7 @@ def read_yaml(path: Path) -> Field:
     except yaml.YAMLError as error:
         raise InputError(f"{path}: is not a text file: {str(error).splitlines()[0]}") from None
     except RecursionError:
-        raise InputError(f"{path}: is nested too deeply") from None
+        raise InputError(f"{path}: {_TOO_DEEP}") from None
+    if node:
+        _check_limits(path, node)
     return Field(path, "", 1, node or yaml.ScalarNode("tag:yaml.org,2002:null", ""))

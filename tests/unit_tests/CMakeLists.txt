@@ -37,6 +37,8 @@ target_sources(mneme_unit_tests PRIVATE all.fatbin)
 set_property(SOURCE KernelTraits.cpp Ptx.cpp PROPERTY
   COMPILE_DEFINITIONS "MNEME_CUBIN_DIRECTORY=\"${CMAKE_CURRENT_BINARY_DIR}\"")
 
+add_subdirectory(../fuzz fuzz)
+
 target_link_libraries(mneme_unit_tests PRIVATE mneme_recorder_core GTest::gtest_main)
 mneme_set_warnings(mneme_unit_tests)
 # Unoptimised, the tests compile in half the time and avoid false warnings of GCC 12.

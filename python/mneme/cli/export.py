@@ -30,7 +30,7 @@ def export(
     from mneme.record_transfer import check_own_files
 
     (instance,) = selection.select(database, record_id, kernel)
-    check_own_files(instance.kernel)
+    check_own_files(instance.kernel, database)
     as_arrays = destination.suffix.lower() == ".npz"
     is_empty = destination.is_dir() and not as_arrays and not any(destination.iterdir())
     if os.path.lexists(destination) and not is_empty:

@@ -142,8 +142,8 @@ def write_folder(instance: Instance, request: ReplayRequest, directory: Path) ->
     if instance.epilogue:
         check_belongs(instance.epilogue, instance.prologue)
     try:
-        lines = list(_launch_lines(request))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        launch = encode("".join(f"{line}\n" for line in _launch_lines(request)))
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise RecordError(
             f"{request.record}: its description of the launch is damaged: {error!r}"
         ) from None
@@ -157,8 +157,8 @@ def write_folder(instance: Instance, request: ReplayRequest, directory: Path) ->
         shutil.copyfile(request.ptx, directory / f"kernel{request.ptx.suffix}")
     if (source := instance.kernel.source) and source.copy:
         shutil.copyfile(source.copy, directory / f"source{source.copy.suffix}")
-    lines += _memory_lines(instance, request, directory)
-    (directory / "launch.txt").write_bytes(encode("\n".join([*lines, "end\n"])))
+    memory = "\n".join([*_memory_lines(instance, request, directory), "end\n"])
+    (directory / "launch.txt").write_bytes(launch + encode(memory))
     readme = _README.format(
         kernel=f"`{printable(instance.kernel.demangled_name)}`",
         grid=format_dimensions(instance.grid),

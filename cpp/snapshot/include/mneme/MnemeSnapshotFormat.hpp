@@ -50,7 +50,7 @@ std::uint64_t encodedSizeBytesV0(const Snapshot &snapshot);
 template <DeviceVendors VendorTypes> class SnapshotReader {
 public:
   virtual ~SnapshotReader() = default;
-  /// \param base The prologue. A diff requires it; other layouts ignore it.
+  /// `base` is the prologue. A diff requires it; other layouts ignore it.
   virtual Snapshot read(SnapshotInput &payload, const Snapshot *base) const = 0;
 };
 

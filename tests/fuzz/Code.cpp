@@ -1,0 +1,22 @@
+// The input is a cubin, a shared library or a fatbin.
+#include "Target.hpp"
+#include "recorder/cuda/KernelTraits.hpp"
+#include "recorder/cuda/Ptx.hpp"
+
+int LLVMFuzzerTestOneInput(const std::uint8_t *data, std::size_t size) {
+  using namespace mneme::fuzz;
+  using namespace mneme::recorder;
+  for (const auto &[architecture, code] : cuda::ptxIn(asText(data, size)))
+    require(cuda::ptxIn(code.bytes).at(architecture).bytes == code.bytes);
+
+  const CodeImage image{std::string(asText(data, size))};
+  int kernels = 0;
+  for (const Symbol &symbol : image.symbols()) {
+    require(symbol.name.size() + image.section(symbol.section).size() <= 2 * size);
+    if (symbol.isFunction && ++kernels <= 4) {
+      require(image.definesFunction(symbol.name));
+      cuda::traitsOf(image, image.functionAt(symbol.value));
+    }
+  }
+  return 0;
+}

@@ -1,0 +1,6 @@
+Default: &loose {Threshold: 1e-6, ThresholdKind: relative}
+Tags:
+  out: {<<: [*loose], Norm: linf}
+Addresses:
+  0x7fbfd8a97000: {DType: f64}
+  0x7fbfd8a97000+0x0d: {DType: bf16, Threshold: .inf}

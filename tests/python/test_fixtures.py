@@ -1,0 +1,53 @@
+"""What earlier releases stored still opens. See tests/fixtures/README.md."""
+
+import platform
+import shutil
+
+import numpy as np
+import pytest
+
+import mneme
+from support import FIXTURES, run_mneme
+from variant_suite import trials_in
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they hold x86-64 code")
+
+
+@pytest.mark.parametrize(
+    ("folder", "layouts"),
+    [
+        ("chunked", [("Bytes", 1000), ("Diff", 1000)]),
+        ("inline", [("Bytes", 0), ("Diff", 1)]),
+        ("cuda", [("Bytes", 1000), ("Diff", 1000)]),
+    ],
+)
+def test_a_stored_record_opens_whole_and_can_be_copied(tmp_path, folder, layouts):
+    run_mneme("move", shutil.copytree(FIXTURES / folder, tmp_path / "old"), tmp_path / "new")
+    (kernel,) = mneme.open_records(tmp_path / "new")
+    (instance,) = kernel.instances
+    before, after = instance.prologue, instance.epilogue
+    assert [before.layout, after.layout] == layouts
+    assert (instance.grid, instance.block) == ((2, 1, 1), (4, 1, 1))
+    source, target = (int.from_bytes(each, "little") for each in before.args[:2])
+    assert before.buffer(source).array(np.int32).tolist() == list(range(8))
+    assert after.buffer(target).array(np.float32).tolist() == [1.5 * n for n in range(8)]
+    assert [each.globals["launches"].array(np.int32)[0] for each in (before, after)] == [3, 4]
+    if folder == "cuda":
+        assert kernel.ptx.is_file()
+    else:
+        assert after.buffer(target).metadata == mneme.Metadata("f32", 0.25, "absolute", "l2", "out")
+
+
+@on_x86
+@pytest.mark.parametrize("folder", ["chunked", "inline"])
+def test_a_stored_host_record_replays(folder):
+    assert mneme.open_records(FIXTURES / folder)[0].instances[0].replay().error == ""
+
+
+@on_x86
+def test_a_stored_search_resumes(tmp_path):
+    results = shutil.copytree(FIXTURES / "tuned", tmp_path / "tuned")
+    flags = "--block-sizes", "1,2,8", "--results-dir", results, "--resume", "-it", "5"
+    run_mneme("tune", "-rdb", FIXTURES / "chunked", *flags)
+    assert trials_in(results)[:2] == trials_in(FIXTURES / "tuned")
+    assert sorted(each["params"]["block"] for each in trials_in(results)) == ["1", "2", "4", "8"]
