@@ -3,9 +3,12 @@ site_description: Record and replay for GPU kernels
 hooks: [scripts/doxygen_hook.py]
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Recording: recording.md
   - Real programs: programs.md
   - Replay and verification: verification.md
+  - Edited kernels: variants.md
+  - Tuning: tuning.md
   - Command line: cli.md
   - Python: python.md
   - C++: cpp.md

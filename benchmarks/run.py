@@ -166,6 +166,8 @@ def replay(bench: Bench) -> Iterator[Row]:
 
 
 def cpu(bench: Bench) -> Iterator[Row]:
+    start = statistics.median(bench.run(*MNEME, "--help").seconds for _ in range(7))
+    yield Row("`mneme --help`", timed(start), "", "0.3 s", start <= 0.3)
     speeds = json.loads(bench.run(bench.cpu, bench.directory / "diff").output)
     for work, key, other, share in (
         ("(Diff,1) encoding", "encode", "memcpy", 4),

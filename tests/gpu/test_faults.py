@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from manual import skip_unless_tool_works
 from support import MNEME, by_name, errors_of, instances, record, replay, run, run_mneme, tool
 
 IMPATIENT = ("--capture-timeout", "2")
@@ -63,10 +64,8 @@ def test_a_nondeterministic_kernel_gets_a_policy_that_covers_it(concurrency, rec
 
 def under(name, program, *flags):
     """The start of a command line. Skips the test if the tool does not work on this machine."""
-    prefix = (tool(name), "--target-processes", "all", *flags)
-    if run(*prefix, program, "plain", status=None).returncode:
-        pytest.skip(f"{name} does not work here")
-    return prefix
+    skip_unless_tool_works(name, program, "plain")
+    return tool(name), "--target-processes", "all", *flags
 
 
 def test_replay_under_compute_sanitizer(features, records):

@@ -1,13 +1,21 @@
 """Edited kernels, rewritten PTX, timing and searches on a GPU."""
 
 import json
-import re
-import shutil
 
 import pytest
 
 import mneme
-from support import GPU_PROGRAMS, ROOT, by_name, editing, record, replay, run, run_mneme, tool
+from support import (
+    FIXTURES,
+    GPU_PROGRAMS,
+    by_name,
+    editing,
+    record,
+    replay,
+    run,
+    run_mneme,
+    tool,
+)
 from variant_suite import RIGHT, OnGpu, VariantSuite, relax, trials_in
 
 MIX = "void mix<48>"
@@ -63,6 +71,12 @@ class TestOnGpu(OnGpu, VariantSuite):
         replay(records, "--variant", saved(relax("")), status=1)
 
 
+def test_a_stored_record_replays_and_its_ptx_builds(architecture):
+    if architecture != 90:
+        pytest.skip("it is of sm_90")
+    assert replay(FIXTURES / "cuda", "--specialize")[0]["spill_bytes"] == 0
+
+
 def test_the_programs_own_source_is_a_variant_of_each_kernel(settled):
     for name in ("weigh", MIX):
         (result,) = replay(settled[name].kernel.path, "--variant", GPU_PROGRAMS / "variants.cu")
@@ -109,18 +123,3 @@ def test_a_search_over_every_axis(settled, tmp_path):
     assert summary["space_size"] == 400
     assert {each["status"] for each in trials_in(tmp_path)} <= {"verified", "invalid_launch"}
     assert summary["best"]["status"] == "verified"
-
-
-@pytest.mark.whole_gpu
-def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
-    tool("nvcc")
-    shutil.copytree(ROOT / "examples" / "heat", tmp_path, dirs_exist_ok=True)
-    printed = ""
-    for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S):
-        done = run("bash", "-ec", block, cwd=tmp_path)
-        printed += f"{block}{done.stdout}{done.stderr}\n"
-    print(printed)  # For the page's figures.
-    totals = re.findall(r"total heat (\S+)", printed)
-    assert (len(totals), len(set(totals))) == (4, 1)
-    assert printed.count("NOT VERIFIED") == 1
-    assert "Launch it with <<<" in printed

@@ -3,7 +3,11 @@ import sys
 
 import pytest
 
-from support import ROOT, record, run, run_mneme, tool
+import manual
+from mneme import cli
+from support import ROOT, only_kernel, record, run, run_mneme, tool
+
+COMMANDS = [each.name or each.callback.__name__ for each in cli.app.registered_commands]
 
 
 def test_spec_mkdocs_builds_the_site_with_doxygens_output_under_dev_index(tmp_path):
@@ -16,15 +20,27 @@ def test_spec_mkdocs_builds_the_site_with_doxygens_output_under_dev_index(tmp_pa
 
 def test_the_cli_reference_names_every_option():
     reference = (ROOT / "docs" / "cli.md").read_text()
-    commands = re.findall(r"^  (\w+) ", run_mneme("--help").stdout.split("Commands:")[1], re.M)
-    assert "replay" in commands
-    for command in commands:
+    assert "replay" in COMMANDS
+    for command in COMMANDS:
         assert f"mneme {command}" in reference
         options = set(re.findall(r"(?<= )--[a-z-]+", run_mneme(command, "--help").stdout))
         assert [option for option in options if option not in reference] == []
 
 
-def test_the_python_references_first_example_runs(app, records):
-    record(records, [app, "moody", "0.5"])
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1]
-    assert "verified: True" in run(sys.executable, "-c", example, cwd=records.parent).stdout
+def test_every_commands_help_has_an_example():
+    for command in COMMANDS:
+        text = " ".join(run_mneme(command, "--help").stdout.split())
+        assert re.search(f"Example: .*mneme {command} ", text), command
+
+
+@pytest.fixture(scope="module")
+def sandbox(app, tmp_path_factory):
+    directory = manual.make_sandbox(tmp_path_factory.mktemp("manual"), app)
+    record(directory / "noisy", [app, "moody"], env=manual.ENVIRONMENT)
+    only_kernel(directory / "noisy").path.rename(directory / "noisy" / "123.json")
+    return directory
+
+
+@pytest.mark.parametrize("block", manual.blocks(on_gpu=False), ids=str)
+def test_a_block_of_the_manual_runs(block, sandbox, tmp_path):
+    block.run(sandbox, tmp_path)
