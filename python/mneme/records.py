@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from mneme import _core
 from mneme.compare_policy import ComparePolicy
@@ -38,7 +38,7 @@ class _Fields:
             raise RecordError(f"{self.where}{key} must be {_JSON_TYPES[kind]}; it is damaged")
         if isinstance(value, str) and _NO_TEXT.search(value):
             raise RecordError(f"{self.where}{key} holds a null or half a character; it is damaged")
-        return cast("_T", value)
+        return value
 
     def optional(self, key: str, kind: type[_T]) -> _T | None:
         return None if self.values.get(key) in (None, "") else self.required(key, kind)

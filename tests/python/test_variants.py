@@ -63,6 +63,15 @@ class TestOnHost(OnHost, VariantSuite):
         # Two launches show that the record verifies, and then each kernel has three.
         assert done.stderr == "from the kernel\n" * 8
 
+    @pytest.mark.parametrize(("words", "poisoned"), [(["writes"], 4 << 20), ([], 0)])
+    def test_in_a_large_array_only_what_is_not_read_is_poisoned(
+        self, app, records, words, poisoned
+    ):
+        record(records, [app, "halves", *words], "-sr", "1")
+        with mneme.Replayer(by_name(records).popitem()[1]) as replayer:
+            result = replayer.run(None, mneme.Config(grid=1), iterations=1)
+        assert (result.verified, result.poisoned_bytes) == (True, poisoned)
+
     def test_a_replayer_outlives_its_worker_and_ends_with_its_block(self, settled):
         with mneme.Replayer(settled["relax"], timeout=1) as replayer:
             hang = replayer.run(self.variant(relax("while (*(volatile float *)in == 0) {}")))

@@ -196,7 +196,6 @@ class Bench:
         """The first is the subject. Raises _BaselineError and KernelError."""
         subject = runners[0]
         if self._request.incomplete:
-            subject.launches = 1
             subject.times.append(self._launch(subject, 0))
             result.error = (
                 "the kernel ran to its end, but the record has no epilogue to verify against: "

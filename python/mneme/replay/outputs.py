@@ -35,6 +35,10 @@ _MOST_PARTS = 64
 _MOST_NARROWINGS = 4
 #: Tiles. A larger part is searched for pointers only once it has made the kernel fault.
 _SMALL_PART = 256
+#: Tiles. Reading back all of an array that is updated in place would take a minute for each GiB.
+_SAMPLE = 32
+#: Bytes of a sample. Fewer may have come back right by chance.
+_LEAST_FINDING = 64
 
 
 def _without_empty(mask: Mask) -> Mask:
@@ -136,8 +140,8 @@ class OutputSearch:
             spared[number] = bits & to_bits(plain)
         return _without_empty(spared)
 
-    def _written(self, part: Mask, *, gently: bool) -> Mask:
-        """Those of its bytes that the kernel changes when they are scrambled."""
+    def _written(self, part: Mask, *, gently: bool, by_tile: bool) -> Mask:
+        """Those of its bytes, or its tiles, that the kernel changes when they are scrambled."""
         poisoner = self._gentle if gently else self._probing
         if gently or len(part) <= _SMALL_PART:
             part = self._without_pointers(part)
@@ -148,8 +152,8 @@ class OutputSearch:
         for turn in TURNS:
             right &= self._run(plans[turn], turn).within_rules()[numbers]
             changed = self._device.screen(plans[turn]).any(axis=1)
-            changes.append({})
-            for number in numbers[changed & ~right].tolist():
+            changes.append(dict.fromkeys(numbers[changed & ~right].tolist(), WHOLE))
+            for number in () if by_tile else changes[-1]:
                 differs = self._tiles[number].actual() != poisoner.pattern(number, turn)
                 changes[-1][number] = to_bits(_whole_words(differs) if gently else differs)
         found = _union(*changes, dict.fromkeys(numbers[right].tolist(), WHOLE))
@@ -184,12 +188,27 @@ class OutputSearch:
             mask = _without_empty(narrowed)
         return {}
 
-    def _outputs_of(self, name: str, part: Mask) -> Iterator[Mask]:
-        written = self._step(f"{name} written", partial(self._written, part, gently=False))
-        if written is None:
-            written = self._step(f"{name} gently", partial(self._written, part, gently=True))
-        if written is None:
-            self.unexamined.add(self._tiles[next(iter(part))].checked.region.label)
+    def _written_in(self, name: str, part: Mask, *, by_tile: bool = False) -> Mask:
+        for gently in (False, True):
+            work = partial(self._written, part, gently=gently, by_tile=by_tile)
+            if (written := self._step(f"{name} written {'gently' * gently}", work)) is not None:
+                return written
+        self.unexamined.add(self._tiles[next(iter(part))].checked.region.label)
+        return {}
+
+    def _outputs_of(self, name: str, part: Mask) -> list[Mask]:
+        """A large part is examined in full only if a sample of what is written has outputs."""
+        if len(part) > _SAMPLE:
+            part = self._written_in(f"{name} tiles", part, by_tile=True)
+        if len(part) > _SAMPLE:
+            numbers = np.array(sorted(part))[np.linspace(0, len(part) - 1, _SAMPLE).astype(int)]
+            found = list(self._examine(f"{name} sample", {n: part[n] for n in numbers.tolist()}))
+            if self.size_of(_union(*found)) < _LEAST_FINDING:
+                return found
+        return list(self._examine(name, part)) if part else []
+
+    def _examine(self, name: str, part: Mask) -> Iterator[Mask]:
+        written = self._written_in(name, part)
         if not written:
             return
         settled = self._step(f"{name} settled", partial(self._settled, written))

@@ -2,7 +2,6 @@
 
 import threading
 import weakref
-from types import TracebackType
 from typing import Protocol, Self
 
 from mneme.compare_policy import ComparePolicy
@@ -83,10 +82,5 @@ class Replayer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

@@ -2,7 +2,6 @@
 
 import queue
 from dataclasses import replace
-from types import TracebackType
 from typing import Self
 
 from mneme.errors import InputError, MachineError, MnemeError
@@ -36,15 +35,10 @@ class Trials:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self.candidates.close()
         for session in self.sessions:
-            session.close(gently=error is None)
+            session.close(gently=failure is None)
 
     def interrupt(self) -> None:
         """Ends the trials that are under way."""

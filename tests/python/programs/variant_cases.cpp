@@ -47,9 +47,28 @@ constexpr int Count = 40000;
 constexpr int Threads = 256;
 constexpr int Blocks = (Count + Threads - 1) / Threads;
 
+constexpr std::size_t Half = 1 << 20;
+
+/// One array, of which the first half is written and the second updated.
+void halves(Index /*index*/, int *x, bool writes) {
+  for (std::size_t i = 0; i < Half; ++i) {
+    x[i] = writes ? static_cast<int>(i) : x[i] + 1;
+    ++x[Half + i];
+  }
+}
+
+bool launchesHalves(bool writes) {
+  int *x = filled(0, 2 * Half);
+  for (int step = 0; step < 2; ++step)
+    host::launch(halves, {1}, {1}, x, writes);
+  return x[Half] == 2;
+}
+
 } // namespace
 
 bool runVariantCase(const Words &words) {
+  if (words[0] == "halves")
+    return launchesHalves(words.size() > 1);
   if (words[0] != "variants")
     return false;
   float *in = filled(0.0F, Count);
