@@ -10,7 +10,7 @@ from mneme import progress
 from mneme.child import Child
 from mneme.errors import MachineError
 from mneme.replay.request import AddressTakenError, Finding, Ready, ReplayRequest
-from mneme.replay.watch import Watch, WorkerLostError
+from mneme.replay.watch import Watch, WorkerLostError, new_memory
 
 _ATTEMPTS = 8
 #: Seconds between two looks at a worker that is silent.
@@ -37,7 +37,7 @@ class Worker:
         self._start(0)
 
     def _start(self, attempt: int) -> None:
-        shared = os.memfd_create("mneme-watch")
+        shared = new_memory()
         try:
             self._watch = Watch(shared)
             self._child = Child(

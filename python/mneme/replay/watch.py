@@ -3,12 +3,15 @@
 A message before and after each launch would cost more than a small kernel does.
 """
 
+import ctypes
 import mmap
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+
+_CLOSE_ON_EXEC = 1
 
 
 class Running(IntEnum):
@@ -25,6 +28,14 @@ class WorkerLostError(Exception):
     def __init__(self, message: str, running: Running) -> None:
         super().__init__(message, running)
         self.message, self.running = message, running
+
+
+def new_memory() -> int:
+    """A descriptor for a Watch. Conda's builds of Python lack os.memfd_create."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"mneme-watch", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(descriptor)
 
 
 class Watch:
