@@ -55,9 +55,10 @@ def _is_too_deep(value: object) -> bool:
 
 def read_record(path: Path) -> Json:
     try:
-        if not stat.S_ISREG(path.stat().st_mode):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise RecordError(f"{path}: is not a regular file")
-        if path.stat().st_size > _MOST_BYTES:
+        if status.st_size > _MOST_BYTES:
             raise RecordError(f"{path}: is larger than {format_size(_MOST_BYTES)}, the limit")
         record = json.loads(path.read_bytes())
     except OSError as error:

@@ -35,9 +35,13 @@ from mneme.records import Instance, Kernel
 _LEAVING = ".mneme-leaving-"
 
 
+def _is_inside(path: Path, directory: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(directory.resolve())
+
+
 def _check_not_linked(path: Path, source: Path) -> None:
     """What the user names may be a link. What is found in it may come from someone else."""
-    if source.is_dir() and not Path(os.path.realpath(path)).is_relative_to(source.resolve()):
+    if source.is_dir() and not _is_inside(path, source):
         raise RecordError(
             f"{path}: a link leads outside its directory; remove the link, or name its target"
         )
@@ -67,10 +71,6 @@ def _locking(changed: Iterable[Path], read: Iterable[Path] = ()) -> Iterator[Non
         yield
 
 
-def _is_inside(path: Path, kernel: Kernel) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(kernel.path.parent.resolve())
-
-
 def _needed_by_others(leaving: list[Kernel]) -> set[str]:
     """Raises RecordError at a record that cannot be read, since it may need any file."""
     paths = {kernel.path for kernel in leaving}
@@ -94,7 +94,7 @@ def _remove(kernels: list[Kernel], needed: set[str]) -> None:
     leaving = [k.path.rename(k.path.with_name(_LEAVING + uuid.uuid4().hex)) for k in kernels]
     for kernel, json_path in zip(kernels, leaving, strict=True):
         for file in kernel.files:
-            if not _is_inside(file.parent, kernel):
+            if not _is_inside(file.parent, kernel.path.parent):
                 warnings.warn(f"{file} is outside the record directory, and stays", stacklevel=2)
             elif os.path.realpath(file) not in needed and not file.is_dir():
                 file.unlink(missing_ok=True)
@@ -143,7 +143,7 @@ def check_own_files(kernel: Kernel, source: Path) -> None:
     """A record from someone else must not make a copy of it hold the user's other files."""
     _check_not_linked(kernel.path, source)
     for file in kernel.files:
-        if not _is_inside(file, kernel):
+        if not _is_inside(file, kernel.path.parent):
             raise RecordError(
                 f"{kernel.path}: names {file}, which is outside its directory; put that file "
                 "beside the JSON first"

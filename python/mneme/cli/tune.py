@@ -50,10 +50,9 @@ def _print_plan(job: "Job") -> None:
 
 
 def _print_conclusion(found: "Conclusion", directory: Path) -> None:
-    statuses = ", ".join(f"{count} {status}" for status, count in found.statuses.items())
     time, device = format_time(found.baseline["median_time"]), found.baseline["device"]
     output.print_line(f"{short_name(found.kernel)}: {time} on {device}")
-    output.print_line(f"{counted(len(found.trials), 'trial')}: {statuses}")
+    output.print_line(f"{counted(len(found.trials), 'trial')}: {found.tally()}")
     if found.winner:
         output.print_table(*found.table(_MOST_ROWS))
         output.print_line("* Measured again after the search.")

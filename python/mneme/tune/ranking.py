@@ -27,6 +27,9 @@ class Conclusion:
     def statuses(self) -> dict[str, int]:
         return dict(Counter(each.status for each in self.trials).most_common())
 
+    def tally(self) -> str:
+        return ", ".join(f"{count} {status}" for status, count in self.statuses.items())
+
     def ranked(self) -> list[Outcome]:
         """The verified ones. A second measurement replaces the first."""
         again = [each.params for each in self.finalists]

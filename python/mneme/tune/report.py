@@ -92,14 +92,13 @@ def _plot(
 
 def _body(found: Conclusion) -> Iterator[str]:
     baseline = found.baseline
-    statuses = ", ".join(f"{count} {status}" for status, count in found.statuses.items())
     yield _tag("title", f"Tuning {shorten(found.kernel)}")
     yield _tag("h1", shorten(found.kernel, 1000))
     yield _tag(
         "p",
         f"The baseline takes {format_time(baseline['median_time'])} on {baseline['device']}"
         + (f", with a {baseline['l2']} L2 cache. " if baseline["l2"] else ". ")
-        + f"{counted(len(found.trials), 'trial')} of {found.space.size:,}: {statuses}.",
+        + f"{counted(len(found.trials), 'trial')} of {found.space.size:,}: {found.tally()}.",
     )
     if found.winner:
         yield _tag("h2", "What to change")
