@@ -19,7 +19,11 @@ def replay_command(app, records):
     return ["replay", "-rdb", records, "--iterations", "10"]
 
 
-def shown_on_terminal(*arguments):
+def replay_passed(report):
+    return report[0]["Result"]["verified"]
+
+
+def shown_on_terminal(*arguments, passed=replay_passed):
     reading, terminal = pty.openpty()
     environment = os.environ | SLOW | {"TERM": "xterm"}
     with subprocess.Popen(
@@ -30,7 +34,7 @@ def shown_on_terminal(*arguments):
         with suppress(OSError):  # When the command has closed its end.
             while part := os.read(reading, 4096):
                 shown += part
-        assert json.loads(command.stdout.read())[0]["Result"]["verified"]
+        assert passed(json.loads(command.stdout.read()))
     os.close(reading)
     return shown.decode()
 
@@ -40,6 +44,12 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(replay_command):
     assert "launching" in shown
     assert "%" in shown
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+
+
+def test_a_search_shows_its_progress(settled, tmp_path):
+    flags = "--trials", "6", "--max-time", "0.15", "--results-dir", tmp_path
+    command = "tune", "-rdb", settled["relax"].kernel.path, *flags
+    assert "tuning" in shown_on_terminal(*command, passed=lambda summary: summary["best"])
 
 
 def test_pipes_and_quiet_runs_get_none(replay_command):
