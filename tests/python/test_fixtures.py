@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mneme
-from support import FIXTURES, run_mneme
+from support import FIXTURES, needs, run_mneme
 from variant_suite import trials_in
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they hold x86-64 code")
@@ -51,3 +51,26 @@ def test_a_stored_search_resumes(tmp_path):
     run_mneme("tune", "-rdb", FIXTURES / "chunked", *flags)
     assert trials_in(results)[:2] == trials_in(FIXTURES / "tuned")
     assert sorted(each["params"]["block"] for each in trials_in(results)) == ["1", "2", "4", "8"]
+
+
+@on_x86
+@needs("optuna")
+@pytest.mark.parametrize(
+    ("edited", "refusal"),
+    [(None, ""), ("policy.yaml", "another compare policy"), ("factor.hpp", "another variant")],
+)
+def test_a_stored_search_with_a_policy_a_variant_and_a_study_resumes(tmp_path, edited, refusal):
+    here = shutil.copytree(FIXTURES / "tuned_with_policy", tmp_path / "search")
+    command = [
+        *("tune", "-rdb", FIXTURES / "chunked", "--block-sizes", "2", "--param", "SPARE=1,2"),
+        *("--variant", "variant.cpp", "-DUNUSED=3", "--compare-policy", "policy.yaml"),
+        *("--results-dir", "results", "--resume", "-it", "5"),
+    ]
+    if edited:
+        (here / edited).write_text((here / edited).read_text().replace("1.0", "1.5"))
+        assert refusal in run_mneme(*command, cwd=here, status=2).stderr
+        return
+    run_mneme(*command, "--optuna-storage", "study.log", "--study-name", "stored", cwd=here)
+    trials = trials_in(here / "results")
+    assert trials[:2] == trials_in(FIXTURES / "tuned_with_policy" / "results")
+    assert len({tuple(each["params"].values()) for each in trials}) == len(trials) == 4
