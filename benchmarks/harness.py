@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mneme.installation import build_settings
-from mneme.text import format_time
+from mneme._support.installation import build_settings
+from mneme._support.text import format_time
 
 HERE = Path(__file__).parent
 MNEME = [sys.executable, "-m", "mneme"]

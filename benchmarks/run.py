@@ -15,8 +15,8 @@ from harness import HERE, MNEME, Bench, Row, Run, median, timed
 from variants import accuracy, variants
 
 import mneme
+from mneme._support.text import format_size
 from mneme.errors import MachineError
-from mneme.text import format_size
 
 MIB, GIB = 1 << 20, 1 << 30
 #: Time counts as linear while a GiB takes at most this many times as long as in the least case.
@@ -192,7 +192,7 @@ PARTS = {
 
 def name_of_gpu() -> str | None:
     try:
-        from mneme.replay.cuda_driver import device_count, name_of
+        from mneme.devices.cuda.driver import device_count, name_of
 
         return name_of(0) if device_count() else None
     except MachineError as error:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from harness import HERE, MNEME, Bench, Row, timed
 
 import mneme
-from mneme.text import format_time
+from mneme._support.text import format_time
 
 SOURCE = HERE / "kernels.cu"
 TRIALS, TIES = 400, 20

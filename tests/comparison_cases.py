@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mneme.comparison import TILE_SIZE
+from mneme.snapshots.comparison import TILE_SIZE
 
 
 def reader(data):

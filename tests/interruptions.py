@@ -21,7 +21,7 @@ from support import record, run, run_mneme
 SIZE = 3 << 20
 #: All is imported first, so that the moments fall into the work itself.
 STARTING = """
-import mneme.record_transfer, mneme.recording.session, mneme.cli
+import mneme.records.transfer, mneme.recording.session, mneme.cli
 print(flush=True)
 mneme.cli.main()
 """

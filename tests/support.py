@@ -17,7 +17,7 @@ import pytest
 
 import mneme
 from chunk_files import CHUNK, digest, write_pack
-from mneme.installation import build_settings
+from mneme._support.installation import build_settings
 
 ROOT = Path(__file__).parent.parent
 HOST_PROGRAMS = ROOT / "tests" / "python" / "programs"

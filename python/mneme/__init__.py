@@ -8,18 +8,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from mneme.annotation import annotate
-    from mneme.comparison import BufferReport, Comparison, compare
-    from mneme.compilation.variant import Variant
     from mneme.errors import InputError, MachineError, MnemeError, RecordError, SnapshotError
-    from mneme.metadata import DType, Metadata, Norm, ThresholdKind
-    from mneme.records import Instance, Kernel, open_records
-    from mneme.replay.config import Config
+    from mneme.recording.annotation import annotate
+    from mneme.recording.scope import record_scope
+    from mneme.records.model import Instance, Kernel, open_records
     from mneme.replay.replayer import Replayer
-    from mneme.replay.result import ReplayResult, Status
-    from mneme.replay.timing import Speedup
-    from mneme.scope import record_scope
-    from mneme.snapshot import Buffer, Snapshot, load_snapshot
+    from mneme.snapshots.comparison import BufferReport, Comparison, compare
+    from mneme.snapshots.metadata import DType, Metadata, Norm, ThresholdKind
+    from mneme.snapshots.snapshot import Buffer, Snapshot, load_snapshot
+    from mneme.trial.config import Config
+    from mneme.trial.result import ReplayResult, Status
+    from mneme.trial.timing import Speedup
+    from mneme.variants.variant import Variant
 
     __version__: str
 
@@ -53,18 +53,18 @@ __all__ = [
 ]
 
 _EXPORTS = {
-    "annotation": ("annotate",),
-    "comparison": ("BufferReport", "Comparison", "compare"),
-    "compilation.variant": ("Variant",),
+    "recording.annotation": ("annotate",),
+    "snapshots.comparison": ("BufferReport", "Comparison", "compare"),
+    "variants.variant": ("Variant",),
     "errors": ("InputError", "MachineError", "MnemeError", "RecordError", "SnapshotError"),
-    "metadata": ("DType", "Metadata", "Norm", "ThresholdKind"),
-    "records": ("Instance", "Kernel", "open_records"),
-    "replay.config": ("Config",),
+    "snapshots.metadata": ("DType", "Metadata", "Norm", "ThresholdKind"),
+    "records.model": ("Instance", "Kernel", "open_records"),
+    "trial.config": ("Config",),
     "replay.replayer": ("Replayer",),
-    "replay.result": ("ReplayResult", "Status"),
-    "replay.timing": ("Speedup",),
-    "scope": ("record_scope",),
-    "snapshot": ("Buffer", "Snapshot", "load_snapshot"),
+    "trial.result": ("ReplayResult", "Status"),
+    "trial.timing": ("Speedup",),
+    "recording.scope": ("record_scope",),
+    "snapshots.snapshot": ("Buffer", "Snapshot", "load_snapshot"),
 }
 
 

@@ -15,16 +15,17 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contextlib.nullcontext():
-    from mneme import record_transfer, strict_json
+    from mneme._support import strict_json
+    from mneme._support.text import decode
+    from mneme.binary.elf import MachineCode, function_name
     from mneme.cli import descriptions
-    from mneme.compare_policy import ComparePolicy
-    from mneme.compilation import ptx
     from mneme.errors import MnemeError
     from mneme.export.folder import write_folder
-    from mneme.machine_code import MachineCode, function_name
     from mneme.recording.filter_file import read_filter_file
-    from mneme.records import open_records
-    from mneme.text import decode
+    from mneme.records import transfer as record_transfer
+    from mneme.records.model import open_records
+    from mneme.snapshots.policy import ComparePolicy
+    from mneme.variants import ptx
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SEEDS = {

@@ -12,8 +12,8 @@ from support import GPU_PROGRAMS, run, tool
 def architecture():
     """The first GPU's, such as 90. Every test here skips without one."""
     try:
-        from mneme.replay.cuda_device import architecture_of
-        from mneme.replay.cuda_driver import device_count
+        from mneme.devices.cuda.device import architecture_of
+        from mneme.devices.cuda.driver import device_count
 
         device_count()
         return int(architecture_of(0).removeprefix("sm_"))
@@ -66,7 +66,7 @@ def variant_program(nvcc, architecture):
 @pytest.fixture
 def gpu_memory():
     """Makes a context current, and allocates in it until the test ends."""
-    from mneme.replay.cuda_driver import call, cu
+    from mneme.devices.cuda.driver import call, cu
 
     call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, 0))
     yield lambda size: int(call(cu.cuMemAlloc, size))

@@ -18,7 +18,7 @@ print(x.neg().tolist()[0])
 """
 SUBSCRIBED = """
 import ctypes
-from mneme.installation import cupti_libraries
+from mneme._support.installation import cupti_libraries
 cupti = ctypes.CDLL(cupti_libraries()[0])
 callback = ctypes.CFUNCTYPE(None)(lambda: None)
 subscribed = cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None)

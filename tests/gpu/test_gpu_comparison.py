@@ -8,14 +8,14 @@ import pytest
 import mneme
 from comparison_cases import large_pairs, reader
 from mneme import _core
-from mneme.compare_policy import Region
-from mneme.comparison import TILE_SIZE, compare_region, judge, screen_on_host
+from mneme.snapshots.comparison import TILE_SIZE, compare_region, judge, screen_on_host
+from mneme.snapshots.policy import Region
 
 
 class Gpu:
     def __init__(self, allocate):
-        from mneme.replay import cuda_driver
-        from mneme.replay.cuda_tiles import CudaTiles
+        from mneme.devices.cuda import driver as cuda_driver
+        from mneme.devices.cuda.tiles import CudaTiles
 
         self.call, self.cu = cuda_driver.call, cuda_driver.cu
         self.allocate = allocate

@@ -89,7 +89,7 @@ def test_a_program_that_has_taken_all_memory_is_recorded(capture, records):
 
 @pytest.mark.whole_gpu
 def test_replay_streams_where_copies_do_not_fit(features, gpu_memory, records):
-    from mneme.replay.cuda_driver import call, cu
+    from mneme.devices.cuda.driver import call, cu
 
     record(records, [features, "dense"], env={"MNEME_RR_KERNELS": "axpy"})
     gpu_memory(call(cu.cuMemGetInfo)[0] - 4096 * MIB)

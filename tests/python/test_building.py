@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import mneme
-from mneme.installation import PREFIX
-from mneme.recording.line_tables import LineRange, LineTable
+from mneme._support.installation import PREFIX
+from mneme.binary.line_tables import LineRange, LineTable
 from support import (
     HOST_PROGRAMS,
     ROOT,

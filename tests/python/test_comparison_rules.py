@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import mneme
 from comparison_cases import edge_elements, element_size, large_pairs, reader
-from mneme.compare_policy import Region
-from mneme.comparison import compare_region
+from mneme.snapshots.comparison import compare_region
+from mneme.snapshots.policy import Region
 
 
 def decode(data, dtype):

@@ -6,11 +6,11 @@ import struct
 import pytest
 
 from mneme import Variant
-from mneme.compilation.builder import Builder, recorded_ptx
-from mneme.compilation.ptx import Rewrite, rewritten, without_comments
-from mneme.compilation.tools import CompileError, UnfitError
+from mneme.binary.elf import MachineCode, source_name
 from mneme.errors import RecordError
-from mneme.machine_code import MachineCode, source_name
+from mneme.variants.builder import Builder, recorded_ptx
+from mneme.variants.ptx import Rewrite, rewritten, without_comments
+from mneme.variants.tools import CompileError, UnfitError
 from support import needs, run, tool
 
 pytestmark = needs("cuda.bindings.nvrtc")

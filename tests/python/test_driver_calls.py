@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from mneme.installation import toolkits
+from mneme._support.installation import toolkits
 from support import ROOT
 
 MATTERS = (

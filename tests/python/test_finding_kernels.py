@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from mneme.kernel_names import short_name
+from mneme.binary.names import short_name
 from support import MNEME, instances, only_kernel, record, run, run_mneme
 
 GELU = (

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import mneme
-from mneme.replay import cuda_device, cuda_driver
+from mneme.devices.cuda import device as cuda_device
+from mneme.devices.cuda import driver as cuda_driver
 from support import FIXTURES, record, run, run_mneme, tool
 
 STARTING_CUDA = """

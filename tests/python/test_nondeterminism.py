@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from comparison_cases import element_size, encode, reader
-from mneme.compare_policy import Region
-from mneme.comparison import compare_region, shifted
-from mneme.metadata import DType, Metadata
-from mneme.replay.noise import Samples, noisy_ranges
-from mneme.replay.state import Checked
+from mneme.snapshots.comparison import compare_region, shifted
+from mneme.snapshots.metadata import DType, Metadata
+from mneme.snapshots.policy import Region
+from mneme.worker.checks.spread import Samples, noisy_ranges
+from mneme.worker.memory.state import Checked
 from support import instances, record, replay, run_mneme
 
 JITTER = {"KERNEL_DOES": "jitter"}

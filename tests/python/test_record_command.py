@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import mneme
-from mneme.installation import RECORDER_LIBRARY
+from mneme._support.installation import RECORDER_LIBRARY
 from support import (
     MNEME,
     editing,

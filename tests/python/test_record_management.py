@@ -8,9 +8,9 @@ import time
 import pytest
 
 import mneme
-from mneme.record_store import read_record
 from mneme.recording.replacement import replace_earlier_instances
 from mneme.recording.sources import add_sources
+from mneme.records.directory import read_record
 from snapshot_files import write_llnl_record
 from support import (
     MNEME,

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from mneme.installation import LIBRARY_DIRECTORY
+from mneme._support.installation import LIBRARY_DIRECTORY
 from support import FIXTURES, build_flags, instances, record, run, tool
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="they are x86-64 code")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mneme
-from mneme.replay.unseen import unseen_results
+from mneme.worker.checks.unrecorded_memory import unseen_results
 from snapshot_files import meta, write_bytes, write_llnl_record
 from support import (
     MNEME,
@@ -256,7 +256,7 @@ def test_a_cuda_record_without_a_gpu_exits_3_and_says_why(moody):
 def test_replay_takes_the_recorded_gpu_or_another_of_its_architecture(
     monkeypatch, recorded_on, chosen
 ):
-    from mneme.replay import cuda_device
+    from mneme.devices.cuda import device as cuda_device
 
     monkeypatch.setattr(cuda_device, "device_count", lambda: 3)
     monkeypatch.setattr(cuda_device, "architecture_of", ["sm_80", "sm_90", "sm_90"].__getitem__)

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import mneme
-from mneme.replay.config import Shape
-from mneme.replay.timing import Timing
+from mneme.trial.config import Shape
+from mneme.trial.timing import Timing
 from mneme.tune.advice import advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.results import Outcome

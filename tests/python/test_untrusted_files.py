@@ -12,7 +12,7 @@ import pytest
 import mneme
 import texts
 from chunk_files import digest
-from mneme.compare_policy import ComparePolicy
+from mneme.snapshots.policy import ComparePolicy
 from snapshot_files import meta, u64, write_bytes
 from support import FIXTURES, file_contents, instances, only_kernel, run, run_mneme, tool
 

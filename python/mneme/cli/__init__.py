@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import mneme
-from mneme import progress
+from mneme._support import progress
 from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, tune
 from mneme.errors import MnemeError
 

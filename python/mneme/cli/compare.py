@@ -19,10 +19,10 @@ def compare(
 
     Exits 1 unless they match. Example: mneme compare good.mneme new.mneme --base prologue.mneme
     """
-    from mneme import comparison
     from mneme.cli import reports
-    from mneme.replay.json_forms import buffer_json
-    from mneme.snapshot import load_snapshot
+    from mneme.snapshots import comparison
+    from mneme.snapshots.snapshot import load_snapshot
+    from mneme.trial.json_forms import buffer_json
 
     result = comparison.compare(
         load_snapshot(expected, base), load_snapshot(actual, base), compare_policy

@@ -14,10 +14,10 @@ from mneme.errors import MachineError
 
 def _example() -> tuple[str, list[str]]:
     """Where the demo runs, and its program."""
-    from mneme.installation import LIBRARY_DIRECTORY
+    from mneme._support.installation import LIBRARY_DIRECTORY
 
     try:
-        from mneme.replay.cuda_driver import device_count
+        from mneme.devices.cuda.driver import device_count
 
         if device_count():
             return "the GPU", [sys.executable, "-P", "-m", "mneme.demo.saxpy"]

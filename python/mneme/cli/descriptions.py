@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mneme.chunk_store import chunks_of
+from mneme._support.strict_json import dimensions_json
+from mneme._support.text import counted, format_dimensions, format_size, shorten
+from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.errors import SnapshotError
-from mneme.kernel_names import short_name
-from mneme.records import Instance, Kernel
-from mneme.replay.json_forms import rule_json
-from mneme.snapshot import Snapshot
-from mneme.strict_json import dimensions_json
-from mneme.text import counted, format_dimensions, format_size, shorten
+from mneme.records.chunks import chunks_of
+from mneme.records.model import Instance, Kernel
+from mneme.snapshots.snapshot import Snapshot
+from mneme.trial.json_forms import rule_json
 
 #: More kernels than this get a line each.
 _MOST_IN_DETAIL = 12

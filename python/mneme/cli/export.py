@@ -27,7 +27,7 @@ def export(
     """
     from mneme.export.arrays import write_arrays
     from mneme.export.folder import write_folder
-    from mneme.record_transfer import check_own_files
+    from mneme.records.transfer import check_own_files
 
     (instance,) = selection.select(database, record_id, kernel)
     check_own_files(instance.kernel, database)

@@ -19,7 +19,7 @@ def list_records(
     Example: mneme list records -k gemm
     """
     from mneme.cli import descriptions
-    from mneme.records import matching, open_records
+    from mneme.records.model import matching, open_records
 
     kernels = matching(open_records(directory), kernel)
     if not kernels:
@@ -40,8 +40,8 @@ def inspect(
     A diff's base is found through the record beside it. Example: mneme inspect records/123.json
     """
     from mneme.cli import descriptions
-    from mneme.records import open_records
-    from mneme.snapshot import load_snapshot
+    from mneme.records.model import open_records
+    from mneme.snapshots.snapshot import load_snapshot
 
     table = output.wants_table(report_format)
     if path.is_dir() or path.suffix == ".json":

@@ -5,9 +5,9 @@ from typing import Annotated, TypeAlias
 
 import typer
 
+from mneme._support.text import counted
 from mneme.cli import output
 from mneme.errors import InputError
-from mneme.text import counted
 
 _Records: TypeAlias = Annotated[
     list[Path], typer.Argument(metavar="DB...", help="Kernels' JSON files, or directories of them.")
@@ -22,7 +22,7 @@ def clean(records: _Records) -> None:
 
     Example: mneme clean records/123.json
     """
-    from mneme import record_transfer
+    from mneme.records import transfer as record_transfer
 
     output.say(f"removed the records of {counted(record_transfer.clean(records), 'kernel')}")
 
@@ -32,7 +32,7 @@ def copy(records: _Records, destination: _Destination) -> None:
 
     Example: mneme copy records/123.json bug-report
     """
-    from mneme.record_transfer import transfer
+    from mneme.records.transfer import transfer
 
     kernels = counted(transfer(records, destination, move=False), "kernel")
     output.say(f"copied the records of {kernels} to {destination}")
@@ -43,7 +43,7 @@ def move(records: _Records, destination: _Destination) -> None:
 
     Example: mneme move records archive
     """
-    from mneme.record_transfer import transfer
+    from mneme.records.transfer import transfer
 
     kernels = counted(transfer(records, destination, move=True), "kernel")
     output.say(f"moved the records of {kernels} to {destination}")
@@ -59,7 +59,7 @@ def config(
 
     Example: cmake -B build -Dmneme_DIR="$(mneme config cmakedir)"
     """
-    from mneme.installation import build_settings
+    from mneme._support.installation import build_settings
 
     settings = build_settings()
     if key not in settings:

@@ -8,9 +8,9 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from mneme import strict_json
+from mneme._support import strict_json
+from mneme._support.text import printable
 from mneme.cli.progress_bars import ProgressBars
-from mneme.text import printable
 
 
 class Verbosity(StrEnum):

@@ -4,7 +4,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from mneme.progress import Update
+from mneme._support.progress import Update
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from mneme import progress
+from mneme._support import progress
+from mneme.binary.names import short_name
 from mneme.cli import output, selection
 from mneme.errors import InputError, MachineError, MnemeError, SnapshotError
-from mneme.kernel_names import short_name
-from mneme.replay.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
+from mneme.trial.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
 
 if TYPE_CHECKING:
-    from mneme.compare_policy import ComparePolicy
-    from mneme.records import Instance
-    from mneme.replay.config import Config
-    from mneme.replay.result import ReplayResult
+    from mneme.records.model import Instance
+    from mneme.snapshots.policy import ComparePolicy
+    from mneme.trial.config import Config
+    from mneme.trial.result import ReplayResult
 
 
 def _level_of(passes: str | None) -> int | None:
@@ -37,8 +37,8 @@ def _run_at_level(
     run: Callable[["Config"], "ReplayResult"], level: int
 ) -> tuple["Config", "ReplayResult"]:
     """Scripts for LLNL's Mneme always name a pipeline, so one that cannot apply is no error."""
-    from mneme.replay.config import Config
-    from mneme.replay.result import Status
+    from mneme.trial.config import Config
+    from mneme.trial.result import Status
 
     try:
         result = run(Config(opt_level=level))
@@ -62,7 +62,7 @@ def _overridden(recorded: Sequence[int], axes: Sequence[int | None]) -> list[int
 
 
 def _load_policy(path: Path | None, instances: list["Instance"]) -> "ComparePolicy":
-    from mneme.compare_policy import ComparePolicy
+    from mneme.snapshots.policy import ComparePolicy
 
     policy = ComparePolicy.load(path)
     epilogues = []
@@ -161,11 +161,11 @@ def replay(
     Exits 1 unless all are verified. Example: mneme replay -rdb records -k axpy --variant axpy.cu
     """
     from mneme.cli import reports
-    from mneme.replay.candidate import has_ptx
-    from mneme.replay.config import Config
     from mneme.replay.replayer import Replayer
-    from mneme.replay.result import ReplayResult, Status
-    from mneme.replay.timing import check_seconds
+    from mneme.trial.config import Config
+    from mneme.trial.result import ReplayResult, Status
+    from mneme.trial.timing import check_seconds
+    from mneme.variants.candidates import has_ptx
 
     check_seconds("the timeout", timeout)
     seconds = DEFAULT_MAX_TIME if max_time is None else max_time

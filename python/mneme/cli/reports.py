@@ -4,16 +4,16 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mneme._support.text import counted, format_dimensions, format_size, format_time
+from mneme.binary.names import short_name
 from mneme.cli import output
-from mneme.comparison import BufferReport
-from mneme.compilation.variant import Variant
-from mneme.kernel_names import short_name
-from mneme.metadata import Metadata
-from mneme.records import Instance
-from mneme.replay.config import Config
-from mneme.replay.json_forms import config_json, result_json
-from mneme.replay.result import Nondeterminism, ReplayResult, Status
-from mneme.text import counted, format_dimensions, format_size, format_time
+from mneme.records.model import Instance
+from mneme.snapshots.comparison import BufferReport
+from mneme.snapshots.metadata import Metadata
+from mneme.trial.config import Config
+from mneme.trial.json_forms import config_json, result_json
+from mneme.trial.result import Nondeterminism, ReplayResult, Status
+from mneme.variants.variant import Variant
 
 
 def print_buffers(reports: Sequence[BufferReport]) -> None:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Option
 
+from mneme._support.text import shorten
 from mneme.errors import InputError
-from mneme.replay.defaults import L2
-from mneme.text import shorten
+from mneme.trial.defaults import L2
 
 if TYPE_CHECKING:
-    from mneme.compilation.variant import Variant
-    from mneme.records import Instance
+    from mneme.records.model import Instance
+    from mneme.variants.variant import Variant
 
 DatabaseOption: TypeAlias = Annotated[
     Path,
@@ -46,7 +46,7 @@ L2Option: TypeAlias = Annotated[
 def select(
     database: Path, record_id: str | None, pattern: str | None, *, several: bool = False
 ) -> list["Instance"]:
-    from mneme.records import matching, open_records
+    from mneme.records.model import matching, open_records
 
     kernels = open_records(database)
     if not any(kernel.instances for kernel in kernels):
@@ -68,7 +68,7 @@ def variant_of(
     flags: list[str] | None,
     kernel: str | None,
 ) -> "Variant | None":
-    from mneme.compilation.variant import Variant
+    from mneme.variants.variant import Variant
 
     if path is None:
         if defines or include_dirs or flags or kernel:

@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from mneme._support.text import counted, format_time, safe_name
+from mneme.binary.names import short_name
 from mneme.cli import output, selection
 from mneme.errors import InputError
-from mneme.kernel_names import short_name
-from mneme.replay.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
-from mneme.text import counted, format_time, safe_name
+from mneme.trial.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
 
 if TYPE_CHECKING:
-    from mneme.compilation.variant import Variant
-    from mneme.records import Instance
+    from mneme.records.model import Instance
     from mneme.tune.job import Job
     from mneme.tune.ranking import Conclusion
+    from mneme.variants.variant import Variant
 
 _MOST_ROWS = 10
 _INTERRUPTED = 130
 
 
 def _knobs(listed: str | None, instance: "Instance", variant: "Variant | None") -> list[Knob]:
-    from mneme.replay.candidate import has_ptx
+    from mneme.variants.candidates import has_ptx
 
     possible = list(Knob) if has_ptx(instance.kernel.ptx, variant) else [Knob.BLOCK]
     if listed is None:
@@ -120,10 +120,10 @@ def tune(
 
     Exits 1 if no trial is verified. Example: mneme tune -rdb records -k axpy --trials 50
     """
-    from mneme.replay.candidate import check_variant
-    from mneme.replay.timing import Timing, check_seconds
+    from mneme.trial.timing import Timing, check_seconds
     from mneme.tune.job import Job
     from mneme.tune.space import make_space, parse_block
+    from mneme.variants.candidates import check_variant
 
     for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
         check_seconds(name, 1 if seconds is None else seconds)

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from mneme.replay.cuda_driver import call, cu
+from mneme.devices.cuda.driver import call, cu
 
 _SIZE = 1 << 22
 _THREADS = 256

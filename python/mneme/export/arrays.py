@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mneme import progress
-from mneme.machine_code import source_name
-from mneme.records import Instance
-from mneme.snapshot import Buffer, Snapshot
-from mneme.text import safe_name
+from mneme._support import progress
+from mneme._support.text import safe_name
+from mneme.binary.elf import source_name
+from mneme.records.model import Instance
+from mneme.snapshots.snapshot import Buffer, Snapshot
 
 
 def _named(snapshot: Snapshot) -> dict[str, Buffer]:

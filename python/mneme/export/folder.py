@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from mneme import progress
-from mneme.comparison import check_belongs
+from mneme._support import progress
+from mneme._support.installation import LIBRARY_DIRECTORY, PREFIX
+from mneme._support.text import encode, format_dimensions, printable
 from mneme.errors import RecordError
-from mneme.installation import LIBRARY_DIRECTORY, PREFIX
-from mneme.records import Instance
-from mneme.replay.relocation import WORD, Move, Relocation
-from mneme.replay.request import ReplayRequest
-from mneme.replay.source import Source
-from mneme.snapshot import Buffer, Snapshot
-from mneme.text import encode, format_dimensions, printable
+from mneme.records.model import Instance
+from mneme.snapshots.comparison import check_belongs
+from mneme.snapshots.relocated import Source
+from mneme.snapshots.relocation import WORD, Move, Relocation
+from mneme.snapshots.snapshot import Buffer, Snapshot
+from mneme.trial.messages import ReplayRequest
 
 _WINDOW_SIZE = 16 << 20
 #: Each global is moved to a multiple of this, so that a pointer says which it points to.

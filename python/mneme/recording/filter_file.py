@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from mneme import _core
-from mneme.yaml_file import Field, parse_count, read_yaml
+from mneme._support.yaml_file import Field, parse_count, read_yaml
 
 Ranks: TypeAlias = list[int] | Literal["all"]
 #: Each count's key, and its least value.

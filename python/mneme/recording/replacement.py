@@ -7,8 +7,8 @@ the program has ended.
 from collections.abc import Iterable
 from pathlib import Path
 
-from mneme.chunk_store import sync_chunks
-from mneme.record_store import Json, locked, read_record, sync, write_record
+from mneme.records.chunks import sync_chunks
+from mneme.records.directory import Json, locked, read_record, sync, write_record
 
 
 def _replacements(record: Json, run_id: str) -> list[str]:

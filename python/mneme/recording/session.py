@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mneme.chunk_store import collect
+from mneme._support.installation import RECORDER_LIBRARY
 from mneme.errors import InputError, RecordError
-from mneme.installation import RECORDER_LIBRARY
-from mneme.record_store import Json, find_records, read_record
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program
 from mneme.recording.replacement import replace_earlier_instances
@@ -22,6 +20,8 @@ from mneme.recording.settings import Settings, settle
 from mneme.recording.sources import add_sources
 from mneme.recording.summary import summarise, summarise_survey
 from mneme.recording.survey import Survey
+from mneme.records.chunks import collect
+from mneme.records.directory import Json, find_records, read_record
 
 #: Packs are not rewritten at the end of each run to free less than this share of them.
 _TOLERATED_WASTE = 0.25

@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mneme._support.installation import cupti_libraries
+from mneme._support.yaml_file import parse_count
 from mneme.errors import InputError
-from mneme.installation import cupti_libraries
 from mneme.recording.filter_file import Filter, Ranks, check_pattern, parse_ranks, read_filter_file
 from mneme.recording.options import FilterMode, RecordOptions
-from mneme.yaml_file import parse_count
 
 _T = TypeVar("_T")
 #: The ways to give one setting, the strongest first: each one's name and text.

@@ -5,9 +5,9 @@ import hashlib
 import warnings
 from pathlib import Path
 
-from mneme.record_store import Json, locked, read_record, replacing, write_record
-from mneme.recording.line_tables import LineRange, LineTable
-from mneme.text import counted, shorten
+from mneme._support.text import counted, shorten
+from mneme.binary.line_tables import LineRange, LineTable
+from mneme.records.directory import Json, locked, read_record, replacing, write_record
 
 
 @functools.lru_cache(maxsize=1)  # The kernels of one module come together.

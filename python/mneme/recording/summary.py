@@ -4,11 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from mneme.kernel_names import short_name
+from mneme._support.text import counted, format_size
+from mneme.binary.names import short_name
 from mneme.recording.reports import Report, is_running
 from mneme.recording.settings import Settings
 from mneme.recording.survey import Survey
-from mneme.text import counted, format_size
 
 _KERNELS_NAMED = 10
 _PASSED_OVER = {

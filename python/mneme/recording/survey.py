@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from mneme.kernel_names import short_name
-from mneme.text import counted, format_dimensions, format_time
+from mneme._support.text import counted, format_dimensions, format_time
+from mneme.binary.names import short_name
 
 _FILE_NAME = "mneme-survey.csv"
 _KERNELS_SHOWN = 20

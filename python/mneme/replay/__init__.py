@@ -1,1 +1,1 @@
-"""Runs a recorded launch in a worker process, at the recorded addresses."""
+"""The caller's side of a replay, which starts workers and turns their answers into results."""

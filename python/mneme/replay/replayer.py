@@ -4,17 +4,17 @@ import threading
 import weakref
 from typing import Protocol, Self
 
-from mneme.compare_policy import ComparePolicy
-from mneme.compilation.variant import Variant
 from mneme.errors import InputError
-from mneme.replay.candidate import Candidates
-from mneme.replay.config import Config
-from mneme.replay.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
-from mneme.replay.request import ReplayRequest
-from mneme.replay.result import ReplayResult
 from mneme.replay.session import Session
-from mneme.replay.timing import Timing
-from mneme.snapshot import StrPath
+from mneme.snapshots.policy import ComparePolicy
+from mneme.snapshots.snapshot import StrPath
+from mneme.trial.config import Config
+from mneme.trial.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
+from mneme.trial.messages import ReplayRequest
+from mneme.trial.result import ReplayResult
+from mneme.trial.timing import Timing
+from mneme.variants.candidates import Candidates
+from mneme.variants.variant import Variant
 
 
 class Recorded(Protocol):

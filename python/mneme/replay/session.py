@@ -4,19 +4,19 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from mneme.compilation.builder import Build
-from mneme.compilation.tools import CompileError, UnfitError
-from mneme.compilation.variant import Variant
 from mneme.errors import MachineError
-from mneme.replay import findings
-from mneme.replay.candidate import Candidates
-from mneme.replay.causes import with_causes
-from mneme.replay.config import Config
-from mneme.replay.request import Code, Finding, Findings, Prepare, Ready, ReplayRequest, Trial
-from mneme.replay.result import ReplayResult, Status
+from mneme.replay import output_cache as findings
+from mneme.replay.likely_causes import with_causes
 from mneme.replay.supervisor import Worker
-from mneme.replay.timing import Timing, check_seconds
-from mneme.replay.watch import Running, WorkerLostError
+from mneme.trial.config import Config
+from mneme.trial.heartbeat import Running, WorkerLostError
+from mneme.trial.messages import Code, Finding, Findings, Prepare, Ready, ReplayRequest, Trial
+from mneme.trial.result import ReplayResult, Status
+from mneme.trial.timing import Timing, check_seconds
+from mneme.variants.builder import Build
+from mneme.variants.candidates import Candidates
+from mneme.variants.tools import CompileError, UnfitError
+from mneme.variants.variant import Variant
 
 #: A worker unloads nothing, so it is replaced when it holds this many variants.
 _MOST_VARIANTS = 256

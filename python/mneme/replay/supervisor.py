@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mneme import progress
-from mneme.child import Child
+from mneme._support import progress
+from mneme._support.child import Child
 from mneme.errors import MachineError
-from mneme.replay.request import AddressTakenError, Finding, Ready, ReplayRequest
-from mneme.replay.watch import Watch, WorkerLostError, new_memory
+from mneme.trial.heartbeat import Watch, WorkerLostError, new_memory
+from mneme.trial.messages import AddressTakenError, Finding, Ready, ReplayRequest
 
 _ATTEMPTS = 8
 #: Seconds between two looks at a worker that is silent.
@@ -41,7 +41,7 @@ class Worker:
         try:
             self._watch = Watch(shared)
             self._child = Child(
-                "mneme.replay.worker",
+                "mneme.worker.main",
                 shared,
                 "gpu" if self._request.vendor == "cuda" else "cpu",
                 launcher=_launcher(attempt),

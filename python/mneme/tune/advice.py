@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 
-from mneme.text import format_dimensions
+from mneme._support.text import format_dimensions
 from mneme.tune.results import Outcome
 from mneme.tune.space import Space
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mneme import cache
-from mneme.compilation.variant import Variant
+from mneme._support import cache
+from mneme._support.text import counted
 from mneme.errors import InputError
-from mneme.replay.defaults import DEFAULT_TIMEOUT
-from mneme.replay.json_forms import result_json
-from mneme.replay.request import ReplayRequest
-from mneme.replay.timing import Timing
-from mneme.text import counted
+from mneme.trial.defaults import DEFAULT_TIMEOUT
+from mneme.trial.json_forms import result_json
+from mneme.trial.messages import ReplayRequest
+from mneme.trial.timing import Timing
 from mneme.tune.advice import advice
 from mneme.tune.choices import DEFAULT_TRIALS, SamplerName
 from mneme.tune.ranking import Conclusion
@@ -23,6 +22,7 @@ from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
 from mneme.tune.search import confirm_winner, search
 from mneme.tune.space import Space
 from mneme.tune.trials import Trials
+from mneme.variants.variant import Variant
 
 
 def _digest_of(variant: Variant | None) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from mneme.text import format_time
+from mneme._support.text import format_time
 from mneme.tune.results import Outcome
 from mneme.tune.space import Space
 

@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from mneme.text import counted, format_time, printable, shorten
+from mneme._support.text import counted, format_time, printable, shorten
 from mneme.tune.ranking import Conclusion
 from mneme.tune.results import Outcome
 

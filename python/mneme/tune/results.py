@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mneme import strict_json
+from mneme._support import strict_json
+from mneme._support.text import encode
 from mneme.errors import InputError
-from mneme.record_store import replacing
-from mneme.replay.result import Status
-from mneme.text import encode
+from mneme.records.directory import replacing
+from mneme.trial.result import Status
 from mneme.tune.space import Point, Space
 
 #: What only a finished search has.

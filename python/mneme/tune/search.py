@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from mneme import progress
-from mneme.replay.timing import Timing
+from mneme._support import progress
+from mneme.trial.timing import Timing
 from mneme.tune.results import Outcome, Results
 from mneme.tune.samplers import Sampler
 from mneme.tune.space import Space

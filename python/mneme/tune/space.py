@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from mneme.compilation.variant import Variant
+from mneme._support.text import format_dimensions
 from mneme.errors import InputError
-from mneme.replay.config import Config, Dimensions, Shape, dimensions
-from mneme.text import format_dimensions
+from mneme.trial.config import Config, Dimensions, Shape, dimensions
 from mneme.tune.choices import Keep, Knob
+from mneme.variants.variant import Variant
 
 #: A value for each axis of a space.
 Point: TypeAlias = dict[str, str]

@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Self
 
 from mneme.errors import InputError, MachineError, MnemeError
-from mneme.replay.candidate import Candidates
-from mneme.replay.config import Config
-from mneme.replay.json_forms import config_json, result_json
-from mneme.replay.request import ReplayRequest
-from mneme.replay.result import ReplayResult, Status
 from mneme.replay.session import Session, patience_for
-from mneme.replay.timing import Timing
+from mneme.trial.config import Config
+from mneme.trial.json_forms import config_json, result_json
+from mneme.trial.messages import ReplayRequest
+from mneme.trial.result import ReplayResult, Status
+from mneme.trial.timing import Timing
 from mneme.tune.results import Outcome
 from mneme.tune.space import Space
+from mneme.variants.candidates import Candidates
 
 
 class InconclusiveError(MnemeError):

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of kernels or records."""

@@ -1,0 +1,1 @@
+"""Reads compiled code without running it: symbols, names and line tables."""

@@ -1,0 +1,1 @@
+"""Record directories: their kernels, their instances and their files."""

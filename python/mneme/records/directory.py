@@ -1,0 +1,149 @@
+"""The files of a record directory: finding them, and changing them beside a running recorder."""
+
+import fcntl
+import json
+import os
+import re
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mneme._support.text import encode, format_size
+from mneme.errors import RecordError
+
+Json: TypeAlias = dict[str, Any]
+
+SCHEMA_VERSION = 1
+#: Of a kernel's JSON. An instance takes about a kilobyte, and 100 bytes for each allocation.
+_MOST_BYTES = 1 << 30
+_DEEPEST = 64
+_LONGEST_PATH, _LONGEST_NAME = 4096, 255
+
+
+def records_in(directory: Path) -> list[Path]:
+    """The kernels' JSON files. The directory may hold a user's own files too."""
+    return sorted(path for path in directory.iterdir() if re.fullmatch(r"[0-9]+\.json", path.name))
+
+
+def with_ranks(directory: Path) -> list[Path]:
+    """A record directory, and those of its ranks."""
+    ranks = [s for s in directory.iterdir() if re.fullmatch(r"rank[0-9]+", s.name) and s.is_dir()]
+    return [directory, *sorted(ranks, key=lambda sub: int(sub.name.removeprefix("rank")))]
+
+
+def find_records(path: Path) -> list[Path]:
+    """A kernel's JSON itself, or those of a directory and of its ranks."""
+    if not path.exists():
+        raise RecordError(f"{path}: no such file or directory")
+    if not path.is_dir():
+        return [path]
+    return [record for directory in with_ranks(path) for record in records_in(directory)]
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST):
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [
+            item for each in nested for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    return bool(level)
+
+
+def read_record(path: Path) -> Json:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise RecordError(f"{path}: is not a regular file")
+        if status.st_size > _MOST_BYTES:
+            raise RecordError(f"{path}: is larger than {format_size(_MOST_BYTES)}, the limit")
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise RecordError(f"{path}: cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise RecordError(f"{path}: is not a kernel's JSON, or is damaged: {error}") from None
+    if _is_too_deep(record):
+        raise RecordError(f"{path}: is nested more than {_DEEPEST} deep; it is damaged")
+    if not isinstance(record, dict) or not isinstance(record.get("instances"), dict):
+        raise RecordError(f"{path}: is not a kernel's JSON: it has no `instances`")
+    if record.get("SchemaVersion", SCHEMA_VERSION) != SCHEMA_VERSION:
+        raise RecordError(
+            f"{path}: has schema version {record['SchemaVersion']}, and this Mneme reads "
+            f"{SCHEMA_VERSION}; upgrade Mneme"
+        )
+    return record
+
+
+def locate(directory: Path, name: str) -> Path:
+    """The file that a record names.
+
+    LLNL's Mneme stores the paths that its files had when it wrote them. Such a record may have
+    moved since, so a file beside the JSON comes first.
+    """
+    if len(name) > _LONGEST_PATH or any(
+        len(encode(part)) > _LONGEST_NAME for part in name.split("/")
+    ):
+        raise RecordError(f"{directory}: a record names a file with too long a name; it is damaged")
+    as_written, beside = directory / name, directory / Path(name).name
+    if Path(name).is_absolute() or not os.path.lexists(as_written):
+        return beside if os.path.lexists(beside) else as_written
+    return as_written
+
+
+@contextmanager
+def _locking(path: Path) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def locked(directory: Path) -> AbstractContextManager[None]:
+    """The lock that the recorder takes for each change."""
+    return _locking(directory / ".mneme.lock")
+
+
+def recorders_kept_out(directory: Path) -> AbstractContextManager[None]:
+    """Waits until no recorder has chunks that its JSON does not name. Comes before `locked`."""
+    return _locking(directory / ".mneme-chunks.lock")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch file to write, which becomes `path` once it is on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".mneme-{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+        sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def remove_scratch_files(directory: Path) -> None:
+    """Those of a killed command. The caller holds the directory's lock."""
+    for pattern in (".mneme-*.part", "mneme-code/.mneme-*.part"):
+        for path in directory.glob(pattern):
+            if not path.parent.is_symlink():
+                path.unlink()
+
+
+def write_record(path: Path, record: Json) -> None:
+    """The caller holds the directory's lock."""
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(record, indent=2) + "\n")

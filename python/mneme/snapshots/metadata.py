@@ -1,0 +1,96 @@
+"""The rule by which a buffer is verified."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+from mneme import _core
+from mneme._support.text import decode, encode
+
+
+class DType(StrEnum):
+    U8 = "u8"
+    I8 = "i8"
+    U16 = "u16"
+    I16 = "i16"
+    U32 = "u32"
+    I32 = "i32"
+    U64 = "u64"
+    I64 = "i64"
+    F16 = "f16"
+    F32 = "f32"
+    F64 = "f64"
+    BF16 = "bf16"
+
+    @property
+    def size(self) -> int:
+        """Bytes per element."""
+        return int(self.lstrip("uifb")) // 8
+
+    @property
+    def is_float(self) -> bool:
+        return "f" in self
+
+
+class ThresholdKind(StrEnum):
+    ABSOLUTE = "absolute"
+    RELATIVE = "relative"
+
+
+class Norm(StrEnum):
+    NONE = "none"
+    L1 = "l1"
+    L2 = "l2"
+    LINF = "linf"
+
+
+# As in MnemeMetadata.hpp: but for BF16, each member's number is its position.
+_DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DType)} | {DType.BF16: 128}
+_DTYPES = {number: dtype for dtype, number in _DTYPE_NUMBERS.items()}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """The default value compares bytes exactly."""
+
+    builtin: DType = DType.U8
+    threshold: float = 0.0
+    threshold_kind: ThresholdKind = ThresholdKind.ABSOLUTE
+    norm: Norm = Norm.NONE
+    tag: str | None = None
+
+    def __post_init__(self) -> None:
+        """Accepts the enumerations' strings. Raises ValueError for any other."""
+        for name, kind in (("builtin", DType), ("threshold_kind", ThresholdKind), ("norm", Norm)):
+            object.__setattr__(self, name, kind(getattr(self, name)))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether only identical bytes pass."""
+        return self.threshold == 0 and not self.builtin.is_float
+
+    def describe(self) -> str:
+        """The rule, without the tag: for example "f32 relative linf <= 1e-06"."""
+        if self.is_exact and self.builtin is DType.U8:
+            return "exact"
+        norm = "" if self.norm is Norm.NONE else f" {self.norm}"
+        return f"{self.builtin} {self.threshold_kind}{norm} <= {self.threshold:g}"
+
+    @classmethod
+    def _from_native(cls, native: _core.Metadata) -> Self:
+        return cls(
+            _DTYPES[native.builtin],
+            native.threshold,
+            list(ThresholdKind)[native.threshold_kind],
+            list(Norm)[native.norm],
+            decode(native.tag) or None,
+        )
+
+    def _to_native(self) -> _core.Metadata:
+        return _core.Metadata(
+            _DTYPE_NUMBERS[self.builtin],
+            self.threshold,
+            list(ThresholdKind).index(self.threshold_kind),
+            list(Norm).index(self.norm),
+            encode(self.tag or ""),
+        )

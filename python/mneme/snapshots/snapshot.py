@@ -1,0 +1,117 @@
+"""Snapshots: the memory and arguments of one launch, before it or after."""
+
+import bisect
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mneme import _core
+from mneme._support.native import file_errors
+from mneme._support.text import decode
+from mneme.snapshots.metadata import DType, Metadata
+
+Bytes: TypeAlias = NDArray[np.uint8]
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def elements_of(raw: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Its bytes as that type. numpy has no bfloat16, so those become float32."""
+    raw = np.ascontiguousarray(raw)
+    if dtype is DType.BF16:
+        return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return raw.view(f"<{dtype[0]}{dtype.size}")
+
+
+class Buffer:
+    """An allocation, a part of one with a rule of its own, or a global variable."""
+
+    def __init__(self, native: _core.Blob | _core.Global) -> None:
+        self._native = native
+        self.address: int = native.address
+        self.size: int = native.size
+        #: A global's name. None for other buffers.
+        self.name: str | None = None
+        self.metadata = Metadata()
+        #: How it was allocated, such as "device" or "pinned". None for a global, and in the
+        #: layouts that hold their bytes inline.
+        self.memory_kind: str | None = None
+        if isinstance(native, _core.Global):
+            self.name = decode(native.name)
+        else:
+            self.metadata = Metadata._from_native(native.metadata)
+            self.memory_kind = native.kind
+
+    def array(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """A new flat array of the buffer's whole elements.
+
+        `dtype` defaults to the annotated type, else uint8. numpy has no bfloat16, so such a buffer
+        comes as float32, which loses nothing. Raises SnapshotError if stored bytes are damaged.
+        """
+        size = self.metadata.builtin.size if dtype is None else np.dtype(dtype).itemsize
+        data = self._read(0, self.size - self.size % size)
+        return elements_of(data, self.metadata.builtin) if dtype is None else data.view(dtype)
+
+    def _read(self, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        self._read_into(offset, data)
+        return data
+
+    def _read_into(self, offset: int, data: Bytes) -> None:
+        with file_errors():
+            self._native.read_into(offset, data)
+
+    def __repr__(self) -> str:
+        label = self.name or self.metadata.tag
+        return f"<Buffer {f'{label!r} ' if label else ''}of {self.size} bytes at {self.address:#x}>"
+
+
+class Snapshot:
+    """Holds no bulk data: that is read when a buffer's array is asked for."""
+
+    def __init__(self, path: Path, native: _core.Snapshot) -> None:
+        self._native = native
+        self.path = path
+        #: The kind and version of the file's layout, such as ("Diff", 1).
+        self.layout: tuple[str, int] = ("Diff" if native.is_diff else "Bytes", native.version)
+        #: In order of address.
+        self.buffers: list[Buffer] = [Buffer(blob) for blob in native.blobs]
+        self.globals: dict[str, Buffer] = {decode(g.name): Buffer(g) for g in native.globals}
+        self.args: list[bytes] = native.args
+
+    def buffer(self, tag_or_address: str | int) -> Buffer:
+        """The one buffer with this tag, or the buffer that holds this address. Raises KeyError."""
+        if isinstance(tag_or_address, str):
+            found = [each for each in self.buffers if each.metadata.tag == tag_or_address]
+            if len(found) == 1:
+                return found[0]
+            raise KeyError(f"{self.path} has {len(found)} buffers tagged {tag_or_address!r}")
+        above = bisect.bisect_right(self.buffers, tag_or_address, key=lambda each: each.address)
+        if above:
+            below = self.buffers[above - 1]
+            if tag_or_address < below.address + max(below.size, 1):
+                return below
+        raise KeyError(f"{self.path} has no buffer at {tag_or_address:#x}")
+
+    def _counterpart(self, other: Buffer) -> Buffer:
+        """Of a buffer or global of another snapshot. Raises KeyError."""
+        return self.buffer(other.address) if other.name is None else self.globals[other.name]
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self.path}: {len(self.buffers)} buffers, {len(self.globals)} globals>"
+
+
+def load_snapshot(path: StrPath, base: Snapshot | StrPath | None = None) -> Snapshot:
+    """Opens a snapshot of any layout. A diff needs its prologue as `base`. Raises SnapshotError."""
+    base = None if base is None else as_snapshot(base)
+    with file_errors():
+        native = _core.read_snapshot(os.fsencode(path), base._native if base else None)
+    return Snapshot(Path(path), native)
+
+
+def as_snapshot(snapshot_or_path: Snapshot | StrPath) -> Snapshot:
+    if isinstance(snapshot_or_path, Snapshot):
+        return snapshot_or_path
+    return load_snapshot(snapshot_or_path)

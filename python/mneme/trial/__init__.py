@@ -1,0 +1,1 @@
+"""What a replay's caller and its worker process share."""

@@ -1,0 +1,138 @@
+"""The outcome of a replay."""
+
+import statistics
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Self
+
+from mneme.snapshots.comparison import BufferReport
+from mneme.snapshots.metadata import DType
+from mneme.trial.defaults import L2, WARM_UPS
+from mneme.trial.timing import Speedup, noise_of
+
+
+class Status(StrEnum):
+    VERIFIED = "verified"
+    FAILED_VERIFICATION = "failed_verification"
+    #: The record cannot tell a right kernel from a wrong one.
+    INCONCLUSIVE = "inconclusive"
+    #: The driver refused it.
+    INVALID_LAUNCH = "invalid_launch"
+    #: The variant or the configuration does not fit the record.
+    INVALID_CONFIG = "invalid_config"
+    COMPILE_ERROR = "compile_error"
+    #: A fault or a hang.
+    RUNTIME_ERROR = "runtime_error"
+
+
+@dataclass(frozen=True)
+class NoisyRange:
+    """Bytes in which launches from the same inputs differ."""
+
+    label: str
+    address: int
+    size: int
+    #: The annotated type, or else a guess from the values.
+    dtype: DType
+    #: The largest difference of one element between two launches.
+    spread: float
+    #: The largest magnitude of an element, to weigh the spread against.
+    largest_value: float
+    #: An absolute bound that covers it, with a margin. None where no policy can.
+    threshold: float | None
+
+
+@dataclass(frozen=True)
+class Nondeterminism:
+    #: How many were compared with each other.
+    launches: int
+    ranges: list[NoisyRange]
+    #: Whether the policy would have let each of them pass.
+    explains_mismatch: bool
+
+    @property
+    def policy(self) -> dict[str, dict[str, dict[str, str | float]]] | None:
+        """The contents of a file for `--compare-policy`."""
+        entries: dict[str, dict[str, str | float]] = {
+            f"{each.address:#x}+{each.size}": {
+                "DType": str(each.dtype),
+                "Threshold": each.threshold,
+                "ThresholdKind": "absolute",
+                "Norm": "linf",
+            }
+            for each in self.ranges
+            if each.threshold is not None
+        }
+        return {"Addresses": entries} if entries else None
+
+
+@dataclass
+class ReplayResult:
+    #: Every launch ran and matched the recorded result.
+    verified: bool = False
+    #: The kernel ran to its end.
+    executed: bool = False
+    #: It could not be launched, faulted or hung. A mismatch alone is no such failure.
+    failed: bool = False
+    #: Doing nothing would have passed too, so the verdict says little.
+    noop_verifies: bool = False
+    #: Nanoseconds on the device for each launch, the warm-ups first.
+    exec_time: list[int] = field(default_factory=list)
+    #: Registers and local bytes per thread, and constant bytes. None on the host vendor.
+    reg_usage: int | None = None
+    local_mem_usage: int | None = None
+    const_mem_usage: int | None = None
+    #: Why it is not verified. Empty if it is.
+    error: str = ""
+    device: str = ""
+    #: How the replay differs from the recorded launch, in ways that may change its timing.
+    notes: list[str] = field(default_factory=list)
+    #: From the launch that did not match, or else each buffer's with the largest error.
+    buffers: list[BufferReport] = field(default_factory=list)
+    #: Set if a mismatch was followed by launches that disagreed with each other.
+    nondeterminism: Nondeterminism | None = None
+    status: Status = Status.FAILED_VERIFICATION
+    #: How many of `exec_time` and of `baseline_time` are warm-ups.
+    warm_ups: int = WARM_UPS
+    #: None on the host vendor.
+    l2: L2 | None = None
+    #: For a verified candidate: the recorded launch's nanoseconds, in turns with its own.
+    baseline_time: list[int] = field(default_factory=list)
+    speedup: Speedup | None = None
+    #: Output that was overwritten before each of a candidate's launches.
+    poisoned_bytes: int = 0
+    #: Static and dynamic bytes per block.
+    shared_mem_usage: int | None = None
+    #: Bytes per thread that are stored for lack of registers. Known only for code built from PTX.
+    spill_bytes: int | None = None
+    #: The share of a multiprocessor's threads that this launch can keep resident.
+    occupancy: float | None = None
+    #: What the compiler printed.
+    compile_log: str = ""
+
+    @classmethod
+    def _of(cls, status: Status, error: str) -> Self:
+        result = cls()
+        result._conclude(status, error)
+        return result
+
+    def _conclude(self, status: Status, error: str = "") -> None:
+        self.status, self.error = status, error
+        self.verified = status is Status.VERIFIED
+        self.failed |= status not in (
+            Status.VERIFIED,
+            Status.FAILED_VERIFICATION,
+            Status.INCONCLUSIVE,
+        )
+
+    @property
+    def median_time(self) -> float | None:
+        """In nanoseconds, without the warm-ups. None if only they ran."""
+        timed = self.exec_time[self.warm_ups :]
+        return statistics.median(timed) if timed else None
+
+    @property
+    def noise(self) -> float | None:
+        """The relative standard deviation of the same launches. None with fewer than two."""
+        timed = self.exec_time[self.warm_ups :]
+        return noise_of(timed) if len(timed) > 1 else None

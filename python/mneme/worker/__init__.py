@@ -1,0 +1,1 @@
+"""The process that runs recorded code, and may die of it."""

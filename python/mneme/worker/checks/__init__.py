@@ -1,0 +1,1 @@
+"""What a worker finds out beyond whether the bytes match."""

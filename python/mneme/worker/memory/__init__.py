@@ -1,0 +1,1 @@
+"""A record's memory on a device: uploading, restoring and comparing it."""
