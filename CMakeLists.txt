@@ -19,11 +19,15 @@ function(mneme_set_warnings)
 endfunction()
 
 include(cmake/Dependencies.cmake)
+include(cmake/DeviceCode.cmake)
 
 # Private headers are included with their layer's name, as in "recorder/Gate.hpp".
 include_directories(cpp)
 add_subdirectory(cpp/snapshot)
+add_subdirectory(cpp/compare)
+add_subdirectory(cpp/binary)
 add_subdirectory(cpp/runtime)
+add_subdirectory(cpp/replay)
 add_subdirectory(cpp/recorder)
 add_subdirectory(cpp/bindings)
 add_subdirectory(cpp/export)

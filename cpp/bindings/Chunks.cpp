@@ -1,5 +1,5 @@
 #include "bindings/Bindings.hpp"
-#include "snapshot/ChunkTransfer.hpp"
+#include "snapshot/chunks/ChunkTransfer.hpp"
 
 #include <nanobind/stl/function.h>
 

@@ -1,5 +1,5 @@
+#include "binary/CodeImage.hpp"
 #include "bindings/Bindings.hpp"
-#include "recorder/CodeImage.hpp"
 
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -8,11 +8,9 @@ namespace mneme::bindings {
 
 void bindCode(nb::module_ &module) {
   using namespace nb::literals;
-  using recorder::CodeImage;
 
   module.def(
-      "demangle",
-      [](const nb::bytes &symbol) { return toBytes(recorder::demangle(toString(symbol))); },
+      "demangle", [](const nb::bytes &symbol) { return toBytes(demangle(toString(symbol))); },
       "symbol"_a);
   nb::class_<CodeImage>(module, "CodeImage")
       .def(
@@ -29,7 +27,7 @@ void bindCode(nb::module_ &module) {
           "symbols",
           [](const CodeImage &self) {
             std::vector<std::tuple<nb::bytes, nb::bytes, std::uint64_t, std::uint64_t, bool>> rows;
-            for (const recorder::Symbol &each : self.symbols())
+            for (const Symbol &each : self.symbols())
               rows.emplace_back(toBytes(each.name), toBytes(each.section), each.value, each.size,
                                 each.isFunction);
             return rows;

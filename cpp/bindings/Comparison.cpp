@@ -1,7 +1,7 @@
 #include "bindings/Bindings.hpp"
-#include "recorder/cuda/DeviceCode.hpp"
-#include "recorder/host/HostReplay.hpp"
-#include "snapshot/Verdict.hpp"
+#include "compare/Verdict.hpp"
+#include "replay/DeviceCode.hpp"
+#include "replay/HostReplay.hpp"
 
 #include <algorithm>
 #include <nanobind/stl/optional.h>
@@ -22,12 +22,12 @@ std::span<screen::Summary> rowsOf(const Summaries &summaries) {
 }
 
 struct TilePlan {
-  std::vector<recorder::TileTask> tasks;
+  std::vector<replay::TileTask> tasks;
 };
 
 void bindPlans(nb::module_ &module) {
   module.def("tile_size", [] { return screen::TileSize; });
-  module.def("replay_kernels", [] { return toBytes(recorder::cuda::replayKernelsCode()); });
+  module.def("replay_kernels", [] { return toBytes(replay::replayKernelsCode()); });
   nb::class_<TilePlan>(module, "TilePlan")
       .def(nb::init<>())
       .def(
@@ -39,27 +39,27 @@ void bindPlans(nb::module_ &module) {
                   {.source = source,
                    .target = target,
                    .size = size,
-                   .firstTile = recorder::tilesIn(self.tasks),
+                   .firstTile = replay::tilesIn(self.tasks),
                    .repeats = repeats,
                    .rule = rule != nullptr ? screen::ruleOf(*rule) : screen::Rule{}});
           },
           "source"_a, "target"_a, "size"_a, "rule"_a = nb::none(), "repeats"_a = false)
       .def_prop_ro("tasks", [](const TilePlan &self) { return self.tasks.size(); })
-      .def_prop_ro("tiles", [](const TilePlan &self) { return recorder::tilesIn(self.tasks); })
+      .def_prop_ro("tiles", [](const TilePlan &self) { return replay::tilesIn(self.tasks); })
       .def_prop_ro("table",
                    [](const TilePlan &self) {
                      return nb::bytes(self.tasks.data(), std::span(self.tasks).size_bytes());
                    })
       .def(
-          "copy_on_host", [](const TilePlan &self) { recorder::copyTiles(self.tasks); },
+          "copy_on_host", [](const TilePlan &self) { replay::copyTiles(self.tasks); },
           nb::call_guard<nb::gil_scoped_release>())
       .def(
           "screen_on_host",
           [](const TilePlan &self, const Summaries &summaries) {
-            if (summaries.shape(0) != recorder::tilesIn(self.tasks))
+            if (summaries.shape(0) != replay::tilesIn(self.tasks))
               throw nb::value_error("there must be a row for each tile");
             const nb::gil_scoped_release unlocked;
-            recorder::screenTiles(self.tasks, rowsOf(summaries).data());
+            replay::screenTiles(self.tasks, rowsOf(summaries).data());
           },
           "summaries"_a.noconvert());
 }

@@ -1,4 +1,4 @@
-#include "recorder/host/HostReplay.hpp"
+#include "replay/HostReplay.hpp"
 #include "bindings/Bindings.hpp"
 
 #include <cstring>
@@ -14,7 +14,7 @@ void bindHostReplay(nb::module_ &module) {
   module.def(
       "host_map_at",
       [](std::uint64_t address, std::size_t size) {
-        return recorder::mapAt(DeviceAddress{address}, size);
+        return replay::mapAt(DeviceAddress{address}, size);
       },
       "address"_a, "size"_a);
   module.def(
@@ -32,7 +32,7 @@ void bindHostReplay(nb::module_ &module) {
       "address"_a, "destination"_a.noconvert());
   module.def(
       "host_load_library",
-      [](const nb::bytes &path) { return recorder::loadLibrary(toString(path)); }, "path"_a);
+      [](const nb::bytes &path) { return replay::loadLibrary(toString(path)); }, "path"_a);
   module.def(
       "host_run_kernel",
       [](std::uint64_t kernel, std::uint64_t invoker, Triple grid, Triple block,
@@ -42,9 +42,9 @@ void bindHostReplay(nb::module_ &module) {
         for (const nb::bytes &argument : arguments)
           copies.push_back(toString(argument));
         const nb::gil_scoped_release unlocked;
-        return recorder::runKernel(DeviceAddress{kernel}, DeviceAddress{invoker},
-                                   {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
-                                   copies);
+        return replay::runKernel(DeviceAddress{kernel}, DeviceAddress{invoker},
+                                 {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
+                                 copies);
       },
       "kernel"_a, "invoker"_a, "grid"_a, "block"_a, "arguments"_a);
 }

@@ -1,7 +1,7 @@
+#include "binary/NamePattern.hpp"
 #include "bindings/Bindings.hpp"
 #include "mneme/MnemeAnnotation.hpp"
 #include "mneme/MnemeRecordScope.hpp"
-#include "recorder/NamePattern.hpp"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -32,9 +32,9 @@ void bindRuntime(nb::module_ &module) {
       },
       "array"_a.noconvert(), "The address, type code, bits, shape, and strides in elements.");
 
-  nb::class_<recorder::NamePattern>(module, "NamePattern")
+  nb::class_<NamePattern>(module, "NamePattern")
       .def(nb::init<std::string>(), "text"_a)
-      .def("matches", &recorder::NamePattern::matches, "name"_a);
+      .def("matches", &NamePattern::matches, "name"_a);
 }
 
 } // namespace mneme::bindings

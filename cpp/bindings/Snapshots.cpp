@@ -1,6 +1,6 @@
 #include "bindings/Bindings.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
-#include "snapshot/ChunkedContents.hpp"
+#include "snapshot/chunks/ChunkedContents.hpp"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>

@@ -2,10 +2,10 @@
 set(to share/export/src)
 install(FILES Makefile DESTINATION share/export)
 install(DIRECTORY ./ DESTINATION ${to}/export FILES_MATCHING PATTERN "*.[ch]pp")
-foreach(file Compare.cpp FileDescriptor.hpp Portable.hpp Screen.cpp Screen.hpp Verdict.hpp)
-  install(FILES ../snapshot/${file} DESTINATION ${to}/snapshot)
-endforeach()
-install(FILES ../snapshot/include/mneme/MnemeCompare.hpp ../snapshot/include/mneme/MnemeMetadata.hpp
+install(FILES ../compare/Compare.cpp ../compare/Screen.cpp ../compare/Screen.hpp ../compare/Verdict.hpp
+        DESTINATION ${to}/compare)
+install(FILES ../snapshot/FileDescriptor.hpp ../snapshot/Portable.hpp DESTINATION ${to}/snapshot)
+install(FILES ../compare/include/mneme/MnemeCompare.hpp ../snapshot/include/mneme/MnemeMetadata.hpp
               ../runtime/include/mneme/MnemeHost.hpp
         DESTINATION ${to}/mneme)
 

@@ -1,7 +1,7 @@
 // Runs an exported launch from the files beside this program, and compares all memory.
+#include "compare/Verdict.hpp"
 #include "export/Target.hpp"
 #include "snapshot/FileDescriptor.hpp"
-#include "snapshot/Verdict.hpp"
 
 #include <cstdio>
 #include <cstring>

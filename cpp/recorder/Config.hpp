@@ -1,7 +1,7 @@
 #pragma once
 
+#include "binary/NamePattern.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
-#include "recorder/NamePattern.hpp"
 
 #include <chrono>
 #include <cstdint>

@@ -2,7 +2,7 @@
 // calls mnemeRecorderHooks. Nothing here is ever destroyed, since applications launch and free from
 // static destructors.
 #include "recorder/Recorder.hpp"
-#include "recorder/cuda/Subscription.hpp"
+#include "recorder/cuda/cupti/Subscription.hpp"
 #include "recorder/host/HostAdapter.hpp"
 #include "runtime/ProcessWide.hpp"
 

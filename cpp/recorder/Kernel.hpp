@@ -1,7 +1,7 @@
 #pragma once
 
-#include "recorder/CodeImage.hpp"
-#include "recorder/Selector.hpp"
+#include "binary/CodeImage.hpp"
+#include "recorder/select/Selector.hpp"
 
 #include <atomic>
 #include <memory>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recorder/CodeImage.hpp"
+#include "binary/CodeImage.hpp"
 
 #include <cstdint>
 #include <memory>

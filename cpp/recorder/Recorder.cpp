@@ -1,6 +1,6 @@
 #include "recorder/Recorder.hpp"
 
-#include "recorder/Hash.hpp"
+#include "binary/Hash.hpp"
 
 #include <nlohmann/json.hpp>
 #include <random>

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "recorder/DeviceState.hpp"
 #include "recorder/Gate.hpp"
-#include "recorder/RecordDatabase.hpp"
 #include "recorder/Report.hpp"
-#include "recorder/SnapshotStore.hpp"
 #include "recorder/Survey.hpp"
+#include "recorder/memory/DeviceState.hpp"
+#include "recorder/store/RecordDatabase.hpp"
+#include "recorder/store/SnapshotStore.hpp"
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recorder/Selector.hpp"
+#include "recorder/select/Selector.hpp"
 
 #include <map>
 #include <mutex>

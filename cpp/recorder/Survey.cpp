@@ -1,7 +1,7 @@
 #include "recorder/Survey.hpp"
 
-#include "recorder/CodeImage.hpp"
-#include "recorder/Files.hpp"
+#include "binary/CodeImage.hpp"
+#include "recorder/store/Files.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "mneme/MnemeManifest.hpp"
-#include "recorder/AllocationTable.hpp"
-#include "recorder/PointerTable.hpp"
+#include "recorder/memory/AllocationTable.hpp"
+#include "recorder/memory/PointerTable.hpp"
 #include "runtime/RecorderLink.hpp"
 
 #include <array>

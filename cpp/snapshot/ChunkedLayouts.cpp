@@ -1,8 +1,8 @@
 // (Bytes,1000) and (Diff,1000): digests in place of the bytes, which lie in the chunk store.
 #include "mneme/MnemeSnapshotFormat.hpp"
-#include "snapshot/ChunkTransfer.hpp"
-#include "snapshot/ChunkedContents.hpp"
 #include "snapshot/Fields.hpp"
+#include "snapshot/chunks/ChunkTransfer.hpp"
+#include "snapshot/chunks/ChunkedContents.hpp"
 
 #include <utility>
 

@@ -1,10 +1,11 @@
 // The input is a cubin, a shared library or a fatbin.
 #include "Target.hpp"
-#include "recorder/cuda/KernelTraits.hpp"
-#include "recorder/cuda/Ptx.hpp"
+#include "recorder/cuda/code/KernelTraits.hpp"
+#include "recorder/cuda/code/Ptx.hpp"
 
 int LLVMFuzzerTestOneInput(const std::uint8_t *data, std::size_t size) {
   using namespace mneme::fuzz;
+  using namespace mneme;
   using namespace mneme::recorder;
   for (const auto &[architecture, code] : cuda::ptxIn(asText(data, size)))
     require(cuda::ptxIn(code.bytes).at(architecture).bytes == code.bytes);

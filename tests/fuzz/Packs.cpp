@@ -2,8 +2,8 @@
 #include "../unit_tests/Support.hpp"
 #include "Target.hpp"
 #include "mneme/MnemeSnapshotStream.hpp"
-#include "snapshot/ChunkReader.hpp"
-#include "snapshot/ChunkTransfer.hpp"
+#include "snapshot/chunks/ChunkReader.hpp"
+#include "snapshot/chunks/ChunkTransfer.hpp"
 
 #include <fstream>
 

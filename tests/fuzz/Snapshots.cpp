@@ -2,7 +2,7 @@
 #include "Target.hpp"
 #include "mneme/MnemeCompare.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
-#include "snapshot/ChunkedContents.hpp"
+#include "snapshot/chunks/ChunkedContents.hpp"
 
 #include <filesystem>
 

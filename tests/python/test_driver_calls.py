@@ -41,7 +41,7 @@ def test_no_call_is_overlooked():
         pytest.skip("these are not the headers that Mneme is built with")
 
     watched = set()
-    for path in ROOT.glob("cpp/recorder/cuda/*Calls.cpp"):
+    for path in ROOT.glob("cpp/recorder/cuda/calls/*Calls.cpp"):
         for form, name in re.findall(r"MNEME_(\w+)\((cu\w+)", path.read_text()):
             watched |= {name, f"{name}_{form.lower()}"}
     declared = set(re.findall(r"\bcu[A-Z]\w+", cuda))

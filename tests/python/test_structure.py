@@ -8,7 +8,16 @@ import mneme
 from mneme import _core
 from support import ROOT, run
 
-CPP_LAYERS = ["snapshot", "runtime", "export", "recorder", "bindings"]
+CPP_LAYERS = [
+    "snapshot",
+    "compare",
+    "binary",
+    "runtime",
+    "export",
+    "replay",
+    "bindings",
+    "recorder",
+]
 PYTHON_LAYERS = [
     {"_core", "errors"},
     {"_support"},
@@ -37,7 +46,7 @@ def test_each_cpp_layer_includes_only_those_above_it():
             layer = public.get(header, header.split("/")[0])
             assert CPP_LAYERS.index(layer) <= CPP_LAYERS.index(source.parts[0]), (source, header)
             if vendor := re.match("recorder/(cuda|host)/", header):
-                may_know = source.name == "EntryPoints.cpp" or source.parts[0] == "bindings"
+                may_know = source.name == "EntryPoints.cpp"
                 assert may_know or source.parts[1] == vendor[1], (source, header)
         may_use_cuda = source.parts[1] in ("cuda", "CudaTarget.cpp")
         assert may_use_cuda or not re.search(r"#include <cu(da|pti)", text), source

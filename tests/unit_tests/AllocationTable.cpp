@@ -1,4 +1,4 @@
-#include "recorder/AllocationTable.hpp"
+#include "recorder/memory/AllocationTable.hpp"
 
 #include <gtest/gtest.h>
 

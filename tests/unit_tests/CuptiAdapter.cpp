@@ -285,16 +285,16 @@ TEST(ScopeMatcher, MatchesByAddressAndFallsBackOnTheSymbolWhereOnlyAHandleShows)
 }
 
 TEST(CodeImage, DemanglesAStaticKernelOfSeparateCompilation) {
-  EXPECT_EQ(recorder::demangle("__nv_static_26__b4148644_4_a_cu_fdf47990__Z4bumpPi"), "bump(int*)");
-  EXPECT_EQ(recorder::demangle("my__Z4bumpPi"), "my__Z4bumpPi");
+  EXPECT_EQ(demangle("__nv_static_26__b4148644_4_a_cu_fdf47990__Z4bumpPi"), "bump(int*)");
+  EXPECT_EQ(demangle("my__Z4bumpPi"), "my__Z4bumpPi");
 }
 
 TEST(CodeImage, ACutFileHasNoSymbols) {
   const std::string cubin = makeCubin("kernel", "variable");
-  EXPECT_TRUE(recorder::CodeImage(cubin).definesFunction("kernel"));
-  EXPECT_FALSE(recorder::CodeImage(cubin).definesFunction("variable"));
+  EXPECT_TRUE(CodeImage(cubin).definesFunction("kernel"));
+  EXPECT_FALSE(CodeImage(cubin).definesFunction("variable"));
   for (std::size_t size = 0; size < cubin.size(); ++size)
-    EXPECT_TRUE(recorder::CodeImage(cubin.substr(0, size)).symbols().empty()) << size;
+    EXPECT_TRUE(CodeImage(cubin.substr(0, size)).symbols().empty()) << size;
 }
 
 } // namespace

@@ -3,7 +3,7 @@
 /// test's own, and a launch runs a function of the test.
 #pragma once
 
-#include "recorder/cuda/CuptiAdapter.hpp"
+#include "recorder/cuda/cupti/CuptiAdapter.hpp"
 
 #include <atomic>
 #include <cupti.h>

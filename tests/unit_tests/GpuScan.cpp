@@ -1,6 +1,6 @@
 // The pass that digests memory where it lies, with the kernel's own code run on the CPU.
 #include "AdapterFixture.hpp"
-#include "snapshot/Chunk.hpp"
+#include "snapshot/chunks/Chunk.hpp"
 
 #include <random>
 

@@ -1,7 +1,7 @@
 // Graphs against fed callbacks, with the failures that a real driver does not produce on demand.
 #include "AdapterFixture.hpp"
 #include "FakeGraphs.hpp"
-#include "recorder/cuda/NodeParameters.hpp"
+#include "recorder/cuda/graphs/NodeParameters.hpp"
 
 namespace mneme::test {
 namespace {

@@ -1,5 +1,5 @@
 // What is read from machine code, against what nvcc makes of traits.cu.
-#include "recorder/cuda/KernelTraits.hpp"
+#include "recorder/cuda/code/KernelTraits.hpp"
 
 #include "mneme/MnemeSnapshotStream.hpp"
 

@@ -1,5 +1,5 @@
 // Which PTX a record keeps, of what nvcc makes of traits.cu.
-#include "recorder/cuda/Ptx.hpp"
+#include "recorder/cuda/code/Ptx.hpp"
 
 #include "AdapterFixture.hpp"
 

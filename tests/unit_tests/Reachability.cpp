@@ -1,4 +1,4 @@
-#include "recorder/Reachability.hpp"
+#include "recorder/memory/Reachability.hpp"
 
 #include "Support.hpp"
 

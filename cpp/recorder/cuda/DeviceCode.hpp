@@ -1,12 +1,10 @@
-/// \file
-/// Mneme's own kernels, as fatbins with PTX for the architectures that they lack.
 #pragma once
 
 #include <string_view>
 
 namespace mneme::recorder::cuda {
 
+/// The kernel of ScanKernel.cu, as a fatbin with PTX for the architectures that it lacks.
 std::string_view scanKernelCode();
-std::string_view replayKernelsCode();
 
 } // namespace mneme::recorder::cuda

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "recorder/cuda/CudaDevice.hpp"
-#include "recorder/cuda/KernelResolver.hpp"
 #include "recorder/cuda/ScopeMatcher.hpp"
+#include "recorder/cuda/code/KernelResolver.hpp"
 
 #include <set>
 

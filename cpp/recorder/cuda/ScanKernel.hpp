@@ -3,8 +3,8 @@
 /// the CPU.
 #pragma once
 
-#include "recorder/PointerTable.hpp"
-#include "snapshot/Xxh3.hpp"
+#include "recorder/memory/PointerTable.hpp"
+#include "snapshot/chunks/Xxh3.hpp"
 
 #include <cstring>
 

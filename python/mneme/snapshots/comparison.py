@@ -15,7 +15,7 @@ from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.policy import ComparePolicy, Region
 from mneme.snapshots.snapshot import Bytes, Snapshot, StrPath, as_snapshot
 
-#: The errors of a region, summed up in a row for each tile; see cpp/snapshot/Screen.hpp.
+#: The errors of a region, summed up in a row for each tile; see cpp/compare/Screen.hpp.
 Summaries: TypeAlias = NDArray[np.float64]
 #: Gives some bytes of a region, by their offset and their number.
 Read: TypeAlias = Callable[[int, int], Bytes]

@@ -1,4 +1,4 @@
-"""Runs plans on the GPU, with the kernels of cpp/recorder/cuda/ReplayKernels.cu."""
+"""Runs plans on the GPU, with the kernels of cpp/replay/ReplayKernels.cu."""
 
 from collections.abc import Callable
 from typing import Any

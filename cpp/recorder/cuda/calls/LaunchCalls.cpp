@@ -1,0 +1,115 @@
+// Driver calls that launch kernels or other work, or capture streams.
+#include "recorder/cuda/CudaLaunch.hpp"
+#include "recorder/cuda/calls/DriverCallRows.hpp"
+
+namespace mneme::recorder::cuda {
+namespace {
+
+template <class Parameters> void begin(const Site &site, LaunchCall call, const Parameters &from) {
+  Process &process = *site.process;
+  if (from.f == nullptr || process.isCapturing(call.stream)) // Nothing runs.
+    return;
+  call.handle = from.f;
+  call.parameters = from.kernelParams;
+  if constexpr (requires { from.extra; })
+    call.extra = from.extra;
+  try {
+    const ResolvedKernel resolved = process.kernels.resolve(call.handle, site.data->context);
+    const CudaLaunch launch(process, site.data->context, call, resolved,
+                            threadState().runtimeFunction);
+    threadState().capture =
+        process.recorder->beginCapture(*resolved.kernel, launch, process.device).release();
+  } catch (const std::exception &error) {
+    process.recorder->report().dropped("a launch", error.what());
+  }
+}
+
+template <class Dimensions> LaunchCall launchOf(const Site &site, const Dimensions &from) {
+  return LaunchCall::shapedLike(from, site.streamOf(from.hStream));
+}
+
+void launch(const Site &site) {
+  const auto &from = site.parameters<cuLaunchKernel_params>();
+  begin(site, launchOf(site, from), from);
+}
+
+void launchCooperative(const Site &site) {
+  const auto &from = site.parameters<cuLaunchCooperativeKernel_params>();
+  LaunchCall call = launchOf(site, from);
+  call.cooperative = true;
+  begin(site, call, from);
+}
+
+void launchEx(const Site &site) {
+  const auto &from = site.parameters<cuLaunchKernelEx_params>();
+  if (from.config == nullptr)
+    return;
+  LaunchCall call = launchOf(site, *from.config);
+  if (from.config->attrs != nullptr)
+    call.attributes = {from.config->attrs, from.config->numAttrs};
+  begin(site, call, from);
+}
+
+/// A launch into a capturing stream loads the kernel's module itself.
+template <class Parameters> void launched(const Site &site) {
+  if (site.process->device.streamCaptures > 0)
+    site.process->kernels.attributeLoadTo(site.parameters<Parameters>().f);
+}
+
+void launchedByDeprecatedCall(const Site &site) {
+  site.process->recorder->report().dropped(
+      site.data->functionName, "launches through deprecated driver calls are not supported");
+}
+
+// Stream capture. Every form of these calls has the stream as its first parameter.
+
+void beganCapture(const Site &site) { ++site.process->device.streamCaptures; }
+
+bool streamIsCapturing(const Site &site) {
+  return site.process->isCapturing(site.streamOf(site.parameters<CUstream>()));
+}
+
+void endingCapture(const Site &site) { threadState().wasCapturing = streamIsCapturing(site); }
+
+/// Some failures end the capture too.
+void endedCapture(const Site &site) {
+  if (threadState().wasCapturing && !streamIsCapturing(site))
+    --site.process->device.streamCaptures;
+}
+
+void madeTexture(const Site &site) { site.process->madeTextures = true; }
+void madeSurface(const Site &site) { site.process->madeSurfaces = true; }
+
+// clang-format off
+constexpr auto Table = std::to_array<DriverCall>({
+  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>)
+  MNEME_PTSZ(cuLaunchKernelEx, Gated, launchEx, launched<cuLaunchKernelEx_params>)
+  MNEME_PTSZ(cuLaunchCooperativeKernel, Gated, launchCooperative,
+             launched<cuLaunchCooperativeKernel_params>)
+  MNEME_ROW(cuLaunch, Gated, nullptr, launchedByDeprecatedCall)
+  MNEME_ROW(cuLaunchGrid, Gated, nullptr, launchedByDeprecatedCall)
+  MNEME_ROW(cuLaunchGridAsync, Gated, nullptr, launchedByDeprecatedCall)
+  MNEME_ROW(cuLaunchCooperativeKernelMultiDevice, Gated, nullptr, launchedByDeprecatedCall)
+
+  // Work that a capture would have to wait for, and that may wait for the application.
+  MNEME_PTSZ(cuLaunchHostFunc, Gated)
+  MNEME_PTSZ(cuStreamAddCallback, Gated)
+  MNEME_PTSZ(cuStreamWaitValue32, Gated) MNEME_PTSZ(cuStreamWaitValue32_v2, Gated)
+  MNEME_PTSZ(cuStreamWaitValue64, Gated) MNEME_PTSZ(cuStreamWaitValue64_v2, Gated)
+  MNEME_PTSZ(cuWaitExternalSemaphoresAsync, Gated)
+
+  MNEME_PTSZ(cuStreamBeginCapture, Gated, nullptr, beganCapture)
+  MNEME_PTSZ(cuStreamBeginCapture_v2, Gated, nullptr, beganCapture)
+  MNEME_PTSZ(cuStreamBeginCaptureToGraph, Gated, nullptr, beganCapture)
+  MNEME_PTSZ(cuStreamEndCapture, Ungated, endingCapture, endedCapture, endedCapture)
+
+  MNEME_ROW(cuTexObjectCreate, Ungated, nullptr, madeTexture)
+  MNEME_ROW(cuSurfObjectCreate, Ungated, nullptr, madeSurface)
+});
+// clang-format on
+
+} // namespace
+
+std::span<const DriverCall> launchCalls() { return Table; }
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,52 @@
+// Driver calls that are newer than our headers, so that only their names are known.
+#include "recorder/cuda/calls/DriverCallRows.hpp"
+
+#include <algorithm>
+
+namespace mneme::recorder::cuda {
+namespace {
+
+std::string newer(const Site &site) {
+  return std::string("the program calls ") + site.data->functionName +
+         ", which is newer than Mneme";
+}
+
+void changedGraph(const Site &site) { site.graphs->refuseAll(newer(site)); }
+void launched(const Site &site) {
+  site.process->recorder->report().dropped("a launch", newer(site));
+}
+void allocated(const Site &site) {
+  site.process->recorder->report().problem(newer(site) + ", so records lack that memory");
+}
+
+struct Family {
+  std::string_view prefix;
+  bool gated;
+  DriverCall::Handler afterSuccess = nullptr;
+};
+
+/// The first that fits applies.
+constexpr auto Families = std::to_array<Family>({
+    {"cuGraphExec", Ungated, changedGraph},
+    {"cuGraphNodeSetEnabled", Ungated, changedGraph},
+    {"cuGraphLaunch", Gated, launched},
+    {"cuLaunchHostFunc", Gated},
+    {"cuLaunch", Gated, launched},
+    {"cuMemAlloc", Ungated, allocated},
+    {"cuMemcpy", Gated},
+    {"cuMemset", Gated},
+    {"cuStreamWriteValue", Gated},
+    {"cuStreamWaitValue", Gated},
+});
+
+} // namespace
+
+std::optional<DriverCall> newerCall(CUpti_CallbackId id, std::string_view name) {
+  const auto *family = std::ranges::find_if(
+      Families, [name](const Family &each) { return name.starts_with(each.prefix); });
+  if (family == Families.end() || name.find("Get") != std::string_view::npos)
+    return std::nullopt;
+  return DriverCall{.id = id, .gated = family->gated, .afterSuccess = family->afterSuccess};
+}
+
+} // namespace mneme::recorder::cuda

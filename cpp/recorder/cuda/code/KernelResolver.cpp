@@ -1,0 +1,92 @@
+#include "recorder/cuda/code/KernelResolver.hpp"
+
+namespace mneme::recorder::cuda {
+namespace {
+
+/// During this thread's current driver call.
+thread_local unsigned modulesLoaded = 0;
+thread_local ModuleRegistry::Key lastModule{};
+
+struct Identified {
+  const char *name;
+  CUfunction function;
+  CUmodule module;
+};
+
+/// A CUkernel also shows which library its module came from.
+Identified identify(const Driver &driver, CUfunction handle, PtxRegistry &ptx) {
+  const RelaxedCaptureMode relaxed(driver);
+  Identified found{.name = nullptr, .function = handle, .module = nullptr};
+  auto *asKernel = reinterpret_cast<CUkernel>(handle);
+  const bool isKernel = driver.cuKernelGetName(&found.name, asKernel) == CUDA_SUCCESS;
+  if (isKernel)
+    MNEME_CUDA_CALL(driver, cuKernelGetFunction, &found.function, asKernel);
+  else
+    MNEME_CUDA_CALL(driver, cuFuncGetName, &found.name, handle);
+  MNEME_CUDA_CALL(driver, cuFuncGetModule, &found.module, found.function);
+  if (CUlibrary library = nullptr;
+      isKernel && driver.cuKernelGetLibrary(&library, asKernel) == CUDA_SUCCESS)
+    ptx.moduleOfLibrary(found.module, library);
+  return found;
+}
+
+} // namespace
+
+ResolvedKernel KernelResolver::resolve(CUfunction handle, CUcontext context) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = kernels_.find({handle, context}); known != kernels_.end())
+      return known->second;
+  }
+  if (context == nullptr)
+    throw std::runtime_error("the launching thread has no current context");
+  beginCall();
+  auto [name, function, module] = identify(*driver_, handle, ptx);
+  attributeLoadTo(module);
+  Kernel &kernel =
+      recorder_->kernel(DeviceVendors::CUDA, name, modules_.codeOf(context, module, name));
+  const ResolvedKernel resolved{.kernel = &kernel,
+                                .function = function,
+                                .module = module,
+                                .traits = traitsOf(*kernel.identity.code, name)};
+  const std::scoped_lock lock(mutex_);
+  if (resolved.traits.usesHeap && heapUser_ == nullptr)
+    heapUser_ = &kernel;
+  kernels_[{handle, context}] = resolved;
+  return resolved;
+}
+
+void KernelResolver::beginCall() { modulesLoaded = 0; }
+
+void KernelResolver::attributeLoadTo(CUmodule module) {
+  if (modulesLoaded == 1)
+    modules_.attribute(lastModule, module);
+}
+
+void KernelResolver::attributeLoadTo(CUfunction handle) {
+  if (modulesLoaded == 1)
+    attributeLoadTo(identify(*driver_, handle, ptx).module);
+}
+
+void KernelResolver::loaded(ModuleRegistry::Key key, std::string cubin) {
+  modules_.loaded(key, std::move(cubin));
+  ++modulesLoaded;
+  lastModule = key;
+}
+
+void KernelResolver::unloaded(ModuleRegistry::Key key) {
+  modules_.unloaded(key);
+  forgetHandles();
+}
+
+void KernelResolver::contextDestroyed(CUcontext context) {
+  modules_.contextDestroyed(context);
+  forgetHandles();
+}
+
+void KernelResolver::forgetHandles() {
+  const std::scoped_lock lock(mutex_);
+  kernels_.clear();
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "recorder/Recorder.hpp"
+#include "recorder/cuda/Driver.hpp"
+#include "recorder/cuda/code/KernelTraits.hpp"
+#include "recorder/cuda/code/ModuleRegistry.hpp"
+#include "recorder/cuda/code/Ptx.hpp"
+
+namespace mneme::recorder::cuda {
+
+/// What a handle stands for in one context.
+struct ResolvedKernel {
+  Kernel *kernel;
+  CUfunction function;
+  CUmodule module;
+  KernelTraits traits;
+};
+
+/// Finds the name and the code behind the driver's handles. Any thread may use it.
+class KernelResolver {
+public:
+  KernelResolver(Recorder &recorder, const Driver &driver)
+      : recorder_(&recorder), driver_(&driver) {}
+
+  /// \param handle A CUfunction or a CUkernel. It is loaded if need be.
+  /// \throws std::runtime_error
+  ResolvedKernel resolve(CUfunction handle, CUcontext context);
+  /// The first kernel that was resolved and uses the device heap, or null.
+  [[nodiscard]] const Kernel *heapUser() const { return heapUser_; }
+
+  /// The calling thread enters a driver call.
+  static void beginCall();
+  /// If exactly one cubin has arrived during that call, it is `module`'s.
+  void attributeLoadTo(CUmodule module);
+  void attributeLoadTo(CUfunction handle);
+
+  void loaded(ModuleRegistry::Key key, std::string cubin);
+  void unloaded(ModuleRegistry::Key key);
+  void contextDestroyed(CUcontext context);
+
+  PtxRegistry ptx;
+
+private:
+  void forgetHandles();
+
+  Recorder *recorder_;
+  const Driver *driver_;
+  ModuleRegistry modules_;
+  std::atomic<const Kernel *> heapUser_{nullptr};
+  std::mutex mutex_; ///< Guards kernels_. Never held across a driver call.
+  std::map<std::pair<CUfunction, CUcontext>, ResolvedKernel> kernels_;
+};
+
+} // namespace mneme::recorder::cuda

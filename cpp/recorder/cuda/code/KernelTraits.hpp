@@ -1,0 +1,21 @@
+#pragma once
+
+#include "binary/CodeImage.hpp"
+
+namespace mneme::recorder::cuda {
+
+/// What the machine code of a kernel, and of the functions that it calls, may do.
+struct KernelTraits {
+  bool readsTextures = false;
+  bool readsSurfaces = false;
+  bool writesSurfaces = false;
+  bool usesHeap = false;
+  /// It calls through one, or stores one.
+  bool usesFunctionPointers = false;
+  /// Kernels or graphs, from the device.
+  bool launchesWork = false;
+};
+
+KernelTraits traitsOf(const CodeImage &cubin, std::string_view kernel);
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,116 @@
+// NVIDIA does not document a fatbin's entries. tests/unit_tests/Ptx.cpp holds them to what nvcc
+// writes.
+#include "recorder/cuda/code/Ptx.hpp"
+
+#include <cstring>
+#include <elf.h>
+
+namespace mneme::recorder::cuda {
+namespace {
+
+constexpr std::uint32_t WrapperMagic = 0x466243b1;
+constexpr std::uint32_t FatbinMagic = 0xba55ed50;
+constexpr std::uint16_t PtxKind = 1;
+
+/// What nvcc registers with the runtime.
+struct Wrapper {
+  std::uint32_t magic;
+  std::uint32_t version;
+  const void *fatbin;
+};
+
+struct FatbinHeader {
+  std::uint32_t magic;
+  std::uint16_t version;
+  std::uint16_t headerSize;
+  std::uint64_t entriesSize;
+};
+
+/// The start of an entry's header.
+struct EntryHeader {
+  std::uint16_t kind;
+  std::uint16_t version;
+  std::uint32_t headerSize;
+  std::uint64_t payloadSize;
+  std::array<std::uint32_t, 3> unused;
+  std::uint32_t architecture;
+};
+
+template <class T> T loadFrom(const void *pointer) {
+  T value;
+  std::memcpy(&value, pointer, sizeof value);
+  return value;
+}
+
+Ptx ptxInFatbin(std::string_view image) {
+  auto header = loadFrom<FatbinHeader>(image.data());
+  if (header.headerSize > image.size())
+    return {};
+  Ptx found;
+  for (std::string_view rest = image.substr(header.headerSize, header.entriesSize);
+       rest.size() >= sizeof(EntryHeader);) {
+    const auto entry = loadFrom<EntryHeader>(rest.data());
+    if (entry.headerSize < sizeof entry || entry.headerSize > rest.size() ||
+        entry.payloadSize > rest.size() - entry.headerSize)
+      return {};
+    header.headerSize = sizeof header;
+    header.entriesSize = entry.headerSize + entry.payloadSize;
+    if (entry.kind == PtxKind)
+      found[entry.architecture] = {
+          .bytes = std::string(reinterpret_cast<const char *>(&header), sizeof header)
+                       .append(rest.substr(0, header.entriesSize)),
+          .extension = ".fatbin"};
+    rest.remove_prefix(header.entriesSize);
+  }
+  return found;
+}
+
+} // namespace
+
+Ptx ptxIn(std::string_view image) {
+  if (image.size() >= sizeof(FatbinHeader) && loadFrom<std::uint32_t>(image.data()) == FatbinMagic)
+    return ptxInFatbin(image);
+  if (image.starts_with(ELFMAG) || image.find(".version") == std::string_view::npos)
+    return {};
+  return {{0, {.bytes = std::string(image), .extension = ".ptx"}}};
+}
+
+std::string_view imageAt(const void *pointer) {
+  if (loadFrom<std::uint32_t>(pointer) == WrapperMagic)
+    pointer = loadFrom<Wrapper>(pointer).fatbin;
+  const auto *bytes = static_cast<const char *>(pointer);
+  if (loadFrom<std::uint32_t>(pointer) == FatbinMagic) {
+    const auto header = loadFrom<FatbinHeader>(pointer);
+    return {bytes, header.headerSize + header.entriesSize};
+  }
+  return std::memcmp(bytes, ELFMAG, SELFMAG) == 0 ? "" : bytes;
+}
+
+void PtxRegistry::loaded(const void *handle, Ptx ptx) {
+  Entry entry{.owner = handle, .ptx = std::make_shared<const Ptx>(std::move(ptx))};
+  const std::scoped_lock lock(mutex_);
+  entries_[handle] = std::move(entry);
+}
+
+void PtxRegistry::unloaded(const void *handle) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(entries_, [handle](const auto &entry) { return entry.second.owner == handle; });
+}
+
+void PtxRegistry::moduleOfLibrary(const void *module, const void *library) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = entries_.find(library); found != entries_.end())
+    entries_[module] = found->second;
+}
+
+std::optional<PortableCode> PtxRegistry::of(const void *module, unsigned architecture) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(module);
+  if (found == entries_.end())
+    return std::nullopt;
+  const Ptx &ptx = *found->second.ptx;
+  const auto tooNew = ptx.upper_bound(architecture);
+  return tooNew == ptx.begin() ? std::nullopt : std::optional(std::prev(tooNew)->second);
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,158 @@
+#include "recorder/cuda/cupti/CuptiAdapter.hpp"
+
+#include <cerrno>
+#include <cupti.h>
+
+namespace mneme::recorder::cuda {
+namespace {
+
+constexpr std::array<CUpti_CallbackId, 4> Resources{
+    CUPTI_CBID_RESOURCE_CONTEXT_CREATED,
+    CUPTI_CBID_RESOURCE_MODULE_LOADED,
+    CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING,
+    CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+};
+
+constexpr std::array<CUpti_CallbackId, 8> RuntimeLaunches{
+    CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000,
+    CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_ptsz_v7000,
+    CUPTI_RUNTIME_TRACE_CBID___cudaLaunchKernel_v13000,
+    CUPTI_RUNTIME_TRACE_CBID___cudaLaunchKernel_ptsz_v13000,
+    CUPTI_RUNTIME_TRACE_CBID_cudaLaunchCooperativeKernel_v9000,
+    CUPTI_RUNTIME_TRACE_CBID_cudaLaunchCooperativeKernel_ptsz_v9000,
+    CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_v11060,
+    CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_ptsz_v11060,
+};
+
+const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
+  if (parameters == nullptr)
+    return nullptr;
+  if (id == CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_v11060 ||
+      id == CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_ptsz_v11060)
+    return static_cast<const cudaLaunchKernelExC_v11060_params *>(parameters)->func;
+  return *static_cast<const void *const *>(parameters); // The others take it first.
+}
+
+} // namespace
+
+CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver)
+    : process_(recorder, driver), graphs_(process_), calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
+  for (const std::span<const DriverCall> table :
+       {launchCalls(), moduleCalls(), memoryCalls(), graphCalls()})
+    for (const DriverCall &call : table)
+      calls_.at(call.id) = call;
+}
+
+void CuptiAdapter::considerNewerCall(CUpti_CallbackId id, std::string_view name) {
+  if (std::optional<DriverCall> call = newerCall(id, name)) {
+    calls_.resize(std::max<std::size_t>(calls_.size(), id + 1));
+    calls_[id] = *call;
+  }
+}
+
+std::vector<CuptiAdapter::CallbackId> CuptiAdapter::callbacks() const {
+  std::vector<CallbackId> wanted;
+  for (const DriverCall &call : calls_)
+    if (call.id != CUPTI_DRIVER_TRACE_CBID_INVALID)
+      wanted.push_back({.domain = CUPTI_CB_DOMAIN_DRIVER_API, .id = call.id});
+  for (const CUpti_CallbackId id : Resources)
+    wanted.push_back({.domain = CUPTI_CB_DOMAIN_RESOURCE, .id = id});
+  if (process_.recorder->config().scoped) // They add to the cost of every launch.
+    for (const CUpti_CallbackId id : RuntimeLaunches)
+      wanted.push_back({.domain = CUPTI_CB_DOMAIN_RUNTIME_API, .id = id});
+  return wanted;
+}
+
+void CuptiAdapter::handle(CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                          const void *data) noexcept {
+  // Our own driver calls raise callbacks too. Few of those are of interest.
+  const bool nested = std::exchange(threadState().inCallback, true);
+  const int applicationErrno = errno;
+  try {
+    if (domain == CUPTI_CB_DOMAIN_RESOURCE)
+      onResource(id, *static_cast<const CUpti_ResourceData *>(data));
+    else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && id < calls_.size())
+      onDriverCall(calls_[id], *static_cast<const CUpti_CallbackData *>(data), nested);
+    else if (!nested && domain == CUPTI_CB_DOMAIN_RUNTIME_API)
+      onRuntimeLaunch(id, *static_cast<const CUpti_CallbackData *>(data));
+  } catch (const std::exception &error) {
+    process_.recorder->report().problem(error.what());
+  }
+  errno = applicationErrno;
+  threadState().inCallback = nested;
+}
+
+void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData &data, bool own) {
+  ThreadState &state = threadState();
+  const auto run = [&](DriverCall::Handler handler) noexcept {
+    try {
+      if (handler == nullptr)
+        return;
+      // Launches are spared the cost. They relax the mode themselves, or close the gate.
+      std::optional<RelaxedCaptureMode> relaxed;
+      if (!call.gated)
+        relaxed.emplace(process_.driver);
+      handler({.process = &process_,
+               .graphs = &graphs_,
+               .data = &data,
+               .perThreadStream = call.perThreadStream});
+    } catch (const std::exception &error) {
+      process_.recorder->report().problem(error.what());
+    }
+  };
+
+  if (own) {
+    run(data.callbackSite == CUPTI_API_ENTER ? call.beforeOwn : nullptr);
+  } else if (data.callbackSite == CUPTI_API_ENTER) {
+    if (state.depth++ != 0)
+      return;
+    KernelResolver::beginCall();
+    run(call.before);
+    state.insideGate = call.gated && state.capture == nullptr;
+    if (state.insideGate)
+      process_.recorder->gate().enter();
+  } else if (state.depth > 1) {
+    --state.depth;
+  } else if (std::exchange(state.depth, 0) == 1) {
+    const bool succeeded = *static_cast<const CUresult *>(data.functionReturnValue) == CUDA_SUCCESS;
+    run(succeeded ? call.afterSuccess : call.afterFailure);
+    if (state.insideGate)
+      process_.recorder->gate().leave();
+    if (state.capture != nullptr)
+      process_.recorder->endCapture(std::unique_ptr<Capture>(std::exchange(state.capture, nullptr)),
+                                    succeeded ? Recorder::Outcome::Submitted
+                                              : Recorder::Outcome::Refused);
+  }
+}
+
+void CuptiAdapter::onRuntimeLaunch(CUpti_CallbackId id, const CUpti_CallbackData &data) {
+  const bool entering = data.callbackSite == CUPTI_API_ENTER;
+  threadState().runtimeFunction = entering ? runtimeFunctionOf(id, data.functionParams) : nullptr;
+  if (entering)
+    process_.scopes.resolveActiveScopes();
+}
+
+void CuptiAdapter::onResource(CUpti_CallbackId id, const CUpti_ResourceData &data) {
+  if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
+    process_.device.contextCreated(data.context);
+    return;
+  }
+  if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+    process_.recorder->allocations().removeOwnedBy(data.context);
+    process_.kernels.contextDestroyed(data.context);
+    process_.device.contextDestroyed(data.context);
+    process_.scopes.forget();
+    graphs_.contextDestroyed(data.context);
+    return;
+  }
+  const auto &module = *static_cast<const CUpti_ModuleResourceData *>(data.resourceDescriptor);
+  const ModuleRegistry::Key key{.context = data.context, .moduleId = module.moduleId};
+  if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) {
+    process_.kernels.unloaded(key);
+    process_.scopes.forget();
+  } else if (module.pCubin != nullptr) {
+    process_.kernels.loaded(key, {module.pCubin, module.cubinSize});
+  }
+}
+
+} // namespace mneme::recorder::cuda

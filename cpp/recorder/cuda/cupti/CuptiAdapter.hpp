@@ -1,0 +1,36 @@
+#pragma once
+
+#include "recorder/cuda/calls/DriverCalls.hpp"
+
+namespace mneme::recorder::cuda {
+
+/// Turns CUPTI's callbacks into the recorder's terms. It knows CUPTI only by its types and the
+/// driver only through a table, so that tests can feed it. Any thread may use it.
+class CuptiAdapter {
+public:
+  struct CallbackId {
+    CUpti_CallbackDomain domain;
+    CUpti_CallbackId id;
+  };
+
+  CuptiAdapter(Recorder &recorder, const Driver &driver);
+
+  /// Tells of a driver call that this CUPTI knows and our headers do not. It comes before all else.
+  void considerNewerCall(CUpti_CallbackId id, std::string_view name);
+  /// The callbacks to enable.
+  [[nodiscard]] std::vector<CallbackId> callbacks() const;
+  /// Changes no call's result, and no parameter but the one that GraphRecorder replaces.
+  void handle(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) noexcept;
+
+private:
+  void onDriverCall(const DriverCall &call, const CUpti_CallbackData &data, bool own);
+  void onRuntimeLaunch(CUpti_CallbackId id, const CUpti_CallbackData &data);
+  void onResource(CUpti_CallbackId id, const CUpti_ResourceData &data);
+
+  Process process_;
+  GraphRecorder graphs_;
+  /// By id.
+  std::vector<DriverCall> calls_;
+};
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,215 @@
+#include "recorder/cuda/graphs/GraphRecorder.hpp"
+
+#include "recorder/cuda/CudaLaunch.hpp"
+
+namespace mneme::recorder::cuda {
+namespace {
+
+/// Set while this thread tests that the driver launches what a callback puts in its parameter.
+thread_local CUgraphExec trialSubstitute = nullptr;
+
+// CUPTI does not promise that, and without it the application's graph would run twice.
+bool canSubstitute(const Driver &driver, const GraphRecorder::Call &call, CUgraphExec nothing) {
+  trialSubstitute = nothing;
+  const auto launch = call.perThreadStream ? driver.cuGraphLaunch_ptsz : driver.cuGraphLaunch;
+  const CUresult result = launch(nullptr, call.stream);
+  trialSubstitute = nullptr;
+  return result == CUDA_SUCCESS;
+}
+
+LaunchCall launchOf(const GraphNode &node, CUstream stream) {
+  const CUDA_KERNEL_NODE_PARAMS_v3 &kernel = node.parameters.kernel;
+  LaunchCall call = LaunchCall::shapedLike(kernel, stream);
+  call.handle = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
+  call.parameters = kernel.kernelParams;
+  call.extra = kernel.extra;
+  call.node = node.copy;
+  return call;
+}
+
+Obstructed refusalBecause(const std::string &why) {
+  return Obstructed("its CUDA graph cannot be run node by node: " + why);
+}
+
+} // namespace
+
+void GraphRecorder::instantiated(CUgraphExec executable, CUgraph graph, CUcontext context) {
+  auto entry = std::make_shared<Entry>(process_->driver, executable, graph, context);
+  const std::scoped_lock lock(mutex_);
+  std::swap(entries_[executable], entry);
+}
+
+std::shared_ptr<GraphRecorder::Entry> GraphRecorder::find(CUgraphExec executable) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(executable);
+  return found == entries_.end() ? nullptr : found->second;
+}
+
+void GraphRecorder::update(CUgraphExec executable,
+                           const std::function<void(GraphShadow &)> &change) {
+  if (const std::shared_ptr<Entry> entry = find(executable)) {
+    const std::scoped_lock lock(entry->mutex);
+    change(entry->shadow);
+  }
+}
+
+void GraphRecorder::refuseAll(const std::string &why) {
+  std::unique_lock lock(mutex_);
+  const auto all = entries_;
+  lock.unlock();
+  for (const auto &[executable, entry] : all)
+    update(executable, [&](GraphShadow &shadow) { shadow.refuse(why); });
+}
+
+void GraphRecorder::destroying(CUgraphExec executable) {
+  const std::shared_ptr<Entry> outlivesTheLock = find(executable);
+  const std::scoped_lock lock(mutex_);
+  entries_.erase(executable);
+}
+
+void GraphRecorder::contextDestroyed(CUcontext context) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(entries_, [&](const auto &entry) {
+    if (entry.second->context == context)
+      orphans_.push_back(entry.second);
+    return entry.second->context == context;
+  });
+}
+
+void GraphRecorder::launchingOwn(CUgraphExec *executable) {
+  if (trialSubstitute != nullptr)
+    *executable = trialSubstitute;
+}
+
+void GraphRecorder::launching(const Call &call) {
+  Recorder &recorder = *process_->recorder;
+  if (*call.executable == nullptr || process_->isCapturing(call.stream))
+    return;
+  const std::shared_ptr<Entry> entry = find(*call.executable);
+  if (!entry) {
+    recorder.report().dropped("a CUDA graph", "the instantiation of its graph was not seen");
+    return;
+  }
+  const std::scoped_lock lock(entry->mutex);
+  if (entry->shadow.nodes().empty() && !entry->shadow.refusal().empty())
+    recorder.report().dropped("a CUDA graph", refusalBecause(entry->shadow.refusal()).what());
+  const std::vector<Chosen> chosen = choose(entry->shadow, call);
+  std::span<const Chosen> left = chosen;
+  try {
+    if (!left.empty())
+      run(*entry, left, call);
+  } catch (const std::exception &error) {
+    for (const Chosen &each : left)
+      recorder.drop(each.choice, error);
+  }
+}
+
+std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, const Call &call) {
+  std::vector<Chosen> chosen;
+  for (std::size_t place = 0; place < shadow.nodes().size(); ++place) {
+    const GraphNode &node = shadow.nodes()[place];
+    if (node.parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+      process_->recorder->report().dropped("a conditional node's body",
+                                           "the driver does not show the kernels in it");
+    if (node.parameters.type != CU_GRAPH_NODE_TYPE_KERNEL || !node.enabled)
+      continue;
+    try {
+      CUcontext context = node.parameters.kernel.ctx;
+      if (context != nullptr && context != call.context)
+        shadow.refuse("it has a kernel of another context or GPU");
+      const LaunchCall launch = launchOf(node, call.stream);
+      const ResolvedKernel resolved =
+          process_->kernels.resolve(launch.handle, context != nullptr ? context : call.context);
+      if (resolved.traits.launchesWork)
+        shadow.refuse("one of its kernels launches work from the device");
+      if (const auto choice = process_->recorder->choose(
+              *resolved.kernel, CudaLaunch(*process_, call.context, launch, resolved)))
+        chosen.push_back({.place = place, .resolved = resolved, .choice = *choice});
+    } catch (const std::exception &error) {
+      process_->recorder->report().dropped("a graph's kernel", error.what());
+    }
+  }
+  return chosen;
+}
+
+std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<const Chosen> chosen,
+                                                    const Call &call) {
+  const Driver &driver = process_->driver;
+  std::vector<std::size_t> places;
+  for (const Chosen &each : chosen)
+    places.push_back(each.place);
+  try {
+    expectStreamIn(call.context, driver, call.stream);
+    if (!entry.nothing)
+      entry.nothing = instantiateNothing(driver);
+    if (!canSubstitute(driver, call, entry.nothing.get()))
+      throw std::runtime_error("this driver does not let Mneme stand in for a graph's launch");
+    return std::make_unique<GraphStages>(driver, call.context, call.stream, entry.shadow.nodes(),
+                                         places);
+  } catch (const std::exception &error) {
+    entry.shadow.refuse(error.what());
+    throw refusalBecause(error.what());
+  }
+}
+
+void GraphRecorder::run(Entry &entry, std::span<const Chosen> &chosen, const Call &call) {
+  if (!entry.shadow.refusal().empty())
+    throw refusalBecause(entry.shadow.refusal());
+  const ClosedGate gate = process_->recorder->closeGate(process_->device);
+  process_->device.synchronize();
+  entry.stages = prepare(entry, chosen, call);
+  GraphStages &stages = *entry.stages;
+  try {
+    runStages(stages, entry.shadow, chosen, call);
+    entry.stages.reset();
+    *call.executable = entry.nothing.get();
+  } catch (const std::exception &) {
+    if (stages.hasStarted())
+      *call.executable = finish(stages, call) ? entry.nothing.get() : nullptr;
+    throw;
+  }
+}
+
+// The nodes that are left must run, whatever went wrong. If they cannot, the application's call has
+// to fail, which it does by itself after a kernel's fault.
+bool GraphRecorder::finish(GraphStages &stages, const Call &call) {
+  try {
+    stages.launchTheRest();
+    return true;
+  } catch (const std::exception &error) {
+    const CUresult state = process_->driver.cuStreamQuery(call.stream);
+    if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
+      return true;
+    process_->recorder->report().problem(
+        std::string("a CUDA graph ran only in part, so its launch fails: ") + error.what());
+    return false;
+  }
+}
+
+void GraphRecorder::runStages(GraphStages &stages, const GraphShadow &shadow,
+                              std::span<const Chosen> &chosen, const Call &call) {
+  Recorder &recorder = *process_->recorder;
+  while (!stages.hasEnded()) {
+    std::unique_ptr<Capture> capture;
+    if (!chosen.empty() && chosen.front().place == stages.nextNode()) {
+      const auto &[place, resolved, choice] = chosen.front();
+      const LaunchCall launch = launchOf(shadow.nodes()[place], call.stream);
+      capture = recorder.capture(choice, CudaLaunch(*process_, call.context, launch, resolved),
+                                 process_->device);
+      chosen = chosen.subspan(1);
+    }
+    try {
+      stages.launchNext();
+    } catch (const std::exception &) {
+      if (capture)
+        recorder.endCapture(std::move(capture), Recorder::Outcome::Refused);
+      throw;
+    }
+    if (capture)
+      recorder.endCapture(std::move(capture), Recorder::Outcome::Submitted);
+    // A stage that waits for a later one must not have that one queued behind it.
+    process_->device.synchronize();
+  }
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "recorder/cuda/Process.hpp"
+#include "recorder/cuda/graphs/GraphStages.hpp"
+
+namespace mneme::recorder::cuda {
+
+/// Records kernel nodes. When the policy chooses one, the graph is run here, in stages, and the
+/// application's own call is given an empty graph to launch. So each node runs once, and nothing
+/// has to be undone. Any thread may use it.
+class GraphRecorder {
+public:
+  /// The application's call of cuGraphLaunch.
+  struct Call {
+    /// The parameter that the driver reads when the callback has returned.
+    CUgraphExec *executable;
+    CUstream stream;
+    CUcontext context;
+    bool perThreadStream;
+  };
+
+  explicit GraphRecorder(Process &process) : process_(&process) {}
+
+  void instantiated(CUgraphExec executable, CUgraph graph, CUcontext context);
+  void update(CUgraphExec executable, const std::function<void(GraphShadow &)> &change);
+  /// For a change that cannot be traced to one graph.
+  void refuseAll(const std::string &why);
+  void destroying(CUgraphExec executable);
+  void contextDestroyed(CUcontext context);
+
+  /// With the gate open.
+  void launching(const Call &call);
+  /// Takes the parameter of each cuGraphLaunch that is called from within a callback.
+  static void launchingOwn(CUgraphExec *executable);
+
+private:
+  struct Entry {
+    Entry(const Driver &driver, CUgraphExec executable, CUgraph graph, CUcontext owner)
+        : context(owner), shadow(driver, executable, graph) {}
+
+    CUcontext context;
+    std::mutex mutex; ///< Guards the rest.
+    GraphShadow shadow;
+    OwnedExecutable nothing;
+    /// Kept beyond the launch if they may still be running.
+    std::unique_ptr<GraphStages> stages;
+  };
+  struct Chosen {
+    std::size_t place;
+    ResolvedKernel resolved;
+    Choice choice;
+  };
+
+  std::shared_ptr<Entry> find(CUgraphExec executable);
+  std::vector<Chosen> choose(GraphShadow &shadow, const Call &call);
+  std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const Chosen> chosen,
+                                       const Call &call);
+  /// Each takes from `chosen` those that it has dealt with.
+  void run(Entry &entry, std::span<const Chosen> &chosen, const Call &call);
+  void runStages(GraphStages &stages, const GraphShadow &shadow, std::span<const Chosen> &chosen,
+                 const Call &call);
+  bool finish(GraphStages &stages, const Call &call);
+
+  Process *process_;
+  std::mutex mutex_; ///< Guards the rest. Never held across a driver call.
+  std::map<CUgraphExec, std::shared_ptr<Entry>> entries_;
+  /// Their handles ended with their context, and must not be destroyed again.
+  std::vector<std::shared_ptr<Entry>> orphans_;
+};
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "recorder/memory/Reachability.hpp"
+
+namespace mneme::recorder {
+
+inline Extent extentOf(const ChunkedMemory &memory) {
+  return {.begin = memory.address, .end = memory.address + memory.size};
+}
+
+/// Which memory a launch can touch. It holds none of the contents, so that one object serves for
+/// the prologue and the epilogue. The device must be idle, and the gate closed, while it is used.
+struct DeviceState {
+  /// Without digests.
+  Manifest outline;
+  std::vector<Reached> reached;
+  Hazards hazards;
+  bool capturesAll = false;
+  std::uint64_t capturedBytes = 0;
+  std::uint64_t leftOutBytes = 0;
+
+  static DeviceState find(const Launch &launch, MemoryView memory, bool captureAll,
+                          Scanner &scanner);
+
+  /// The outline with the digests that the memory has now.
+  [[nodiscard]] Manifest digest(Scanner &scanner) const;
+  /// Its contents are read from the device whenever they are asked for.
+  [[nodiscard]] Snapshot live(Device &device) const;
+
+  /// The instance's JSON fields that describe the launch and its memory.
+  [[nodiscard]] Json describe(const Launch &launch) const;
+};
+
+} // namespace mneme::recorder

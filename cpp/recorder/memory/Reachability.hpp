@@ -1,0 +1,24 @@
+#pragma once
+
+#include "recorder/memory/Scanner.hpp"
+
+namespace mneme::recorder {
+
+/// An allocation, and the parts of it to store: all of it, one or both of its ends, or, of foreign
+/// memory, none.
+struct Reached {
+  Allocation allocation;
+  std::vector<Extent> parts;
+};
+
+/// Finds the memory that a kernel can reach from its arguments, its module's globals and the
+/// annotated allocations, by following every word that points into an allocation or close to one.
+/// Arguments and globals may be packed, so their words count at any offset; elsewhere only aligned
+/// words do. The scanner must be new.
+std::vector<Reached> findReachable(const MemoryView &memory,
+                                   const std::vector<std::string> &arguments,
+                                   const std::vector<GlobalVariable> &globals, Scanner &scanner);
+
+std::vector<Reached> everything(const MemoryView &memory);
+
+} // namespace mneme::recorder

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "recorder/Vendor.hpp"
+#include "recorder/memory/PointerSearch.hpp"
+
+#include <map>
+
+namespace mneme::recorder {
+
+/// Bytes of an allocation or, without one, of a global.
+struct Part {
+  Extent extent;
+  const Allocation *allocation = nullptr;
+};
+
+/// Reads memory to digest its chunks and to find its pointers: on the device where that can, and
+/// else through the ring. It keeps the digests, so it serves one moment of an idle device.
+class Scanner {
+public:
+  explicit Scanner(Device &device) : device_(&device) {}
+
+  /// Digests the parts that it has not yet. A search is shown their aligned words.
+  void scan(std::span<const Part> parts, PointerSearch *search = nullptr);
+  /// Shows the search every word of these whose address is a multiple of `stride`.
+  void searchWords(std::span<const Extent> extents, std::size_t stride, PointerSearch &search);
+
+  /// Of a part that has been scanned. Memory that a CPU can write may have changed since.
+  [[nodiscard]] const std::vector<Digest> &digestsOf(Extent extent) const {
+    return digests_.at(extent);
+  }
+  [[nodiscard]] std::uint64_t bytesScannedOnDevice() const { return onDevice_; }
+
+private:
+  /// Chunks, and where their digests go.
+  struct Work {
+    std::vector<Extent> chunks;
+    std::vector<Digest *> results;
+  };
+
+  void plan(Extent extent, Work &work);
+  bool scanOnDevice(const Work &work, PointerSearch *search);
+  void scanThroughRing(const Work &work, PointerSearch *search);
+
+  Device *device_;
+  std::map<Extent, std::vector<Digest>> digests_;
+  std::uint64_t onDevice_ = 0;
+};
+
+/// A chunk of some memory, by its number.
+Extent chunkOf(Extent extent, std::uint64_t index);
+
+} // namespace mneme::recorder

@@ -1,0 +1,66 @@
+#include "recorder/store/SnapshotStore.hpp"
+
+#include "recorder/memory/CopyRing.hpp"
+
+#include <atomic>
+#include <utility>
+
+namespace mneme::recorder {
+
+// A chunk is filed under the digest of the bytes that were copied, so memory that changes behind
+// the gate's back, as a CPU or a network card can make it, never damages the store.
+bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
+                                std::uint64_t &copied) {
+  std::vector<Extent> chunks;
+  std::vector<Digest *> digests;
+  const bool claimsAhead = alike == Alike::CopyOne;
+  for (ChunkedMemory *memory : memoriesOf(manifest)) {
+    for (std::uint64_t index = 0; index < memory->digests.size(); ++index) {
+      const ChunkKey key = ChunkKey::of(*memory, index);
+      if (!(claimsAhead ? writer_.claim(key) : writer_.lacks(key)))
+        continue;
+      chunks.push_back(chunkOf(extentOf(*memory), index));
+      digests.push_back(&memory->digests[index]);
+      copied += key.length;
+    }
+  }
+  std::atomic<bool> asScanned = true;
+  streamThroughRing(device, chunks, [&](unsigned lane, const Batch &batch) {
+    std::vector<Chunk> arrived;
+    batch.forEach([&](std::size_t index, std::string_view bytes) {
+      const ChunkKey key = ChunkKey::of(bytes);
+      const Digest scanned = std::exchange(*digests[index], key.digest);
+      if (claimsAhead && scanned != key.digest) {
+        asScanned = false;
+        writer_.release({.digest = scanned, .length = key.length});
+      }
+      if ((claimsAhead && scanned == key.digest) || writer_.claim(key))
+        arrived.push_back({.key = key, .bytes = bytes.data()});
+    });
+    writer_.add(lane, arrived);
+  });
+  return asScanned;
+}
+
+SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &scanner,
+                                           Device &device) {
+  Manifest manifest = state.digest(scanner);
+  Stored stored;
+  stored.traffic.scannedOnDevice = scanner.bytesScannedOnDevice();
+  std::filesystem::create_directories(directory_);
+  stored.keepsCollectionOut = std::make_unique<FileLock>(FileLock::Chunks, directory_);
+  try {
+    writer_.refresh();
+    // A chunk that has changed since the scan cannot stand for those that were like it.
+    if (!copyMissing(manifest, device, Alike::CopyOne, stored.traffic.copied))
+      copyMissing(manifest, device, Alike::CopyEach, stored.traffic.copied);
+    stored.traffic.stored = writer_.commit();
+  } catch (const std::exception &) {
+    writer_.rollBack();
+    throw;
+  }
+  stored.snapshot.manifest = std::make_shared<const Manifest>(std::move(manifest));
+  return stored;
+}
+
+} // namespace mneme::recorder

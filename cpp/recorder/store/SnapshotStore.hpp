@@ -1,0 +1,45 @@
+#pragma once
+
+#include "recorder/memory/DeviceState.hpp"
+#include "recorder/store/Files.hpp"
+#include "snapshot/chunks/ChunkWriter.hpp"
+
+namespace mneme::recorder {
+
+/// What it took to save one snapshot.
+struct Traffic {
+  std::uint64_t scannedOnDevice = 0;
+  /// To the host, to be stored.
+  std::uint64_t copied = 0;
+  std::uint64_t stored = 0;
+};
+
+/// Puts device memory into a record directory's chunk store. It serves one capture at a time.
+class SnapshotStore {
+public:
+  struct Stored {
+    /// Collection would take chunks that no record names yet, so keep it until one does.
+    std::unique_ptr<FileLock> keepsCollectionOut;
+    /// It has a manifest, and cannot be read from.
+    Snapshot snapshot;
+    Traffic traffic;
+  };
+
+  explicit SnapshotStore(const std::filesystem::path &recordDirectory)
+      : directory_(recordDirectory), writer_(recordDirectory) {}
+
+  /// Copies only the chunks that the store lacks.
+  /// \throws std::exception, and then gives back the space that it took.
+  Stored store(const DeviceState &state, Scanner &scanner, Device &device);
+
+private:
+  enum class Alike : std::uint8_t { CopyOne, CopyEach };
+
+  /// Adds the bytes to `copied`, and returns false if Alike::CopyOne met a chunk that had changed.
+  bool copyMissing(Manifest &manifest, Device &device, Alike alike, std::uint64_t &copied);
+
+  std::filesystem::path directory_;
+  ChunkWriter writer_;
+};
+
+} // namespace mneme::recorder

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace mneme::replay {
+
+/// The kernels of ReplayKernels.cu, as a fatbin with PTX for the architectures that it lacks.
+std::string_view replayKernelsCode();
+
+} // namespace mneme::replay

@@ -1,0 +1,101 @@
+// What replay does between launches. Of a plan, each block takes one tile.
+#include "replay/TilePlan.hpp"
+
+namespace mneme::replay {
+namespace {
+
+using screen::Summary;
+
+__device__ std::uint64_t misalignment(const void *pointer, std::uint64_t alignment) {
+  return reinterpret_cast<std::uint64_t>(pointer) % alignment;
+}
+
+/// Shares a tile among the block's threads, 16 bytes at a time wherever both sides allow.
+template <class OnByte, class OnVector>
+__device__ void forEachUnit(const Tile &tile, const OnByte &onByte, const OnVector &onVector) {
+  constexpr unsigned Width = sizeof(uint4);
+  const auto size = static_cast<unsigned>(tile.size);
+  unsigned head = size;
+  if (misalignment(tile.source, Width) == misalignment(tile.target, Width))
+    head = min(size, static_cast<unsigned>((Width - misalignment(tile.target, Width)) % Width));
+  const unsigned vectors = (size - head) / Width;
+  const auto *__restrict__ source = reinterpret_cast<const uint4 *>(tile.source + head);
+  auto *__restrict__ target = reinterpret_cast<uint4 *>(tile.target + head);
+#pragma unroll 4
+  for (unsigned index = threadIdx.x; index < vectors; index += blockDim.x)
+    onVector(source[index], target[index]);
+  for (unsigned index = threadIdx.x; index < size - (vectors * Width); index += blockDim.x) {
+    const unsigned at = index < head ? index : index + (vectors * Width);
+    onByte(tile.source[at], tile.target[at]);
+  }
+}
+
+template <class T> __device__ T load(const char *bytes, bool aligned) {
+  return aligned ? *reinterpret_cast<const T *>(bytes) : screen::loadElement<T>(bytes);
+}
+
+/// The elements of one lane, in the order in which the CPU adds them.
+template <class T> __device__ Summary summariseLane(const Tile &tile, unsigned lane) {
+  const bool aligned =
+      misalignment(tile.source, sizeof(T)) == 0 && misalignment(tile.target, sizeof(T)) == 0;
+  const auto count = static_cast<unsigned>(tile.size / sizeof(T));
+  Summary total;
+  for (unsigned index = lane; index < count; index += screen::Lanes) {
+    const T expected = load<T>(tile.source + (index * sizeof(T)), aligned);
+    const T actual = load<T>(tile.target + (index * sizeof(T)), aligned);
+    const double error = tile.rule.relative ? screen::errorOf<true>(expected, actual)
+                                            : screen::errorOf<false>(expected, actual);
+    total.add(screen::summaryOf(error, tile.rule));
+  }
+  return total;
+}
+
+} // namespace
+
+/// Holds a stream until the CPU has queued a timed launch and written `ticket`, so that the time
+/// between its events has none of the CPU's work. It gives up after a millisecond, since some tools
+/// run each launch to its end before the next is queued.
+extern "C" __global__ void mnemeHoldStream(const volatile std::uint64_t *released,
+                                           std::uint64_t ticket) {
+  constexpr long long Patience = 2'000'000; // Cycles.
+  for (const long long start = clock64(); *released < ticket && clock64() - start < Patience;) {
+  }
+}
+
+extern "C" __global__ void mnemeCopyTiles(const TileTask *tasks, std::uint64_t count) {
+  const auto copy = [](const auto &source, auto &target) { target = source; };
+  forEachUnit(tileAt(tasks, count, blockIdx.x), copy, copy);
+}
+
+/// A block has at least one warp.
+extern "C" __global__ void mnemeScreenTiles(const TileTask *tasks, std::uint64_t count,
+                                            Summary *summaries) {
+  const Tile tile = tileAt(tasks, count, blockIdx.x);
+  unsigned changedBits = 0;
+  forEachUnit(
+      tile, [&](char one, char other) { changedBits |= static_cast<unsigned>(one != other); },
+      [&](uint4 one, uint4 other) {
+        changedBits |=
+            (one.x ^ other.x) | (one.y ^ other.y) | (one.z ^ other.z) | (one.w ^ other.w);
+      });
+  const bool differs = __syncthreads_or(static_cast<int>(changedBits != 0)) != 0;
+  if (threadIdx.x >= screen::Lanes)
+    return;
+  Summary total;
+  if (differs) {
+    total = screen::withType(tile.rule.type, [&](auto element) {
+      return summariseLane<decltype(element)>(tile, threadIdx.x);
+    });
+    for (unsigned half = screen::Lanes / 2; half > 0; half /= 2) {
+      const auto upper = [half](double value) { return __shfl_down_sync(~0U, value, half); };
+      total.add({.largest = upper(total.largest),
+                 .sum = upper(total.sum),
+                 .differing = upper(total.differing),
+                 .over = upper(total.over)});
+    }
+  }
+  if (threadIdx.x == 0)
+    summaries[blockIdx.x] = total;
+}
+
+} // namespace mneme::replay

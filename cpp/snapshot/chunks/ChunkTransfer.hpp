@@ -1,0 +1,34 @@
+/// \file
+/// Copies chunks between stores, and frees those that nothing needs. An interruption at any point
+/// loses no chunk. The directories are those of the records. All throw std::exception.
+#pragma once
+
+#include "snapshot/chunks/Chunk.hpp"
+
+#include <filesystem>
+#include <functional>
+
+namespace mneme {
+
+/// Is told the bytes done and the bytes in all. It may throw, to stop the work.
+using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
+
+/// The stored chunks that a snapshot of any layout names itself: a diff's base names the others.
+/// \throws SnapshotError
+ChunkSet chunksOf(const std::string &snapshotPath);
+std::uint64_t bytesIn(const ChunkSet &chunks);
+
+/// Afterwards the destination holds the chunks, intact and on the disk. The caller keeps
+/// collection out of both stores.
+void copyChunks(const ChunkSet &chunks, const std::filesystem::path &source,
+                const std::filesystem::path &destination, const Progress &progress);
+
+/// Frees every other chunk, except in packs where those are at most `toleratedWaste` of the size.
+/// The caller keeps all writers out.
+/// \throws SnapshotError, before anything is freed, if a needed chunk is missing.
+void collectChunks(const ChunkSet &needed, const std::filesystem::path &directory,
+                   double toleratedWaste, const Progress &progress);
+
+void syncChunks(const std::filesystem::path &directory);
+
+} // namespace mneme

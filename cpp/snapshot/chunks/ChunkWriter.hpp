@@ -1,0 +1,65 @@
+#pragma once
+
+#include "snapshot/FileDescriptor.hpp"
+#include "snapshot/Threads.hpp"
+#include "snapshot/chunks/Packs.hpp"
+
+#include <array>
+#include <mutex>
+#include <optional>
+
+namespace mneme {
+
+/// Adds chunks to a store, in packs of its own. Writes to one file do not scale, so each lane has
+/// a pack. The caller keeps collection out from refresh() to commit() or rollBack(), and outside
+/// that span the writer holds no file open. Members throw std::exception.
+class ChunkWriter {
+public:
+  explicit ChunkWriter(const std::filesystem::path &recordDirectory)
+      : store_(storeIn(recordDirectory)) {}
+  ChunkWriter(const ChunkWriter &) = delete;
+  ChunkWriter &operator=(const ChunkWriter &) = delete;
+  ~ChunkWriter() { rollBack(); }
+
+  /// Learns what the store holds: the first time, and after a collection or a rollBack().
+  void refresh();
+  /// Not while another thread claims or releases.
+  [[nodiscard]] bool lacks(const ChunkKey &key) const {
+    return !key.isZeros() && !known_.contains(key);
+  }
+  /// Whether the store lacked the chunk. The caller must then add it, or release it.
+  bool claim(const ChunkKey &key);
+  void release(const ChunkKey &key);
+  /// Threads may call these three at once, each with its own lane.
+  void add(unsigned lane, std::span<const Chunk> chunks);
+  /// Lets readers find what was added, and returns its bytes.
+  std::uint64_t commit();
+  /// Gives back the space of what was added since the last commit, and forgets what it knew.
+  void rollBack() noexcept;
+
+private:
+  struct Lane {
+    std::optional<Pack> pack;
+    std::optional<FileDescriptor> file;
+    std::uint64_t committedBytes = 0;
+    std::uint64_t committedEntries = 0;
+    std::vector<PackEntry> pending;
+
+    [[nodiscard]] std::uint64_t size() const {
+      return pending.empty() ? committedBytes : pending.back().offset + pending.back().key.length;
+    }
+    void abandon();
+  };
+
+  void write(Lane &lane, std::string_view bytes, std::uint64_t offset);
+
+  std::filesystem::path store_;
+  std::array<Lane, MostThreads> lanes_;
+  bool refreshed_ = false;
+  std::mutex mutex_; ///< Guards known_ in claim() and release().
+  ChunkSet known_;
+  /// The packs that hold the known chunks.
+  std::vector<Pack> reliedOn_;
+};
+
+} // namespace mneme
