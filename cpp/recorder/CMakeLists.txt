@@ -2,7 +2,6 @@
 # libmnemert only through RecorderLink.hpp.
 add_library(mneme_recorder_core STATIC
   Config.cpp
-  Imports.cpp
   LoadedObject.cpp
   Recorder.cpp
   Report.cpp

@@ -50,10 +50,9 @@ def test_forked_and_spawned_children_started_through_a_shell(concurrency, record
 
 
 @needs("torch")
-def test_a_profiler_in_the_program_is_told_why_it_gets_nothing(records):
+def test_a_profiler_that_comes_second_disturbs_neither_program_nor_recording(records):
     done = record(records, [sys.executable, "-c", PROFILED])
     assert done.stdout == "-2.0\n"
-    assert "the program starts a profiler, but CUPTI serves only one tool" in done.stderr
     assert any("neg_kernel" in each.kernel.demangled_name for each in instances(records))
 
 

@@ -11,7 +11,6 @@ add_executable(mneme_unit_tests
   Gate.cpp
   GpuScan.cpp
   Graphs.cpp
-  Imports.cpp
   KernelTraits.cpp
   OtherMemory.cpp
   Ptx.cpp

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "recorder/Report.hpp"
 #include "recorder/cuda/Driver.hpp"
 
 #include <cupti.h>
+#include <string>
+#include <vector>
 
 namespace mneme::recorder::cuda {
 
@@ -16,9 +17,8 @@ public:
   [[nodiscard]] void *find(const char *function) const;
   void check(CUptiResult result) const;
 
-  /// Takes CUPTI's only subscription. A profiler that asks for it later is named in the report,
-  /// which must live as long as the process.
-  CUpti_SubscriberHandle subscribe(CUpti_CallbackFunc callback, Report &report) const;
+  /// Takes CUPTI's only subscription.
+  CUpti_SubscriberHandle subscribe(CUpti_CallbackFunc callback) const;
 
 private:
   void *library_ = nullptr;

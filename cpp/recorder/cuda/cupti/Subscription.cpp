@@ -37,7 +37,7 @@ void watch(Recorder &recorder) {
   const Cupti cupti(recorder.config().cuptiLibraries);
   warnOfOldDriver(recorder.report());
   const Driver driver = Driver::load();
-  CUpti_SubscriberHandle subscriber = cupti.subscribe(forward, recorder.report());
+  CUpti_SubscriberHandle subscriber = cupti.subscribe(forward);
   if (recorder.config().survey) {
     surveyKernelTimes(cupti, recorder);
     return;
