@@ -113,7 +113,7 @@ def torch_step(bench: Bench) -> Iterator[Row]:
     if importlib.util.find_spec("torch") is None:
         yield Row("`torch_step`", "PyTorch is not installed")
         return
-    command = [sys.executable, HERE / "torch_step.py"]
+    command = [sys.executable, HERE.parent / "tests/gpu/programs/frameworks.py", "torch_step"]
     plain, recorded = bench.interleaved(
         lambda: bench.run(*command), lambda: bench.record(command, only="")
     )

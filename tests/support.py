@@ -68,6 +68,13 @@ def record(directory, command, *flags, **options):
     return run_mneme("record", "-rdb", directory, *flags, "--", *command, **options)
 
 
+def record_case(directory, program, case, *flags, **options):
+    """Records one case of a test program, which must still find its own result right."""
+    done = record(directory, [program, case], *flags, **options)
+    assert done.stdout.splitlines()[-1] == f"{case} ok"
+    return done
+
+
 def replay(path, *flags, status=0, **options):
     """The "Result" of each instance."""
     report = json.loads(run_mneme("replay", "-rdb", path, *flags, status=status, **options).stdout)

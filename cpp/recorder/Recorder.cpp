@@ -133,9 +133,8 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   Kernel &kernel = *choice.kernel;
   const Selector::Claim &claim = choice.claim;
   auto capture = std::make_unique<Capture>();
-  capture->kernel = &kernel;
+  capture->choice = choice;
   capture->device = &device;
-  capture->claim = claim;
   // Memory allocated after this point may not be usable yet, and the launch cannot know of it.
   MemoryView memory = allocations_->view(kernel.identity.vendor);
   device.synchronize();
@@ -149,7 +148,7 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   writePrologue(stored.snapshot, file);
   file.finish();
   capture->prologue = config_.sharedStore ? stored.snapshot : readSnapshot(file.path());
-  capture->instance = database_.add(kernel.identity, launch.portableCode(), claim,
+  capture->instance = database_.add(kernel.identity, launch.portableCode().get(), claim,
                                     capture->state.outline.args.size(), fields);
   capture->instance.bytes += stored.traffic.stored;
   kernel.hasRecords = true;
@@ -174,7 +173,7 @@ void Recorder::captureEpilogue(const Capture &capture) {
   OutputFile file(database_.freshSnapshotPath());
   writeEpilogue(stored.snapshot, capture.prologue, config_.epilogueFormat, file);
   file.finish();
-  database_.complete(capture.kernel->identity, capture.instance);
+  database_.complete(capture.choice.kernel->identity, capture.instance);
   report_.completed(file.size() + stored.traffic.stored);
   reportCost("epilogue", capture, stored.traffic, start);
 }
@@ -201,8 +200,8 @@ void Recorder::reportCost(const char *role, const Capture &capture, const Traffi
   printMessage(line);
 }
 
-void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
-  const KernelIdentity &kernel = capture->kernel->identity;
+bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
+  const KernelIdentity &kernel = capture->choice.kernel->identity;
   try {
     try {
       if (outcome == Outcome::Threw)
@@ -211,12 +210,12 @@ void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
         throw std::runtime_error("the kernel released memory");
       if (outcome == Outcome::Submitted) {
         captureEpilogue(*capture);
-      } else {
-        capture->kernel->selector.giveBack(capture->claim);
-        database_.remove(kernel, capture->instance);
-        report_.withdrawn(capture->instance.bytes);
-        report_.dropped(kernel.demangledName, "the driver refused the launch");
+        return true;
       }
+      capture->choice.kernel->selector.giveBack(capture->choice.claim);
+      database_.remove(kernel, capture->instance);
+      report_.withdrawn(capture->instance.bytes);
+      report_.dropped(kernel.demangledName, "the driver refused the launch");
     } catch (const std::exception &error) {
       report_.problem(std::string("a record has no epilogue: ") + error.what());
       database_.abandon(kernel, capture->instance, error.what());
@@ -224,6 +223,7 @@ void Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
   } catch (const std::exception &error) {
     report_.warn(error.what());
   }
+  return false;
 }
 
 void Recorder::reportTotals() {

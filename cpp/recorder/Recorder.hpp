@@ -27,9 +27,8 @@ public:
 struct Capture {
   /// Null where the adapter holds the gate closed for several captures.
   ClosedGate gate;
-  Kernel *kernel;
+  Choice choice;
   Device *device;
-  Selector::Claim claim;
   DeviceState state;
   Snapshot prologue; ///< As it was written.
   RecordDatabase::Instance instance;
@@ -65,7 +64,8 @@ public:
   /// Counts the launch and, if the policy selects it, commits its prologue. A failure is reported.
   std::unique_ptr<Capture> beginCapture(Kernel &kernel, const Launch &launch,
                                         Device &device) noexcept;
-  void endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
+  /// Returns whether the epilogue was stored, in which case the device is known to be idle.
+  bool endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
 
   // The steps of beginCapture(), for an adapter that submits several launches at once.
 

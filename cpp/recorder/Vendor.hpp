@@ -120,7 +120,7 @@ public:
   [[nodiscard]] virtual std::vector<std::string> arguments() const = 0;
   [[nodiscard]] virtual std::vector<GlobalVariable> globals() const = 0;
   [[nodiscard]] virtual Hazards hazards(const Findings & /*findings*/) const { return {}; }
-  [[nodiscard]] virtual std::optional<PortableCode> portableCode() const { return std::nullopt; }
+  [[nodiscard]] virtual std::shared_ptr<const PortableCode> portableCode() const { return nullptr; }
   /// Whatever else this vendor's replay needs: the instance's "Launch" object.
   [[nodiscard]] virtual Json details() const = 0;
 };

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import by_name, errors_of, instances, record, replay
+from support import by_name, errors_of, instances, record_case, replay
 
 EVERY_LAUNCH = ("--keep-repeats", "-mr", "100")
 
@@ -16,9 +16,7 @@ def build(nvcc, architecture):
 @pytest.fixture
 def recorded(build, records):
     def run_case(case, *flags, program=None, **options):
-        done = record(records, [program or build(), case], *flags, **options)
-        assert done.stdout.endswith(f"{case} ok\n")
-        return done
+        return record_case(records, program or build(), case, *flags, **options)
 
     return run_case
 

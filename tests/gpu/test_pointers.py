@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import by_name, errors_of, instances, record, replay_each, run_mneme
+from support import by_name, errors_of, instances, record_case, replay_each, run_mneme
 
 POINTERS = {
     "packed": 1,
@@ -25,8 +25,7 @@ def linking(request):
 def recorded(nvcc, architecture, records):
     def run_case(sources, case, linking="whole"):
         flags = (f"-arch=sm_{architecture}", f"-rdc={str(linking == 'rdc').lower()}")
-        done = record(records, [nvcc(*flags, *sources, "-lcuda"), case])
-        assert done.stdout == f"{case} ok\n"
+        record_case(records, nvcc(*flags, *sources, "-lcuda"), case)
         return instances(records)
 
     return run_case

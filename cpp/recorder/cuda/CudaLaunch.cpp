@@ -192,7 +192,7 @@ Hazards CudaLaunch::hazards(const Findings &findings) const {
   return findHazards(*process_, resolved_.traits, findings);
 }
 
-std::optional<PortableCode> CudaLaunch::portableCode() const {
+std::shared_ptr<const PortableCode> CudaLaunch::portableCode() const {
   CUdevice device = 0;
   MNEME_CUDA_CALL(*driver_, cuCtxGetDevice, &device);
   return process_->kernels.ptx.of(resolved_.module, architectureOf(*driver_, device));

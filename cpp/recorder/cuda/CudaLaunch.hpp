@@ -46,7 +46,7 @@ public:
   [[nodiscard]] std::vector<std::string> arguments() const override;
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
   [[nodiscard]] Hazards hazards(const Findings &findings) const override;
-  [[nodiscard]] std::optional<PortableCode> portableCode() const override;
+  [[nodiscard]] std::shared_ptr<const PortableCode> portableCode() const override;
   [[nodiscard]] Json details() const override;
 
 private:

@@ -11,6 +11,11 @@ AllocationTable::Allocations::iterator AllocationTable::firstEndingAfter(DeviceA
   return above;
 }
 
+Allocation *AllocationTable::containing(DeviceAddress address) {
+  const auto found = firstEndingAfter(address);
+  return found != allocations_.end() && found->first <= address ? &found->second : nullptr;
+}
+
 AllocationTable::Allocations::iterator AllocationTable::erase(Allocations::iterator position) {
   annotations_.clear(position->second.extent);
   return allocations_.erase(position);
@@ -53,9 +58,8 @@ bool AllocationTable::holdsForeignMemory(Extent extent) {
 
 void AllocationTable::markShared(DeviceAddress inside) {
   const std::scoped_lock lock(mutex);
-  const auto found = firstEndingAfter(inside);
-  if (found != allocations_.end() && found->first <= inside && found->second.origin == Origin::Own)
-    found->second.origin = Origin::Shared;
+  if (Allocation *found = containing(inside); found != nullptr && found->origin == Origin::Own)
+    found->origin = Origin::Shared;
 }
 
 void AllocationTable::remove(const Allocation &allocation) {
@@ -94,18 +98,17 @@ AllocationTable::Annotated AllocationTable::annotate(DeviceAddress address,
   if (size == 0U)
     return {};
   const std::scoped_lock lock(mutex);
-  const auto found = firstEndingAfter(address);
-  if (found == allocations_.end() || found->first > address ||
-      found->second.origin == Origin::Variable) // Globals are compared exactly.
+  const Allocation *found = containing(address);
+  if (found == nullptr || found->origin == Origin::Variable) // Globals are compared exactly.
     return {.id = 0, .problem = "it lies in no allocation that Mneme knows, so it is ignored"};
 
   Annotated result;
-  DeviceAddress end = found->second.extent.end;
+  DeviceAddress end = found->extent.end;
   if (size && *size > end - address)
     result.problem = "its size passes the end of the allocation, so it stops there";
   else if (size)
     end = address + *size;
-  else if (address != found->first)
+  else if (address != found->extent.begin)
     end = annotations_.nextStart(address, end);
 
   if (annotations_.hasOtherRuleAt(address, metadata))

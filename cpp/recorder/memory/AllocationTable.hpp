@@ -69,6 +69,8 @@ private:
   using Allocations = std::map<DeviceAddress, Allocation>;
 
   Allocations::iterator firstEndingAfter(DeviceAddress address);
+  /// Null if no allocation holds the address.
+  Allocation *containing(DeviceAddress address);
   Allocations::iterator erase(Allocations::iterator position);
 
   Allocations allocations_;

@@ -151,7 +151,7 @@ std::uint64_t RecordDatabase::saveCode(const std::string &name, std::string_view
 }
 
 RecordDatabase::Instance RecordDatabase::add(const KernelIdentity &kernel,
-                                             const std::optional<PortableCode> &portable,
+                                             const PortableCode *portable,
                                              const Selector::Claim &claim,
                                              std::size_t argumentCount, const Json &fields) {
   fs::create_directories(directory_);
@@ -189,7 +189,7 @@ RecordDatabase::Instance RecordDatabase::add(const KernelIdentity &kernel,
   instance.bytes = fs::file_size(directory_ / prologue);
 
   instance.bytes += saveCode(codePath(kernel), kernel.code->bytes());
-  if (portable) {
+  if (portable != nullptr) {
     // Named after the machine code, whose hash is already known.
     const std::string name = codePath(kernel.code->hash(), portable->extension);
     instance.bytes += saveCode(name, portable->bytes);

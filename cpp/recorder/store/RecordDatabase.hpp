@@ -30,8 +30,8 @@ public:
   /// Where to write a snapshot for add() or complete() to take. It serves one capture at a time.
   [[nodiscard]] std::string freshSnapshotPath() const;
 
-  /// Commits an instance that has `fields` and a prologue.
-  Instance add(const KernelIdentity &kernel, const std::optional<PortableCode> &portable,
+  /// Commits an instance that has `fields` and a prologue. `portable` may be null.
+  Instance add(const KernelIdentity &kernel, const PortableCode *portable,
                const Selector::Claim &claim, std::size_t argumentCount, const Json &fields);
   /// Gives it its epilogue.
   void complete(const KernelIdentity &kernel, const Instance &instance);

@@ -55,6 +55,11 @@ std::shared_ptr<const FileDescriptor> ChunkReader::open(const Pack &pack) {
   return openPacks_[path] = std::make_shared<FileDescriptor>(path, O_RDONLY | O_NONBLOCK);
 }
 
+void ChunkReader::closePacks() {
+  const std::scoped_lock lock(mutex_);
+  openPacks_.clear();
+}
+
 void ChunkReader::read(const ChunkKey &key, char *destination) {
   if (key.isZeros()) {
     std::memset(destination, 0, key.length);

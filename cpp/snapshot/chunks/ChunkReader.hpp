@@ -19,6 +19,8 @@ public:
 
   /// \throws SnapshotError unless it finds bytes that match the key.
   void read(const ChunkKey &key, char *destination);
+  /// A pack that is removed keeps its space on the disk for as long as it is open.
+  void closePacks();
 
 private:
   struct Index {

@@ -142,14 +142,15 @@ void collectChunks(const ChunkSet &needed, const fs::path &directory, double tol
   const std::function<void(std::uint64_t)> advance = counterFor(progress, bytesIn(moving));
   // The emptiest first, and one at a time, so that a nearly full disk can be cleaned.
   std::ranges::sort(leaving, {}, [](const Listed &listed) { return listed.second.size(); });
+  ChunkReader reader(store);
   for (const auto &[pack, entries] : leaving) {
     if (!entries.empty()) {
       std::vector<ChunkKey> keys;
       takeInOrder(entries, moving, keys);
-      ChunkReader reader(store);
       ChunkWriter writer(directory);
       rewrite(keys, reader, writer, advance);
       syncChunks(directory);
+      reader.closePacks();
     }
     pack.remove();
   }

@@ -47,7 +47,8 @@ def _replace_in(path: Path, run_id: str) -> None:
         (path.parent / name).unlink(missing_ok=True)
 
 
-def replace_earlier_instances(records: dict[Path, Json], run_id: str) -> None:
+def replace_earlier_instances(records: dict[Path, Json], run_id: str) -> bool:
+    """Returns whether there were any."""
     paths = [path for path, record in records.items() if _replacements(record, run_id)]
     for directory in {path.parent for path in paths}:
         sync_chunks(directory)
@@ -55,3 +56,4 @@ def replace_earlier_instances(records: dict[Path, Json], run_id: str) -> None:
         with locked(path.parent):
             if path.exists():  # Else another command has moved or cleaned it.
                 _replace_in(path, run_id)
+    return bool(paths)

@@ -10,12 +10,19 @@ from typing import Any, TypeAlias
 Report: TypeAlias = dict[str, Any]
 
 
-def read_reports(run_directory: Path) -> list[Report]:
-    reports = []
-    for path in run_directory.glob("*.report"):
+def read_process_files(run_directory: Path, suffix: str) -> list[Any]:
+    """The JSON that each process has left there under this suffix."""
+    contents = []
+    for path in run_directory.glob(f"*{suffix}"):
         with suppress(OSError, ValueError):  # The disk was full from the start.
-            reports.append(json.loads(path.read_bytes()))
-    return reports
+            contents.append(json.loads(path.read_bytes()))
+    return contents
+
+
+def ended_cleanly(report: Report) -> bool:
+    """Whether each chunk that its process stored belongs to a snapshot."""
+    troubled = report["dropped"] or report["problems"] or report["incomplete"]
+    return report["finished"] and not troubled
 
 
 def is_running(report: Report) -> bool:

@@ -15,7 +15,7 @@ from mneme.errors import InputError, RecordError
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program
 from mneme.recording.replacement import replace_earlier_instances
-from mneme.recording.reports import Report, is_running, read_reports
+from mneme.recording.reports import Report, ended_cleanly, is_running, read_process_files
 from mneme.recording.settings import Settings, settle
 from mneme.recording.sources import add_sources
 from mneme.recording.summary import summarise, summarise_survey
@@ -46,11 +46,14 @@ def _records_of_run(directory: Path, run_id: str) -> dict[Path, Json]:
 def _finish_records(settings: Settings, run_id: str, reports: list[Report]) -> list[str]:
     """Returns the summary."""
     records = _records_of_run(settings.directory, run_id)
+    replaced = True
     try:
-        replace_earlier_instances(records, run_id)
+        replaced = replace_earlier_instances(records, run_id)
     except (AttributeError, InputError, OSError) as error:  # The first: a damaged instance.
         warnings.warn(f"earlier records stay beside this run's: {error}", stacklevel=2)
-    for rank in {report["rank"] for report in reports if report["rank_enabled"]}:
+    # Collecting reads every snapshot and index, so a run that has orphaned no chunk skips it.
+    enabled = [report for report in reports if report["rank_enabled"]]
+    for rank in {report["rank"] for report in enabled if replaced or not ended_cleanly(report)}:
         directory = settings.directory / (f"rank{rank}" if rank else "")
         collect(directory, tolerated_waste=_TOLERATED_WASTE)
     try:
@@ -99,7 +102,7 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
             warnings.warn(f"{problem}; the program runs, and is not recorded", stacklevel=2)
             return _outcome(run_program(command, environment), ["recorded nothing"])
         status = run_program(command, environment | injection)
-        reports = read_reports(run_directory)
+        reports = read_process_files(run_directory, ".report")
         survey = Survey.read(run_directory)
     finally:
         if not any(map(is_running, reports)):  # Else one that the program left behind needs it.

@@ -1,16 +1,16 @@
 """What `mneme record --survey` finds: each kernel's launches and time, by shape."""
 
 import csv
-import json
+import itertools
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from mneme._support.text import counted, format_dimensions, format_time
 from mneme.binary.names import short_name
+from mneme.recording.reports import read_process_files
 
 _FILE_NAME = "mneme-survey.csv"
 _KERNELS_SHOWN = 20
@@ -49,12 +49,8 @@ class Survey:
     @classmethod
     def read(cls, run_directory: Path) -> Self:
         """What cpp/recorder/Survey.cpp writes."""
-        entries = []
-        for path in run_directory.glob("*.survey"):
-            with suppress(OSError, ValueError):
-                entries += json.loads(path.read_bytes())
         kernels: dict[str, SurveyedKernel] = {}
-        for entry in entries:
+        for entry in itertools.chain(*read_process_files(run_directory, ".survey")):
             name = entry["name"]
             kernel = kernels.setdefault(name, SurveyedKernel(name, entry["demangled_name"]))
             for row in entry["shapes"]:

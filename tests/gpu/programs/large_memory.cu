@@ -1,6 +1,6 @@
 // Memory that is large enough for the GPU's own pass over it. Knows nothing of Mneme: build it with
 // `nvcc large_memory.cu -lcuda`. Each case launches a kernel twice, and prints "CASE ok".
-#include "allocators.hpp"
+#include "cases.hpp"
 
 #include <map>
 #include <random>
@@ -21,7 +21,7 @@ static void fillWithNoise(char *x, size_t size) {
   CHECK(cudaMemcpy(x, bytes.data(), size, cudaMemcpyDefault));
 }
 
-static char *onDevice(size_t size) {
+static char *allocate(size_t size) {
   char *x = nullptr;
   CHECK(cudaMalloc(&x, size));
   return x;
@@ -31,10 +31,7 @@ static bool pokes(char *x) {
   CHECK(cudaMemset(x, 5, 1));
   poke<<<1, 1>>>(x);
   poke<<<1, 1, 16>>>(x);
-  char value = 0;
-  CHECK(cudaGetLastError());
-  CHECK(cudaMemcpy(&value, x, 1, cudaMemcpyDefault));
-  return value == 7;
+  return valueAt(x) == 7;
 }
 
 // 6 MiB, of which the second is zeros.
@@ -42,7 +39,7 @@ static bool pokesKind(const std::string &kind) {
   const size_t size = 6 * MiB;
   char *x = nullptr;
   if (kind == "device")
-    x = onDevice(size);
+    x = allocate(size);
   else if (kind == "pool")
     CHECK(cudaMallocAsync(&x, size, nullptr));
   else if (kind == "vmm")
@@ -61,11 +58,11 @@ static bool lengths() {
   std::vector<char *> pointers;
   for (const size_t base : {0, 1024, 65536, 300 * 1024})
     for (const size_t more : {1, 7, 8, 15, 16, 17, 63, 64, 65, 959, 961, 1023, 1024})
-      fillWithNoise(pointers.emplace_back(onDevice(base + more)), base + more);
-  fillWithNoise(onDevice(64 * MiB) + (32 * MiB), 1); // Nothing points to it.
+      fillWithNoise(pointers.emplace_back(allocate(base + more)), base + more);
+  fillWithNoise(allocate(64 * MiB) + (32 * MiB), 1); // Nothing points to it.
   const size_t count = (MiB / sizeof(char *)) + 1;
   pointers.insert(pointers.begin(), count - pointers.size(), nullptr);
-  char *table = onDevice(count * sizeof(char *));
+  char *table = allocate(count * sizeof(char *));
   CHECK(cudaMemcpy(table, pointers.data(), count * sizeof(char *), cudaMemcpyDefault));
   for (const size_t shared : {0, 16})
     pokeThrough<<<1, 1, shared>>>(reinterpret_cast<char **>(table), count);
@@ -78,13 +75,13 @@ static bool nearlyFull() {
   size_t total = 0;
   CHECK(cudaMemGetInfo(&free, &total));
   const size_t size = total / 100 * 95;
-  char *x = onDevice(size);
+  char *x = allocate(size);
   CHECK(cudaMemset(x, 0, size));
   return pokes(x + size - 1);
 }
 
 static bool full() {
-  char *x = onDevice(8 * MiB);
+  char *x = allocate(8 * MiB);
   fillWithNoise(x, 8 * MiB);
   cudaFuncAttributes loaded{};
   CHECK(cudaFuncGetAttributes(&loaded, poke));
@@ -99,11 +96,9 @@ static bool full() {
 }
 
 int main(int argc, char **argv) {
-  const std::map<std::string, bool (*)()> cases{
+  std::map<std::string, std::function<bool()>> cases{
       {"lengths", lengths}, {"nearly_full", nearlyFull}, {"full", full}};
-  if (argc != 2)
-    return 2;
-  const bool ok = cases.count(argv[1]) != 0 ? cases.at(argv[1])() : pokesKind(argv[1]);
-  std::printf("%s %s\n", argv[1], ok ? "ok" : "WRONG");
-  return ok ? 0 : 1;
+  for (const char *kind : {"device", "pool", "vmm", "managed", "pinned"})
+    cases[kind] = [kind] { return pokesKind(kind); };
+  return runCase(argc, argv, cases);
 }

@@ -45,15 +45,23 @@ ResolvedKernel KernelResolver::resolve(CUfunction handle, CUcontext context) {
   attributeLoadTo(module);
   Kernel &kernel =
       recorder_->kernel(DeviceVendors::CUDA, name, modules_.codeOf(context, module, name));
-  const ResolvedKernel resolved{.kernel = &kernel,
-                                .function = function,
-                                .module = module,
-                                .traits = traitsOf(*kernel.identity.code, name)};
+  const ResolvedKernel resolved{
+      .kernel = &kernel, .function = function, .module = module, .traits = cachedTraitsOf(kernel)};
   const std::scoped_lock lock(mutex_);
   if (resolved.traits.usesHeap && heapUser_ == nullptr)
     heapUser_ = &kernel;
   kernels_[{handle, context}] = resolved;
   return resolved;
+}
+
+KernelTraits KernelResolver::cachedTraitsOf(const Kernel &kernel) {
+  std::unique_lock lock(mutex_);
+  if (const auto known = traits_.find(&kernel); known != traits_.end())
+    return known->second;
+  lock.unlock();
+  const KernelTraits traits = traitsOf(*kernel.identity.code, kernel.identity.name);
+  lock.lock();
+  return traits_[&kernel] = traits;
 }
 
 void KernelResolver::beginCall() { modulesLoaded = 0; }

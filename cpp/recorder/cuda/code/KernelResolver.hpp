@@ -41,14 +41,18 @@ public:
   PtxRegistry ptx;
 
 private:
+  /// A kernel that is filtered out needs its traits too, since it may allocate from the heap.
+  KernelTraits cachedTraitsOf(const Kernel &kernel);
   void forgetHandles();
 
   Recorder *recorder_;
   const Driver *driver_;
   ModuleRegistry modules_;
   std::atomic<const Kernel *> heapUser_{nullptr};
-  std::mutex mutex_; ///< Guards kernels_. Never held across a driver call.
+  std::mutex mutex_; ///< Guards the rest. Never held across a driver call.
   std::map<std::pair<CUfunction, CUcontext>, ResolvedKernel> kernels_;
+  /// Unlike handles, these stay valid when a module is unloaded.
+  std::map<const Kernel *, KernelTraits> traits_;
 };
 
 } // namespace mneme::recorder::cuda

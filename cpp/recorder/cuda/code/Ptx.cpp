@@ -103,14 +103,17 @@ void PtxRegistry::moduleOfLibrary(const void *module, const void *library) {
     entries_[module] = found->second;
 }
 
-std::optional<PortableCode> PtxRegistry::of(const void *module, unsigned architecture) const {
+std::shared_ptr<const PortableCode> PtxRegistry::of(const void *module,
+                                                    unsigned architecture) const {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(module);
   if (found == entries_.end())
-    return std::nullopt;
-  const Ptx &ptx = *found->second.ptx;
-  const auto tooNew = ptx.upper_bound(architecture);
-  return tooNew == ptx.begin() ? std::nullopt : std::optional(std::prev(tooNew)->second);
+    return nullptr;
+  const std::shared_ptr<const Ptx> &ptx = found->second.ptx;
+  const auto tooNew = ptx->upper_bound(architecture);
+  if (tooNew == ptx->begin())
+    return nullptr;
+  return {ptx, &std::prev(tooNew)->second};
 }
 
 } // namespace mneme::recorder::cuda

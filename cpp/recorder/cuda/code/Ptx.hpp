@@ -26,8 +26,9 @@ public:
   void unloaded(const void *handle);
   void moduleOfLibrary(const void *module, const void *library);
 
-  /// The newest that a GPU of this architecture could compile.
-  [[nodiscard]] std::optional<PortableCode> of(const void *module, unsigned architecture) const;
+  /// The newest that a GPU of this architecture could compile, or null.
+  [[nodiscard]] std::shared_ptr<const PortableCode> of(const void *module,
+                                                       unsigned architecture) const;
 
 private:
   struct Entry {

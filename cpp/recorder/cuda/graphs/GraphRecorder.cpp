@@ -205,10 +205,11 @@ void GraphRecorder::runStages(GraphStages &stages, const GraphShadow &shadow,
         recorder.endCapture(std::move(capture), Recorder::Outcome::Refused);
       throw;
     }
-    if (capture)
-      recorder.endCapture(std::move(capture), Recorder::Outcome::Submitted);
+    const bool isIdle =
+        capture && recorder.endCapture(std::move(capture), Recorder::Outcome::Submitted);
     // A stage that waits for a later one must not have that one queued behind it.
-    process_->device.synchronize();
+    if (!isIdle)
+      process_->device.synchronize();
   }
 }
 
