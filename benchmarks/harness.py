@@ -16,6 +16,7 @@ from mneme._support.installation import build_settings
 from mneme._support.text import format_time
 
 HERE = Path(__file__).parent
+PROGRAMS = HERE.parent / "tests" / "gpu" / "programs"
 MNEME = [sys.executable, "-m", "mneme"]
 Command = Sequence[object]
 
@@ -58,6 +59,8 @@ class Bench:
         self.features = scratch / "features"
         self.references = scratch / "references"
         self.kernels = scratch / "kernels"
+        self.small = scratch / "small"
+        self.sequence = scratch / "sequence"
         self.cpu = scratch / "cpu"
 
     def build(self, *, gpu: bool) -> None:
@@ -67,16 +70,22 @@ class Bench:
         if gpu:
             nvcc = ["nvcc", "-O2", "-arch=native"]
             commands += [
-                [*nvcc, HERE.parent / "tests/gpu/programs/features.cu", "-o", self.features],
+                [*nvcc, PROGRAMS / "features.cu", "-o", self.features],
                 [*nvcc, HERE / "references.cu", "-o", self.references],
                 [*nvcc, HERE / "kernels.cu", "-o", self.kernels],
+                [*nvcc, HERE / "small.cu", "-o", self.small],
+                [*nvcc, PROGRAMS / "sequence.cu", "-lcuda", "-o", self.sequence],
             ]
         compilers = [subprocess.Popen(command) for command in commands]
         if max(abs(compiler.wait()) for compiler in compilers):
             sys.exit("A benchmark does not compile.")
 
     def run(
-        self, *command: object, env: Mapping[str, str] | None = None, keep: bool = False
+        self,
+        *command: object,
+        env: Mapping[str, str] | None = None,
+        keep: bool = False,
+        worst_status: int = 0,
     ) -> Run:
         """With `keep`, it finds the files of the run before."""
         if not keep:
@@ -87,7 +96,7 @@ class Bench:
         done = subprocess.run(words, env={**os.environ, **(env or {})}, capture_output=True)
         seconds = time.perf_counter() - start
         output = (done.stdout + done.stderr).decode(errors="replace")
-        if done.returncode:
+        if not 0 <= done.returncode <= worst_status:
             sys.exit(f"{shlex.join(words)} failed:\n{output[-3000:]}")
         stored = sum(path.stat().st_size for path in self.directory.rglob("*") if path.is_file())
         return Run(output, seconds, stored)

@@ -1,4 +1,4 @@
-"""Measures Mneme against its targets, and prints one table. docs/performance.md has the method."""
+"""Measures Mneme against its targets, and prints one table. README.md has the method."""
 
 import argparse
 import importlib.util
@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import HERE, MNEME, Bench, Row, Run, median, timed
+from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
+from many_records import many, replay_all
 from variants import accuracy, variants
 
 import mneme
-from mneme._support.text import format_size
+from mneme._support.text import format_size, tally
 from mneme.errors import MachineError
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -113,7 +114,7 @@ def torch_step(bench: Bench) -> Iterator[Row]:
     if importlib.util.find_spec("torch") is None:
         yield Row("`torch_step`", "PyTorch is not installed")
         return
-    command = [sys.executable, HERE.parent / "tests/gpu/programs/frameworks.py", "torch_step"]
+    command = [sys.executable, PROGRAMS / "frameworks.py", "torch_step"]
     plain, recorded = bench.interleaved(
         lambda: bench.run(*command), lambda: bench.record(command, only="")
     )
@@ -127,6 +128,8 @@ def torch_step(bench: Bench) -> Iterator[Row]:
         "300 MiB, +3 s",
         size <= 300 * MIB and time - native <= 3,
     )
+    seconds, statuses = replay_all(bench)
+    yield Row("Replay of those records", timed(seconds), tally(statuses), "4 s", seconds <= 4)
 
 
 def memory(bench: Bench) -> Iterator[Row]:
@@ -186,7 +189,7 @@ def cpu(bench: Bench) -> Iterator[Row]:
 
 PARTS = {
     part.__name__: part
-    for part in (storm, capture, further, torch_step, memory, replay, variants, accuracy, cpu)
+    for part in (storm, capture, further, torch_step, memory, replay, many, variants, accuracy, cpu)
 }
 
 

@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from mneme.snapshots.comparison import TILE_SIZE
+from mneme.snapshots.judge import Judge
+from mneme.snapshots.pieces import Pieces
+from mneme.snapshots.regions import Regions
+from mneme.snapshots.reports import reports_without_differences, with_differences
+from mneme.snapshots.tiles import TILE_SIZE
 
 
 def reader(data):
@@ -55,3 +59,20 @@ def large_pairs(dtype):
             for place, replayed in zip(places + tile * TILE_SIZE, edges, strict=True):
                 expected[place:][:size], actual[place:][:size] = recorded, replayed
         yield expected, actual
+
+
+def compare_region(region, expected, actual, summaries=None):
+    """Its report. Without `summaries`, the CPU screens what the two readers give."""
+    addresses, rule_numbers = np.array([region.address]), np.array([0])
+    regions = Regions(Pieces.one(0, 0, region.size), addresses, rule_numbers, [region.rule], {})
+
+    def read_both(tiles, packing):
+        blocks = np.empty((2, packing.size), np.uint8)
+        for block, read in zip(blocks, (expected, actual), strict=True):
+            for offset, size, place in zip(tiles.offsets, tiles.sizes, packing.places, strict=True):
+                block[place : place + size] = read(int(offset), int(size))
+        return tuple(blocks)
+
+    judge = Judge(addresses, regions.pieces.sizes, rule_numbers, regions.rules, read_both)
+    differences = judge.differences(judge.screen_on_host() if summaries is None else summaries)
+    return with_differences(reports_without_differences(regions), regions, differences)[0]

@@ -37,7 +37,7 @@ RANK_VARIABLES = [
 ]
 
 
-def run(*command, env=None, status=0, **options):
+def run(*command, env=None, status=0, traceback=False, **options):
     """`env` adds to an environment that steers no recorder. `status=None` accepts any."""
     clean = {
         name: value
@@ -53,7 +53,7 @@ def run(*command, env=None, status=0, **options):
         timeout=300,
         **options,
     )
-    assert "Traceback" not in done.stderr, done.stderr
+    assert ("Traceback" in done.stderr) == traceback, done.stderr
     assert status in (None, done.returncode), (
         f"exit {done.returncode}\n{done.stderr}\n{done.stdout}"
     )
@@ -87,7 +87,10 @@ def instances(directory):
 
 def by_name(directory):
     """The only instance of each kernel, by its name without parameters."""
-    found = {each.kernel.demangled_name.split("(")[0]: each for each in instances(directory)}
+    found = {
+        each.kernel.demangled_name.removeprefix("(anonymous namespace)::").split("(")[0]: each
+        for each in instances(directory)
+    }
     assert len(found) == len(instances(directory))
     return found
 

@@ -1,14 +1,17 @@
 /// \file
-/// The parts of mneme._core. They only convert; python/mneme/_core.pyi gives their types.
+/// The parts of mneme._core. They only convert; python/mneme/_core.pyi is generated from them.
 #pragma once
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <array>
 #include <cstdint>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace mneme::bindings {
 
@@ -16,6 +19,28 @@ namespace nb = nanobind;
 
 using ReadableBytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using WritableBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+/// What concerns each of many buffers crosses as a table of numbers, with a row for each.
+template <std::size_t Width> using Row = std::array<std::int64_t, Width>;
+template <std::size_t Width>
+using Table = nb::ndarray<const std::int64_t, nb::shape<-1, Width>, nb::c_contig, nb::device::cpu>;
+template <std::size_t Width>
+using NewTable = nb::ndarray<nb::numpy, std::int64_t, nb::shape<-1, Width>>;
+
+template <std::size_t Width> std::span<const Row<Width>> rowsOf(const Table<Width> &table) {
+  return {reinterpret_cast<const Row<Width> *>(table.data()), table.shape(0)};
+}
+
+template <std::size_t Width> NewTable<Width> toTable(std::vector<Row<Width>> rows) {
+  using Rows = std::vector<Row<Width>>;
+  auto *kept = new Rows(std::move(rows));
+  const nb::capsule owner(kept, [](void *freed) noexcept { delete static_cast<Rows *>(freed); });
+  return NewTable<Width>(kept->data(), {kept->size(), Width}, owner);
+}
+
+template <class... Numbers> Row<sizeof...(Numbers)> rowOf(Numbers... numbers) {
+  return {static_cast<std::int64_t>(numbers)...};
+}
 
 // Names, tags and paths cross as bytes, since none of them need be UTF-8.
 inline nb::bytes toBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }

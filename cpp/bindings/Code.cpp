@@ -1,6 +1,7 @@
 #include "binary/CodeImage.hpp"
 #include "bindings/Bindings.hpp"
 
+#include <algorithm>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -23,6 +24,12 @@ void bindCode(nb::module_ &module) {
             return toBytes(self.section(toString(name)));
           },
           "name"_a)
+      .def(
+          "imports",
+          [](const CodeImage &self, const nb::bytes &name) {
+            return std::ranges::count(self.imports(), toString(name), &Symbol::name) != 0;
+          },
+          "function"_a)
       .def(
           "symbols",
           [](const CodeImage &self) {

@@ -1,12 +1,12 @@
 #include "bindings/Bindings.hpp"
-#include "compare/Verdict.hpp"
 #include "replay/DeviceCode.hpp"
 #include "replay/HostReplay.hpp"
+#include "replay/Verdicts.hpp"
 
 #include <algorithm>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/variant.h>
+#include <bit>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 namespace mneme::bindings {
 namespace {
@@ -17,7 +17,7 @@ using namespace nb::literals;
 using Summaries = nb::ndarray<double, nb::shape<-1, 4>, nb::c_contig, nb::device::cpu>;
 static_assert(sizeof(screen::Summary) == 4 * sizeof(double));
 
-std::span<screen::Summary> rowsOf(const Summaries &summaries) {
+std::span<screen::Summary> tilesOf(const Summaries &summaries) {
   return {reinterpret_cast<screen::Summary *>(summaries.data()), summaries.shape(0)};
 }
 
@@ -25,25 +25,30 @@ struct TilePlan {
   std::vector<replay::TileTask> tasks;
 };
 
+TilePlan planOf(const Table<5> &tasks, const std::vector<Metadata> &rules) {
+  TilePlan plan;
+  for (const auto &[source, target, size, repeats, rule] : rowsOf<5>(tasks))
+    if (size != 0)
+      plan.tasks.push_back({.source = static_cast<std::uint64_t>(source),
+                            .target = static_cast<std::uint64_t>(target),
+                            .size = static_cast<std::uint64_t>(size),
+                            .firstTile = replay::tilesIn(plan.tasks),
+                            .repeats = repeats != 0,
+                            .rule = screen::ruleOf(rules.at(rule))});
+  return plan;
+}
+
 void bindPlans(nb::module_ &module) {
   module.def("tile_size", [] { return screen::TileSize; });
   module.def("replay_kernels", [] { return toBytes(replay::replayKernelsCode()); });
   nb::class_<TilePlan>(module, "TilePlan")
-      .def(nb::init<>())
       .def(
-          "add",
-          [](TilePlan &self, std::uint64_t source, std::uint64_t target, std::uint64_t size,
-             const Metadata *rule, bool repeats) {
-            if (size != 0)
-              self.tasks.push_back(
-                  {.source = source,
-                   .target = target,
-                   .size = size,
-                   .firstTile = replay::tilesIn(self.tasks),
-                   .repeats = repeats,
-                   .rule = rule != nullptr ? screen::ruleOf(*rule) : screen::Rule{}});
+          "__init__",
+          [](TilePlan *self, const Table<5> &tasks, const std::vector<Metadata> &rules) {
+            new (self) TilePlan(planOf(tasks, rules));
           },
-          "source"_a, "target"_a, "size"_a, "rule"_a = nb::none(), "repeats"_a = false)
+          "tasks"_a, "rules"_a,
+          "A task is a source, a target, a size, whether the source repeats, and a rule's number.")
       .def_prop_ro("tasks", [](const TilePlan &self) { return self.tasks.size(); })
       .def_prop_ro("tiles", [](const TilePlan &self) { return replay::tilesIn(self.tasks); })
       .def_prop_ro("table",
@@ -59,42 +64,53 @@ void bindPlans(nb::module_ &module) {
             if (summaries.shape(0) != replay::tilesIn(self.tasks))
               throw nb::value_error("there must be a row for each tile");
             const nb::gil_scoped_release unlocked;
-            replay::screenTiles(self.tasks, rowsOf(summaries).data());
+            replay::screenTiles(self.tasks, tilesOf(summaries).data());
           },
           "summaries"_a.noconvert());
+}
+
+/// The columns are the fields of `_DIFFERENCE` in snapshots/judge.py.
+Row<9> describe(std::size_t region, const Difference &found) {
+  const auto bitsOf = [](auto value) { return std::bit_cast<std::int64_t>(value); };
+  constexpr std::uint64_t Absent = ~std::uint64_t{0};
+  const WorstElement worst =
+      found.worst.value_or(WorstElement{.offset = Absent, .expected = {}, .actual = {}});
+  return rowOf(region, found.passed, bitsOf(found.error), found.badCount,
+               found.firstBadOffset.value_or(Absent), worst.offset, worst.expected.index(),
+               std::visit(bitsOf, worst.expected), std::visit(bitsOf, worst.actual));
+}
+
+NewTable<9> drawVerdicts(const Summaries &summaries, const Table<2> &sizesAndRules,
+                         const std::vector<Metadata> &rules, const nb::callable &readTiles) {
+  std::vector<replay::Region> regions;
+  for (const auto &[size, rule] : rowsOf<2>(sizesAndRules))
+    regions.push_back({.size = static_cast<std::uint64_t>(size), .rule = &rules.at(rule)});
+
+  std::tuple<ReadableBytes, ReadableBytes, Table<1>> batch;
+  const auto read = [&](std::span<const std::uint64_t> numbers) {
+    using Numbers = nb::ndarray<nb::numpy, const std::int64_t, nb::ndim<1>>;
+    constexpr std::size_t MostOffered = 1 << 14; // The numbers are copied for each call.
+    const Numbers offered(numbers.data(), {std::min(numbers.size(), MostOffered)});
+    batch = nb::cast<decltype(batch)>(readTiles(offered));
+    const auto &[expected, actual, places] = batch;
+    if (places.size() == 0)
+      throw nb::value_error("no tile was read");
+    return replay::TileBytes{.expected = reinterpret_cast<const char *>(expected.data()),
+                             .actual = reinterpret_cast<const char *>(actual.data()),
+                             .places = {places.data(), places.size()}};
+  };
+  std::vector<Row<9>> rows;
+  for (const auto &[region, found] : replay::drawVerdicts(tilesOf(summaries), regions, read))
+    rows.push_back(describe(region, found));
+  return toTable(std::move(rows));
 }
 
 } // namespace
 
 void bindComparison(nb::module_ &module) {
   bindPlans(module);
-  nb::class_<WorstElement>(module, "WorstElement")
-      .def_ro("offset", &WorstElement::offset)
-      .def_ro("expected", &WorstElement::expected)
-      .def_ro("actual", &WorstElement::actual);
-  nb::class_<Difference>(module, "Difference")
-      .def_ro("passed", &Difference::passed)
-      .def_ro("error", &Difference::error)
-      .def_ro("bad_count", &Difference::badCount)
-      .def_ro("first_bad_offset", &Difference::firstBadOffset)
-      .def_ro("worst", &Difference::worst);
-  module.def(
-      "draw_verdict",
-      [](const Summaries &summaries, std::uint64_t size, const Metadata &rule,
-         const nb::callable &readExpected, const nb::callable &readActual) {
-        return drawVerdict(
-            rowsOf(summaries), size, rule,
-            [&](std::uint64_t offset, std::uint64_t length, char *expected, char *actual) {
-              for (const auto &[read, tile] :
-                   {std::pair(&readExpected, expected), std::pair(&readActual, actual)}) {
-                const auto bytes = nb::cast<ReadableBytes>((*read)(offset, length));
-                if (bytes.size() != length)
-                  throw nb::value_error("a tile was read with the wrong size");
-                std::copy_n(bytes.data(), length, tile);
-              }
-            });
-      },
-      "summaries"_a, "size"_a, "rule"_a, "read_expected"_a, "read_actual"_a);
+  module.def("draw_verdicts", drawVerdicts, "summaries"_a, "sizes_and_rules"_a, "rules"_a,
+             "read_tiles"_a);
 }
 
 } // namespace mneme::bindings

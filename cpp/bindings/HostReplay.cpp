@@ -1,8 +1,10 @@
 #include "replay/HostReplay.hpp"
 #include "bindings/Bindings.hpp"
+#include "replay/HostLibrary.hpp"
 
 #include <cstring>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 namespace mneme::bindings {
@@ -12,11 +14,21 @@ void bindHostReplay(nb::module_ &module) {
   using Triple = std::array<unsigned, 3>;
 
   module.def(
-      "host_map_at",
-      [](std::uint64_t address, std::size_t size) {
-        return replay::mapAt(DeviceAddress{address}, size);
+      "host_map",
+      [](const Table<2> &extents) -> std::optional<std::int64_t> {
+        for (const auto &[start, stop] : rowsOf<2>(extents))
+          if (!replay::mapAt(static_cast<DeviceAddress>(start), stop - start))
+            return start;
+        return std::nullopt;
       },
-      "address"_a, "size"_a);
+      "extents"_a, "Stops at an extent that is taken, and returns its start.");
+  module.def(
+      "host_unmap",
+      [](const Table<2> &extents) {
+        for (const auto &[start, stop] : rowsOf<2>(extents))
+          replay::unmap(static_cast<DeviceAddress>(start), stop - start);
+      },
+      "extents"_a);
   module.def(
       "host_write",
       [](std::uintptr_t address, const ReadableBytes &source) {
@@ -30,9 +42,16 @@ void bindHostReplay(nb::module_ &module) {
         std::memcpy(destination.data(), reinterpret_cast<void *>(address), destination.size());
       },
       "address"_a, "destination"_a.noconvert());
-  module.def(
-      "host_load_library",
-      [](const nb::bytes &path) { return replay::loadLibrary(toString(path)); }, "path"_a);
+  nb::class_<replay::HostLibrary>(module, "HostLibrary")
+      .def(
+          "__init__",
+          [](replay::HostLibrary *self, const nb::bytes &path) {
+            withFileErrors([&] { new (self) replay::HostLibrary(toString(path)); });
+          },
+          "path"_a)
+      .def_prop_ro("bias", &replay::HostLibrary::bias)
+      .def_prop_ro("loaded_others", &replay::HostLibrary::loadedOthers)
+      .def("reset", &replay::HostLibrary::reset);
   module.def(
       "host_run_kernel",
       [](std::uint64_t kernel, std::uint64_t invoker, Triple grid, Triple block,

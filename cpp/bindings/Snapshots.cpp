@@ -2,9 +2,12 @@
 #include "mneme/MnemeSnapshotFormat.hpp"
 #include "snapshot/chunks/ChunkedContents.hpp"
 
+#include <bit>
+#include <map>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
+#include <utility>
 
 namespace mneme::bindings {
 namespace {
@@ -32,12 +35,68 @@ void bindMetadata(nb::module_ &module) {
       .def_prop_ro("tag", [](const Metadata &self) { return toBytes(self.tag.value_or("")); });
 }
 
-auto toPairs(const std::vector<ByteRange> &ranges) {
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> pairs;
-  pairs.reserve(ranges.size());
-  for (const auto [offset, size] : ranges)
-    pairs.emplace_back(offset, size);
-  return pairs;
+/// A snapshot's entries are its blobs and then its globals, numbered through.
+const Contents &entryOf(const Snapshot &snapshot, std::size_t number) {
+  const std::size_t blobs = snapshot.blobs.size();
+  return *(number < blobs ? snapshot.blobs[number].contents
+                          : snapshot.globals.at(number - blobs).contents);
+}
+
+auto entriesOf(const Snapshot &snapshot) {
+  using Key = std::tuple<BuiltinDType, std::uint64_t, ThresholdKind, Norm, std::string>;
+  std::map<Key, std::size_t> numbers;
+  std::vector<Metadata> rules;
+  const auto numberOf = [&](const Metadata &rule) {
+    const auto [found, isNew] =
+        numbers.try_emplace({rule.builtin, std::bit_cast<std::uint64_t>(rule.threshold),
+                             rule.threshold_kind, rule.norm, rule.tag.value_or("")},
+                            rules.size());
+    if (isNew)
+      rules.push_back(rule);
+    return found->second;
+  };
+  const std::size_t exact = numberOf({});
+  std::vector<Row<3>> rows;
+  rows.reserve(snapshot.blobs.size() + snapshot.globals.size());
+  for (const Blob &blob : snapshot.blobs)
+    rows.push_back(rowOf(blob.address, blob.contents->size(), numberOf(blob.metadata)));
+  for (const Global &global : snapshot.globals)
+    rows.push_back(rowOf(global.address, global.contents->size(), exact));
+  return std::pair(toTable(std::move(rows)), rules);
+}
+
+/// A row for each range that `find` gives for an entry's number: that number, its offset and size.
+template <class Find> NewTable<3> rangesOf(const Snapshot &snapshot, const Find &find) {
+  std::vector<Row<3>> rows;
+  for (std::size_t number = 0; number < snapshot.blobs.size() + snapshot.globals.size(); ++number)
+    for (const auto [offset, size] : find(number))
+      rows.push_back(rowOf(number, offset, size));
+  return toTable(std::move(rows));
+}
+
+NewTable<3> nonZerosOf(const Snapshot &snapshot) {
+  return rangesOf(snapshot,
+                  [&](std::size_t number) { return possibleNonZeros(entryOf(snapshot, number)); });
+}
+
+NewTable<3> changesFrom(const Snapshot &after, const Snapshot &before,
+                        const Table<1> &counterparts) {
+  if (counterparts.size() != after.blobs.size() + after.globals.size())
+    throw nb::value_error("each entry must have a counterpart");
+  return rangesOf(after, [&](std::size_t number) {
+    return possibleChanges(entryOf(before, counterparts(number, 0)), entryOf(after, number));
+  });
+}
+
+void gather(const Snapshot &snapshot, const Table<4> &pieces, const WritableBytes &destination) {
+  withFileErrors([&] {
+    const nb::gil_scoped_release unlocked;
+    for (const auto &[entry, offset, size, place] : rowsOf<4>(pieces)) {
+      if (place < 0 || size < 0 || std::cmp_greater(place + size, destination.size()))
+        throw std::out_of_range("a piece does not fit its destination");
+      entryOf(snapshot, entry).read(offset, destination.data() + place, size);
+    }
+  });
 }
 
 template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const char *name) {
@@ -52,15 +111,7 @@ template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const ch
               self.contents->read(offset, destination.data(), destination.size());
             });
           },
-          "offset"_a, "destination"_a.noconvert())
-      .def(
-          "changes_from",
-          [](const Entry &self, const Entry &before) {
-            return toPairs(possibleChanges(*before.contents, *self.contents));
-          },
-          "before"_a)
-      .def("non_zeros",
-           [](const Entry &self) { return toPairs(possibleNonZeros(*self.contents)); });
+          "offset"_a, "destination"_a.noconvert());
 }
 
 void bindFiles(nb::module_ &module) {
@@ -85,7 +136,13 @@ void bindFiles(nb::module_ &module) {
                      return arguments;
                    })
       .def_prop_ro("is_diff", [](const Snapshot &self) { return self.kind == SnapshotKind::Diff; })
-      .def_ro("version", &Snapshot::version);
+      .def_ro("version", &Snapshot::version)
+      .def("entries", entriesOf,
+           "The address, size and rule's number of each blob and then each global; and the rules.")
+      .def("non_zeros", nonZerosOf)
+      .def("changes_from", changesFrom, "before"_a, "counterparts"_a)
+      .def("gather", gather, "pieces"_a, "destination"_a.noconvert(),
+           "A piece is an entry's number, an offset in it, a size and a place in the destination.");
 
   module.def(
       "read_snapshot",

@@ -31,6 +31,8 @@ template <class T> Wide elementError(T expected, T actual, ThresholdKind kind) {
   return error;
 }
 
+bool isSummed(Norm norm) { return norm == Norm::L1 || norm == Norm::L2; }
+
 struct Counter {
   std::uint64_t count = 0;
   std::optional<std::uint64_t> firstOffset;
@@ -70,12 +72,6 @@ public:
       sum_ += tile.sum;
   }
 
-  /// Whether a tile holds what is, so far, the first element that would count as bad.
-  [[nodiscard]] bool isFirstBad(const screen::Summary &tile) const {
-    return summed() ? tile.differing > 0 && differing_.count == 0
-                    : tile.over > 0 && over_.count == 0;
-  }
-
   /// \param exactSum The errors are whole numbers, so their sum must not be rounded.
   [[nodiscard]] Difference finish(bool exactSum) const {
     Wide measured = largest_;
@@ -97,7 +93,7 @@ public:
   }
 
 private:
-  [[nodiscard]] bool summed() const { return norm_ == Norm::L1 || norm_ == Norm::L2; }
+  [[nodiscard]] bool summed() const { return isSummed(norm_); }
   [[nodiscard]] bool admits(Wide error) const {
     return error == 0 || (error != Infinity && error <= threshold_);
   }
@@ -140,8 +136,8 @@ bool exceedsDouble(const screen::Summary &tile, const Metadata &rule) {
 
 } // namespace
 
-Difference drawVerdict(std::span<const screen::Summary> tiles, std::uint64_t size,
-                       const Metadata &rule, const FetchTile &fetch) {
+std::vector<std::uint64_t> tilesToFetch(std::span<const screen::Summary> tiles, std::uint64_t size,
+                                        const Metadata &rule) {
   if (elementSize(rule.builtin) == 0)
     throw std::invalid_argument("unknown data type " +
                                 std::to_string(static_cast<unsigned>(rule.builtin)));
@@ -150,21 +146,34 @@ Difference drawVerdict(std::span<const screen::Summary> tiles, std::uint64_t siz
   const auto worst = std::ranges::max_element(tiles, {}, [&](const screen::Summary &tile) {
     return exceedsDouble(tile, rule) ? 0 : tile.largest;
   });
+  const auto firstBad = std::ranges::find_if(tiles, [&](const screen::Summary &tile) {
+    return !exceedsDouble(tile, rule) && (isSummed(rule.norm) ? tile.differing : tile.over) > 0;
+  });
+  const bool endsInsideElement = size % elementSize(rule.builtin) != 0;
+  std::vector<std::uint64_t> numbers;
+  for (auto tile = tiles.begin(); tile != tiles.end(); ++tile)
+    if ((tile == worst && tile->largest > 0) || tile == firstBad || exceedsDouble(*tile, rule) ||
+        (endsInsideElement && tile + 1 == tiles.end()))
+      numbers.push_back(tile - tiles.begin());
+  return numbers;
+}
 
+Difference drawVerdict(std::span<const screen::Summary> tiles, std::uint64_t size,
+                       const Metadata &rule, const FetchTile &fetch) {
+  const std::vector<std::uint64_t> fetched = tilesToFetch(tiles, size, rule);
   Tally tally(rule);
   std::vector<char> bytes;
-  for (auto tile = tiles.begin(); tile != tiles.end(); ++tile) {
-    const std::uint64_t offset = (tile - tiles.begin()) * screen::TileSize;
+  for (std::uint64_t number = 0; number < tiles.size(); ++number) {
+    const std::uint64_t offset = number * screen::TileSize;
     const std::uint64_t length = std::min(screen::TileSize, size - offset);
-    if ((tile == worst && tile->largest > 0) || tally.isFirstBad(*tile) ||
-        exceedsDouble(*tile, rule) || length % elementSize(rule.builtin) != 0) {
+    if (std::ranges::binary_search(fetched, number)) {
       bytes.resize(2 * length);
       fetch(offset, length, bytes.data(), &bytes[length]);
       screen::withType(rule.builtin, [&]<class T>(T /*type*/) {
         addElements<T>(tally, offset, bytes.data(), &bytes[length], length, rule.threshold_kind);
       });
-    } else if (tile->differing > 0) {
-      tally.add(offset, *tile);
+    } else if (tiles[number].differing > 0) {
+      tally.add(offset, tiles[number]);
     }
   }
   return tally.finish(hasWholeErrors(rule) && rule.norm == Norm::L1);

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <span>
+#include <vector>
 
 namespace mneme {
 
@@ -12,9 +13,14 @@ namespace mneme {
 using FetchTile =
     std::function<void(std::uint64_t offset, std::uint64_t size, char *expected, char *actual)>;
 
-/// The verdict on `size` bytes, from the summary of each tile. It fetches only the tiles that hold
-/// the first bad and the worst element, and those whose errors a double cannot hold.
+/// The ascending numbers of the tiles whose summaries are not enough for a verdict on `size` bytes:
+/// those with the first bad and the worst element, with errors that a double cannot hold, or with
+/// bytes after the last whole element.
 /// \throws std::invalid_argument if `rule` names no element type, or tiles are missing.
+std::vector<std::uint64_t> tilesToFetch(std::span<const screen::Summary> tiles, std::uint64_t size,
+                                        const Metadata &rule);
+
+/// The verdict on `size` bytes. It fetches exactly the tiles of tilesToFetch, in their order.
 Difference drawVerdict(std::span<const screen::Summary> tiles, std::uint64_t size,
                        const Metadata &rule, const FetchTile &fetch);
 

@@ -1,4 +1,4 @@
-add_library(mneme_replay STATIC DeviceCode.cpp HostReplay.cpp)
+add_library(mneme_replay STATIC DeviceCode.cpp HostLibrary.cpp HostReplay.cpp Verdicts.cpp)
 target_link_libraries(mneme_replay PUBLIC mnemert Threads::Threads ${CMAKE_DL_LIBS})
 mneme_embed_kernels(ReplayKernels.cu DeviceCode.cpp)
 mneme_set_warnings(mneme_replay)

@@ -6,8 +6,6 @@
 
 #include <chrono>
 #include <cstring>
-#include <dlfcn.h>
-#include <link.h>
 #include <sys/mman.h>
 
 namespace mneme::replay {
@@ -40,14 +38,8 @@ bool mapAt(DeviceAddress address, std::size_t size) {
   return mapping == wanted; // Linux before 4.17 takes the address as a hint.
 }
 
-std::uint64_t loadLibrary(const std::string &path) {
-  // Deep binding keeps the library on its own variables where the worker has namesakes. Binding is
-  // lazy because the library may call into an executable that is not here.
-  void *library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL | RTLD_DEEPBIND);
-  link_map *map = nullptr;
-  if (library == nullptr || ::dlinfo(library, RTLD_DI_LINKMAP, static_cast<void *>(&map)) != 0)
-    throw std::runtime_error(::dlerror());
-  return map->l_addr;
+void unmap(DeviceAddress address, std::size_t size) {
+  ::munmap(reinterpret_cast<void *>(toInteger(address)), size);
 }
 
 std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,

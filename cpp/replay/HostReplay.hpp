@@ -1,6 +1,6 @@
 /// \file
 /// What a replay worker needs to run a saved host kernel. It runs recorded code and writes to raw
-/// addresses, so it is for a process that may die, and nothing here is ever unmapped.
+/// addresses, so it is for a process that may die.
 #pragma once
 
 #include "mneme/MnemeHost.hpp"
@@ -8,7 +8,6 @@
 #include "replay/TilePlan.hpp"
 
 #include <span>
-
 #include <string>
 #include <vector>
 
@@ -17,16 +16,13 @@ namespace mneme::replay {
 /// Maps whole pages at exactly `address`. Returns false if any of them is taken.
 /// \throws std::system_error
 bool mapAt(DeviceAddress address, std::size_t size);
-
-/// Returns what the loader added to the library's addresses.
-/// \throws std::runtime_error
-std::uint64_t loadLibrary(const std::string &path);
+void unmap(DeviceAddress address, std::size_t size);
 
 /// Returns the nanoseconds that the grid took.
 std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
                         host::Dim3 block, const std::vector<std::string> &arguments);
 
-/// \name What cuda/ReplayKernels.cu does on a GPU, in threads.
+/// \name What ReplayKernels.cu does on a GPU, in threads.
 /// @{
 void copyTiles(std::span<const TileTask> tasks);
 void screenTiles(std::span<const TileTask> tasks, screen::Summary *summaries);

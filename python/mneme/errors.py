@@ -23,3 +23,20 @@ class MachineError(MnemeError):
     """This machine cannot do it: no GPU, another architecture, or too little memory."""
 
     exit_status = 3
+
+
+class InternalError(MnemeError):
+    """A bug in Mneme. The traceback of where it arose is attached as a note."""
+
+    exit_status = 4
+
+
+def as_internal_error(error: Exception) -> InternalError:
+    """For an exception that no code of Mneme expected."""
+    import traceback
+
+    internal = InternalError(
+        f"Mneme itself failed, which is a bug: {error!r}; `mneme -v debug` shows the traceback"
+    )
+    internal.add_note("".join(traceback.format_exception(error)))
+    return internal

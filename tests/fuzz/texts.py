@@ -23,7 +23,8 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.export.folder import write_folder
     from mneme.recording.filter_file import read_filter_file
     from mneme.records import transfer as record_transfer
-    from mneme.records.model import open_records
+    from mneme.records.launch import load_snapshots
+    from mneme.records.model import launch_of, open_records
     from mneme.snapshots.policy import ComparePolicy
     from mneme.variants import ptx
 
@@ -52,9 +53,9 @@ def records(data, scratch):
             record_transfer.check_own_files(kernel, directory)
             for instance in kernel.instances[:1]:
                 shutil.rmtree(scratch / "exported", ignore_errors=True)
-                write_folder(instance, instance._request(None), scratch / "exported")
+                write_folder(kernel, launch_of(instance), ComparePolicy(), scratch / "exported")
         for instance in kernel.instances:
-            instance._request(None)
+            load_snapshots(launch_of(instance))
         descriptions.print_kernel(kernel)
 
 
@@ -65,9 +66,10 @@ def policies(data, scratch):
         read_filter_file(path)
     with contextlib.suppress(MnemeError), warnings.catch_warnings(action="ignore"):
         policy = ComparePolicy.load(path)
-        epilogue = open_records(FIXTURES / "inline")[0].instances[0].epilogue
-        for buffer in epilogue.buffers:
-            assert sum(region.size for region in policy.regions_of(buffer)) == buffer.size
+        _, epilogue = load_snapshots(launch_of(open_records(FIXTURES / "inline")[0].instances[0]))
+        pieces = policy.regions_of(epilogue).pieces
+        for row, size in enumerate(epilogue.sizes):
+            assert pieces.sizes[pieces.owners == row].sum() == size
         policy.check_against([epilogue])
 
 

@@ -12,8 +12,7 @@ from support import GPU_PROGRAMS, run, tool
 def architecture():
     """The first GPU's, such as 90. Every test here skips without one."""
     try:
-        from mneme.devices.cuda.device import architecture_of
-        from mneme.devices.cuda.driver import device_count
+        from mneme.devices.cuda.driver import architecture_of, device_count
 
         device_count()
         return int(architecture_of(0).removeprefix("sm_"))

@@ -6,20 +6,21 @@ import numpy as np
 import pytest
 
 import mneme
-from comparison_cases import large_pairs, reader
-from mneme import _core
-from mneme.snapshots.comparison import TILE_SIZE, compare_region, judge, screen_on_host
-from mneme.snapshots.policy import Region
+from comparison_cases import compare_region, large_pairs, reader
+from mneme.snapshots.metadata import native_metadata
+from mneme.snapshots.regions import Region
+from mneme.snapshots.tiles import TILE_SIZE, plan_of, screen_on_host
 
 
 class Gpu:
     def __init__(self, allocate):
         from mneme.devices.cuda import driver as cuda_driver
-        from mneme.devices.cuda.tiles import CudaTiles
+        from mneme.devices.cuda.memory import OwnMemory, Pages
+        from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
 
         self.call, self.cu = cuda_driver.call, cuda_driver.cu
         self.allocate = allocate
-        self.tiles = CudaTiles(allocate)
+        self.tiles = CudaTiles(load_replay_kernels(), OwnMemory(Pages(0)))
 
     def write(self, address, data):
         self.call(self.cu.cuMemcpy, address, data.ctypes.data, data.size)
@@ -39,10 +40,8 @@ def gpu(gpu_memory):
     return Gpu(gpu_memory)
 
 
-def plan_of(expected, actual, size, rule):
-    plan = _core.TilePlan()
-    plan.add(expected, actual, size, rule._to_native())
-    return plan
+def comparing(expected, actual, size, rule):
+    return plan_of(expected, actual, size, rules=[native_metadata(rule)])
 
 
 @pytest.mark.parametrize("dtype", list(mneme.DType))
@@ -56,10 +55,10 @@ def test_agrees_with_the_cpu_to_the_bit(gpu, dtype):
             mneme.ThresholdKind, mneme.Norm, (0, 0.01, 1e30)
         ):
             region = Region(0, expected.size, mneme.Metadata(dtype, threshold, kind, norm))
-            found = gpu.tiles.screen(plan_of(*addresses, region.size, region.rule))
-            on_host = plan_of(expected.ctypes.data, actual.ctypes.data, region.size, region.rule)
+            found = gpu.tiles.screen(comparing(*addresses, region.size, region.rule))
+            on_host = comparing(expected.ctypes.data, actual.ctypes.data, region.size, region.rule)
             assert found.tobytes() == screen_on_host(on_host).tobytes(), region.rule
-            report = judge(region, found, *map(gpu.reader, addresses))
+            report = compare_region(region, *map(gpu.reader, addresses), found)
             assert repr(report) == repr(compare_region(region, reader(expected), reader(actual)))
             verdicts.add(report.passed)
     assert verdicts == {True, False}
@@ -75,8 +74,8 @@ def test_agrees_with_the_cpu_beyond_2_to_the_31_elements(gpu):
         gpu.write(addresses[1] + offset, np.array([value], np.float16).view(np.uint8))
 
     region = Region(0, size, mneme.Metadata("f16", 1, "absolute", "l1"))
-    found = gpu.tiles.screen(plan_of(*addresses, size, region.rule))
-    report = judge(region, found, *map(gpu.reader, addresses))
+    found = gpu.tiles.screen(comparing(*addresses, size, region.rule))
+    report = compare_region(region, *map(gpu.reader, addresses), found)
     assert (report.passed, report.error, report.bad_count) == (False, 5, 2)
     assert (report.first_bad_offset, report.worst.offset) == tuple(changes)
 
@@ -90,12 +89,13 @@ def test_copies_exactly_the_bytes_of_each_task_at_any_alignment(gpu):
     source = np.random.default_rng(0).integers(1, 256, 3 * TILE_SIZE, np.uint8)
     wanted = np.zeros(32 * TILE_SIZE, np.uint8)
     origin, target = (gpu.write(gpu.allocate(each.size), each) for each in (source, wanted))
-    plan, end = _core.TilePlan(), 0
+    tasks, end = [], 0
     for size, start, gap in itertools.product((1, 15, 33, 2 * TILE_SIZE + 5), (0, 7), (16, 23)):
         at = end + -end % 16 + gap
-        plan.add(origin + start, target + at, size)
+        tasks.append((origin + start, target + at, size, False))
         wanted[at : (end := at + size)] = source[start:][:size]
-    plan.add(origin, target + end, 2 * TILE_SIZE + 9, repeats=True)
+    tasks.append((origin, target + end, 2 * TILE_SIZE + 9, True))
     wanted[end:][: 2 * TILE_SIZE + 9] = np.resize(source[:TILE_SIZE], 2 * TILE_SIZE + 9)
-    gpu.tiles.copy(plan)
+    *columns, repeats = zip(*tasks, strict=True)
+    gpu.tiles.copy(plan_of(*columns, repeats=repeats))
     assert np.array_equal(gpu.reader(target)(0, wanted.size), wanted)

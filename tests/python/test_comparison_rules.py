@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mneme
-from comparison_cases import edge_elements, element_size, large_pairs, reader
-from mneme.snapshots.comparison import compare_region
-from mneme.snapshots.policy import Region
+from comparison_cases import compare_region, edge_elements, element_size, large_pairs, reader
+from mneme.snapshots.regions import Region
 
 
 def decode(data, dtype):

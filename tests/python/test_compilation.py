@@ -1,16 +1,21 @@
 """CUDA variants as far as their cubins, which needs the compilers and no GPU."""
 
+import platform
 import re
 import struct
+import sys
 
 import pytest
 
 from mneme import Variant
 from mneme.binary.elf import MachineCode, source_name
 from mneme.errors import RecordError
-from mneme.variants.builder import Builder, recorded_ptx
+from mneme.variants.assembler import recorded_ptx
+from mneme.variants.builder import Builder, Target
+from mneme.variants.kinds import KINDS
 from mneme.variants.ptx import Rewrite, rewritten, without_comments
 from mneme.variants.tools import CompileError, UnfitError
+from mneme.variants.variant import read_variant
 from support import needs, run, tool
 
 pytestmark = needs("cuda.bindings.nvrtc")
@@ -42,9 +47,10 @@ def build():
     builders = []
 
     def build(source, rewrite=None, *, name="edited.cu", kernel=AXPY, level=None, **options):
-        builders.append(Builder(kernel, None))
+        builders.append(Builder())
         variant = Variant(name, source=source, **options)
-        return builders[-1].build(variant, "sm_90", rewrite or Rewrite(), level)
+        target = Target(kernel, "sm_90", rewrite or Rewrite(), level)
+        return KINDS[variant.suffix].build(builders[-1], read_variant(variant), target)
 
     yield build
     for builder in builders:
@@ -145,3 +151,15 @@ def test_the_cache_spares_the_compiler_and_heals(build, monkeypatch, tmp_path):
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-9])
     assert build(SOURCE).path.read_bytes() == contents
+
+
+def test_the_headers_of_a_conda_environment_serve_where_there_is_no_toolkit(tmp_path):
+    include = tmp_path / "targets" / f"{platform.machine()}-linux" / "include"
+    include.mkdir(parents=True)
+    (include / "cuda_runtime.h").touch()
+    script = """import site
+from mneme.variants import tools
+tools.toolkits = site.getsitepackages = list
+print(*tools.cuda_includes())"""
+    done = run(sys.executable, "-c", script, env={"CONDA_PREFIX": str(tmp_path)})
+    assert done.stdout.split()[0] == f"-I{include}"

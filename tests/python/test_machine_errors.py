@@ -60,7 +60,7 @@ def test_replaying_on_another_architecture(monkeypatch):
     monkeypatch.setattr(cuda_device, "device_count", lambda: 1)
     monkeypatch.setattr(cuda_device, "architecture_of", lambda _: "sm_80")
     with pytest.raises(mneme.MachineError, match="sm_90, and this machine has sm_80; replay it on"):
-        cuda_device._suitable_devices("sm_90", 0)
+        cuda_device.suitable_devices("sm_90", 0)
 
 
 def test_searching_without_optuna(tmp_path):

@@ -6,12 +6,11 @@ import json
 import numpy as np
 import pytest
 
-from comparison_cases import element_size, encode, reader
-from mneme.snapshots.comparison import compare_region, shifted
+from comparison_cases import compare_region, element_size, encode, reader
 from mneme.snapshots.metadata import DType, Metadata
-from mneme.snapshots.policy import Region
+from mneme.snapshots.regions import Region
 from mneme.worker.checks.spread import Samples, noisy_ranges
-from mneme.worker.memory.state import Checked
+from mneme.worker.memory.state import RegionBytes
 from support import instances, record, replay, run_mneme
 
 JITTER = {"KERNEL_DOES": "jitter"}
@@ -96,13 +95,13 @@ def analyse(recorded, *launches, name=None, dtype="u8"):
     rows = np.stack([np.frombuffer(each, np.uint64) for each in padded])
     words = np.flatnonzero((rows != rows[0]).any(axis=0))
     expected = rows[0].view(np.uint8)[:size]
-    checked = Checked(
+    contents = RegionBytes(
         Region(0x1000, expected.size, Metadata(dtype), name),
         reader(bytes(size)),
         reader(expected),
         None,
     )
-    return noisy_ranges(checked, Samples(words * 8, rows[0, words], rows[1:, words], words[:0]))
+    return noisy_ranges(contents, Samples(words * 8, rows[0, words], rows[1:, words], words[:0]))
 
 
 def noisy(values, dtype, seed):
@@ -182,7 +181,7 @@ def test_a_policy_that_is_said_to_cover_the_launches_does(seed):
             for each in ranges:
                 start = each.address - 0x1000
                 region = Region(start, each.size, Metadata(each.dtype, each.threshold))
-                reads = (shifted(lambda at, n, r=r: r[at : at + n], start) for r in (rows[0], row))
+                reads = (reader(each[start:].tobytes()) for each in (rows[0], row))
                 assert compare_region(region, *reads).passed
                 differs[start : start + each.size] = False
             assert not differs.any()

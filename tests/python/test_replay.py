@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import mneme
-from mneme.worker.checks.unrecorded_memory import unseen_results
+from mneme.snapshots.snapshot import table_of
+from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from snapshot_files import meta, write_bytes, write_llnl_record
 from support import (
     MNEME,
@@ -229,12 +230,12 @@ def test_an_epilogue_that_lacks_a_buffer_is_refused(moody):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"GridDims": {"x": -1}}, "GridDims.x must be a whole number"),
-        ({"Hazards": {"heap": 1}}, "Hazards.heap must be a string"),
+        ({"GridDims": {"x": -1}}, "Expected `int` >= 0 - at `$.GridDims.x`"),
+        ({"Hazards": {"heap": 1}}, "Expected `str`, got `int` - at `$.Hazards"),
         ({"Args": []}, "its arguments do not fit"),
-        ({"Prologue": 7}, "Prologue must be a string"),
+        ({"Prologue": 7}, "Expected `str`, got `int` - at `$.Prologue`"),
         ({"Launch": {}}, "its description of the launch is damaged"),
-        ({"Allocations": [{"Address": "here"}]}, "Allocations[0].Address must be hexadecimal"),
+        ({"Allocations": [{"Address": "here"}]}, "at `$.Allocations[0].Address`"),
     ],
 )
 def test_damaged_fields_are_named(moody, change, message):
@@ -260,18 +261,18 @@ def test_replay_takes_the_recorded_gpu_or_another_of_its_architecture(
 
     monkeypatch.setattr(cuda_device, "device_count", lambda: 3)
     monkeypatch.setattr(cuda_device, "architecture_of", ["sm_80", "sm_90", "sm_90"].__getitem__)
-    assert cuda_device._suitable_devices("sm_90", recorded_on) == [chosen, 3 - chosen]
+    assert cuda_device.suitable_devices("sm_90", recorded_on) == [chosen, 3 - chosen]
 
 
 def test_a_record_that_points_into_the_replays_own_heap_cannot_be_verified(tmp_path):
-    device = SimpleNamespace(heap=lambda: range(0x5000, 0x6000))
+    space = SimpleNamespace(heap=lambda: range(0x5000, 0x6000))
 
     def refusal(pointer):
         data = bytes(11) + pointer.to_bytes(8, "little")
         snapshot = mneme.load_snapshot(write_bytes(tmp_path / "s", [(0x1005, data, meta())]))
-        return unseen_results({"heap": "it has a heap"}, device, [snapshot])
+        return why_unverifiable({"heap": "it has a heap"}, space, [table_of(snapshot)])
 
-    assert refusal(0x5FF0) == "it has a heap, and this record points into the heap"
+    assert refusal(0x5FF0).message.endswith("it has a heap, and this record points into the heap")
     assert refusal(0x6000) is None
 
 

@@ -1,12 +1,18 @@
 """The layers of docs/dev/architecture.md, and the types that ship with the package."""
 
 import ast
+import pkgutil
 import re
 import sys
 
+import pytest
+
 import mneme
 from mneme import _core
-from support import ROOT, run
+from mneme.devices.vendors import VENDORS
+from mneme.records.details import DETAILS
+from mneme.variants.kinds import KINDS
+from support import FIXTURES, ROOT, needs, run
 
 CPP_LAYERS = [
     "snapshot",
@@ -52,29 +58,107 @@ def test_each_cpp_layer_includes_only_those_above_it():
         assert may_use_cuda or not re.search(r"#include <cu(da|pti)", text), source
 
 
+PACKAGE = ROOT / "python" / "mneme"
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text())
+    for path in PACKAGE.rglob("*.py")
+    if path != PACKAGE / "__init__.py"
+}
+#: The code of a device. Of the devices' folder, a caller may know only the table of vendors.
+WORKERS_SIDE = ("worker.", "devices.interface.", "devices.host.", "devices.cuda.")
+
+
+def imports_of(tree):
+    """Each imported name of Mneme's, as in "records.model.Kernel."."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0)
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for name in (prefix + alias.name for alias in node.names):
+                if name.startswith("mneme."):
+                    yield name.removeprefix("mneme.") + "."
+
+
 def test_each_python_layer_imports_only_those_above_it():
     depth = {name: level for level, names in enumerate(PYTHON_LAYERS) for name in names}
-    package = ROOT / "python" / "mneme"
-    # Instance.replay leads from a record to the code that replays it.
-    exempt = {package / "__init__.py", package / "records" / "model.py"}
-    for path in set(package.rglob("*.py")) - exempt:
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "mneme":
-                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert name == own or depth[name] < depth[own], (path, name)
+    assert {module.split(".")[0] for module in MODULES} == set(depth) - {"_core"}
+    for module, tree in MODULES.items():
+        own = module.split(".")[0]
+        for name in imports_of(tree):
+            layer = name.split(".")[0]
+            assert layer == own or depth[layer] < depth[own], (module, name)
 
 
-def test_the_stub_names_all_that_the_extension_offers():
-    def public(names):
-        return {name for name in names if not name.startswith("_")}
+def test_the_callers_side_never_imports_the_workers():
+    # The demo's program is a CUDA program, and borrows the calls into the driver.
+    callers = [name for name in MODULES if not f"{name}.".startswith((*WORKERS_SIDE, "demo."))]
+    assert "replay.session" in callers
+    for module in callers:
+        assert [name for name in imports_of(MODULES[module]) if name.startswith(WORKERS_SIDE)] == []
 
-    stub = ast.parse((ROOT / "python" / "mneme" / "_core.pyi").read_text())
-    declared = {node.name: node for node in stub.body if hasattr(node, "name")}
-    assert set(declared) == public(dir(_core))
-    for name, node in declared.items():
-        if isinstance(node, ast.ClassDef):
-            assert public(member.name for member in node.body) == public(dir(getattr(_core, name)))
+
+def modules_loaded_by(*words):
+    script = f"""import atexit, sys, mneme.cli
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+sys.argv[1:] = {list(map(str, words))!r}
+mneme.cli.main()"""
+    loaded = run(sys.executable, "-c", script).stderr.split()
+    return {name.removeprefix("mneme.") + "." for name in loaded if name.startswith("mneme.")}
+
+
+def test_a_replay_loads_nothing_of_the_worker_in_the_callers_process():
+    loaded = modules_loaded_by("replay", "-rdb", FIXTURES / "chunked")
+    assert "replay.session." in loaded
+    assert [name for name in loaded if name.startswith(WORKERS_SIDE)] == []
+
+
+@pytest.mark.parametrize("command", ["list", "inspect"])
+def test_listing_records_loads_no_compiler_or_replay_code(command):
+    layers = {name.split(".")[0] for name in modules_loaded_by(command, FIXTURES / "cuda")}
+    assert "records" in layers
+    assert not layers & {"trial", "variants", "devices", "worker", "replay", "export"}
+
+
+def test_no_module_uses_anothers_private_members():
+    for module, tree in MODULES.items():
+        nodes = list(ast.walk(tree))
+        attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+        own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        private = {node.attr for node in attributes if re.match("_[a-z]", node.attr)}
+        assert private - own <= {"_exit", "_fields"}, module  # Those two are Python's.
+        assert not [name for name in imports_of(tree) if re.search(r"\._", name)], module
+
+
+def test_only_the_tables_name_a_vendor():
+    def names_one(tree):
+        return any(
+            isinstance(node, ast.Constant) and node.value in DETAILS for node in ast.walk(tree)
+        )
+
+    found = {module for module, tree in MODULES.items() if names_one(tree)}
+    assert found == {"records.details", "devices.vendors", "recording.reports"}  # A report's host.
+
+
+def test_each_vendor_is_in_every_table():
+    assert set(VENDORS) == set(DETAILS) == {kind.vendor for kind in KINDS.values()}
+    for vendor in VENDORS.values():
+        assert all(map(pkgutil.resolve_name, filter(None, (vendor.device, vendor.early_start))))
+        assert (ROOT / "cpp" / "export" / vendor.export_target).is_file()
+
+
+@needs("nanobind")
+def test_the_extensions_stub_is_what_nanobind_generates():
+    """docs/dev/testing.md has the command that writes it."""
+    from nanobind.stubgen import StubGen
+
+    def declarations(text):
+        tree = ast.parse(re.sub(r'(?s)""".*?"""', "...", text))
+        return {node.name: ast.dump(node) for node in tree.body if hasattr(node, "name")}
+
+    generator = StubGen(_core)
+    generator.put(_core)
+    assert declarations((PACKAGE / "_core.pyi").read_text()) == declarations(generator.get())
 
 
 def test_every_public_name_imports_without_the_driver():

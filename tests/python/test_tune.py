@@ -12,13 +12,13 @@ from types import SimpleNamespace
 import pytest
 
 import mneme
-from mneme.trial.config import Shape
+from mneme.records.launch import Shape
 from mneme.trial.timing import Timing
 from mneme.tune.advice import advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.results import Outcome
+from mneme.tune.rounds import confirm_winner
 from mneme.tune.samplers import shuffled, spread
-from mneme.tune.search import confirm_winner
 from mneme.tune.space import make_space
 from support import MNEME, editing, needs, only_kernel, record, run_mneme
 from variant_suite import OnHost, relax, trials_in
@@ -175,8 +175,8 @@ def test_each_order_has_every_point_once_and_starts_unchanged(size):
         assert (points[0], sorted(points)) == (0, list(range(size)))
 
 
-def space_of(shape, knobs=tuple(Knob), variant=None, params=()):
-    return make_space(shape, variant, knobs, Keep.THREADS, [], params)
+def space_of(shape, knobs=tuple(Knob), variant=None, params=None):
+    return make_space(shape, variant, knobs, Keep.THREADS, [], params or {})
 
 
 def test_a_new_block_covers_the_recorded_threads_and_gets_more_shared_memory():
@@ -190,7 +190,7 @@ def test_a_new_block_covers_the_recorded_threads_and_gets_more_shared_memory():
 @pytest.mark.parametrize(("verdict", "lines"), [("faster", 6), ("tie", 1)])
 def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
     space = space_of(
-        Shape((8, 1, 1), (256, 1, 1), 0), variant=mneme.Variant("k.cu"), params=["T=4"]
+        Shape((8, 1, 1), (256, 1, 1), 0), variant=mneme.Variant("k.cu"), params={"T": [4]}
     )
     point = {"block": "64", "T": "4", "limit": "bounds, 4 blocks"}
     point |= {"specialize": "on", "specialize_dims": "on"}
@@ -224,3 +224,46 @@ def test_luck_a_flaky_trial_and_a_useless_setting_do_not_win():
     trials, results = SimpleNamespace(run=run), SimpleNamespace(outcomes=[])
     winner, *_ = confirm_winner(trials, space, found, results, Timing())
     assert winner.params == space.point(0) | {"block": "128"}
+
+
+def test_a_search_from_python_writes_what_the_command_resumes(settled, tmp_path):
+    path = tmp_path / "edited.cpp"
+    path.write_text(OnHost.PRELUDE + relax("if (i < n) out[i] = SCALE * in[i] + 1;"))
+    search = mneme.Search(
+        settled["relax"],
+        path,
+        params={"SCALE": [3, 2]},
+        block_sizes=[(128, 1)],
+        sampler="grid",
+        trials=3,
+        iterations=5,
+        results_dir=tmp_path / "tuned",
+    )
+    assert search.settings()["space"] == {"block": ["256", "128"], "SCALE": ["3", "2"]}
+    assert not search.results_dir.exists()
+    found = search.run()
+    assert found.statuses == {"failed_verification": 2, "verified": 1}
+    assert found.winner.params["SCALE"] == "2"
+    assert json.loads((search.results_dir / "summary.json").read_text()) == json.loads(
+        json.dumps(found.to_json())
+    )
+    flags = "--variant", path, "--param", "SCALE=3,2", "--block-sizes", "128", "--resume"
+    run_mneme(
+        "tune", "-rdb", settled["relax"].kernel.path, *flags, "--results-dir", search.results_dir
+    )
+    assert len(trials_in(search.results_dir)) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variant": "a.cpp", "params": {"A": "12"}}, "must be a name and values"),
+        ({"sampler": "luck"}, "--sampler takes random, tpe"),
+        ({"keep": "all"}, "--keep takes threads, grid"),
+        ({"trials": 0}, "trials must be at least 1"),
+        ({"block_sizes": [0]}, "a block size must be at least 1"),
+    ],
+)
+def test_a_search_from_python_checks_its_arguments(settled, options, message):
+    with pytest.raises(mneme.InputError, match=message):
+        mneme.Search(settled["relax"], **options)

@@ -77,11 +77,11 @@ class TestOnHost(OnHost, VariantSuite):
             hang = replayer.run(self.variant(relax("while (*(volatile float *)in == 0) {}")))
             assert (hang.status, hang.failed) == ("runtime_error", True)
             assert replayer.run(self.variant(relax(RIGHT))).verified
-            worker = replayer._session._worker._child._process.pid
+            worker = replayer._session.supervisor._worker.process._child._process.pid
             os.kill(worker, signal.SIGKILL)
             assert "died outside the kernel: SIGKILL" in replayer.run().error
             assert replayer.run().verified
-            worker = replayer._session._worker._child._process.pid
+            worker = replayer._session.supervisor._worker.process._child._process.pid
         with pytest.raises(ProcessLookupError):
             os.kill(worker, 0)
         with pytest.raises(mneme.InputError, match="closed"):

@@ -2,23 +2,33 @@
 
 import json
 import math
+import os
 from collections.abc import Sequence
-from pathlib import Path
+
+import msgspec
 
 
-def _plain(value: object) -> object:
+def number(value: float) -> float | str:
+    """JSON has no infinity or NaN, so they become the strings that `float` reads."""
+    return value if math.isfinite(value) else str(value)
+
+
+def _with_strict_numbers(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _with_strict_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, Path) or (isinstance(value, float) and not math.isfinite(value)):
-        return str(value)
-    return value
+        return [_with_strict_numbers(item) for item in value]
+    return number(value) if isinstance(value, float) else value
 
 
 def dumps(value: object, indent: int | None = 2) -> str:
-    """JSON has no infinity or NaN, so they become the strings that `float` reads."""
-    return json.dumps(_plain(value), indent=indent)
+    """Paths become strings, and so do numbers that are not finite."""
+    try:
+        text = json.dumps(value, allow_nan=False, default=os.fspath)
+        # Python's own indenting takes seconds for a report on many buffers.
+        return msgspec.json.format(text, indent=indent) if indent else text
+    except ValueError:  # A number that is not finite, or a name that is not UTF-8.
+        return json.dumps(_with_strict_numbers(value), indent=indent, default=os.fspath)
 
 
 def dimensions_json(dimensions: Sequence[int]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """How names, sizes and times are written for people."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def decode(raw: bytes) -> str:
@@ -30,6 +30,10 @@ def shorten(text: str, width: int = 100) -> str:
 def counted(number: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith(("ch", "ss")) else "s")
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def format_size(size: int) -> str:

@@ -3,6 +3,7 @@
 import re
 import struct
 from dataclasses import dataclass
+from functools import cached_property
 
 from mneme import _core
 from mneme._support.text import decode, encode
@@ -11,7 +12,7 @@ from mneme._support.text import decode, encode
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__N_\w+)::")
 #: Strings, vtables and the like, which belong to one build.
 _COMPILERS_OWN = ("$", ".", "__", "completed.", "DW.ref.", "_ZSt", "_ZT")
-_VARIABLE_SECTIONS = re.compile(r"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!0)")
+_VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!0)")
 
 # A kernel's `.nv.info` is a list of attributes, which NVIDIA does not document. A test holds these
 # to what ptxas writes.
@@ -60,25 +61,34 @@ class MachineCode:
 
     def __init__(self, image: bytes) -> None:
         self._image = _core.CodeImage(image)
-        symbols = [(decode(each[0]), decode(each[1]), *each[2:]) for each in self._image.symbols()]
-        #: The program's own.
-        self.variables = [
-            Variable(name, offset, size, section.startswith(".nv.constant"))
-            for name, section, offset, size, is_function in symbols
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """The program's variables, without those that the compiler adds."""
+        return [
+            Variable(decode(name), offset, size, section.startswith(b".nv.constant"))
+            for name, section, offset, size, is_function in self._image.symbols()
             if size
             and not is_function
             and _VARIABLE_SECTIONS.match(section)
-            and not _without_file_prefix(name).startswith(_COMPILERS_OWN)
-        ]
-        #: A cubin's. Only a kernel has a bank of constants for its launch.
-        self.kernels = [
-            name
-            for name, _, _, _, is_function in symbols
-            if is_function and self._image.section(encode(f".nv.constant0.{name}"))
+            and not _without_file_prefix(decode(name)).startswith(_COMPILERS_OWN)
         ]
 
+    @cached_property
+    def kernels(self) -> list[str]:
+        """The kernels of a cubin. Of its functions, only they have a bank of launch constants."""
+        return [
+            decode(name)
+            for name, _, _, _, is_function in self._image.symbols()
+            if is_function and self._image.section(b".nv.constant0." + name)
+        ]
+
+    def imports(self, function: str) -> bool:
+        """Whether the code calls this function, and leaves it to the loader to supply it."""
+        return self._image.imports(encode(function))
+
     def count_parameters(self, kernel: str) -> int:
-        """The driver tells only by a call that fails, which compute-sanitizer reports."""
+        """The driver shows the count only by failing a call, which compute-sanitizer reports."""
         attributes = self._image.section(encode(f".nv.info.{kernel}"))
         count = at = 0
         while at + 4 <= len(attributes):

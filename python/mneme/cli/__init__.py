@@ -9,7 +9,7 @@ import typer
 import mneme
 from mneme._support import progress
 from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, tune
-from mneme.errors import MnemeError
+from mneme.errors import MnemeError, as_internal_error
 
 app = typer.Typer(
     add_completion=False,
@@ -40,7 +40,7 @@ def _common_options(
     """Record a GPU kernel launch from any CUDA program, then replay, verify and time it alone.
 
     Exit status: 0 done or verified; 1 not verified; 2 bad usage or input; 3 this machine cannot
-    do it.
+    do it; 4 a bug in Mneme.
     """
     output.verbosity = verbosity
     if verbosity is not output.Verbosity.CRITICAL and sys.stderr.isatty():
@@ -67,10 +67,9 @@ def main() -> None:
     warnings.showwarning = lambda message, *_: output.warn(str(message))
     try:
         app(prog_name="mneme")
-    except (MnemeError, OSError) as error:
-        if output.verbosity is output.Verbosity.DEBUG:
-            sys.excepthook(type(error), error, error.__traceback__)
-        output.fail(error)
-        sys.exit(error.exit_status if isinstance(error, MnemeError) else 2)
+    except Exception as error:
+        known = error if isinstance(error, MnemeError | OSError) else as_internal_error(error)
+        output.fail(known)
+        sys.exit(known.exit_status if isinstance(known, MnemeError) else 2)
     finally:
         output.bars.erase()

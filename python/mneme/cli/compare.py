@@ -21,8 +21,8 @@ def compare(
     """
     from mneme.cli import reports
     from mneme.snapshots import comparison
+    from mneme.snapshots.reports import buffers_json
     from mneme.snapshots.snapshot import load_snapshot
-    from mneme.trial.json_forms import buffer_json
 
     result = comparison.compare(
         load_snapshot(expected, base), load_snapshot(actual, base), compare_policy
@@ -38,7 +38,7 @@ def compare(
                 "passed": result.passed,
                 "error": result.error,
                 "problems": result.problems,
-                "buffers": [buffer_json(report) for report in result.buffers],
+                "buffers": buffers_json(result.buffers),
             }
         )
     raise typer.Exit(int(not result.passed))

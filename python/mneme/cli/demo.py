@@ -9,23 +9,6 @@ from typing import Annotated
 import typer
 
 from mneme.cli import output
-from mneme.errors import MachineError
-
-
-def _example() -> tuple[str, list[str]]:
-    """Where the demo runs, and its program."""
-    from mneme._support.installation import LIBRARY_DIRECTORY
-
-    try:
-        from mneme.devices.cuda.driver import device_count
-
-        if device_count():
-            return "the GPU", [sys.executable, "-P", "-m", "mneme.demo.saxpy"]
-    except MachineError as error:
-        output.say(str(error), output.Verbosity.INFO)
-    return "the host vendor (the CPU), since there is no GPU", [
-        str(LIBRARY_DIRECTORY / "mneme_demo")
-    ]
 
 
 def demo(
@@ -38,7 +21,13 @@ def demo(
 
     It uses the GPU if there is one, else the host vendor. Example: mneme demo -rdb records
     """
-    where, program = _example()
+    from mneme.demo.example import choose_example
+
+    program, without_gpu = choose_example()
+    where = "the GPU"
+    if without_gpu:
+        output.say(without_gpu, output.Verbosity.INFO)
+        where = "the host vendor (the CPU), since there is no GPU"
     mneme = [sys.executable, "-P", "-m", "mneme", "-v", output.verbosity]
     with tempfile.TemporaryDirectory(prefix="mneme-demo-") as scratch:
         records = str(directory or scratch)

@@ -3,34 +3,27 @@
 import re
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from mneme._support.strict_json import dimensions_json
 from mneme._support.text import counted, format_dimensions, format_size, shorten
 from mneme.binary.names import short_name
 from mneme.cli import output
-from mneme.errors import SnapshotError
-from mneme.records.chunks import chunks_of
-from mneme.records.model import Instance, Kernel
+from mneme.records.chunks import stored_size
+from mneme.records.model import Instance, Kernel, snapshot_paths
+from mneme.snapshots.metadata import rule_json
 from mneme.snapshots.snapshot import Snapshot
-from mneme.trial.json_forms import rule_json
 
 #: More kernels than this get a line each.
 _MOST_IN_DETAIL = 12
 
 
 def _stored_bytes(instance: Instance) -> int:
-    """With the chunks that it needs, though other instances may share them."""
-    paths = [path for path in instance._snapshot_paths if path.exists()]
-    size = sum(path.stat().st_size for path in paths)
-    with suppress(SnapshotError):  # Damage does not keep a record off the list.
-        size += chunks_of(paths).size
-    return size
+    return stored_size(snapshot_paths(instance))
 
 
 def _state(instance: Instance) -> str:
-    if not all(path.exists() for path in instance._snapshot_paths):
+    if not all(path.exists() for path in snapshot_paths(instance)):
         return "files missing"
     return "no epilogue" if instance.incomplete else "complete"
 

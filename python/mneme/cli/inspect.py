@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from mneme.cli import output
-from mneme.errors import SnapshotError
 
 
 def list_records(
@@ -19,7 +18,8 @@ def list_records(
     Example: mneme list records -k gemm
     """
     from mneme.cli import descriptions
-    from mneme.records.model import matching, open_records
+    from mneme.records.model import open_records
+    from mneme.records.selection import matching
 
     kernels = matching(open_records(directory), kernel)
     if not kernels:
@@ -40,7 +40,7 @@ def inspect(
     A diff's base is found through the record beside it. Example: mneme inspect records/123.json
     """
     from mneme.cli import descriptions
-    from mneme.records.model import open_records
+    from mneme.records.model import load_recorded_snapshot, open_records
     from mneme.snapshots.snapshot import load_snapshot
 
     table = output.wants_table(report_format)
@@ -56,18 +56,7 @@ def inspect(
             output.print_json(described if path.is_dir() else described[0])
         return
 
-    try:
-        snapshot = load_snapshot(path, base)
-    except SnapshotError:
-        owners = [
-            instance
-            for kernel in (open_records(path.parent) if path.is_file() and not base else [])
-            for instance in kernel.instances
-            if instance.epilogue_path == path
-        ]
-        if not owners:
-            raise
-        snapshot = load_snapshot(path, owners[0].prologue)
+    snapshot = load_snapshot(path, base) if base else load_recorded_snapshot(path)
     if table:
         descriptions.print_snapshot(snapshot)
     else:

@@ -64,11 +64,15 @@ def fail(error: Exception) -> None:
     cause = str(error)
     if isinstance(error, OSError) and error.filename:
         cause = f"{error.filename}: {error.strerror}"
+    if verbosity is Verbosity.DEBUG:
+        import traceback
+
+        show_log("".join(traceback.format_exception(error)), is_error=True)
     say(f"error: {cause}", Verbosity.CRITICAL)
 
 
 def show_log(log: str, *, is_error: bool) -> None:
-    """A compiler's, with its lines and their indentation."""
+    """Prints a compiler's log or a traceback, keeping its lines and their indentation."""
     if log.strip() and (is_error or verbosity is not Verbosity.CRITICAL):
         bars.erase()
         lines = log.expandtabs().strip("\n").splitlines()

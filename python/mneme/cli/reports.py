@@ -2,18 +2,16 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from mneme._support.text import counted, format_dimensions, format_size, format_time
 from mneme.binary.names import short_name
 from mneme.cli import output
-from mneme.records.model import Instance
-from mneme.snapshots.comparison import BufferReport
+from mneme.records.model import shape_of
+from mneme.replay.replayed import Replayed
 from mneme.snapshots.metadata import Metadata
-from mneme.trial.config import Config
-from mneme.trial.json_forms import config_json, result_json
+from mneme.snapshots.reports import BufferReport
+from mneme.trial.config import shape_under
 from mneme.trial.result import Nondeterminism, ReplayResult, Status
-from mneme.variants.variant import Variant
 
 
 def print_buffers(reports: Sequence[BufferReport]) -> None:
@@ -49,19 +47,6 @@ def _print_policy(found: Nondeterminism) -> None:
         output.print_line(f"  {key}: {{{', '.join(f'{k}: {v}' for k, v in fields.items())}}}")
 
 
-def replay_json(
-    instance: Instance, variant: Variant | None, config: Config, result: ReplayResult
-) -> dict[str, Any]:
-    chosen = {"record": instance.kernel.path, "record_id": instance.id}
-    return {
-        "Replay-config": config_json(config, instance._shape)
-        | chosen
-        | {"variant": variant and variant.path},
-        "Kernel": instance.kernel.demangled_name,
-        "Result": result_json(result),
-    }
-
-
 def _measurements(result: ReplayResult) -> Iterator[str]:
     if result.median_time is not None:
         launches = counted(len(result.exec_time) - result.warm_ups, "launch")
@@ -83,14 +68,19 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
         yield f"{format_size(result.poisoned_bytes)} of output poisoned before each launch"
 
 
-def print_replay(instance: Instance, config: Config, result: ReplayResult) -> None:
-    grid, block = map(format_dimensions, config._applied_to(instance._shape)[:2])
+def print_replay(replayed: Replayed) -> None:
+    instance, result = replayed.instance, replayed.result
     verdict = "verified" if result.verified else "NOT VERIFIED"
     verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
-    output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
-    output.print_line(f"  grid {grid}, block {block}, id {instance.id}")
+    if instance is None:
+        output.print_line(f"{verdict}: {replayed.record}")
+    else:
+        grid, block = map(format_dimensions, shape_under(replayed.config, shape_of(instance))[:2])
+        output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
+        output.print_line(f"  grid {grid}, block {block}, id {instance.id}")
     for line in filter(None, (*_measurements(result), result.error, *result.notes)):
         output.print_line(f"  {line}")
-    print_buffers([each for each in result.buffers if not each.passed or each.rule != Metadata()])
+    plain = Metadata()
+    print_buffers([each for each in result.buffers if not each.passed or each.rule != plain])
     if result.nondeterminism:
         _print_policy(result.nondeterminism)

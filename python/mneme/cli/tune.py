@@ -1,75 +1,68 @@
 """mneme tune"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from mneme._support.text import counted, format_time, safe_name
+import mneme
+from mneme._support.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
+from mneme._support.text import counted, format_time, tally
 from mneme.binary.names import short_name
-from mneme.cli import output, selection
+from mneme.cli import options, output
 from mneme.errors import InputError
-from mneme.trial.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
-
-if TYPE_CHECKING:
-    from mneme.records.model import Instance
-    from mneme.tune.job import Job
-    from mneme.tune.ranking import Conclusion
-    from mneme.variants.variant import Variant
 
 _MOST_ROWS = 10
 _INTERRUPTED = 130
 
 
-def _knobs(listed: str | None, instance: "Instance", variant: "Variant | None") -> list[Knob]:
-    from mneme.variants.candidates import has_ptx
-
-    possible = list(Knob) if has_ptx(instance.kernel.ptx, variant) else [Knob.BLOCK]
+def _parse_vary(listed: str | None) -> list[str] | None:
     if listed is None:
-        if len(possible) == 1 and instance.kernel.vendor != "host":
-            output.say("note: there is no PTX, so bounds, registers and constants are not tried")
-        return possible
-    names = [name.strip() for name in listed.lower().split(",") if name.strip() != "none"]
-    for name in names:
-        if name not in list(Knob):
-            raise InputError(f"--vary takes {', '.join(Knob)} or none (got {name!r})")
-        if name not in possible:
-            raise InputError(
-                f"--vary {name} needs PTX, in the record or as a .cu or .ptx --variant"
-            )
-    return list(map(Knob, names))
+        return None
+    return [name.strip() for name in listed.lower().split(",") if name.strip() != "none"]
 
 
-def _print_plan(job: "Job") -> None:
-    output.print_line(
-        f"{counted(job.count, 'trial')} of {job.space.size:,}, by {job.sampler} search"
-    )
-    output.print_table(("Axis", "Values"), ((k, " | ".join(v)) for k, v in job.space.axes.items()))
+def _parse_params(params: list[str]) -> dict[str, list[str]]:
+    parsed = {}
+    for name, _, listed in (param.partition("=") for param in params):
+        if name in parsed:
+            raise InputError(f"--param {name}: that name is already in use")
+        parsed[name] = [value.strip() for value in listed.split(",")]
+    return parsed
 
 
-def _print_conclusion(found: "Conclusion", directory: Path) -> None:
+def _print_plan(settings: dict[str, Any]) -> None:
+    trials, size = counted(settings["trials"], "trial"), settings["space_size"]
+    output.print_line(f"{trials} of {size:,}, by {settings['sampler']} search")
+    rows = ((axis, " | ".join(values)) for axis, values in settings["space"].items())
+    output.print_table(("Axis", "Values"), rows)
+
+
+def _print_result(found: "mneme.SearchResult") -> None:
+    from mneme.tune.ranking import ranked_table
+
     time, device = format_time(found.baseline["median_time"]), found.baseline["device"]
     output.print_line(f"{short_name(found.kernel)}: {time} on {device}")
-    output.print_line(f"{counted(len(found.trials), 'trial')}: {found.tally()}")
+    output.print_line(f"{counted(len(found.trials), 'trial')}: {tally(found.statuses)}")
     if found.winner:
-        output.print_table(*found.table(_MOST_ROWS))
+        output.print_table(*ranked_table(found, _MOST_ROWS))
         output.print_line("* Measured again after the search.")
         for line in found.advice:
             output.print_line(line)
-    output.print_line(f"Report: {directory / 'report.html'}")
+    output.print_line(f"Report: {found.report}")
 
 
 def tune(
-    database: selection.DatabaseOption,
-    record_id: selection.IdOption = None,
+    database: options.DatabaseOption,
+    record_id: options.IdOption = None,
     kernel: output.KernelOption = None,
-    variant_path: selection.VariantOption = None,
-    defines: selection.DefineOption = None,
-    include_dirs: selection.IncludeOption = None,
-    flags: selection.FlagOption = None,
-    variant_kernel: selection.VariantKernelOption = None,
+    variant_path: options.VariantOption = None,
+    defines: options.DefineOption = None,
+    include_dirs: options.IncludeOption = None,
+    flags: options.FlagOption = None,
+    variant_kernel: options.VariantKernelOption = None,
     params: Annotated[
         list[str] | None, Option("--param", metavar="NAME=V1,V2", help="A macro to search over.")
     ] = None,
@@ -102,9 +95,9 @@ def tune(
     max_time: Annotated[
         float, Option(metavar="SECONDS", help="When to stop sampling a trial.")
     ] = DEFAULT_MAX_TIME,
-    l2: selection.L2Option = L2.WARM,
+    l2: options.L2Option = L2.WARM,
     compare_policy: output.PolicyOption = None,
-    workers: Annotated[int | None, Option(min=1, help="[default: one for each GPU]")] = None,
+    workers: options.WorkersOption = None,
     results_dir: Annotated[
         Path | None, Option(metavar="DIR", help="[default: mneme-tune-ID]")
     ] = None,
@@ -120,50 +113,47 @@ def tune(
 
     Exits 1 if no trial is verified. Example: mneme tune -rdb records -k axpy --trials 50
     """
-    from mneme.trial.timing import Timing, check_seconds
-    from mneme.tune.job import Job
-    from mneme.tune.space import make_space, parse_block
-    from mneme.variants.candidates import check_variant
+    from mneme.records.selection import select_one
+    from mneme.tune.space import parse_block
 
-    for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
-        check_seconds(name, 1 if seconds is None else seconds)
-    variant = selection.variant_of(variant_path, defines, include_dirs, flags, variant_kernel)
-    (instance,) = selection.select(database, record_id, kernel)
-    request = instance._request(compare_policy)
-    check_variant(request, variant)
-    knobs = _knobs(vary, instance, variant)
-    blocks = [parse_block(each) for each in block_sizes.split(",")] if block_sizes else []
-    if blocks and Knob.BLOCK not in knobs:
-        raise InputError("--block-sizes needs block in --vary")
-    job = Job(
-        request=request,
-        kernel=instance.kernel.demangled_name,
-        record_id=instance.id,
-        space=make_space(request.shape, variant, knobs, keep, blocks, params or []),
-        timing=Timing(iterations, max_time, warmup, l2),
+    variant = options.variant_of(variant_path, defines, include_dirs, flags, variant_kernel)
+    search = mneme.Search(
+        select_one(database, kernel, record_id),
+        variant,
+        params=_parse_params(params or []),
+        vary=_parse_vary(vary),
+        block_sizes=[parse_block(each) for each in block_sizes.split(",")] if block_sizes else [],
+        keep=keep,
         sampler=sampler,
         trials=trials,
         seed=seed,
-        seconds=timeout,
-        launch_seconds=launch_timeout,
+        timeout=timeout,
+        launch_timeout=launch_timeout,
+        iterations=iterations,
+        max_time=max_time,
+        warm_ups=warmup,
+        l2=l2,
+        compare_policy=compare_policy,
         workers=workers,
-        directory=results_dir or Path(f"mneme-tune-{safe_name(instance.id)}"),
+        results_dir=results_dir,
         resume=resume,
         study_name=study_name,
-        storage=optuna_storage,
+        optuna_storage=optuna_storage,
     )
+    if search.note:
+        output.say(f"note: {search.note}")
     as_table = output.wants_table(report_format)
     if dry_run:
-        return _print_plan(job) if as_table else output.print_json(job.settings())
+        return _print_plan(search.settings()) if as_table else output.print_json(search.settings())
     try:
-        found, summary = job.run()
+        found = search.run()
     except KeyboardInterrupt:
         output.say("interrupted; add --resume to go on")
         raise typer.Exit(_INTERRUPTED) from None
     if as_table:
-        _print_conclusion(found, job.directory)
+        _print_result(found)
     else:
-        output.print_json(summary)
+        output.print_json(found.to_json())
     if not found.winner:
         for failed in (*found.finalists, *found.trials)[:1]:
             output.show_log(failed.result["compile_log"], is_error=True)

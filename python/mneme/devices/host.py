@@ -1,9 +1,12 @@
-"""Replay on the host vendor."""
+"""Replay on the host vendor, whose kernels run in the worker's own process."""
 
+import ctypes
+import itertools
 import mmap
 import os
 import platform
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,18 +15,38 @@ from pathlib import Path
 import numpy as np
 
 from mneme import _core
+from mneme._support.extents import Extents, round_out, sizes_of
+from mneme._support.text import decode
 from mneme.binary.elf import MachineCode, Variable
-from mneme.devices.interface import Launch, UnloadableError, read_from, round_out
-from mneme.errors import InputError, MachineError
-from mneme.snapshots.comparison import Summaries, screen_on_host
-from mneme.snapshots.snapshot import Bytes
-from mneme.trial.config import Shape
-from mneme.trial.messages import AddressTakenError, Code, Ready, ReplayRequest
-from mneme.trial.result import ReplayResult
+from mneme.devices.interface import Launch, read_code
+from mneme.errors import InputError, MachineError, RecordError
+from mneme.records.details import HostDetails
+from mneme.records.launch import RecordedLaunch, Shape
+from mneme.snapshots.pieces import VECTOR_SIZE, Bytes
+from mneme.snapshots.tiles import Summaries, screen_on_host
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.messages import AddressTakenError, Code, Ready, Resources, StaleWorkerError, Start
+
+#: Linux allows a process about 65,000 mappings.
+_MOST_MAPPINGS = 50_000
+_LIBC = ctypes.CDLL(None)
 
 
-@dataclass
+def _process_settings() -> object:
+    """What a kernel or its library may change for the whole process, and a later kernel may see.
+
+    A library that was built with -ffast-math, for example, turns subnormal numbers into zeros.
+    """
+    environment = ctypes.POINTER(ctypes.c_char_p).in_dll(_LIBC, "environ")
+    entries = (environment[at] for at in itertools.count())
+    variables = list(itertools.takewhile(bool, entries)) if environment else []
+    keeps_subnormals = sys.float_info.min / 2 > 0
+    return variables, Path().stat().st_ino, _LIBC.fegetround(), keeps_subnormals
+
+
+@dataclass(frozen=True)
 class HostKernel:
+    path: Path
     kernel: int
     invoker: int
     addresses: dict[str, int]
@@ -31,6 +54,8 @@ class HostKernel:
     parameter_sizes: list[int] | None
 
     def find_global(self, name: str, size: int) -> int:
+        if name not in self.addresses:
+            raise RecordError(f"{self.path}: the record does not say where its global {name} is")
         return self.addresses[name]
 
     def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
@@ -39,75 +64,122 @@ class HostKernel:
             _core.host_run_kernel, self.kernel, self.invoker, shape.grid, shape.block, values
         )
 
-    def describe(self, shape: Shape) -> ReplayResult:
-        return ReplayResult(device=f"host CPU ({platform.machine()})")
+    def resources(self, shape: Shape) -> Resources:
+        return Resources(device=f"host CPU ({platform.machine()})")
 
 
-class HostDevice:
-    def __init__(self, request: ReplayRequest) -> None:
-        self._details = request.details
-        self._mapped_size = 0
-        self._allocations: list[Bytes] = []
-        recorded = request.details["Architecture"]
-        if recorded != platform.machine():
-            raise MachineError(
-                f"the kernel was recorded on {recorded}, and this CPU is {platform.machine()}; "
-                "replay it on the same architecture"
-            )
-        self.ready = Ready(recorded, len(os.sched_getaffinity(0)))
+class Libraries:
+    """The libraries that a worker has loaded, none of which can be unloaded."""
 
-    def map_memory(self, extents: Sequence[range]) -> list[range]:
-        # One byte more on each side: a write just outside a buffer must land where it is noticed,
-        # and the next page might be the worker's own.
-        spans = round_out([range(e.start - 1, e.stop + 1) for e in extents], mmap.PAGESIZE)
-        for span in spans:
+    def __init__(self) -> None:
+        self._loaded: dict[Path, _core.HostLibrary] = {}
+        self._owners: dict[str, Path] = {}
+        self._first_settings = _process_settings()
+
+    def load(self, path: Path) -> int:
+        """Returns what the loader added to its addresses. Raises OSError."""
+        if path not in self._loaded:
             try:
-                if not _core.host_map_at(span.start, len(span)):
-                    raise AddressTakenError(f"{span.start:#x}")
-            except RuntimeError as error:
-                raise MachineError(str(error)) from None
-        self._mapped_size = sum(map(len, spans))
-        return spans
+                self._loaded[path] = _core.HostLibrary(os.fsencode(path))
+            except ValueError as error:
+                raise OSError(decode(error.args[0])) from None
+        return self._loaded[path].bias
+
+    def claim(self, path: Path, names: Sequence[str]) -> None:
+        """Raises StaleWorkerError if another recorded library has a variable of such a name.
+
+        The loader makes two libraries share an inline function's static variable.
+        """
+        if any(self._owners.setdefault(name, path) != path for name in names):
+            raise StaleWorkerError
+
+    def reset(self) -> None:
+        """Raises StaleWorkerError if that does not undo all that the kernels may have changed."""
+        loaded_others = any(library.loaded_others for library in self._loaded.values())
+        if loaded_others or _process_settings() != self._first_settings:
+            raise StaleWorkerError
+        for library in self._loaded.values():
+            library.reset()
+
+
+class HostSpace:
+    def __init__(self, libraries: Libraries, details: HostDetails, buffers: Extents) -> None:
+        self._libraries, self._details = libraries, details
+        self._allocations: list[Bytes] = []
+        self.notes: list[str] = []
+        # One more byte is mapped on each side of a buffer. A write just outside it must land where
+        # it is noticed, and the next page might be the worker's own.
+        self.mapped = round_out(np.add(buffers, [-1, 1]), alignment := mmap.PAGESIZE)
+        while len(self.mapped) > _MOST_MAPPINGS:
+            self.mapped = round_out(self.mapped, alignment := 2 * alignment)
+        try:
+            if (taken := _core.host_map(self.mapped)) is not None:
+                raise AddressTakenError(f"{taken:#x}")
+        except RuntimeError as error:
+            raise MachineError(str(error)) from None
 
     def load_recorded(self, code: Code) -> HostKernel:
+        details = self._details
+        self._libraries.claim(code.path, list(details.global_offsets))
         try:
-            bias = _core.host_load_library(os.fsencode(code.path.absolute()))
-        except RuntimeError as error:
+            bias = self._libraries.load(code.path)
+        except OSError as error:
             raise MachineError(
                 f"the kernel's library cannot be loaded: {error}; the libraries that it needs "
                 "must be on LD_LIBRARY_PATH"
             ) from None
-        offsets = self._details.get("GlobalOffsets") or {}
-        return HostKernel(
-            bias + self._details["KernelOffset"],
-            bias + self._details["InvokerOffset"],
-            {name: bias + int(offset) for name, offset in offsets.items()},
-            [],
-            None,
-        )
+        addresses = {name: bias + offset for name, offset in details.global_offsets.items()}
+        kernel, invoker = bias + details.kernel_offset, bias + details.invoker_offset
+        return HostKernel(code.path, kernel, invoker, addresses, [], None)
 
     def load_variant(self, code: Code) -> HostKernel:
-        """Its symbol is an array: the kernel, its invoker, and the size of each parameter."""
+        """Its symbol is the array that variants/host_source.py describes."""
         try:
-            bias = _core.host_load_library(os.fsencode(code.path))
-        except RuntimeError as error:
-            raise UnloadableError(f"the variant cannot be loaded: {error}") from None
-        variables = {each.symbol: each for each in MachineCode(code.path.read_bytes()).variables}
+            bias = self._libraries.load(code.path)
+        except OSError as error:
+            message = f"the variant cannot be loaded: {error}"
+            raise TrialError(Failure(FailureKind.UNFIT, message)) from None
+        variables = {each.symbol: each for each in MachineCode(read_code(code.path)).variables}
         if (array := variables.pop(code.symbol, None)) is None:
-            raise UnloadableError("the variant was stripped of its symbols; change its flags")
-        words = read_from(self, bias + array.offset, array.size).view(np.uintp)
+            message = "the variant was stripped of its symbols; change its flags"
+            raise TrialError(Failure(FailureKind.UNFIT, message))
+        words = np.frombuffer(ctypes.string_at(bias + array.offset, array.size), np.uintp)
         kernel, invoker, *sizes = words.tolist()
         addresses = {symbol: bias + each.offset for symbol, each in variables.items()}
-        return HostKernel(kernel, invoker, addresses, list(variables.values()), sizes)
+        return HostKernel(code.path, kernel, invoker, addresses, list(variables.values()), sizes)
 
     def free_memory(self) -> int:
         found = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
         # The mapped pages take memory only once they are written.
-        return max(int(found[1]) * 1024 - self._mapped_size, 0) if found else 0
+        return max(int(found[1]) * 1024 - int(sizes_of(self.mapped).sum()), 0) if found else 0
 
     def allocate(self, size: int) -> int:
-        self._allocations.append(np.empty(size, np.uint8))
-        return self._allocations[-1].ctypes.data
+        self._allocations.append(np.empty(size + VECTOR_SIZE, np.uint8))
+        address = self._allocations[-1].ctypes.data
+        return address + -address % VECTOR_SIZE
+
+    def heap(self) -> range:
+        return range(0)
+
+    def close(self) -> None:
+        _core.host_unmap(self.mapped)
+        self._allocations.clear()
+        self._libraries.reset()
+
+
+class HostDevice:
+    def __init__(self, start: Start) -> None:
+        if start.architecture != platform.machine():
+            raise MachineError(
+                f"the kernel was recorded on {start.architecture}, and this CPU is "
+                f"{platform.machine()}; replay it on the same architecture"
+            )
+        self.ready = Ready(start.architecture, len(os.sched_getaffinity(0)))
+        self._libraries = Libraries()
+
+    def open(self, launch: RecordedLaunch, buffers: Extents) -> HostSpace:
+        assert isinstance(launch.details, HostDetails)
+        return HostSpace(self._libraries, launch.details, buffers)
 
     def staging(self, size: int) -> Bytes:
         return np.empty(size, np.uint8)
@@ -126,6 +198,3 @@ class HostDevice:
 
     def empty_cache(self) -> None:
         raise InputError("a cold L2 cache is only for GPUs, and this is a host kernel")
-
-    def heap(self) -> range:
-        return range(0)

@@ -1,81 +1,90 @@
-"""All that a replay needs from a vendor."""
+"""All that a replay needs from a vendor.
+
+A Device lasts as long as its worker. An AddressSpace holds all that belongs to one record, and is
+closed before the next is opened, since records of one run overlap.
+"""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from mneme import _core
+from mneme._support.extents import Extents
 from mneme.binary.elf import Variable
-from mneme.snapshots.comparison import Summaries
-from mneme.snapshots.snapshot import Bytes
-from mneme.trial.config import Shape
-from mneme.trial.messages import Code, Ready
-from mneme.trial.result import ReplayResult
+from mneme.errors import RecordError
+from mneme.records.launch import RecordedLaunch, Shape
+from mneme.snapshots.pieces import Bytes
+from mneme.snapshots.tiles import Summaries
+from mneme.trial.messages import Code, Ready, Resources
 
-#: A plan runs at full speed where a source and its target are aligned alike, modulo this.
-VECTOR_SIZE = 16
-
-#: Runs a kernel to its end, and returns its nanoseconds. Raises KernelError.
+#: Runs a kernel to its end, and returns its nanoseconds. Raises TrialError.
 Launch: TypeAlias = Callable[[], int]
-
-
-class KernelError(Exception):
-    """The kernel faulted, which leaves the device unusable."""
-
-
-class LaunchRefusedError(KernelError):
-    """The kernel never started, and the device is unharmed."""
-
-
-class UnloadableError(Exception):
-    """The device does not take some code."""
 
 
 class Program(Protocol):
     """A loaded kernel, and the variables of its module."""
 
-    parameter_sizes: list[int] | None
-    """None where the code does not say."""
-    variables: list[Variable]
+    @property
+    def parameter_sizes(self) -> list[int] | None:
+        """None where the code does not say."""
+
+    @property
+    def variables(self) -> list[Variable]: ...
 
     def find_global(self, name: str, size: int) -> int:
-        """Where the variable is in this process."""
+        """Where the variable is in this process. Raises RecordError."""
 
     def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
-        """The arguments must fit the parameters."""
+        """The arguments must fit the parameters. Raises TrialError."""
 
-    def describe(self, shape: Shape) -> ReplayResult:
-        """A result that holds only what the device knows: its name, resource use and notes."""
+    def resources(self, shape: Shape) -> Resources: ...
+
+
+class AddressSpace(Protocol):
+    #: All that is mapped for the record. That is more than its buffers, since pages are whole.
+    mapped: Extents
+    #: How a launch here differs from the recorded one, in ways that may change its time.
+    notes: list[str]
+
+    def load_recorded(self, code: Code) -> Program:
+        """Raises RecordError, MachineError and StaleWorkerError."""
+
+    def load_variant(self, code: Code) -> Program:
+        """Raises TrialError."""
+
+    def free_memory(self) -> int:
+        """In bytes."""
+
+    def allocate(self, size: int) -> int:
+        """Memory for Mneme's own use, aligned for vectors and away from the kernel's."""
+
+    def heap(self) -> range:
+        """Addresses that include all that a kernel's own malloc can return."""
+
+    def close(self) -> None:
+        """Frees the record's code and memory.
+
+        Raises StaleWorkerError if the record may have left something that the next could see.
+        """
 
 
 class Device(Protocol):
-    """Lives in a worker, and frees nothing: the worker's end does that."""
-
     ready: Ready
 
-    def map_memory(self, extents: Sequence[range]) -> list[range]:
-        """Maps at least these ascending addresses, and returns all that it mapped.
+    def open(self, launch: RecordedLaunch, buffers: Extents) -> AddressSpace:
+        """Maps at least the buffers, which ascend. Raises AddressTakenError and RecordError.
 
-        Comes first, since anything else might take a recorded address. Raises AddressTakenError.
+        What the memory holds is undefined, and may be an earlier record's. No other memory of an
+        earlier record stays mapped.
         """
 
-    def load_recorded(self, code: Code) -> Program:
-        """Raises RecordError and MachineError."""
-
-    def load_variant(self, code: Code) -> Program:
-        """Raises UnloadableError."""
-
-    def free_memory(self) -> int:
-        """In bytes, with the recorded memory mapped."""
-
-    def allocate(self, size: int) -> int:
-        """Memory of our own, away from where the kernel has reason to write."""
-
     def staging(self, size: int) -> Bytes:
-        """Host memory that `write` is fastest from. Any thread may call the two."""
+        """Host memory from which `write` is fastest. Any thread may call this and `write`."""
 
-    def write(self, address: int, data: Bytes) -> None: ...
+    def write(self, address: int, data: Bytes) -> None:
+        """To memory from `allocate`."""
 
     def read_into(self, address: int, data: Bytes) -> None: ...
 
@@ -88,9 +97,6 @@ class Device(Protocol):
     def empty_cache(self) -> None:
         """Drives the record out of the L2 cache."""
 
-    def heap(self) -> range:
-        """Addresses that include all that a kernel's own malloc can return."""
-
 
 def read_from(device: Device, address: int, size: int) -> Bytes:
     data = np.empty(size, np.uint8)
@@ -98,19 +104,9 @@ def read_from(device: Device, address: int, size: int) -> Bytes:
     return data
 
 
-def aligned_like(address: int, lowest: int) -> int:
-    """The first address from `lowest` on that a plan copies to `address` at full speed."""
-    return lowest + (address - lowest) % VECTOR_SIZE
-
-
-def round_out(extents: Sequence[range], alignment: int) -> list[range]:
-    """The fewest aligned spans that cover the ascending extents."""
-    spans: list[range] = []
-    for extent in extents:
-        start = extent.start - extent.start % alignment
-        stop = extent.stop + -extent.stop % alignment
-        if spans and start <= spans[-1].stop:
-            previous = spans.pop()
-            start, stop = previous.start, max(stop, previous.stop)
-        spans.append(range(start, stop))
-    return spans
+def read_code(path: Path) -> bytes:
+    """Raises RecordError."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise RecordError(f"{path}: cannot be read: {error.strerror}") from None

@@ -12,18 +12,22 @@ import numpy as np
 from mneme._support import progress
 from mneme._support.installation import LIBRARY_DIRECTORY, PREFIX
 from mneme._support.text import encode, format_dimensions, printable
+from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
-from mneme.records.model import Instance
-from mneme.snapshots.comparison import check_belongs
-from mneme.snapshots.relocated import Source
-from mneme.snapshots.relocation import WORD, Move, Relocation
-from mneme.snapshots.snapshot import Buffer, Snapshot
-from mneme.trial.messages import ReplayRequest
+from mneme.records.launch import RecordedLaunch, load_snapshots
+from mneme.records.model import Kernel
+from mneme.snapshots.metadata import native_metadata
+from mneme.snapshots.pieces import WORD, Bytes, Pieces, cut_up, pack
+from mneme.snapshots.policy import ComparePolicy
+from mneme.snapshots.regions import Region
+from mneme.snapshots.relocation import Move, Relocation
+from mneme.snapshots.table import BufferTable
 
 _WINDOW_SIZE = 16 << 20
 #: Each global is moved to a multiple of this, so that a pointer says which it points to.
 _SLOT = 1 << 44
-#: Their effects lie outside the recorded memory, and the harness cannot look for them.
+#: With these hazards a kernel may have results outside the recorded memory. The exported program
+#: cannot look for those, so it never says "verified".
 _UNSEEN = ("surface-write", "heap")
 
 _README = """\
@@ -47,124 +51,140 @@ def _word(text: object) -> str:
     return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _launch_lines(request: ReplayRequest) -> Iterator[str]:
-    details = request.details
-    yield f"kernel {_word(request.kernel_name)}"
-    yield f"architecture {_word(details['Architecture'])}"
-    yield "shape " + " ".join(map(str, (*request.shape.grid, *request.shape.block)))
-    yield f"shared {request.shape.shared_mem}"
-    if request.vendor == "host":
-        settings = {name: details[name] for name in ("KernelOffset", "InvokerOffset")}
-        settings |= {f"global {k}": v for k, v in (details.get("GlobalOffsets") or {}).items()}
-    else:
-        settings = details["FunctionAttributes"] | details["Limits"]
-        for name, digits in details["Attributes"].items():
-            yield f"attribute {_word(name)} {_word(bytes.fromhex(digits).hex())}"
-    yield from (f"setting {_word(name)} {int(value)}" for name, value in settings.items())
+def _launch_lines(launch: RecordedLaunch) -> Iterator[str]:
+    details = launch.details
+    yield f"kernel {_word(launch.kernel_name)}"
+    yield f"architecture {_word(details.architecture)}"
+    yield "shape " + " ".join(map(str, (*launch.shape.grid, *launch.shape.block)))
+    yield f"shared {launch.shape.shared_mem}"
+    for name, digits in details.attributes.items():
+        yield f"attribute {_word(name)} {_word(digits.lower())}"
+    yield from (f"setting {_word(name)} {value}" for name, value in details.settings().items())
     for kind in _UNSEEN:
-        if kind in request.hazards:
-            yield f"doubt {_word(request.hazards[kind])}"
-    if request.incomplete:
-        yield f"doubt {_word(f'there is nothing to compare with, since {request.incomplete}')}"
+        if kind in launch.hazards:
+            yield f"doubt {_word(launch.hazards[kind])}"
+    if launch.incomplete:
+        yield f"doubt {_word(f'there is nothing to compare with, since {launch.incomplete}')}"
 
 
-class _Data:
-    """Writes the files of data/, and yields their lines."""
+def _of_row(pieces: Pieces, row: int) -> slice:
+    """Where the pieces of one row are, among pieces in the order of their rows."""
+    return slice(*np.searchsorted(pieces.owners, [row, row + 1]))
 
-    def __init__(self, directory: Path, prologue: Snapshot) -> None:
-        self._directory = directory
-        self.variables = [each for each in prologue.globals.values() if each.size]
-        self.buffers = [each for each in prologue.buffers if each.size]
-        self._relocation = Relocation(
-            [
-                Move(each.address, each.size, (at + 1) * _SLOT)
-                for at, each in enumerate(self.variables)
-            ],
-            [range(each.address, each.address + each.size) for each in self.buffers],
-        )
 
-    def _pointer(self, file: str, offset: int, word: bytes) -> str:
-        slot, distance = divmod(int.from_bytes(word, "little") + _SLOT // 2, _SLOT)
-        return f"pointer {file} {offset} {slot - 1} {distance - _SLOT // 2}"
+def _pointer_line(file: str, offset: int, moved: Bytes) -> str:
+    """`moved` starts with the pointer, which has been rewritten to its global's slot."""
+    word = int.from_bytes(moved[:WORD].tobytes(), "little")
+    slot, distance = divmod(word + _SLOT // 2, _SLOT)
+    return f"pointer {file} {offset} {slot - 1} {distance - _SLOT // 2}"
 
-    def argument(self, file: str, value: bytes) -> Iterator[str]:
-        (self._directory / file).write_bytes(value)
-        moved = np.frombuffer(value, np.uint8).copy()
-        for offset in self._relocation.apply(moved, None):
-            yield self._pointer(file, offset, moved[offset:][:WORD].tobytes())
 
-    def contents(self, file: str, buffer: Buffer) -> Iterator[str]:
-        """Zeros are left as holes."""
-        source = Source(buffer, self._relocation)
+def _unaligned_pointer_lines(file: str, data: Bytes, relocation: Relocation) -> Iterator[str]:
+    for offset in sorted(relocation.apply_unaligned(data)):
+        yield _pointer_line(file, offset, data[offset:])
+
+
+class _Contents:
+    """Writes one snapshot's files in data/, and yields a line for each pointer to a global."""
+
+    def __init__(self, directory: Path, table: BufferTable, relocation: Relocation) -> None:
+        self._directory, self._table, self._relocation = directory, table, relocation
+        non_zeros = table.non_zeros()
+        self._windows = table.whole_words(non_zeros.part(cut_up(non_zeros.sizes, _WINDOW_SIZE)))
+
+    def write(self, file: str, row: int) -> Iterator[str]:
+        table, windows = self._table, self._windows[_of_row(self._windows, row)]
         with (self._directory / file).open("wb") as out:
-            out.truncate(buffer.size)
-            for part in source.non_zeros():
-                out.seek(part.start)
-                for start in part[::_WINDOW_SIZE]:
-                    size = min(_WINDOW_SIZE, part.stop - start)
-                    out.write(buffer._read(start, size).data)
-                    if self.variables:
-                        source.read(start, size)  # Finds the pointers.
-        for offset in sorted(source.pointers):
-            yield self._pointer(file, offset, source.read(offset, WORD).tobytes())
+            out.truncate(table.sizes[row])  # Zeros are left as holes.
+            for at, (offset, size) in enumerate(zip(windows.offsets, windows.sizes, strict=True)):
+                window = windows[at : at + 1]
+                packing = pack(window.addresses(table.addresses), window.sizes)
+                block = np.empty(packing.size, np.uint8)
+                table.read_into(window, packing.places, block)
+                data = block[packing.places[0] :][:size]
+                out.seek(offset)
+                out.write(data.data)
+                if row not in table.names:
+                    _, found = self._relocation.apply_aligned(block, packing.places, window.sizes)
+                    yield from (_pointer_line(file, offset + n, data[n:]) for n in found.tolist())
+        if row in table.names:
+            data = table.read(row, 0, int(table.sizes[row]))
+            yield from _unaligned_pointer_lines(file, data, self._relocation)
 
 
-def _memory_lines(instance: Instance, request: ReplayRequest, directory: Path) -> Iterator[str]:
+def _region_line(offset: int, region: Region) -> str:
+    rule = native_metadata(region.rule)
+    numbers = f"{rule.builtin} {min(rule.threshold, 1e308)!r} {rule.threshold_kind} {rule.norm}"
+    return f"region {offset} {region.size} {numbers} {_word(printable(region.label))}"
+
+
+def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path) -> Iterator[str]:
+    prologue, epilogue = load_snapshots(launch)
+    expected = prologue if epilogue is None else epilogue
+    rows = np.flatnonzero(prologue.sizes).tolist()
+    variables = [row for row in rows if row in prologue.names]
+    buffers = [row for row in rows if row not in prologue.names]
+    moves = [
+        Move(prologue[row].address, prologue[row].size, slot * _SLOT)
+        for slot, row in enumerate(variables, 1)
+    ]
+    relocation = Relocation(moves, prologue.buffer_extents)
+
     (directory / "data").mkdir()
-    data = _Data(directory, instance.prologue)
-    for at, value in enumerate(instance.prologue.args):
-        yield f"argument data/argument{at}"
-        yield from data.argument(f"data/argument{at}", value)
-    for at, buffer in enumerate(progress.each("exporting", [*data.variables, *data.buffers])):
+    for at, value in enumerate(prologue.arguments):
+        file = f"data/argument{at}"
+        (directory / file).write_bytes(value)
+        yield f"argument {file}"
+        yield from _unaligned_pointer_lines(file, np.frombuffer(value, np.uint8).copy(), relocation)
+
+    before_files, after_files = (_Contents(directory, t, relocation) for t in (prologue, expected))
+    counterparts = prologue.counterparts_in(expected).tolist()
+    changed = set(expected.changes_from(prologue).owners.tolist())
+    regions = policy.regions_of(expected)
+    for at, row in enumerate(progress.each("exporting", [*variables, *buffers])):
         before = after = f"data/{at}.before"
-        yield from data.contents(before, buffer)
-        expected = instance.epilogue._counterpart(buffer) if instance.epilogue else buffer
-        if expected._native.changes_from(buffer._native):
+        yield from before_files.write(before, row)
+        if counterparts[row] in changed:
             after = f"data/{at}.after"
-            yield from data.contents(after, expected)
-        yield f"memory {_word(buffer.name or '')} {buffer.address} {buffer.size} {before} {after}"
-        for region in request.policy.regions_of(expected):
-            rule = region.rule._to_native()
-            numbers = (
-                f"{rule.builtin} {min(rule.threshold, 1e308)!r} {rule.threshold_kind} {rule.norm}"
-            )
-            label = _word(printable(region.label))
-            yield f"region {region.within(expected).start} {region.size} {numbers} {label}"
+            yield from after_files.write(after, counterparts[row])
+        whole = prologue[row]
+        yield f"memory {_word(whole.name or '')} {whole.address} {whole.size} {before} {after}"
+        for number in range(len(regions))[_of_row(regions.pieces, counterparts[row])]:
+            yield _region_line(int(regions.pieces.offsets[number]), regions[number])
 
 
-def write_folder(instance: Instance, request: ReplayRequest, directory: Path) -> None:
+def write_folder(
+    kernel: Kernel, launch: RecordedLaunch, policy: ComparePolicy, directory: Path
+) -> None:
     """`directory` must not exist. Raises RecordError and SnapshotError."""
-    if not request.code or request.vendor not in ("cuda", "host"):
+    if not launch.code:
         raise RecordError(
-            f"{request.record}: holds no machine code, so only its arrays can be exported; give a "
+            f"{launch.record}: holds no machine code, so only its arrays can be exported; give a "
             "name that ends in .npz"
         )
-    if instance.epilogue:
-        check_belongs(instance.epilogue, instance.prologue)
-    try:
-        launch = encode("".join(f"{line}\n" for line in _launch_lines(request)))
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise RecordError(
-            f"{request.record}: its description of the launch is damaged: {error!r}"
-        ) from None
-    is_host = request.vendor == "host"
-    shutil.copytree(PREFIX / "share" / "export", directory, copy_function=shutil.copyfile)
-    (directory / "src" / "export" / ("CudaTarget.cpp" if is_host else "HostTarget.cpp")).unlink()
-    shutil.copyfile(request.code, directory / ("kernel.so" if is_host else "kernel.cubin"))
-    if is_host:
-        shutil.copyfile(LIBRARY_DIRECTORY / "libmnemert.so", directory / "libmnemert.so")
-    if request.ptx:
-        shutil.copyfile(request.ptx, directory / f"kernel{request.ptx.suffix}")
-    if (source := instance.kernel.source) and source.copy:
+    vendor = VENDORS[launch.details.vendor]
+    others = [each.export_target for each in VENDORS.values() if each is not vendor]
+    shutil.copytree(
+        PREFIX / "share" / "export",
+        directory,
+        ignore=shutil.ignore_patterns(*others),
+        copy_function=shutil.copyfile,
+    )
+    shutil.copyfile(launch.code, directory / vendor.export_code)
+    for name in vendor.export_libraries:
+        shutil.copyfile(LIBRARY_DIRECTORY / name, directory / name)
+    if launch.ptx:
+        shutil.copyfile(launch.ptx, directory / f"kernel{launch.ptx.suffix}")
+    if (source := kernel.source) and source.copy:
         shutil.copyfile(source.copy, directory / f"source{source.copy.suffix}")
-    memory = "\n".join([*_memory_lines(instance, request, directory), "end\n"])
-    (directory / "launch.txt").write_bytes(launch + encode(memory))
+    lines = [*_launch_lines(launch), *_memory_lines(launch, policy, directory), "end"]
+    (directory / "launch.txt").write_bytes(encode("".join(f"{line}\n" for line in lines)))
     readme = _README.format(
-        kernel=f"`{printable(instance.kernel.demangled_name)}`",
-        grid=format_dimensions(instance.grid),
-        block=format_dimensions(instance.block),
-        shared_mem=instance.shared_mem,
-        device=printable(str(request.details.get("DeviceName", request.details["Architecture"]))),
-        needs="a C++20 compiler" if is_host else "nvcc",
+        kernel=f"`{printable(kernel.demangled_name)}`",
+        grid=format_dimensions(launch.shape.grid),
+        block=format_dimensions(launch.shape.block),
+        shared_mem=launch.shape.shared_mem,
+        device=printable(launch.details.device_name or launch.details.architecture),
+        needs=vendor.export_needs,
     )
     (directory / "README.md").write_text(readme)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mneme import _core
-from mneme.snapshots.metadata import DType, Metadata, Norm, ThresholdKind
+from mneme.snapshots.metadata import DType, Metadata, Norm, ThresholdKind, native_metadata
 
 #: DLPack's type codes, as the letters that start DType's values; "c" is complex and "b" boolean.
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "c", 6: "b"}
@@ -114,5 +114,5 @@ def annotate(
             f"mneme.annotate cannot tell when a {type(storage).__name__} is freed, since it "
             "allows no weak references"
         )
-    if token := _core.add_annotation(*layout.extent(), rule._to_native()):
+    if token := _core.add_annotation(*layout.extent(), native_metadata(rule)):
         weakref.finalize(storage, _core.remove_annotation, token).atexit = False

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from mneme import _core
 from mneme._support.yaml_file import Field, parse_count, read_yaml
+from mneme.binary.name_pattern import check_pattern
 
 Ranks: TypeAlias = list[int] | Literal["all"]
 #: Each count's key, and its least value.
@@ -40,18 +40,6 @@ def parse_ranks(text: str) -> Ranks:
         return [parse_count(rank) for rank in text.split(",")]
     except ValueError:
         raise ValueError(f"must be `all` or ranks such as 0,2 (got {text!r})") from None
-
-
-def check_pattern(text: str) -> str:
-    """Raises ValueError unless the recorder's own engine compiles `text`."""
-    try:
-        _core.NamePattern(text)
-    except (TypeError, ValueError) as error:
-        cause = error if isinstance(error, ValueError) else "it is not UTF-8"
-        raise ValueError(
-            f"is not an ECMAScript regular expression: {cause} (got {text!r})"
-        ) from None
-    return text
 
 
 def _read_counts(fields: dict[str, Field], inherited: Counts) -> Counts:

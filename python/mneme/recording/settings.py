@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from mneme._support.installation import cupti_libraries
 from mneme._support.yaml_file import parse_count
+from mneme.binary.name_pattern import check_pattern
 from mneme.errors import InputError
-from mneme.recording.filter_file import Filter, Ranks, check_pattern, parse_ranks, read_filter_file
+from mneme.recording.filter_file import Filter, Ranks, parse_ranks, read_filter_file
 from mneme.recording.options import FilterMode, RecordOptions
 
 _T = TypeVar("_T")

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from mneme._support.text import counted, shorten
 from mneme.binary.line_tables import LineRange, LineTable
+from mneme.records.details import DETAILS, Details
 from mneme.records.directory import Json, locked, read_record, replacing, write_record
+from mneme.records.schema import validated
 
 
 @functools.lru_cache(maxsize=1)  # The kernels of one module come together.
@@ -21,12 +23,11 @@ def _find_lines(path: Path, record: Json) -> LineRange | None:
         table = _table_of(path.parent / record["Modules"][0])
         if table is None:
             return None
-        if record["Vendor"] == "cuda":
-            return table.in_cubin(record["KernelName"])
-        return table.in_library(next(iter(record["instances"].values()))["Launch"]["KernelOffset"])
-    except (
-        Exception
-    ) as error:  # pyelftools raises many kinds, and the record is whole without this.
+        launch = next(iter(record["instances"].values()))["Launch"]
+        details: Details = validated(launch, DETAILS[record["Vendor"]], str(path))
+        return details.find_lines(table, record["KernelName"])
+    # pyelftools raises many kinds of error, and the record is whole without its lines.
+    except Exception as error:
         name = shorten(record["DemangledName"])
         warnings.warn(f"the line table of {name} cannot be read: {error!r}", stacklevel=2)
         return None

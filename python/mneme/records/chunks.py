@@ -3,12 +3,13 @@
 import os
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from mneme import _core
 from mneme._support import progress
 from mneme._support.native import file_errors
-from mneme.errors import InputError, RecordError
+from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.directory import locate, locked, read_record, recorders_kept_out, records_in
 
 
@@ -17,12 +18,21 @@ def has_store(directory: Path) -> bool:
 
 
 def chunks_of(snapshots: Iterable[Path]) -> _core.ChunkSet:
-    """A diff's unchanged chunks are its base's. Raises SnapshotError."""
+    """A diff names only the chunks that changed, so pass its base too. Raises SnapshotError."""
     chunks = _core.ChunkSet()
     with file_errors():
         for path in snapshots:
             chunks.add_snapshot(os.fsencode(path))
     return chunks
+
+
+def stored_size(snapshots: Iterable[Path]) -> int:
+    """The bytes of these files and of the chunks that they need, which others may share."""
+    paths = [path for path in snapshots if path.exists()]
+    size = sum(path.stat().st_size for path in paths)
+    with suppress(SnapshotError):  # The chunks of a damaged snapshot cannot be counted.
+        size += chunks_of(paths).size
+    return size
 
 
 def copy_chunks(chunks: _core.ChunkSet, source: Path, destination: Path) -> None:

@@ -4,56 +4,28 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
 
-from mneme import _core
-from mneme.errors import InputError, RecordError
-from mneme.recording.filter_file import check_pattern
+from msgspec.structs import astuple
+
+import mneme
+from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
+from mneme._support.extents import Extents, from_pairs
+from mneme.errors import RecordError, SnapshotError
+from mneme.records.details import DETAILS, LLNL_DETAILS, Details
 from mneme.records.directory import Json, find_records, locate, read_record
-from mneme.replay.replayer import Replayer
-from mneme.snapshots.policy import ComparePolicy
+from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch, Shape
+from mneme.records.schema import (
+    Allocation,
+    InstanceFields,
+    KernelFields,
+    MemoryFields,
+    Placement,
+    validated,
+)
 from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot
-from mneme.trial.config import Shape
-from mneme.trial.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
-from mneme.trial.messages import Allocation, ReplayRequest
-from mneme.trial.result import ReplayResult
-from mneme.variants.candidates import NEEDS_VARIANT
 
-#: The other surrogates stand for bytes that are not UTF-8.
-_NO_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
-_T = TypeVar("_T")
-_JSON_TYPES = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
-
-
-@dataclass(frozen=True)
-class _Fields:
-    """A JSON object whose values are checked as they are taken."""
-
-    where: str
-    values: Json
-
-    def required(self, key: str, kind: type[_T]) -> _T:
-        value: Any = self.values.get(key)
-        if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**64):
-            raise RecordError(f"{self.where}{key} must be {_JSON_TYPES[kind]}; it is damaged")
-        if isinstance(value, str) and _NO_TEXT.search(value):
-            raise RecordError(f"{self.where}{key} holds a null or half a character; it is damaged")
-        return value
-
-    def optional(self, key: str, kind: type[_T]) -> _T | None:
-        return None if self.values.get(key) in (None, "") else self.required(key, kind)
-
-    def child(self, key: str) -> "_Fields":
-        return _Fields(f"{self.where}{key}.", self.required(key, dict))
-
-    def items(self, key: str) -> "_Fields":
-        """A list that may be absent, as an object whose keys are "[0]", "[1]"..."""
-        values = self.optional(key, list) or []
-        return _Fields(self.where + key, {f"[{at}]": value for at, value in enumerate(values)})
-
-    def dimensions(self, key: str) -> tuple[int, int, int]:
-        axes = self.child(key)
-        return axes.required("x", int), axes.required("y", int), axes.required("z", int)
+#: The form in which "Incomplete" stores a fault. It is part of the format.
+_STORED_FAULT = re.compile(r"the kernel faulted \(\w+ returned (\w+)\)")
 
 
 @dataclass(frozen=True)
@@ -73,43 +45,36 @@ class Source:
 class Instance:
     """One recorded launch."""
 
-    def __init__(self, kernel: "Kernel", key: str, fields: _Fields) -> None:
-        self._fields = fields
+    def __init__(self, kernel: "Kernel", key: str, fields: Json) -> None:
+        self._json = fields
+        self._name = f"{kernel.path}: instance {key}"
+        stored = validated(fields, InstanceFields, self._name)
         self.kernel = kernel
         #: What `mneme replay -rid` takes.
         self.id = key
-        self.grid = fields.dimensions("GridDims")
-        self.block = fields.dimensions("BlockDims")
-        self.shared_mem = fields.required("SharedMem", int)
+        self.grid: tuple[int, int, int] = astuple(stored.grid_dims)
+        self.block: tuple[int, int, int] = astuple(stored.block_dims)
+        self.shared_mem = stored.shared_mem
         #: Which of the kernel's launches in its process this was, counting from 0.
-        self.launch_number = fields.optional("LaunchNumber", int)
-        self.occurrences = fields.optional("Occurrences", int)
-        self.capture_mode = fields.optional("CaptureMode", str)
+        self.launch_number = stored.launch_number
+        self.occurrences = stored.occurrences
+        self.capture_mode = stored.capture_mode or None
         #: Live memory that the record does not hold, in bytes.
-        self.left_out_bytes = fields.optional("LeftOutBytes", int)
-        launch = _Fields(f"{fields.where}Launch.", fields.optional("Launch", dict) or {})
+        self.left_out_bytes = stored.left_out_bytes
+        placement = stored.launch or Placement()
         #: The number of the GPU in its process. None on the host vendor.
-        self.device = launch.optional("Device", int)
+        self.device = placement.device
         #: Whether it was a node of a CUDA graph.
-        self.in_graph = launch.values.get("InGraph") is True
-        hazards = _Fields(f"{fields.where}Hazards.", fields.optional("Hazards", dict) or {})
+        self.in_graph = bool(placement.in_graph)
         #: What may keep it from replaying, such as a texture object: a sentence for each kind.
-        self.hazards = {kind: hazards.required(kind, str) for kind in hazards.values}
-        self.prologue_path = locate(kernel.path.parent, fields.required("Prologue", str))
-        epilogue = fields.optional("Epilogue", str)
-        self.epilogue_path = locate(kernel.path.parent, epilogue) if epilogue else None
+        self.hazards = stored.hazards or {}
+        directory = kernel.path.parent
+        self.prologue_path = locate(directory, stored.prologue)
+        self.epilogue_path = locate(directory, stored.epilogue) if stored.epilogue else None
         #: Why there is no epilogue. None if there is one.
         self.incomplete = (
-            None if epilogue else fields.optional("Incomplete", str) or "the cause is not recorded"
+            None if stored.epilogue else stored.incomplete or "the cause is not recorded"
         )
-
-    @property
-    def _shape(self) -> Shape:
-        return Shape(self.grid, self.block, self.shared_mem)
-
-    @property
-    def _snapshot_paths(self) -> list[Path]:
-        return [path for path in (self.prologue_path, self.epilogue_path) if path]
 
     @cached_property
     def prologue(self) -> Snapshot:
@@ -127,7 +92,7 @@ class Instance:
         iterations: int = DEFAULT_ITERATIONS,
         compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
-    ) -> ReplayResult:
+    ) -> "mneme.ReplayResult":
         """Runs the launch in a new process, twice to warm up and then `iterations` times.
 
         Every run starts from the prologue and is verified. A mismatch, a fault, or a launch that
@@ -136,52 +101,9 @@ class Instance:
         """
         if self.kernel.vendor is None:
             raise RecordError(f"{self.kernel.path}: {NEEDS_VARIANT}")
-        with Replayer(self, compare_policy=compare_policy, timeout=timeout) as replayer:
+        # Through the public name, which is imported on first use: records know nothing of replay.
+        with mneme.Replayer(self, compare_policy=compare_policy, timeout=timeout) as replayer:
             return replayer.run(iterations=iterations)
-
-    def _request(self, policy: ComparePolicy | StrPath | None) -> ReplayRequest:
-        """A policy that is already loaded counts as checked: it may be for several records."""
-        if not isinstance(policy, ComparePolicy):
-            policy = ComparePolicy.load(policy)
-            if self.epilogue:
-                policy.check_against([self.epilogue])
-        kernel = self.kernel
-        is_ours = kernel.vendor is not None
-        if is_ours and (len(kernel.modules) != 1 or not kernel.modules[0].is_file()):
-            missing = ", ".join(map(str, kernel.modules))
-            raise RecordError(f"{kernel.path}: the kernel's code is missing ({missing})")
-        if is_ours and len(self.prologue.args) != len(self._fields.required("Args", list)):
-            raise RecordError(f"{self.prologue_path}: its arguments do not fit the kernel's JSON")
-        # Absolute paths, since a later worker may start in another working directory.
-        return ReplayRequest(
-            record=kernel.path,
-            vendor=kernel.vendor or "cuda",
-            kernel_name=kernel.name,
-            code=kernel.modules[0].absolute() if is_ours else None,
-            ptx=kernel.ptx and kernel.ptx.absolute(),
-            shape=self._shape,
-            details=self._fields.required("Launch", dict) if is_ours else {},
-            allocations=self._allocations(),
-            hazards=self.hazards,
-            left_out_bytes=self.left_out_bytes or 0,
-            prologue=self.prologue.path.absolute(),
-            epilogue=self.epilogue.path.absolute() if self.epilogue else None,
-            incomplete=self.incomplete,
-            policy=policy,
-        )
-
-    def _allocations(self) -> list[Allocation]:
-        listed = self._fields.items("Allocations")
-        allocations = []
-        for entry in map(listed.child, listed.values):
-            try:
-                address = int(entry.required("Address", str), 16)
-            except ValueError:
-                raise RecordError(f"{entry.where}Address must be hexadecimal") from None
-            allocations.append(
-                Allocation(address, entry.required("Size", int), entry.required("Kind", str))
-            )
-        return allocations
 
     def __repr__(self) -> str:
         return f"<Instance {self.id} of {self.kernel.demangled_name}>"
@@ -192,39 +114,28 @@ class Kernel:
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
-        self._json = read_record(self.path)
-        fields = _Fields(f"{self.path}: ", self._json)
+        stored = validated(read_record(self.path), KernelFields, f"{self.path}:")
+        directory = self.path.parent
         #: The symbol, which C++ compilers mangle.
-        self.name = fields.required("KernelName", str)
-        self.demangled_name = fields.optional("DemangledName", str) or self.name
+        self.name = stored.kernel_name
+        self.demangled_name = stored.demangled_name or self.name
         #: "cuda" or "host". None in a record of LLNL's Mneme.
-        self.vendor = fields.optional("Vendor", str)
+        self.vendor = stored.vendor or None
         #: None if the program was killed before it could say.
-        self.total_launches = fields.optional("TotalLaunches", int) or None
-        modules = fields.items("Modules")
+        self.total_launches = stored.total_launches or None
         #: The saved code.
-        self.modules = [
-            locate(self.path.parent, modules.required(at, str)) for at in modules.values
-        ]
-
-        ptx = fields.optional("PTX", str)
+        self.modules = [locate(directory, name) for name in stored.modules or []]
         #: The PTX of its module, as text or in a fatbin. None if the program had none for its GPU.
-        self.ptx = locate(self.path.parent, ptx) if ptx else None
-
+        self.ptx = locate(directory, stored.ptx) if stored.ptx else None
         self.source: Source | None = None
-        if file := fields.optional("SourceFile", str):
-            copy = fields.optional("SourceCopy", str)
+        if stored.source_file:
+            copy = locate(directory, stored.source_copy) if stored.source_copy else None
             self.source = Source(
-                file,
-                fields.optional("SourceLine", int),
-                fields.optional("SourceEndLine", int),
-                locate(self.path.parent, copy) if copy else None,
+                stored.source_file, stored.source_line, stored.source_end_line, copy
             )
-
-        listed = fields.child("instances")
         #: In the order of their launches.
         self.instances = sorted(
-            (Instance(self, key, listed.child(key)) for key in listed.values),
+            (Instance(self, key, fields) for key, fields in stored.instances.items()),
             key=lambda instance: instance.launch_number or 0,
         )
 
@@ -233,28 +144,85 @@ class Kernel:
         """Every file that the JSON names. Kernels share code, source and the chunk store."""
         named = [*self.modules, self.ptx, self.source.copy if self.source else None]
         for instance in self.instances:
-            named += instance._snapshot_paths
+            named += snapshot_paths(instance)
         return list(dict.fromkeys(path for path in named if path))
 
     def __repr__(self) -> str:
         return f"<Kernel {self.demangled_name}: {len(self.instances)} instances>"
 
 
-def matching(kernels: list[Kernel], pattern: str | None) -> list[Kernel]:
-    """Those whose demangled or mangled name matches. Raises InputError if none does."""
-    if pattern is None:
-        return kernels
-    try:
-        regex = _core.NamePattern(check_pattern(pattern))
-    except ValueError as error:
-        raise InputError(f"-k/--kernel {error}") from None
-    found = [k for k in kernels if regex.matches(k.demangled_name) or regex.matches(k.name)]
-    if kernels and not found:
-        raise InputError(f"no kernel matches {pattern!r}; see `mneme list`")
-    return found
+def snapshot_paths(instance: Instance) -> list[Path]:
+    return [path for path in (instance.prologue_path, instance.epilogue_path) if path]
+
+
+def shape_of(instance: Instance) -> Shape:
+    return Shape(instance.grid, instance.block, instance.shared_mem)
+
+
+def _details_of(instance: Instance) -> Details:
+    """Raises RecordError."""
+    vendor = instance.kernel.vendor
+    if vendor is None:
+        return LLNL_DETAILS
+    if vendor not in DETAILS:
+        raise RecordError(f"{instance.kernel.path}: its vendor, {vendor}, needs a newer Mneme")
+    what = f"{instance._name}: its description of the launch"
+    return validated(instance._json.get("Launch"), DETAILS[vendor], what)
+
+
+def _extents_by_kind(allocations: list[Allocation]) -> dict[str, Extents]:
+    pairs: dict[str, list[tuple[int, int]]] = {}
+    for each in allocations:
+        start = int(each.address, 16)
+        pairs.setdefault(each.kind, []).append((start, start + each.size))
+    return {kind: from_pairs(found) for kind, found in pairs.items()}
+
+
+def launch_of(instance: Instance) -> RecordedLaunch:
+    """Validates the fields that only replay needs. Reads no snapshot. Raises RecordError."""
+    kernel, details = instance.kernel, _details_of(instance)
+    code = memory = None
+    if kernel.vendor is not None:
+        if len(kernel.modules) != 1 or not kernel.modules[0].is_file():
+            missing = ", ".join(map(str, kernel.modules))
+            raise RecordError(f"{kernel.path}: the kernel's code is missing ({missing})")
+        code = kernel.modules[0].absolute()
+        memory = validated(instance._json, MemoryFields, instance._name)
+    fault = _STORED_FAULT.match(instance.incomplete or "")
+    return RecordedLaunch(
+        record=kernel.path,
+        kernel_name=kernel.name,
+        code=code,
+        ptx=kernel.ptx and kernel.ptx.absolute(),
+        shape=shape_of(instance),
+        details=details,
+        argument_count=len(memory.args) if memory else None,
+        allocations=_extents_by_kind(memory.allocations or []) if memory else {},
+        hazards=instance.hazards,
+        left_out_bytes=instance.left_out_bytes or 0,
+        prologue=instance.prologue_path.absolute(),
+        epilogue=instance.epilogue_path and instance.epilogue_path.absolute(),
+        incomplete=instance.incomplete,
+        fault=fault[1] if fault else None,
+    )
+
+
+def in_listing_order(kernels: list[Kernel]) -> list[Kernel]:
+    return sorted(kernels, key=lambda kernel: (kernel.path.parent, kernel.demangled_name))
 
 
 def open_records(directory: StrPath) -> list[Kernel]:
     """The kernels of a record directory and of its ranks, or of one JSON. Raises RecordError."""
-    kernels = [Kernel(path) for path in find_records(Path(directory))]
-    return sorted(kernels, key=lambda kernel: (kernel.path.parent, kernel.demangled_name))
+    return in_listing_order([Kernel(path) for path in find_records(Path(directory))])
+
+
+def load_recorded_snapshot(path: Path) -> Snapshot:
+    """If it is a diff, its base is found through the records beside it. Raises InputError."""
+    try:
+        return load_snapshot(path)
+    except SnapshotError:
+        for kernel in open_records(path.parent) if path.is_file() else []:
+            for instance in kernel.instances:
+                if instance.epilogue_path == path:
+                    return load_snapshot(path, instance.prologue)
+        raise

@@ -4,7 +4,6 @@ A record's JSON arrives last and leaves first, so an interruption leaves at most
 same command, run again, uses or removes them.
 """
 
-import copy
 import filecmp
 import itertools
 import os
@@ -19,17 +18,17 @@ from mneme._support import progress
 from mneme.errors import RecordError
 from mneme.records.chunks import chunks_of, collect, copy_chunks, has_store
 from mneme.records.directory import (
-    Json,
     find_records,
     locate,
     locked,
+    read_record,
     records_in,
     remove_scratch_files,
     replacing,
     with_ranks,
     write_record,
 )
-from mneme.records.model import Instance, Kernel
+from mneme.records.model import Instance, Kernel, snapshot_paths
 
 #: A JSON has this in front of its name while its files are being removed.
 _LEAVING = ".mneme-leaving-"
@@ -187,7 +186,7 @@ def _copy_chunks(kernels: list[Kernel], targets: dict[Path, Path]) -> None:
     routes: dict[tuple[Path, Path], list[Path]] = {}
     for kernel in kernels:
         for instance in kernel.instances if kernel.vendor else []:  # LLNL's Mneme has no chunks.
-            for file in map(Path.resolve, instance._snapshot_paths):
+            for file in map(Path.resolve, snapshot_paths(instance)):
                 arrival = targets[kernel.path].parent / file.relative_to(kernel.path.parent)
                 routes.setdefault((file.parent, arrival.parent), []).append(file)
     for (source, destination), snapshots in routes.items():
@@ -199,7 +198,7 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
         file = locate(kernel.path.parent, name).resolve()
         return _copy_file(file, file.relative_to(kernel.path.parent), target.parent)
 
-    record: Json = copy.deepcopy(kernel._json)
+    record = read_record(kernel.path)
     if kernel.modules:
         record["Modules"] = [bring(name) for name in record["Modules"]]
     named = [(record, "PTX"), (record, "SourceCopy")] if kernel.source else [(record, "PTX")]
@@ -208,7 +207,7 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
         if holder.get(key):
             holder[key] = bring(holder[key])
     if target.exists():
-        existing = Kernel(target)._json
+        existing = read_record(target)
         record = record | existing | {"instances": record["instances"] | existing["instances"]}
     write_record(target, record)
 

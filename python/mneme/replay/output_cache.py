@@ -4,20 +4,22 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from mneme import _core
 from mneme._support import cache
-from mneme.trial.messages import Findings, ReplayRequest
+from mneme.trial.messages import Findings, Open
 
 
-def _key(request: ReplayRequest) -> str:
-    search = Path(__file__).parent.parent / "worker" / "checks" / "outputs.py"
-    files = [request.code, request.prologue, request.epilogue, search]
+def _key(record: Open) -> str:
+    launch = record.launch
+    # The extension's file stands for this installation, since another may search differently.
+    files = [launch.code, launch.prologue, launch.epilogue, Path(_core.__file__)]
     stamps = [cache.stamp(path) for path in files if path]
-    return cache.digest(stamps, request.kernel_name, request.shape, request.details, request.policy)
+    return cache.digest(stamps, launch.kernel_name, launch.shape, launch.details, record.policy)
 
 
-def recall(request: ReplayRequest) -> Findings:
-    with suppress(AttributeError, OSError, TypeError, ValueError):  # Damage costs a search.
-        if path := cache.find(_key(request)):
+def recall(record: Open) -> Findings:
+    with suppress(AttributeError, OSError, TypeError, ValueError):  # If damaged, search again.
+        if path := cache.find(_key(record)):
             return {
                 step: mask and {int(tile): int(bits, 16) for tile, bits in mask.items()}
                 for step, mask in json.loads(path.read_bytes()).items()
@@ -25,7 +27,7 @@ def recall(request: ReplayRequest) -> Findings:
     return {}
 
 
-def remember(request: ReplayRequest, findings: Findings) -> None:
+def remember(record: Open, findings: Findings) -> None:
     text = json.dumps(
         {
             step: mask and {tile: hex(bits) for tile, bits in mask.items()}
@@ -33,4 +35,4 @@ def remember(request: ReplayRequest, findings: Findings) -> None:
         }
     )
     with suppress(OSError):
-        cache.store(_key(request), text.encode())
+        cache.store(_key(record), text.encode())

@@ -1,31 +1,27 @@
-"""The public face of a replay."""
+"""Replays one recorded launch and its variants, in a worker that stays warm."""
 
 import threading
 import weakref
-from typing import Protocol, Self
+from typing import Self
 
+from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
 from mneme.errors import InputError
+from mneme.records.model import Instance
+from mneme.replay.preparation import as_l2, as_variant, checked_record
 from mneme.replay.session import Session
-from mneme.snapshots.policy import ComparePolicy
+from mneme.replay.supervisor import Supervisor, start_for
 from mneme.snapshots.snapshot import StrPath
 from mneme.trial.config import Config
-from mneme.trial.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
-from mneme.trial.messages import ReplayRequest
 from mneme.trial.result import ReplayResult
-from mneme.trial.timing import Timing
+from mneme.trial.timing import Timing, check_seconds
+from mneme.variants.builder import Builder
 from mneme.variants.candidates import Candidates
 from mneme.variants.variant import Variant
 
 
-class Recorded(Protocol):
-    """A `mneme.Instance`."""
-
-    def _request(self, policy: ComparePolicy | StrPath | None) -> ReplayRequest: ...
-
-
-def _close(session: Session, candidates: Candidates, gently: bool) -> None:
-    candidates.close()
-    session.close(gently=gently)
+def _close(supervisor: Supervisor, builder: Builder, gently: bool) -> None:
+    builder.close()
+    supervisor.retire(gently=gently)
 
 
 class Replayer:
@@ -33,16 +29,16 @@ class Replayer:
 
     def __init__(
         self,
-        instance: Recorded,
+        instance: Instance,
         *,
-        compare_policy: ComparePolicy | StrPath | None = None,
+        compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
         """`timeout` is in seconds, for each launch. Raises InputError."""
-        request = instance._request(compare_policy)
-        candidates = Candidates(request)
-        self._session = Session(request, timeout, candidates)
-        self._parts = self._session, candidates
+        record = checked_record(instance, compare_policy)
+        check_seconds("the timeout", timeout)
+        self._parts = supervisor, builder = Supervisor(start_for([record.launch])), Builder()
+        self._session = Session(supervisor, record, timeout, Candidates(record.launch, builder))
         self._lock = threading.Lock()
         self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)
 
@@ -63,11 +59,7 @@ class Replayer:
         InputError for a file that cannot be read, and MachineError if this machine lacks a device
         or a compiler.
         """
-        if not isinstance(variant, Variant | None):
-            variant = Variant(variant)
-        if l2 not in list(L2):
-            raise InputError(f"l2 must be warm or cold (got {l2!r})")
-        timing = Timing(iterations, max_time, warm_ups, L2(l2))
+        variant, timing = as_variant(variant), Timing(iterations, max_time, warm_ups, as_l2(l2))
         with self._lock:
             if not self._finalizer.alive:
                 raise InputError("this replayer is closed")

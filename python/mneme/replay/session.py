@@ -1,26 +1,37 @@
-"""Keeps a worker warm for one record, and replaces it when a kernel has ended it."""
+"""The trials of one record: builds each, has a worker run it, and makes its result."""
 
 import time
-from dataclasses import replace
-from typing import Any
 
 from mneme.errors import MachineError
-from mneme.replay import output_cache as findings
-from mneme.replay.likely_causes import with_causes
-from mneme.replay.supervisor import Worker
-from mneme.trial.config import Config
-from mneme.trial.heartbeat import Running, WorkerLostError
-from mneme.trial.messages import Code, Finding, Findings, Prepare, Ready, ReplayRequest, Trial
+from mneme.replay import output_cache
+from mneme.replay.likely_causes import likely_causes
+from mneme.replay.results import result_of, result_without_trial
+from mneme.replay.supervisor import Supervisor
+from mneme.snapshots.regions import Regions
+from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
+from mneme.trial.config import Config, shape_under
+from mneme.trial.failure import TrialError
+from mneme.trial.messages import (
+    Code,
+    Finding,
+    Findings,
+    Open,
+    Prepare,
+    Prepared,
+    Ready,
+    Trial,
+    TrialReport,
+)
 from mneme.trial.result import ReplayResult, Status
-from mneme.trial.timing import Timing, check_seconds
+from mneme.trial.timing import Timing
 from mneme.variants.builder import Build
-from mneme.variants.candidates import Candidates
+from mneme.variants.candidates import Candidates, check_candidate
 from mneme.variants.tools import CompileError, UnfitError
 from mneme.variants.variant import Variant
 
-#: A worker unloads nothing, so it is replaced when it holds this many variants.
+#: A worker keeps a record's variants loaded, so it is replaced when it holds this many.
 _MOST_VARIANTS = 256
-#: Seconds. A search for outputs that takes less is not worth a file.
+#: A search for outputs that takes fewer seconds than this is not worth caching.
 _SLOW_SEARCH = 0.2
 
 
@@ -30,17 +41,22 @@ def patience_for(result: ReplayResult) -> float:
 
 
 class Session:
-    """For one thread at a time. Its worker starts at once."""
+    """For one thread at a time. The supervisor's worker starts to load the record at once.
+
+    Whatever is wrong with a candidate becomes a result. Any other error is raised, as the
+    supervisor raises it.
+    """
 
     def __init__(
         self,
-        request: ReplayRequest,
+        supervisor: Supervisor,
+        record: Open,
         timeout: float,
         candidates: Candidates,
         known: Findings | None = None,
     ) -> None:
-        check_seconds("the timeout", timeout)
-        self._request, self._candidates = request, candidates
+        self.supervisor = supervisor
+        self._record, self._launch, self._candidates = record, record.launch, candidates
         #: Seconds for one launch.
         self.timeout = timeout
         self.findings: Findings = dict(known or {})
@@ -48,142 +64,115 @@ class Session:
         #: Why no candidate can be judged. None until that is known.
         self._refusal: str | None = None
         self._ready: Ready | None = None
-        self._killed = False
-        self._worker: Worker | None = None
-        self._start()
+        self._regions: Regions | None = None
+        self._passing: list[BufferReport] | None = None
+        self._variants: set[Code | None] = set()
+        supervisor.open(record, timeout)
 
-    def _start(self) -> Worker:
-        if self._killed:
-            raise WorkerLostError("the replay was interrupted", Running.NOTHING)
-        if self._worker is None:
-            self._is_prepared = False
-            self._loaded: set[Code | None] = set()
-            self._worker = Worker(self._request, self._note)
-        return self._worker
+    @property
+    def ready(self) -> Ready:
+        try:
+            self._ready = self._ready or self.supervisor.ready()
+        except TrialError as error:
+            raise MachineError(error.failure.message) from None
+        return self._ready
+
+    def _attempt(self, trial: Trial) -> TrialReport:
+        try:
+            self._regions = self.supervisor.regions(self.timeout)
+            report: TrialReport = self.supervisor.ask(trial, self.timeout)
+        except TrialError as error:
+            return TrialReport(failure=error.failure)
+        self._variants.add(trial.code)
+        is_spoilt = report.failure is not None and report.failure.ends_worker
+        if is_spoilt or len(self._variants) > _MOST_VARIANTS:
+            self._variants.clear()
+            self.supervisor.retire(gently=not is_spoilt)
+        return report
+
+    def _buffers(self, report: TrialReport) -> list[BufferReport]:
+        if report.differences is None or self._regions is None:
+            return []
+        if self._passing is None:
+            self._passing = reports_without_differences(self._regions)
+        return with_differences(self._passing, self._regions, report.differences)
+
+    def replay(self, timing: Timing) -> ReplayResult:
+        """The recorded launch as it was."""
+        report = self._attempt(Trial(self._launch.shape, timing))
+        if report.failure:
+            causes = likely_causes(report.failure, report, self._launch)
+            return result_of(report, self._buffers(report), causes=causes)
+        peer = self._launch.hazards.get("peer")
+        return result_of(report, self._buffers(report), notes=[peer] if peer else [])
 
     def _note(self, finding: Finding) -> None:
         self.findings[finding.step] = finding.mask
 
-    def close(self, *, gently: bool = True) -> None:
-        """A later trial starts another worker."""
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.close(gently=gently)
-
-    def kill(self) -> None:
-        """Any thread may call it, to end a trial that is under way and refuse further ones."""
-        self._killed = True
-        if worker := self._worker:
-            worker.kill()
-
-    def _ask(self, job: Prepare | Trial | None) -> Any:
-        """None asks whether it is ready. Raises InputError, MachineError and WorkerLostError."""
-        try:
-            worker = self._start()
-            return worker.ask(job, self._timeout_of(job)) if job else worker.ready(self.timeout)
-        except BaseException:  # After Ctrl-C too, its next answer would be to the wrong question.
-            self.close(gently=False)
-            raise
-
-    def _timeout_of(self, job: Prepare | Trial) -> float:
-        if isinstance(job, Prepare) and self._baseline:  # Scrambled inputs may make it hang.
-            return min(self.timeout, patience_for(self._baseline))
-        return self.timeout
-
-    @property
-    def ready(self) -> Ready:
-        """Raises InputError and MachineError."""
-        try:
-            self._ready = self._ready or self._ask(None)
-        except WorkerLostError as error:
-            raise MachineError(error.message) from None
-        return self._ready
-
-    def _attempt(self, trial: Trial) -> ReplayResult:
-        try:
-            result: ReplayResult = self._ask(trial)
-        except WorkerLostError as error:
-            text = error.message + "; see --timeout" * ("did not end" in error.message)
-            if error.running is Running.BASELINE:
-                text = f"the recorded kernel itself fails: {text}"
-                return ReplayResult._of(Status.INCONCLUSIVE, text)
-            return ReplayResult._of(Status.RUNTIME_ERROR, text)
-        self._loaded.add(trial.code)
-        spoilt = result.status in (Status.RUNTIME_ERROR, Status.INCONCLUSIVE)
-        if spoilt or len(self._loaded) > _MOST_VARIANTS:
-            self.close(gently=not result.failed)
-        return result
-
-    def replay(self, timing: Timing) -> ReplayResult:
-        """The recorded launch as it was. Raises InputError and MachineError."""
-        return with_causes(self._attempt(Trial(self._request.shape, timing)), self._request)
-
-    def _prepare(self) -> str:
-        """Raises WorkerLostError."""
-        if not self.findings:
-            self.findings = findings.recall(self._request)
+    def _prepare(self) -> Prepared:
+        """Starts new workers for as long as each gets further than the last. Raises TrialError."""
+        self.findings = self.findings or output_cache.recall(self._record)
+        # Scrambled inputs may make the kernel hang, and waiting the whole timeout would be slow.
+        timeout = min(
+            self.timeout, patience_for(self._baseline) if self._baseline else self.timeout
+        )
         started, recalled = time.monotonic(), len(self.findings)
         while True:
             steps = len(self.findings)
             try:
-                refusal: str = self._ask(Prepare(self.findings))
+                prepared: Prepared = self.supervisor.ask(
+                    Prepare(self.findings), timeout, self._note
+                )
                 break
-            except WorkerLostError:
-                if len(self.findings) == steps or self._killed:
+            except TrialError:
+                if len(self.findings) == steps:
                     raise
         if len(self.findings) > recalled and time.monotonic() - started > _SLOW_SEARCH:
-            findings.remember(self._request, self.findings)
-        self._is_prepared = True
-        return refusal
+            output_cache.remember(self._record, self.findings)
+        return prepared
 
     def refusal(self) -> str:
-        """Why no candidate can be judged, or "". Raises InputError and MachineError."""
-        if self._refusal is None and self._request.incomplete:
-            self._refusal = f"the record has no epilogue, since {self._request.incomplete}"
-        if self._refusal is None and self._request.code:
+        """Prepares for a candidate. Returns why none can be judged, or ""."""
+        if self._refusal is None and self._launch.incomplete:
+            self._refusal = f"the record has no epilogue, since {self._launch.incomplete}"
+        if self._refusal is None and self._launch.code:
             self._baseline = self._baseline or self.replay(Timing(1, warm_ups=1))
             if not self._baseline.verified:
                 self._refusal = f"the recorded kernel itself fails: {self._baseline.error}"
-        if not self._refusal and not (self._worker and self._is_prepared):
+        if not self._refusal and not self.supervisor.is_prepared:
             try:
-                self._refusal = self._prepare()
-            except WorkerLostError as error:
-                return f"the search for the kernel's outputs failed: {error.message}"
+                self._refusal = "doing nothing would pass too" * self._prepare().noop_verifies
+            except TrialError as error:
+                return f"the search for the kernel's outputs failed: {error.failure.message}"
         return self._refusal or ""
 
     def build(self, variant: Variant | None, config: Config) -> Build | ReplayResult | None:
-        """A result says why there is nothing to run. Once `ready` is known, any thread may call it.
+        """Returns None if the recorded code serves, and a result if there is nothing to run.
 
-        Raises InputError and MachineError.
+        Once `ready` is known, any thread may call it.
         """
         try:
-            self._candidates.check(variant, config)
-            architecture = self._request.details.get("Architecture") or self.ready.architecture
-            return self._candidates.build(variant, config, str(architecture))
+            check_candidate(self._launch, variant, config)
+            architecture = self._launch.details.architecture or self.ready.architecture
+            return self._candidates.build(variant, config, architecture)
         except UnfitError as error:
-            return ReplayResult._of(Status.INVALID_CONFIG, str(error))
+            return result_without_trial(Status.INVALID_CONFIG, str(error))
         except CompileError as error:
-            result = ReplayResult._of(Status.COMPILE_ERROR, error.message)
-            return replace(result, compile_log=error.log)
+            return result_without_trial(Status.COMPILE_ERROR, error.message, error.log)
 
     def judge(self, build: Build | None, config: Config, timing: Timing) -> ReplayResult:
-        """Runs a candidate. Raises InputError and MachineError."""
+        """Runs a candidate.
+
+        Where the record cannot judge it, it still runs, since the user may want to know whether it
+        faults.
+        """
+        refusal = self.refusal()
         code = Code(build.path, build.symbol) if build else None
-        trial = Trial(config._applied_to(self._request.shape), timing, code, is_candidate=True)
-        if refusal := self.refusal():
-            # It still runs, since whether it faults may be just what the user wants to know.
-            result = self._attempt(replace(trial, is_candidate=False))
-            if result.status not in (Status.INVALID_CONFIG, Status.INVALID_LAUNCH):
-                outcome = result.error or "matches the record"
-                result._conclude(Status.INCONCLUSIVE, f"{refusal}; of this trial: {outcome}")
-        else:
-            result = self._attempt(trial)
-        if build:
-            result.spill_bytes, result.compile_log = build.spills, build.log
-        return result
+        shape = shape_under(config, self._launch.shape)
+        report = self._attempt(Trial(shape, timing, code, is_candidate=not refusal))
+        return result_of(report, self._buffers(report), build=build, refusal=refusal)
 
     def run(self, variant: Variant | None, config: Config, timing: Timing) -> ReplayResult:
-        """Raises InputError and MachineError."""
         build = self.build(variant, config)
         if isinstance(build, ReplayResult):
             return build

@@ -1,118 +1,185 @@
-"""Starts a worker and watches it, so that a fault or a hang costs the worker, never the caller."""
+"""Keeps a warm worker for one device, and replaces it whenever it is lost."""
 
-import os
-import resource
-from collections.abc import Callable
-from contextlib import suppress
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from mneme._support import progress
-from mneme._support.child import Child
-from mneme.errors import MachineError
-from mneme.trial.heartbeat import Watch, WorkerLostError, new_memory
-from mneme.trial.messages import AddressTakenError, Finding, Ready, ReplayRequest
+import numpy as np
+
+from mneme._support.extents import from_pairs, round_out, sizes_of
+from mneme.errors import InputError, MachineError, MnemeError
+from mneme.records.launch import RecordedLaunch
+from mneme.replay.worker_process import WorkerProcess
+from mneme.snapshots.regions import Regions
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.messages import (
+    AddressTakenError,
+    Finding,
+    Open,
+    Prepare,
+    Ready,
+    StaleWorkerError,
+    Start,
+    Trial,
+)
 
 _ATTEMPTS = 8
-#: Seconds between two looks at a worker that is silent.
-_GLANCE = 0.05
+#: A larger allocation is not reserved ahead. A damaged record could claim every address.
+_LARGEST_EXPECTED = 1 << 40
 
 
-def _launcher(attempt: int) -> list[str]:
-    if attempt % 2 == 0:
-        return []
-    # Where addresses are not randomised, a fresh process would collide again. Linux places its
-    # mappings far away when the stack is unlimited, so every other attempt flips that.
-    unlimited = resource.getrlimit(resource.RLIMIT_STACK)[0] == resource.RLIM_INFINITY
-    flip = f'ulimit -S -s {8192 if unlimited else "unlimited"} 2>/dev/null; exec "$@"'
-    return ["/bin/sh", "-c", flip, "sh"]
+def start_for(launches: Sequence[RecordedLaunch], rank: int = 0) -> Start:
+    """The launches must have one vendor and one architecture."""
+    allocations = [each for launch in launches for each in launch.allocations.values()]
+    extents = np.concatenate([from_pairs([]), *allocations])
+    expected = round_out(extents[sizes_of(extents) <= _LARGEST_EXPECTED], 1 << 20)
+    details = launches[0].details
+    return Start(details.vendor, details.architecture, details.device, rank, expected)
 
 
-class Worker:
-    """It starts at once, so that the caller can compile meanwhile. After an error, close it."""
+@dataclass
+class _Worker:
+    """A process, and how far its conversation has come."""
 
-    def __init__(self, request: ReplayRequest, on_finding: Callable[[Finding], None]) -> None:
-        self._request = request
-        self._on_finding = on_finding
-        self._ready: Ready | None = None
-        self._start(0)
+    process: WorkerProcess
+    ready: Ready | None = None
+    #: How many records it was asked to open.
+    records: int = 0
+    #: The answer to the last of those requests, once it has come.
+    regions: Regions | None = None
+    is_prepared: bool = False
 
-    def _start(self, attempt: int) -> None:
-        shared = new_memory()
+
+class Supervisor:
+    """For one thread at a time. A worker starts as soon as there is a record to open.
+
+    Calls that wait for the worker raise InputError, MachineError, InternalError and TrialError.
+    If a worker that has served earlier records may be to blame, they raise StaleWorkerError
+    instead. After any exception the worker is gone, and the next call starts another.
+    """
+
+    def __init__(self, start: Start) -> None:
+        self._start = start
+        self._worker: _Worker | None = None
+        self._record: Open | None = None
+        self._killed = False
+        #: Set if the last worker could not open the device.
+        self.start_error: MachineError | None = None
+
+    def _running(self, attempt: int = 0) -> _Worker:
+        if self._worker is None:
+            self._worker = _Worker(WorkerProcess(self._start, attempt))
+            if self._record:
+                self._send_record(self._worker)
+        worker = self._worker
+        if self._killed:  # This comes last, since `kill` may have found no worker a moment ago.
+            raise TrialError(Failure(FailureKind.WORKER_DIED, "the replay was interrupted"))
+        return worker
+
+    def _send_record(self, worker: _Worker) -> None:
+        worker.records += 1
+        worker.regions, worker.is_prepared = None, False
+        worker.process.send(self._record)
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
         try:
-            self._watch = Watch(shared)
-            self._child = Child(
-                "mneme.worker.main",
-                shared,
-                "gpu" if self._request.vendor == "cuda" else "cpu",
-                launcher=_launcher(attempt),
-                descriptors=[shared],
-            )
-        finally:
-            os.close(shared)
-        self._send(self._request)
+            yield
+        # After Ctrl-C too, the worker's next answer would be to the wrong question.
+        except BaseException as error:
+            is_used = self._worker is not None and self._worker.records > 1
+            self.retire(gently=False)
+            if is_used and not self._killed and _may_be_inherited(error):
+                raise StaleWorkerError from error
+            raise
 
-    def _send(self, message: object) -> None:
-        with suppress(ConnectionError):  # Waiting for the answer will show how it died.
-            self._child.connection.send(message)
-
-    def _answer(self, timeout: float) -> Any:
-        connection = self._child.connection
-        while True:
+    def _wait_until_ready(self, worker: _Worker) -> Ready:
+        if worker.ready is None:
             try:
-                if not connection.poll(_GLANCE):
-                    running, seconds = self._watch.look()
-                    if seconds > timeout:
-                        text = f"the kernel did not end within {timeout:g} s"
-                        raise WorkerLostError(text, running)
-                    continue
-                message = connection.recv()
-            except (EOFError, ConnectionError):
-                cause = self._child.wait()
-                running, _ = self._watch.look()
-                culprit = "the replay worker died outside the kernel"
-                text = f"{'the kernel faulted' if running else culprit}: {cause}"
-                raise WorkerLostError(text, running) from None
-            if isinstance(message, Exception):
-                raise message
-            if isinstance(message, progress.Update):
-                progress.listener(message)
-            elif isinstance(message, Finding):
-                self._on_finding(message)
-            else:
-                return message
+                worker.ready = worker.process.answer(math.inf)
+            except MachineError as error:
+                self.start_error = error
+                raise
+            self.start_error = None
+        return worker.ready
 
-    def ready(self, timeout: float) -> Ready:
-        """Waits for it. Raises InputError, MachineError and WorkerLostError."""
-        attempts = 1
-        while self._ready is None:
+    def _opened(self, timeout: float) -> _Worker:
+        for attempt in itertools.count():
+            worker = self._running(attempt)
+            self._wait_until_ready(worker)
             try:
-                self._ready = self._answer(timeout)
+                if worker.regions is None:
+                    worker.regions = worker.process.answer(timeout)
+                break
             except AddressTakenError as error:
-                if attempts == _ATTEMPTS:
+                if attempt + 1 == _ATTEMPTS:
                     raise MachineError(
                         f"the recorded address {error} was taken in each of {_ATTEMPTS} fresh "
                         "processes; record the program again on this machine"
                     ) from None
-                self._child.close()
-                self._start(attempts)
-                attempts += 1
-        return self._ready
+                self.retire(gently=False)
+        return worker
 
-    def ask(self, job: object, timeout: float) -> Any:
-        """`timeout` is in seconds, for each launch. Raises what `ready` does."""
-        self.ready(timeout)
-        self._send(job)
-        return self._answer(timeout)
+    def open(self, record: Open, timeout: float) -> None:
+        """Returns at once, so that the caller can compile while the worker loads the record."""
+        if self._worker and self._worker.records and self._worker.regions is None:
+            # The last record needed no trial, as after a compile error, so its answer is unread.
+            with suppress(MnemeError, TrialError, StaleWorkerError):
+                self.regions(timeout)
+        self._record = record
+        with self._watching():
+            if self._worker:
+                self._send_record(self._worker)
+            self._running()
+
+    def ready(self) -> Ready:
+        with self._watching():
+            return self._wait_until_ready(self._running())
+
+    def regions(self, timeout: float) -> Regions:
+        """Waits until the record is open."""
+        with self._watching():
+            regions = self._opened(timeout).regions
+        assert regions is not None
+        return regions
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether the present worker can judge candidates of the open record."""
+        return self._worker is not None and self._worker.is_prepared
+
+    def ask(
+        self,
+        job: Prepare | Trial,
+        timeout: float,
+        on_finding: Callable[[Finding], None] | None = None,
+    ) -> Any:
+        """`timeout` is in seconds, for each launch."""
+        with self._watching():
+            worker = self._opened(timeout)
+            worker.process.send(job)
+            answer = worker.process.answer(timeout, on_finding)
+        worker.is_prepared |= isinstance(job, Prepare)
+        return answer
+
+    def retire(self, *, gently: bool) -> None:
+        """Ends the worker. Only one that is idle is ended `gently`."""
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.process.close(gently=gently and worker.regions is not None)
 
     def kill(self) -> None:
-        """Any thread may call it."""
-        self._child.kill()
+        """Any thread may call it, to end a trial that is under way and refuse further ones."""
+        self._killed = True
+        if worker := self._worker:
+            worker.process.kill()
 
-    def close(self, *, gently: bool = False) -> None:
-        """Gently, an idle worker ends by itself, since it may have a profiler to finish."""
-        try:
-            if gently and self._ready:
-                self._send(None)
-                self._child.wait()
-        finally:
-            self._child.close()
+
+def _may_be_inherited(error: BaseException) -> bool:
+    """Whether an earlier record could have caused the error, as by leaving too little memory."""
+    if isinstance(error, TrialError):
+        return error.failure.kind is FailureKind.WORKER_DIED
+    return isinstance(error, MnemeError) and not isinstance(error, InputError)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
 
 from mneme import _core
 from mneme._support.text import decode, encode
@@ -44,7 +43,7 @@ class Norm(StrEnum):
     LINF = "linf"
 
 
-# As in MnemeMetadata.hpp: but for BF16, each member's number is its position.
+# The numbers of MnemeMetadata.hpp. Each type's number is its position in DType, except for BF16.
 _DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DType)} | {DType.BF16: 128}
 _DTYPES = {number: dtype for dtype, number in _DTYPE_NUMBERS.items()}
 
@@ -76,21 +75,32 @@ class Metadata:
         norm = "" if self.norm is Norm.NONE else f" {self.norm}"
         return f"{self.builtin} {self.threshold_kind}{norm} <= {self.threshold:g}"
 
-    @classmethod
-    def _from_native(cls, native: _core.Metadata) -> Self:
-        return cls(
-            _DTYPES[native.builtin],
-            native.threshold,
-            list(ThresholdKind)[native.threshold_kind],
-            list(Norm)[native.norm],
-            decode(native.tag) or None,
-        )
 
-    def _to_native(self) -> _core.Metadata:
-        return _core.Metadata(
-            _DTYPE_NUMBERS[self.builtin],
-            self.threshold,
-            list(ThresholdKind).index(self.threshold_kind),
-            list(Norm).index(self.norm),
-            encode(self.tag or ""),
-        )
+def metadata_from_native(native: _core.Metadata) -> Metadata:
+    return Metadata(
+        _DTYPES[native.builtin],
+        native.threshold,
+        list(ThresholdKind)[native.threshold_kind],
+        list(Norm)[native.norm],
+        decode(native.tag) or None,
+    )
+
+
+def native_metadata(rule: Metadata) -> _core.Metadata:
+    return _core.Metadata(
+        _DTYPE_NUMBERS[rule.builtin],
+        rule.threshold,
+        list(ThresholdKind).index(rule.threshold_kind),
+        list(Norm).index(rule.norm),
+        encode(rule.tag or ""),
+    )
+
+
+def rule_json(rule: Metadata) -> dict[str, str | float]:
+    """Reports give the tag beside the rule, so it is left out."""
+    return {
+        "dtype": rule.builtin,
+        "threshold": rule.threshold,
+        "threshold_kind": rule.threshold_kind,
+        "norm": rule.norm,
+    }

@@ -2,6 +2,7 @@
 
 import bisect
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,17 +12,19 @@ from numpy.typing import DTypeLike, NDArray
 from mneme import _core
 from mneme._support.native import file_errors
 from mneme._support.text import decode
-from mneme.snapshots.metadata import DType, Metadata
+from mneme.snapshots.metadata import DType, Metadata, metadata_from_native
+from mneme.snapshots.table import BufferTable
 
-Bytes: TypeAlias = NDArray[np.uint8]
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
 def elements_of(raw: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """Its bytes as that type. numpy has no bfloat16, so those become float32."""
+    """The bytes of `raw` as elements of that type. bfloat16 is widened to float32."""
     raw = np.ascontiguousarray(raw)
     if dtype is DType.BF16:
-        return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        import ml_dtypes
+
+        return np.asarray(raw.view(ml_dtypes.bfloat16), np.float32)
     return raw.view(f"<{dtype[0]}{dtype.size}")
 
 
@@ -41,7 +44,7 @@ class Buffer:
         if isinstance(native, _core.Global):
             self.name = decode(native.name)
         else:
-            self.metadata = Metadata._from_native(native.metadata)
+            self.metadata = metadata_from_native(native.metadata)
             self.memory_kind = native.kind
 
     def array(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
@@ -51,17 +54,10 @@ class Buffer:
         comes as float32, which loses nothing. Raises SnapshotError if stored bytes are damaged.
         """
         size = self.metadata.builtin.size if dtype is None else np.dtype(dtype).itemsize
-        data = self._read(0, self.size - self.size % size)
-        return elements_of(data, self.metadata.builtin) if dtype is None else data.view(dtype)
-
-    def _read(self, offset: int, size: int) -> Bytes:
-        data = np.empty(size, np.uint8)
-        self._read_into(offset, data)
-        return data
-
-    def _read_into(self, offset: int, data: Bytes) -> None:
+        data = np.empty(self.size - self.size % size, np.uint8)
         with file_errors():
-            self._native.read_into(offset, data)
+            self._native.read_into(0, data)
+        return elements_of(data, self.metadata.builtin) if dtype is None else data.view(dtype)
 
     def __repr__(self) -> str:
         label = self.name or self.metadata.tag
@@ -76,10 +72,16 @@ class Snapshot:
         self.path = path
         #: The kind and version of the file's layout, such as ("Diff", 1).
         self.layout: tuple[str, int] = ("Diff" if native.is_diff else "Bytes", native.version)
-        #: In order of address.
-        self.buffers: list[Buffer] = [Buffer(blob) for blob in native.blobs]
-        self.globals: dict[str, Buffer] = {decode(g.name): Buffer(g) for g in native.globals}
         self.args: list[bytes] = native.args
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """In order of address."""
+        return [Buffer(blob) for blob in self._native.blobs]
+
+    @cached_property
+    def globals(self) -> dict[str, Buffer]:
+        return {decode(each.name): Buffer(each) for each in self._native.globals}
 
     def buffer(self, tag_or_address: str | int) -> Buffer:
         """The one buffer with this tag, or the buffer that holds this address. Raises KeyError."""
@@ -94,10 +96,6 @@ class Snapshot:
             if tag_or_address < below.address + max(below.size, 1):
                 return below
         raise KeyError(f"{self.path} has no buffer at {tag_or_address:#x}")
-
-    def _counterpart(self, other: Buffer) -> Buffer:
-        """Of a buffer or global of another snapshot. Raises KeyError."""
-        return self.buffer(other.address) if other.name is None else self.globals[other.name]
 
     def __repr__(self) -> str:
         return f"<Snapshot {self.path}: {len(self.buffers)} buffers, {len(self.globals)} globals>"
@@ -115,3 +113,7 @@ def as_snapshot(snapshot_or_path: Snapshot | StrPath) -> Snapshot:
     if isinstance(snapshot_or_path, Snapshot):
         return snapshot_or_path
     return load_snapshot(snapshot_or_path)
+
+
+def table_of(snapshot: Snapshot) -> BufferTable:
+    return BufferTable(snapshot.path, snapshot._native)

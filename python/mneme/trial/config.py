@@ -1,14 +1,13 @@
 """How a trial differs from the recorded launch, apart from its source."""
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, TypeAlias
+from typing import Any
 
+from mneme._support.strict_json import dimensions_json
 from mneme.errors import InputError
-
-Dimensions: TypeAlias = tuple[int, int, int]
+from mneme.records.launch import Dimensions, Shape
 
 _LARGEST = 2**31 - 1
 _RANGES = {
@@ -18,17 +17,6 @@ _RANGES = {
     "min_blocks": (1, 32),
     "max_registers": (16, 255),
 }
-
-
-class Shape(NamedTuple):
-    grid: Dimensions
-    block: Dimensions
-    shared_mem: int
-
-    @property
-    def threads(self) -> int:
-        """Of one block."""
-        return math.prod(self.block)
 
 
 def whole_number(name: str, value: object, least: int, most: int = _LARGEST) -> int:
@@ -64,7 +52,7 @@ class Config:
     opt_level: int | None = None
     #: Compiles for at most `max_threads`, or else for the block's size.
     launch_bounds: bool = False
-    #: These two imply launch bounds. `min_blocks` is per multiprocessor.
+    #: Either of the next two implies launch bounds. `min_blocks` is per multiprocessor.
     max_threads: int | None = None
     min_blocks: int | None = None
     max_registers: int | None = None
@@ -80,18 +68,25 @@ class Config:
             elif value is not None and name in _RANGES:
                 object.__setattr__(self, name, whole_number(name, value, *_RANGES[name]))
 
-    @property
-    def _ptx_settings(self) -> list[str]:
-        """The names of those that are set, and need PTX."""
-        return [
-            each.name
-            for each in fields(self)
-            if each.name not in Shape._fields and getattr(self, each.name) is not each.default
-        ]
 
-    def _applied_to(self, recorded: Shape) -> Shape:
-        return Shape(
-            dimensions("grid", self.grid or recorded.grid),
-            dimensions("block", self.block or recorded.block),
-            recorded.shared_mem if self.shared_mem is None else self.shared_mem,
-        )
+def ptx_settings(config: Config) -> list[str]:
+    """The names of the settings that are given, and that need PTX."""
+    return [
+        each.name
+        for each in fields(config)
+        if each.name not in Shape._fields and getattr(config, each.name) is not each.default
+    ]
+
+
+def shape_under(config: Config, recorded: Shape) -> Shape:
+    return Shape(
+        dimensions("grid", config.grid) if config.grid else recorded.grid,
+        dimensions("block", config.block) if config.block else recorded.block,
+        recorded.shared_mem if config.shared_mem is None else config.shared_mem,
+    )
+
+
+def config_json(config: Config, recorded: Shape) -> dict[str, Any]:
+    grid, block, shared_mem = shape_under(config, recorded)
+    shape = {"grid": dimensions_json(grid), "block": dimensions_json(block)}
+    return vars(config) | shape | {"shared_mem": shared_mem}

@@ -20,28 +20,23 @@ class Running(IntEnum):
     SUBJECT = 1
     #: The recorded kernel, beside a candidate.
     BASELINE = 2
-
-
-class WorkerLostError(Exception):
-    """A worker died, hangs, or has a device that is unusable."""
-
-    def __init__(self, message: str, running: Running) -> None:
-        super().__init__(message, running)
-        self.message, self.running = message, running
+    #: The loading of the recorded code, which runs a host library's constructors.
+    LOADING = 3
 
 
 def new_memory() -> int:
-    """A descriptor for a Watch. Conda's builds of Python lack os.memfd_create."""
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"mneme-watch", _CLOSE_ON_EXEC)
+    """A descriptor for a Heartbeat. Conda's builds of Python lack os.memfd_create."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"mneme-heartbeat", _CLOSE_ON_EXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return int(descriptor)
 
 
-class Watch:
+class Heartbeat:
     def __init__(self, descriptor: int) -> None:
         os.ftruncate(descriptor, 8)
-        # One word, so that it is never seen half written: nanoseconds, and who in its lowest bits.
+        # The start time and what runs share one word, so that a reader never sees one without the
+        # other. The lowest two bits say what runs.
         self._word = memoryview(mmap.mmap(descriptor, 8)).cast("Q")
 
     @contextmanager
@@ -53,6 +48,6 @@ class Watch:
             self._word[0] = Running.NOTHING
 
     def look(self) -> tuple[Running, float]:
-        """What runs, and for how many seconds it has."""
+        """What runs, and for how many seconds it has been running."""
         word = self._word[0]
         return Running(word & 3), (time.monotonic_ns() - (word >> 2)) / 1e9 if word else 0

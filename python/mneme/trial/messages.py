@@ -1,73 +1,82 @@
 """What a supervisor and its worker say to each other.
 
-The first message is a ReplayRequest, whose answer is Ready. Jobs follow, and then None.
+    Start    is answered by Ready. It comes once, and first.
+    Open     is answered by the record's Regions. It closes the record that was open.
+    Prepare  is answered by Prepared. It comes before a record's first candidate.
+    Trial    is answered by a TrialReport.
+    None     ends the worker.
+
+Progress updates and Findings may come before an answer. In place of any answer the worker may send
+an exception, after which it answers nothing more.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from mneme._support.defaults import L2, WARM_UPS
+from mneme._support.extents import Extents
+from mneme.records.launch import RecordedLaunch, Shape
+from mneme.snapshots.judge import Differences
 from mneme.snapshots.policy import ComparePolicy
-from mneme.trial.config import Shape
+from mneme.trial.failure import Failure
+from mneme.trial.result import Nondeterminism
 from mneme.trial.timing import Timing
 
-#: Some bytes of a record. By the number of a tile, a bit for each of its bytes, or -1 for all.
+#: A set of a record's bytes. It maps a tile's number to a bit for each of the tile's bytes, or to
+#: -1 for all of them.
 Mask: TypeAlias = dict[int, int]
-#: What each step of the search for outputs found. None if the kernel faulted or hung in it.
+#: What each step of the search for outputs found. None if the kernel faulted or hung in that step.
 Findings: TypeAlias = dict[str, Mask | None]
 
 
 @dataclass(frozen=True)
-class Allocation:
-    address: int
-    size: int
-    kind: str
+class Start:
+    """Says which device the worker takes."""
 
-
-@dataclass(frozen=True)
-class ReplayRequest:
-    #: The kernel's JSON, for messages.
-    record: Path
     vendor: str
-    kernel_name: str
-    #: None in a record of LLNL's Mneme.
-    code: Path | None
-    ptx: Path | None
-    shape: Shape
-    #: The instance's "Launch" object, which only its vendor understands.
-    details: dict[str, Any]
-    allocations: list[Allocation]
-    hazards: dict[str, str]
-    left_out_bytes: int
-    prologue: Path
-    epilogue: Path | None
-    #: Why there is no epilogue.
-    incomplete: str | None
-    policy: ComparePolicy
-    #: Which of the suitable GPUs to take, counting from the recorded one.
-    device_rank: int = 0
+    #: Empty for that of the first device.
+    architecture: str
+    #: The devices of that architecture are counted from this one, if it is among them.
+    preferred: int
+    #: Which of them to take.
+    rank: int
+    #: Addresses that its records will need, and that it should keep free if it can.
+    expected: Extents
 
 
 @dataclass(frozen=True)
 class Ready:
     architecture: str
-    #: How many devices could run the record.
+    #: How many devices of that architecture there are.
     devices: int
 
 
 @dataclass(frozen=True)
+class Open:
+    launch: RecordedLaunch
+    policy: ComparePolicy
+
+
+@dataclass(frozen=True)
 class Prepare:
-    """Comes before a worker's first candidate. Its answer is why none can be judged, or ""."""
+    """Asks the worker to find the outputs that it will poison."""
 
     known: Findings
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Sent while a worker prepares, so that its successor can go on from there."""
+    """Sent while a worker prepares, so that the next worker can go on if this one dies."""
 
     step: str
     mask: Mask | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    #: Even with the outputs poisoned, a kernel that does nothing would match the record.
+    noop_verifies: bool
 
 
 @dataclass(frozen=True)
@@ -78,15 +87,49 @@ class Code:
 
 @dataclass(frozen=True)
 class Trial:
-    """Its answer is a ReplayResult."""
-
     shape: Shape
     timing: Timing
-    #: None: the recorded code.
+    #: None for the recorded code.
     code: Code | None = None
-    #: It is held to the poisoned record, and takes turns with the recorded launch.
+    #: Its outputs are poisoned before each launch, and it takes turns with the recorded kernel.
     is_candidate: bool = False
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a device knows of a kernel. The fields are those of ReplayResult."""
+
+    device: str = ""
+    reg_usage: int | None = None
+    local_mem_usage: int | None = None
+    const_mem_usage: int | None = None
+    shared_mem_usage: int | None = None
+    occupancy: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialReport:
+    """What happened in a trial. The caller makes the user's ReplayResult from it."""
+
+    #: None if every launch matched.
+    failure: Failure | None = None
+    executed: bool = False
+    resources: Resources = field(default_factory=Resources)
+    notes: tuple[str, ...] = ()
+    l2: L2 | None = None
+    warm_ups: int = WARM_UPS
+    times: tuple[int, ...] = ()
+    baseline_times: tuple[int, ...] = ()
+    #: None if no launch was compared with the record.
+    differences: Differences | None = None
+    nondeterminism: Nondeterminism | None = None
+    noop_verifies: bool = False
+    poisoned_bytes: int = 0
 
 
 class AddressTakenError(Exception):
     """Something else lies at a recorded address. A fresh process has another layout."""
+
+
+class StaleWorkerError(Exception):
+    """What an earlier record left in the worker may affect this one, which needs a fresh worker."""

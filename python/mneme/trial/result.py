@@ -1,13 +1,16 @@
 """The outcome of a replay."""
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Self
+from typing import Any
 
-from mneme.snapshots.comparison import BufferReport
+import msgspec
+
+from mneme._support.defaults import L2, WARM_UPS
 from mneme.snapshots.metadata import DType
-from mneme.trial.defaults import L2, WARM_UPS
+from mneme.snapshots.reports import BufferReport, buffers_json
 from mneme.trial.timing import Speedup, noise_of
 
 
@@ -23,6 +26,13 @@ class Status(StrEnum):
     COMPILE_ERROR = "compile_error"
     #: A fault or a hang.
     RUNTIME_ERROR = "runtime_error"
+    # A replay of several records reports the rest as results. A replay of one raises them.
+    #: The record is damaged, or cannot be replayed as it is.
+    INVALID_RECORD = "invalid_record"
+    #: This machine has no GPU, another architecture, too little memory or no compiler.
+    MACHINE_ERROR = "machine_error"
+    #: A bug in Mneme.
+    INTERNAL_ERROR = "internal_error"
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class NoisyRange:
 
 @dataclass(frozen=True)
 class Nondeterminism:
-    #: How many were compared with each other.
+    #: How many launches were compared with each other.
     launches: int
     ranges: list[NoisyRange]
     #: Whether the policy would have let each of them pass.
@@ -68,6 +78,8 @@ class Nondeterminism:
 
 @dataclass
 class ReplayResult:
+    """Mneme makes each result once and never changes it. It is not frozen, so that callers may."""
+
     #: Every launch ran and matched the recorded result.
     verified: bool = False
     #: The kernel ran to its end.
@@ -87,7 +99,7 @@ class ReplayResult:
     device: str = ""
     #: How the replay differs from the recorded launch, in ways that may change its timing.
     notes: list[str] = field(default_factory=list)
-    #: From the launch that did not match, or else each buffer's with the largest error.
+    #: The reports of the launch that did not match. If all matched, each buffer's largest error.
     buffers: list[BufferReport] = field(default_factory=list)
     #: Set if a mismatch was followed by launches that disagreed with each other.
     nondeterminism: Nondeterminism | None = None
@@ -96,7 +108,7 @@ class ReplayResult:
     warm_ups: int = WARM_UPS
     #: None on the host vendor.
     l2: L2 | None = None
-    #: For a verified candidate: the recorded launch's nanoseconds, in turns with its own.
+    #: For a verified candidate, the nanoseconds of the recorded kernel's launches beside it.
     baseline_time: list[int] = field(default_factory=list)
     speedup: Speedup | None = None
     #: Output that was overwritten before each of a candidate's launches.
@@ -110,21 +122,6 @@ class ReplayResult:
     #: What the compiler printed.
     compile_log: str = ""
 
-    @classmethod
-    def _of(cls, status: Status, error: str) -> Self:
-        result = cls()
-        result._conclude(status, error)
-        return result
-
-    def _conclude(self, status: Status, error: str = "") -> None:
-        self.status, self.error = status, error
-        self.verified = status is Status.VERIFIED
-        self.failed |= status not in (
-            Status.VERIFIED,
-            Status.FAILED_VERIFICATION,
-            Status.INCONCLUSIVE,
-        )
-
     @property
     def median_time(self) -> float | None:
         """In nanoseconds, without the warm-ups. None if only they ran."""
@@ -136,3 +133,21 @@ class ReplayResult:
         """The relative standard deviation of the same launches. None with fewer than two."""
         timed = self.exec_time[self.warm_ups :]
         return noise_of(timed) if len(timed) > 1 else None
+
+
+def _nondeterminism_json(found: Nondeterminism) -> dict[str, Any]:
+    ranges = [msgspec.to_builtins(each) | {"address": hex(each.address)} for each in found.ranges]
+    return vars(found) | {"ranges": ranges, "policy": found.policy}
+
+
+def result_json(
+    result: ReplayResult, buffers: Iterable[BufferReport] | None = None
+) -> dict[str, Any]:
+    """`buffers` are the reports to list, if those are not all of the result's."""
+    return vars(result) | {
+        "median_time": result.median_time,
+        "noise": result.noise,
+        "speedup": msgspec.to_builtins(result.speedup),
+        "buffers": buffers_json(result.buffers if buffers is None else buffers),
+        "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),
+    }

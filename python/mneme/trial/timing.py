@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from mneme._support.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
 from mneme.errors import InputError
 from mneme.trial.config import whole_number
-from mneme.trial.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
 
 _LEAST_SAMPLES = 10
 _TARGET_NOISE = 0.005

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator, Mapping
 
 from mneme._support.text import format_dimensions
+from mneme.trial.config import shape_under
 from mneme.tune.results import Outcome
 from mneme.tune.space import Space
 
@@ -41,7 +42,7 @@ def _changes(
     winner: Outcome, space: Space, kernel: str, scalars: Mapping[int, bytes]
 ) -> Iterator[str]:
     config = space.config(winner.params)
-    shape = config._applied_to(space.recorded)
+    shape = shape_under(config, space.recorded)
     if space.variant:
         yield f"Use the kernel of {space.variant.path}."
     yield from (f"#define {name} {winner.params[name]}" for name in space.macros)

@@ -1,57 +1,88 @@
-"""The ranked table of a finished search, which the terminal and the report both show."""
+"""What a finished search found."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from mneme._support.text import format_time
 from mneme.tune.results import Outcome
-from mneme.tune.space import Space
 
 
-@dataclass(frozen=True)
-class Conclusion:
+def winner_of(finalists: Sequence[Outcome]) -> Outcome | None:
+    return next((each for each in finalists[:1] if each.speedup), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchResult:
+    #: The demangled name.
     kernel: str
-    space: Space
+    #: The values of each axis of the space.
+    axes: dict[str, list[str]]
+    #: The recorded launch's result, as JSON.
     baseline: dict[str, Any]
     trials: list[Outcome]
-    #: Those that were measured again. If any is verified, the winner comes first.
+    #: The trials that were measured again. If any is verified, the winner comes first.
     finalists: list[Outcome]
+    #: What to change in the source.
     advice: list[str]
+    seconds: float
+    report: Path
 
     @property
     def winner(self) -> Outcome | None:
-        return next((each for each in self.finalists[:1] if each.speedup), None)
+        """None if no trial was verified."""
+        return winner_of(self.finalists)
+
+    @property
+    def space_size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
 
     @property
     def statuses(self) -> dict[str, int]:
         return dict(Counter(each.status for each in self.trials).most_common())
 
-    def tally(self) -> str:
-        return ", ".join(f"{count} {status}" for status, count in self.statuses.items())
-
     def ranked(self) -> list[Outcome]:
-        """The verified ones. A second measurement replaces the first."""
+        """The verified trials, the fastest first. A second measurement replaces the first."""
         again = [each.params for each in self.finalists]
         rest = [each for each in self.trials if each.params not in again]
         rest.sort(key=lambda each: -(each.speedup or 0))
         return [each for each in (*self.finalists, *rest) if each.speedup]
 
-    def table(self, most: int) -> tuple[list[str], list[list[str]]]:
-        """Headings and rows."""
-        axes = list(self.space.axes)
-        headings = ["Rank", "Trial", *axes, "Time", "Speed-up", "95% interval", "Registers"]
-        rows = []
-        for rank, each in enumerate(self.ranked()[:most], 1):
-            found = each.result["speedup"] or {}
-            cells = [
-                f"{rank}{'*' if each in self.finalists else ''}",
-                each.trial,
-                *(each.params[axis] for axis in axes),
-                format_time(each.result["median_time"]),
-                f"{each.speedup:.3f}",
-                f"{found['low']:.3f} to {found['high']:.3f}" if found.get("low") else None,
-                each.result["reg_usage"],
-            ]
-            rows.append(["" if cell is None else str(cell) for cell in cells])
-        return headings, rows
+    def to_json(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        return {
+            "kernel": self.kernel,
+            "trials": len(self.trials),
+            "space_size": self.space_size,
+            "statuses": self.statuses,
+            "seconds": self.seconds,
+            "baseline_time": self.baseline["median_time"],
+            "best": self.winner and vars(self.winner) | {"advice": self.advice},
+            "ranking": [
+                {"trial": each.trial, "params": each.params, "speedup": each.speedup}
+                for each in self.ranked()
+            ],
+            "report": str(self.report),
+        }
+
+
+def ranked_table(found: SearchResult, most: int) -> tuple[list[str], list[list[str]]]:
+    """The headings and rows that the terminal and the report both show."""
+    headings = ["Rank", "Trial", *found.axes, "Time", "Speed-up", "95% interval", "Registers"]
+    rows = []
+    for rank, each in enumerate(found.ranked()[:most], 1):
+        speedup = each.result["speedup"] or {}
+        cells = [
+            f"{rank}{'*' if each in found.finalists else ''}",
+            each.trial,
+            *(each.params[axis] for axis in found.axes),
+            format_time(each.result["median_time"]),
+            f"{each.speedup:.3f}",
+            f"{speedup['low']:.3f} to {speedup['high']:.3f}" if speedup.get("low") else None,
+            each.result["reg_usage"],
+        ]
+        rows.append(["" if cell is None else str(cell) for cell in cells])
+    return headings, rows

@@ -5,8 +5,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from mneme._support.text import counted, format_time, printable, shorten
-from mneme.tune.ranking import Conclusion
+from mneme._support.text import counted, format_time, printable, shorten, tally
+from mneme.tune.ranking import SearchResult, ranked_table
 from mneme.tune.results import Outcome
 
 _MOST_ROWS = 50
@@ -90,7 +90,7 @@ def _plot(
     yield "</svg>"
 
 
-def _body(found: Conclusion) -> Iterator[str]:
+def _body(found: SearchResult) -> Iterator[str]:
     baseline = found.baseline
     yield _tag("title", f"Tuning {shorten(found.kernel)}")
     yield _tag("h1", shorten(found.kernel, 1000))
@@ -98,20 +98,21 @@ def _body(found: Conclusion) -> Iterator[str]:
         "p",
         f"The baseline takes {format_time(baseline['median_time'])} on {baseline['device']}"
         + (f", with a {baseline['l2']} L2 cache. " if baseline["l2"] else ". ")
-        + f"{counted(len(found.trials), 'trial')} of {found.space.size:,}: {found.tally()}.",
+        + f"{counted(len(found.trials), 'trial')} of {found.space_size:,}: "
+        + f"{tally(found.statuses)}.",
     )
     if found.winner:
         yield _tag("h2", "What to change")
         yield "<ul>" + "".join(_tag("li", line) for line in found.advice) + "</ul>"
         yield _tag("h2", "Ranking")
-        yield _table(*found.table(_MOST_ROWS))
+        yield _table(*ranked_table(found, _MOST_ROWS))
         yield _tag("p", "* Measured again after the search.")
     if found.trials:
         in_order = sorted(found.trials, key=lambda outcome: outcome.trial or 0)
         numbers = [outcome.trial for outcome in in_order]
         yield from _plot("Speed-up by trial", list(enumerate(in_order)), numbers, best=True)
         yield _tag("p", "Dashed: the baseline. Green: the best so far. Red, at 0: not verified.")
-    for axis, values in found.space.axes.items():
+    for axis, values in found.axes.items():
         points = [(values.index(outcome.params[axis]), outcome) for outcome in found.trials]
         yield from _plot(f"Speed-up by {axis}", points, values, best=False)
     failures = Counter(
@@ -125,5 +126,5 @@ def _body(found: Conclusion) -> Iterator[str]:
         yield _table(("Trials", "Status", "Error"), rows)
 
 
-def report_html(found: Conclusion) -> str:
+def report_html(found: SearchResult) -> str:
     return _HEAD + "\n".join(_body(found)) + "\n</html>\n"

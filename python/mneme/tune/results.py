@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
+
 from mneme._support import strict_json
 from mneme._support.text import encode
 from mneme.errors import InputError
@@ -50,7 +52,7 @@ class Results:
         self._log.flush()
         self.outcomes.append(outcome)
 
-    def _check_same(self, fingerprint: dict[str, str]) -> None:
+    def check_same(self, fingerprint: dict[str, str]) -> None:
         path = self.directory / "config.json"
         try:
             earlier = dict(json.loads(path.read_bytes())["fingerprint"])
@@ -62,15 +64,14 @@ class Results:
                 "new --results-dir"
             )
 
-    def _resume(self, lines: list[bytes], space: Space) -> None:
+    def resume(self, lines: list[bytes], space: Space) -> None:
         for number, line in enumerate(lines, 1):
             try:
-                fields = json.loads(line)
-                outcome = Outcome(**fields | {"status": Status(fields["status"])})
+                outcome = msgspec.convert(json.loads(line), Outcome)
                 space.index(outcome.params)
                 if (outcome.status is Status.VERIFIED) != isinstance(outcome.speedup, float):
                     raise ValueError
-            except (KeyError, TypeError, ValueError):
+            except (KeyError, ValueError, msgspec.ValidationError):
                 raise InputError(
                     f"{self.directory / 'trials.jsonl'}:{number}: is damaged; remove that line"
                 ) from None
@@ -99,8 +100,8 @@ def open_results(
                 "--results-dir"
             )
         if lines:
-            results._check_same(settings["fingerprint"])
-            results._resume(lines, space)
+            results.check_same(settings["fingerprint"])
+            results.resume(lines, space)
         elif taken := [
             name for name in ("config.json", *_CONCLUSIONS) if _is_foreign(directory, name)
         ]:

@@ -1,104 +1,218 @@
-"""The search itself, and the choice of its winner."""
+"""A whole search, from its settings to its files."""
 
-import math
-import os
 import time
-from collections.abc import Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import replace
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
 
-from mneme._support import progress
-from mneme.trial.timing import Timing
-from mneme.tune.results import Outcome, Results
-from mneme.tune.samplers import Sampler
-from mneme.tune.space import Space
+from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
+from mneme._support.text import counted, safe_name
+from mneme.errors import InputError
+from mneme.records.model import Instance
+from mneme.replay.preparation import as_l2, as_variant, checked_record
+from mneme.snapshots.snapshot import StrPath
+from mneme.trial.config import Config, dimensions, whole_number
+from mneme.trial.result import result_json
+from mneme.trial.timing import Timing, check_seconds
+from mneme.tune.advice import advice
+from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
+from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
+from mneme.tune.ranking import SearchResult, winner_of
+from mneme.tune.report import report_html
+from mneme.tune.results import Results, open_results
+from mneme.tune.rounds import confirm_winner, run_trials
+from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
+from mneme.tune.space import make_space
 from mneme.tune.trials import Trials
+from mneme.variants.candidates import check_candidate, has_ptx
+from mneme.variants.kinds import suffixes_for
+from mneme.variants.variant import Variant
 
-_FINALISTS = 5
-#: How many times longer a finalist is sampled than a trial.
-_FINAL_EFFORT = 3
-#: A change to the source must gain more than this share to be advised.
-_LEAST_GAIN = 0.01
-#: Trials that compile ahead of a sampler that learns, which knows nothing of them yet.
-_LEARNING_LEAD = 3
+_Choice = TypeVar("_Choice", bound=StrEnum)
 
 
-def search(
-    trials: Trials,
-    space: Space,
-    sampler: Sampler,
-    results: Results,
-    timing: Timing,
-    count: int,
-    seconds: float | None,
-    *,
-    learns: bool,
-) -> None:
-    """Until `results` holds `count` trials, the space is exhausted or the time is up."""
-    for outcome in results.outcomes:
-        sampler.tell(space.index(outcome.params), outcome.speedup)
-    deadline = time.monotonic() + (seconds or math.inf)
-    cpus = len(os.sched_getaffinity(0))
-    width = len(trials.sessions) + min(max(cpus - 2, 1), _LEARNING_LEAD if learns else cpus)
-    number = max((each.trial or 0 for each in results.outcomes), default=-1) + 1
-    running: dict[Future[Outcome], int] = {}
-    with ThreadPoolExecutor(width) as pool, progress.task("tuning") as advance:
-        try:
-            while True:
-                while (
-                    len(running) < min(width, count - len(results.outcomes))
-                    and time.monotonic() < deadline
-                    and (index := sampler.ask()) is not None
-                ):
-                    running[pool.submit(trials.run, number, index, timing)] = index
-                    number += 1
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    results.add(future.result())
-                    sampler.tell(running.pop(future), future.result().speedup)
-                advance(len(results.outcomes), count)
-        except BaseException:
-            trials.interrupt()
-            raise
+def _choice(option: str, kind: type[_Choice], value: str) -> _Choice:
+    if value not in list(kind):
+        raise InputError(f"{option} takes {', '.join(kind)} (got {value!r})")
+    return kind(value)
 
 
-def confirm_winner(
-    trials: Trials, space: Space, found: Mapping[int, float], results: Results, timing: Timing
-) -> list[Outcome]:
-    """Measures the best points again, with nothing else running. The winner comes first.
+def _knobs(vary: Iterable[str] | None, possible: list[Knob]) -> list[Knob]:
+    if vary is None:
+        return possible
+    knobs = [_choice("--vary", Knob, name) for name in ([vary] if isinstance(vary, str) else vary)]
+    for knob in knobs:
+        if knob not in possible:
+            raise InputError(
+                f"--vary {knob} needs PTX, in the record or as a .cu or .ptx --variant"
+            )
+    return knobs
 
-    The best of many noisy trials was also lucky, and a setting that gains nothing would clutter
-    the source. So each setting of the best is taken back, unless that makes it slower.
+
+class Search:
+    """A search for the fastest verified configuration of one launch, as `mneme tune` runs it.
+
+    Making it checks the arguments and raises InputError. Nothing runs, and nothing is written,
+    until `run` is called. The arguments are the command's options; see docs/tuning.md.
     """
-    longer = replace(
-        timing,
-        iterations=timing.iterations and max(timing.iterations * _FINAL_EFFORT, 10),
-        max_time=timing.max_time * _FINAL_EFFORT,
-    )
-    numbers = {space.index(each.params): each.trial for each in results.outcomes}
 
-    def measure(index: int) -> Outcome:
-        return trials.run(numbers.get(index), index, longer)
+    def __init__(
+        self,
+        instance: Instance,
+        variant: Variant | StrPath | None = None,
+        *,
+        params: Mapping[str, Iterable[object]] | None = None,
+        vary: Iterable[str] | None = None,
+        block_sizes: Iterable[int | Sequence[int]] = (),
+        keep: str = Keep.THREADS,
+        sampler: str = SamplerName.RANDOM,
+        trials: int | None = None,
+        seed: int = 0,
+        timeout: float | None = None,
+        launch_timeout: float | None = None,
+        iterations: int | None = None,
+        max_time: float = DEFAULT_MAX_TIME,
+        warm_ups: int = WARM_UPS,
+        l2: str = L2.WARM,
+        compare_policy: StrPath | None = None,
+        workers: int | None = None,
+        results_dir: StrPath | None = None,
+        resume: bool = False,
+        study_name: str | None = None,
+        optuna_storage: str | None = None,
+    ) -> None:
+        for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
+            check_seconds(name, 1 if seconds is None else seconds)
+        for name, number in (("trials", trials), ("workers", workers)):
+            whole_number(name, 1 if number is None else number, 1)
+        self._instance, self._record = instance, checked_record(instance, compare_policy)
+        launch, variant = self._record.launch, as_variant(variant)
+        check_candidate(launch, variant, Config())
+        knobs = _knobs(vary, list(Knob) if has_ptx(launch, variant) else [Knob.BLOCK])
+        blocks = [dimensions("a block size", each) for each in block_sizes]
+        if blocks and Knob.BLOCK not in knobs:
+            raise InputError("--block-sizes needs block in --vary")
+        self._space = make_space(
+            launch.shape, variant, knobs, _choice("--keep", Keep, keep), blocks, params or {}
+        )
+        self._timing = Timing(iterations, max_time, warm_ups, as_l2(l2))
+        self._sampler, self._seed = _choice("--sampler", SamplerName, sampler), seed
+        self._seconds, self._launch_seconds = timeout, launch_timeout
+        self._workers, self._resume = workers, resume
+        self._study_name, self._storage = study_name, optuna_storage
 
-    measured: list[Outcome] = []
-    for index in progress.each("confirming", sorted(found, key=found.__getitem__, reverse=True)):
-        measured.append(measure(index))
-        if sum(bool(each.speedup) for each in measured) == _FINALISTS:
-            break
-    measured.sort(key=lambda each: -(each.speedup or 0))
-    if not measured or not measured[0].speedup:
-        return measured
-    winner, enough = measured[0], measured[0].speedup * (1 - _LEAST_GAIN)
-    for axis, values in reversed(space.axes.items()):
-        if winner.params[axis] != values[0] and axis not in space.macros:
-            simpler = measure(space.index(winner.params | {axis: values[0]}))
-            winner = simpler if (simpler.speedup or 0) >= enough else winner
-    # The figure that is reported must not be the one that it was chosen by.
-    final = measure(space.index(winner.params))
-    others = [each for each in measured if each.params != winner.params]
-    if final.speedup:
-        return [final, *others]
-    dropped = {space.index(each.params) for each in (final, measured[0])}
-    rest = {index: speedup for index, speedup in found.items() if index not in dropped}
-    return [*confirm_winner(trials, space, rest, results, timing), final]
+        size = self._space.size
+        usual = size if self._sampler is SamplerName.GRID else DEFAULT_TRIALS
+        #: How many trials the results will hold, with those that are resumed.
+        self.trials = (
+            size if self._sampler is SamplerName.EXHAUSTIVE else min(trials or usual, size)
+        )
+        self.results_dir = Path(results_dir or f"mneme-tune-{safe_name(instance.id)}")
+        could_have_ptx = suffixes_for(launch.details.vendor, with_ptx=True)
+        #: What the search leaves out without being asked to. Empty if it leaves out nothing.
+        self.note = ""
+        if vary is None and could_have_ptx and not has_ptx(launch, variant):
+            self.note = "there is no PTX, so bounds, registers and constants are not tried"
+
+    def settings(self) -> dict[str, Any]:
+        """What config.json holds. The storage is left out, since its URL may hold a password."""
+        variant = self._space.variant
+        return {
+            "record": str(self._record.launch.record),
+            "record_id": self._instance.id,
+            "kernel": self._instance.kernel.demangled_name,
+            "variant": variant and str(variant.path),
+            "defines": variant
+            and {k: v if type(v) is int else str(v) for k, v in variant.defines.items()},
+            "space": self._space.axes,
+            "space_size": self._space.size,
+            "keep": self._space.keep,
+            "sampler": self._sampler,
+            "trials": self.trials,
+            "seed": self._seed,
+            "timeout": self._seconds,
+            "iterations": self._timing.iterations,
+            "warmup": self._timing.warm_ups,
+            "max_time": self._timing.max_time,
+            "l2": self._timing.l2,
+            "results_dir": str(self.results_dir),
+            "study_name": self._study_name,
+            "fingerprint": fingerprint(self._record, self._space, self._timing.l2),
+        }
+
+    def _open_sampler(self, digest: str) -> Sampler:
+        size, tpe = self._space.size, self._sampler is SamplerName.TPE
+        at_random = tpe or self._sampler is SamplerName.RANDOM
+        order = shuffled(size, self._seed) if at_random else spread(size, self.trials)
+        if not tpe and not self._storage:
+            return InOrder(order)
+        from mneme.tune.study import Study
+
+        return Study(
+            self._space,
+            order,
+            tpe=tpe,
+            storage=self._storage,
+            name=self._study_name or f"mneme-{digest[:12]}",
+            seed=self._seed,
+            fingerprint=digest,
+        )
+
+    def _conclude(
+        self,
+        trials: Trials,
+        sampler: Sampler,
+        results: Results,
+        baseline: dict[str, Any],
+        started: float,
+    ) -> SearchResult:
+        space, kernel = self._space, self._instance.kernel.demangled_name
+        found = sampler.found_elsewhere()
+        found |= {
+            space.index(each.params): each.speedup for each in results.outcomes if each.speedup
+        }
+        finalists = confirm_winner(trials, space, found, results, self._timing)
+        winner = winner_of(finalists)
+        return SearchResult(
+            kernel=kernel,
+            axes=space.axes,
+            baseline=baseline,
+            trials=results.outcomes,
+            finalists=finalists,
+            advice=advice(winner, space, kernel, trials.candidates.scalars) if winner else [],
+            seconds=round(time.monotonic() - started, 3),
+            report=self.results_dir / "report.html",
+        )
+
+    def run(self) -> SearchResult:
+        """Runs the search, and writes its results directory.
+
+        Raises InputError and MachineError, and MnemeError if the record can judge no trial.
+        """
+        started, space, settings = time.monotonic(), self._space, self.settings()
+        sampler = self._open_sampler(study_fingerprint(settings["fingerprint"]))
+        with (
+            open_results(self.results_dir, settings, space, resume=self._resume) as results,
+            Trials(self._record, space, self._launch_seconds or DEFAULT_TIMEOUT) as trials,
+        ):
+            baseline = result_json(trials.start(self._timing, self._workers, self._launch_seconds))
+            results.write("baseline.json", baseline)
+            if len(trials.sessions) < (self._workers or 0):
+                devices = counted(len(trials.sessions), "device")
+                warnings.warn(f"--workers is more than this machine's {devices}", stacklevel=2)
+            learns = self._sampler is SamplerName.TPE
+            limits = self.trials, self._seconds
+            run_trials(trials, space, sampler, results, self._timing, *limits, learns=learns)
+            found = self._conclude(trials, sampler, results, baseline, started)
+            if digest_of(space.variant) != settings["fingerprint"]["variant"]:
+                raise InputError(
+                    "the variant was edited during the search, so its trials cannot be ranked; "
+                    "start again with a new --results-dir"
+                )
+            summary = found.to_json()
+            results.write("best.json", summary["best"])
+            results.write("report.html", report_html(found))
+            results.write("summary.json", summary)
+        return found

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from mneme._support.text import format_dimensions
 from mneme.errors import InputError
-from mneme.trial.config import Config, Dimensions, Shape, dimensions
+from mneme.records.launch import Dimensions, Shape
+from mneme.trial.config import Config, dimensions
 from mneme.tune.choices import Keep, Knob
 from mneme.variants.variant import Variant
 
@@ -34,7 +35,7 @@ def parse_block(text: str) -> Dimensions:
 
 
 def _usual_blocks(recorded: Shape) -> list[Dimensions]:
-    """They spread over the axes that the recorded launch uses."""
+    """The blocks to try. They extend only in the axes that the recorded launch uses."""
     if recorded.block[1:] == (1, 1):  # Such a kernel mostly takes the grid's y or z for a batch.
         return [(size, 1, 1) for size in _LINEAR_BLOCKS]
     used = [grid * block > 1 for grid, block in zip(recorded.grid, recorded.block, strict=True)]
@@ -82,7 +83,8 @@ class Space:
         grid = list(recorded.grid)
         if self.keep is Keep.THREADS:
             grid = [-(-n * old // new) for n, old, new in zip(*recorded[:2], block, strict=True)]
-        # Shared memory is often so much for each thread. Too little of it might go unnoticed.
+        # Kernels often take a fixed amount of shared memory for each thread, so it grows with the
+        # block. It never shrinks, since too little of it might go unnoticed.
         per_thread, rest = divmod(recorded.shared_mem, recorded.threads)
         shared = max(recorded.shared_mem, 0 if rest else per_thread * math.prod(block))
         return replace(config, grid=grid, block=block, shared_mem=shared)
@@ -105,16 +107,18 @@ class Space:
         return replace(self.variant, defines={**self.variant.defines, **chosen})
 
 
-def _macro_axes(params: Sequence[str], variant: Variant | None) -> dict[str, list[str]]:
+def _macro_axes(
+    params: Mapping[str, Iterable[object]], variant: Variant | None
+) -> dict[str, list[str]]:
     axes: dict[str, list[str]] = {}
-    for param in params:
-        name, _, listed = param.partition("=")
-        values = [value.strip() for value in listed.split(",")]
+    for name, given in params.items():
         if not variant or not variant.is_source:
             raise InputError("--param needs a --variant that is source code")
-        if not all(values):
-            raise InputError(f"--param {param}: must be a name and values, as in TILE=8,16")
-        if name in (*axes, *variant.defines, *_OWN_AXES):
+        is_list = isinstance(given, Iterable) and not isinstance(given, str)
+        values = [str(int(v) if isinstance(v, bool) else v) for v in (given if is_list else [])]
+        if not values or not all(values):
+            raise InputError(f"--param {name}: must be a name and values, as in TILE=8,16")
+        if name in (*variant.defines, *_OWN_AXES):
             raise InputError(f"--param {name}: that name is already in use")
         replace(variant, defines={name: ""})  # Checks the name.
         axes[name] = list(dict.fromkeys(values))
@@ -127,7 +131,7 @@ def make_space(
     knobs: Collection[Knob],
     keep: Keep,
     blocks: Sequence[Dimensions],
-    params: Sequence[str],
+    params: Mapping[str, Iterable[object]],
 ) -> Space:
     """Without `blocks`, it takes the usual ones. Raises InputError."""
     axes = {}

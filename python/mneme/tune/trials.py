@@ -1,18 +1,20 @@
 """Runs the points of a space, on a warm worker for each device."""
 
 import queue
-from dataclasses import replace
 from typing import Self
 
+from mneme.devices.vendors import VENDORS
 from mneme.errors import InputError, MachineError, MnemeError
+from mneme.replay.results import result_without_trial
 from mneme.replay.session import Session, patience_for
-from mneme.trial.config import Config
-from mneme.trial.json_forms import config_json, result_json
-from mneme.trial.messages import ReplayRequest
-from mneme.trial.result import ReplayResult, Status
+from mneme.replay.supervisor import Supervisor, start_for
+from mneme.trial.config import Config, config_json
+from mneme.trial.messages import Findings, Open
+from mneme.trial.result import ReplayResult, Status, result_json
 from mneme.trial.timing import Timing
 from mneme.tune.results import Outcome
 from mneme.tune.space import Space
+from mneme.variants.builder import Builder
 from mneme.variants.candidates import Candidates
 
 
@@ -23,35 +25,39 @@ class InconclusiveError(MnemeError):
 
 
 class Trials:
-    def __init__(self, request: ReplayRequest, space: Space, timeout: float) -> None:
+    def __init__(self, record: Open, space: Space, timeout: float) -> None:
         """`timeout` is in seconds, for each launch."""
-        self._request, self._space = request, space
-        self.candidates = Candidates(request)
-        self._first = Session(request, timeout, self.candidates)
+        self._record, self._space, self._builder = record, space, Builder()
+        self.candidates = Candidates(record.launch, self._builder)
+        self._first = self._session_on(0, timeout, {})
         self.sessions = [self._first]
         self._idle: queue.SimpleQueue[Session] = queue.SimpleQueue()
         self._baseline_time = 1.0
+
+    def _session_on(self, rank: int, timeout: float, known: Findings) -> Session:
+        supervisor = Supervisor(start_for([self._record.launch], rank))
+        return Session(supervisor, self._record, timeout, self.candidates, known)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self.candidates.close()
+        self._builder.close()
         for session in self.sessions:
-            session.close(gently=failure is None)
+            session.supervisor.retire(gently=failure is None)
 
     def interrupt(self) -> None:
         """Ends the trials that are under way."""
-        self.candidates.interrupt()
+        self._builder.interrupt()
         for session in self.sessions:
-            session.kill()
+            session.supervisor.kill()
 
     def start(self, timing: Timing, workers: int | None, timeout: float | None) -> ReplayResult:
         """Returns the baseline. Raises InconclusiveError, InputError and MachineError."""
         first, start = self._first, self._space.point(0)
         if refusal := first.refusal():
             raise InconclusiveError(f"no trial could be judged, since {refusal}")
-        if self._request.code:
+        if self._record.launch.code:
             baseline = first.replay(timing)
         else:
             baseline = first.run(self._space.variant_at(start), Config(), timing)
@@ -59,11 +65,10 @@ class Trials:
             raise InconclusiveError(f"no trial could be judged; the baseline: {baseline.error}")
         self._baseline_time = baseline.median_time or 1
         first.timeout = timeout or patience_for(baseline)
-        # Host kernels that run side by side would disturb each other's times.
-        wanted = workers or (first.ready.devices if self._request.vendor == "cuda" else 1)
-        for rank in range(1, min(wanted, first.ready.devices)):
-            request = replace(self._request, device_rank=rank)
-            self.sessions.append(Session(request, first.timeout, self.candidates, first.findings))
+        count = VENDORS[self._record.launch.details.vendor].workers(workers, first.ready.devices)
+        self.sessions += [
+            self._session_on(n, first.timeout, first.findings) for n in range(1, count)
+        ]
         for session in self.sessions:
             self._idle.put(session)
         return baseline
@@ -73,7 +78,7 @@ class Trials:
         try:
             config = self._space.config(point)
         except InputError as error:
-            return Config(), ReplayResult._of(Status.INVALID_CONFIG, str(error))
+            return Config(), result_without_trial(Status.INVALID_CONFIG, str(error))
         build = self._first.build(self._space.variant_at(point), config)
         if isinstance(build, ReplayResult):
             return config, build
@@ -81,14 +86,13 @@ class Trials:
         try:
             return config, session.judge(build, config, timing)
         except MachineError as error:  # The baseline ran, so this trial asks too much.
-            return config, ReplayResult._of(Status.RUNTIME_ERROR, str(error))
+            return config, result_without_trial(Status.RUNTIME_ERROR, str(error))
         finally:
             self._idle.put(session)
 
     def run(self, number: int | None, index: int, timing: Timing) -> Outcome:
         """Any thread may call it. Raises InputError and MachineError."""
         config, result = self._run(index, timing)
-        result.buffers = [report for report in result.buffers if not report.passed]
         speedup = None
         if result.verified:
             by_time = self._baseline_time / (result.median_time or 1)
@@ -98,6 +102,6 @@ class Trials:
             result.status,
             self._space.point(index),
             config_json(config, self._space.recorded),
-            result_json(result),
+            result_json(result, [report for report in result.buffers if not report.passed]),
             speedup,
         )

@@ -1,22 +1,23 @@
 """Works out what a variant and a configuration ask of the compilers. It needs no device."""
 
 from functools import cached_property
-from pathlib import Path
 
-from mneme.snapshots.relocation import WORD
-from mneme.snapshots.snapshot import load_snapshot
-from mneme.trial.config import Config
-from mneme.trial.messages import ReplayRequest
-from mneme.variants.builder import Build, Builder
+import numpy as np
+
+from mneme._support.extents import extents_of
+from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch, load_snapshots
+from mneme.snapshots.pieces import WORD
+from mneme.trial.config import Config, ptx_settings, shape_under
+from mneme.variants.assembler import assemble, recorded_ptx
+from mneme.variants.builder import Build, Builder, Target
+from mneme.variants.kinds import KINDS, suffixes_for
 from mneme.variants.ptx import Rewrite
 from mneme.variants.tools import UnfitError
-from mneme.variants.variant import HOST_SUFFIXES, Variant
+from mneme.variants.variant import Variant, read_variant
 
-NEEDS_VARIANT = (
-    "comes from LLNL's Mneme and holds LLVM bitcode, so replay needs the kernel as a --variant"
-)
 #: A word this near to a buffer or a global may be a pointer into it.
 _POINTER_REACH = 4096
+#: The options whose names differ from their settings'.
 _OPTIONS = {
     "opt_level": "--codegen-opt",
     "launch_bounds": "--set-launch-bounds",
@@ -24,64 +25,67 @@ _OPTIONS = {
 }
 
 
-def has_ptx(recorded: Path | None, variant: Variant | None) -> bool:
-    return variant.suffix not in (".cubin", *HOST_SUFFIXES) if variant else bool(recorded)
+def has_ptx(launch: RecordedLaunch, variant: Variant | None) -> bool:
+    return KINDS[variant.suffix].has_ptx if variant else bool(launch.ptx)
 
 
-def check_variant(request: ReplayRequest, variant: Variant | None) -> None:
-    """Raises UnfitError if it is of the wrong kind for the record."""
-    if variant and (variant.suffix in HOST_SUFFIXES) != (request.vendor == "host"):
-        wanted = ".cpp" if request.vendor == "host" else ".cu, .ptx or .cubin"
-        raise UnfitError(f"{variant.path}: a variant of a {request.vendor} kernel is {wanted}")
-    if not variant and not request.code:
-        raise UnfitError(f"{request.record}: {NEEDS_VARIANT}")
+def check_candidate(launch: RecordedLaunch, variant: Variant | None, config: Config) -> None:
+    """Raises UnfitError if the variant is for another vendor, or a setting lacks its PTX."""
+    vendor = launch.details.vendor
+    if variant and KINDS[variant.suffix].vendor != vendor:
+        wanted = suffixes_for(vendor)
+        raise UnfitError(f"{variant.path}: a variant of a {vendor} kernel is {wanted}")
+    if not variant and not launch.code:
+        raise UnfitError(f"{launch.record}: {NEEDS_VARIANT}")
+    if (settings := ptx_settings(config)) and not has_ptx(launch, variant):
+        options = [_OPTIONS.get(name, f"--{name.replace('_', '-')}") for name in settings]
+        remedy = f"for a {vendor} kernel, use --compiler-flag"
+        if suffixes := suffixes_for(vendor, with_ptx=True):
+            remedy = f"give a {suffixes} --variant, or record a build that has PTX"
+        raise UnfitError(
+            f"{', '.join(options)} cannot apply, since "
+            f"{variant.path if variant else 'the record'} has no PTX; {remedy}"
+        )
 
 
 class Candidates:
-    """Any thread may use it."""
+    """Builds the candidates of one recorded launch. Any thread may use it."""
 
-    def __init__(self, request: ReplayRequest) -> None:
-        self._request = request
-        self._builder = Builder(request.kernel_name, request.ptx)
+    def __init__(self, launch: RecordedLaunch, builder: Builder) -> None:
+        self._launch, self._builder = launch, builder
 
     @cached_property
     def scalars(self) -> dict[int, bytes]:
         """The arguments that may become constants, by position.
 
-        Pointers stay: a global moves, and a constant address gains nothing in the program.
+        Pointers do not: a global moves, and a constant address gains nothing in the program.
         """
-        prologue = load_snapshot(self._request.prologue)
-        memory = [
-            range(each.address - _POINTER_REACH, each.address + each.size + _POINTER_REACH)
-            for each in (*prologue.buffers, *prologue.globals.values())
-        ]
+        prologue, _ = load_snapshots(self._launch)
+        starts, stops = extents_of(prologue.addresses, prologue.sizes).T
+
+        def is_pointer(value: bytes) -> bool:
+            word = int.from_bytes(value, "little", signed=True)
+            return bool(np.any((starts - _POINTER_REACH <= word) & (word < stops + _POINTER_REACH)))
+
         return {
             at: value
-            for at, value in enumerate(prologue.args)
-            if len(value) < WORD
-            or (
-                len(value) == WORD and not any(int.from_bytes(value, "little") in r for r in memory)
-            )
+            for at, value in enumerate(prologue.arguments)
+            if len(value) < WORD or (len(value) == WORD and not is_pointer(value))
         }
 
-    def check(self, variant: Variant | None, config: Config) -> None:
-        """Raises UnfitError."""
-        request = self._request
-        check_variant(request, variant)
-        if config._ptx_settings and not has_ptx(request.ptx, variant):
-            options = [_OPTIONS.get(k, f"--{k.replace('_', '-')}") for k in config._ptx_settings]
-            remedy = "give a .cu or .ptx --variant, or record a build that has PTX"
-            raise UnfitError(
-                f"{', '.join(options)} cannot apply, since "
-                f"{variant.path if variant else 'the record'} has no PTX; "
-                + (remedy if request.vendor == "cuda" else "for a host kernel, use --compiler-flag")
-            )
+    @cached_property
+    def _recorded_ptx(self) -> bytes:
+        assert self._launch.ptx
+        return recorded_ptx(self._launch.ptx)
 
     def build(self, variant: Variant | None, config: Config, architecture: str) -> Build | None:
-        """None if the recorded machine code serves. Raises what Builder.build does."""
-        if not variant and not config._ptx_settings:
+        """For what passed `check_candidate`. Returns None if the recorded machine code serves.
+
+        Raises CompileError, UnfitError, InputError and MachineError.
+        """
+        if not variant and not ptx_settings(config):
             return None
-        shape = config._applied_to(self._request.shape)
+        shape = shape_under(config, self._launch.shape)
         bounded = config.launch_bounds or config.max_threads or config.min_blocks
         rewrite = Rewrite(
             max_threads=config.max_threads or shape.threads if bounded else None,
@@ -90,10 +94,7 @@ class Candidates:
             constants=self.scalars if config.specialize else None,
             dimensions=(shape.grid, shape.block) if config.specialize_dims else None,
         )
-        return self._builder.build(variant, architecture, rewrite, config.opt_level)
-
-    def interrupt(self) -> None:
-        self._builder.interrupt()
-
-    def close(self) -> None:
-        self._builder.close()
+        target = Target(self._launch.kernel_name, architecture, rewrite, config.opt_level)
+        if variant:
+            return KINDS[variant.suffix].build(self._builder, read_variant(variant), target)
+        return assemble(self._builder, self._recorded_ptx, None, target)

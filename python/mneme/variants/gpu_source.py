@@ -3,9 +3,12 @@
 import os
 import re
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
+from mneme._support import cache
 from mneme._support.child import Child
+from mneme._support.installation import toolkits
 from mneme._support.text import encode
 from mneme.errors import MachineError
 from mneme.variants.tools import (
@@ -16,7 +19,7 @@ from mneme.variants.tools import (
     find_tool,
     run_tool,
 )
-from mneme.variants.variant import Variant
+from mneme.variants.variant_file import VariantFile
 
 #: How NVRTC says that a source needs a host compiler, or that an option is nvcc's.
 _NEEDS_NVCC = re.compile(
@@ -25,23 +28,15 @@ _NEEDS_NVCC = re.compile(
 )
 
 
-def with_file_name(text: bytes, variant: Variant) -> bytes:
-    """Makes the compiler's messages about a copy name the user's file."""
-    name = re.sub(r'["\\\n]', "_", os.fspath(variant.path))
-    return encode(f'#line 1 "{name}"\n') + text + b"\n"
-
-
-def _with_nvcc(
-    text: bytes, variant: Variant, instance: str, options: list[str]
-) -> tuple[bytes, str]:
-    text = with_file_name(text, variant)
+def _with_nvcc(file: VariantFile, instance: str, options: list[str]) -> tuple[bytes, str]:
+    text = file.with_line_marker()
     if instance:
         text += encode(f"void *mnemeInstantiate() {{ return (void *)&{instance}; }}\n")
     with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
         source, ptx = Path(scratch, "variant.cu"), Path(scratch, "variant.ptx")
         source.write_bytes(text)
         command = [find_tool("nvcc"), "-ptx", "-allow-unsupported-compiler", *options]
-        log = run_tool(str(variant.path), *command, source, "-o", ptx)
+        log = run_tool(file.path, *command, source, "-o", ptx)
         return ptx.read_bytes(), log
 
 
@@ -52,8 +47,14 @@ class CudaCompiler:
         self._idle: list[Child] = []
         self._helpers: list[Child] = []
 
+    @cached_property
+    def installed(self) -> list[tuple[str, int, int]]:
+        """A value that changes whenever nvcc or NVRTC does, for the cache's keys."""
+        names = "bin/nvcc", "lib*/libnvrtc.so.*"
+        return [cache.stamp(p) for each in toolkits() for name in names for p in each.glob(name)]
+
     def _with_nvrtc(
-        self, text: bytes, variant: Variant, instance: str, options: list[str]
+        self, file: VariantFile, instance: str, options: list[str]
     ) -> tuple[bytes, str]:
         try:
             helper = self._idle.pop()
@@ -62,43 +63,41 @@ class CudaCompiler:
             self._helpers.append(helper)
         words = list(map(encode, [*options, *cuda_includes()]))
         try:
-            helper.connection.send((text, os.fsencode(variant.path), words, encode(instance)))
+            helper.connection.send((file.contents, os.fsencode(file.path), words, encode(instance)))
             if not helper.connection.poll(TIME_LIMIT):
                 helper.kill()
-                raise CompileError(f"NVRTC did not finish {variant.path} within {TIME_LIMIT} s")
+                raise CompileError(f"NVRTC did not finish {file.path} within {TIME_LIMIT} s")
             answer = helper.connection.recv()
         except (EOFError, OSError):
-            raise CompileError(f"NVRTC died of {variant.path}: {helper.wait()}") from None
+            raise CompileError(f"NVRTC died of {file.path}: {helper.wait()}") from None
         self._idle.append(helper)
         if isinstance(answer, str):
             raise MachineError(f"NVRTC is needed and cannot be loaded ({answer}); {REMEDY}")
         ptx, log = answer[0], answer[1].decode(errors="replace")
         if ptx is None:
-            raise CompileError(f"{variant.path} does not compile with NVRTC", log)
+            raise CompileError(f"{file.path} does not compile with NVRTC", log)
         return ptx, log
 
-    def compile(
-        self, text: bytes, variant: Variant, kernel: str, architecture: str
-    ) -> tuple[bytes, str]:
+    def compile(self, file: VariantFile, kernel: str, architecture: str) -> tuple[bytes, str]:
         """Returns the PTX and the log. Raises CompileError and MachineError."""
-        options = [f"-arch={architecture.replace('sm_', 'compute_')}", *variant._options()]
-        if not any(re.match("--?std", flag) for flag in variant.flags):
+        options = [f"-arch={architecture.replace('sm_', 'compute_')}", *file.options]
+        if not any(re.match("--?std", flag) for flag in file.options):
             options.append("-std=c++20")
         try:
-            return self._instantiate(text, variant, kernel if "<" in kernel else "", options)
+            return self._instantiate(file, kernel if "<" in kernel else "", options)
         except CompileError as error:
-            if "<" not in kernel or variant.kernel:
+            if "<" not in kernel or file.kernel:
                 raise
             try:  # The variant of a template need not be one.
-                return self._instantiate(text, variant, "", options)
+                return self._instantiate(file, "", options)
             except CompileError as plain:
                 raise plain from error
 
     def _instantiate(
-        self, text: bytes, variant: Variant, instance: str, options: list[str]
+        self, file: VariantFile, instance: str, options: list[str]
     ) -> tuple[bytes, str]:
         try:
-            return self._with_nvrtc(text, variant, instance, options)
+            return self._with_nvrtc(file, instance, options)
         except CompileError as error:
             if not _NEEDS_NVCC.search(error.log):
                 raise
@@ -107,7 +106,7 @@ class CudaCompiler:
                 find_tool("nvcc")
             except MachineError:
                 raise error from None
-        return _with_nvcc(text, variant, instance, options)
+        return _with_nvcc(file, instance, options)
 
     def interrupt(self) -> None:
         """Ends the compilations that are under way."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from mneme._support.installation import build_settings
 from mneme._support.text import encode
-from mneme.variants.gpu_source import with_file_name
 from mneme.variants.tools import run_tool
-from mneme.variants.variant import Variant
+from mneme.variants.variant_file import VariantFile
 
-#: The library's words: the kernel, its invoker, and the size of each parameter.
+#: The name of an array in the library. It holds the kernel's address, its invoker's address, and
+#: the size of each parameter.
 DESCRIPTION = "mnemeVariant"
 
 _TRAILER = """
@@ -34,11 +34,11 @@ def command() -> list[str]:
     return shlex.split(f"{settings['cxx']} {options}")
 
 
-def compile_library(text: bytes, variant: Variant, kernel: str) -> tuple[bytes, str]:
-    """Returns it and the log. Raises CompileError and MachineError."""
+def compile_library(file: VariantFile, kernel: str) -> tuple[bytes, str]:
+    """Returns the library and the log. Raises CompileError and MachineError."""
     with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
         source, library = Path(scratch, "variant.cpp"), Path(scratch, "variant.so")
-        source.write_bytes(with_file_name(text, variant) + encode(_TRAILER % (DESCRIPTION, kernel)))
-        words = [*command(), *variant._options(), source, "-o", library]
-        log = run_tool(str(variant.path), *words, *shlex.split(build_settings()["ldflags"]))
+        source.write_bytes(file.with_line_marker() + encode(_TRAILER % (DESCRIPTION, kernel)))
+        words = [*command(), *file.options, source, "-o", library]
+        log = run_tool(file.path, *words, *shlex.split(build_settings()["ldflags"]))
         return library.read_bytes(), log

@@ -35,6 +35,12 @@ def find_tool(name: str) -> Path:
 
 def cuda_includes() -> list[str]:
     directories = [each / part for each in toolkits() for part in ("include", "include/cccl")]
+    if not any((directory / "cuda_runtime.h").is_file() for directory in directories):
+        # It also knows conda's layout, and toolkits that only the loader can find.
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        found = map(find_nvidia_header_directory, ("cudart", "cccl"))
+        directories += map(Path, filter(None, found))
     return [f"-I{directory}" for directory in directories if directory.is_dir()]
 
 

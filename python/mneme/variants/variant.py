@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
@@ -10,17 +10,9 @@ from mneme._support import cache
 from mneme._support.text import encode
 from mneme.errors import InputError
 from mneme.snapshots.snapshot import StrPath
-
-HOST_SUFFIXES = (".cpp", ".cc", ".cxx")
-CUDA_SUFFIXES = (".cu", ".cuh")
-_SUFFIXES = (*CUDA_SUFFIXES, ".ptx", ".cubin", *HOST_SUFFIXES)
-
-_INCLUDE = re.compile(rb'#\s*(?:include\w*|embed)\s*(?:"([^"\n]+)"|<([^>\n]+)>)?')
-#: Compiler flags that cannot make it read a file that `#include` lines do not lead to.
-_PLAIN_FLAG = re.compile(
-    r"-(?:[DUW]|O\d|g|G$|m[a-z]|-?std=|-?use_fast_math|-?(?:fmad|ftz|prec-\w+|maxrregcount)="
-    r"|-?lineinfo|-?restrict|f(?:no-)?(?:fast-math|fp-contract|unroll|openmp|tree-))"
-)
+from mneme.variants.includes import headers_of, may_read_other_files
+from mneme.variants.kinds import KINDS
+from mneme.variants.variant_file import VariantFile
 
 
 @dataclass(frozen=True)
@@ -40,8 +32,8 @@ class Variant:
     kernel: str | None = None
 
     def __post_init__(self) -> None:
-        if self.suffix not in _SUFFIXES:
-            raise InputError(f"{self.path}: a variant must end in one of {', '.join(_SUFFIXES)}")
+        if self.suffix not in KINDS:
+            raise InputError(f"{self.path}: a variant must end in one of {', '.join(KINDS)}")
         for name in ("include_dirs", "flags"):
             if isinstance(getattr(self, name), str | os.PathLike):
                 raise InputError(f"{name} must be a list (got {getattr(self, name)!r})")
@@ -60,59 +52,43 @@ class Variant:
 
     @property
     def is_source(self) -> bool:
-        return self.suffix in (*CUDA_SUFFIXES, *HOST_SUFFIXES)
+        return KINDS[self.suffix].is_source
 
-    @property
-    def _directories(self) -> list[Path]:
-        return [each.absolute() for each in (Path(self.path).parent, *map(Path, self.include_dirs))]
 
-    def _read(self) -> bytes:
-        """Text comes as UTF-8 with no byte order mark. Raises InputError."""
-        if isinstance(self.source, str):
-            data = encode(self.source)
-        else:
-            try:
-                data = Path(self.path).read_bytes() if self.source is None else self.source
-            except OSError as error:
-                raise InputError(f"{self.path}: cannot be read: {error.strerror}") from None
-        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-            return data.decode("utf-16", "replace").encode()
-        return data.removeprefix(b"\xef\xbb\xbf")
+def _contents_of(variant: Variant) -> bytes:
+    """Text comes as UTF-8 with no byte order mark."""
+    if isinstance(variant.source, str):
+        data = encode(variant.source)
+    else:
+        try:
+            data = Path(variant.path).read_bytes() if variant.source is None else variant.source
+        except OSError as error:
+            raise InputError(f"{variant.path}: cannot be read: {error.strerror}") from None
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(b"\xef\xbb\xbf")
 
-    def _options(self) -> list[str]:
-        """As NVRTC, nvcc, GCC and Clang all take them."""
-        values = {k: int(v) if isinstance(v, bool) else v for k, v in self.defines.items()}
-        return [
+
+def read_variant(variant: Variant) -> VariantFile:
+    """Raises InputError."""
+    contents, beside = _contents_of(variant), Path(variant.path).parent
+    directories = [each.absolute() for each in (beside, *map(Path, variant.include_dirs))]
+    headers = list(headers_of(contents, beside, directories)) if variant.is_source else []
+    found = [header for header in headers if header]
+    # Stored searches hold this digest, so what goes into it must not change.
+    settings = sorted(variant.defines.items()), list(variant.flags), variant.kernel, variant.suffix
+    parts = [part for path, text in found for part in (path.name, text)]
+    values = {k: int(v) if isinstance(v, bool) else v for k, v in variant.defines.items()}
+    return VariantFile(
+        path=os.fspath(variant.path),
+        contents=contents,
+        options=[
             *(f"-D{name}={value}" for name, value in values.items()),
-            *(f"-I{directory}" for directory in self._directories),
-            *self.flags,
-        ]
-
-    def _headers(self, text: bytes) -> Iterator[tuple[Path, bytes] | None]:
-        """Every file of the user's that it may include, and None for a name that is computed."""
-        waiting = [(Path(self.path).parent, text)]
-        seen = set()
-        while waiting:
-            beside, text = waiting.pop()
-            for quoted, angled in _INCLUDE.findall(text.replace(b"\\\n", b"")):
-                if not quoted + angled:
-                    yield None
-                for directory in (beside, *self._directories):
-                    path = directory / os.fsdecode(quoted + angled).replace("\0", "")
-                    if os.path.isfile(path) and path.resolve() not in seen:  # noqa: PTH113
-                        seen.add(path.resolve())
-                        waiting.append((path.parent, path.read_bytes()))
-                        yield path, waiting[-1][1]
-
-    def _digest(self, text: bytes) -> tuple[str, bool]:
-        """Also says whether it covers all that decides the code, so that a cache may trust it."""
-        headers = list(self._headers(text)) if self.is_source else []
-        parts = [part for header in headers if header for part in (header[0].name, header[1])]
-        is_whole = (
-            all(headers)
-            and not any(b"__has_include" in part for part in (text, *parts[1::2]))
-            and all(map(_PLAIN_FLAG.match, self.flags))
-            and not any(map(os.environ.get, ("CPATH", "CPLUS_INCLUDE_PATH")))
-        )
-        options = sorted(self.defines.items()), list(self.flags), self.kernel, self.suffix
-        return cache.digest(text, options, *parts), is_whole
+            *(f"-I{directory}" for directory in directories),
+            *variant.flags,
+        ],
+        kernel=variant.kernel,
+        digest=cache.digest(contents, settings, *parts),
+        is_cacheable=all(headers)
+        and not may_read_other_files([contents, *(text for _, text in found)], variant.flags),
+    )

@@ -1,36 +1,37 @@
-"""The process that runs recorded code: `python -m mneme.worker.main CONNECTION WATCH gpu|cpu`.
+"""A worker process: `python -m mneme.worker.main CONNECTION HEARTBEAT VENDOR`.
 
-The driver starts on a thread while the rest is imported, since each takes tenths of a second.
+The vendor's driver starts on a thread while the rest is imported, since each takes tenths of a
+second.
 """
 
 import os
+import pkgutil
 import sys
 import threading
 from contextlib import suppress
 
 from mneme._support.child import connect
+from mneme.devices.vendors import VENDORS
 from mneme.errors import MachineError
 
 
-def _start_driver() -> None:
-    """What goes wrong here goes wrong again when the device is opened, and is reported then."""
-    with suppress(MachineError):
-        from mneme.devices.cuda.driver import call, cu, device_count
-
-        if device_count() == 1:
-            call(cu.cuDevicePrimaryCtxRetain, 0)
+def _start_early(function: str) -> None:
+    with suppress(MachineError):  # It occurs again when the device is opened, and is reported then.
+        pkgutil.resolve_name(function)()
 
 
 def main() -> None:
     connection = connect()
-    if sys.argv[3] == "gpu":
-        threading.Thread(target=_start_driver, daemon=True).start()
+    # Uploads on several threads must share one stream with the launches.
+    os.environ.pop("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", None)
+    if function := VENDORS[sys.argv[3]].early_start:
+        threading.Thread(target=_start_early, args=(function,), daemon=True).start()
 
-    from mneme.trial.heartbeat import Watch
+    from mneme.trial.heartbeat import Heartbeat
     from mneme.worker.service import serve
 
     with suppress(EOFError, ConnectionError):
-        serve(connection, Watch(int(sys.argv[2])))
+        serve(connection, Heartbeat(int(sys.argv[2])))
     # A saved library's destructors would follow pointers into the recorded process.
     os._exit(0)
 

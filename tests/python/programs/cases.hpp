@@ -26,5 +26,6 @@ template <class T> T *filled(T value, std::size_t count = N) {
 bool runAwkwardCase(const Words &words);
 bool runMemoryCase(const Words &words);
 bool runSelectionCase(const Words &words);
+bool runSequenceCase(const Words &words);
 bool runStoreCase(const Words &words);
 bool runVariantCase(const Words &words);

@@ -17,7 +17,7 @@ int main(int argc, char **argv) {
     ok = *value == 1;
   } else {
     ok = runAwkwardCase(words) || runMemoryCase(words) || runSelectionCase(words) ||
-         runStoreCase(words) || runVariantCase(words);
+         runSequenceCase(words) || runStoreCase(words) || runVariantCase(words);
   }
   std::printf("%s %s\n", argv[1], ok ? "ok" : "WRONG");
   return ok ? 0 : 1;

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mneme.errors import MachineError
+from mneme.errors import MachineError, RecordError
 
 try:
     from cuda.bindings import driver as cu
@@ -12,14 +12,23 @@ except ImportError as error:
         f"cuda-bindings cannot be imported ({error}); install it with `pip install cuda-bindings`"
     ) from None
 
-__all__ = ["DriverError", "attribute_of", "call", "cu", "device_count", "name_of"]
+__all__ = [
+    "DriverError",
+    "architecture_of",
+    "attribute_of",
+    "call",
+    "cu",
+    "device_count",
+    "member",
+    "name_of",
+]
 
 _OLDEST_DRIVER = 13000
 _INSTALL_DRIVER = "install one for CUDA 13, version 580 or later"
 
 
 class DriverError(MachineError):
-    """Where no caller knows better, the machine is at fault."""
+    """Unless a caller catches it and names another cause, the machine is at fault."""
 
     def __init__(self, function: str, status: Any) -> None:
         super().__init__(f"{function} returned {status.name}")
@@ -58,9 +67,29 @@ def device_count() -> int:
     )
 
 
+def start_early() -> None:
+    """Makes the context, if there is only one GPU to choose. Raises MachineError."""
+    if device_count() == 1:
+        call(cu.cuDevicePrimaryCtxRetain, 0)
+
+
+def member(enumeration: Any, name: str) -> Any:
+    """The member that a record names. Raises RecordError."""
+    if name not in enumeration.__members__:
+        raise RecordError(f"the record names {name}, which these CUDA bindings do not know")
+    return enumeration.__members__[name]
+
+
 def attribute_of(device: int, name: str) -> int:
     attribute = cu.CUdevice_attribute.__members__[f"CU_DEVICE_ATTRIBUTE_{name}"]
     return int(call(cu.cuDeviceGetAttribute, attribute, device))
+
+
+def architecture_of(device: int) -> str:
+    major, minor = (
+        attribute_of(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+    )
+    return f"sm_{major}{minor}"
 
 
 def name_of(device: int) -> str:

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from mneme._support.text import encode, format_dimensions
-from mneme.binary.elf import MachineCode
-from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, name_of
-from mneme.devices.cuda.tiles import load_replay_kernel
-from mneme.devices.interface import KernelError, Launch, LaunchRefusedError
+from mneme.binary.elf import MachineCode, Variable
+from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
+from mneme.devices.interface import Launch, read_code
 from mneme.errors import RecordError
-from mneme.snapshots.snapshot import Bytes
-from mneme.trial.config import Shape
-from mneme.trial.messages import Code
-from mneme.trial.result import ReplayResult
+from mneme.records.launch import Shape
+from mneme.snapshots.pieces import Bytes
+from mneme.trial.failure import Failure, FailureKind, TrialError, fault
+from mneme.trial.messages import Code, Resources
 
 #: CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE.
 _BUFFER, _BUFFER_SIZE = 1, 2
@@ -26,8 +25,8 @@ _WARP_SIZE = 32
 class Stopwatch:
     """Times work in the default stream, which is held until all of it is queued."""
 
-    def __init__(self, pinned: Bytes) -> None:
-        self._hold = load_replay_kernel(b"mnemeHoldStream")
+    def __init__(self, module: Any, pinned: Bytes) -> None:
+        self._hold = call(cu.cuModuleGetFunction, module, b"mnemeHoldStream")
         self._events = [call(cu.cuEventCreate, 0) for _ in range(2)]
         self._released = pinned.view(np.uint64)
         self._released[0] = 0
@@ -35,7 +34,7 @@ class Stopwatch:
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
 
     def time(self, queue: Callable[[], None]) -> int:
-        """In nanoseconds. Raises KernelError."""
+        """In nanoseconds. Raises TrialError."""
         start, end = self._events
         self._values[1] += 1
         call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, 0, self._parameters.ctypes.data, 0)
@@ -46,7 +45,7 @@ class Stopwatch:
             self._released[0] = self._values[1]
             call(cu.cuCtxSynchronize)
         except DriverError as error:
-            raise KernelError(f"the kernel faulted: {error.status.name}") from None
+            raise TrialError(fault(error.status.name)) from None
         return round(float(call(cu.cuEventElapsedTime, start, end)) * 1e6)
 
 
@@ -57,25 +56,34 @@ class CudaKernel:
         device: int,
         stopwatch: Stopwatch,
         launch_attributes: dict[str, str],
-        notes: list[str],
     ) -> None:
         """Raises DriverError."""
         self._code, self._device, self._stopwatch = code, device, stopwatch
-        self._launch_attributes, self._notes = launch_attributes, notes
-        image = code.path.read_bytes()
+        self._launch_attributes = launch_attributes
+        image = read_code(code.path)
+        self._machine_code = MachineCode(image)
         self._module = call(cu.cuModuleLoadData, image)
         self._function = call(cu.cuModuleGetFunction, self._module, encode(code.symbol))
-        machine_code = MachineCode(image)
-        self.variables = machine_code.variables
         self._layout = [
             call(cu.cuFuncGetParamInfo, self._function, index)
-            for index in range(machine_code.count_parameters(code.symbol))
+            for index in range(self._machine_code.count_parameters(code.symbol))
         ]
-        self.parameter_sizes: list[int] | None = [size for _, size in self._layout]
+        self.parameter_sizes = [size for _, size in self._layout]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return self._machine_code.variables
+
+    @property
+    def may_use_heap(self) -> bool:
+        return any(map(self._machine_code.imports, ("malloc", "free")))
+
+    def unload(self) -> None:
+        call(cu.cuModuleUnload, self._module)
 
     def _attribute(self, name: str) -> int:
         return int(
-            call(cu.cuFuncGetAttribute, cu.CUfunction_attribute.__members__[name], self._function)
+            call(cu.cuFuncGetAttribute, member(cu.CUfunction_attribute, name), self._function)
         )
 
     def set_attribute(self, name: str, value: int) -> None:
@@ -83,7 +91,7 @@ class CudaKernel:
             call(
                 cu.cuFuncSetAttribute,
                 self._function,
-                cu.CUfunction_attribute.__members__[name],
+                member(cu.CUfunction_attribute, name),
                 value,
             )
 
@@ -109,15 +117,15 @@ class CudaKernel:
         config.numAttrs = len(attributes)
         return config
 
-    def _why_refused(self, shape: Shape, error: DriverError) -> str:
+    def _refusal(self, shape: Shape, error: DriverError) -> TrialError:
         text = f"the driver refused the launch: {error.status.name}"
         most = self._attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")
         if shape.threads > most:
             block = format_dimensions(shape.block)
-            return f"{text}; a block of this kernel has at most {most} threads, and not {block}"
-        if shape.shared_mem > self._attribute(_DYNAMIC_SHARED):
-            return f"{text}; the GPU has no room for {shape.shared_mem} bytes of shared memory"
-        return text
+            text += f"; a block of this kernel has at most {most} threads, and not {block}"
+        elif shape.shared_mem > self._attribute(_DYNAMIC_SHARED):
+            text += f"; the GPU has no room for {shape.shared_mem} bytes of shared memory"
+        return TrialError(Failure(FailureKind.REFUSED, text))
 
     def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
         size = np.array([max(map(sum, self._layout), default=0)], np.uintp)
@@ -131,15 +139,16 @@ class CudaKernel:
             try:
                 self.set_attribute(_DYNAMIC_SHARED, shape.shared_mem)
             except DriverError as error:
-                raise LaunchRefusedError(self._why_refused(shape, error)) from None
+                raise self._refusal(shape, error) from None
 
         def queue(_kept_alive: object = (size, packed, extra)) -> None:
             try:
                 call(cu.cuLaunchKernelEx, config, self._function, 0, pointer)
             except DriverError as error:
-                # Under a tool that runs each launch to its end, this may be the kernel's fault.
+                # Some tools run each launch to its end. The error may then be a fault of the
+                # kernel, which this call raises again.
                 call(cu.cuCtxSynchronize)
-                raise LaunchRefusedError(self._why_refused(shape, error)) from None
+                raise self._refusal(shape, error) from None
 
         return lambda: self._stopwatch.time(queue)
 
@@ -154,14 +163,13 @@ class CudaKernel:
         threads = int(blocks) * (shape.threads + -shape.threads % _WARP_SIZE)
         return threads / attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
 
-    def describe(self, shape: Shape) -> ReplayResult:
+    def resources(self, shape: Shape) -> Resources:
         static = self._attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
-        return ReplayResult(
+        return Resources(
             device=name_of(self._device),
             reg_usage=self._attribute("CU_FUNC_ATTRIBUTE_NUM_REGS"),
             local_mem_usage=self._attribute("CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES"),
             const_mem_usage=self._attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES"),
             shared_mem_usage=static + shape.shared_mem,
             occupancy=self._occupancy(shape),
-            notes=list(self._notes),
         )

@@ -1,20 +1,19 @@
-"""Puts GPU memory at the recorded addresses."""
+"""GPU memory at chosen addresses: the recorded ones, and Mneme's own."""
 
-import bisect
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from mneme._support.extents import Extents, cut_at, from_pairs, overlaps, round_out, subtract
 from mneme.devices.cuda.driver import DriverError, call, cu
-from mneme.devices.interface import round_out
-from mneme.trial.messages import AddressTakenError, Allocation
+from mneme.trial.messages import AddressTakenError
 
 #: The driver honours an address only for spans aligned to this.
 _RESERVATION_ALIGNMENT = 32 << 20
-#: A hint for memory of our own, far from where the driver puts a program's. A write to memory that
+#: A hint for Mneme's own memory, far from where the driver puts a program's. A write to memory that
 #: the record left out must fault, and not land in our copies.
 _OWN_ADDRESSES = 0x4000_0000_0000
-_HOST_KINDS = ("pinned", "registered")
 
 
 def _properties(location: Any, device: int) -> Any:
@@ -25,77 +24,126 @@ def _properties(location: Any, device: int) -> Any:
     return properties
 
 
-class CudaMemory:
-    def __init__(self, device: int, allocations: Sequence[Allocation]) -> None:
-        self._allocations = allocations
+def _rounded_up(size: int, alignment: int) -> int:
+    return size + -size % alignment
+
+
+class Pages:
+    """Backs reserved addresses with memory."""
+
+    def __init__(self, device: int) -> None:
         self._on_device = _properties(cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, device)
         self._on_host = _properties(cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST, 0)
         self._access = cu.CUmemAccessDesc()
         self._access.location = self._on_device.location
         self._access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-        self._page_size = call(
+        self.size: int = call(
             cu.cuMemGetAllocationGranularity,
             self._on_device,
             cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM,
         )
-        self._run_starts: list[int] = []
-        self._next_own = _OWN_ADDRESSES
-        #: The kinds of memory that came back as plain device memory. The driver gives no way to
-        #: choose the address of managed memory.
-        self.substituted = {each.kind for each in allocations if each.kind == "managed"}
 
-    def map(self, extents: Sequence[range]) -> list[range]:
-        """Returns the runs of pages that it mapped, each of one kind."""
+    def map(self, start: int, size: int, *, on_host: bool = False) -> None:
+        """Unmapping the addresses frees the memory."""
+        handle = call(cu.cuMemCreate, size, self._on_host if on_host else self._on_device, 0)
+        call(cu.cuMemMap, start, size, 0, handle, 0)
+        call(cu.cuMemRelease, handle)
+        call(cu.cuMemSetAccess, start, size, [self._access], 1)
+
+
+class OwnMemory:
+    """Blocks for Mneme's copies, plans and results."""
+
+    def __init__(self, pages: Pages) -> None:
+        self._pages = pages
+        self._next = _OWN_ADDRESSES
+
+    def allocate(self, size: int) -> range:
+        size = _rounded_up(max(size, 1), self._pages.size)
+        reserved = _rounded_up(size, _RESERVATION_ALIGNMENT)
+        start = int(call(cu.cuMemAddressReserve, reserved, 0, self._next, 0))
+        self._next += reserved
+        self._pages.map(start, size)
+        return range(start, start + size)
+
+    def free(self, block: range) -> None:
+        call(cu.cuCtxSynchronize)  # Unmapping does not wait for the kernels that use the memory.
+        call(cu.cuMemUnmap, block.start, len(block))
+        call(cu.cuMemAddressFree, block.start, _rounded_up(len(block), _RESERVATION_ALIGNMENT))
+
+
+class _Run(NamedTuple):
+    """Neighbouring pages of one kind, which are mapped and unmapped together."""
+
+    start: int
+    stop: int
+    on_host: bool
+
+
+class RecordedMemory:
+    """The pages of the open record. Addresses stay reserved for later records."""
+
+    def __init__(self, pages: Pages) -> None:
+        self._pages = pages
+        self._reserved = from_pairs([])
+        #: For each mapped run, whether it got the kind of memory that was asked for.
+        self._runs: dict[_Run, bool] = {}
+        self._starts = np.empty(0, np.int64)
+
+    @property
+    def lacks_pinned_memory(self) -> bool:
+        return not all(self._runs.values())
+
+    def reserve(self, extents: Extents) -> list[int]:
+        """Reserves as many of the addresses as are free. Returns where those that are not start."""
+        taken, reserved = [], self._reserved.tolist()
         spans = round_out(extents, _RESERVATION_ALIGNMENT)
-        for span in spans:
-            if int(call(cu.cuMemAddressReserve, len(span), 0, span.start, 0)) != span.start:
-                raise AddressTakenError(f"{span.start:#x}")
-        # Where it is free, what lies just outside is kept unmapped, so that a write there faults.
-        edges = {end for extent in extents for end in (extent.start - 1, extent.stop)}
-        for edge in {edge - edge % _RESERVATION_ALIGNMENT for edge in edges if edge > 0}:
-            if not any(edge in span for span in spans):
-                call(cu.cuMemAddressReserve, _RESERVATION_ALIGNMENT, 0, edge, 0)
-        host_pages = {
-            page
-            for each in self._allocations
-            if each.kind in _HOST_KINDS
-            for page in self._pages(range(each.address, each.address + each.size))
-        }
-        runs = []
-        for span in round_out(extents, self._page_size):
-            for on_host, group in itertools.groupby(self._pages(span), host_pages.__contains__):
-                pages = list(group)
-                runs.append(range(pages[0], pages[-1] + self._page_size))
-                self._back(runs[-1], on_host)
-        self._run_starts = [run.start for run in runs]
-        return runs
+        for start, stop in subtract(spans[spans[:, 0] >= 0], self._reserved).tolist():
+            status, found = cu.cuMemAddressReserve(stop - start, 0, start, 0)
+            if status == cu.CUresult.CUDA_SUCCESS and int(found) == start:
+                reserved.append((start, stop))
+                continue
+            taken.append(start)
+            if status == cu.CUresult.CUDA_SUCCESS:
+                call(cu.cuMemAddressFree, found, stop - start)
+        self._reserved = from_pairs(sorted(map(tuple, reserved)))
+        return taken
 
-    def allocate(self, size: int) -> int:
-        (hint,) = round_out([range(self._next_own, self._next_own + size + 1)], self._page_size)
-        (span,) = round_out([hint], _RESERVATION_ALIGNMENT)
-        self._next_own = span.stop
-        start = int(call(cu.cuMemAddressReserve, len(span), 0, span.start, 0))
-        self._back(range(start, start + len(hint)), on_host=False)
-        return start
+    def map(self, buffers: Extents, pinned: Extents) -> Extents:
+        """Maps the buffers' pages, and unmaps all others. Returns what is now mapped.
 
-    def split(self, extent: range) -> list[range]:
-        """Cuts it where runs meet, since one copy cannot span two kinds of memory."""
-        first = bisect.bisect_right(self._run_starts, extent.start)
-        cuts = self._run_starts[first : bisect.bisect_left(self._run_starts, extent.stop)]
-        return [range(*ends) for ends in itertools.pairwise([extent.start, *cuts, extent.stop])]
+        Pages that overlap `pinned` get host memory. Raises AddressTakenError.
+        """
+        for address in self.reserve(buffers):
+            raise AddressTakenError(f"{address:#x}")
+        # What lies just outside a buffer is reserved too, so that a write there faults.
+        self.reserve(np.add(buffers, [-1, 1]))
+        mapped, pinned = (round_out(each, self._pages.size) for each in (buffers, pinned))
+        cells = cut_at(mapped, np.concatenate([pinned, self._reserved]))
+        runs = list(map(_Run, *cells.T.tolist(), overlaps(cells, pinned).tolist()))
 
-    def _pages(self, extent: range) -> range:
-        return range(extent.start - extent.start % self._page_size, extent.stop, self._page_size)
+        call(cu.cuCtxSynchronize)
+        for run in self._runs.keys() - set(runs):
+            call(cu.cuMemUnmap, run.start, run.stop - run.start)
+            del self._runs[run]
+        for run in runs:
+            if run not in self._runs:
+                self._runs[run] = self._map_run(run)
+        self._starts = cells[:, 0].copy()
+        return mapped
 
-    def _back(self, run: range, on_host: bool) -> None:
+    def _map_run(self, run: _Run) -> bool:
+        """Returns False if device memory had to stand in for host memory."""
         try:
-            handle = call(
-                cu.cuMemCreate, len(run), self._on_host if on_host else self._on_device, 0
-            )
+            self._pages.map(run.start, run.stop - run.start, on_host=run.on_host)
         except DriverError:
-            if not on_host:
+            if not run.on_host:
                 raise
-            self.substituted.add("pinned")
-            handle = call(cu.cuMemCreate, len(run), self._on_device, 0)
-        call(cu.cuMemMap, run.start, len(run), 0, handle, 0)
-        call(cu.cuMemSetAccess, run.start, len(run), [self._access], 1)
+            self._pages.map(run.start, run.stop - run.start)
+            return False
+        return True
+
+    def split(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Cuts addresses where runs meet, since one copy cannot span two kinds of memory."""
+        first, end = np.searchsorted(self._starts, [start + 1, stop])
+        return list(itertools.pairwise([start, *self._starts[first:end].tolist(), stop]))

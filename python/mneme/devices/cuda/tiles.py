@@ -1,36 +1,37 @@
 """Runs plans on the GPU, with the kernels of cpp/replay/ReplayKernels.cu."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mneme import _core
 from mneme.devices.cuda.driver import call, cu
-from mneme.snapshots.comparison import Summaries, blank_summaries
+from mneme.devices.cuda.memory import OwnMemory
+from mneme.snapshots.tiles import Summaries, blank_summaries
 
 _BLOCK_THREADS = 256
 
 
-def load_replay_kernel(name: bytes) -> Any:
-    return call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, _core.replay_kernels()), name)
+def load_replay_kernels() -> Any:
+    return call(cu.cuModuleLoadData, _core.replay_kernels())
 
 
 class CudaTiles:
     """Works in the default stream of the current context."""
 
-    def __init__(self, allocate: Callable[[int], int]) -> None:
-        self._copy = load_replay_kernel(b"mnemeCopyTiles")
-        self._screen = load_replay_kernel(b"mnemeScreenTiles")
-        self._allocate = allocate
+    def __init__(self, module: Any, memory: OwnMemory) -> None:
+        self._copy = call(cu.cuModuleGetFunction, module, b"mnemeCopyTiles")
+        self._screen = call(cu.cuModuleGetFunction, module, b"mnemeScreenTiles")
+        self._memory = memory
         self._scratch = range(0)
 
     def _launch(self, kernel: Any, plan: _core.TilePlan, result_size: int) -> int:
         """Returns the address of the results."""
         table = np.frombuffer(plan.table, np.uint8)
         if (size := table.size + result_size) > len(self._scratch):
-            start = self._allocate(2 * size)
-            self._scratch = range(start, start + 2 * size)
+            if self._scratch:
+                self._memory.free(self._scratch)
+            self._scratch = self._memory.allocate(2 * size)
         tasks, results = self._scratch.start, self._scratch.start + table.size
         call(cu.cuMemcpy, tasks, table.ctypes.data, table.size)
         values = np.array([tasks, plan.tasks, results], np.uint64)

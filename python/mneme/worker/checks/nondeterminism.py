@@ -7,28 +7,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support.text import counted
-from mneme.snapshots.comparison import TILE_SIZE, Read, Summaries
-from mneme.snapshots.relocation import WORD
+from mneme.snapshots.judge import failed
+from mneme.snapshots.pieces import WORD
+from mneme.snapshots.tiles import TILE_SIZE, Summaries
 from mneme.trial.result import Nondeterminism
 from mneme.worker.checks.spread import MOST_RANGES, Samples, noisy_ranges
-from mneme.worker.memory.state import Checked, ReplayState, Verdict
+from mneme.worker.memory.state import Read, RegionBytes, ReplayState
+from mneme.worker.memory.verdict import Verdict
 
 _MOST_LAUNCHES = 16
 #: Seconds, after which no further launch is started.
 _TIME_LIMIT = 3.0
-#: Of one region. Beyond that, as many are picked evenly, with those at the widest gaps.
+#: If more tiles of a region differ, this many are picked evenly. The tiles beside the widest gaps
+#: are picked too, since one array probably ends there and another starts.
 _MOST_TILES = 32
-#: Of a range's largest value. Rounding does not make a wider spread.
+#: If more regions are wrong, this many are tried first. Only if those vary are all studied.
+_MOST_REGIONS = 64
+#: The widest spread that rounding explains, as a share of a range's largest value.
 _WIDEST_ROUNDING = 0.05
 
 _Words = NDArray[np.uint64]
 
 
-class _Watch:
+class _Sampler:
     """Gathers the words of one region that differ from the record, launch by launch."""
 
-    def __init__(self, checked: Checked) -> None:
-        self._checked = checked
+    def __init__(self, contents: RegionBytes) -> None:
+        self.contents = contents
         self._picked: NDArray[np.intp] | None = None
         self._unread = np.empty(0, np.intp)
         self._expected: dict[int, _Words] = {}
@@ -36,8 +41,8 @@ class _Watch:
         self._actual: dict[int, dict[int, _Words]] = {}
 
     def _tile(self, read: Read, tile: int) -> _Words:
-        data = np.zeros(TILE_SIZE, np.uint8)
-        size = min(TILE_SIZE, self._checked.region.size - tile * TILE_SIZE)
+        size = min(TILE_SIZE, self.contents.region.size - tile * TILE_SIZE)
+        data = np.zeros(size + -size % WORD, np.uint8)
         data[:size] = read(tile * TILE_SIZE, size)
         return data.view(np.uint64)
 
@@ -50,9 +55,9 @@ class _Watch:
             self._picked = tiles[np.unique(np.concatenate([even, widest, widest + 1]))]
             self._unread = np.setdiff1d(tiles, self._picked) * TILE_SIZE
         chosen = (tiles if self._picked is None else self._picked).tolist()
-        self._actual[launch] = {tile: self._tile(self._checked.actual, tile) for tile in chosen}
+        self._actual[launch] = {tile: self._tile(self.contents.actual, tile) for tile in chosen}
         for tile in set(chosen) - set(self._expected):
-            self._expected[tile] = self._tile(self._checked.expected, tile)
+            self._expected[tile] = self._tile(self.contents.expected, tile)
 
     def samples(self, launches: int) -> Samples:
         offsets, columns = [], []
@@ -67,33 +72,52 @@ class _Watch:
         return Samples(np.concatenate(offsets), words[0], words[1:], self._unread)
 
 
-def study(
-    state: ReplayState, relaunch: Callable[[], Verdict], mismatch: Verdict, *, passed_before: bool
+def _study(
+    state: ReplayState,
+    relaunch: Callable[[], Verdict],
+    mismatch: Verdict,
+    *,
+    passed_before: bool,
+    only: NDArray[np.int64] | None = None,
 ) -> Nondeterminism | None:
-    """The device must still hold the mismatch. None if all launches agree. Raises KernelError."""
-    watches: dict[int, _Watch] = {}
+    samplers: dict[int, _Sampler] = {}
     launches = int(passed_before)
     deadline = time.monotonic() + _TIME_LIMIT
     verdict = mismatch
     strays = False
     while True:
-        for index, report in enumerate(verdict.buffers):
-            if not report.passed or index in watches:
-                watch = watches.setdefault(index, _Watch(state.checked[index]))
-                watch.observe(launches, verdict.summaries[index])
-        strays |= bool(verdict.problems)
+        for region in (failed(verdict.differences)["region"] if only is None else only).tolist():
+            if region not in samplers:
+                samplers[region] = _Sampler(state.bytes_of(region))
+        for region, sampler in samplers.items():
+            sampler.observe(launches, verdict.summaries_of(region))
+        strays |= bool(verdict.strays.size)
         launches += 1
         out_of_time = verdict is not mismatch and time.monotonic() > deadline
-        if not watches or launches == _MOST_LAUNCHES or out_of_time:
+        if not samplers or launches == _MOST_LAUNCHES or out_of_time:
             break
         verdict = relaunch()
 
-    found = [
-        noisy_ranges(state.checked[at], each.samples(launches)) for at, each in watches.items()
-    ]
+    found = [noisy_ranges(each.contents, each.samples(launches)) for each in samplers.values()]
     ranges = [each for own, _ in found for each in own]
     explained = not strays and all(covered for _, covered in found)
     return Nondeterminism(launches, ranges, explained) if ranges else None
+
+
+def study(
+    state: ReplayState, relaunch: Callable[[], Verdict], mismatch: Verdict, *, passed_before: bool
+) -> Nondeterminism | None:
+    """The device must still hold the mismatch. None if all launches agree. Raises TrialError.
+
+    `passed_before` says that an earlier launch from the same inputs matched the record.
+    """
+    wrong = failed(mismatch.differences)["region"]
+    if wrong.size > _MOST_REGIONS:
+        sample = wrong[np.linspace(0, wrong.size - 1, _MOST_REGIONS).astype(np.intp)]
+        if not _study(state, relaunch, mismatch, passed_before=passed_before, only=sample):
+            return None
+        mismatch = relaunch()
+    return _study(state, relaunch, mismatch, passed_before=passed_before)
 
 
 def describe(found: Nondeterminism) -> str:

@@ -1,8 +1,11 @@
-"""Finds the bytes that the recorded kernel writes without reading them.
+"""Finds the outputs: the bytes that the recorded kernel writes without reading them.
 
-In a time loop they often hold the right answer before the launch, and a candidate must get no
-credit for that. A part of the memory at a time is scrambled, to see which of its bytes the kernel
-writes. Of those, only such are kept as it can still be verified without.
+In a time loop, the outputs often hold the right answer before the launch. They must be poisoned, or
+a candidate that skips them would pass.
+
+The search scrambles one part of the memory at a time, runs the recorded kernel, and sees which
+bytes it writes. Such a byte counts as an output only if the kernel still verifies when that byte is
+poisoned.
 """
 
 import bisect
@@ -15,11 +18,10 @@ from numpy.typing import NDArray
 
 from mneme import _core
 from mneme._support import progress
-from mneme.devices.interface import Device, Launch
-from mneme.snapshots.relocation import WORD
+from mneme.devices.interface import AddressSpace, Device, Launch
+from mneme.snapshots.pieces import WORD
 from mneme.trial.messages import Finding, Findings, Mask
 from mneme.worker.checks.poison import (
-    TURNS,
     WHOLE,
     Poisoner,
     Tile,
@@ -30,15 +32,18 @@ from mneme.worker.checks.poison import (
     to_bits,
 )
 from mneme.worker.checks.spread import values_of
-from mneme.worker.memory.state import ReplayState, Verdict
+from mneme.worker.memory.state import TURNS, ReplayState
+from mneme.worker.memory.verdict import Verdict
 
 _MOST_PARTS = 64
 _MOST_NARROWINGS = 4
-#: Tiles. A larger part is searched for pointers only once it has made the kernel fault.
+#: Pointers are spared when a part is scrambled. Finding them means reading the part, so a part of
+#: more tiles than this is searched for them only after it has made the kernel fault.
 _SMALL_PART = 256
-#: Tiles. Reading back all of an array that is updated in place would take a minute for each GiB.
+#: This many tiles of a large part are examined first. Reading back all of an array that is updated
+#: in place would take a minute for each GiB, and find nothing.
 _SAMPLE = 32
-#: Bytes of a sample. Fewer may have come back right by chance.
+#: If the sample has fewer bytes of output than this, they may have come back right by chance.
 _LEAST_FINDING = 64
 
 
@@ -54,8 +59,12 @@ def _union(*masks: Mask) -> Mask:
 
 
 def _right_bytes(tile: Tile) -> int:
-    """A guess, since a sum of errors has no wrong element. Only a verdict accepts a mask."""
-    expected, actual, rule = tile.expected(), tile.actual(), tile.checked.region.rule
+    """The bytes of a tile that look right.
+
+    Under a summed norm no single element is wrong, so this is only a guess. A mask is accepted only
+    after the kernel has verified with it.
+    """
+    expected, actual, rule = tile.expected(), tile.actual(), tile.contents.region.rule
     right = expected == actual
     if rule.threshold:
         size = rule.builtin.size
@@ -71,30 +80,38 @@ class OutputSearch:
     def __init__(
         self,
         device: Device,
+        space: AddressSpace,
         state: ReplayState,
         launch: Launch,
         known: Findings,
         tell: Callable[[Finding], None],
     ) -> None:
         """`launch` runs the recorded kernel, which must be known to verify."""
-        self._device, self._state, self._launch = device, state, launch
+        self._device, self._space, self._state, self._launch = device, space, state, launch
         self._known, self._tell = known, tell
-        self._tiles = tiles_of(state.checked)
-        self._harsh = Poisoner(device, self._tiles, harsh_patterns())
-        #: The labels of regions that the kernel cannot run with scrambled, even gently.
+        self._tiles = tiles_of(state)
+        self._harsh = Poisoner(device, space, self._tiles, harsh_patterns())
+        #: The labels of regions whose scrambling made the kernel fault or hang, even gently.
         self.unexamined: set[str] = set()
 
     @cached_property
     def _probing(self) -> Poisoner:
-        return Poisoner(self._device, self._tiles, probing_patterns())
+        return Poisoner(self._device, self._space, self._tiles, probing_patterns())
 
     @cached_property
     def _gentle(self) -> Poisoner:
-        return Poisoner(self._device, self._tiles, gentle_patterns())
+        return Poisoner(self._device, self._space, self._tiles, gentle_patterns())
+
+    @cached_property
+    def _sorted_extents(self) -> NDArray[np.uint64]:
+        """The starts of the buffers and globals, and their ends."""
+        extents = self._state.extents
+        return np.ascontiguousarray(extents[np.argsort(extents[:, 0])].T, np.uint64)
 
     def _step(self, name: str, work: Callable[[], Mask]) -> Mask | None:
+        """Returns None if this step has ended an earlier worker."""
         if name not in self._known:
-            self._tell(Finding(name, None))  # This stands if the kernel ends the worker.
+            self._tell(Finding(name, None))  # It is overwritten below, unless the worker dies.
             self._known[name] = work()
             self._tell(Finding(name, self._known[name]))
         return self._known[name]
@@ -110,11 +127,11 @@ class OutputSearch:
             yield from argument[: argument.size - argument.size % WORD].view(np.uint64).tolist()
 
     def _parts(self, constants: Sequence[int]) -> list[Mask]:
-        """Regions, cut where an argument points, since an allocator packs arrays together."""
+        """The regions, cut where an argument points, since an allocator packs arrays together."""
         pointers = sorted(set(self._argument_words()))
         parts: list[Mask] = []
         for number, tile in enumerate(self._tiles):
-            if tile.checked.address in constants:
+            if tile.contents.address in constants:
                 continue
             first = bisect.bisect_left(pointers, tile.address)
             inside = pointers[first : bisect.bisect_left(pointers, tile.address + tile.size)]
@@ -127,8 +144,7 @@ class OutputSearch:
         return [_union(*parts[at : at + step]) for at in range(0, len(parts), step)]
 
     def _without_pointers(self, part: Mask) -> Mask:
-        spans = sorted((span.start, span.stop) for span in self._state.spans)
-        starts, stops = np.array(spans, np.uint64).T
+        starts, stops = self._sorted_extents
         spared = {}
         for number, bits in part.items():
             tile = self._tiles[number]
@@ -142,7 +158,7 @@ class OutputSearch:
         return _without_empty(spared)
 
     def _written(self, part: Mask, *, gently: bool, by_tile: bool) -> Mask:
-        """Those of its bytes, or its tiles, that the kernel changes when they are scrambled."""
+        """Scrambles a part, and returns the bytes or tiles that the kernel then writes."""
         poisoner = self._gentle if gently else self._probing
         if gently or len(part) <= _SMALL_PART:
             part = self._without_pointers(part)
@@ -161,7 +177,7 @@ class OutputSearch:
         return _without_empty({number: bits & part[number] for number, bits in found.items()})
 
     def _in_place(self, mask: Mask) -> Mask:
-        """Those of its bytes that the recorded launch did not change."""
+        """The bytes of the mask that held their final values before the recorded launch."""
         return _without_empty(
             {
                 number: bits
@@ -171,7 +187,7 @@ class OutputSearch:
         )
 
     def _settled(self, mask: Mask) -> Mask:
-        """Leaves out what comes back wrong, until the kernel passes with the rest poisoned."""
+        """Drops the bytes that come back wrong, until the kernel passes with the rest poisoned."""
         for _ in range(_MOST_NARROWINGS):
             plans = self._harsh.plans(mask)
             narrowed, passed = dict(mask), True
@@ -194,7 +210,7 @@ class OutputSearch:
             work = partial(self._written, part, gently=gently, by_tile=by_tile)
             if (written := self._step(f"{name} written {'gently' * gently}", work)) is not None:
                 return written
-        self.unexamined.add(self._tiles[next(iter(part))].checked.region.label)
+        self.unexamined.add(self._tiles[next(iter(part))].contents.region.label)
         return {}
 
     def _outputs_of(self, name: str, part: Mask) -> list[Mask]:
@@ -215,7 +231,8 @@ class OutputSearch:
         settled = self._step(f"{name} settled", partial(self._settled, written))
         yield settled or {}
         if settled != written:
-            # Poison in what it reads may have spoilt the rest. What it reads, it mostly changes.
+            # The kernel read some poisoned bytes, which may have spoilt true outputs. Bytes that it
+            # updates usually change, so the ones that did not change get a second try.
             yield (
                 self._step(f"{name} in place", lambda: self._settled(self._in_place(written))) or {}
             )
@@ -249,6 +266,6 @@ class OutputSearch:
 
 
 def _whole_words(chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Gentle patterns are mostly zeros, in which the zeros of a written word do not show."""
+    """Widens chosen bytes to words, since a written zero does not show in a gentle pattern."""
     padded = np.concatenate([chosen, np.zeros(-chosen.size % WORD, bool)])
     return np.repeat(padded.reshape(-1, WORD).any(axis=1), WORD)[: chosen.size]

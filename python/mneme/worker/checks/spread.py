@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme.snapshots.metadata import DType
-from mneme.snapshots.relocation import WORD
+from mneme.snapshots.pieces import WORD
 from mneme.snapshots.snapshot import elements_of
 from mneme.trial.result import NoisyRange
-from mneme.worker.memory.state import Checked
+from mneme.worker.memory.state import RegionBytes
 
 #: A few launches do not show the whole spread, so a threshold is this many times as wide.
 _MARGIN = 4
-#: A recorded value that lies more spreads away than this is not put down to noise.
+#: If the recorded value is more than this many spreads away, the variation does not explain it.
 _FURTHEST_RECORD = 16
-#: Bytes. Varying words that are closer belong to one array.
+#: Varying words that are fewer than this many bytes apart belong to one array.
 _LEAST_GAP = 4096
 MOST_RANGES = 16
 #: Bytes by which a range may grow at each end, since elements there may vary only rarely.
@@ -40,7 +40,7 @@ class Samples:
         return Samples(self.offsets[which], self.expected[which], launches, self.unread)
 
     def varies(self, size: int) -> NDArray[np.bool_]:
-        """For each element of that size."""
+        """For each element of that size, whether it differs between the launches."""
         elements = np.ascontiguousarray(self.launches).view(f"u{size}")
         return np.asarray((elements != elements[0]).any(axis=0))
 
@@ -53,33 +53,36 @@ def values_of(raw: NDArray[Any], dtype: DType) -> NDArray[np.float64]:
 
 
 def _is_ordinary(values: NDArray[np.float64], dtype: DType) -> NDArray[np.bool_]:
-    """Integers read as floats are tiny, and parts of wider floats are of any size."""
+    """Whether values have a plausible size for the type.
+
+    Integers that are read as floats come out tiny, and halves of wider floats of any size.
+    """
     limit = 1e100 if dtype is DType.F64 else 1e20
     return np.asarray((values == 0) | ((abs(values) > 1 / limit) & (abs(values) < limit)))
 
 
 def _whole_elements(size: int, dtype: DType) -> int:
-    """In bytes. The rest is always compared exactly."""
+    """The bytes that whole elements take. Any bytes after them are always compared exactly."""
     return size - size % dtype.size
 
 
-def _guess_type(noisy: Samples, checked: Checked) -> DType:
-    # Noise starts in a number's lowest byte, which shows where numbers start.
+def _guess_type(noisy: Samples, contents: RegionBytes) -> DType:
+    # Rounding changes a number's lowest bytes, so runs of varying bytes show where numbers start.
     varying = noisy.varies(1).reshape(-1, WORD)
     starts = (varying & ~np.pad(varying, ((0, 0), (1, 0)))[:, :-1]).sum(axis=0)
     size = next((n for n in (1, 2) if starts[n :: 2 * n].sum() > starts.sum() / 5), 4)
     candidates = [DType.F32, DType.F64]
     if size == 2:
-        # As bf16, the exponents of f16 values lie eight times as far apart.
+        # If f16 values are read as bf16, their exponents lie eight times as far apart.
         exponents = noisy.expected.view(np.uint16)[noisy.varies(2)] >> 7 & 0xFF
         low, high = np.percentile(exponents, [25, 75])
         candidates = [DType.F16 if high - low > 6 else DType.BF16]
-    elif not varying[:, 4:].any() and _writes_upper_half(checked, int(noisy.offsets[0])):
+    elif not varying[:, 4:].any() and _writes_upper_half(contents, int(noisy.offsets[0])):
         candidates.reverse()
     last = int(noisy.element_offsets(1)[varying.ravel()][-1])
 
     def fits(dtype: DType) -> bool:
-        return last < _whole_elements(checked.region.size, dtype)
+        return last < _whole_elements(contents.region.size, dtype)
 
     for dtype in filter(fits, candidates):
         values = values_of(noisy.launches, dtype)[:, noisy.varies(dtype.size)]
@@ -88,20 +91,20 @@ def _guess_type(noisy: Samples, checked: Checked) -> DType:
     return next(filter(fits, (DType(f"u{8 * size}"), DType.U8)))
 
 
-def _writes_upper_half(checked: Checked, offset: int) -> bool:
-    if offset + WORD > checked.region.size:
+def _writes_upper_half(contents: RegionBytes, offset: int) -> bool:
+    if offset + WORD > contents.region.size:
         return False
-    return bool((checked.before(offset + 4, 4) != checked.expected(offset + 4, 4)).any())
+    return bool((contents.before(offset + 4, 4) != contents.expected(offset + 4, 4)).any())
 
 
-def _growth(checked: Checked, beside: range, dtype: DType, *, downwards: bool) -> int:
+def _growth(contents: RegionBytes, beside: range, dtype: DType, *, downwards: bool) -> int:
     """How many of the bytes beside a range look like more of the same output."""
     size = _whole_elements(len(beside), dtype)
     if not size or not dtype.is_float:
         return 0
     before, after = (
         values_of(read(beside.start, size), dtype)[:: -1 if downwards else 1]
-        for read in (checked.before, checked.expected)
+        for read in (contents.before, contents.expected)
     )
     written = np.flatnonzero(
         (before != after) & np.logical_and.accumulate(_is_ordinary(after, dtype))
@@ -109,15 +112,15 @@ def _growth(checked: Checked, beside: range, dtype: DType, *, downwards: bool) -
     return int(written[-1] + 1) * dtype.size if written.size else 0
 
 
-def _extent(noisy: Samples, checked: Checked, dtype: DType, room: range) -> range:
+def _extent(noisy: Samples, contents: RegionBytes, dtype: DType, room: range) -> range:
     offsets = noisy.element_offsets(dtype.size)[noisy.varies(dtype.size)]
     start, stop = int(offsets[0]), int(offsets[-1]) + dtype.size
     reach = min(max(8 * WORD * ((stop - start) // WORD // offsets.size), _LEAST_REACH), _MOST_REACH)
     below = range(max(start - reach, room.start), start)
     above = range(stop, min(stop + reach, room.stop))
     return range(
-        start - _growth(checked, below, dtype, downwards=True),
-        stop + _growth(checked, above, dtype, downwards=False),
+        start - _growth(contents, below, dtype, downwards=True),
+        stop + _growth(contents, above, dtype, downwards=False),
     )
 
 
@@ -132,7 +135,7 @@ def _clusters(noisy: Samples) -> list[Samples]:
 
 
 def _rounded_up(value: float) -> float:
-    """To one digit."""
+    """Rounds up to one significant digit."""
     exponent = math.floor(math.log10(value))
     return float(f"{math.ceil(value / 10.0**exponent)}e{exponent}")
 
@@ -147,7 +150,7 @@ def _distance(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
 
 
 def _measure(
-    samples: Samples, checked: Checked, dtype: DType, extent: range
+    samples: Samples, contents: RegionBytes, dtype: DType, extent: range
 ) -> tuple[NoisyRange, bool]:
     """Also says whether the recorded values lie within the threshold."""
     offsets = samples.element_offsets(dtype.size)
@@ -160,7 +163,7 @@ def _measure(
     error = _distance(values, values_of(samples.expected, dtype)[inside])
     is_near = error <= _FURTHEST_RECORD * spread
     bound = _MARGIN * max(spread, error if is_near else 0)
-    region = checked.region
+    region = contents.region
     threshold = None
     if region.name is None and math.isfinite(bound):
         threshold = _rounded_up(bound) if bound > 1e-300 else 1e-300
@@ -171,27 +174,27 @@ def _measure(
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def noisy_ranges(checked: Checked, samples: Samples) -> tuple[list[NoisyRange], bool]:
+def noisy_ranges(contents: RegionBytes, samples: Samples) -> tuple[list[NoisyRange], bool]:
     """Also says whether their thresholds cover every difference from the record."""
     noisy = samples.select(samples.varies(WORD))
     if not noisy.offsets.size:
         return [], False
-    region = checked.region
+    region = contents.region
     dtype = region.rule.builtin
     parts: list[tuple[DType, range]] = []
     if dtype is not DType.U8 and region.size >= dtype.size:
         parts.append((dtype, range(_whole_elements(region.size, dtype))))
-    else:  # Nothing is known of it.
+    else:  # The region has no annotation, so its arrays and their types are guessed.
         clusters = _clusters(noisy)
         limits = [int(cluster.offsets[0]) for cluster in clusters[1:]] + [region.size]
         for cluster, limit in zip(clusters, limits, strict=True):
             taken = parts[-1][1].stop if parts else 0
-            dtype = _guess_type(cluster, checked)
+            dtype = _guess_type(cluster, contents)
             parts.append(
-                (dtype, _extent(cluster, checked, dtype, range(taken + -taken % WORD, limit)))
+                (dtype, _extent(cluster, contents, dtype, range(taken + -taken % WORD, limit)))
             )
 
-    measured = [_measure(samples, checked, dtype, extent) for dtype, extent in parts]
+    measured = [_measure(samples, contents, dtype, extent) for dtype, extent in parts]
     expected = np.ascontiguousarray(samples.expected).view(np.uint8)
     wrong = (np.ascontiguousarray(samples.launches).view(np.uint8) != expected).any(axis=0)
     outside = np.concatenate([samples.element_offsets(1)[wrong], samples.unread])

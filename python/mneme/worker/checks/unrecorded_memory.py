@@ -7,39 +7,49 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from mneme.devices.interface import Device
-from mneme.snapshots.relocation import WORD
-from mneme.snapshots.snapshot import Bytes, Snapshot
+from mneme.devices.interface import AddressSpace
+from mneme.snapshots.pieces import WORD, Bytes, batches, cut_up, pack
+from mneme.snapshots.table import BufferTable
+from mneme.trial.failure import Failure, FailureKind
 
-_WINDOW_SIZE = 16 << 20
-
-
-def _aligned_data(snapshot: Snapshot) -> Iterator[Bytes]:
-    yield from (np.frombuffer(argument, np.uint8) for argument in snapshot.args)
-    for buffer in (*snapshot.buffers, *snapshot.globals.values()):
-        for offset, size in buffer._native.non_zeros():
-            end = offset + size
-            for start in range(offset + -(buffer.address + offset) % WORD, end, _WINDOW_SIZE):
-                yield buffer._read(start, min(_WINDOW_SIZE, end - start))
+_BLOCK_SIZE = 8 << 20
 
 
-def _points_into(snapshot: Snapshot, addresses: range) -> bool:
-    for data in _aligned_data(snapshot):
+def _aligned_data(table: BufferTable) -> Iterator[Bytes]:
+    """All that a snapshot holds but its zeros, in arrays that start at a whole word."""
+    yield from (np.frombuffer(argument, np.uint8) for argument in table.arguments)
+    non_zeros = table.non_zeros()
+    pieces = table.whole_words(non_zeros.part(cut_up(non_zeros.sizes, _BLOCK_SIZE)))
+    addresses = pieces.addresses(table.addresses)
+    for batch in batches(addresses, pieces.sizes, _BLOCK_SIZE):
+        packing = pack(addresses[batch], pieces.sizes[batch])
+        block = np.zeros(packing.size, np.uint8)
+        table.read_into(pieces[batch], packing.places, block)
+        yield block
+
+
+def _points_into(table: BufferTable, addresses: range) -> bool:
+    for data in _aligned_data(table):
         words = data[: data.size - data.size % WORD].view(np.uint64)
         if ((words >= addresses.start) & (words < addresses.stop)).any():
             return True
     return False
 
 
-def unseen_results(
-    hazards: Mapping[str, str], device: Device, snapshots: Sequence[Snapshot]
-) -> str | None:
+def why_unverifiable(
+    hazards: Mapping[str, str], space: AddressSpace, snapshots: Sequence[BufferTable]
+) -> Failure | None:
     """Why no replay of the record can be called verified, if there is a reason."""
+
+    def failure(hazard: str, addition: str = "") -> Failure:
+        message = f"it cannot be verified: {hazards[hazard]}{addition}"
+        return Failure(FailureKind.UNRECORDED_MEMORY, message, hazard)
+
     if "surface-write" in hazards:
-        return hazards["surface-write"]
+        return failure("surface-write")
     if "heap" in hazards:
         # Where this process has its heap at the same address, such pointers do not fault.
-        heap = device.heap()
-        if any(_points_into(snapshot, heap) for snapshot in snapshots):
-            return f"{hazards['heap']}, and this record points into the heap"
+        heap = space.heap()
+        if any(_points_into(table, heap) for table in snapshots):
+            return failure("heap", ", and this record points into the heap")
     return None

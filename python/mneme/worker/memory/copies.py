@@ -1,183 +1,208 @@
 """Where the prologue and the expected bytes wait between launches.
 
-They stay on the device if both fit. Else they stream from the record for every launch. Zeros need
-no copy, which matters for an allocator that takes most of the GPU and uses little of it.
+They stay on the device if both fit. Else they are read from the record again for every launch.
+Zeros need no copy, which matters for an allocator that takes most of the GPU and uses little of it.
 """
 
-import bisect
-import itertools
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mneme import _core
+from mneme._support.extents import Extents, Ints, extents_of, overlaps, round_out, sizes_of
 from mneme._support.yaml_file import parse_count
-from mneme.devices.interface import VECTOR_SIZE, Device, aligned_like, round_out
+from mneme.devices.interface import AddressSpace, Device
 from mneme.errors import InputError
-from mneme.snapshots.comparison import TILE_SIZE
-from mneme.snapshots.policy import Region
-from mneme.snapshots.relocated import Source
-from mneme.worker.memory.upload import Upload, Uploader
+from mneme.snapshots.metadata import native_metadata
+from mneme.snapshots.pieces import VECTOR_SIZE, Pieces, batches, cut_up, pack
+from mneme.snapshots.regions import Regions
+from mneme.snapshots.table import BufferTable
+from mneme.snapshots.tiles import TILE_SIZE, plan_of
+from mneme.worker.memory.recorded_bytes import RecordedBytes
+from mneme.worker.memory.transfers import LARGEST_PIECE, Uploader
 
 #: Left free for what the kernel takes when it is launched, such as its stack.
 _HEADROOM = 1 << 30
 _LARGEST_WINDOW = 256 << 20
+#: The size of a source that repeats. It may start anywhere in its first vector.
+PATTERN_SIZE = TILE_SIZE + VECTOR_SIZE
 
 
-@dataclass
-class Piece:
-    """A buffer or a global."""
-
-    #: In this process.
-    address: int
-    before: Source
-    #: None without an epilogue.
-    after: Source | None = None
-    #: What it is judged by: each region, and its offsets.
-    regions: list[tuple[Region, range]] = field(default_factory=list)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Step:
-    """Uploads, and then a plan for the device."""
+    plan: _core.TilePlan
+    #: Brings the plan's sources to the device. None if they stay there.
+    upload: Callable[[], None] | None = None
 
-    uploads: list[Upload] = field(default_factory=list)
-    plan: _core.TilePlan = field(default_factory=_core.TilePlan)
 
-
-@dataclass
+@dataclass(frozen=True)
 class Copies:
-    restore: Step
-    #: Their plans screen every region of every piece, in order.
+    restore: list[Step]
+    #: Between them, their plans screen every region and then every gap, in order.
     verify: list[Step]
     streamed: bool
 
 
 @dataclass(frozen=True)
-class _Segment:
-    """Whole tiles of one region of a piece, or its last bytes."""
+class _Segments:
+    """A segment is a run of tiles of one region, which all need the same kind of copy."""
 
-    piece: Piece
-    part: range
-    #: None without an epilogue.
-    rule: _core.Metadata | None
-    #: It holds zeros, before and after.
-    blank: bool
-    #: The offsets at which the epilogue may differ.
-    changes: list[range]
+    pieces: Pieces
+    #: In this process.
+    addresses: Ints
+    rule_numbers: Ints
+    #: It holds zeros both before and after the launch.
+    is_blank: NDArray[np.bool_]
+    #: The epilogue may differ from the prologue in it.
+    is_changed: NDArray[np.bool_]
 
-    @property
-    def address(self) -> int:
-        return self.piece.address + self.part.start
+    def __getitem__(self, which: slice | NDArray[Any]) -> "_Segments":
+        return _Segments(*(column[which] for column in vars(self).values()))
 
-
-def _clip(ranges: list[range], part: range) -> list[range]:
-    """`ranges` must ascend."""
-    first = bisect.bisect_right(ranges, part.start, key=lambda each: each.stop)
-    end = bisect.bisect_left(ranges, part.stop, key=lambda each: each.start)
-    return [range(max(r.start, part.start), min(r.stop, part.stop)) for r in ranges[first:end]]
+    def packed_size(self, which: NDArray[np.bool_]) -> int:
+        return pack(self.addresses[which], self.pieces.sizes[which]).size
 
 
-def _segments_of(piece: Piece) -> Iterator[_Segment]:
-    sources = [source for source in (piece.before, piece.after) if source]
-    busy = round_out(sorted((r for s in sources for r in s.non_zeros()), key=lambda r: r.start), 1)
-    changes = piece.after.changes_from(piece.before) if piece.after else []
-    parts: list[tuple[_core.Metadata | None, range]]
-    parts = [(region.rule._to_native(), part) for region, part in piece.regions]
-    for rule, part in parts or [(None, range(piece.before.size))]:
-        inside = [range(r.start - part.start, r.stop - part.start) for r in _clip(busy, part)]
-        cuts = [end for r in round_out(inside, TILE_SIZE) for end in (r.start, r.stop)]
-        for index, (start, stop) in enumerate(itertools.pairwise([0, *cuts, len(part)])):
-            if segment := part[start:stop]:
-                yield _Segment(piece, segment, rule, index % 2 == 0, _clip(changes, segment))
+def _touched_tiles(
+    table: BufferTable, tiles: Pieces, pieces: Sequence[Pieces]
+) -> NDArray[np.bool_]:
+    """Whether each tile shares a word with one of the pieces.
+
+    Words count, and not bytes, because a pointer to a global is rewritten as a whole.
+    """
+    starts = np.cumsum(table.sizes) - table.sizes  # As if all rows lay end to end.
+    wide = [table.whole_words(each) for each in pieces]
+    touched = np.concatenate([extents_of(each.addresses(starts), each.sizes) for each in wide])
+    return overlaps(extents_of(tiles.addresses(starts), tiles.sizes), round_out(touched))
 
 
-def _spare_memory(device: Device) -> int:
+def _segments_of(
+    regions: Regions, homes: Ints, prologue: BufferTable, epilogue: BufferTable | None, most: int
+) -> _Segments:
+    """No segment that needs a copy has more than `most` bytes."""
+    in_regions = cut_up(regions.pieces.sizes, TILE_SIZE)
+    tiles = regions.pieces.part(in_regions)
+    in_global = tiles.owners >= prologue.first_global
+    non_zeros = [each.non_zeros() for each in (prologue, epilogue) if each is not None]
+    in_buffers = [each[each.owners < prologue.first_global] for each in non_zeros]
+    is_blank = ~in_global & ~_touched_tiles(prologue, tiles, in_buffers)
+    is_changed = np.zeros_like(is_blank)
+    if epilogue is not None:
+        changes = epilogue.changes_from(prologue)
+        has_changes = np.bincount(changes.owners, minlength=len(epilogue))[tiles.owners] > 0
+        is_changed = np.where(in_global, has_changes, _touched_tiles(epilogue, tiles, [changes]))
+        is_changed &= ~is_blank
+
+    is_first = (in_regions.offsets == 0) | (~is_blank & (in_regions.offsets % most == 0))
+    is_first[1:] |= (is_blank[1:] != is_blank[:-1]) | (is_changed[1:] != is_changed[:-1])
+    firsts = np.flatnonzero(is_first)
+    sizes = np.add.reduceat(tiles.sizes, firsts)
+    pieces = Pieces(tiles.owners[firsts], tiles.offsets[firsts], sizes)
+    rule_numbers = regions.rule_numbers[in_regions.owners[firsts]]
+    return _Segments(
+        pieces, pieces.addresses(homes), rule_numbers, is_blank[firsts], is_changed[firsts]
+    )
+
+
+def _spare_memory(space: AddressSpace) -> int:
     name = "MNEME_REPLAY_SPARE_MIB"
     if not os.environ.get(name):
-        return device.free_memory()
+        return space.free_memory()
     try:
-        return min(device.free_memory(), parse_count(os.environ[name]) << 20)
+        return min(space.free_memory(), parse_count(os.environ[name]) << 20)
     except ValueError as error:
         raise InputError(f"{name} {error}") from None
 
 
-def _add_blank(segment: _Segment, zeros: int, restore: Step, verify: Step) -> None:
-    source, size = aligned_like(segment.address, zeros), len(segment.part)
-    restore.plan.add(source, segment.address, size, repeats=True)
-    if segment.rule:
-        verify.plan.add(source, segment.address, size, segment.rule, repeats=True)
+class CopyMaker:
+    def __init__(
+        self,
+        device: Device,
+        space: AddressSpace,
+        uploader: Uploader,
+        regions: Regions,
+        gaps: Extents,
+        gap_pattern: int,
+    ) -> None:
+        """Gaps are filled from the address `gap_pattern`, and compared with it."""
+        self._space, self._uploader, self._regions = space, uploader, regions
+        self._gaps, self._gap_pattern = gaps, gap_pattern
+        self._rules = list(map(native_metadata, regions.rules))
+        self._zeros = space.allocate(PATTERN_SIZE)
+        device.write(self._zeros, np.zeros(PATTERN_SIZE, np.uint8))
 
+    def _plan(self, segments: _Segments, sources: Ints, *, with_gaps: bool) -> _core.TilePlan:
+        """The sources of blank segments are ignored. Rule 0, which the gaps get, is exact."""
+        gaps = self._gaps[: None if with_gaps else 0]
+        zeros = self._zeros + segments.addresses % VECTOR_SIZE
+        patterns = self._gap_pattern + gaps[:, 0] % VECTOR_SIZE
+        return plan_of(
+            np.append(np.where(segments.is_blank, zeros, sources), patterns),
+            np.append(segments.addresses, gaps[:, 0]),
+            np.append(segments.pieces.sizes, sizes_of(gaps)),
+            repeats=np.append(segments.is_blank, np.ones(len(gaps), bool)),
+            rule_numbers=np.append(segments.rule_numbers, np.zeros(len(gaps), np.int64)),
+            rules=self._rules,
+        )
 
-def _keep_resident(
-    device: Device, uploader: Uploader, segments: Sequence[_Segment], zeros: int, size: int
-) -> Copies:
-    """A segment that does not change is its own expected copy."""
-    free = device.allocate(size)
-    prologue, epilogue, restore, verify = Step(), Step(), Step(), Step()
-    for segment in segments:
-        if segment.blank:
-            _add_blank(segment, zeros, restore, verify)
-            continue
-        piece, part = segment.piece, segment.part
-        before = expected = aligned_like(segment.address, free)
-        prologue.uploads.append(Upload(piece.before, part, before))
-        restore.plan.add(before, segment.address, len(part))
-        if piece.after and segment.changes:
-            expected = aligned_like(segment.address, before + len(part))
-            prologue.plan.add(before, expected, len(part))
-            epilogue.uploads += [
-                Upload(piece.after, change, expected + change.start - part.start)
-                for change in segment.changes
-            ]
-        free = expected + len(part)
-        if segment.rule:
-            verify.plan.add(expected, segment.address, len(part), segment.rule)
-    uploader.run(prologue.uploads)
-    device.copy(prologue.plan)
-    uploader.run(epilogue.uploads)
-    return Copies(restore, [verify], streamed=False)
+    def _placed(
+        self, source: RecordedBytes, segments: _Segments, which: NDArray[np.bool_], block: int
+    ) -> tuple[Ints, Callable[[], None]]:
+        """Packs some segments into a block. Returns where each lies, and what uploads them."""
+        pieces = segments.pieces[which]
+        places = np.zeros_like(segments.addresses)
+        places[which] = block + pack(segments.addresses[which], pieces.sizes).places
+        return places, partial(self._uploader.upload, source, pieces, places[which])
 
+    def _resident(
+        self, segments: _Segments, before: RecordedBytes, after: RecordedBytes | None
+    ) -> Copies:
+        def uploaded(source: RecordedBytes, which: NDArray[np.bool_]) -> Ints:
+            block = self._space.allocate(segments.packed_size(which))
+            places, upload = self._placed(source, segments, which, block)
+            upload()
+            return places
 
-def _stream(device: Device, segments: Sequence[_Segment], zeros: int, spare: int) -> Copies:
-    """The prologue goes straight to its place, and the expected bytes pass through a window."""
-    most = max(min(spare // 4, _LARGEST_WINDOW) // TILE_SIZE, 1) * TILE_SIZE
-    start = device.allocate(most + VECTOR_SIZE)
-    free = start
-    restore, verify = Step(), [Step()]
-    for segment in segments:
-        if segment.blank:
-            _add_blank(segment, zeros, restore, verify[-1])
-            continue
-        piece, offsets = segment.piece, segment.part
-        restore.uploads.append(Upload(piece.before, offsets, segment.address))
-        if not piece.after:
-            continue
-        for part in (offsets[skip:][:most] for skip in range(0, len(offsets), most)):
-            actual = piece.address + part[0]
-            if free + len(part) > start + most:
-                free = start
-                verify.append(Step())
-            expected = aligned_like(actual, free)
-            verify[-1].uploads.append(Upload(piece.after, part, expected))
-            verify[-1].plan.add(expected, actual, len(part), segment.rule)
-            free = expected + len(part)
-    return Copies(restore, verify, streamed=True)
+        sources = uploaded(before, ~segments.is_blank)
+        restore = Step(self._plan(segments, sources, with_gaps=True))
+        if after is None:
+            return Copies([restore], [], streamed=False)
+        # A segment that does not change is its own expected copy.
+        expected = np.where(segments.is_changed, uploaded(after, segments.is_changed), sources)
+        return Copies([restore], [Step(self._plan(segments, expected, with_gaps=True))], False)
 
+    def _streamed(
+        self, segments: _Segments, before: RecordedBytes, after: RecordedBytes | None, size: int
+    ) -> Copies:
+        """All bytes pass through one window on the device, about `size` at a time."""
+        sizes = np.where(segments.is_blank, 0, segments.pieces.sizes)
+        parts = [segments[each] for each in batches(segments.addresses, sizes, size) or [slice(0)]]
+        window = self._space.allocate(max(part.packed_size(~part.is_blank) for part in parts))
 
-def make_copies(device: Device, uploader: Uploader, pieces: Sequence[Piece]) -> Copies:
-    """No piece is empty. Raises SnapshotError."""
-    segments = [segment for piece in pieces for segment in _segments_of(piece)]
-    zeros = device.allocate(TILE_SIZE + VECTOR_SIZE)
-    device.write(zeros, np.zeros(TILE_SIZE + VECTOR_SIZE, np.uint8))
-    size = sum(
-        (len(each.part) + VECTOR_SIZE) * (2 if each.changes else 1)
-        for each in segments
-        if not each.blank
-    )
-    spare = _spare_memory(device)
-    if size + min(_HEADROOM, spare // 2) <= spare:
-        return _keep_resident(device, uploader, segments, zeros, size)
-    return _stream(device, segments, zeros, spare)
+        def step(source: RecordedBytes, part: _Segments) -> Step:
+            places, upload = self._placed(source, part, ~part.is_blank, window)
+            return Step(self._plan(part, places, with_gaps=part is parts[-1]), upload)
+
+        verify = [step(after, part) for part in parts] if after else []
+        return Copies([step(before, part) for part in parts], verify, streamed=True)
+
+    def make(
+        self,
+        homes: Ints,
+        tables: tuple[BufferTable, BufferTable | None],
+        before: RecordedBytes,
+        after: RecordedBytes | None,
+    ) -> Copies:
+        """`homes` are the rows' addresses in this process. Raises SnapshotError."""
+        spare = _spare_memory(self._space)
+        window = max(min(spare // 8, _LARGEST_WINDOW) // TILE_SIZE, 1) * TILE_SIZE
+        segments = _segments_of(self._regions, homes, *tables, min(window, LARGEST_PIECE))
+        size = segments.packed_size(~segments.is_blank) + segments.packed_size(segments.is_changed)
+        if size + min(_HEADROOM, spare // 2) <= spare:
+            return self._resident(segments, before, after)
+        return self._streamed(segments, before, after, window)

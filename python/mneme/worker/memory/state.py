@@ -1,42 +1,39 @@
 """A record's memory, laid out on a device: restores it before a launch, and judges it after."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mneme._support import progress
-from mneme._support.text import counted
-from mneme.devices.interface import VECTOR_SIZE, Device, read_from, round_out
-from mneme.snapshots.comparison import (
-    TILE_SIZE,
-    Comparison,
-    Read,
-    Summaries,
-    judge,
-    shifted,
-    tiles_in,
-)
-from mneme.snapshots.metadata import Metadata, Norm
-from mneme.snapshots.policy import ComparePolicy, Region
-from mneme.snapshots.relocated import Source
-from mneme.snapshots.relocation import WORD, Move, Relocation
-from mneme.snapshots.snapshot import Buffer, Snapshot
-from mneme.trial.messages import Code
-from mneme.worker.memory.copies import Piece, make_copies
-from mneme.worker.memory.upload import Uploader
+from mneme._support.extents import Extents, extents_of, sizes_of, subtract
+from mneme.devices.interface import AddressSpace, Device, Program, read_from
+from mneme.snapshots.judge import Judge
+from mneme.snapshots.pieces import Bytes, Packing, Pieces
+from mneme.snapshots.policy import ComparePolicy
+from mneme.snapshots.regions import Region
+from mneme.snapshots.relocation import Move, Relocation
+from mneme.snapshots.table import BufferTable
+from mneme.snapshots.tiles import TILE_SIZE
+from mneme.worker.memory.copies import PATTERN_SIZE, CopyMaker
+from mneme.worker.memory.recorded_bytes import PointerSpans, RecordedBytes
+from mneme.worker.memory.transfers import Gatherer, Uploader
+from mneme.worker.memory.verdict import Layout, Verdict
 
-#: Launches take turns, so that a stray write of either value is caught too.
-_POISONS = (0xA5, 0x5A)
-#: Columns of a tile's summary.
-_DIFFERING, _OVER = 2, 3
+#: Gives some bytes of a region, by their offset and their number.
+Read: TypeAlias = Callable[[int, int], Bytes]
+
+#: Launches alternate between two *turns*, which fill memory with different patterns. A kernel that
+#: happens to write one pattern's value is then caught in the other turn.
+TURNS = (0, 1)
+#: What the gaps between buffers are filled with in each turn.
+_GAP_FILLERS = (0xA5, 0x5A)
 
 
 @dataclass(frozen=True)
-class Checked:
-    """A region, and its bytes by their offsets in it."""
+class RegionBytes:
+    """One region: as it was before the launch, as it should be after it, and as it is."""
 
     region: Region
     before: Read
@@ -46,171 +43,121 @@ class Checked:
     address: int = 0
 
 
-@dataclass(frozen=True)
-class Verdict(Comparison):
-    #: For each of `buffers`.
-    summaries: list[Summaries]
-
-    def within_rules(self) -> NDArray[np.bool_]:
-        """For each tile of each buffer, whether it adds nothing to a failure."""
-        tiles = [
-            (rows[:, _DIFFERING if report.rule.norm in (Norm.L1, Norm.L2) else _OVER] == 0)
-            | report.passed
-            for report, rows in zip(self.buffers, self.summaries, strict=True)
-        ]
-        return np.concatenate([np.empty(0, bool), *tiles])
-
-
 class ReplayState:
     def __init__(
         self,
         device: Device,
-        code: Code | None,
-        prologue: Snapshot,
-        epilogue: Snapshot | None,
+        space: AddressSpace,
+        uploader: Uploader,
+        program: Program | None,
+        tables: tuple[BufferTable, BufferTable | None],
         policy: ComparePolicy,
     ) -> None:
-        """Maps the memory, loads the kernel and uploads the record.
+        """Uploads the prologue and the epilogue. `program` is the recorded kernel, if it can run.
 
-        The epilogue must have the prologue's buffers and globals. Raises AddressTakenError and
-        SnapshotError.
+        Raises RecordError and SnapshotError.
         """
         self._device = device
-        buffers = [buffer for buffer in prologue.buffers if buffer.size]
+        prologue, epilogue = tables
+        table = prologue if epilogue is None else epilogue
         #: The addresses of the buffers.
-        self.held = held = [range(each.address, each.address + each.size) for each in buffers]
-        mapped = device.map_memory(held)
-        #: The recorded kernel.
-        self.program = device.load_recorded(code) if code else None
-        self._read = partial(read_from, device)
+        self.buffers = table.buffer_extents
+        #: Where each row of the table is in this process. Only the globals have moved.
+        self._homes = table.addresses.copy()
+        #: By the names of the globals.
+        self.moves: dict[str, Move] = {}
+        for row, name in table.names.items():
+            if size := int(table.sizes[row]):
+                home = program.find_global(name, size) if program else space.allocate(size)
+                self.moves[name] = Move(int(table.addresses[row]), size, home)
+                self._homes[row] = home
+        #: The addresses of the buffers and the globals.
+        self.extents = extents_of(self._homes, table.sizes)[table.sizes > 0]
+        self._first_global = table.first_global
 
-        variables = {name: each for name, each in prologue.globals.items() if each.size}
-        #: Where each global was recorded, and where it is now.
-        self.moves = moves = {
-            name: Move(
-                each.address,
-                each.size,
-                self.program.find_global(name, each.size)
-                if self.program
-                else device.allocate(each.size),
-            )
-            for name, each in variables.items()
-        }
-        relocation = Relocation(list(moves.values()), held)
-        self.arguments = [np.frombuffer(argument, np.uint8).copy() for argument in prologue.args]
+        relocation = Relocation(list(self.moves.values()), self.buffers)
+        self.arguments = [np.frombuffer(each, np.uint8).copy() for each in prologue.arguments]
         for argument in self.arguments:
-            relocation.apply(argument, None)
+            relocation.apply_unaligned(argument)
+        self._pointers = PointerSpans(len(table))
+        rows = {name: row for row, name in table.names.items()}
+        self._before = self._after = RecordedBytes(prologue, rows, relocation, self._pointers)
+        if epilogue is not None:
+            self._after = RecordedBytes(epilogue, rows, relocation, self._pointers)
 
-        def piece_at(address: int, before: Buffer) -> Piece:
-            piece = Piece(address, Source(before, relocation))
-            if epilogue:
-                after = epilogue._counterpart(before)
-                piece.after = Source(after, relocation)
-                piece.regions = [(each, each.within(after)) for each in policy.regions_of(after)]
-            return piece
-
-        self._pieces = [piece_at(buffer.address, buffer) for buffer in buffers]
-        self._pieces += [
-            piece_at(moves[name].new_address, each) for name, each in variables.items()
-        ]
-        #: In the order of a verdict's buffers.
-        self.checked = [
-            Checked(
-                region,
-                shifted(piece.before.read, part.start),
-                shifted(piece.after.read, part.start),
-                shifted(self._read, piece.address + part.start),
-                piece.address + part.start,
-            )
-            for piece in self._pieces
-            if piece.after
-            for region, part in piece.regions
-        ]
-        self._uploader = Uploader(device)
-        self._copies = make_copies(device, self._uploader, self._pieces)
-
-        self._gaps = _subtract(round_out(mapped, 1), held)
-        self._poison = np.empty(TILE_SIZE + VECTOR_SIZE, np.uint8)
-        self._poison_address = device.allocate(self._poison.size)
-        for gap in self._gaps:
-            source = self._poison_address + gap.start % VECTOR_SIZE
-            for step in (self._copies.restore, self._copies.verify[-1]):
-                step.plan.add(source, gap.start, len(gap), repeats=True)
+        self.regions = regions = policy.regions_of(table)
+        gaps = subtract(space.mapped, self.buffers)
+        first_tiles = np.append(0, np.cumsum(-(-regions.pieces.sizes // TILE_SIZE)))
+        self._layout = Layout(regions, gaps, first_tiles)
+        self._gap_pattern = space.allocate(PATTERN_SIZE)
         self._turn: int | None = None
-        # A summary leaves out the bytes after a region's last whole element.
-        self._summaries_say_all = all(
-            each.region.size % each.region.rule.builtin.size == 0 for each in self.checked
+        maker = CopyMaker(device, space, uploader, regions, gaps, self._gap_pattern)
+        after = None if epilogue is None else self._after
+        self._copies = maker.make(self._homes, tables, self._before, after)
+
+        self.gatherer = Gatherer(device, space)
+        #: Of the regions and then the gaps.
+        self._addresses = np.append(regions.pieces.addresses(self._homes), gaps[:, 0])
+        self._judge = Judge(
+            self._addresses,
+            np.append(regions.pieces.sizes, sizes_of(gaps)),
+            np.append(regions.rule_numbers, np.zeros(len(gaps), np.int64)),
+            regions.rules,
+            self._read_both,
         )
-        self._flawless: Verdict | None = None
-
-    @property
-    def spans(self) -> list[range]:
-        """The addresses of the buffers and the globals."""
-        return [range(each.address, each.address + each.before.size) for each in self._pieces]
-
-    def pointers_to_globals(self) -> Iterator[tuple[range, bool]]:
-        """Addresses that cover all that the record holds, and whether they are in a global."""
-        for index, piece in enumerate(self._pieces):
-            if found := piece.before.pointers | (piece.after.pointers if piece.after else set()):
-                extent = range(piece.address + min(found), piece.address + max(found) + WORD)
-                yield extent, index >= len(self.held)
 
     @property
     def streams(self) -> bool:
         return self._copies.streamed
 
+    def pointers_to_globals(self) -> tuple[Extents, Extents]:
+        """Addresses that cover all such pointers: those in buffers, and those in globals."""
+        pieces = self._pointers.pieces()
+        extents = extents_of(pieces.addresses(self._homes), pieces.sizes)
+        in_global = pieces.owners >= self._first_global
+        return extents[~in_global], extents[in_global]
+
+    def bytes_of(self, region: int) -> RegionBytes:
+        pieces = self.regions.pieces
+        row, start = int(pieces.owners[region]), int(pieces.offsets[region])
+        address = int(self._addresses[region])
+        return RegionBytes(
+            self.regions[region],
+            lambda offset, size: self._before.read(row, start + offset, size),
+            lambda offset, size: self._after.read(row, start + offset, size),
+            lambda offset, size: read_from(self._device, address + offset, size),
+            address,
+        )
+
     def restore(self, turn: int) -> None:
-        """Mapped bytes that the record does not hold are poisoned, so that a stray write shows."""
+        """Also fills the gaps, so that a stray write shows."""
         if turn != self._turn:
             self._turn = turn
-            self._poison.fill(_POISONS[turn])
-            self._device.write(self._poison_address, self._poison)
-        self._uploader.run(self._copies.restore.uploads)
-        self._device.copy(self._copies.restore.plan)
+            self._device.write(self._gap_pattern, self._gap_filling(PATTERN_SIZE))
+        for step in self._copies.restore:
+            if step.upload:
+                step.upload()
+            self._device.copy(step.plan)
 
-    def _screen(self) -> Summaries:
-        parts = []
-        for step in progress.each("verifying", self._copies.verify):
-            self._uploader.run(step.uploads)
-            parts.append(self._device.screen(step.plan))
-        return np.concatenate(parts)
+    def _gap_filling(self, size: int) -> Bytes:
+        assert self._turn is not None
+        return np.full(size, _GAP_FILLERS[self._turn], np.uint8)
+
+    def _read_both(self, tiles: Pieces, packing: Packing) -> tuple[Bytes, Bytes]:
+        expected = self._gap_filling(packing.size)
+        in_region = tiles.owners < len(self.regions)
+        pieces = self.regions.pieces.part(tiles[in_region])
+        self._after.read_into(pieces, packing.places[in_region], expected)
+        return expected, self.gatherer.read(tiles.addresses(self._addresses), tiles.sizes, packing)
 
     def verify(self) -> Verdict:
-        screened = self._screen()
-        if screened.any() or not self._summaries_say_all:
-            return self._judge(screened)
-        # Judging each region anew would cost more than a small kernel's launch.
-        self._flawless = self._flawless or self._judge(screened)
-        return self._flawless
-
-    def _judge(self, screened: Summaries) -> Verdict:
-        sizes = [each.region.size for each in self.checked] + list(map(len, self._gaps))
-        *summaries, _ = np.split(screened, np.cumsum([*map(tiles_in, sizes)], dtype=int))
-        own, of_gaps = summaries[: len(self.checked)], summaries[len(self.checked) :]
-        reports = [
-            judge(each.region, rows, each.expected, each.actual)
-            for each, rows in zip(self.checked, own, strict=True)
-        ]
-        strays = (
-            judge(
-                Region(gap.start, len(gap), Metadata()),
-                rows,
-                lambda _, size: self._poison[:size],
-                shifted(self._read, gap.start),
-            )
-            for gap, rows in zip(self._gaps, of_gaps, strict=True)
-        )
-        problems = [
-            f"the kernel wrote {counted(stray.bad_count, 'byte')} outside the recorded buffers, "
-            f"the first at {stray.address + (stray.first_bad_offset or 0):#x}"
-            for stray in strays
-            if not stray.passed
-        ]
-        return Verdict(reports, problems, own)
-
-
-def _subtract(spans: list[range], held: list[range]) -> list[range]:
-    """Both are ascending, and each of `held` lies within a span."""
-    starts = sorted([span.start for span in spans] + [extent.stop for extent in held])
-    stops = sorted([span.stop for span in spans] + [extent.start for extent in held])
-    return [range(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
+        """The record must have an epilogue."""
+        parts = []
+        for step in progress.each("verifying", self._copies.verify):
+            if step.upload:
+                step.upload()
+            parts.append(self._device.screen(step.plan))
+        summaries = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        found = self._judge.differences(summaries)
+        in_regions = np.searchsorted(found["region"], len(self.regions)) if found.size else 0
+        return Verdict(self._layout, summaries, found[:in_regions], found[in_regions:])

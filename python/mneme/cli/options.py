@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Option
 
-from mneme._support.text import shorten
+from mneme._support.defaults import L2
 from mneme.errors import InputError
-from mneme.trial.defaults import L2
 
 if TYPE_CHECKING:
-    from mneme.records.model import Instance
     from mneme.variants.variant import Variant
 
 DatabaseOption: TypeAlias = Annotated[
@@ -38,27 +36,12 @@ VariantKernelOption: TypeAlias = Annotated[
     str | None,
     Option("--variant-kernel", metavar="NAME", help="Its kernel, if that has another name."),
 ]
+WorkersOption: TypeAlias = Annotated[
+    int | None, Option(min=1, metavar="N", help="[default: one for each GPU]")
+]
 L2Option: TypeAlias = Annotated[
     L2, Option("--l2", case_sensitive=False, help="The cache's state when a timed launch starts.")
 ]
-
-
-def select(
-    database: Path, record_id: str | None, pattern: str | None, *, several: bool = False
-) -> list["Instance"]:
-    from mneme.records.model import matching, open_records
-
-    kernels = open_records(database)
-    if not any(kernel.instances for kernel in kernels):
-        raise InputError(f"{database}: holds no records; make some with `mneme record`")
-    instances = [each for kernel in matching(kernels, pattern) for each in kernel.instances]
-    chosen = [instance for instance in instances if record_id in (None, instance.id)]
-    if not chosen or (len(chosen) > 1 and not several):
-        problem = "has several instances" if chosen else f"has no instance {record_id}"
-        options = "-k and -rid" if len({each.kernel for each in instances}) > 1 else "-rid"
-        ids = shorten(", ".join(instance.id for instance in instances), 400)
-        raise InputError(f"{database}: {problem}; choose one with {options}: {ids}")
-    return chosen
 
 
 def variant_of(

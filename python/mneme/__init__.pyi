@@ -1,0 +1,33 @@
+from .errors import InputError as InputError
+from .errors import InternalError as InternalError
+from .errors import MachineError as MachineError
+from .errors import MnemeError as MnemeError
+from .errors import RecordError as RecordError
+from .errors import SnapshotError as SnapshotError
+from .recording.annotation import annotate as annotate
+from .recording.scope import record_scope as record_scope
+from .records.model import Instance as Instance
+from .records.model import Kernel as Kernel
+from .records.model import open_records as open_records
+from .replay.directory import replay_records as replay_records
+from .replay.replayed import Replayed as Replayed
+from .replay.replayer import Replayer as Replayer
+from .snapshots.comparison import Comparison as Comparison
+from .snapshots.comparison import compare as compare
+from .snapshots.metadata import DType as DType
+from .snapshots.metadata import Metadata as Metadata
+from .snapshots.metadata import Norm as Norm
+from .snapshots.metadata import ThresholdKind as ThresholdKind
+from .snapshots.reports import BufferReport as BufferReport
+from .snapshots.snapshot import Buffer as Buffer
+from .snapshots.snapshot import Snapshot as Snapshot
+from .snapshots.snapshot import load_snapshot as load_snapshot
+from .trial.config import Config as Config
+from .trial.result import ReplayResult as ReplayResult
+from .trial.result import Status as Status
+from .trial.timing import Speedup as Speedup
+from .tune.ranking import SearchResult as SearchResult
+from .tune.search import Search as Search
+from .variants.variant import Variant as Variant
+
+__version__: str

@@ -1,0 +1,78 @@
+"""Prints the results of `mneme replay` as they come."""
+
+import sys
+from collections import Counter
+
+from mneme._support import strict_json
+from mneme._support.text import counted, tally
+from mneme.binary.names import short_name
+from mneme.cli import output, reports
+from mneme.errors import InputError, MnemeError
+from mneme.replay.replayed import Replayed
+from mneme.trial.result import Status
+
+
+class ReplayPrinter:
+    def __init__(self, *, as_table: bool, is_directory: bool) -> None:
+        """The JSON of a directory is a list, and that of a single instance is an object."""
+        self._as_table, self._is_directory = as_table, is_directory
+        self._statuses: Counter[str] = Counter()
+        self._errors: dict[str, MnemeError] = {}
+        #: The list keeps the order of the instances, so JSON that comes early waits here.
+        self._waiting: dict[int, str] = {}
+        self._listed = 0
+        self._ends_in_policy = False
+        self.exit_status = 0
+
+    def _say_remarks(self, replayed: Replayed) -> None:
+        result = replayed.result
+        if replayed.note:
+            output.say(f"note: {replayed.note}")
+        output.show_log(result.compile_log, is_error=result.status is Status.COMPILE_ERROR)
+        if instance := replayed.instance:
+            name = short_name(instance.kernel.demangled_name)
+            output.say(f"replayed {instance.id} of {name}", output.Verbosity.INFO)
+            if result.noop_verifies and result.status is not Status.INCONCLUSIVE:
+                output.warn(f"{name}: doing nothing would pass too, so the verdict says little")
+
+    def _list(self, number: int) -> None:
+        output.bars.erase()
+        sys.stdout.write((",\n" if self._listed else "[\n") + self._waiting.pop(number))
+        self._listed += 1
+
+    def add(self, replayed: Replayed) -> None:
+        self._say_remarks(replayed)
+        self._statuses[replayed.result.status] += 1
+        self.exit_status = max(self.exit_status, replayed.exit_status)
+        if replayed.exit_status > 1:
+            self._errors[replayed.result.error] = replayed.error or InputError(
+                replayed.result.error
+            )
+        if self._as_table:
+            reports.print_replay(replayed)
+            found = replayed.result.nondeterminism
+            self._ends_in_policy = bool(found and found.policy)
+        elif self._is_directory:
+            text = strict_json.dumps(replayed.to_json())
+            self._waiting[replayed.number] = "  " + text.replace("\n", "\n  ")
+            while self._listed in self._waiting:
+                self._list(self._listed)
+        else:
+            output.print_json(replayed.to_json())
+        sys.stdout.flush()
+
+    def finish(self) -> None:
+        """Ends the output properly, however many results have come."""
+        if self._is_directory and self._as_table:
+            total = counted(self._statuses.total(), "instance")
+            counts = tally(dict(self._statuses.most_common()))
+            # After a compare policy it is a comment, so that the policy can be copied to the end.
+            comment = "# " * self._ends_in_policy
+            output.print_line(f"{comment}{total}: {counts}" if counts else total)
+        elif self._is_directory:
+            for number in sorted(self._waiting):
+                self._list(number)
+            sys.stdout.write("\n]\n" if self._listed else "[]\n")
+        sys.stdout.flush()
+        for error in self._errors.values():
+            output.fail(error)

@@ -1,0 +1,97 @@
+"""What one record has on the GPU beside its recorded pages: its modules and Mneme's copies."""
+
+from contextlib import suppress
+
+from mneme._support.extents import Extents
+from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
+from mneme.devices.cuda.heap import find_heap
+from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
+from mneme.devices.cuda.memory import OwnMemory
+from mneme.errors import RecordError
+from mneme.records.details import CudaDetails
+from mneme.snapshots.pieces import VECTOR_SIZE
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.messages import Code, StaleWorkerError
+
+
+class CudaSpace:
+    def __init__(
+        self,
+        details: CudaDetails,
+        mapped: Extents,
+        substituted: list[str],
+        *,
+        device: int,
+        stopwatch: Stopwatch,
+        memory: OwnMemory,
+        arena: range,
+    ) -> None:
+        """`substituted` are the kinds of memory that came back as plain device memory.
+
+        Small allocations are cut from `arena`, which spares a small record the driver's work.
+        """
+        self._details, self._device, self._stopwatch = details, device, stopwatch
+        self._memory, self._arena = memory, arena
+        self._blocks: list[range] = []
+        self._kernels: list[CudaKernel] = []
+        self.mapped = mapped
+        known = cu.CUlaunchAttributeID.__members__
+        self._attributes = {k: v for k, v in details.attributes.items() if k in known}
+        left_out = [
+            *details.attributes_left_out,
+            *(k for k in details.attributes if k not in known),
+        ]
+        self.notes = [
+            f"{kind} memory was replayed as device memory, so the timing may differ"
+            for kind in substituted
+        ] + [f"{name} is not replayed, so the timing may differ" for name in left_out]
+
+    def _load(self, code: Code) -> CudaKernel:
+        self._kernels.append(CudaKernel(code, self._device, self._stopwatch, self._attributes))
+        return self._kernels[-1]
+
+    def load_recorded(self, code: Code) -> CudaKernel:
+        try:
+            kernel = self._load(code)
+        except DriverError as error:
+            raise RecordError(
+                f"{code.path}: is damaged, or needs a newer driver: {error}"
+            ) from None
+        for name, value in self._details.function_attributes.items():
+            kernel.set_attribute(name, value)
+        return kernel
+
+    def load_variant(self, code: Code) -> CudaKernel:
+        try:
+            kernel = self._load(code)
+        except DriverError as error:
+            text = f"the driver cannot load the variant on {architecture_of(self._device)}: {error}"
+            raise TrialError(Failure(FailureKind.UNFIT, text)) from None
+        for name, value in self._details.function_attributes.items():
+            with suppress(DriverError):  # An attribute that the variant's source fixes stays.
+                kernel.set_attribute(name, value)
+        return kernel
+
+    def free_memory(self) -> int:
+        return int(call(cu.cuMemGetInfo)[0])
+
+    def allocate(self, size: int) -> int:
+        size += -size % VECTOR_SIZE
+        if size <= len(self._arena):
+            start, self._arena = self._arena.start, self._arena[size:]
+            return start
+        self._blocks.append(self._memory.allocate(size))
+        return self._blocks[-1].start
+
+    def heap(self) -> range:
+        return find_heap(self.allocate(8))
+
+    def close(self) -> None:
+        # Nothing but a new context frees what a kernel has allocated from the heap.
+        if any(kernel.may_use_heap for kernel in self._kernels):
+            raise StaleWorkerError
+        call(cu.cuCtxSynchronize)
+        for kernel in self._kernels:
+            kernel.unload()
+        for block in self._blocks:
+            self._memory.free(block)

@@ -1,0 +1,54 @@
+"""The table of vendors.
+
+Both the caller and the worker read it, and the worker does so before it imports numpy. So it names
+each vendor's code as `module:name`, and imports none of it.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vendor:
+    #: The class that implements `Device`. It is made from a `Start`.
+    device: str
+    #: A function that a worker runs on a thread while it imports the rest, if there is one.
+    early_start: str | None = None
+    #: Whether `--l2` applies.
+    has_l2: bool
+    #: Whether workers on different devices leave each other's times undisturbed. If so, there is
+    #: one worker for each device by default, and else one in all.
+    has_independent_devices: bool
+
+    #: In an exported folder: the file of cpp/export that launches the kernel; the name of the
+    #: kernel's code; Mneme's libraries that this code links; and what building the folder needs.
+    export_target: str
+    export_code: str
+    export_libraries: tuple[str, ...] = ()
+    export_needs: str
+
+    def workers(self, wanted: int | None, devices: int) -> int:
+        """How many workers to use, if the user asks for `wanted`."""
+        return min(wanted or (devices if self.has_independent_devices else 1), devices)
+
+
+#: By the name that records give. records/details.py has each vendor's part of a record.
+VENDORS = {
+    "cuda": Vendor(
+        device="mneme.devices.cuda.device:CudaDevice",
+        early_start="mneme.devices.cuda.driver:start_early",
+        has_l2=True,
+        has_independent_devices=True,
+        export_target="CudaTarget.cpp",
+        export_code="kernel.cubin",
+        export_needs="nvcc",
+    ),
+    "host": Vendor(
+        device="mneme.devices.host:HostDevice",
+        has_l2=False,
+        has_independent_devices=False,
+        export_target="HostTarget.cpp",
+        export_code="kernel.so",
+        export_libraries=("libmnemert.so",),
+        export_needs="a C++20 compiler",
+    ),
+}

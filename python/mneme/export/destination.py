@@ -1,0 +1,39 @@
+"""Writes an export so that its destination is either whole or absent."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from mneme.errors import InputError
+from mneme.export.arrays import write_arrays
+from mneme.export.folder import write_folder
+from mneme.records.model import Instance
+from mneme.records.transfer import check_own_files
+from mneme.replay.preparation import checked_record
+
+
+def names_arrays(destination: Path) -> bool:
+    return destination.suffix.lower() == ".npz"
+
+
+def export(instance: Instance, found_in: Path, destination: Path, policy: Path | None) -> Path:
+    """`found_in` is the JSON or directory that the user named. Returns the resolved destination.
+
+    Raises InputError.
+    """
+    check_own_files(instance.kernel, found_in)
+    as_arrays = names_arrays(destination)
+    is_empty = destination.is_dir() and not as_arrays and not any(destination.iterdir())
+    if os.path.lexists(destination) and not is_empty:
+        raise InputError(f"{destination}: already exists; remove it, or choose another name")
+    destination = destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mneme-export-", dir=destination.parent) as scratch:
+        whole = Path(scratch, "export")
+        if as_arrays:
+            write_arrays(instance, whole)
+        else:
+            record = checked_record(instance, policy)
+            write_folder(instance.kernel, record.launch, record.policy, whole)
+        whole.rename(destination)
+    return destination

@@ -1,0 +1,70 @@
+"""A recorded launch, with all that replay needs of it validated and typed."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from mneme._support.extents import ADDRESS_LIMIT, Extents
+from mneme.errors import RecordError
+from mneme.records.details import Details
+from mneme.snapshots.snapshot import load_snapshot, table_of
+from mneme.snapshots.table import BufferTable, check_belongs
+
+Dimensions: TypeAlias = tuple[int, int, int]
+
+NEEDS_VARIANT = (
+    "comes from LLNL's Mneme and holds LLVM bitcode, so replay needs the kernel as a --variant"
+)
+
+
+class Shape(NamedTuple):
+    grid: Dimensions
+    block: Dimensions
+    shared_mem: int
+
+    @property
+    def threads(self) -> int:
+        """The threads of one block."""
+        return math.prod(self.block)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedLaunch:
+    """`launch_of` makes one from an Instance. The paths of its files are absolute."""
+
+    #: The kernel's JSON as the user named it, for messages.
+    record: Path
+    kernel_name: str
+    #: The machine code. None in a record of LLNL's Mneme.
+    code: Path | None
+    ptx: Path | None
+    shape: Shape
+    details: Details
+    #: None in a record of LLNL's Mneme.
+    argument_count: int | None
+    #: The allocations that the kernel can reach, by their kind, such as "pinned".
+    allocations: dict[str, Extents]
+    hazards: dict[str, str]
+    left_out_bytes: int
+    prologue: Path
+    epilogue: Path | None
+    #: Why there is no epilogue, if there is none.
+    incomplete: str | None
+    #: If the kernel faulted while it was recorded, the driver's name for the fault.
+    fault: str | None
+
+
+def load_snapshots(launch: RecordedLaunch) -> tuple[BufferTable, BufferTable | None]:
+    """The prologue and the epilogue. Raises SnapshotError, and RecordError if they do not fit."""
+    before = load_snapshot(launch.prologue)
+    prologue = table_of(before)
+    if launch.argument_count not in (None, len(prologue.arguments)):
+        raise RecordError(f"{launch.prologue}: its arguments do not fit the kernel's JSON")
+    epilogue = table_of(load_snapshot(launch.epilogue, before)) if launch.epilogue else None
+    if epilogue is not None:
+        check_belongs(epilogue, prologue)
+    for column in (prologue.addresses, prologue.sizes):
+        if ((column < 0) | (column >= ADDRESS_LIMIT)).any():
+            raise RecordError(f"{launch.prologue}: is damaged: no process has such addresses")
+    return prologue, epilogue

@@ -1,0 +1,85 @@
+"""The fields of a kernel's JSON that Mneme reads, and their types. See docs/dev/formats.md."""
+
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, field
+
+from mneme._support.extents import ADDRESS_LIMIT
+from mneme.errors import RecordError
+
+_T = TypeVar("_T")
+
+#: Text has no null, and no half of a character. The other surrogates stand for bytes that are not
+#: UTF-8.
+Text: TypeAlias = Annotated[str, Meta(pattern=r"^[^\0\ud800-\udc7f\udd00-\udfff]*$")]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Size: TypeAlias = Annotated[int, Meta(ge=0, lt=ADDRESS_LIMIT)]
+UInt32: TypeAlias = Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+def validated(value: object, kind: type[_T], what: str) -> _T:
+    """Raises RecordError, which says that `what` is damaged and names the field."""
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
+        raise RecordError(f"{what} is damaged: {error}") from None
+
+
+class Fields(msgspec.Struct, frozen=True, rename="pascal"):
+    """Keys that a struct does not list are ignored."""
+
+
+class Axes(msgspec.Struct, frozen=True):
+    x: UInt32
+    y: UInt32
+    z: UInt32
+
+
+class Placement(Fields, frozen=True):
+    """What a listing shows of "Launch". Its vendor's Details read all of it."""
+
+    device: Count | None = None
+    in_graph: bool | None = None
+
+
+class InstanceFields(Fields, frozen=True):
+    grid_dims: Axes
+    block_dims: Axes
+    shared_mem: UInt32
+    prologue: Text
+    epilogue: Text | None = None
+    incomplete: Text | None = None
+    launch_number: Count | None = None
+    occurrences: Count | None = None
+    capture_mode: Text | None = None
+    left_out_bytes: Count | None = None
+    launch: Placement | None = None
+    hazards: dict[Text, Text] | None = None
+
+
+class KernelFields(Fields, frozen=True):
+    kernel_name: Text
+    instances: dict[Text, Any] = field(name="instances")
+    demangled_name: Text | None = None
+    vendor: Text | None = None
+    total_launches: Count | None = None
+    modules: list[Text] | None = None
+    ptx: Text | None = field(name="PTX", default=None)
+    source_file: Text | None = None
+    source_line: Count | None = None
+    source_end_line: Count | None = None
+    source_copy: Text | None = None
+
+
+class Allocation(Fields, frozen=True):
+    address: Annotated[str, Meta(pattern=r"^(0x)?0*[0-9a-fA-F]{1,14}$")]
+    size: Size
+    kind: Text
+
+
+class MemoryFields(Fields, frozen=True):
+    """The fields of an instance that only replay needs, and that LLNL's Mneme lacks."""
+
+    args: list[Any]
+    allocations: list[Allocation] | None = None

@@ -1,0 +1,196 @@
+"""Replays many records, with one warm worker for each device."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from mneme._support import progress
+from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
+from mneme.errors import InputError, MnemeError, RecordError
+from mneme.records.launch import RecordedLaunch, load_snapshots
+from mneme.records.model import Instance, launch_of
+from mneme.records.selection import Selection, select_all
+from mneme.replay.passes import Attempt, level_of, run_at_level
+from mneme.replay.pool import WorkerPool
+from mneme.replay.preparation import as_l2, as_variant
+from mneme.replay.replayed import Replayed
+from mneme.replay.results import result_of_error
+from mneme.replay.session import Session
+from mneme.replay.supervisor import Supervisor, start_for
+from mneme.snapshots.policy import ComparePolicy
+from mneme.snapshots.snapshot import StrPath
+from mneme.snapshots.table import BufferTable
+from mneme.trial.config import Config, whole_number
+from mneme.trial.messages import Open, StaleWorkerError
+from mneme.trial.result import Status
+from mneme.trial.timing import Timing, check_seconds
+from mneme.variants.builder import Builder
+from mneme.variants.candidates import Candidates, has_ptx
+from mneme.variants.variant import Variant
+
+_Replays: TypeAlias = Generator[Replayed, None, None]
+
+
+@dataclass(frozen=True)
+class _Job:
+    number: int
+    instance: Instance
+    launch: RecordedLaunch
+    config: Config
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Run:
+    """What all jobs of one call share."""
+
+    variant: Variant | None
+    level: int | None
+    #: For the recorded launch as it was, and for a candidate.
+    plain_timing: Timing
+    timing: Timing
+    policy: ComparePolicy
+    timeout: float
+    builder: Builder
+
+    def failure(
+        self,
+        number: int,
+        record: Path,
+        instance: Instance | None,
+        config: Config,
+        error: MnemeError,
+    ) -> Replayed:
+        return Replayed(
+            number=number,
+            record=record,
+            instance=instance,
+            variant=self.variant,
+            config=config,
+            result=result_of_error(error),
+            error=error,
+        )
+
+    def _attempt(self, supervisor: Supervisor, job: _Job) -> Attempt:
+        if supervisor.start_error:  # Another worker would only find the device missing again.
+            raise supervisor.start_error.with_traceback(None)
+        candidates = Candidates(job.launch, self.builder)
+        session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
+        timing = self.timing if self.variant or job.config != Config() else self.plain_timing
+        return run_at_level(
+            lambda config: session.run(self.variant, config, timing),
+            job.config,
+            self.level,
+            has_variant=self.variant is not None,
+            has_ptx=has_ptx(job.launch, self.variant),
+        )
+
+    def replay(self, supervisor: Supervisor, job: _Job) -> Replayed:
+        record = job.launch.record
+        try:
+            try:
+                config, result, note = self._attempt(supervisor, job)
+            except StaleWorkerError:  # The next worker is fresh, and so cannot raise this.
+                config, result, note = self._attempt(supervisor, job)
+        except MnemeError as error:
+            return self.failure(job.number, record, job.instance, job.config, error)
+        return Replayed(
+            number=job.number,
+            record=record,
+            instance=job.instance,
+            variant=self.variant,
+            config=config,
+            result=result,
+            note=note,
+        )
+
+    def replay_all(self, jobs: list[_Job], workers: int | None) -> _Replays:
+        by_device: dict[tuple[str, str], list[_Job]] = {}
+        for job in jobs:
+            details = job.launch.details
+            by_device.setdefault((details.vendor, details.architecture), []).append(job)
+        with closing(self.builder):
+            for group in by_device.values():
+                pool = WorkerPool(
+                    start_for([job.launch for job in group]),
+                    self.replay,
+                    lambda each: each.result.status is Status.MACHINE_ERROR,
+                    self.builder.interrupt,
+                )
+                yield from pool.run(group, workers)
+
+
+def _epilogues(launches: Iterable[RecordedLaunch]) -> Iterator[BufferTable]:
+    for launch in launches:
+        epilogue = None
+        with suppress(InputError):  # The instance's own replay reports the damage.
+            _, epilogue = load_snapshots(launch)
+        if epilogue is not None:
+            yield epilogue
+
+
+def _with_progress(failures: list[Replayed], replays: _Replays, total: int) -> _Replays:
+    yield from failures
+    with progress.task("replaying") as advance, closing(replays):
+        for done, replayed in enumerate(replays, 1):
+            yield replayed
+            advance(done, total)
+
+
+def replay_records(
+    records: StrPath | Iterable[Instance],
+    variant: Variant | StrPath | None = None,
+    config: Config | Callable[[Instance], Config] | None = None,
+    *,
+    kernel: str | None = None,
+    record_id: str | None = None,
+    passes: str | None = None,
+    iterations: int | None = None,
+    max_time: float | None = None,
+    l2: str = L2.WARM,
+    compare_policy: StrPath | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    workers: int | None = None,
+) -> Generator[Replayed, None, None]:
+    """Replays the instances of a directory or a JSON, or the given ones, as `mneme replay` does.
+
+    Yields each as it finishes. Whatever goes wrong with one instance is in its `Replayed`, and the
+    others still run. Raises InputError at once for a bad argument, or if no instance matches.
+    """
+    variant, level = as_variant(variant), level_of(passes)
+    check_seconds("the timeout", timeout)
+    workers = None if workers is None else whole_number("workers", workers, 1)
+    timing = Timing(iterations, DEFAULT_MAX_TIME if max_time is None else max_time, l2=as_l2(l2))
+    is_unspecified = iterations is None and max_time is None
+    if isinstance(records, str | os.PathLike):
+        chosen = select_all(Path(records), kernel, record_id)
+    elif kernel is None and record_id is None:
+        chosen = Selection(list(records), {})
+    else:
+        raise InputError("kernel and record_id choose from a path, and not from given instances")
+    if variant and len({each.kernel.name for each in chosen.instances}) > 1:
+        raise InputError("the records are of several kernels; choose the variant's with -k")
+    run = _Run(
+        variant=variant,
+        level=level,
+        plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
+        timing=timing,
+        policy=ComparePolicy.load(compare_policy),
+        timeout=timeout,
+        builder=Builder(),
+    )
+
+    jobs, failures = [], []
+    for number, instance in enumerate(chosen.instances):
+        own = config(instance) if callable(config) else config or Config()
+        try:
+            jobs.append(_Job(number, instance, launch_of(instance), own))
+        except RecordError as error:
+            failures.append(run.failure(number, instance.kernel.path, instance, own, error))
+    for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
+        failures.append(run.failure(number, path, None, Config(), unreadable))
+    if compare_policy is not None:
+        run.policy.check_against(_epilogues(job.launch for job in jobs))
+    return _with_progress(failures, run.replay_all(jobs, workers), len(jobs))

@@ -1,0 +1,127 @@
+"""The verdict on each buffer, as users see it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mneme._support.strict_json import number
+from mneme._support.text import counted
+from mneme.snapshots.judge import Differences
+from mneme.snapshots.metadata import Metadata, rule_json
+from mneme.snapshots.regions import Regions, label_of
+
+_VALUE_TYPES = (np.uint64, np.int64, np.float64)
+
+
+@dataclass(frozen=True)
+class WorstElement:
+    #: In bytes from the buffer's start.
+    offset: int
+    expected: int | float
+    actual: int | float
+
+
+@dataclass(frozen=True)
+class BufferReport:
+    """The verdict on one buffer or global."""
+
+    label: str
+    address: int
+    size: int
+    #: With the buffer's tag.
+    rule: Metadata
+    passed: bool
+    #: What the rule's threshold bounds. Infinite for a pair that no threshold admits.
+    error: float
+    #: Elements over the threshold or, where a sum is over it, all that add to the sum.
+    bad_count: int
+    first_bad_offset: int | None
+    worst: WorstElement | None
+
+    def describe(self) -> str:
+        """One sentence on a buffer that did not pass."""
+        unit = "byte" if self.rule.builtin.size == 1 else "element"
+        text = (
+            f"{self.label} has {counted(self.bad_count, f'bad {unit}')}, "
+            f"the first at offset {self.first_bad_offset}"
+        )
+        if not self.rule.is_exact:
+            text += f"; the error is {self.error:g}, against {self.rule.describe()}"
+        if self.worst:
+            text += (
+                f"; the worst, at offset {self.worst.offset}, is {self.worst.actual!r} "
+                f"where {self.worst.expected!r} was expected"
+            )
+        return text
+
+
+def first_of_faults(first: str, count: int) -> str:
+    return first + (f" (and {counted(count - 1, 'more fault')})" if count > 1 else "")
+
+
+def reports_without_differences(regions: Regions) -> list[BufferReport]:
+    """What the report on each region is if its bytes are as expected."""
+    columns = (
+        regions.pieces.owners.tolist(),
+        regions.addresses.view(np.uint64).tolist(),
+        regions.pieces.sizes.tolist(),
+        [regions.rules[each] for each in regions.rule_numbers.tolist()],
+    )
+    name_of = regions.names.get
+    return [
+        BufferReport(
+            label_of(at, rule.tag, name_of(owner)), at, size, rule, True, 0.0, 0, None, None
+        )
+        for owner, at, size, rule in zip(*columns, strict=True)
+    ]
+
+
+def reports_of(regions: Regions, differences: Differences) -> dict[int, BufferReport]:
+    """By the number of each region that differs."""
+    expected, actual = (
+        [differences[field].view(kind).tolist() for kind in _VALUE_TYPES]
+        for field in ("expected", "actual")
+    )
+    reports = {}
+    for at, row in enumerate(differences.tolist()):
+        region_number, passed, error, bad_count, first_bad, worst_offset, kind, _, _ = row
+        region = regions[region_number]
+        worst = WorstElement(worst_offset, expected[kind][at], actual[kind][at])
+        reports[region_number] = BufferReport(
+            region.label,
+            region.address,
+            region.size,
+            region.rule,
+            bool(passed),
+            error,
+            bad_count,
+            first_bad if first_bad >= 0 else None,
+            worst if worst_offset >= 0 else None,
+        )
+    return reports
+
+
+def with_differences(
+    reports: list[BufferReport], regions: Regions, differences: Differences
+) -> list[BufferReport]:
+    """A copy of `reports_without_differences`, in which the regions that differ are replaced."""
+    merged = reports.copy()
+    for at, report in reports_of(regions, differences).items():
+        merged[at] = report
+    return merged
+
+
+def buffers_json(reports: Iterable[BufferReport]) -> list[dict[str, Any]]:
+    return [
+        vars(report)
+        | {
+            "address": hex(report.address),
+            "rule": rule_json(report.rule),
+            "error": number(report.error),
+            "worst": report.worst and {k: number(v) for k, v in vars(report.worst).items()},
+            "tag": report.rule.tag,
+        }
+        for report in reports
+    ]

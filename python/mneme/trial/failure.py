@@ -1,0 +1,47 @@
+"""Why a trial is not verified. Code goes by a failure's kind, and only people read its message."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class FailureKind(Enum):
+    #: The variant or the configuration does not fit the record, or the device cannot load it.
+    UNFIT = auto()
+    #: The driver did not start the kernel. The device is unharmed.
+    REFUSED = auto()
+    FAULT = auto()
+    HANG = auto()
+    #: The worker ended while no kernel was running.
+    WORKER_DIED = auto()
+    MISMATCH = auto()
+    NO_EPILOGUE = auto()
+    #: The kernel may have results in memory that the record does not hold.
+    UNRECORDED_MEMORY = auto()
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    message: str
+    #: The name of a FAULT, such as "SIGSEGV"; or the kind of hazard behind UNRECORDED_MEMORY.
+    cause: str = ""
+    #: It was the recorded kernel that failed, while it ran beside a candidate.
+    of_baseline: bool = False
+
+    @property
+    def ends_worker(self) -> bool:
+        """Whether the worker's process can no longer be trusted."""
+        fatal = FailureKind.FAULT, FailureKind.HANG, FailureKind.WORKER_DIED
+        return self.kind in fatal or self.of_baseline
+
+
+def fault(name: str) -> Failure:
+    return Failure(FailureKind.FAULT, f"the kernel faulted: {name}", name)
+
+
+class TrialError(Exception):
+    """Carries a failure to the code that turns it into a result."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure

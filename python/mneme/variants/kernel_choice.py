@@ -1,0 +1,40 @@
+"""Finds the kernel in a variant that stands for the recorded one."""
+
+from collections.abc import Sequence
+
+from mneme._support.text import shorten
+from mneme.binary.elf import function_name, source_name
+from mneme.variants.tools import UnfitError
+from mneme.variants.variant_file import VariantFile
+
+
+def name_of(file: VariantFile | None) -> str:
+    """For messages. Without a variant, it is the record's PTX that is built."""
+    return file.path if file else "the record's PTX"
+
+
+def choose_kernel(kernels: Sequence[str], recorded: str, file: VariantFile | None) -> str:
+    """`kernels`, `recorded` and the result are symbols. Raises UnfitError."""
+    wanted = file.kernel if file else None
+    if wanted:
+        spelling = wanted.replace(" ", "")
+        found = [k for k in kernels if spelling in (k, function_name(k).replace(" ", ""))]
+    else:
+        found = next(
+            (
+                same
+                for name in (str, source_name, function_name)
+                if (same := [k for k in kernels if name(k) == name(recorded)])
+            ),
+            list(kernels) if file else [],
+        )
+    if len(found) == 1:
+        return found[0]
+    if not kernels:
+        raise UnfitError(f"{name_of(file)} defines no kernel")
+    names = sorted(map(function_name, found or kernels))
+    names = names if len(set(names)) == len(names) else sorted(found or kernels)
+    raise UnfitError(
+        f"{name_of(file)} has no single kernel named {wanted or function_name(recorded)}; choose "
+        f"one with --variant-kernel: {shorten(', '.join(names), 400)}"
+    )
