@@ -206,3 +206,23 @@ def test_a_result_is_made_once_and_never_changed(settled, tmp_path, monkeypatch)
     (replayed,) = mneme.replay_records([settled["clampAtZero"]], variant)
     assert replayed.result.status == "inconclusive"
     assert mneme.Search(settled["relax"], trials=2, results_dir=tmp_path).run().winner
+
+
+def test_a_variant_that_is_wrong_in_many_buffers_gets_a_short_table(app, records, tmp_path):
+    record(records, [app, "table", "200"])
+    path = tmp_path / "edited.cpp"
+    path.write_text(OnHost.PRELUDE + "KERNEL addToEach(INDEX int **t) { *t[THREAD] += 2; }")
+    done = run_mneme("replay", "-rdb", records, "--variant", path, "--format", "table", status=1)
+    assert "(and 199 more faults)" in done.stdout
+    assert "nondeterministic" not in done.stdout
+    assert done.stdout.count("FAIL") == 20
+    assert " more buffers, which --format json lists" in done.stdout
+
+
+def test_noise_in_many_buffers_gets_a_policy_for_all_of_them(app, records, tmp_path):
+    record(records, [app, "table", "200"])
+    source = """#include <random>
+        KERNEL addToEach(INDEX int **t) { *t[THREAD] += 3 + std::random_device()() % 4; }"""
+    (replayed,) = mneme.replay_records(records, OnHost().variant(source))
+    found = replayed.result.nondeterminism
+    assert (len(found.ranges), found.explains_mismatch) == (200, True)

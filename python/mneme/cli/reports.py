@@ -13,6 +13,9 @@ from mneme.snapshots.reports import BufferReport
 from mneme.trial.config import shape_under
 from mneme.trial.result import Nondeterminism, ReplayResult, Status
 
+#: A replay's table has at most this many rows. Buffers that failed come first.
+_MOST_BUFFERS = 20
+
 
 def print_buffers(reports: Sequence[BufferReport]) -> None:
     def worst(report: BufferReport) -> str:
@@ -81,6 +84,11 @@ def print_replay(replayed: Replayed) -> None:
     for line in filter(None, (*_measurements(result), result.error, *result.notes)):
         output.print_line(f"  {line}")
     plain = Metadata()
-    print_buffers([each for each in result.buffers if not each.passed or each.rule != plain])
+    notable = [each for each in result.buffers if not each.passed or each.rule != plain]
+    if len(notable) > _MOST_BUFFERS:
+        notable.sort(key=lambda each: each.passed)
+    print_buffers(notable[:_MOST_BUFFERS])
+    if more := len(notable[_MOST_BUFFERS:]):
+        output.print_line(f"and {counted(more, 'more buffer')}, which --format json lists")
     if result.nondeterminism:
         _print_policy(result.nondeterminism)

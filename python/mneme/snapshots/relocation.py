@@ -46,13 +46,14 @@ class Relocation:
     def __bool__(self) -> bool:
         return bool(self._old.size)
 
+    def _is_near(self, words: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        return np.asarray((words >= self._old[0]) & (words <= self._old[-1] + self._reach[-1]))
+
     def _pointers(self, words: NDArray[np.uint64]) -> Iterator[tuple[Ints, NDArray[np.uint64]]]:
         """The numbers of some words that point to globals, and the values that they should have."""
         for start in range(0, words.size if self else 0, _BATCH):
             batch = words[start : start + _BATCH]
-            near = np.flatnonzero(
-                (batch >= self._old[0]) & (batch <= self._old[-1] + self._reach[-1])
-            )
+            near = np.flatnonzero(self._is_near(batch))
             owner = np.searchsorted(self._old, batch[near], side="right") - 1
             offset = batch[near] - self._old[owner]
             inside = offset <= self._reach[owner]
@@ -64,7 +65,13 @@ class Relocation:
         Changes `data` in place, and returns the offsets of the pointers.
         """
         found: list[int] = []
-        for skip in range(WORD if self else 0):
+        if not self or data.size < WORD:
+            return found
+        # A module may have hundreds of small globals, and one look at each rules most of them out.
+        overlapping = np.ndarray(data.size - WORD + 1, np.uint64, data.data, strides=(1,))
+        if data.size <= _BATCH and not self._is_near(overlapping).any():
+            return found
+        for skip in range(WORD):
             words = _words_of(data[skip:])
             for numbers, values in self._pointers(words):
                 words[numbers] = values

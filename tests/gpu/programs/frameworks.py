@@ -27,7 +27,7 @@ def torch_step():
     loss = model(torch.randn(32, 3, 32, 32, device="cuda")).square().mean()
     loss.backward()
     optimizer.step()
-    return sums(loss, *model.parameters())
+    return sums(loss.isfinite(), loss, *model.parameters())
 
 
 def torch_gemm():

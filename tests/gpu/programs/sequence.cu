@@ -49,10 +49,10 @@ static bool table(size_t count) {
 }
 
 #ifdef WITH_HEAP
-/// A replay's five launches leave too little of the heap for `borrow`.
+/// It leaves nothing of the heap for `borrow`.
 __global__ void leak(int *out) {
-  for (int block = 0; block < 1024; ++block)
-    *static_cast<volatile char *>(malloc(1024)) = 1;
+  while (auto *block = static_cast<volatile char *>(malloc(size_t{64} << 10)))
+    *block = 1;
   ++*out;
 }
 __global__ void borrow(int *out) {
