@@ -14,7 +14,7 @@ namespace mneme {
 namespace {
 
 constexpr std::size_t BaseStackSize = std::size_t{64} << 20;
-/// Above the size of the matcher's frames for one state of the pattern.
+/// An upper bound on the stack that the matcher uses for each state of the pattern.
 constexpr std::size_t StackPerState = 512;
 
 std::regex compile(const std::string &text, std::regex::flag_type flags) {
@@ -67,7 +67,7 @@ NamePattern::NamePattern(std::string text) : text_(std::move(text)) {
 #ifdef __GLIBCXX__
   // That matcher knows no back-references, and runs a look-ahead as a search of its own.
   if (!std::regex_search(text_, compile(R"(\\[1-9]|\(\?[=!])", std::regex::ECMAScript))) {
-    // With the prefix, one pass tries every starting point.
+    // The prefix lets a match start anywhere, so one pass over the name is enough.
     compiled->regex = compile("[\\s\\S]*(?:" + text_ + ")",
                               std::regex::ECMAScript | std::regex_constants::__polynomial);
     compiled->breadthFirst = true;

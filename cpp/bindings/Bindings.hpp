@@ -20,7 +20,8 @@ namespace nb = nanobind;
 using ReadableBytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using WritableBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-/// What concerns each of many buffers crosses as a table of numbers, with a row for each.
+/// Facts about many buffers pass to and from Python as a table of numbers, with a row for each
+/// buffer.
 template <std::size_t Width> using Row = std::array<std::int64_t, Width>;
 template <std::size_t Width>
 using Table = nb::ndarray<const std::int64_t, nb::shape<-1, Width>, nb::c_contig, nb::device::cpu>;

@@ -30,7 +30,7 @@ constexpr std::uint64_t tilesIn(std::uint64_t size) { return (size + TileSize - 
 /// The counts are doubles too, so that all four fit the same vector instructions.
 struct Summary {
   double largest = 0;
-  /// Of the finite errors, or of their squares.
+  /// The sum of the finite errors, or of their squares.
   double sum = 0;
   double differing = 0;
   double over = 0;
@@ -83,7 +83,7 @@ MNEME_SHARED double widen(Half value) {
 MNEME_SHARED double widen(BrainFloat value) {
   return floatFromBits(std::uint32_t{value.bits} << 16);
 }
-/// Without loss.
+/// Converts to the widest type of the same kind, which loses nothing.
 template <class T> MNEME_SHARED auto widen(T value) {
   if constexpr (std::is_floating_point_v<T>)
     return double{value};
@@ -108,7 +108,7 @@ template <class Integer> MNEME_SHARED std::uint64_t distanceOf(Integer one, Inte
   return one > other ? first - second : second - first;
 }
 
-/// Right wherever it is finite.
+/// The error of one element. A result that is not finite may be wrong, so errorOf() checks it.
 template <bool Relative, class T> MNEME_SHARED double plainErrorOf(T expected, T actual) {
   double recorded = 0;
   double distance = 0;
@@ -144,7 +144,7 @@ template <bool Relative, class T> MNEME_SHARED double errorOf(T expected, T actu
   }
 }
 
-/// An error that is not finite makes the sum so too.
+/// If the error is not finite, the summary's sum is not finite either.
 MNEME_SHARED Summary plainSummaryOf(double error, const Rule &rule) {
   return {.largest = error,
           .sum = error * (rule.squared ? error : 1),
@@ -189,7 +189,7 @@ template <class Visit> MNEME_SHARED auto withType(BuiltinDType type, const Visit
   return visit(std::uint8_t{});
 }
 
-/// At any alignment.
+/// Loads an element from an address of any alignment.
 template <class T> MNEME_SHARED T loadElement(const char *bytes) {
   T value;
   std::memcpy(&value, bytes, sizeof value);

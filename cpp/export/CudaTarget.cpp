@@ -39,7 +39,7 @@ CUdevice findDevice(const std::string &architecture) {
   throw MachineError("the kernel needs a GPU of architecture " + architecture);
 }
 
-/// All of it is device memory, whatever kind the program had.
+/// Everything is mapped as device memory, whatever kind the program had.
 std::vector<Span> map(CUdevice device, const std::vector<Span> &extents) {
   for (const Span &span : roundOut(extents, ReservationAlignment)) {
     CUdeviceptr got = 0;
@@ -117,7 +117,7 @@ void read(std::uint64_t address, char *bytes, std::size_t size) {
 }
 
 void launch(const Manifest &manifest, std::vector<void *> arguments) {
-  // The others change only the timing.
+  // Attributes that are not listed here change only the timing.
   const std::map<std::string, CUlaunchAttributeID> ids{
       MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_COOPERATIVE),
       MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION),

@@ -56,7 +56,7 @@ struct Manifest {
   std::vector<std::string> arguments;
   /// Globals, and then allocations in order of address.
   std::vector<Memory> memory;
-  /// By file.
+  /// The key is the name of the file.
   std::map<std::string, std::vector<Pointer>> pointers;
 };
 

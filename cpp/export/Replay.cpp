@@ -58,7 +58,7 @@ bool matches(const Region &region, std::uint64_t address, const char *expected) 
   return found.passed;
 }
 
-/// What is mapped and not recorded. Each extent lies within a span.
+/// The addresses that are mapped but not recorded. Each extent must lie within a span.
 std::vector<Span> gapsBetween(const std::vector<Span> &extents, const std::vector<Span> &spans) {
   std::vector<Span> gaps;
   auto extent = extents.begin();

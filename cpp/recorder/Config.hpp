@@ -46,7 +46,7 @@ struct Config {
   /// The longest that a capture waits for the device, or for another thread's call.
   std::chrono::milliseconds captureTimeout{30000};
   bool captureAll = false;
-  /// Else snapshots hold their bytes themselves.
+  /// Whether bytes go to the chunk store. If not, each snapshot holds its own bytes.
   bool sharedStore = true;
   EpilogueFormat epilogueFormat = EpilogueFormat::Diff;
   Verbosity verbosity = Verbosity::Warnings;

@@ -52,7 +52,7 @@ private:
 struct OpenGate {
   void operator()(Gate *gate) const { gate->open(); }
 };
-/// Owns the closing of a gate.
+/// Reopens a closed gate when it is destroyed.
 using ClosedGate = std::unique_ptr<Gate, OpenGate>;
 
 } // namespace mneme::recorder

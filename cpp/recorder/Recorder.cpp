@@ -47,7 +47,7 @@ std::optional<Counts> Recorder::countsFor(const KernelIdentity &kernel) {
   if (config_.onlyKernels && !matches(*config_.onlyKernels, kernel.demangledName) &&
       !matches(*config_.onlyKernels, kernel.name))
     return std::nullopt;
-  // All are tried, so that the summary can name those that match nothing.
+  // Every pattern is tried, so that the summary can name those that match nothing.
   std::optional<Counts> first;
   for (const Override &rule : config_.overrides)
     if (matches(rule.demangledName, kernel.demangledName) && !first)
@@ -85,7 +85,8 @@ std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch) noe
 }
 
 void Recorder::drop(const Choice &choice, const std::exception &why) noexcept {
-  // Any other failure keeps its slot: trying again on every launch would cripple the program.
+  // After any other failure the launch still uses up one of the kernel's records, since trying
+  // again on every launch would cripple the program.
   if (dynamic_cast<const Obstructed *>(&why) != nullptr)
     choice.kernel->selector.giveBack(choice.claim);
   report_.dropped(choice.kernel->identity.demangledName, why.what());

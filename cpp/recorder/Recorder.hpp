@@ -56,7 +56,7 @@ public:
   Report &report() { return report_; }
   Survey &survey() { return survey_; }
 
-  /// The same object for the same name and code. Slow: adapters keep the result.
+  /// Returns the same object for the same name and code. It is slow, so adapters keep the result.
   /// \throws std::exception
   Kernel &kernel(DeviceVendors vendor, const std::string &name,
                  std::shared_ptr<const CodeImage> code);
@@ -73,7 +73,7 @@ public:
   std::optional<Choice> choose(Kernel &kernel, const Launch &launch) noexcept;
   /// \throws std::exception if a capture now would disturb the application.
   ClosedGate closeGate(const Device &device);
-  /// With the gate closed. Null if it fails, and has dropped the choice.
+  /// Call it with the gate closed. If the capture fails, it drops the choice and returns null.
   std::unique_ptr<Capture> capture(const Choice &choice, const Launch &launch,
                                    Device &device) noexcept;
   void drop(const Choice &choice, const std::exception &why) noexcept;
@@ -86,7 +86,8 @@ private:
   std::unique_ptr<Capture> capturePrologue(const Choice &choice, const Launch &launch,
                                            Device &device);
   void captureEpilogue(const Capture &capture);
-  /// The memory as it is now, ready to be written. Without the shared store, it is read then.
+  /// The memory as it is now, ready to be written. Without the shared store, its bytes are read
+  /// only while it is written.
   SnapshotStore::Stored takeSnapshot(const Capture &capture, Scanner &scanner);
   void reportCost(const char *role, const Capture &capture, const Traffic &traffic,
                   std::chrono::steady_clock::time_point start);
@@ -97,7 +98,7 @@ private:
   AllocationTable *allocations_;
   std::string scratchPrefix_;
   Gate gate_;
-  /// The last attempt to close it timed out.
+  /// The last attempt to close the gate timed out.
   std::atomic<bool> gateIsJammed_{false};
   Report report_;
   Survey survey_;

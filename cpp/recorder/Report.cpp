@@ -42,7 +42,8 @@ template <class Change> void Report::update(const Change &change) noexcept {
     if (change())
       save();
   } catch (const std::exception &) { // NOLINT(bugprone-empty-catch)
-    // Only the summary suffers, and whatever keeps it from the disk is reported for the records.
+    // A report that cannot be written costs only the summary. The cause also stops the records, and
+    // is reported there.
   }
 }
 
@@ -51,7 +52,8 @@ Report::Report(std::string path, std::uint64_t rank, bool rankEnabled, Verbosity
   update([] { return true; });
 }
 
-// Padded and written in place, so that it can still tell of a full disk.
+// The file is padded and rewritten in place. It needs no new space, and so can still report a full
+// disk.
 void Report::save() {
   constexpr std::array<const char *, PassedOverReasons> Reasons{"name", "count", "scope", "repeat",
                                                                 "limit"};

@@ -31,7 +31,7 @@ public:
   void completed(std::uint64_t bytes) noexcept;
   void withdrawn(std::uint64_t bytes) noexcept;
   void setTotals(std::uint64_t kernels, const LaunchTotals &totals) noexcept;
-  /// The totals are final.
+  /// Marks the totals as final.
   void finished() noexcept;
 
 private:

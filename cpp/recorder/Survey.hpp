@@ -12,7 +12,7 @@ class Survey {
 public:
   explicit Survey(std::string path) : path_(std::move(path)) {}
 
-  /// Saves too, now and then, so that little is lost if the process ends abruptly.
+  /// Also saves the file now and then, so that little is lost if the process ends abruptly.
   /// \throws std::exception, as does save().
   void add(std::string_view kernel, const LaunchShape &shape, std::chrono::nanoseconds time);
   void save();

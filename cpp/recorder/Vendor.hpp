@@ -53,7 +53,8 @@ public:
   };
 
   virtual ~Device() = default;
-  /// Why a capture now would disturb the application, or null. Asked with the gate closed too.
+  /// Why a capture now would disturb the application, or null. It is asked before the gate is
+  /// closed, and again after.
   [[nodiscard]] virtual const char *obstacle() const { return nullptr; }
   /// Waits for all submitted work.
   /// \throws StillRunning after the configured time.
@@ -68,12 +69,14 @@ public:
   }
   /// Whether other threads may gather, and at the same time.
   [[nodiscard]] virtual bool isReadableByAnyThread() const { return false; }
-  /// SlotSize bytes that it gathers into at its best speed: the same for the same index.
+  /// SlotSize bytes of host memory that the device copies to fastest. One index always gives the
+  /// same memory.
   virtual char *slot(std::size_t index);
 
   /// Whether scan() may be given chunks of this part.
   virtual bool canScan(const Allocation & /*allocation*/, Extent /*part*/) { return false; }
-  /// Digests the chunks and follows their aligned words, where they lie. Unset if it cannot now.
+  /// Digests the chunks and looks for pointers in them, on the device. Returns nothing if the
+  /// device cannot do that now.
   virtual std::optional<Scanned> scan(std::span<const Extent> /*chunks*/,
                                       const PointerTable & /*table*/) {
     return std::nullopt;
@@ -106,7 +109,7 @@ struct Findings {
 /// Code from which a kernel can be compiled again, such as PTX.
 struct PortableCode {
   std::string bytes;
-  /// Of its file.
+  /// The extension of the file that it is saved in.
   std::string extension;
 };
 

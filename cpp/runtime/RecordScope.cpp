@@ -23,7 +23,7 @@ struct OpenScopes {
   std::uint64_t lastId = 0;
 };
 
-/// Unlike a thread's id, never reused.
+/// A number for the calling thread. Unlike a thread's id, it is never reused.
 std::uint64_t threadNumber() {
   static std::atomic<std::uint64_t> last{0};
   thread_local const std::uint64_t number = ++last;

@@ -12,7 +12,8 @@
 
 namespace mneme::runtime {
 
-/// Raise it with any change to this file.
+/// Increase this number with any change to this file. The recorder must go on serving each released
+/// number.
 constexpr std::uint32_t LinkVersion = 1;
 
 struct Scope {

@@ -190,7 +190,8 @@ ChunkSet chunksOf(const std::string &snapshotPath) {
     for (const detail::Change &change : detail::takeDiff(input).changes)
       chunks.insert(change.key);
   } else if (header != DiffReaderV1<AnyVendor>::Layout) {
-    // Read in full, so that a damaged header does not pass for a layout without chunks.
+    // The snapshot is read in full, so that a damaged header is not taken for a layout without
+    // chunks.
     if (const auto manifest = readSnapshot(snapshotPath).manifest)
       for (const ChunkedMemory *memory : memoriesOf(*manifest))
         for (std::uint64_t index = 0; index < memory->digests.size(); ++index)

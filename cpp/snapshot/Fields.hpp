@@ -21,8 +21,9 @@ template <class Entry> struct Declared {
   std::uint64_t size;
 };
 
-/// Of memory that has `size` bytes.
-/// Of one list of globals, buffers or arguments. An entry takes far more memory than file.
+/// Reads the address of memory that has `size` bytes.
+/// The limit on one list of globals, buffers or arguments. An entry takes far more space in memory
+/// than in the file.
 constexpr std::uint64_t MostEntries = 1 << 22;
 std::uint64_t takeLimitedCount(SnapshotInput &input, std::uint64_t leastItemSize, const char *what);
 

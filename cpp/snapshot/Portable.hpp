@@ -3,7 +3,7 @@
 #pragma once
 
 #ifdef __CUDACC__
-/// Compiled for the GPU too, so that both work out the same.
+/// The function is compiled for the GPU too, so that the CPU and the GPU get the same result.
 #define MNEME_SHARED __host__ __device__ __forceinline__
 #else
 #define MNEME_SHARED inline

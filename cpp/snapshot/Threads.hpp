@@ -12,7 +12,7 @@
 
 namespace mneme {
 
-/// More gain nothing: the page cache and the memory bus are the limit.
+/// More threads gain nothing, since the page cache and the memory bus are the limit.
 constexpr unsigned MostThreads = 16;
 
 /// The CPUs that this process may use, up to MostThreads.

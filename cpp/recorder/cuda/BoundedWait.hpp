@@ -36,7 +36,8 @@ private:
 
   const Driver *driver_;
   std::chrono::milliseconds timeout_;
-  /// Calls that are under way. After a timeout they stay for the next wait.
+  /// The synchronising calls that have not returned. After a timeout, the next wait goes on waiting
+  /// for them.
   std::map<CUcontext, std::future<CUresult>> pending_;
   std::mutex mutex_; ///< Guards contexts_.
   std::vector<CUcontext> contexts_;

@@ -73,9 +73,10 @@ bool CudaDevice::isOwnMemory(CUdeviceptr address) {
 
 char *CudaDevice::slot(std::size_t index) {
   for (std::size_t &pinned = resources().pinnedSlots; pinned <= index; ++pinned) {
-    // On older kernels, copy-on-write would part the page that we read from the one the GPU writes.
+    // After a fork on older Linux, copy-on-write could give us another page than the one that the
+    // GPU writes.
     ::madvise(Device::slot(pinned), SlotSize, MADV_DONTFORK);
-    // A slot that cannot be pinned, or that another context has pinned, serves all the same.
+    // A slot still works if it cannot be pinned, or if another context has pinned it.
     driver_->cuMemHostRegister(Device::slot(pinned), SlotSize, CU_MEMHOSTREGISTER_PORTABLE);
   }
   return Device::slot(index);

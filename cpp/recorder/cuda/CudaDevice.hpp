@@ -43,7 +43,7 @@ private:
 
   [[nodiscard]] CUcontext currentContext() const;
   Resources &resources();
-  /// Whether there is a kernel, and `size` bytes of scratch.
+  /// Whether the scanning kernel is loaded, and `size` bytes of scratch memory are there for it.
   bool prepareScan(Resources &own, std::size_t size);
 
   const Driver *driver_;

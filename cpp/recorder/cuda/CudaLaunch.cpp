@@ -11,7 +11,7 @@ namespace {
 // Records name attributes and limits as cuda.h does, and replay looks the names up.
 #define MNEME_NAMED(constant) std::pair(constant, #constant)
 
-/// Those that an application can set.
+/// The function attributes that an application can set.
 constexpr std::array FunctionAttributes{
     MNEME_NAMED(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES),
     MNEME_NAMED(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT),
@@ -29,7 +29,8 @@ constexpr std::array Limits{
 
 struct LaunchAttribute {
   std::pair<CUlaunchAttributeID, const char *> id;
-  /// 0 for one that replay leaves out, since it ties the launch to other work or holds a handle.
+  /// The size is 0 for an attribute that replay leaves out, because it ties the launch to other
+  /// work or holds a handle.
   std::size_t valueSize;
 };
 
@@ -51,7 +52,7 @@ constexpr std::array<LaunchAttribute, 15> LaunchAttributes{{
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE), 0},
 }};
 
-/// A node answers for attributes that were never set too, with zeros.
+/// For a graph's node, the driver also reports attributes that were never set, as zeros.
 std::vector<CUlaunchAttribute> attributesOf(const Driver &driver, CUgraphNode node) {
   std::vector<CUlaunchAttribute> attributes;
   for (const CUlaunchAttributeID id :
@@ -121,7 +122,7 @@ bool isModuleVariable(const Symbol &symbol) {
            !symbol.section.starts_with(".nv.constant0")));
 }
 
-/// Such as 90.
+/// The compute capability as one number, such as 90.
 unsigned architectureOf(const Driver &driver, CUdevice device) {
   int major = 0;
   int minor = 0;

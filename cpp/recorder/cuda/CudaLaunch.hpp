@@ -15,10 +15,11 @@ struct LaunchCall {
   void **extra = nullptr;
   std::span<const CUlaunchAttribute> attributes;
   bool cooperative = false;
-  /// The graph node that it is, which holds its attributes.
+  /// If the launch is a graph's node, that node, which holds the launch's attributes.
   CUgraphNode node = nullptr;
 
-  /// From any of the driver's structures that hold a grid, a block and shared bytes.
+  /// Takes the shape from any of the driver's structures that hold a grid, a block and shared
+  /// bytes.
   template <class Dimensions>
   static LaunchCall shapedLike(const Dimensions &from, CUstream stream) {
     LaunchCall call;

@@ -22,7 +22,7 @@ void addOfCode(const Process &process, const KernelTraits &traits, Hazards &haza
   if (traits.launchesWork)
     hazards["device-launch"] = "the kernel launches work from the device, through state that is "
                                "not recorded";
-  // Any kernel may be handed what another has allocated.
+  // Any kernel may be passed heap memory that another kernel has allocated.
   if (const Kernel *user = process.kernels.heapUser())
     hazards["heap"] = "memory from the device heap is not recorded, and " +
                       user->identity.demangledName + " calls malloc or new";

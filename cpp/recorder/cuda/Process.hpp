@@ -30,7 +30,7 @@ struct Process {
   std::atomic<bool> madeSurfaces{false};
 
   std::mutex mutex; ///< Guards foreignHandles.
-  /// Memory that is multicast, or that was imported and so may be.
+  /// Memory that is multicast, or that was imported and so might be multicast.
   std::set<CUmemGenericAllocationHandle> foreignHandles;
 };
 

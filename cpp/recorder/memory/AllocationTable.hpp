@@ -24,7 +24,7 @@ struct Allocation {
   /// The context whose end frees it, if there is one.
   const void *owner = nullptr;
   Origin origin = Origin::Own;
-  /// Tells it from a later allocation at the same address. Set by the table.
+  /// Distinguishes this allocation from a later one at the same address. The table sets it.
   std::uint64_t serial = 0;
 };
 

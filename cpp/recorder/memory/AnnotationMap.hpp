@@ -38,7 +38,7 @@ public:
   [[nodiscard]] std::vector<Piece> split(Extent extent) const;
 
 private:
-  /// What later annotations have left of one.
+  /// A part of an annotation that no later annotation has covered.
   struct Span {
     DeviceAddress end;
     DeviceAddress origin; ///< Where the annotation began, and so where its elements do.

@@ -41,7 +41,7 @@ public:
     changed_.notify_all();
   }
 
-  /// Unset if it is empty, and either closed or not to be waited for.
+  /// Returns nothing if the queue is empty, and is either closed or not to be waited for.
   std::optional<Item> pop(bool wait) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return !wait || closed_ || !items_.empty(); });
@@ -101,7 +101,7 @@ void streamThroughRing(Device &device, std::span<const Extent> pieces,
       } else if (threadsCopy) {
         filled.push(batch);
       } else {
-        // Waking a thread takes a third as long as a copy, so it is done during the next.
+        // Waking a thread takes a third as long as a copy, so it is done while the next copy runs.
         device.startGather(batch.pieces, batch.bytes);
         if (const Batch *previous = std::exchange(copied, &batch))
           filled.push(*previous);

@@ -8,7 +8,7 @@ namespace mneme::recorder {
 
 /// Pieces of device memory, copied one after the other into a slot of the ring.
 struct Batch {
-  /// The number of its first piece, among all.
+  /// The number of the slot's first piece, counted over all pieces.
   std::size_t first = 0;
   std::span<const Extent> pieces;
   char *bytes = nullptr;

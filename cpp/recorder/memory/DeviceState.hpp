@@ -11,7 +11,7 @@ inline Extent extentOf(const ChunkedMemory &memory) {
 /// Which memory a launch can touch. It holds none of the contents, so that one object serves for
 /// the prologue and the epilogue. The device must be idle, and the gate closed, while it is used.
 struct DeviceState {
-  /// Without digests.
+  /// The layout of the memory, without the digests of its chunks.
   Manifest outline;
   std::vector<Reached> reached;
   Hazards hazards;

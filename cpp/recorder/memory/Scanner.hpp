@@ -19,12 +19,14 @@ class Scanner {
 public:
   explicit Scanner(Device &device) : device_(&device) {}
 
-  /// Digests the parts that it has not yet. A search is shown their aligned words.
+  /// Digests the parts that it has not digested yet. If there is a search, it is given their
+  /// aligned words.
   void scan(std::span<const Part> parts, PointerSearch *search = nullptr);
-  /// Shows the search every word of these whose address is a multiple of `stride`.
+  /// Gives the search every word of these parts whose address is a multiple of `stride`.
   void searchWords(std::span<const Extent> extents, std::size_t stride, PointerSearch &search);
 
-  /// Of a part that has been scanned. Memory that a CPU can write may have changed since.
+  /// The digests of a part that has been scanned. Memory that a CPU can write may have changed
+  /// since.
   [[nodiscard]] const std::vector<Digest> &digestsOf(Extent extent) const {
     return digests_.at(extent);
   }

@@ -30,7 +30,7 @@ struct LaunchTotals {
 /// Applies the policy to the launches of one kernel. Any thread may use it.
 class Selector {
 public:
-  /// One of the kernel's record slots.
+  /// The right to make one of the kernel's limited number of records, which is called a slot.
   struct Claim {
     Configuration configuration;
     std::uint64_t launchNumber;
@@ -48,7 +48,8 @@ public:
   void bind(const Claim &claim, std::uint64_t instance);
 
   [[nodiscard]] LaunchTotals totals() const;
-  /// For each bound instance, its launch and the repeats since.
+  /// For each bound instance, how often its configuration was launched, counting from the recorded
+  /// launch.
   [[nodiscard]] std::map<std::uint64_t, std::uint64_t> occurrences() const;
 
 private:

@@ -94,7 +94,7 @@ public:
     return name;
   }
 
-  /// Its files go once the change is committed.
+  /// Removes an instance. Its files are deleted once the change is committed.
   void drop(const std::string &key) {
     for (const char *role : {"Prologue", "Epilogue"})
       if (const Json &name = instances()[key][role]; name.is_string())

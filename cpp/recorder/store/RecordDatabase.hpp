@@ -14,7 +14,7 @@ namespace mneme::recorder {
 class RecordDatabase {
 public:
   struct Instance {
-    /// Its key in the end.
+    /// The instance's key once the run has ended.
     std::uint64_t id = 0;
     /// Its key during the run, which differs where an earlier run's instance has `id`. Replacing
     /// that means waiting for the disk, so it is left to `mneme record`.
@@ -33,9 +33,9 @@ public:
   /// Commits an instance that has `fields` and a prologue. `portable` may be null.
   Instance add(const KernelIdentity &kernel, const PortableCode *portable,
                const Selector::Claim &claim, std::size_t argumentCount, const Json &fields);
-  /// Gives it its epilogue.
+  /// Adds the epilogue to the instance.
   void complete(const KernelIdentity &kernel, const Instance &instance);
-  /// Says why it will get no epilogue.
+  /// Records why the instance will get no epilogue.
   void abandon(const KernelIdentity &kernel, const Instance &instance, const std::string &why);
   void remove(const KernelIdentity &kernel, const Instance &instance);
   /// Adds this process's final counts.

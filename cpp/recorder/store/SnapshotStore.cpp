@@ -51,7 +51,8 @@ SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &sc
   stored.keepsCollectionOut = std::make_unique<FileLock>(FileLock::Chunks, directory_);
   try {
     writer_.refresh();
-    // A chunk that has changed since the scan cannot stand for those that were like it.
+    // Of several chunks with one digest, only one is copied. If it has changed since the scan, it
+    // no longer stands for the others.
     if (!copyMissing(manifest, device, Alike::CopyOne, stored.traffic.copied))
       copyMissing(manifest, device, Alike::CopyEach, stored.traffic.copied);
     stored.traffic.stored = writer_.commit();

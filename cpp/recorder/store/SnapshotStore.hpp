@@ -9,7 +9,7 @@ namespace mneme::recorder {
 /// What it took to save one snapshot.
 struct Traffic {
   std::uint64_t scannedOnDevice = 0;
-  /// To the host, to be stored.
+  /// The bytes that were copied to the host, to be stored.
   std::uint64_t copied = 0;
   std::uint64_t stored = 0;
 };
@@ -18,9 +18,10 @@ struct Traffic {
 class SnapshotStore {
 public:
   struct Stored {
-    /// Collection would take chunks that no record names yet, so keep it until one does.
+    /// A collection would free chunks that no record names yet, so keep this lock until a record
+    /// names them.
     std::unique_ptr<FileLock> keepsCollectionOut;
-    /// It has a manifest, and cannot be read from.
+    /// This snapshot has only a manifest, so its bytes cannot be read.
     Snapshot snapshot;
     Traffic traffic;
   };

@@ -36,7 +36,7 @@ struct Chunk {
   const char *bytes;
 };
 
-/// The globals', then the areas'.
+/// The memory of each global, and then of each area.
 template <class AnyManifest> auto memoriesOf(AnyManifest &manifest) {
   std::vector<decltype(&manifest.areas[0].memory)> memories;
   memories.reserve(manifest.globals.size() + manifest.areas.size());

@@ -31,7 +31,7 @@ private:
     std::vector<Pack> packs;
     /// Processes that record at the same time may each store a chunk.
     std::unordered_multimap<ChunkKey, Place, ChunkKey::Hash> places;
-    /// About an index that could not be read.
+    /// Why an index could not be read, if one could not.
     std::string problem;
   };
 

@@ -140,7 +140,8 @@ void collectChunks(const ChunkSet &needed, const fs::path &directory, double tol
   for (const auto &[pack, entries] : staying)
     dropIntact(pack, entries, moving);
   const std::function<void(std::uint64_t)> advance = counterFor(progress, bytesIn(moving));
-  // The emptiest first, and one at a time, so that a nearly full disk can be cleaned.
+  // Packs are rewritten one at a time and the emptiest first, so that a nearly full disk can be
+  // cleaned.
   std::ranges::sort(leaving, {}, [](const Listed &listed) { return listed.second.size(); });
   ChunkReader reader(store);
   for (const auto &[pack, entries] : leaving) {

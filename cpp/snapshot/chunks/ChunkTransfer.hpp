@@ -10,7 +10,7 @@
 
 namespace mneme {
 
-/// Is told the bytes done and the bytes in all. It may throw, to stop the work.
+/// It is called with the bytes that are done and the total. It may throw, to stop the work.
 using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 
 /// The stored chunks that a snapshot of any layout names itself: a diff's base names the others.

@@ -90,7 +90,7 @@ std::uint64_t ChunkWriter::commit() {
     try {
       pack.appendEntries(lane.pending, lane.committedEntries);
     } catch (const std::exception &) {
-      // Others may have seen some of the entries, so the bytes must stay.
+      // Other processes may have seen some of the index's entries, so the bytes must stay.
       lane.abandon();
       throw;
     }

@@ -23,7 +23,7 @@ public:
 
   /// Learns what the store holds: the first time, and after a collection or a rollBack().
   void refresh();
-  /// Not while another thread claims or releases.
+  /// Do not call it while another thread claims or releases a chunk.
   [[nodiscard]] bool lacks(const ChunkKey &key) const {
     return !key.isZeros() && !known_.contains(key);
   }

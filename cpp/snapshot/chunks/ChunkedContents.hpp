@@ -13,7 +13,7 @@ using ContentsOf = std::function<ContentsPtr(const ChunkedMemory &memory, std::u
                                              std::uint64_t size)>;
 
 Snapshot expand(const Manifest &manifest, const ContentsOf &contentsOf);
-/// With contents that are read on demand from the store beside the snapshot's file.
+/// As expand(), with contents that are read on demand from the store beside the snapshot's file.
 Snapshot expandFromStore(Manifest manifest, const std::string &snapshotPath);
 
 struct ByteRange {
@@ -23,7 +23,7 @@ struct ByteRange {
 
 /// Ascending ranges outside which two contents of one size are equal. Reads none of their bytes.
 std::vector<ByteRange> possibleChanges(const Contents &before, const Contents &after);
-/// Likewise, those outside which the contents are zeros.
+/// Ascending ranges outside which the contents are zeros. Reads none of their bytes.
 std::vector<ByteRange> possibleNonZeros(const Contents &contents);
 
 } // namespace mneme

@@ -12,7 +12,7 @@ namespace mneme {
 /// The store that serves the snapshots in a directory.
 std::filesystem::path storeIn(const std::filesystem::path &recordDirectory);
 
-/// As an index holds it.
+/// A chunk's entry, as an index file holds it.
 struct PackEntry {
   ChunkKey key;
   std::uint64_t offset = 0;
@@ -22,9 +22,9 @@ static_assert(sizeof(PackEntry) == 32);
 /// A file of chunks and its index. Both only grow, and their name is never used again.
 class Pack {
 public:
-  /// Those in a store, which need not exist. A pack may lack either of its files.
+  /// The packs in a store. The store need not exist, and a pack may lack either of its files.
   static std::vector<Pack> allIn(const std::filesystem::path &store);
-  /// One that has no files yet.
+  /// A new pack, which has no files yet.
   static Pack newIn(const std::filesystem::path &store);
 
   [[nodiscard]] std::string dataPath() const { return stem_ + ".pack"; }
@@ -37,7 +37,7 @@ public:
   /// Whether the data has not been written to since the index was.
   [[nodiscard]] bool isSettled() const;
 
-  /// For the pack's one writer, once the bytes are written.
+  /// Only the pack's one writer calls it, after it has written the bytes.
   /// \param earlier How many entries the index has.
   void appendEntries(std::span<const PackEntry> entries, std::uint64_t earlier) const;
   void sync() const;

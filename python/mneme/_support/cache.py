@@ -13,13 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 
 _MOST_BYTES = 1 << 30
-#: Seconds. A file that was used since then stays, since a process may be about to load it.
+#: A file that was used within this many seconds stays, since a process may be about to load it.
 _IN_USE = 3600
 _SUFFIX = ".cached"
 
 
 def digest(*parts: object) -> str:
-    """Of values whose `repr` shows all of them."""
+    """A digest of the parts. Each must be bytes, or have a `repr` that shows all of its value."""
     total = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else ascii(part).encode()

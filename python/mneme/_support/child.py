@@ -45,14 +45,14 @@ class Child:
             )
 
     def wait(self) -> str:
-        """Returns how it ended."""
+        """Waits for the process, and returns the signal or exit status that ended it."""
         status = self._process.wait()
         with suppress(ValueError):
             return signal.Signals(-status).name
         return f"exit status {status}"
 
     def kill(self) -> None:
-        """Any thread may call it. One that waits for an answer then finds the connection ended."""
+        """Any thread may call it. A thread that waits for an answer then gets an EOFError."""
         self._process.kill()
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ def _end_with_parent(descriptor: int) -> None:
 
 
 def connect() -> Connection:
-    """For the child. Work that hangs does not outlive a parent that was killed."""
+    """The child calls this. From then on it ends when its parent does, even if its work hangs."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     descriptor = int(sys.argv[1])
     threading.Thread(target=_end_with_parent, args=(descriptor,), daemon=True).start()

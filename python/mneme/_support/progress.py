@@ -25,7 +25,10 @@ listener: Callable[[Update], None] = _ignore
 
 
 def throttled(send: Callable[[Update], None], seconds: float = 0.1) -> Callable[[Update], None]:
-    """A listener that passes a task on only that often, and a short one never."""
+    """A listener that sends on one update of a task every `seconds`.
+
+    A task that ends sooner is never sent.
+    """
     tasks: dict[str, tuple[float, bool]] = {}
 
     def listen(update: Update) -> None:

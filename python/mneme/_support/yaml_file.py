@@ -24,7 +24,7 @@ _LARGEST_COUNT = 2**63 - 1
 _MOST_BYTES = 4 << 20
 _DEEPEST = 100
 _TOO_DEEP = f"is nested too deeply; the limit is {_DEEPEST} levels"
-#: With every alias written out.
+#: The most values in a file, counted with every alias written out.
 _MOST_VALUES = 1_000_000
 _LIKELY_CAUSES = {
     "a no-break space where a plain one is needed": "\u00a0",

@@ -8,7 +8,7 @@ from functools import cached_property
 from mneme import _core
 from mneme._support.text import decode, encode
 
-#: What makes the names of a file's own symbols differ from one compilation to the next.
+#: The scopes of a file's private symbols. Their names differ from one compilation to the next.
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__N_\w+)::")
 #: Strings, vtables and the like, which belong to one build.
 _COMPILERS_OWN = ("$", ".", "__", "completed.", "DW.ref.", "_ZSt", "_ZT")
@@ -31,12 +31,12 @@ def _without_file_prefix(symbol: str) -> str:
 
 
 def source_name(symbol: str) -> str:
-    """The same for a symbol in every build of its source."""
+    """The symbol's name in the source, which is the same in every build."""
     return _PRIVATE_SCOPE.sub("", demangle(_without_file_prefix(symbol)))
 
 
 def function_name(symbol: str) -> str:
-    """As source code would take its address: `ns::axpy<float>`."""
+    """The name by which source code would take its address, such as `ns::axpy<float>`."""
     name = source_name(symbol).removeprefix("void ")
     depth = 0
     for at in range(name.rfind(")"), -1, -1):
@@ -49,15 +49,15 @@ def function_name(symbol: str) -> str:
 @dataclass(frozen=True)
 class Variable:
     symbol: str
-    #: In a shared library, from where it is loaded.
+    #: In a shared library, the distance from the address at which the library is loaded.
     offset: int
     size: int
-    #: `__constant__`, so that no kernel writes it.
+    #: Whether it is `__constant__`, so that no kernel writes it.
     is_constant: bool
 
 
 class MachineCode:
-    """A file that is no sound ELF has neither kernels nor variables."""
+    """A file that is not a valid ELF file counts as having neither kernels nor variables."""
 
     def __init__(self, image: bytes) -> None:
         self._image = _core.CodeImage(image)

@@ -79,7 +79,7 @@ class LineTable:
         self._symbols = list(symbols.iter_symbols()) if symbols else []
 
     def in_cubin(self, kernel: str) -> LineRange | None:
-        """Every function starts at address 0, so only a relocation tells which sequence is its."""
+        """Every function starts at address 0, so only a relocation links one to its rows."""
         table = self._elf.get_section_by_name(".debug_line")
         sections = map(self._elf.get_section_by_name, (".rela.debug_line", ".rel.debug_line"))
         offsets = [

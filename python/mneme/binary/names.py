@@ -4,9 +4,11 @@ import re
 
 from mneme._support.text import shorten
 
-#: What is left of the way to a lambda, once the parameters are gone.
+#: Words that say nothing once the parameters are gone: the return type, a lambda's number, and
+#: const.
 _CLUTTER = re.compile(r"^void |(?:::)?\{lambda#\d+\}| const\b")
-#: Namespaces by their convention. A class or function that encloses a name often says the most.
+#: Namespaces, recognised by their lower-case names. An enclosing class or function is kept, since
+#: it often says the most.
 _NAMESPACES = re.compile(r"\b(?:(?:[a-z_][a-z0-9_]{0,15}|(?:CUB|THRUST)_\w+)::)+(?=\w)")
 #: A template argument that is a number or a built-in type.
 _PLAIN_ARGUMENT = re.compile(
@@ -15,7 +17,8 @@ _PLAIN_ARGUMENT = re.compile(
 )
 #: Parameters, and the types before the values of enumerations.
 _INNERMOST_PARENTHESES = re.compile(r"\([^()]*\)")
-#: The length of a name, after what else holds digits: literals, substitutions and lambdas.
+#: In a mangled symbol, each name follows its length. The first alternatives skip the other things
+#: that hold digits: literals, substitutions and lambdas.
 _MANGLED_NUMBER = re.compile(r"L[a-z]n?\d+E|[STA][0-9A-Z]*_|Ul\w*?E\d*_|(\d{1,4})")
 
 

@@ -26,7 +26,7 @@ class ProgressBars:
         now = time.monotonic()
         started, _ = self._tasks.get(update.label, (now, 0))
         if update.fraction is None:
-            # With those that began inside it, whose worker may have died.
+            # Tasks that began inside this one end with it, since their worker may have died.
             while update.label in self._tasks:
                 self._tasks.popitem()
         else:

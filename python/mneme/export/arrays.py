@@ -16,7 +16,7 @@ from mneme.snapshots.snapshot import Buffer, Snapshot
 
 
 def _named(snapshot: Snapshot) -> dict[str, Buffer]:
-    """By tag or name where that is unique, and else with the address."""
+    """Names each buffer by its tag or name. Where that is not unique, its address is added."""
     buffers = [*snapshot.buffers, *snapshot.globals.values()]
     labels = [
         safe_name(f"global_{source_name(each.name)}" if each.name else each.metadata.tag or "")

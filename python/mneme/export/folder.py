@@ -24,7 +24,8 @@ from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.table import BufferTable
 
 _WINDOW_SIZE = 16 << 20
-#: Each global is moved to a multiple of this, so that a pointer says which it points to.
+#: Each global is moved to its own multiple of this, so that a rewritten pointer shows which global
+#: it points to.
 _SLOT = 1 << 44
 #: With these hazards a kernel may have results outside the recorded memory. The exported program
 #: cannot look for those, so it never says "verified".
@@ -47,7 +48,7 @@ not or the kernel faults, 2 for a damaged folder, and 3 if this machine cannot r
 
 
 def _word(text: object) -> str:
-    """As C++'s std::quoted reads it."""
+    """Quotes the text in the form that C++'s std::quoted reads."""
     return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 

@@ -77,7 +77,7 @@ def _layout_of(array: Any) -> _Layout:
 
 
 def _storage_of(array: Any) -> object:
-    """The object whose end frees the memory, which a view or a temporary may not be."""
+    """The object that owns the memory. That is not the array itself if it is a view."""
     if hasattr(array, "untyped_storage"):
         return array.untyped_storage()
     while isinstance(getattr(array, "base", None), type(array)):

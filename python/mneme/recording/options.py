@@ -47,5 +47,6 @@ class RecordOptions:
     copy_source: bool = False
     capture_timeout: float = DEFAULT_CAPTURE_TIMEOUT
     survey: bool = False
-    #: What the recorder prints: 0 nothing, 1 warnings, 2 each record too, 3 and what it cost.
+    #: What the recorder prints: 0 nothing, 1 warnings, 2 also each record, 3 also the cost of each
+    #: snapshot.
     verbosity: int = 1

@@ -23,7 +23,7 @@ _FROM_KERNEL = 0x80
 
 
 def inherited_environment() -> dict[str, str]:
-    """Without the LC_CTYPE that Python sets for itself in the C locale."""
+    """Our environment, without the LC_CTYPE that Python sets for itself in the C locale."""
     environment = dict(os.environ)
     if environment.get("LC_CTYPE", "").lower() in ("c.utf-8", "c.utf8"):
         with suppress(OSError):

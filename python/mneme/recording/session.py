@@ -23,7 +23,7 @@ from mneme.recording.survey import Survey
 from mneme.records.chunks import collect
 from mneme.records.directory import Json, find_records, read_record
 
-#: Packs are not rewritten at the end of each run to free less than this share of them.
+#: At the end of a run, a pack is rewritten only if that frees more than this share of it.
 _TOLERATED_WASTE = 0.25
 
 

@@ -43,7 +43,7 @@ class SurveyedKernel:
 
 @dataclass(frozen=True)
 class Survey:
-    #: Of all processes, the costliest first.
+    #: The kernels of all processes, the costliest first.
     kernels: list[SurveyedKernel]
 
     @classmethod

@@ -47,7 +47,7 @@ def sync_chunks(directory: Path) -> None:
 
 
 def _snapshots_in(directory: Path) -> set[Path]:
-    """Those that its records name, and any that a user keeps beside them."""
+    """The snapshots that the directory's records name, and any that a user keeps beside them."""
     snapshots = set(directory.glob("*.mneme"))
     for path in records_in(directory):
         record = read_record(path)

@@ -17,7 +17,8 @@ from mneme.errors import RecordError
 Json: TypeAlias = dict[str, Any]
 
 SCHEMA_VERSION = 1
-#: Of a kernel's JSON. An instance takes about a kilobyte, and 100 bytes for each allocation.
+#: The largest JSON of a kernel. An instance takes about a kilobyte, and 100 bytes for each
+#: allocation.
 _MOST_BYTES = 1 << 30
 _DEEPEST = 64
 _LONGEST_PATH, _LONGEST_NAME = 4096, 255
@@ -136,7 +137,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch_files(directory: Path) -> None:
-    """Those of a killed command. The caller holds the directory's lock."""
+    """Removes what a killed command has left. The caller holds the directory's lock."""
     for pattern in (".mneme-*.part", "mneme-code/.mneme-*.part"):
         for path in directory.glob(pattern):
             if not path.parent.is_symlink():

@@ -39,7 +39,10 @@ def _is_inside(path: Path, directory: Path) -> bool:
 
 
 def _check_not_linked(path: Path, source: Path) -> None:
-    """What the user names may be a link. What is found in it may come from someone else."""
+    """Refuses a link that leads out of `source`.
+
+    The user may name a link, but a link inside a directory may come from someone else.
+    """
     if source.is_dir() and not _is_inside(path, source):
         raise RecordError(
             f"{path}: a link leads outside its directory; remove the link, or name its target"

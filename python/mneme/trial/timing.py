@@ -13,7 +13,8 @@ from mneme.trial.config import whole_number
 
 _LEAST_SAMPLES = 10
 _TARGET_NOISE = 0.005
-#: Fewer pairs give no interval: even their whole range would miss the median too often.
+#: With fewer pairs of launches there is no confidence interval, since even their whole range would
+#: miss the true median too often.
 _LEAST_PAIRS = 5
 #: Two copies of one kernel, at different addresses, differ steadily by up to this share or these
 #: nanoseconds. No number of samples would show that to be no gain.

@@ -37,7 +37,7 @@ polyline { fill: none; stroke: #2a9d6f; stroke-width: 2 }
 
 
 def _text(value: object) -> str:
-    """All that comes from a record or a compiler passes through here."""
+    """Escapes a value. All text from a record or a compiler must pass through here."""
     return html.escape(printable(str(value)))
 
 

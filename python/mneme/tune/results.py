@@ -18,7 +18,7 @@ from mneme.records.directory import replacing
 from mneme.trial.result import Status
 from mneme.tune.space import Point, Space
 
-#: What only a finished search has.
+#: The files that only a finished search has.
 _CONCLUSIONS = ("best.json", "summary.json", "report.html")
 
 

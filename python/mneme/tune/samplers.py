@@ -19,7 +19,10 @@ class Sampler(Protocol):
 
 
 def shuffled(size: int, seed: int) -> Iterator[int]:
-    """Point 0, and then each other once. It holds only those that it has given."""
+    """Point 0, and then every other point once.
+
+    It needs memory only for the points that it has given.
+    """
     generator = random.Random(seed)
     moved: dict[int, int] = {}
     yield 0

@@ -18,7 +18,7 @@ Point: TypeAlias = dict[str, str]
 
 _LINEAR_BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _MOST_THREADS, _MOST_DEPTH = 1024, 64
-#: Bounds and registers are one axis, since ptxas heeds only one of them.
+#: Launch bounds and register limits share one axis, since ptxas heeds only one of them at a time.
 _LIMITS = {
     Knob.BOUNDS: {"bounds": Config(launch_bounds=True)}
     | {f"bounds, {n} blocks": Config(launch_bounds=True, min_blocks=n) for n in (2, 4, 8)},

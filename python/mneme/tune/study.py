@@ -16,7 +16,8 @@ except ImportError:
         "--sampler tpe and --optuna-storage need Optuna; install the extra `mneme-gpu[optuna]`"
     ) from None
 
-#: TPE returns to good points. After this many of those in a row, it is given a new one.
+#: TPE often suggests a point that was tried already. After this many such points in a row, an
+#: untried one is taken.
 _MOST_REPEATS = 5
 
 
@@ -70,7 +71,8 @@ class Study:
             for axis, values in space.axes.items()
         }
         self._asked: dict[int, optuna.Trial] = {}
-        #: Points that another machine had begun. It may have been killed.
+        #: Points that another machine had begun. They are tried last, in case that machine was
+        #: killed.
         self._passed_over: list[int] = []
 
     def _in_state(self, state: TrialState) -> dict[int, float]:

@@ -23,7 +23,10 @@ def with_all_features(architecture: str) -> str:
 
 
 def recorded_ptx(path: Path) -> bytes:
-    """As text. Raises RecordError, and MachineError if it is in a fatbin and there is no tool."""
+    """The record's PTX as text.
+
+    Raises RecordError, and MachineError if cuobjdump is needed and missing.
+    """
     try:
         data = path.read_bytes()
         if not data.startswith(_FATBIN_MAGIC):

@@ -21,7 +21,7 @@ _DIMENSION = re.compile(r"(\bmov\.[bsu]32\s+[\w$%]+\s*,\s*)%(ntid|nctaid)\.([xyz
 
 @dataclass(frozen=True)
 class Rewrite:
-    """The default changes nothing."""
+    """What to change in a kernel's PTX. The default value changes nothing."""
 
     max_threads: int | None = None
     min_blocks: int | None = None
@@ -33,7 +33,7 @@ class Rewrite:
 
 
 def without_comments(ptx: str) -> str:
-    """Lines keep their numbers."""
+    """Removes the comments. Every line keeps its number."""
     return _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n") or " ", ptx)
 
 
@@ -62,7 +62,7 @@ def _with_limits(directives: str, rewrite: Rewrite) -> str:
 
 
 def _register_widths(body: str) -> dict[str, set[int]]:
-    """By name, or by what comes before the number in a name."""
+    """The bits of each register, by its name. Registers that are declared as `%r<9>` go by `%r`."""
     widths: dict[str, set[int]] = {}
     for width, names in _REGISTERS.findall(body):
         for name in names.split(","):

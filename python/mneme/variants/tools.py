@@ -26,7 +26,7 @@ class UnfitError(InputError):
 
 
 def find_tool(name: str) -> Path:
-    """One of NVIDIA's. Raises MachineError."""
+    """The path of one of NVIDIA's programs. Raises MachineError."""
     found = shutil.which(name, path=os.pathsep.join(str(each / "bin") for each in toolkits()))
     if not (found := found or shutil.which(name)):
         raise MachineError(f"NVIDIA's {name} is needed and was not found; {REMEDY}")

@@ -9,7 +9,8 @@
 // ROW: name, gated, before, afterSuccess, afterFailure, beforeOwn. PTSZ and PTDS add the per-thread
 // form, which has the same parameters.
 // clang-format off
-// Each macro pastes the name itself: passed on, cuda.h's macros would add a version to it.
+// Each macro pastes the name itself. If it passed the name on to another, cuda.h's macros would add
+// a version to it.
 #define MNEME_ANY(id, own, gated, ...) {id, gated, own, __VA_ARGS__},
 #define MNEME_ROW(name, ...) MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name, false, __VA_ARGS__)
 #define MNEME_PTSZ(name, ...) MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name, false, __VA_ARGS__) \

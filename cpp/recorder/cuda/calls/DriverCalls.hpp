@@ -51,7 +51,7 @@ struct DriverCall {
   Handler before = nullptr; ///< Ahead of the gate.
   Handler afterSuccess = nullptr;
   Handler afterFailure = nullptr;
-  /// All that runs when the recorder makes the call itself.
+  /// The only handler that runs when the recorder makes the call itself.
   Handler beforeOwn = nullptr;
 };
 

@@ -41,7 +41,7 @@ void setEnabled(const Site &site) {
                       [&](GraphShadow &shadow) { shadow.enable(from.hNode, from.isEnabled != 0); });
 }
 
-// What each call gives to its node.
+// The new parameters that each of these calls gives to its node.
 
 CUgraphNodeParams changeOf(const cuGraphExecNodeSetParams_params &call) { return *call.nodeParams; }
 

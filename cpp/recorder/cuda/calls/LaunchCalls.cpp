@@ -71,7 +71,7 @@ bool streamIsCapturing(const Site &site) {
 
 void endingCapture(const Site &site) { threadState().wasCapturing = streamIsCapturing(site); }
 
-/// Some failures end the capture too.
+/// Some failed calls end the stream's capture too.
 void endedCapture(const Site &site) {
   if (threadState().wasCapturing && !streamIsCapturing(site))
     --site.process->device.streamCaptures;

@@ -181,7 +181,7 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuMemFreeHost, Gated, freeingHost<cuMemFreeHost_params>, freed)
   MNEME_ROW(cuMemHostUnregister, Gated, freeingHost<cuMemHostUnregister_params>, freed)
   MNEME_ROW(cuMemUnmap, Gated, nullptr, unmapped)
-  // What these free shows in resource callbacks.
+  // The memory that these calls free is reported by CUPTI's resource callbacks.
   MNEME_ROW(cuCtxDestroy, Gated)
   MNEME_ROW(cuCtxDestroy_v2, Gated)
   MNEME_ROW(cuCtxDetach, Gated)

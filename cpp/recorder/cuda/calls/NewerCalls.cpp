@@ -25,7 +25,7 @@ struct Family {
   DriverCall::Handler afterSuccess = nullptr;
 };
 
-/// The first that fits applies.
+/// The first row that matches a call's name applies.
 constexpr auto Families = std::to_array<Family>({
     {"cuGraphExec", Ungated, changedGraph},
     {"cuGraphNodeSetEnabled", Ungated, changedGraph},

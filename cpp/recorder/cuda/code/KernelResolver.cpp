@@ -3,7 +3,7 @@
 namespace mneme::recorder::cuda {
 namespace {
 
-/// During this thread's current driver call.
+/// The modules that were loaded during this thread's current driver call.
 thread_local unsigned modulesLoaded = 0;
 thread_local ModuleRegistry::Key lastModule{};
 

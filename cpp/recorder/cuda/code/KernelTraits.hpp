@@ -10,9 +10,9 @@ struct KernelTraits {
   bool readsSurfaces = false;
   bool writesSurfaces = false;
   bool usesHeap = false;
-  /// It calls through one, or stores one.
+  /// The kernel calls through a function pointer, or stores one.
   bool usesFunctionPointers = false;
-  /// Kernels or graphs, from the device.
+  /// The kernel launches kernels or graphs from the device.
   bool launchesWork = false;
 };
 

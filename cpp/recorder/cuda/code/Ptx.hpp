@@ -13,7 +13,7 @@ namespace mneme::recorder::cuda {
 /// Each is text, or a fatbin that holds nothing else, since its compression is not documented.
 using Ptx = std::map<unsigned, PortableCode>;
 
-/// A cubin, and a damaged image, hold none.
+/// A cubin holds no PTX, and neither does a damaged image.
 Ptx ptxIn(std::string_view image);
 /// The bytes behind a pointer that the driver has loaded code from. Empty for a cubin.
 std::string_view imageAt(const void *pointer);

@@ -88,7 +88,8 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
     try {
       if (handler == nullptr)
         return;
-      // Launches are spared the cost. They relax the mode themselves, or close the gate.
+      // Launches skip this, since it costs time. Their handlers relax the capture mode themselves,
+      // or close the gate.
       std::optional<RelaxedCaptureMode> relaxed;
       if (!call.gated)
         relaxed.emplace(process_.driver);

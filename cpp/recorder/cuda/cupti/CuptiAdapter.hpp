@@ -15,7 +15,8 @@ public:
 
   CuptiAdapter(Recorder &recorder, const Driver &driver);
 
-  /// Tells of a driver call that this CUPTI knows and our headers do not. It comes before all else.
+  /// Announces a driver call that this CUPTI knows and our headers do not. Call it before any other
+  /// member.
   void considerNewerCall(CUpti_CallbackId id, std::string_view name);
   /// The callbacks to enable.
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
@@ -29,7 +30,7 @@ private:
 
   Process process_;
   GraphRecorder graphs_;
-  /// By id.
+  /// Indexed by the callback's id.
   std::vector<DriverCall> calls_;
 };
 

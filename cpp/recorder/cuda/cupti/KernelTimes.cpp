@@ -9,7 +9,7 @@ namespace mneme::recorder::cuda {
 namespace {
 
 constexpr std::size_t BufferSize = std::size_t{1} << 20;
-/// A process that ends abruptly loses no more than this.
+/// How often times are flushed. A process that ends abruptly loses no more than this.
 constexpr std::chrono::milliseconds FlushPeriod{250};
 
 /// CUPTI's callbacks take no argument of ours. It is never destroyed.
@@ -35,7 +35,7 @@ void count(const CUpti_ActivityKernel10 &kernel) {
   const auto dimensions = [](auto... extents) {
     return std::array{static_cast<std::uint32_t>(extents)...};
   };
-  // One that was still running at the end has no times.
+  // A kernel that was still running when the process ended has no times.
   const bool timed = kernel.start != 0 && kernel.end >= kernel.start;
   collector->recorder->survey().add(
       kernel.name != nullptr ? kernel.name : "?",

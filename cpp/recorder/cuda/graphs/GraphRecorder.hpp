@@ -28,7 +28,7 @@ public:
   void destroying(CUgraphExec executable);
   void contextDestroyed(CUcontext context);
 
-  /// With the gate open.
+  /// Call it with the gate open.
   void launching(const Call &call);
   /// Takes the parameter of each cuGraphLaunch that is called from within a callback.
   static void launchingOwn(CUgraphExec *executable);
@@ -42,7 +42,7 @@ private:
     std::mutex mutex; ///< Guards the rest.
     GraphShadow shadow;
     OwnedExecutable nothing;
-    /// Kept beyond the launch if they may still be running.
+    /// The stages are kept beyond the launch if they may still be running.
     std::unique_ptr<GraphStages> stages;
   };
   struct Chosen {
@@ -55,7 +55,7 @@ private:
   std::vector<Chosen> choose(GraphShadow &shadow, const Call &call);
   std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const Chosen> chosen,
                                        const Call &call);
-  /// Each takes from `chosen` those that it has dealt with.
+  /// Both remove from `chosen` the nodes that they have dealt with.
   void run(Entry &entry, std::span<const Chosen> &chosen, const Call &call);
   void runStages(GraphStages &stages, const GraphShadow &shadow, std::span<const Chosen> &chosen,
                  const Call &call);
@@ -64,7 +64,8 @@ private:
   Process *process_;
   std::mutex mutex_; ///< Guards the rest. Never held across a driver call.
   std::map<CUgraphExec, std::shared_ptr<Entry>> entries_;
-  /// Their handles ended with their context, and must not be destroyed again.
+  /// Entries whose context was destroyed. Their handles ended with it, and must not be destroyed
+  /// again.
   std::vector<std::shared_ptr<Entry>> orphans_;
 };
 

@@ -61,7 +61,8 @@ struct Vertex {
   std::vector<CUgraphNode> dependencies;
 };
 
-/// Each comes after its dependencies, and otherwise as the application added them.
+/// Orders the nodes so that each comes after its dependencies, and otherwise as the application
+/// added them.
 std::vector<Vertex> inRunningOrder(const Driver &driver, CUgraph graph) {
   std::vector<Vertex> vertices;
   std::multimap<CUgraphNode, std::size_t> dependents;

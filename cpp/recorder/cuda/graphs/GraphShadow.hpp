@@ -23,7 +23,8 @@ struct GraphNode {
   /// destroy its graph. Null in a graph that is refused.
   CUgraphNode copy = nullptr;
   std::shared_ptr<CUgraph_st> clone;
-  /// A child graph is this node, which does nothing, and as many more as this.
+  /// A child graph is listed as this node, which does nothing, followed by this many of the child's
+  /// nodes.
   std::size_t followers = 0;
 };
 
@@ -34,7 +35,7 @@ public:
   /// Neither this nor an update throws: what cannot be followed makes a refusal.
   GraphShadow(const Driver &driver, CUgraphExec executable, CUgraph graph);
 
-  /// In an order in which they can run, with child graphs spread out.
+  /// The nodes in an order in which they can run. A child graph is replaced by its own nodes.
   [[nodiscard]] std::span<const GraphNode> nodes() const { return nodes_; }
   /// Why the nodes cannot be run one by one. Empty if they can.
   [[nodiscard]] const std::string &refusal() const { return refusal_; }

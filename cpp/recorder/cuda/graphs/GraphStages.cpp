@@ -73,7 +73,8 @@ CUevent GraphStages::makeEvent() {
 GraphStages::Stage GraphStages::build(std::span<const GraphNode> nodes, std::size_t first,
                                       std::size_t end) {
   GraphBuilder graph(*driver_);
-  // By place. For a node of an earlier stage, the one that waits for it.
+  // Indexed by a node's place. A node of an earlier stage is represented by a node that waits for
+  // it.
   std::map<std::size_t, CUgraphNode> added;
   for (std::size_t place = first; place < end; ++place) {
     const GraphNode &node = nodes[place];
@@ -112,7 +113,7 @@ void GraphStages::launchTheRest() {
     MNEME_CUDA_CALL(*driver_, cuGraphLaunch, stages_[launched_].executable.get(), stream);
     MNEME_CUDA_CALL(*driver_, cuEventRecord, joins.emplace_back(makeEvent()), stream);
   }
-  // Last, since a wait may hold up a hardware queue that the other streams share.
+  // The waits come last, since one may hold up a hardware queue that the other streams share.
   for (CUevent join : joins)
     MNEME_CUDA_CALL(*driver_, cuStreamWaitEvent, stream_, join, 0);
 }

@@ -26,7 +26,8 @@ public:
   /// The place of the next stage's first node.
   [[nodiscard]] std::size_t nextNode() const { return stages_.at(launched_).first; }
   void launchNext();
-  /// Each in a stream of its own. Later work in the graph's stream waits for all.
+  /// Launches each remaining stage in a stream of its own. Later work in the graph's stream waits
+  /// for all of them.
   void launchTheRest();
 
 private:
@@ -42,7 +43,8 @@ private:
   CUcontext context_;
   CUstream stream_;
   std::vector<std::shared_ptr<CUevent_st>> events_;
-  /// By place, for the nodes that a later stage depends on.
+  /// By a node's place, the event that marks its end. Only nodes that a later stage depends on have
+  /// one.
   std::map<std::size_t, CUevent> ended_;
   std::vector<Stage> stages_;
   std::size_t launched_ = 0;

@@ -12,7 +12,7 @@ inline CUgraphNodeParams nodeParameters(CUgraphNodeType type) {
   return node;
 }
 
-/// From any version of CUDA_KERNEL_NODE_PARAMS.
+/// Takes any version of CUDA_KERNEL_NODE_PARAMS.
 template <class Kernel> CUgraphNodeParams kernelParameters(const Kernel &from) {
   CUgraphNodeParams node = nodeParameters(CU_GRAPH_NODE_TYPE_KERNEL);
   node.kernel = {from.func,         from.gridDimX,  from.gridDimY,  from.gridDimZ,
