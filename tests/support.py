@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 from collections import namedtuple
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -96,9 +95,10 @@ def by_name(directory):
 
 
 def replay_each(records, **options):
-    """Several at a time."""
-    with ThreadPoolExecutor(6) as pool:
-        return list(pool.map(lambda instance: instance.replay(**options), records))
+    """The result of each instance. They follow each other in one worker."""
+    replays = sorted(mneme.replay_records(records, **options), key=lambda each: each.number)
+    assert [each.error for each in replays] == [None] * len(replays)
+    return [each.result for each in replays]
 
 
 def errors_of(records):

@@ -21,12 +21,12 @@ template <class Entry> struct Declared {
   std::uint64_t size;
 };
 
-/// Reads the address of memory that has `size` bytes.
 /// The limit on one list of globals, buffers or arguments. An entry takes far more space in memory
 /// than in the file.
 constexpr std::uint64_t MostEntries = 1 << 22;
 std::uint64_t takeLimitedCount(SnapshotInput &input, std::uint64_t leastItemSize, const char *what);
 
+/// Reads the address of memory that has `size` bytes.
 DeviceAddress takeAddress(SnapshotInput &input, std::uint64_t size);
 Metadata takeMetadata(SnapshotInput &input);
 Declared<Global> takeGlobalField(SnapshotInput &input);

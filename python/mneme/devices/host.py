@@ -41,7 +41,7 @@ def _process_settings() -> object:
     entries = (environment[at] for at in itertools.count())
     variables = list(itertools.takewhile(bool, entries)) if environment else []
     keeps_subnormals = sys.float_info.min / 2 > 0
-    return variables, Path().stat().st_ino, _LIBC.fegetround(), keeps_subnormals
+    return variables, Path("/proc/self/cwd").readlink(), _LIBC.fegetround(), keeps_subnormals
 
 
 @dataclass(frozen=True)
