@@ -8,6 +8,11 @@ from mneme.errors import MachineError
 from support import GPU_PROGRAMS, run, tool
 
 
+def pytest_collection_modifyitems(items):
+    """A test that runs alone makes all others wait until the GPU is idle, so those come last."""
+    items.sort(key=lambda item: item.get_closest_marker("whole_gpu") is not None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def architecture():
     """The first GPU's, such as 90. Every test here skips without one."""

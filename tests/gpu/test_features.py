@@ -1,6 +1,7 @@
 """Programs that know nothing of Mneme, built by plain nvcc."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -134,7 +135,10 @@ def test_every_kind_of_memory_is_restored_for_each_of_100_replays(more_features,
 
 def test_200_replays_of_one_record_all_get_its_addresses(features, records):
     record(records, [features, "plain"], env={"MNEME_RR_KERNELS": "axpy"})
-    assert errors_of(instances(records) * 200) == [""] * 200
+    (instance,) = instances(records)
+    with ThreadPoolExecutor(6) as pool:  # Each replay starts a worker, with a new address space.
+        errors = list(pool.map(lambda _: instance.replay().error, range(200)))
+    assert errors == [""] * 200
 
 
 @pytest.mark.parametrize("sizes", [(8, 8, 8, 8), (4, 8, 8, 8, 8)])
