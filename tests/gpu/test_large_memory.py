@@ -3,6 +3,7 @@
 import pytest
 
 from chunk_files import assert_digests_agree_with_xxhash, flip_stored_byte, read_manifest
+from mneme.snapshots.snapshot import table_of
 from support import costs, instances, record, replay, run_mneme
 
 MIB = 1 << 20
@@ -77,8 +78,9 @@ def test_streaming_gives_the_same_verdicts(capture, records):
 def test_a_kernel_that_reaches_95_percent_of_the_gpu_is_recorded(capture, records):
     found = capture(records, "nearly_full")
     assert all(cost.copied <= 65536 and cost.on_gpu == cost.captured for cost in found)
-    (buffer,) = instances(records)[1].epilogue.buffers
-    assert buffer._read(buffer.size - 2, 2).tolist() == [0, 7]
+    epilogue = instances(records)[1].epilogue
+    (buffer,) = epilogue.buffers
+    assert table_of(epilogue).read(0, buffer.size - 2, 2).tolist() == [0, 7]
 
 
 @pytest.mark.whole_gpu

@@ -38,7 +38,8 @@ class Relocation:
         ends = np.sort(np.concatenate([[-1], buffers[:, 1], old + sizes]))
         room = old - ends[np.searchsorted(ends, old, side="right") - 1] - 1
         before = np.clip(room, 0, _NEAR_DISTANCE)
-        ends_at_buffer = np.isin(old + sizes, buffers[:, 0], kind="sort")
+        starts, stops = np.sort(buffers[:, 0]), old + sizes
+        ends_at_buffer = np.searchsorted(starts, stops) < np.searchsorted(starts, stops, "right")
         self._old = (old - before).view(np.uint64)
         self._new = (new - before).view(np.uint64)
         self._reach = (before + sizes - ends_at_buffer).view(np.uint64)
@@ -54,6 +55,8 @@ class Relocation:
         for start in range(0, words.size if self else 0, _BATCH):
             batch = words[start : start + _BATCH]
             near = np.flatnonzero(self._is_near(batch))
+            if not near.size:
+                continue
             owner = np.searchsorted(self._old, batch[near], side="right") - 1
             offset = batch[near] - self._old[owner]
             inside = offset <= self._reach[owner]

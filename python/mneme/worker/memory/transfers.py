@@ -33,8 +33,10 @@ class Uploader:
         except queue.Empty:
             slot = self._device.staging(_SLOT_SIZE)
         start = int(targets[0] - targets[0] % VECTOR_SIZE)
-        source.read_into(pieces, targets - start, slot)
-        self._device.write(start, slot[: targets[-1] + pieces.sizes[-1] - start])
+        size = int(targets[-1] + pieces.sizes[-1] - start)
+        # All of the block is searched for pointers, so it ends with the last piece's vector.
+        source.read_into(pieces, targets - start, slot[: size + -size % VECTOR_SIZE])
+        self._device.write(start, slot[:size])
         self._slots.put(slot)
 
     def upload(self, source: RecordedBytes, pieces: Pieces, targets: Ints) -> None:
