@@ -13,6 +13,8 @@ nav:
   - Python: python.md
   - C++: cpp.md
   - Performance: performance.md
+  - Troubleshooting: troubleshooting.md
+  - Glossary: glossary.md
   - Limits: limits.md
   - Development:
       - Architecture: dev/architecture.md
