@@ -43,6 +43,13 @@ class TestOnHost(ManyRecordsSuite):
         statuses = self.statuses(sequence, f"leave{state} use{state} increment")
         assert statuses == ["verified", "failed_verification", "verified"]
 
+    @pytest.mark.parametrize("strays", [False, True])
+    def test_a_write_outside_the_buffers_costs_the_worker(self, settled, workers, strays):
+        variant = OnHost().variant(relax(RIGHT + "if (i == n) out[i] = 1;" * strays))
+        replays = mneme.replay_records([settled["relax"]] * 4, variant, iterations=1)
+        assert [each.result.verified for each in replays] == [not strays] * 4
+        assert (len(workers) >= 4) == strays  # A taken address may add a worker in either case.
+
     def test_a_taken_address_costs_a_worker_and_no_verdict(self, sequence, in_workers, workers):
         address = sequence["increment"].prologue.buffers[0].address
         in_workers(f"""if True:
