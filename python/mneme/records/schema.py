@@ -10,8 +10,8 @@ from mneme.errors import RecordError
 
 _T = TypeVar("_T")
 
-#: Text has no null, and no half of a character. The other surrogates stand for bytes that are not
-#: UTF-8.
+#: A string that can be encoded as a file name. It has no NUL, and its only surrogates are U+DC80 to
+#: U+DCFF, with which Python stands for bytes that are not UTF-8.
 Text: TypeAlias = Annotated[str, Meta(pattern=r"^[^\0\ud800-\udc7f\udd00-\udfff]*$")]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Size: TypeAlias = Annotated[int, Meta(ge=0, lt=ADDRESS_LIMIT)]

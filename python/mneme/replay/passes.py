@@ -36,7 +36,10 @@ def run_at_level(
     has_variant: bool,
     has_ptx: bool,
 ) -> Attempt:
-    """Those scripts always name a pipeline, so one that cannot apply is no error."""
+    """Runs at ptxas's `level` if that can apply, and else runs the machine code with a note.
+
+    Scripts for LLNL's Mneme always name a pipeline, so a level that cannot apply is no error.
+    """
     if level is None or config.opt_level is not None:
         return Attempt(config, run(config))
     at_level = replace(config, opt_level=level)
