@@ -25,6 +25,7 @@ def _axis(kind: str, axis: str) -> Any:
 
 
 def replay(
+    context: typer.Context,
     database: options.DatabaseOption,
     passes: Annotated[
         str | None,
@@ -106,6 +107,10 @@ def replay(
 
     Exits 1 unless all are verified. Example: mneme replay -rdb records -k axpy --variant axpy.cu
     """
+    from mneme.replay.spawning import worker_started_ahead
+
+    context.with_resource(worker_started_ahead(database))
+
     from mneme.cli.replay_printer import ReplayPrinter
     from mneme.records.selection import select_one
     from mneme.trial.timing import check_seconds

@@ -1,16 +1,14 @@
 """One worker process, seen from the caller: a fault or a hang ends it, and never the caller."""
 
-import os
-import resource
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from mneme._support import progress
-from mneme._support.child import Child
+from mneme.replay.spawning import new_worker
 from mneme.trial.failure import Failure, FailureKind, TrialError, fault
-from mneme.trial.heartbeat import Heartbeat, Running, new_memory
+from mneme.trial.heartbeat import Running
 from mneme.trial.messages import Finding, Start
 
 #: Seconds between two looks at a worker that is silent.
@@ -19,33 +17,12 @@ _GLANCE = 0.05
 _LEAST_LOADING_TIME = 10.0
 
 
-def _launcher(attempt: int) -> list[str]:
-    if attempt % 2 == 0:
-        return []
-    # Where addresses are not randomised, a fresh process would collide again. Linux places its
-    # mappings far away when the stack is unlimited, so every other attempt flips that.
-    unlimited = resource.getrlimit(resource.RLIMIT_STACK)[0] == resource.RLIM_INFINITY
-    flip = f'ulimit -S -s {8192 if unlimited else "unlimited"} 2>/dev/null; exec "$@"'
-    return ["/bin/sh", "-c", flip, "sh"]
-
-
 class WorkerProcess:
     """It starts at once, and is sent `start`. After any exception from it, close it."""
 
     def __init__(self, start: Start, attempt: int = 0) -> None:
         """Each `attempt` has another layout of its addresses than the one before."""
-        shared = new_memory()
-        try:
-            self._heartbeat = Heartbeat(shared)
-            self._child = Child(
-                "mneme.worker.main",
-                shared,
-                start.vendor,
-                launcher=_launcher(attempt),
-                descriptors=[shared],
-            )
-        finally:
-            os.close(shared)
+        self._child, self._heartbeat = new_worker(start.vendor, attempt)
         self.send(start)
 
     def send(self, message: object) -> None:

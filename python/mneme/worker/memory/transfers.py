@@ -12,9 +12,11 @@ from mneme.snapshots.tiles import plan_of
 from mneme.worker.memory.recorded_bytes import RecordedBytes
 
 #: No piece of an upload may be larger.
-LARGEST_PIECE = 2 << 20
+LARGEST_PIECE = 1 << 20
+#: Each batch costs some Python work, which the threads cannot do at the same time.
+_BATCH_SIZE = 8 << 20
 #: A batch is up to one piece longer than it was meant to be.
-_SLOT_SIZE = 2 * (LARGEST_PIECE + VECTOR_SIZE)
+_SLOT_SIZE = _BATCH_SIZE + LARGEST_PIECE + 2 * VECTOR_SIZE
 _MOST_THREADS = 16
 
 
@@ -44,7 +46,7 @@ class Uploader:
 
         Raises SnapshotError.
         """
-        groups = batches(targets, pieces.sizes, LARGEST_PIECE)
+        groups = batches(targets, pieces.sizes, _BATCH_SIZE)
         if len(groups) == 1:  # Handing it to a thread would take longer than a small record does.
             self._send(source, pieces, targets)
             return
