@@ -1,5 +1,6 @@
 """Data for the comparison's tests, with and without a GPU."""
 
+import ml_dtypes
 import numpy as np
 
 from mneme.snapshots.judge import Judge
@@ -13,27 +14,36 @@ def reader(data):
     return lambda offset, size: np.frombuffer(data, np.uint8, size, offset)
 
 
+#: The types that numpy lacks.
+SMALL_FLOATS = {
+    "bf16": ml_dtypes.bfloat16,
+    "f8e4m3": ml_dtypes.float8_e4m3fn,
+    "f8e5m2": ml_dtypes.float8_e5m2,
+}
+
+
+def stored_type(dtype):
+    return np.dtype(SMALL_FLOATS.get(dtype) or f"{dtype[0]}{int(dtype[1:]) // 8}")
+
+
 def element_size(dtype):
-    return 2 if dtype == "bf16" else int(dtype[1:]) // 8
+    return stored_type(dtype).itemsize
 
 
 def edge_elements(dtype):
     """The bytes of each of the type's edge cases."""
-    size = element_size(dtype)
     if dtype[0] in "ui":
-        info = np.iinfo(f"{dtype[0]}{size}")
-        edges = np.array([info.min, info.min + 1, 0, 1, info.max - 1, info.max], info.dtype)
+        info = np.iinfo(stored_type(dtype))
+        values = [info.min, info.min + 1, 0, 1, info.max - 1, info.max]
     else:
-        info = np.finfo("f4" if dtype == "bf16" else f"f{size}")
+        info = ml_dtypes.finfo(stored_type(dtype))
         values = [0, -0.0, 1, 1.5, np.nan, -np.nan, np.inf, -np.inf, info.max, info.min]
-        edges = np.array([*values, info.smallest_subnormal], info.dtype)
-    return [edge.tobytes()[-size:] for edge in edges]
+        values = list(map(float, [*values, info.smallest_subnormal]))
+    return [edge.tobytes() for edge in np.array(values, stored_type(dtype))[:, None]]
 
 
 def encode(values, dtype):
-    if dtype == "bf16":
-        return values.astype("f4").view("u2")[1::2].copy().view("u1")
-    return values.astype(f"{dtype[0]}{element_size(dtype)}").view("u1")
+    return values.astype(stored_type(dtype)).view("u1")
 
 
 def large_pairs(dtype):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from mneme.recording.filter_file import read_filter_file
-from mneme.snapshots.policy import ComparePolicy
+from mneme.rules.policy import ComparePolicy
 from support import ROOT, build_flags, by_name, editing, record, run, tool
 from variant_suite import RIGHT, OnGpu, relax
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mneme
-from mneme.replay import worker_process
+from mneme.replay import spawning
 from support import MNEME, by_name, flip_expected_byte, instances, record, record_case
 
 
@@ -26,13 +26,13 @@ class ManyRecordsSuite:
     @pytest.fixture
     def workers(self, monkeypatch):
         """A list that grows by one for each worker that is started."""
-        started, child = [], worker_process.Child
+        started, child = [], spawning.Child
 
         def start(*arguments, **options):
             started.append(child(*arguments, **options))
             return started[-1]
 
-        monkeypatch.setattr(worker_process, "Child", start)
+        monkeypatch.setattr(spawning, "Child", start)
         return started
 
     def statuses(self, sequence, names, **options):

@@ -15,12 +15,15 @@ from support import replay, run, run_mneme, tool
 COUNT = 40000
 RIGHT = "if (i < n) out[i] = 2 * in[i] + 1;"
 WRONG = {
-    "empty": ("", "bad byte"),
-    "half": ("if (i < n / 2) out[i] = 2 * in[i] + 1;", f"first at offset {2 * COUNT}"),
-    "all but one": ("if (i < n - 1) out[i] = 2 * in[i] + 1;", f"at offset {4 * COUNT - 4}"),
+    "empty": ("", " differs in 40,000 of 40,000 f32 elements"),
+    "half": ("if (i < n / 2) out[i] = 2 * in[i] + 1;", "[20000] is nan where 40001 was"),
+    "all but one": ("if (i < n - 1) out[i] = 2 * in[i] + 1;", "[39999] is nan"),
     "past the end": (RIGHT + "if (i == n) out[i] = 1;", "4 bytes outside the recorded buffers"),
-    "into its input": (RIGHT + "if (i == 9) ((float *)in)[9] = 0;", "first at offset 38"),
-    "nan": (RIGHT + "if (i == 7) out[i] = in[0] / in[0];", "is 255 where"),
+    "into its input": (
+        RIGHT + "if (i == 9) ((float *)in)[9] = 0;",
+        "[9] is 0 where 9 was expected",
+    ),
+    "nan": (RIGHT + "if (i == 7) out[i] = in[0] / in[0];", "[7] is nan where 15"),
     "tenth call": (RIGHT + "if (i == 0 && ++launches >= 10) out[0] = 9;", "in launch 10, "),
     "remembering": ("if (i < n && !done[i]) out[i] = 2 * in[i] + 1; done[i] = 1;", "in launch 2, "),
 }
@@ -133,7 +136,7 @@ class VariantSuite(Vendor):
             right, wrong = (replayer.run(self.variant(source, defines={"MISS": n})) for n in (0, 1))
         assert right.error == ""
         assert 4 * COUNT - 8 < right.poisoned_bytes <= 4 * COUNT  # A byte may match by chance.
-        assert f"first at offset {8 * COUNT - 4}" in wrong.error
+        assert f"[{2 * COUNT - 1}] is nan" in wrong.error
 
     def test_a_copy_within_one_allocation_is_found_beside_a_counter(self, settled):
         source = "KERNEL shift(INDEX const float *, float *, int *n, int) { if (!(THREAD)) ++*n; }"
@@ -165,7 +168,7 @@ class VariantSuite(Vendor):
         [
             ("const float *in, float *out", "takes 2 parameters, and the record has 3"),
             ("const float *in, float *out, int n, int m", "takes 4 parameters"),
-            ("const float *in, float *out, long n", "8 bytes as parameter 3, and the record has 4"),
+            ("const float *in, float *out, long n", "8 bytes as parameter 2, and the record has 4"),
         ],
     )
     def test_parameters_must_fit_the_record(self, replayer, parameters, error):

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -25,7 +27,7 @@ struct TilePlan {
   std::vector<replay::TileTask> tasks;
 };
 
-TilePlan planOf(const Table<5> &tasks, const std::vector<Metadata> &rules) {
+TilePlan planOf(const Table<5> &tasks, const std::vector<Rule> &rules) {
   TilePlan plan;
   for (const auto &[source, target, size, repeats, rule] : rowsOf<5>(tasks))
     if (size != 0)
@@ -34,8 +36,22 @@ TilePlan planOf(const Table<5> &tasks, const std::vector<Metadata> &rules) {
                             .size = static_cast<std::uint64_t>(size),
                             .firstTile = replay::tilesIn(plan.tasks),
                             .repeats = repeats != 0,
-                            .rule = screen::ruleOf(rules.at(rule))});
+                            .rule = screen::elementRuleOf(rules.at(rule))});
   return plan;
+}
+
+void bindRule(nb::module_ &module) {
+  nb::class_<Rule>(module, "Rule")
+      .def(
+          "__init__",
+          [](Rule *self, const Metadata &metadata, std::optional<std::pair<double, double>> pair,
+             bool guessed, bool ignored, std::uint64_t unorderedSize) {
+            new (self) Rule{metadata, std::nullopt, guessed, ignored, unorderedSize};
+            if (pair)
+              self->tolerance = Tolerance{.rtol = pair->first, .atol = pair->second};
+          },
+          "metadata"_a, "rtol_and_atol"_a = nb::none(), "guessed"_a = false, "ignored"_a = false,
+          "unordered_size"_a = 0);
 }
 
 void bindPlans(nb::module_ &module) {
@@ -44,7 +60,7 @@ void bindPlans(nb::module_ &module) {
   nb::class_<TilePlan>(module, "TilePlan")
       .def(
           "__init__",
-          [](TilePlan *self, const Table<5> &tasks, const std::vector<Metadata> &rules) {
+          [](TilePlan *self, const Table<5> &tasks, const std::vector<Rule> &rules) {
             new (self) TilePlan(planOf(tasks, rules));
           },
           "tasks"_a, "rules"_a,
@@ -81,7 +97,7 @@ Row<9> describe(std::size_t region, const Difference &found) {
 }
 
 NewTable<9> drawVerdicts(const Summaries &summaries, const Table<2> &sizesAndRules,
-                         const std::vector<Metadata> &rules, const nb::callable &readTiles) {
+                         const std::vector<Rule> &rules, const nb::callable &readTiles) {
   std::vector<replay::Region> regions;
   for (const auto &[size, rule] : rowsOf<2>(sizesAndRules))
     regions.push_back({.size = static_cast<std::uint64_t>(size), .rule = &rules.at(rule)});
@@ -108,6 +124,7 @@ NewTable<9> drawVerdicts(const Summaries &summaries, const Table<2> &sizesAndRul
 } // namespace
 
 void bindComparison(nb::module_ &module) {
+  bindRule(module);
   bindPlans(module);
   module.def("draw_verdicts", drawVerdicts, "summaries"_a, "sizes_and_rules"_a, "rules"_a,
              "read_tiles"_a);

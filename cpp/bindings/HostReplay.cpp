@@ -1,9 +1,11 @@
 #include "replay/HostReplay.hpp"
 #include "bindings/Bindings.hpp"
+#include "replay/AccessWatch.hpp"
 #include "replay/HostLibrary.hpp"
 
 #include <cstring>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
@@ -42,6 +44,8 @@ void bindHostReplay(nb::module_ &module) {
         std::memcpy(destination.data(), reinterpret_cast<void *>(address), destination.size());
       },
       "address"_a, "destination"_a.noconvert());
+  module.def("host_reads_after_writing", replay::readsAfterWriting, "address"_a, "size"_a,
+             "launch"_a);
   nb::class_<replay::HostLibrary>(module, "HostLibrary")
       .def(
           "__init__",

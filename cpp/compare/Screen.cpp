@@ -49,30 +49,34 @@ Summary addUp(const char *expected, const char *actual, std::uint64_t count, OfP
 
 /// The cases of infinities and NaNs cost several times as much as all else, so a tile is first
 /// tried without them.
-template <class T, bool Relative>
-Summary summariseAs(const char *expected, const char *actual, std::uint64_t count, Rule rule) {
-  const Summary plain = addUp<T>(expected, actual, count, [rule](T recorded, T replayed) {
-    return plainSummaryOf(plainErrorOf<Relative>(recorded, replayed), rule);
-  });
-  if (std::is_integral_v<T> || plain.sum <= LargestFinite)
-    return plain;
+template <class T, Divisor By>
+Summary summariseAs(const char *expected, const char *actual, std::uint64_t count,
+                    ElementRule rule) {
+  if (std::is_integral_v<T> || !rule.guessed) {
+    const Summary plain = addUp<T>(expected, actual, count, [rule](T recorded, T replayed) {
+      return plainSummaryOf(plainErrorOf<By>(recorded, replayed, rule.tolerance), rule);
+    });
+    if (std::is_integral_v<T> || plain.sum <= LargestFinite)
+      return plain;
+  }
   return addUp<T>(expected, actual, count, [rule](T recorded, T replayed) {
-    return summaryOf(errorOf<Relative>(recorded, replayed), rule);
+    return summaryOf(errorOf<By>(recorded, replayed, rule), rule);
   });
 }
 
 MNEME_VECTORISED Summary summariseElements(const char *expected, const char *actual,
-                                           std::uint64_t size, Rule rule) {
+                                           std::uint64_t size, ElementRule rule) {
   return withType(rule.type, [&]<class T>(T /*type*/) {
-    return rule.relative ? summariseAs<T, true>(expected, actual, size / sizeof(T), rule)
-                         : summariseAs<T, false>(expected, actual, size / sizeof(T), rule);
+    return withDivisor<T>(rule.divisor, [&](auto by) {
+      return summariseAs<T, decltype(by)::value>(expected, actual, size / sizeof(T), rule);
+    });
   });
 }
 
 } // namespace
 
 Summary summariseTile(const char *expected, const char *actual, std::uint64_t size,
-                      const Rule &rule) {
+                      const ElementRule &rule) {
   return std::memcmp(expected, actual, size) == 0 ? Summary{}
                                                   : summariseElements(expected, actual, size, rule);
 }

@@ -6,7 +6,7 @@
 /// a compiler that fuses no multiplication with an addition.
 #pragma once
 
-#include "mneme/MnemeMetadata.hpp"
+#include "compare/Rule.hpp"
 #include "snapshot/Portable.hpp"
 
 #include <cstring>
@@ -43,20 +43,31 @@ struct Summary {
   }
 };
 
-struct Rule {
+/// What an element's distance from the recorded value is divided by, to give its error.
+enum class Divisor : std::uint8_t { One, Recorded, Tolerance };
+
+/// The part of a rule that applies to single elements.
+struct ElementRule {
   /// An error above this is over the threshold.
   double limit = 0;
+  Tolerance tolerance;
   BuiltinDType type = BuiltinDType::U8;
-  bool relative = false;
+  Divisor divisor = Divisor::One;
   bool squared = false;
+  bool guessed = false;
 };
 
-inline Rule ruleOf(const Metadata &metadata) {
+inline ElementRule elementRuleOf(const Rule &rule) {
+  const Metadata &metadata = rule.metadata;
   const double limit = metadata.threshold < LargestFinite ? metadata.threshold : LargestFinite;
+  const bool relative = metadata.threshold_kind == ThresholdKind::Relative;
+  const Divisor divisor = relative ? Divisor::Recorded : Divisor::One;
   return {.limit = metadata.threshold >= 0 ? limit : 0,
+          .tolerance = rule.tolerance.value_or(Tolerance{}),
           .type = metadata.builtin,
-          .relative = metadata.threshold_kind == ThresholdKind::Relative,
-          .squared = metadata.norm == Norm::L2};
+          .divisor = rule.tolerance ? Divisor::Tolerance : divisor,
+          .squared = metadata.norm == Norm::L2,
+          .guessed = rule.guessed};
 }
 
 struct Half {
@@ -64,6 +75,13 @@ struct Half {
 };
 struct BrainFloat {
   std::uint16_t bits;
+};
+
+struct E4M3 {
+  std::uint8_t bits;
+};
+struct E5M2 {
+  std::uint8_t bits;
 };
 
 MNEME_SHARED float floatFromBits(std::uint32_t bits) {
@@ -82,6 +100,15 @@ MNEME_SHARED double widen(Half value) {
 }
 MNEME_SHARED double widen(BrainFloat value) {
   return floatFromBits(std::uint32_t{value.bits} << 16);
+}
+MNEME_SHARED double widen(E5M2 value) {
+  return widen(Half{static_cast<std::uint16_t>(value.bits << 8)});
+}
+MNEME_SHARED double widen(E4M3 value) {
+  // Its bits make a half whose exponent is too small by 8. Only all ones stand for NaN.
+  const unsigned magnitude = value.bits & 0x7fU;
+  const unsigned bits = ((value.bits & 0x80U) << 8) | (magnitude == 0x7f ? 0x7e00 : magnitude << 7);
+  return widen(Half{static_cast<std::uint16_t>(bits)}) * 256;
 }
 /// Converts to the widest type of the same kind, which loses nothing.
 template <class T> MNEME_SHARED auto widen(T value) {
@@ -109,7 +136,8 @@ template <class Integer> MNEME_SHARED std::uint64_t distanceOf(Integer one, Inte
 }
 
 /// The error of one element. A result that is not finite may be wrong, so errorOf() checks it.
-template <bool Relative, class T> MNEME_SHARED double plainErrorOf(T expected, T actual) {
+template <Divisor By, class T>
+MNEME_SHARED double plainErrorOf(T expected, T actual, const Tolerance &tolerance) {
   double recorded = 0;
   double distance = 0;
   if constexpr (std::is_integral_v<T>) {
@@ -120,19 +148,41 @@ template <bool Relative, class T> MNEME_SHARED double plainErrorOf(T expected, T
     recorded = widen(expected);
     distance = magnitudeOf(widen(actual) - recorded);
   }
-  return Relative ? relativeTo(recorded, distance) : distance;
+  // The quotient is above 1 exactly if the distance is above the tolerance, despite its rounding.
+  if constexpr (By == Divisor::Tolerance)
+    return distance / (tolerance.atol + (tolerance.rtol * magnitudeOf(recorded)));
+  return By == Divisor::Recorded ? relativeTo(recorded, distance) : distance;
+}
+
+/// Whether a float is NaN, or as tiny or huge as integers are when their bits are read as floats.
+/// `is_ordinary` in python/mneme/arguments/guess.py has the same limits.
+template <class T> MNEME_SHARED bool mayBeInteger(T value) {
+  double least = std::is_same_v<T, double> ? 0x1p-500 : 0x1p-100;
+  const double most = 1 / least;
+  least = std::is_same_v<T, Half> ? 0x1p-14 : least;
+  const double magnitude = magnitudeOf(widen(value));
+  return magnitude != 0 && !(magnitude >= least && magnitude <= most);
+}
+
+template <class T> MNEME_SHARED std::uint64_t bitsOf(T value) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  return bits;
 }
 
 /// Infinite for a pair that no threshold admits, and LargestFinite where the error overflows.
-template <bool Relative, class T> MNEME_SHARED double errorOf(T expected, T actual) {
-  double error = plainErrorOf<Relative>(expected, actual);
+template <Divisor By, class T>
+MNEME_SHARED double errorOf(T expected, T actual, const ElementRule &rule) {
+  double error = plainErrorOf<By>(expected, actual, rule.tolerance);
   if constexpr (std::is_integral_v<T>) {
     return error;
   } else {
+    if (rule.guessed && (mayBeInteger(expected) || mayBeInteger(actual)))
+      return bitsOf(expected) == bitsOf(actual) ? 0 : Infinity;
     const double recorded = widen(expected);
     const double replayed = widen(actual);
     double unbounded = Infinity;
-    if constexpr (std::is_same_v<T, double>) {
+    if constexpr (std::is_same_v<T, double> && By != Divisor::Tolerance) {
       unbounded = magnitudeOf(recorded) <= LargestFinite ? LargestFinite : Infinity;
       unbounded = magnitudeOf(replayed) <= LargestFinite ? unbounded : Infinity;
     }
@@ -144,15 +194,29 @@ template <bool Relative, class T> MNEME_SHARED double errorOf(T expected, T actu
   }
 }
 
+/// Calls `visit` with the divisor as a constant. Integers never have a tolerance.
+template <class T, class Visit> MNEME_SHARED auto withDivisor(Divisor divisor, const Visit &visit) {
+  if constexpr (!std::is_integral_v<T>)
+    if (divisor == Divisor::Tolerance)
+      return visit(std::integral_constant<Divisor, Divisor::Tolerance>{});
+  return divisor == Divisor::Recorded ? visit(std::integral_constant<Divisor, Divisor::Recorded>{})
+                                      : visit(std::integral_constant<Divisor, Divisor::One>{});
+}
+
+template <class T> MNEME_SHARED double errorUnder(const ElementRule &rule, T expected, T actual) {
+  return withDivisor<T>(
+      rule.divisor, [&](auto by) { return errorOf<decltype(by)::value>(expected, actual, rule); });
+}
+
 /// If the error is not finite, the summary's sum is not finite either.
-MNEME_SHARED Summary plainSummaryOf(double error, const Rule &rule) {
+MNEME_SHARED Summary plainSummaryOf(double error, const ElementRule &rule) {
   return {.largest = error,
           .sum = error * (rule.squared ? error : 1),
           .differing = error > 0 ? 1.0 : 0.0,
           .over = error > rule.limit ? 1.0 : 0.0};
 }
 
-MNEME_SHARED Summary summaryOf(double error, const Rule &rule) {
+MNEME_SHARED Summary summaryOf(double error, const ElementRule &rule) {
   Summary summary = plainSummaryOf(error, rule);
   summary.sum = error <= LargestFinite ? summary.sum : 0;
   return summary;
@@ -181,6 +245,10 @@ template <class Visit> MNEME_SHARED auto withType(BuiltinDType type, const Visit
     return visit(Half{});
   case BuiltinDType::BF16:
     return visit(BrainFloat{});
+  case BuiltinDType::F8E4M3:
+    return visit(E4M3{});
+  case BuiltinDType::F8E5M2:
+    return visit(E5M2{});
   case BuiltinDType::F32:
     return visit(float{});
   case BuiltinDType::F64:
@@ -198,6 +266,6 @@ template <class T> MNEME_SHARED T loadElement(const char *bytes) {
 
 /// The CPU's summary of a tile. Bytes after the last whole element are left out.
 Summary summariseTile(const char *expected, const char *actual, std::uint64_t size,
-                      const Rule &rule);
+                      const ElementRule &rule);
 
 } // namespace mneme::screen

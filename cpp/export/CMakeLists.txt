@@ -2,8 +2,8 @@
 set(to share/export/src)
 install(FILES Makefile DESTINATION share/export)
 install(DIRECTORY ./ DESTINATION ${to}/export FILES_MATCHING PATTERN "*.[ch]pp")
-install(FILES ../compare/Compare.cpp ../compare/Screen.cpp ../compare/Screen.hpp ../compare/Verdict.hpp
-        DESTINATION ${to}/compare)
+install(DIRECTORY ../compare/ DESTINATION ${to}/compare
+        FILES_MATCHING PATTERN "*.[ch]pp" PATTERN include EXCLUDE)
 install(FILES ../snapshot/FileDescriptor.hpp ../snapshot/Portable.hpp DESTINATION ${to}/snapshot)
 install(FILES ../compare/include/mneme/MnemeCompare.hpp ../snapshot/include/mneme/MnemeMetadata.hpp
               ../runtime/include/mneme/MnemeHost.hpp

@@ -29,13 +29,29 @@ std::string fromHex(const std::string &digits) {
 void readRegion(std::istream &in, Memory &memory) {
   Region &region = memory.regions.emplace_back();
   in >> region.offset >> region.size;
-  region.rule.builtin = readEnum<BuiltinDType>(in);
-  in >> region.rule.threshold;
-  region.rule.threshold_kind = readEnum<ThresholdKind>(in);
-  region.rule.norm = readEnum<Norm>(in);
+  Metadata &metadata = region.rule.metadata;
+  metadata.builtin = readEnum<BuiltinDType>(in);
+  in >> metadata.threshold;
+  metadata.threshold_kind = readEnum<ThresholdKind>(in);
+  metadata.norm = readEnum<Norm>(in);
   region.label = readString(in);
   if (region.offset > memory.size || region.size > memory.size - region.offset)
     in.setstate(std::ios::failbit);
+}
+
+void extendRule(std::istream &in, const std::string &key, Rule &rule) {
+  if (key == "tolerance") {
+    Tolerance &tolerance = rule.tolerance.emplace();
+    in >> tolerance.rtol >> tolerance.atol;
+  } else if (key == "guessed") {
+    rule.guessed = true;
+  } else if (key == "ignored") {
+    rule.ignored = true;
+  } else if (key == "unordered") {
+    in >> rule.unorderedSize;
+  } else {
+    in.setstate(std::ios::failbit);
+  }
 }
 
 void readLine(std::istream &in, const std::string &key, Manifest &manifest) {
@@ -67,6 +83,8 @@ void readLine(std::istream &in, const std::string &key, Manifest &manifest) {
   } else if (key == "pointer") {
     Pointer &pointer = manifest.pointers[readString(in)].emplace_back();
     in >> pointer.offset >> pointer.memory >> pointer.distance;
+  } else if (!manifest.memory.empty() && !manifest.memory.back().regions.empty()) {
+    extendRule(in, key, manifest.memory.back().regions.back().rule);
   } else {
     in.setstate(std::ios::failbit);
   }

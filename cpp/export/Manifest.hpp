@@ -9,11 +9,12 @@
 ///     argument FILE
 ///     memory GLOBAL ADDRESS SIZE BEFORE AFTER        GLOBAL is "" for an allocation
 ///     region OFFSET SIZE DTYPE THRESHOLD KIND NORM LABEL        a part of the last memory
+///     tolerance RTOL ATOL | guessed | ignored | unordered BYTES        more of that region's rule
 ///     pointer FILE OFFSET MEMORY DISTANCE            a word that must point there in this process
 ///     end
 #pragma once
 
-#include "mneme/MnemeMetadata.hpp"
+#include "compare/Rule.hpp"
 
 #include <array>
 #include <map>
@@ -24,7 +25,7 @@ namespace mneme::exported {
 struct Region {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  Metadata rule;
+  Rule rule;
   std::string label;
 };
 

@@ -43,7 +43,7 @@ bool matches(const Region &region, std::uint64_t address, const char *expected) 
       target::read(address + at, actual.data(), std::min(WindowSize, region.size - at));
     tiles.push_back(screen::summariseTile(expected + at, &actual[at % WindowSize],
                                           std::min(TileSize, region.size - at),
-                                          screen::ruleOf(region.rule)));
+                                          screen::elementRuleOf(region.rule)));
   }
   const Difference found =
       drawVerdict(tiles, region.size, region.rule,

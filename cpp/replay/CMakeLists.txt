@@ -1,4 +1,5 @@
-add_library(mneme_replay STATIC DeviceCode.cpp HostLibrary.cpp HostReplay.cpp Verdicts.cpp)
+add_library(mneme_replay STATIC
+  AccessWatch.cpp DeviceCode.cpp HostLibrary.cpp HostReplay.cpp Verdicts.cpp)
 target_link_libraries(mneme_replay PUBLIC mnemert Threads::Threads ${CMAKE_DL_LIBS})
 mneme_embed_kernels(ReplayKernels.cu DeviceCode.cpp)
 mneme_set_warnings(mneme_replay)

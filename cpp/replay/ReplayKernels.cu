@@ -43,9 +43,7 @@ template <class T> __device__ Summary summariseLane(const Tile &tile, unsigned l
   for (unsigned index = lane; index < count; index += screen::Lanes) {
     const T expected = load<T>(tile.source + (index * sizeof(T)), aligned);
     const T actual = load<T>(tile.target + (index * sizeof(T)), aligned);
-    const double error = tile.rule.relative ? screen::errorOf<true>(expected, actual)
-                                            : screen::errorOf<false>(expected, actual);
-    total.add(screen::summaryOf(error, tile.rule));
+    total.add(screen::summaryOf(screen::errorUnder(tile.rule, expected, actual), tile.rule));
   }
   return total;
 }

@@ -17,7 +17,7 @@ struct TileTask {
   std::uint64_t firstTile = 0;
   /// The source is one tile, which stands for each.
   bool repeats = false;
-  screen::Rule rule;
+  screen::ElementRule rule;
 };
 
 inline std::uint64_t tilesIn(std::span<const TileTask> tasks) {
@@ -28,7 +28,7 @@ struct Tile {
   const char *source;
   char *target;
   std::uint64_t size;
-  screen::Rule rule;
+  screen::ElementRule rule;
 };
 
 /// \param count Of the tasks, none of which is empty.

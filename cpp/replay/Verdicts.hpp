@@ -10,7 +10,7 @@ namespace mneme::replay {
 /// Bytes that are judged together, by one rule.
 struct Region {
   std::uint64_t size;
-  const Metadata *rule;
+  const Rule *rule;
 };
 
 /// The bytes of some tiles. They stay valid until the next ones are read.

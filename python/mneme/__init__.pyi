@@ -1,3 +1,5 @@
+from ._support.dtypes import DType as DType
+from .arguments.description import Argument as Argument
 from .errors import InputError as InputError
 from .errors import InternalError as InternalError
 from .errors import MachineError as MachineError
@@ -12,9 +14,8 @@ from .records.model import open_records as open_records
 from .replay.directory import replay_records as replay_records
 from .replay.replayed import Replayed as Replayed
 from .replay.replayer import Replayer as Replayer
-from .snapshots.comparison import Comparison as Comparison
-from .snapshots.comparison import compare as compare
-from .snapshots.metadata import DType as DType
+from .rules.comparison import Comparison as Comparison
+from .rules.comparison import compare as compare
 from .snapshots.metadata import Metadata as Metadata
 from .snapshots.metadata import Norm as Norm
 from .snapshots.metadata import ThresholdKind as ThresholdKind

@@ -112,6 +112,16 @@ class CodeImage:
         The name, section, value and size of each, and whether it is a function.
         """
 
+class Rule:
+    def __init__(
+        self,
+        metadata: Metadata,
+        rtol_and_atol: tuple[float, float] | None = None,
+        guessed: bool = False,
+        ignored: bool = False,
+        unordered_size: int = 0,
+    ) -> None: ...
+
 def tile_size() -> int: ...
 def replay_kernels() -> bytes: ...
 
@@ -121,7 +131,7 @@ class TilePlan:
         tasks: Annotated[
             NDArray[numpy.int64], dict(shape=(None, 5), order="C", device="cpu", writable=False)
         ],
-        rules: Sequence[Metadata],
+        rules: Sequence[Rule],
     ) -> None:
         """
         A task is a source, a target, a size, whether the source repeats, and a rule's number.
@@ -146,7 +156,7 @@ def draw_verdicts(
     sizes_and_rules: Annotated[
         NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)
     ],
-    rules: Sequence[Metadata],
+    rules: Sequence[Rule],
     read_tiles: Callable,
 ) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 9))]: ...
 def open_scope(enabled: bool, all_threads: bool) -> int: ...
@@ -184,6 +194,7 @@ def host_read(
     address: int,
     destination: Annotated[NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu")],
 ) -> None: ...
+def host_reads_after_writing(address: int, size: int, launch: Callable[[], None]) -> bool: ...
 
 class HostLibrary:
     def __init__(self, path: bytes) -> None: ...

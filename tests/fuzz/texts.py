@@ -23,9 +23,11 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.export.folder import write_folder
     from mneme.recording.filter_file import read_filter_file
     from mneme.records import transfer as record_transfer
-    from mneme.records.launch import load_snapshots
+    from mneme.records.launch import load_memory, load_snapshots
     from mneme.records.model import launch_of, open_records
-    from mneme.snapshots.policy import ComparePolicy
+    from mneme.rules.fit import check_fit
+    from mneme.rules.policy import ComparePolicy
+    from mneme.rules.resolution import regions_of
     from mneme.variants import ptx
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -66,11 +68,11 @@ def policies(data, scratch):
         read_filter_file(path)
     with contextlib.suppress(MnemeError), warnings.catch_warnings(action="ignore"):
         policy = ComparePolicy.load(path)
-        _, epilogue = load_snapshots(launch_of(open_records(FIXTURES / "inline")[0].instances[0]))
-        pieces = policy.regions_of(epilogue).pieces
-        for row, size in enumerate(epilogue.sizes):
+        memory = load_memory(launch_of(open_records(FIXTURES / "inline")[0].instances[0]))
+        pieces = regions_of(policy, memory).pieces
+        for row, size in enumerate(memory.table.sizes):
             assert pieces.sizes[pieces.owners == row].sum() == size
-        policy.check_against([epilogue])
+        check_fit(policy, [memory])
 
 
 def modules(data, scratch):

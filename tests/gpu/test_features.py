@@ -99,7 +99,9 @@ def test_one_changed_byte_of_the_expected_output_fails(features, records, store)
     (result,) = replay(records, status=1)
     assert result["executed"]
     assert not result["verified"]
-    assert f"{buffer.address:#x} has 1 bad byte, the first at offset 1001" in result["error"]
+    (wrong,) = [each for each in result["buffers"] if not each["passed"]]
+    assert (wrong["address"], wrong["first_bad_offset"]) == (hex(buffer.address), 1001)
+    assert "differs in 1 " in result["error"]
 
 
 def test_a_write_past_the_buffer_fails(more_features, records):

@@ -7,8 +7,8 @@ import pytest
 
 import mneme
 from comparison_cases import compare_region, large_pairs, reader
-from mneme.snapshots.metadata import native_metadata
 from mneme.snapshots.regions import Region
+from mneme.snapshots.rule import Rule, native_rule
 from mneme.snapshots.tiles import TILE_SIZE, plan_of, screen_on_host
 
 
@@ -41,7 +41,17 @@ def gpu(gpu_memory):
 
 
 def comparing(expected, actual, size, rule):
-    return plan_of(expected, actual, size, rules=[native_metadata(rule)])
+    return plan_of(expected, actual, size, rules=[native_rule(rule)])
+
+
+def rules_for(dtype):
+    for kind, norm, threshold in itertools.product(
+        mneme.ThresholdKind, mneme.Norm, (0, 0.01, 1e30)
+    ):
+        yield mneme.Metadata(dtype, threshold, kind, norm)
+    yield Rule(dtype, unordered=dtype.size)
+    for (rtol, atol), guessed in itertools.product([(0.01, 0), (0.3, 1e-3)], (False, True)):
+        yield from [Rule(dtype, 1.0, rtol=rtol, atol=atol, guessed=guessed)] * dtype.is_float
 
 
 @pytest.mark.parametrize("dtype", list(mneme.DType))
@@ -51,10 +61,8 @@ def test_agrees_with_the_cpu_to_the_bit(gpu, dtype):
     verdicts = set()
     for (expected, actual), shift in zip(large_pairs(dtype), shifts, strict=False):
         addresses = gpu.write(first + shift[0], expected), gpu.write(second + shift[1], actual)
-        for kind, norm, threshold in itertools.product(
-            mneme.ThresholdKind, mneme.Norm, (0, 0.01, 1e30)
-        ):
-            region = Region(0, expected.size, mneme.Metadata(dtype, threshold, kind, norm))
+        for rule in rules_for(dtype):
+            region = Region(0, expected.size, rule)
             found = gpu.tiles.screen(comparing(*addresses, region.size, region.rule))
             on_host = comparing(expected.ctypes.data, actual.ctypes.data, region.size, region.rule)
             assert found.tobytes() == screen_on_host(on_host).tobytes(), region.rule

@@ -1,7 +1,11 @@
+import ctypes
+
 import numpy as np
 import pytest
 
 import mneme
+from mneme import _core
+from mneme.snapshots.metadata import metadata_from_native
 from support import instances, only_kernel, record, replay, run_mneme
 
 
@@ -109,3 +113,35 @@ def test_a_compare_policy_changes_the_verdict_of_a_replay(app, records, tmp_path
 def test_python_annotate_refuses_bad_arguments(array, options, error, message):
     with pytest.raises(error, match=message):
         mneme.annotate(array, **options)
+
+
+class Tensor:
+    """Has the typestr that PyTorch 2.5 gives bfloat16, and says its true type through DLPack."""
+
+    def __init__(self, code, bits):
+        self.array = np.zeros(4, f"u{bits // 8}")
+        self.__cuda_array_interface__ = {"typestr": "<f2" if bits == 16 else "|V1"}
+        self.code = code
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__()
+        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        # In a DLTensor, the type's code follows a pointer, a device and the number of dimensions.
+        ctypes.c_uint8.from_address(pointer(capsule, b"dltensor") + 20).value = self.code
+        return capsule
+
+
+@pytest.mark.parametrize(
+    ("code", "bits", "dtype"),
+    [(2, 16, "f16"), (4, 16, "bf16"), (10, 8, "f8e4m3"), (12, 8, "f8e5m2")],
+)
+def test_dlpack_decides_where_a_typestr_cannot(monkeypatch, code, bits, dtype):
+    added = []
+    monkeypatch.setattr(_core, "add_annotation", lambda *arguments: added.append(arguments))
+    tensor = Tensor(code, bits)
+    mneme.annotate(tensor)
+    ((address, size, rule),) = added
+    assert (address, size) == (tensor.array.ctypes.data, tensor.array.nbytes)
+    assert metadata_from_native(rule).builtin == dtype

@@ -53,6 +53,7 @@ def test_the_report_gives_tag_rule_error_count_and_worst_element(tmp_path):
         "bad_count": 2,
         "first_bad_offset": 4,
         "worst": {"offset": 8, "expected": 3.0, "actual": 3.5},
+        "place": None,
     }
     table = run_mneme(*command, "--format", "table", status=1).stdout
     assert "f32 absolute linf <= 0.1  0.5    2    offset 8: expected 3.0, got 3.5  FAIL" in table
@@ -88,7 +89,7 @@ def test_globals_are_matched_by_name_and_compared_exactly(tmp_path):
 
     assert mneme.compare(load("a", 0x10, b"12"), load("b", 0x20, b"12")).passed
     differing = mneme.compare(load("c", 0x10, b"12"), load("d", 0x10, b"13"))
-    assert differing.error.startswith("global g has 1 bad byte, the first at offset 1")
+    assert differing.error.startswith("g differs in 1 of 1 ")
 
 
 def test_the_expected_snapshots_rule_applies(compare):

@@ -5,19 +5,29 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import mneme
-from comparison_cases import compare_region, edge_elements, element_size, large_pairs, reader
+from comparison_cases import (
+    SMALL_FLOATS,
+    compare_region,
+    edge_elements,
+    element_size,
+    encode,
+    large_pairs,
+    reader,
+    stored_type,
+)
 from mneme.snapshots.regions import Region
+from mneme.snapshots.rule import Rule
 
 
 def decode(data, dtype):
     whole = data[: len(data) - len(data) % element_size(dtype)]
-    if dtype == "bf16":
-        return (np.frombuffer(whole, "<u2").astype("<u4") * 65536).view("<f4")
-    return np.frombuffer(whole, f"<{dtype[0]}{element_size(dtype)}")
+    values = np.frombuffer(whole, stored_type(dtype))
+    with np.errstate(invalid="ignore"):
+        return values.astype("f4") if dtype in SMALL_FLOATS else values
 
 
 def reference_errors(expected, actual, kind):
@@ -153,3 +163,70 @@ def test_a_sum_of_whole_numbers_is_exact_over_many_tiles():
 def test_known_answers(dtype, expected, actual, rule, passed):
     arrays = (np.array(v, f"{dtype[0]}{element_size(dtype)}").tobytes() for v in (expected, actual))
     assert compare(*arrays, dtype, **rule).passed == passed
+
+
+FLOATS = [dtype for dtype in mneme.DType if dtype.is_float]
+
+
+def judge(expected, actual, rule):
+    return compare_region(Region(0, len(expected), rule), reader(expected), reader(actual))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(data=st.data(), rtol=st.sampled_from([0, 1e-12, 1e-3, 0.5]) | st.floats(0, 4))
+def test_a_tolerance_agrees_with_isclose(dtype, data, rtol):
+    pairs = data.draw(st.lists(st.tuples(elements(dtype), elements(dtype)), min_size=1, max_size=6))
+    expected, actual = (b"".join(each) for each in zip(*pairs, strict=True))
+    with np.errstate(all="ignore"):
+        e, r = (decode(each, dtype).astype(np.float64) for each in (expected, actual))
+        edge = float(np.nan_to_num(max(abs(r[0] - e[0]) - rtol * abs(e[0]), 0)))
+        near_edge = [edge, math.nextafter(edge, 0), 0.0]
+        atol = data.draw(st.sampled_from(near_edge) | st.floats(0, 1e300))
+        close = np.isclose(r, e, rtol, atol, equal_nan=True)
+        # numpy lets an overflowing tolerance admit an overflowing distance, or an infinity.
+        assume(np.isfinite(atol + rtol * abs(np.nan_to_num(e))).all())
+    report = judge(expected, actual, Rule(dtype, 1.0, rtol=rtol, atol=atol))
+    assert (report.passed, report.bad_count) == (close.all(), (~close).sum())
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_tolerance_agrees_with_isclose_over_many_tiles(dtype):
+    for pair in large_pairs(dtype):
+        expected, actual = (each[: each.size - each.size % 8].tobytes() for each in pair)
+        with np.errstate(all="ignore"):
+            e, r = (decode(each, dtype).astype(np.float64) for each in (expected, actual))
+            close = np.isclose(r, e, 0.01, 0.05, equal_nan=True)
+        report = judge(expected, actual, Rule(dtype, 1.0, rtol=0.01, atol=0.05))
+        assert (report.passed, report.bad_count) == (close.all(), (~close).sum())
+
+
+@pytest.mark.parametrize(("expected", "actual"), [(7, 8), (-7, -8), (0, 1), (-1, -2)])
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
+def test_under_a_guess_subnormals_and_nans_match_exactly(dtype, expected, actual):
+    pair = [np.array([each], f"i{element_size(dtype)}").tobytes() for each in (expected, actual)]
+    known, guessed = (Rule(dtype, 1.0, rtol=0.1, atol=0.1, guessed=g) for g in (False, True))
+    assert (judge(*pair, known).passed, judge(*pair, guessed).passed) == (True, False)
+    assert judge(pair[0], pair[0], guessed).passed
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_items_may_come_in_any_order_but_each_must_be_whole_and_there(width):
+    random = np.random.default_rng(width)
+    items = random.integers(0, 5000, (50000, width)).astype("i4")
+    shuffled = random.permutation(items)
+    rule = Rule("i32", unordered=4 * width)
+    assert judge(items.tobytes(), shuffled.tobytes(), rule).passed
+    torn = random.permutation(items.ravel())
+    assert judge(items.tobytes(), torn.tobytes(), rule).passed == (width == 1)
+    shuffled[40000] = shuffled[7]
+    report = judge(items.tobytes(), shuffled.tobytes(), rule)
+    assert (report.passed, report.bad_count) == (False, width)
+
+
+def test_unordered_floats_take_a_tolerance():
+    values = np.random.default_rng(0).standard_normal(50000)
+    rule = Rule("f32", 1.0, rtol=1e-3, atol=0, unordered=4)
+    for factor, passed in ((1.0001, True), (1.01, False)):
+        pair = encode(values, "f32"), encode(factor * values[::-1], "f32")
+        assert judge(*pair, rule).passed == passed

@@ -222,14 +222,17 @@ def test_a_variant_that_is_wrong_in_many_buffers_gets_a_short_table(app, records
     done = run_mneme("replay", "-rdb", records, "--variant", path, "--format", "table", status=1)
     assert "(and 199 more faults)" in done.stdout
     assert "nondeterministic" not in done.stdout
-    assert done.stdout.count("FAIL") == 20
-    assert " more buffers, which --format json lists" in done.stdout
+    assert done.stdout.count("a bug") == 20
+    assert " more arrays, which --format json lists" in done.stdout
 
 
-def test_noise_in_many_buffers_gets_a_policy_for_all_of_them(app, records, tmp_path):
+def test_noise_in_many_arrays_of_integers_is_found_in_each_and_excused_in_none(
+    app, records, tmp_path
+):
     record(records, [app, "table", "200"])
     source = """#include <random>
         KERNEL addToEach(INDEX int **t) { *t[THREAD] += 3 + std::random_device()() % 4; }"""
     (replayed,) = mneme.replay_records(records, OnHost().variant(source))
     found = replayed.result.nondeterminism
-    assert (len(found.ranges), found.explains_mismatch) == (200, True)
+    assert (len(found.ranges), found.explains_mismatch, found.policy) == (200, False, None)
+    assert "look for a race" in replayed.result.error

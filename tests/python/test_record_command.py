@@ -102,7 +102,7 @@ def test_the_directory_has_the_documented_names_and_keys(app, records):
     assert kernel.path.name == f"{content['StaticHash']}.json"
     assert instance["Prologue"] == f"DeviceState.prologue.{content['StaticHash']}.{key}.mneme"
     assert instance["Epilogue"] == f"DeviceState.epilogue.{content['StaticHash']}.{key}.mneme"
-    assert (content["ArgNames"], content["Specializations"]) == (["arg0", "arg1"], [False, False])
+    assert (content["ArgNames"], content["Specializations"]) == (["x", "a"], [False, False])
     assert instance["Args"][1] == "0000000000000040"
     assert re.fullmatch(r"mneme-code/\d+\.so", *content["Modules"])
     assert len(files_beside_store(records)) == 4

@@ -146,6 +146,7 @@ def test_json_keys(check, app, records, settled, tmp_path):
         return json.loads(run_mneme(*words, status=None, **options).stdout)
 
     record(records, [app, "moody"])
+    record(tmp_path / "distant", [app, "distant_jitter"])
     (moody,) = only_kernel(records).instances
     snapshots = moody.prologue_path, moody.epilogue_path
     relax = "-rdb", settled["relax"].kernel.path, "-it", "5"
@@ -155,7 +156,8 @@ def test_json_keys(check, app, records, settled, tmp_path):
         "inspect": printed("inspect", records),
         "inspect(snapshot)": printed("inspect", moody.epilogue_path),
         "compare": printed("compare", *snapshots, "--base", snapshots[0]),
-        "replay(directory)": printed("replay", "-rdb", records, env=JITTER),
+        "replay(directory)": printed("replay", "-rdb", records, env=JITTER)
+        + printed("replay", "-rdb", tmp_path / "distant"),
         "replay(candidate)": printed("replay", *relax, "-shem", "0"),
         "tune(dry run)": printed(*search, "--dry-run"),
         "tune": printed(*search),

@@ -95,7 +95,7 @@ def test_one_changed_byte_of_the_expected_output_fails(app, records, store):
     (result,) = replay(records, status=1)
     assert (result["verified"], result["executed"], result["failed"]) == (False, True, False)
     assert (
-        f"buffer at {buffer.address:#x} has 1 bad byte, the first at offset 77" in result["error"]
+        "x differs in 1 of 64 f64 elements; x[9] is 3 where 3.03125 was expected" in result["error"]
     )
     table = run_mneme("replay", "-rdb", records, "--format", "table", status=1).stdout
     assert table.startswith("NOT VERIFIED: ")
@@ -104,8 +104,8 @@ def test_one_changed_byte_of_the_expected_output_fails(app, records, store):
 @pytest.mark.parametrize(
     ("does", "failed", "error"),
     [
-        ("nothing", False, "bad byte"),
-        ("drift late", False, "the first at offset 12"),
+        ("nothing", False, "counts[0] is 0 where 1 was expected"),
+        ("drift late", False, "x[3] is 2.001 where 2 was expected"),
         ("overrun", False, "the kernel wrote 4 bytes outside the recorded buffers"),
         ("crash", True, "the kernel faulted: SIGSEGV"),
         ("hang", True, "the kernel did not end within 1 s"),
@@ -150,7 +150,7 @@ def test_zeros_need_no_copy_and_are_checked_all_the_same(app, records, spare):
     (result,) = replay(records, env=limit)
     assert bool(result["notes"]) == bool(spare)
     (result,) = replay(records, env=limit | {"KERNEL_DOES": "more"}, status=1)
-    assert "has 1 bad byte, the first at offset 795992" in result["error"]
+    assert "[198998] is 1 where 0 was expected" in result["error"]
 
 
 def test_a_failure_on_a_reachable_capture_suggests_a_full_one(app, records):

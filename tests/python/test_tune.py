@@ -196,13 +196,18 @@ def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
     point |= {"specialize": "on", "specialize_dims": "on"}
     winner = Outcome(0, "verified", point, {}, {"speedup": {"verdict": verdict}}, 1.2)
     scalars = {1: struct.pack("<f", 0.5), 2: struct.pack("<i", -3)}
-    found = advice(winner, space, "void k<1, 2>(Pair<int, int>*, float, int)", scalars)
+    arguments = [
+        mneme.Argument(0, "pairs", "Pair*", 0x1000),
+        mneme.Argument(1, "dt", "float", 0.5, dtype=mneme.DType.F32),
+        mneme.Argument(2, "arg2", "int", -3, guessed=True, dtype=mneme.DType.I32),
+    ]
+    found = advice(winner, space, arguments, scalars)
     assert len(found) == lines
     assert lines == 1 or found[1:5] == [
         "#define T 4",
         "Launch it with <<<32, 64>>>.",
         "Declare it with __launch_bounds__(64, 4).",
-        "Make constants of its parameters 2 = 0.5, 3 = -3.",
+        "Make constants of its parameters dt = 0.5, arg2 = 0xfffffffd.",
     ]
 
 

@@ -12,7 +12,7 @@ import pytest
 import mneme
 import texts
 from chunk_files import digest
-from mneme.snapshots.policy import ComparePolicy
+from mneme.rules.policy import ComparePolicy
 from snapshot_files import meta, u64, write_bytes
 from support import FIXTURES, file_contents, instances, only_kernel, run, run_mneme, tool
 
@@ -230,7 +230,10 @@ def test_tags_and_names_print_as_text_in_every_command(tmp_path):
     (instance,) = kernel.instances
     tag, shown = b"\x1b[2J[red]\xff\x07", r"\x1b[2J[red]\udcff\x07"
     for snapshot in (instance.epilogue, instance.prologue):
-        blobs = [(each.address, bytes(each.size), meta(tag=tag)) for each in snapshot.buffers]
+        blobs = [
+            (each.address, bytes(each.size), meta(tag=tag + b"%d" % at))
+            for at, each in enumerate(snapshot.buffers)
+        ]
         if snapshot is instance.epilogue:
             blobs = [(address, b"\1" * len(data), rule) for address, data, rule in blobs]
         write_bytes(tmp_path / "new", blobs, args=snapshot.args).replace(snapshot.path)

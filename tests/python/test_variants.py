@@ -30,7 +30,7 @@ class TestOnHost(OnHost, VariantSuite):
     @pytest.mark.parametrize(
         ("recorded", "replayed", "error"),
         [
-            ("", "drift", "the recorded kernel itself fails: buffer at"),
+            ("", "drift", "the recorded kernel itself fails: x differs"),
             ("", "crash", "the recorded kernel itself fails: the kernel faulted: SIGSEGV"),
             ("kill", "", "the record has no epilogue"),
         ],

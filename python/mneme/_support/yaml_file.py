@@ -125,6 +125,12 @@ class Field:
             self.fail(f"must be a number that is at least 0, such as 1e-6 (got {text!r})")
         return float(text.lower().replace(".inf", "inf"))
 
+    def boolean(self) -> bool:
+        text = self.text().strip().lower()
+        if text not in yaml.SafeLoader.bool_values:
+            self.fail(f"must be true or false (got {self.text()!r})")
+        return yaml.SafeLoader.bool_values[text]
+
     def choice(self, choices: type[_Choice]) -> _Choice:
         try:
             return choices(self.text().lower())

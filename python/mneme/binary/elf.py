@@ -12,6 +12,8 @@ from mneme._support.text import decode, encode
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__N_\w+)::")
 #: Strings, vtables and the like, which belong to one build.
 _COMPILERS_OWN = ("$", ".", "__", "completed.", "DW.ref.", "_ZSt", "_ZT")
+#: The headers of these libraries put their placeholders and policies into every module.
+_LIBRARY_SCOPES = ("std::", "cuda::", "thrust::", "cub::")
 _VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!0)")
 
 # A kernel's `.nv.info` is a list of attributes, which NVIDIA does not document. A test holds these
@@ -33,6 +35,12 @@ def _without_file_prefix(symbol: str) -> str:
 def source_name(symbol: str) -> str:
     """The symbol's name in the source, which is the same in every build."""
     return _PRIVATE_SCOPE.sub("", demangle(_without_file_prefix(symbol)))
+
+
+def is_compilers_own(symbol: str) -> bool:
+    """Whether the compiler or its libraries define that variable, and not the program."""
+    is_reserved = _without_file_prefix(symbol).startswith(_COMPILERS_OWN)
+    return is_reserved or source_name(symbol).startswith(_LIBRARY_SCOPES)
 
 
 def function_name(symbol: str) -> str:

@@ -5,13 +5,18 @@ from typing import Annotated
 
 import typer
 
-from mneme.cli import output
+from mneme.cli import options, output
 
 
 def compare(
     expected: Annotated[Path, typer.Argument(help="The snapshot whose rules apply.")],
     actual: Path,
     base: output.BaseOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    dtype: options.DTypeOption = None,
+    ignore: options.IgnoreOption = None,
+    unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
     report_format: output.FormatOption = None,
 ) -> None:
@@ -20,15 +25,24 @@ def compare(
     Exits 1 unless they match. Example: mneme compare good.mneme new.mneme --base prologue.mneme
     """
     from mneme.cli import reports
-    from mneme.snapshots import comparison
+    from mneme.records.model import load_recorded_snapshot
+    from mneme.rules import comparison
+    from mneme.rules.mismatch import mismatch_json
     from mneme.snapshots.reports import buffers_json
-    from mneme.snapshots.snapshot import load_snapshot
 
     result = comparison.compare(
-        load_snapshot(expected, base), load_snapshot(actual, base), compare_policy
+        load_recorded_snapshot(expected, base),
+        load_recorded_snapshot(actual, base),
+        compare_policy,
+        rtol=rtol,
+        atol=atol,
+        dtype=dtype,
+        ignore=ignore,
+        unordered=unordered,
     )
     if output.wants_table(report_format):
         reports.print_buffers(result.buffers)
+        reports.print_mismatch(result.mismatch)
         for problem in result.problems:
             output.print_line(problem)
         output.print_line("match" if result.passed else f"MISMATCH: {result.error}")
@@ -38,6 +52,7 @@ def compare(
                 "passed": result.passed,
                 "error": result.error,
                 "problems": result.problems,
+                "mismatch": mismatch_json(result.mismatch),
                 "buffers": buffers_json(result.buffers),
             }
         )

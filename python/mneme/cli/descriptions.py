@@ -7,12 +7,14 @@ from typing import Any
 
 from mneme._support.strict_json import dimensions_json
 from mneme._support.text import counted, format_dimensions, format_size, shorten
+from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.names import short_name
 from mneme.cli import output
+from mneme.cli.arguments import arguments_json, print_arguments
 from mneme.records.chunks import stored_size
 from mneme.records.model import Instance, Kernel, snapshot_paths
-from mneme.snapshots.metadata import rule_json
-from mneme.snapshots.snapshot import Snapshot
+from mneme.snapshots.rule import rule_json
+from mneme.snapshots.snapshot import Buffer, Snapshot
 
 #: More kernels than this get a line each.
 _MOST_IN_DETAIL = 12
@@ -75,6 +77,7 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
         "epilogue": instance.epilogue_path,
     }
     if contents:
+        described |= arguments_json(instance)
         described["contents"] = snapshot_json(instance.epilogue or instance.prologue)
     return described
 
@@ -149,6 +152,11 @@ def print_snapshot(snapshot: Snapshot) -> None:
         if len(argument) in (1, 2, 4, 8):
             value = hex(int.from_bytes(argument, "little"))
         _print_facts({f"Argument {index}": f"{shorten(value)} ({format_size(len(argument))})"})
+    own = [each for name, each in snapshot.globals.items() if not is_compilers_own(name)]
+    _print_buffers([*snapshot.buffers, *own])
+
+
+def _print_buffers(buffers: Sequence[Buffer]) -> None:
     output.print_table(
         ("Address", "Bytes", "Memory", "Tag or global", "Rule"),
         (
@@ -156,10 +164,10 @@ def print_snapshot(snapshot: Snapshot) -> None:
                 hex(each.address),
                 each.size,
                 each.memory_kind,
-                each.name or each.metadata.tag,
+                source_name(each.name) if each.name else each.metadata.tag,
                 each.metadata.describe(),
             )
-            for each in (*snapshot.buffers, *snapshot.globals.values())
+            for each in buffers
         ),
     )
 
@@ -194,5 +202,7 @@ def print_kernel(kernel: Kernel) -> None:
         )
         for hazard in instance.hazards.values():
             _print_facts({"Hazard": hazard})
-        print_snapshot(instance.epilogue or instance.prologue)
+        print_arguments(instance)
+        output.print_line()
+        _print_buffers((instance.epilogue or instance.prologue).buffers)
     output.print_line()

@@ -16,6 +16,11 @@ def export(
     ],
     record_id: options.IdOption = None,
     kernel: output.KernelOption = None,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    dtype: options.DTypeOption = None,
+    ignore: options.IgnoreOption = None,
+    unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
 ) -> None:
     """Write a launch as a folder that builds and verifies without Mneme, or its arrays as .npz.
@@ -24,8 +29,10 @@ def export(
     """
     from mneme.export import destination as exporting
     from mneme.records.selection import select_one
+    from mneme.rules.policy import policy_of
 
     instance = select_one(database, kernel, record_id)
-    written = exporting.export(instance, database, destination, compare_policy)
+    policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
+    written = exporting.export(instance, database, destination, policy)
     hint = f"; next: make -C {shlex.quote(str(written))} check"
     output.say(f"exported to {written}{'' if exporting.names_arrays(destination) else hint}")

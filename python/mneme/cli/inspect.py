@@ -41,7 +41,6 @@ def inspect(
     """
     from mneme.cli import descriptions
     from mneme.records.model import load_recorded_snapshot, open_records
-    from mneme.snapshots.snapshot import load_snapshot
 
     table = output.wants_table(report_format)
     if path.is_dir() or path.suffix == ".json":
@@ -56,7 +55,7 @@ def inspect(
             output.print_json(described if path.is_dir() else described[0])
         return
 
-    snapshot = load_snapshot(path, base) if base else load_recorded_snapshot(path)
+    snapshot = load_recorded_snapshot(path, base)
     if table:
         descriptions.print_snapshot(snapshot)
     else:

@@ -1,4 +1,4 @@
-"""The options that choose records and variants, for `replay`, `tune` and `export`."""
+"""The options that choose records, variants and rules, which several commands share."""
 
 import shlex
 from pathlib import Path
@@ -41,6 +41,22 @@ WorkersOption: TypeAlias = Annotated[
 ]
 L2Option: TypeAlias = Annotated[
     L2, Option("--l2", case_sensitive=False, help="The cache's state when a timed launch starts.")
+]
+
+RtolOption: TypeAlias = Annotated[
+    float | None,
+    Option("--rtol", metavar="R", help="Written floats may be off by A + R * abs(expected)."),
+]
+AtolOption: TypeAlias = Annotated[float | None, Option("--atol", metavar="A", help="See --rtol.")]
+DTypeOption: TypeAlias = Annotated[
+    list[str] | None,
+    Option("--dtype", metavar="[PLACE=]TYPE", help="An array's type, or that of all unknown ones."),
+]
+IgnoreOption: TypeAlias = Annotated[
+    list[str] | None, Option("--ignore", metavar="PLACE", help="Scratch, which is not compared.")
+]
+UnorderedOption: TypeAlias = Annotated[
+    list[str] | None, Option("--unordered", metavar="PLACE", help="Its order does not matter.")
 ]
 
 

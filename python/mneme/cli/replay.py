@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,8 +11,10 @@ from typer import Option
 
 import mneme
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
+from mneme._support.text import shorten
 from mneme.cli import options, output
 from mneme.cli.interruption import Interruption
+from mneme.errors import InputError
 
 
 def _overridden(recorded: Sequence[int], axes: Sequence[int | None]) -> list[int] | None:
@@ -22,6 +25,15 @@ def _overridden(recorded: Sequence[int], axes: Sequence[int | None]) -> list[int
 def _axis(kind: str, axis: str) -> Any:
     names = f"-{kind[0]}id{axis}", f"--{kind}-dim-{axis}"
     return Option(*names, min=1, metavar="N", help=f"The {kind}'s size in {axis}.")
+
+
+def _save(replayed: "mneme.Replayed", path: Path) -> None:
+    from mneme.export.arrays import write_actual
+    from mneme.trial.result import outputs_of
+
+    assert replayed.instance
+    keys = shorten(", ".join(write_actual(outputs_of(replayed.result), path)))
+    output.say(f"saved what instance {replayed.instance.id} left in {keys} to {path}")
 
 
 def replay(
@@ -96,7 +108,15 @@ def replay(
         Option(metavar="SECONDS", help=f"When to stop sampling. [default: {DEFAULT_MAX_TIME}]"),
     ] = None,
     l2: options.L2Option = L2.WARM,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    dtype: options.DTypeOption = None,
+    ignore: options.IgnoreOption = None,
+    unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
+    save_actual: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Keep the outputs of a launch that fails.")
+    ] = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="How long one launch may take.")
     ] = DEFAULT_TIMEOUT,
@@ -116,6 +136,8 @@ def replay(
     from mneme.trial.timing import check_seconds
 
     check_seconds("--max-time", DEFAULT_MAX_TIME if max_time is None else max_time)
+    if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
+        raise InputError(f"--save-actual {save_actual}: must be a file whose name ends in .npz")
     if launch_bounds is False and (max_threads or min_blocks):
         output.warn("--no-set-launch-bounds leaves the bounds that were given unused")
         max_threads = min_blocks = None
@@ -148,6 +170,11 @@ def replay(
         max_time=max_time,
         l2=l2,
         compare_policy=compare_policy,
+        rtol=rtol,
+        atol=atol,
+        dtype=dtype,
+        ignore=ignore,
+        unordered=unordered,
         timeout=timeout,
         workers=workers,
     )
@@ -158,8 +185,13 @@ def replay(
                 if replayed.error and not is_directory:
                     raise replayed.error
                 printer.add(replayed)
+                if save_actual and replayed.result.mismatch:
+                    _save(replayed, save_actual)
+                    save_actual = None
         finally:
             printer.finish()
+    if save_actual:
+        output.say(f"note: no values differ from the record's, so {save_actual} is not written")
     if interruption.signal:
         output.say("interrupted; only the instances that had finished are reported")
     raise typer.Exit(128 + interruption.signal if interruption.signal else printer.exit_status)

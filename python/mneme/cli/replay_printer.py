@@ -32,6 +32,8 @@ class ReplayPrinter:
         if instance := replayed.instance:
             name = short_name(instance.kernel.demangled_name)
             output.say(f"replayed {instance.id} of {name}", output.Verbosity.INFO)
+            for warning in result.warnings:
+                output.warn(f"{name}: {warning}")
             if result.noop_verifies and result.status is not Status.INCONCLUSIVE:
                 output.warn(f"{name}: doing nothing would pass too, so the verdict says little")
 

@@ -8,10 +8,12 @@ from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.records.model import shape_of
 from mneme.replay.replayed import Replayed
+from mneme.rules.mismatch import Mismatch, format_count
+from mneme.rules.remedies import PolicyJson
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
 from mneme.trial.config import shape_under
-from mneme.trial.result import Nondeterminism, ReplayResult, Status
+from mneme.trial.result import ReplayResult, Status
 
 #: A replay's table has at most this many rows. Buffers that failed come first.
 _MOST_BUFFERS = 20
@@ -29,7 +31,7 @@ def print_buffers(reports: Sequence[BufferReport]) -> None:
             ("Buffer", "Rule", "Error", "Bad", "Worst element", "Verdict"),
             (
                 (
-                    report.label.removeprefix("buffer ").removeprefix("at "),
+                    report.place or report.label.removeprefix("buffer ").removeprefix("at "),
                     report.rule.describe(),
                     f"{report.error:g}",
                     report.bad_count,
@@ -41,13 +43,40 @@ def print_buffers(reports: Sequence[BufferReport]) -> None:
         )
 
 
-def _print_policy(found: Nondeterminism) -> None:
-    if not found.policy:
-        return
-    output.print_line("# For --compare-policy. Types that were not annotated are guesses.")
-    output.print_line("Addresses:")
-    for key, fields in found.policy["Addresses"].items():
-        output.print_line(f"  {key}: {{{', '.join(f'{k}: {v}' for k, v in fields.items())}}}")
+def _print_rest(count: int, noun: str) -> None:
+    if count > _MOST_BUFFERS:
+        rest = counted(count - _MOST_BUFFERS, f"more {noun}")
+        output.print_line(f"and {rest}, which --format json lists")
+
+
+def print_mismatch(mismatch: Mismatch | None) -> None:
+    """The error describes only the first array, so several get a table."""
+    if mismatch and len(mismatch.arrays) > 1:
+        output.print_table(
+            ("Array", "Type", "Differing", "Absolute", "Relative", "ULP", "Looks like"),
+            (
+                (
+                    each.name,
+                    each.dtype + " (guessed)" * each.guessed,
+                    f"{each.differing:,}",
+                    f"{each.max_absolute_error:.3g}",
+                    f"{each.max_relative_error:.3g}",
+                    None if each.max_ulp_error is None else format_count(each.max_ulp_error),
+                    each.cause or ("rounding" if each.is_rounding else "a bug"),
+                )
+                for each in mismatch.arrays[:_MOST_BUFFERS]
+            ),
+        )
+        _print_rest(len(mismatch.arrays), "array")
+
+
+def _print_policy(policy: PolicyJson) -> None:
+    import yaml
+
+    output.print_line("# For --compare-policy.")
+    used = {section: entries for section, entries in policy.items() if entries}
+    for line in yaml.safe_dump(used, default_flow_style=None, sort_keys=False).splitlines():
+        output.print_line(line)
 
 
 def _measurements(result: ReplayResult) -> Iterator[str]:
@@ -83,12 +112,12 @@ def print_replay(replayed: Replayed) -> None:
         output.print_line(f"  grid {grid}, block {block}, id {instance.id}")
     for line in filter(None, (*_measurements(result), result.error, *result.notes)):
         output.print_line(f"  {line}")
-    plain = Metadata()
-    notable = [each for each in result.buffers if not each.passed or each.rule != plain]
+    # The error says more of a mismatch than a row on its bytes would.
+    notable = [each for each in result.buffers if each.rule != Metadata()]
     if len(notable) > _MOST_BUFFERS:
         notable.sort(key=lambda each: each.passed)
     print_buffers(notable[:_MOST_BUFFERS])
-    if more := len(notable[_MOST_BUFFERS:]):
-        output.print_line(f"and {counted(more, 'more buffer')}, which --format json lists")
-    if result.nondeterminism:
-        _print_policy(result.nondeterminism)
+    _print_rest(len(notable), "buffer")
+    print_mismatch(result.mismatch)
+    if result.nondeterminism and result.nondeterminism.policy:
+        _print_policy(result.nondeterminism.policy)

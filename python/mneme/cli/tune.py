@@ -96,6 +96,11 @@ def tune(
         float, Option(metavar="SECONDS", help="When to stop sampling a trial.")
     ] = DEFAULT_MAX_TIME,
     l2: options.L2Option = L2.WARM,
+    rtol: options.RtolOption = None,
+    atol: options.AtolOption = None,
+    dtype: options.DTypeOption = None,
+    ignore: options.IgnoreOption = None,
+    unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
     workers: options.WorkersOption = None,
     results_dir: Annotated[
@@ -134,6 +139,11 @@ def tune(
         warm_ups=warmup,
         l2=l2,
         compare_policy=compare_policy,
+        rtol=rtol,
+        atol=atol,
+        dtype=dtype,
+        ignore=ignore,
+        unordered=unordered,
         workers=workers,
         results_dir=results_dir,
         resume=resume,

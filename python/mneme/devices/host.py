@@ -17,6 +17,7 @@ import numpy as np
 from mneme import _core
 from mneme._support.extents import Extents, round_out, sizes_of
 from mneme._support.text import decode
+from mneme.arguments.arrays import Array
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.interface import Launch, read_code
 from mneme.errors import InputError, MachineError, RecordError
@@ -160,6 +161,14 @@ class HostSpace:
 
     def heap(self) -> range:
         return range(0)
+
+    def reads_back(
+        self, record: RecordedLaunch, array: Array, written: range, launch: Launch
+    ) -> bool:
+        def run() -> None:
+            launch()
+
+        return _core.host_reads_after_writing(written.start, len(written), run)
 
     def close(self) -> None:
         _core.host_unmap(self.mapped)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mneme import _core
 from mneme._support.extents import Extents
+from mneme.arguments.arrays import Array
 from mneme.binary.elf import Variable
 from mneme.errors import RecordError
 from mneme.records.launch import RecordedLaunch, Shape
@@ -62,6 +63,14 @@ class AddressSpace(Protocol):
 
     def heap(self) -> range:
         """Addresses that include all that a kernel's own malloc can return."""
+
+    def reads_back(
+        self, record: RecordedLaunch, array: Array, written: range, launch: Launch
+    ) -> bool:
+        """Whether the recorded kernel is known to write the array first, and then to read it.
+
+        `written` are addresses of the array in this process. `launch` runs that kernel.
+        """
 
     def close(self) -> None:
         """Frees the record's code and memory.

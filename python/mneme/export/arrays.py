@@ -1,7 +1,9 @@
 """A launch's arrays as one .npz file."""
 
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support import progress
+from mneme._support.dtypes import elements_of
 from mneme._support.text import safe_name
+from mneme.arguments.arrays import Array
+from mneme.arguments.memory import LaunchMemory, Reader
 from mneme.binary.elf import source_name
-from mneme.records.model import Instance
+from mneme.records.directory import replacing
+from mneme.records.model import Instance, memory_of
+from mneme.rules.deviation import differing_blocks
+from mneme.rules.fit import check_fit
+from mneme.rules.policy import ComparePolicy
+from mneme.rules.resolution import typing_under
 from mneme.snapshots.snapshot import Buffer, Snapshot
+from mneme.trial.outputs import FailedOutputs
 
 
 def _named(snapshot: Snapshot) -> dict[str, Buffer]:
@@ -30,21 +41,68 @@ def _named(snapshot: Snapshot) -> dict[str, Buffer]:
     }
 
 
-def _arrays(instance: Instance) -> Iterator[tuple[str, NDArray[Any]]]:
-    yield "grid", np.array(instance.grid)
-    yield "block", np.array(instance.block)
-    yield "shared_mem", np.array(instance.shared_mem)
-    for at, argument in enumerate(instance.prologue.args):
-        yield f"arg{at}", np.frombuffer(argument, np.uint8)
-    for when, snapshot in (("before", instance.prologue), ("after", instance.epilogue)):
-        named = list(_named(snapshot).items()) if snapshot else []
-        for name, buffer in progress.each("exporting", named):
-            yield f"{when}_{name}", buffer.array()
+def _key(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.+\[\]-]", "_", name)[:200]
 
 
-def write_arrays(instance: Instance, path: Path) -> None:
-    """It holds one array in memory at a time. Raises SnapshotError."""
+def _typed(memory: LaunchMemory, policy: ComparePolicy, read: Reader, array: Array) -> NDArray[Any]:
+    data = read(array.row, array.start, array.size)
+    return elements_of(data, typing_under(policy, memory, array).dtype)
+
+
+def _contents(instance: Instance, policy: ComparePolicy) -> dict[str, Callable[[], NDArray[Any]]]:
+    """How to get each array, by its key. Where two would have the same key, the first keeps it."""
+    memory = memory_of(instance)
+    check_fit(policy, [memory])
+    shape = {"grid": instance.grid, "block": instance.block, "shared_mem": instance.shared_mem}
+    found: dict[str, Callable[[], Any]] = {k: partial(np.array, v) for k, v in shape.items()}
+    for at, value in enumerate(instance.prologue.args):
+        found[f"arg{at}"] = partial(np.frombuffer, value, np.uint8)
+    moments = [("before", instance.prologue, memory.read_before)]
+    moments += [("after", instance.epilogue, memory.table.read)] if instance.epilogue else []
+    for when, snapshot, _ in moments:
+        found |= {f"{when}_{name}": buffer.array for name, buffer in _named(snapshot).items()}
+    for argument in instance.arguments:
+        for each in (argument, *argument.fields):
+            if each.dtype:
+                dtype = elements_of(np.empty(0, np.uint8), each.dtype).dtype
+                found.setdefault(_key(each.name), partial(np.array, each.value, dtype))
+    for pointer in memory.arrays.pointers:
+        array = memory.arrays.at(pointer.row, pointer.start)
+        for when, _, read in moments:
+            key = f"{when}_{_key(pointer.places[0])}"
+            found.setdefault(key, partial(_typed, memory, policy, read, array))
+    return found
+
+
+def _write(contents: Mapping[str, Callable[[], NDArray[Any]]], path: Path) -> None:
+    """It holds one array in memory at a time."""
     with zipfile.ZipFile(path, "w") as archive:
-        for name, array in _arrays(instance):
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+        for key in progress.each("exporting", list(contents)):
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, contents[key](), allow_pickle=False)
+
+
+def write_arrays(instance: Instance, policy: ComparePolicy, path: Path) -> None:
+    """The policy may give arrays their types. Raises InputError."""
+    _write(_contents(instance, policy), path)
+
+
+def write_actual(outputs: FailedOutputs, path: Path) -> list[str]:
+    """Saves the arrays that are written or that differ, and returns their keys.
+
+    Raises InputError.
+    """
+    memory, actual = outputs.load(), outputs.actual
+    contents: dict[str, Callable[[], NDArray[Any]]] = {}
+    read = partial(actual.read, memory.table)
+    for row in sorted({*memory.rows_maybe_written, *actual.tiles.owners.tolist()}):
+        for array in memory.arrays.in_row(row):
+            blocks = differing_blocks(memory, actual, array, 1)
+            if memory.written(array) or any((old != new).any() for _, old, new in blocks):
+                key = _key(array.place or "")
+                key = key if key and key not in contents else f"{array.address:#x}"
+                contents[key] = partial(_typed, memory, outputs.policy, read, array)
+    with replacing(path) as scratch:
+        _write(contents, scratch)
+    return list(contents)

@@ -10,13 +10,14 @@ from mneme.export.folder import write_folder
 from mneme.records.model import Instance
 from mneme.records.transfer import check_own_files
 from mneme.replay.preparation import checked_record
+from mneme.rules.policy import ComparePolicy
 
 
 def names_arrays(destination: Path) -> bool:
     return destination.suffix.lower() == ".npz"
 
 
-def export(instance: Instance, found_in: Path, destination: Path, policy: Path | None) -> Path:
+def export(instance: Instance, found_in: Path, destination: Path, policy: ComparePolicy) -> Path:
     """`found_in` is the JSON or directory that the user named. Returns the resolved destination.
 
     Raises InputError.
@@ -31,7 +32,7 @@ def export(instance: Instance, found_in: Path, destination: Path, policy: Path |
     with tempfile.TemporaryDirectory(prefix=".mneme-export-", dir=destination.parent) as scratch:
         whole = Path(scratch, "export")
         if as_arrays:
-            write_arrays(instance, whole)
+            write_arrays(instance, policy, whole)
         else:
             record = checked_record(instance, policy)
             write_folder(instance.kernel, record.launch, record.policy, whole)

@@ -12,15 +12,18 @@ import numpy as np
 from mneme._support import progress
 from mneme._support.installation import LIBRARY_DIRECTORY, PREFIX
 from mneme._support.text import encode, format_dimensions, printable
+from mneme.arguments.memory import LaunchMemory
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.records.launch import RecordedLaunch, load_snapshots
 from mneme.records.model import Kernel
+from mneme.rules.policy import ComparePolicy
+from mneme.rules.resolution import regions_of
 from mneme.snapshots.metadata import native_metadata
 from mneme.snapshots.pieces import WORD, Bytes, Pieces, cut_up, pack
-from mneme.snapshots.policy import ComparePolicy
 from mneme.snapshots.regions import Region
 from mneme.snapshots.relocation import Move, Relocation
+from mneme.snapshots.rule import as_rule
 from mneme.snapshots.table import BufferTable
 
 _WINDOW_SIZE = 16 << 20
@@ -113,10 +116,16 @@ class _Contents:
             yield from _unaligned_pointer_lines(file, data, self._relocation)
 
 
-def _region_line(offset: int, region: Region) -> str:
-    rule = native_metadata(region.rule)
-    numbers = f"{rule.builtin} {min(rule.threshold, 1e308)!r} {rule.threshold_kind} {rule.norm}"
-    return f"region {offset} {region.size} {numbers} {_word(printable(region.label))}"
+def _region_lines(offset: int, region: Region) -> Iterator[str]:
+    rule, own = as_rule(region.rule), native_metadata(region.rule)
+    numbers = f"{own.builtin} {min(own.threshold, 1e308)!r} {own.threshold_kind} {own.norm}"
+    label = _word(printable(region.place or region.label))
+    yield f"region {offset} {region.size} {numbers} {label}"
+    if rule.rtol is not None:
+        yield f"tolerance {rule.rtol!r} {rule.atol!r}"
+    if rule.unordered:
+        yield f"unordered {rule.unordered}"
+    yield from (flag for flag in ("guessed", "ignored") if getattr(rule, flag))
 
 
 def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path) -> Iterator[str]:
@@ -141,7 +150,7 @@ def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path
     before_files, after_files = (_Contents(directory, t, relocation) for t in (prologue, expected))
     counterparts = prologue.counterparts_in(expected).tolist()
     changed = set(expected.changes_from(prologue).owners.tolist())
-    regions = policy.regions_of(expected)
+    regions = regions_of(policy, LaunchMemory(launch.signature, prologue, epilogue))
     for at, row in enumerate(progress.each("exporting", [*variables, *buffers])):
         before = after = f"data/{at}.before"
         yield from before_files.write(before, row)
@@ -151,7 +160,7 @@ def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path
         whole = prologue[row]
         yield f"memory {_word(whole.name or '')} {whole.address} {whole.size} {before} {after}"
         for number in range(len(regions))[_of_row(regions.pieces, counterparts[row])]:
-            yield _region_line(int(regions.pieces.offsets[number]), regions[number])
+            yield from _region_lines(int(regions.pieces.offsets[number]), regions[number])
 
 
 def write_folder(

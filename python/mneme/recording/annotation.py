@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from mneme import _core
-from mneme.snapshots.metadata import DType, Metadata, Norm, ThresholdKind, native_metadata
+from mneme._support.dtypes import DType
+from mneme.snapshots.metadata import Metadata, Norm, ThresholdKind, native_metadata
 
-#: DLPack's type codes, as the letters that start DType's values; "c" is complex and "b" boolean.
-_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "c", 6: "b"}
+#: DLPack's type codes, as DType's values or their first letters; "c" is complex and "b" boolean.
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "c", 6: "b", 10: "f8e4m3", 12: "f8e5m2"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _Layout:
             self.kind, (self.kind, self.item_size)
         )
         try:
-            return DType(f"{kind}{8 * size}")
+            return DType(kind if kind in list(DType) else f"{kind}{8 * size}")
         except ValueError:
             raise TypeError(
                 f"mneme.annotate cannot compare this array's {self.item_size}-byte elements; "
@@ -61,8 +62,11 @@ def _layout_of(array: Any) -> _Layout:
         interface = array.__cuda_array_interface__
     except (AttributeError, KeyError, TypeError):  # JAX and PyTorch, for types that it lacks.
         interface = None
-    if interface is not None and interface["typestr"][1] != "V":
-        kind, size = interface["typestr"][1], int(interface["typestr"][2:])
+    typestr = interface["typestr"] if interface else ""
+    # PyTorch 2.5 and 2.6 give bfloat16 the typestr of float16.
+    is_in_doubt = typestr[1:2] == "V" or (typestr[1:] == "f2" and hasattr(array, "__dlpack__"))
+    if interface is not None and not is_in_doubt:
+        kind, size = typestr[1], int(typestr[2:])
         return _Layout(
             interface["data"][0], kind, size, interface["shape"], interface.get("strides")
         )

@@ -59,7 +59,9 @@ def _finish_records(settings: Settings, run_id: str, reports: list[Report]) -> l
     try:
         add_sources(records, settings.options.copy_source)
     except (OSError, RecordError) as error:
-        warnings.warn(f"the kernels' source lines could not be saved: {error}", stacklevel=2)
+        warnings.warn(
+            f"the kernels' source lines and signatures could not be saved: {error}", stacklevel=2
+        )
     names = {record["StaticHash"]: record["DemangledName"] for record in records.values()}
     return summarise(settings, reports, sorted(names.values()))
 

@@ -1,12 +1,18 @@
-"""Adds each kernel's source file and lines to its record, once the program has ended."""
+"""Adds each kernel's source lines and signature to its record, once the program has ended."""
 
 import functools
 import hashlib
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import msgspec
 
 from mneme._support.text import counted, shorten
 from mneme.binary.line_tables import LineRange, LineTable
+from mneme.binary.signature.discovery import Module
+from mneme.binary.signature.spelling import signature_of_name
 from mneme.records.details import DETAILS, Details
 from mneme.records.directory import Json, locked, read_record, replacing, write_record
 from mneme.records.schema import validated
@@ -18,19 +24,44 @@ def _table_of(code: Path) -> LineTable | None:
     return LineTable(image) if b".debug_line\0" in image else None
 
 
+@functools.lru_cache(maxsize=1)
+def _module_of(code: Path) -> Module:
+    return Module(code.read_bytes())
+
+
+def _details_of(path: Path, record: Json) -> Details:
+    launch = next(iter(record["instances"].values()))["Launch"]
+    return validated(launch, DETAILS[record["Vendor"]], str(path))
+
+
 def _find_lines(path: Path, record: Json) -> LineRange | None:
+    table = _table_of(path.parent / record["Modules"][0])
+    return _details_of(path, record).find_lines(table, record["KernelName"]) if table else None
+
+
+def _find_signature(path: Path, record: Json, lines: LineRange | None) -> Json:
+    """The keys to add. There are none if the kernel's name says as much."""
+    details, count = _details_of(path, record), len(record["ArgNames"])
+    module, hidden = _module_of(path.parent / record["Modules"][0]), details.hidden_parameters
+    found = module.signature(record["KernelName"], details.kernel_offset, lines, hidden, count)
+    if found == signature_of_name(record["DemangledName"], hidden):
+        return {}
+    names = [each.name for each in found.parameters]
+    names = names if len(names) == count else [""] * count
+    return {
+        "ArgNames": [name or f"arg{at}" for at, name in enumerate(names)],
+        "Signature": msgspec.to_builtins(found),
+    }
+
+
+@contextmanager
+def _optional(what: str, record: Json) -> Iterator[None]:
     try:
-        table = _table_of(path.parent / record["Modules"][0])
-        if table is None:
-            return None
-        launch = next(iter(record["instances"].values()))["Launch"]
-        details: Details = validated(launch, DETAILS[record["Vendor"]], str(path))
-        return details.find_lines(table, record["KernelName"])
-    # pyelftools raises many kinds of error, and the record is whole without its lines.
+        yield
+    # pyelftools raises many kinds of error, and the record is whole without what it would give.
     except Exception as error:
         name = shorten(record["DemangledName"])
-        warnings.warn(f"the line table of {name} cannot be read: {error!r}", stacklevel=2)
-        return None
+        warnings.warn(f"the {what} of {name} cannot be read: {error!r}", stacklevel=2)
 
 
 def _copy(source: Path, directory: Path) -> str | None:
@@ -49,16 +80,21 @@ def _copy(source: Path, directory: Path) -> str | None:
 def add_sources(records: dict[Path, Json], copy_source: bool) -> None:
     without_lines = 0
     for path in sorted(records, key=lambda path: records[path]["Modules"]):
-        lines = _find_lines(path, records[path])
-        if lines is None:
-            without_lines += 1
+        lines, added = None, {}
+        with _optional("line table", records[path]):
+            lines = _find_lines(path, records[path])
+        with _optional("signature", records[path]):
+            added = _find_signature(path, records[path], lines)
+        if lines:
+            added.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
+        without_lines += lines is None
+        if not added:
             continue
         with locked(path.parent):
             if not path.exists():  # Another command has moved or cleaned it.
                 continue
-            record = read_record(path)
-            record.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
-            if copy_source and (copy := _copy(Path(lines.file), path.parent)):
+            record = read_record(path) | added
+            if lines and copy_source and (copy := _copy(Path(lines.file), path.parent)):
                 record["SourceCopy"] = copy
             write_record(path, record)
     if copy_source and without_lines:

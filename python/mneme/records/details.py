@@ -18,6 +18,9 @@ class CudaDetails(Fields, frozen=True):
     """Attributes and limits go by their names in cuda.h."""
 
     vendor: ClassVar[str] = "cuda"
+    #: How many of a kernel's first parameters get no argument from the launch.
+    hidden_parameters: ClassVar[int] = 0
+    kernel_offset: ClassVar[int | None] = None
 
     #: Such as "sm_90". Empty in a record of LLNL's Mneme.
     architecture: _Architecture
@@ -40,6 +43,7 @@ class HostDetails(Fields, frozen=True):
     """Offsets count from where the kernel's library is loaded."""
 
     vendor: ClassVar[str] = "host"
+    hidden_parameters: ClassVar[int] = 1
     device: ClassVar[int] = 0
     device_name: ClassVar[str] = ""
     attributes: ClassVar[dict[str, str]] = {}

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from mneme._support.extents import ADDRESS_LIMIT, Extents
+from mneme.arguments.memory import LaunchMemory
+from mneme.binary.signature.model import Signature
 from mneme.errors import RecordError
 from mneme.records.details import Details
+from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.snapshot import load_snapshot, table_of
 from mneme.snapshots.table import BufferTable, check_belongs
 
@@ -41,6 +44,7 @@ class RecordedLaunch:
     ptx: Path | None
     shape: Shape
     details: Details
+    signature: Signature
     #: None in a record of LLNL's Mneme.
     argument_count: int | None
     #: The allocations that the kernel can reach, by their kind, such as "pinned".
@@ -68,3 +72,8 @@ def load_snapshots(launch: RecordedLaunch) -> tuple[BufferTable, BufferTable | N
         if ((column < 0) | (column >= ADDRESS_LIMIT)).any():
             raise RecordError(f"{launch.prologue}: is damaged: no process has such addresses")
     return prologue, epilogue
+
+
+def load_memory(launch: RecordedLaunch, outputs: Pieces = NO_PIECES) -> LaunchMemory:
+    """Raises as `load_snapshots` does."""
+    return LaunchMemory(launch.signature, *load_snapshots(launch), outputs)

@@ -1,16 +1,24 @@
 """Records: each kernel's JSON, and the launches that it lists."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
+from numpy.typing import DTypeLike, NDArray
 
 import mneme
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
 from mneme._support.extents import Extents, from_pairs
-from mneme.errors import RecordError, SnapshotError
+from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.description import Argument, describe_arguments
+from mneme.arguments.memory import LaunchMemory
+from mneme.binary.signature.model import Parameter, Signature
+from mneme.binary.signature.spelling import signature_of_name
+from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.details import DETAILS, LLNL_DETAILS, Details
 from mneme.records.directory import Json, find_records, locate, read_record
 from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch, Shape
@@ -20,9 +28,11 @@ from mneme.records.schema import (
     KernelFields,
     MemoryFields,
     Placement,
+    Text,
     validated,
 )
-from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot
+from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot, table_of
+from mneme.snapshots.table import check_belongs
 
 #: The form in which "Incomplete" stores a fault. It is part of the format.
 _STORED_FAULT = re.compile(r"the kernel faulted \(\w+ returned (\w+)\)")
@@ -86,12 +96,42 @@ class Instance:
         """The state after the launch. None if the kernel faulted or the program was killed."""
         return load_snapshot(self.epilogue_path, self.prologue) if self.epilogue_path else None
 
+    @cached_property
+    def _memory(self) -> LaunchMemory:
+        before, after = table_of(self.prologue), table_of(self.epilogue) if self.epilogue else None
+        if after is not None:
+            check_belongs(after, before)
+        return LaunchMemory(signature_of(self), before, after)
+
+    @property
+    def arguments(self) -> list[Argument]:
+        """Each parameter's name, type and value, and the array that a pointer leads to."""
+        return describe_arguments(self._memory)
+
+    def before(self, place: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """A new flat array of what a place held before the launch. Raises InputError.
+
+        `dtype` is one of Mneme's names or a numpy type. It defaults to the array's own type.
+        """
+        return self._memory.elements(self._memory.read_before, place, dtype)
+
+    def after(self, place: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """As `before`, for what the recorded launch left there."""
+        if self.incomplete:
+            raise RecordError(f"{self._name} has no epilogue, since {self.incomplete}")
+        return self._memory.elements(self._memory.table.read, place, dtype)
+
     def replay(
         self,
         *,
         iterations: int = DEFAULT_ITERATIONS,
         compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
+        rtol: float | None = None,
+        atol: float | None = None,
+        dtype: DTypes = None,
+        ignore: Places = (),
+        unordered: Places = (),
     ) -> "mneme.ReplayResult":
         """Runs the launch in a new process, twice to warm up and then `iterations` times.
 
@@ -102,7 +142,16 @@ class Instance:
         if self.kernel.vendor is None:
             raise RecordError(f"{self.kernel.path}: {NEEDS_VARIANT}")
         # Through the public name, which is imported on first use: records know nothing of replay.
-        with mneme.Replayer(self, compare_policy=compare_policy, timeout=timeout) as replayer:
+        with mneme.Replayer(
+            self,
+            compare_policy=compare_policy,
+            timeout=timeout,
+            rtol=rtol,
+            atol=atol,
+            dtype=dtype,
+            ignore=ignore,
+            unordered=unordered,
+        ) as replayer:
             return replayer.run(iterations=iterations)
 
     def __repr__(self) -> str:
@@ -133,11 +182,25 @@ class Kernel:
             self.source = Source(
                 stored.source_file, stored.source_line, stored.source_end_line, copy
             )
+        self._stored = stored
         #: In the order of their launches.
         self.instances = sorted(
             (Instance(self, key, fields) for key, fields in stored.instances.items()),
             key=lambda instance: instance.launch_number or 0,
         )
+
+    @cached_property
+    def _signature(self) -> Signature:
+        stored, details = self._stored, DETAILS.get(self.vendor or "", LLNL_DETAILS)
+        if stored.signature is not None:
+            return validated(stored.signature, Signature, f"{self.path}: its Signature")
+        of_name = signature_of_name(self.demangled_name, details.hidden_parameters)
+        with suppress(RecordError):  # LLNL's Mneme has names there.
+            names = validated(stored.arg_names, list[Text], "")
+            types = [each.type for each in of_name.parameters] or [None] * len(names)
+            if len(names) == len(types):
+                return replace(of_name, parameters=tuple(map(Parameter, names, types)))
+        return of_name
 
     @property
     def files(self) -> list[Path]:
@@ -157,6 +220,16 @@ def snapshot_paths(instance: Instance) -> list[Path]:
 
 def shape_of(instance: Instance) -> Shape:
     return Shape(instance.grid, instance.block, instance.shared_mem)
+
+
+def signature_of(instance: Instance) -> Signature:
+    """The stored one, or else what the kernel's name gives. Raises RecordError."""
+    return instance.kernel._signature
+
+
+def memory_of(instance: Instance) -> LaunchMemory:
+    """Raises InputError."""
+    return instance._memory
 
 
 def _details_of(instance: Instance) -> Details:
@@ -196,6 +269,7 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         ptx=kernel.ptx and kernel.ptx.absolute(),
         shape=shape_of(instance),
         details=details,
+        signature=signature_of(instance),
         argument_count=len(memory.args) if memory else None,
         allocations=_extents_by_kind(memory.allocations or []) if memory else {},
         hazards=instance.hazards,
@@ -216,13 +290,26 @@ def open_records(directory: StrPath) -> list[Kernel]:
     return in_listing_order([Kernel(path) for path in find_records(Path(directory))])
 
 
-def load_recorded_snapshot(path: Path) -> Snapshot:
-    """If it is a diff, its base is found through the records beside it. Raises InputError."""
+def instance_beside(snapshot: Path) -> Instance | None:
+    """The instance that a snapshot belongs to, if its kernel's JSON is in the same directory."""
+    # The recorder puts the number that names the JSON into the snapshot's name.
+    likely = [snapshot.with_name(f"{part}.json") for part in snapshot.name.split(".")[2:3]]
+    paths = [path for path in likely if path.is_file()]
+    with suppress(InputError, OSError):
+        for path in paths or find_records(snapshot.parent):
+            with suppress(InputError):
+                for instance in Kernel(path).instances:
+                    if snapshot in snapshot_paths(instance):
+                        return instance
+    return None
+
+
+def load_recorded_snapshot(path: Path, base: Path | None = None) -> Snapshot:
+    """A diff's base defaults to the prologue in the record beside it. Raises InputError."""
     try:
-        return load_snapshot(path)
+        return load_snapshot(path, base)
     except SnapshotError:
-        for kernel in open_records(path.parent) if path.is_file() else []:
-            for instance in kernel.instances:
-                if instance.epilogue_path == path:
-                    return load_snapshot(path, instance.prologue)
+        instance = instance_beside(path) if path.is_file() and not base else None
+        if instance and instance.epilogue_path == path:
+            return load_snapshot(path, instance.prologue)
         raise

@@ -70,6 +70,9 @@ class KernelFields(Fields, frozen=True):
     source_line: Count | None = None
     source_end_line: Count | None = None
     source_copy: Text | None = None
+    #: These two are validated when a signature is needed, since a listing needs none.
+    signature: Any = None
+    arg_names: Any = None
 
 
 class Allocation(Fields, frozen=True):

@@ -9,8 +9,10 @@ from typing import TypeAlias
 
 from mneme._support import progress
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
+from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.memory import LaunchMemory
 from mneme.errors import InputError, MnemeError, RecordError
-from mneme.records.launch import RecordedLaunch, load_snapshots
+from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.records.model import Instance, launch_of
 from mneme.records.selection import Selection, select_all
 from mneme.replay.passes import Attempt, level_of, run_at_level
@@ -20,9 +22,9 @@ from mneme.replay.replayed import Replayed
 from mneme.replay.results import result_of_error
 from mneme.replay.session import Session
 from mneme.replay.supervisor import Supervisor, start_for
-from mneme.snapshots.policy import ComparePolicy
+from mneme.rules.fit import check_fit
+from mneme.rules.policy import ComparePolicy, policy_of
 from mneme.snapshots.snapshot import StrPath
-from mneme.snapshots.table import BufferTable
 from mneme.trial.config import Config, whole_number
 from mneme.trial.messages import Open, StaleWorkerError
 from mneme.trial.result import Status
@@ -122,13 +124,12 @@ class _Run:
                 yield from pool.run(group, workers)
 
 
-def _epilogues(launches: Iterable[RecordedLaunch]) -> Iterator[BufferTable]:
+def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
+    """Of those that can be verified."""
     for launch in launches:
-        epilogue = None
         with suppress(InputError):  # The instance's own replay reports the damage.
-            _, epilogue = load_snapshots(launch)
-        if epilogue is not None:
-            yield epilogue
+            if launch.epilogue:
+                yield load_memory(launch)
 
 
 def _with_progress(failures: list[Replayed], replays: _Replays, total: int) -> _Replays:
@@ -153,6 +154,11 @@ def replay_records(
     compare_policy: StrPath | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     workers: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    dtype: DTypes = None,
+    ignore: Places = (),
+    unordered: Places = (),
 ) -> Generator[Replayed, None, None]:
     """Replays the instances of a directory or a JSON, or the given ones, as `mneme replay` does.
 
@@ -177,7 +183,7 @@ def replay_records(
         level=level,
         plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
         timing=timing,
-        policy=ComparePolicy.load(compare_policy),
+        policy=policy_of(compare_policy, rtol, atol, dtype, ignore, unordered),
         timeout=timeout,
         builder=Builder(),
     )
@@ -191,6 +197,5 @@ def replay_records(
             failures.append(run.failure(number, instance.kernel.path, instance, own, error))
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(run.failure(number, path, None, Config(), unreadable))
-    if compare_policy is not None:
-        run.policy.check_against(_epilogues(job.launch for job in jobs))
+    check_fit(run.policy, _memories(job.launch for job in jobs))
     return _with_progress(failures, run.replay_all(jobs, workers), len(jobs))

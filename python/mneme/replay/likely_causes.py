@@ -17,7 +17,8 @@ def likely_causes(failure: Failure, report: TrialReport, launch: RecordedLaunch)
     named = failure.cause if failure.kind is FailureKind.UNRECORDED_MEMORY else None
     causes += [f"likely cause: {text}" for kind, text in launch.hazards.items() if kind != named]
 
-    explained = report.nondeterminism and report.nondeterminism.explains_mismatch
+    noise, mismatch = report.nondeterminism, report.mismatch
+    explained = (noise and noise.explains_mismatch) or (mismatch and mismatch.policy)
     if launch.left_out_bytes and not explained and failure.kind is not FailureKind.NO_EPILOGUE:
         causes.append(
             f"the record leaves out {format_size(launch.left_out_bytes)}, which "

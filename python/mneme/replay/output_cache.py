@@ -14,7 +14,13 @@ def _key(record: Open) -> str:
     # The extension's file stands for this installation, since another may search differently.
     files = [launch.code, launch.prologue, launch.epilogue, Path(_core.__file__)]
     stamps = [cache.stamp(path) for path in files if path]
-    return cache.digest(stamps, launch.kernel_name, launch.shape, launch.details, record.policy)
+    # The findings count tiles of regions, and these decide where the regions are cut.
+    rules = (
+        record.policy,
+        launch.signature,
+        [each.tolist() for each in vars(record.outputs).values()],
+    )
+    return cache.digest(stamps, launch.kernel_name, launch.shape, launch.details, *rules)
 
 
 def recall(record: Open) -> Findings:

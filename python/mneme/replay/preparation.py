@@ -2,19 +2,20 @@
 
 from mneme._support.defaults import L2
 from mneme.errors import InputError
-from mneme.records.launch import load_snapshots
+from mneme.records.launch import load_memory
 from mneme.records.model import Instance, launch_of
-from mneme.snapshots.policy import ComparePolicy
+from mneme.rules.fit import check_fit
+from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.snapshot import StrPath
 from mneme.trial.messages import Open
 from mneme.variants.variant import Variant
 
 
-def checked_record(instance: Instance, compare_policy: StrPath | None) -> Open:
+def checked_record(instance: Instance, policy: ComparePolicy) -> Open:
     """Raises InputError if the record is damaged, or the policy does not fit it."""
-    policy, launch = ComparePolicy.load(compare_policy), launch_of(instance)
-    _, epilogue = load_snapshots(launch)
-    policy.check_against([] if epilogue is None else [epilogue])
+    launch = launch_of(instance)
+    memory = load_memory(launch)
+    check_fit(policy, [] if memory.after is None else [memory])
     return Open(launch, policy)
 
 

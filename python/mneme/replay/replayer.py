@@ -5,11 +5,13 @@ import weakref
 from typing import Self
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
+from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
 from mneme.records.model import Instance
 from mneme.replay.preparation import as_l2, as_variant, checked_record
 from mneme.replay.session import Session
 from mneme.replay.supervisor import Supervisor, start_for
+from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
 from mneme.trial.config import Config
 from mneme.trial.result import ReplayResult
@@ -33,9 +35,18 @@ class Replayer:
         *,
         compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
+        rtol: float | None = None,
+        atol: float | None = None,
+        dtype: DTypes = None,
+        ignore: Places = (),
+        unordered: Places = (),
     ) -> None:
-        """`timeout` is in seconds, for each launch. Raises InputError."""
-        record = checked_record(instance, compare_policy)
+        """`timeout` is in seconds, for each launch. The others are the rules, as the command's
+        options of the same names give them. Raises InputError.
+        """
+        record = checked_record(
+            instance, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
+        )
         check_seconds("the timeout", timeout)
         self._parts = supervisor, builder = Supervisor(start_for([record.launch])), Builder()
         self._session = Session(supervisor, record, timeout, Candidates(record.launch, builder))

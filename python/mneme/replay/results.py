@@ -6,6 +6,7 @@ from mneme.errors import InternalError, MachineError, MnemeError, RecordError, S
 from mneme.snapshots.reports import BufferReport
 from mneme.trial.failure import Failure, FailureKind
 from mneme.trial.messages import TrialReport
+from mneme.trial.outputs import FailedOutputs
 from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import speedup_of
 from mneme.variants.builder import Build
@@ -48,6 +49,7 @@ def result_of(
     refusal: str = "",
     causes: Sequence[str] = (),
     notes: Sequence[str] = (),
+    outputs: FailedOutputs | None = None,
 ) -> ReplayResult:
     """`refusal` says why the record cannot judge a candidate, which makes it inconclusive."""
     status, error = _status_and_error(report.failure)
@@ -76,6 +78,9 @@ def result_of(
         poisoned_bytes=report.poisoned_bytes,
         spill_bytes=build.spills if build else None,
         compile_log=build.log if build else "",
+        mismatch=report.mismatch,
+        warnings=list(report.warnings),
+        outputs=outputs,
         **vars(report.resources),
     )
 

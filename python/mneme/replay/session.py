@@ -1,12 +1,15 @@
 """The trials of one record: builds each, has a worker run it, and makes its result."""
 
 import time
+from dataclasses import replace
+from typing import Any
 
 from mneme.errors import MachineError
 from mneme.replay import output_cache
 from mneme.replay.likely_causes import likely_causes
 from mneme.replay.results import result_of, result_without_trial
 from mneme.replay.supervisor import Supervisor
+from mneme.snapshots.pieces import Pieces
 from mneme.snapshots.regions import Regions
 from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
 from mneme.trial.config import Config, shape_under
@@ -22,6 +25,7 @@ from mneme.trial.messages import (
     Trial,
     TrialReport,
 )
+from mneme.trial.outputs import FailedOutputs
 from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import Timing
 from mneme.variants.builder import Build
@@ -33,6 +37,7 @@ from mneme.variants.variant import Variant
 _MOST_VARIANTS = 256
 #: A search for outputs that takes fewer seconds than this is not worth caching.
 _SLOW_SEARCH = 0.2
+_MOST_REOPENINGS = 4
 
 
 def patience_for(result: ReplayResult) -> float:
@@ -54,9 +59,12 @@ class Session:
         timeout: float,
         candidates: Candidates,
         known: Findings | None = None,
+        *,
+        keeps_actual: bool = True,
     ) -> None:
         self.supervisor = supervisor
-        self._record, self._launch, self._candidates = record, record.launch, candidates
+        self.record, self._launch, self._candidates = record, record.launch, candidates
+        self._keeps_actual, self._reopenings = keeps_actual, 0
         #: Seconds for one launch.
         self.timeout = timeout
         self.findings: Findings = dict(known or {})
@@ -77,10 +85,28 @@ class Session:
             raise MachineError(error.failure.message) from None
         return self._ready
 
+    def _add_outputs(self, outputs: Pieces) -> bool:
+        """Returns whether the record was opened anew. Raises TrialError.
+
+        A tolerance applies to what the launch writes. Where the answer was in place before the
+        launch, the record does not show that, and only the worker's launches do.
+        """
+        if not outputs or self._reopenings == _MOST_REOPENINGS:
+            return False
+        self._reopenings += 1
+        self.record = replace(self.record, outputs=self.record.outputs + outputs)
+        self.findings, self._passing = {}, None
+        self.supervisor.reopen(self.record, self.timeout)
+        return True
+
     def _attempt(self, trial: Trial) -> TrialReport:
         try:
             self._regions = self.supervisor.regions(self.timeout)
-            report: TrialReport = self.supervisor.ask(trial, self.timeout)
+            report: TrialReport = self.supervisor.ask(
+                replace(trial, keeps_actual=self._keeps_actual), self.timeout
+            )
+            if not trial.is_candidate and self._add_outputs(report.outputs):
+                return self._attempt(trial)
         except TrialError as error:
             return TrialReport(failure=error.failure)
         self._variants.add(trial.code)
@@ -97,21 +123,27 @@ class Session:
             self._passing = reports_without_differences(self._regions)
         return with_differences(self._passing, self._regions, report.differences)
 
+    def _result(self, report: TrialReport, **details: Any) -> ReplayResult:
+        """`details` are those that `result_of` takes."""
+        launch, policy, known = self._launch, self.record.policy, self.record.outputs
+        outputs = FailedOutputs(launch, policy, report.actual, known) if report.actual else None
+        return result_of(report, self._buffers(report), outputs=outputs, **details)
+
     def replay(self, timing: Timing) -> ReplayResult:
         """The recorded launch as it was."""
         report = self._attempt(Trial(self._launch.shape, timing))
         if report.failure:
             causes = likely_causes(report.failure, report, self._launch)
-            return result_of(report, self._buffers(report), causes=causes)
+            return self._result(report, causes=causes)
         peer = self._launch.hazards.get("peer")
-        return result_of(report, self._buffers(report), notes=[peer] if peer else [])
+        return self._result(report, notes=[peer] if peer else [])
 
     def _note(self, finding: Finding) -> None:
         self.findings[finding.step] = finding.mask
 
     def _prepare(self) -> Prepared:
         """Starts new workers for as long as each gets further than the last. Raises TrialError."""
-        self.findings = self.findings or output_cache.recall(self._record)
+        self.findings = self.findings or output_cache.recall(self.record)
         # Scrambled inputs may make the kernel hang, and waiting the whole timeout would be slow.
         timeout = min(
             self.timeout, patience_for(self._baseline) if self._baseline else self.timeout
@@ -128,8 +160,8 @@ class Session:
                 if len(self.findings) == steps:
                     raise
         if len(self.findings) > recalled and time.monotonic() - started > _SLOW_SEARCH:
-            output_cache.remember(self._record, self.findings)
-        return prepared
+            output_cache.remember(self.record, self.findings)
+        return self._prepare() if self._add_outputs(prepared.outputs) else prepared
 
     def refusal(self) -> str:
         """Prepares for a candidate. Returns why none can be judged, or ""."""
@@ -170,7 +202,7 @@ class Session:
         code = Code(build.path, build.symbol) if build else None
         shape = shape_under(config, self._launch.shape)
         report = self._attempt(Trial(shape, timing, code, is_candidate=not refusal))
-        return result_of(report, self._buffers(report), build=build, refusal=refusal)
+        return self._result(report, build=build, refusal=refusal)
 
     def run(self, variant: Variant | None, config: Config, timing: Timing) -> ReplayResult:
         build = self.build(variant, config)

@@ -135,6 +135,14 @@ class Supervisor:
                 self._send_record(self._worker)
             self._running()
 
+    def reopen(self, record: Open, timeout: float) -> None:
+        """Opens the open record anew, as with other rules, in the same worker if that is fit."""
+        if self._worker:
+            self._worker.records -= 1
+        with suppress(StaleWorkerError):
+            self.open(record, timeout)
+            self.regions(timeout)
+
     def ready(self) -> Ready:
         with self._watching():
             return self._wait_until_ready(self._running())

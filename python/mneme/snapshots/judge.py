@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from mneme import _core
 from mneme._support import progress
 from mneme._support.extents import Ints
-from mneme.snapshots.metadata import Metadata, native_metadata
+from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.pieces import Bytes, Packing, Pieces, batches, cut_up, pack
+from mneme.snapshots.rule import native_rule
 from mneme.snapshots.tiles import TILE_SIZE, Summaries, blank_summaries, plan_of, screen_on_host
 
 #: An offset of -1 is absent. The worst element's two values are bits, of the type that
@@ -64,14 +65,15 @@ class Judge:
     ) -> None:
         """The three arrays have an element for each region."""
         self._addresses, self._sizes, self._rule_numbers = addresses, sizes, rule_numbers
-        self._rules = list(map(native_metadata, rules))
+        self._rules = list(map(native_rule, rules))
         self._read = read
         element_sizes = np.array([rule.builtin.size for rule in rules])[rule_numbers]
         # A summary leaves out the bytes after a region's last whole element.
         self._summaries_say_all = not (sizes % element_sizes).any()
 
     @cached_property
-    def _tiles(self) -> Pieces:
+    def tiles(self) -> Pieces:
+        """Their owners are the regions. Summaries have a row for each."""
         return cut_up(self._sizes, TILE_SIZE)
 
     def _batches(self, tiles: Pieces) -> list[slice]:
@@ -82,15 +84,25 @@ class Judge:
         return *self._read(tiles, packing), packing.places
 
     def _read_first_batch(self, numbers: Ints) -> tuple[Bytes, Bytes, Ints]:
-        tiles = self._tiles[numbers]
+        tiles = self.tiles[numbers]
         expected, actual, places = self._read_tiles(tiles[self._batches(tiles)[0]])
         return expected, actual, places[:, None]
 
-    def screen_on_host(self) -> Summaries:
-        """Reads all bytes, for callers that have no device to screen them."""
-        parts = [blank_summaries(0)]
-        for batch in progress.each("comparing", self._batches(self._tiles)):
-            tiles = self._tiles[batch]
+    def read_flips(self, tiles: Pieces) -> Bytes:
+        """The exclusive or of the expected and the actual bytes, one tile after the other."""
+        flips, end = np.empty(tiles.sizes.sum(), np.uint8), 0
+        for batch in progress.each("reading results", self._batches(tiles)):
+            expected, actual, places = self._read_tiles(tiles[batch])
+            for at, size in zip(places.tolist(), tiles.sizes[batch].tolist(), strict=True):
+                flips[end : (end := end + size)] = expected[at:][:size] ^ actual[at:][:size]
+        return flips
+
+    def screen_on_host(self, suspects: NDArray[np.bool_] | None = None) -> Summaries:
+        """For callers that have no device. Tiles that are not `suspects` count as identical."""
+        summaries = np.zeros_like(blank_summaries(len(self.tiles)))
+        numbers = np.arange(len(self.tiles)) if suspects is None else np.flatnonzero(suspects)
+        for batch in progress.each("comparing", self._batches(self.tiles[numbers])):
+            tiles = self.tiles[numbers[batch]]
             expected, actual, places = self._read_tiles(tiles)
             plan = plan_of(
                 expected.ctypes.data + places,
@@ -99,8 +111,8 @@ class Judge:
                 rule_numbers=self._rule_numbers[tiles.owners],
                 rules=self._rules,
             )
-            parts.append(screen_on_host(plan))
-        return np.concatenate(parts)
+            summaries[numbers[batch]] = screen_on_host(plan)
+        return summaries
 
     def differences(self, summaries: Summaries) -> Differences:
         """Reads only the few tiles of each region that its report needs details of."""

@@ -4,31 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from mneme import _core
+from mneme._support.dtypes import DType
 from mneme._support.text import decode, encode
-
-
-class DType(StrEnum):
-    U8 = "u8"
-    I8 = "i8"
-    U16 = "u16"
-    I16 = "i16"
-    U32 = "u32"
-    I32 = "i32"
-    U64 = "u64"
-    I64 = "i64"
-    F16 = "f16"
-    F32 = "f32"
-    F64 = "f64"
-    BF16 = "bf16"
-
-    @property
-    def size(self) -> int:
-        """Bytes per element."""
-        return int(self.lstrip("uifb")) // 8
-
-    @property
-    def is_float(self) -> bool:
-        return "f" in self
 
 
 class ThresholdKind(StrEnum):
@@ -43,8 +20,8 @@ class Norm(StrEnum):
     LINF = "linf"
 
 
-# The numbers of MnemeMetadata.hpp. Each type's number is its position in DType, except for BF16.
-_DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DType)} | {DType.BF16: 128}
+# The numbers of MnemeMetadata.hpp. They follow the order of DType, and go on from 128 at BF16.
+_DTYPE_NUMBERS = dict(zip(DType, [*range(11), 128, 129, 130], strict=True))
 _DTYPES = {number: dtype for dtype, number in _DTYPE_NUMBERS.items()}
 
 
@@ -94,13 +71,3 @@ def native_metadata(rule: Metadata) -> _core.Metadata:
         list(Norm).index(rule.norm),
         encode(rule.tag or ""),
     )
-
-
-def rule_json(rule: Metadata) -> dict[str, str | float]:
-    """Reports give the tag beside the rule, so it is left out."""
-    return {
-        "dtype": rule.builtin,
-        "threshold": rule.threshold,
-        "threshold_kind": rule.threshold_kind,
-        "norm": rule.norm,
-    }

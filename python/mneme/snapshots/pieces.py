@@ -39,6 +39,9 @@ class Pieces:
     def __getitem__(self, which: slice | NDArray[Any]) -> "Pieces":
         return Pieces(self.owners[which], self.offsets[which], self.sizes[which])
 
+    def __add__(self, other: "Pieces") -> "Pieces":
+        return Pieces(*map(np.append, vars(self).values(), vars(other).values()))
+
     def part(self, inner: "Pieces") -> "Pieces":
         """`inner` are pieces of these pieces. Returns them as pieces of the original owners."""
         offsets = self.offsets[inner.owners] + inner.offsets
@@ -46,6 +49,9 @@ class Pieces:
 
     def addresses(self, of_owners: Ints) -> Ints:
         return of_owners[self.owners] + self.offsets
+
+
+NO_PIECES = Pieces(*np.empty((3, 0), np.int64))
 
 
 def cut_up(sizes: Ints, most: int) -> Pieces:

@@ -9,8 +9,9 @@ import numpy as np
 from mneme._support.strict_json import number
 from mneme._support.text import counted
 from mneme.snapshots.judge import Differences
-from mneme.snapshots.metadata import Metadata, rule_json
+from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.regions import Regions, label_of
+from mneme.snapshots.rule import rule_json
 
 _VALUE_TYPES = (np.uint64, np.int64, np.float64)
 
@@ -39,6 +40,8 @@ class BufferReport:
     bad_count: int
     first_bad_offset: int | None
     worst: WorstElement | None
+    #: Set where a rule applies to an array that has a place.
+    place: str | None = None
 
     def describe(self) -> str:
         """One sentence on a buffer that did not pass."""
@@ -65,16 +68,18 @@ def reports_without_differences(regions: Regions) -> list[BufferReport]:
     """What the report on each region is if its bytes are as expected."""
     columns = (
         regions.pieces.owners.tolist(),
+        regions.pieces.offsets.tolist(),
         regions.addresses.view(np.uint64).tolist(),
         regions.pieces.sizes.tolist(),
         [regions.rules[each] for each in regions.rule_numbers.tolist()],
     )
-    name_of = regions.names.get
+    name_of, place_of = regions.names.get, regions.places.get
+    passing = True, 0.0, 0, None, None
     return [
         BufferReport(
-            label_of(at, rule.tag, name_of(owner)), at, size, rule, True, 0.0, 0, None, None
+            label_of(at, rule.tag, name_of(row)), at, size, rule, *passing, place_of((row, offset))
         )
-        for owner, at, size, rule in zip(*columns, strict=True)
+        for row, offset, at, size, rule in zip(*columns, strict=True)
     ]
 
 
@@ -99,6 +104,7 @@ def reports_of(regions: Regions, differences: Differences) -> dict[int, BufferRe
             bad_count,
             first_bad if first_bad >= 0 else None,
             worst if worst_offset >= 0 else None,
+            region.place,
         )
     return reports
 

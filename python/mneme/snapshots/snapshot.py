@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,22 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mneme import _core
+from mneme._support.dtypes import viewed_as
 from mneme._support.native import file_errors
 from mneme._support.text import decode
-from mneme.snapshots.metadata import DType, Metadata, metadata_from_native
+from mneme.snapshots.metadata import Metadata, metadata_from_native
 from mneme.snapshots.table import BufferTable
 
 StrPath: TypeAlias = str | os.PathLike[str]
-
-
-def elements_of(raw: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """The bytes of `raw` as elements of that type. bfloat16 is widened to float32."""
-    raw = np.ascontiguousarray(raw)
-    if dtype is DType.BF16:
-        import ml_dtypes
-
-        return np.asarray(raw.view(ml_dtypes.bfloat16), np.float32)
-    return raw.view(f"<{dtype[0]}{dtype.size}")
 
 
 class Buffer:
@@ -50,14 +42,27 @@ class Buffer:
     def array(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A new flat array of the buffer's whole elements.
 
-        `dtype` defaults to the annotated type, else uint8. numpy has no bfloat16, so such a buffer
-        comes as float32, which loses nothing. Raises SnapshotError if stored bytes are damaged.
+        `dtype` is one of Mneme's names or a numpy type. It defaults to the annotated type, else
+        uint8. numpy has no bfloat16 and no fp8, so those come as float32, which loses nothing.
+        Raises SnapshotError if stored bytes are damaged.
         """
-        size = self.metadata.builtin.size if dtype is None else np.dtype(dtype).itemsize
-        data = np.empty(self.size - self.size % size, np.uint8)
+        data = np.empty(self.size, np.uint8)
         with file_errors():
             self._native.read_into(0, data)
-        return elements_of(data, self.metadata.builtin) if dtype is None else data.view(dtype)
+        annotated = None if self.metadata == Metadata() else self.metadata.builtin
+        if type(dtype) is str and dtype in ("i8", "u8") and dtype != annotated:
+            dtype = self._in_doubt(dtype)
+        return viewed_as(data, self.metadata.builtin if dtype is None else dtype)
+
+    @staticmethod
+    def _in_doubt(name: str) -> np.dtype[Any]:
+        """numpy counts bytes where Mneme counts bits. Callers have always got numpy's meaning."""
+        warnings.warn(
+            f"{name!r} means numpy's 64-bit integers here; say numpy.{np.dtype(name)} for those, "
+            f"or mneme.DType.{name.upper()} for bytes",
+            stacklevel=3,
+        )
+        return np.dtype(name)
 
     def __repr__(self) -> str:
         label = self.name or self.metadata.tag
@@ -67,8 +72,8 @@ class Buffer:
 class Snapshot:
     """Holds no bulk data: that is read when a buffer's array is asked for."""
 
-    def __init__(self, path: Path, native: _core.Snapshot) -> None:
-        self._native = native
+    def __init__(self, path: Path, native: _core.Snapshot, base: "Snapshot | None" = None) -> None:
+        self._native, self._base = native, base
         self.path = path
         #: The kind and version of the file's layout, such as ("Diff", 1).
         self.layout: tuple[str, int] = ("Diff" if native.is_diff else "Bytes", native.version)
@@ -106,13 +111,19 @@ def load_snapshot(path: StrPath, base: Snapshot | StrPath | None = None) -> Snap
     base = None if base is None else as_snapshot(base)
     with file_errors():
         native = _core.read_snapshot(os.fsencode(path), base._native if base else None)
-    return Snapshot(Path(path), native)
+    return Snapshot(Path(path), native, base)
 
 
 def as_snapshot(snapshot_or_path: Snapshot | StrPath) -> Snapshot:
     if isinstance(snapshot_or_path, Snapshot):
         return snapshot_or_path
     return load_snapshot(snapshot_or_path)
+
+
+def base_of(snapshot: Snapshot) -> Snapshot | None:
+    """The prologue that it was opened with, unless that is the snapshot itself."""
+    base = snapshot._base
+    return base if base and base.path != snapshot.path else None
 
 
 def table_of(snapshot: Snapshot) -> BufferTable:

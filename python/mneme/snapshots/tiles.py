@@ -11,16 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mneme import _core
-from mneme.snapshots.metadata import Metadata, native_metadata
+from mneme.snapshots.metadata import Metadata
+from mneme.snapshots.rule import native_rule
 
 TILE_SIZE = _core.tile_size()
 
 #: A row for each tile.
 Summaries: TypeAlias = NDArray[np.float64]
-#: The columns that count a tile's elements that differ, and those that are over the threshold.
-DIFFERING, OVER = 2, 3
+#: The columns of a tile's largest error, and of its elements that differ or are over the threshold.
+LARGEST, DIFFERING, OVER = 0, 2, 3
 
-EXACT = [native_metadata(Metadata())]
+EXACT = [native_rule(Metadata())]
 
 
 def plan_of(
@@ -30,7 +31,7 @@ def plan_of(
     *,
     repeats: ArrayLike = False,
     rule_numbers: ArrayLike = 0,
-    rules: Sequence[_core.Metadata] = EXACT,
+    rules: Sequence[_core.Rule] = EXACT,
 ) -> _core.TilePlan:
     """A source that `repeats` is one tile, which stands for every tile of its target."""
     tasks = np.empty((np.size(targets), 5), np.int64)

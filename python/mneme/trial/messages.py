@@ -17,8 +17,11 @@ from typing import TypeAlias
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.extents import Extents
 from mneme.records.launch import RecordedLaunch, Shape
+from mneme.rules.actual import Actual
+from mneme.rules.mismatch import Mismatch
+from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.judge import Differences
-from mneme.snapshots.policy import ComparePolicy
+from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.trial.failure import Failure
 from mneme.trial.result import Nondeterminism
 from mneme.trial.timing import Timing
@@ -56,6 +59,8 @@ class Ready:
 class Open:
     launch: RecordedLaunch
     policy: ComparePolicy
+    #: Bytes that the launch is known to write, although the record may show no change in them.
+    outputs: Pieces = NO_PIECES
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ class Finding:
 class Prepared:
     #: Even with the outputs poisoned, a kernel that does nothing would match the record.
     noop_verifies: bool
+    #: If there are any, the rules change once the record is opened with these outputs too.
+    outputs: Pieces
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,8 @@ class Trial:
     code: Code | None = None
     #: Its outputs are poisoned before each launch, and it takes turns with the recorded kernel.
     is_candidate: bool = False
+    #: After a mismatch, the report has what the launch left in memory.
+    keeps_actual: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,11 @@ class TrialReport:
     #: None if no launch was compared with the record.
     differences: Differences | None = None
     nondeterminism: Nondeterminism | None = None
+    mismatch: Mismatch | None = None
+    actual: Actual | None = None
+    #: As in Prepared.
+    outputs: Pieces = NO_PIECES
+    warnings: tuple[str, ...] = ()
     noop_verifies: bool = False
     poisoned_bytes: int = 0
 

@@ -2,15 +2,20 @@
 
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import msgspec
+from numpy.typing import DTypeLike, NDArray
 
 from mneme._support.defaults import L2, WARM_UPS
-from mneme.snapshots.metadata import DType
+from mneme._support.dtypes import DType
+from mneme.errors import InputError
+from mneme.rules.mismatch import Mismatch, mismatch_json
+from mneme.rules.remedies import PolicyJson
 from mneme.snapshots.reports import BufferReport, buffers_json
+from mneme.trial.outputs import FailedOutputs
 from mneme.trial.timing import Speedup, noise_of
 
 
@@ -37,19 +42,20 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class NoisyRange:
-    """Bytes in which launches from the same inputs differ."""
+    """The written part of an array in which launches from the same inputs differ."""
 
     label: str
     address: int
     size: int
-    #: The annotated type, or else a guess from the values.
+    #: The known type, or else a guess from the values.
     dtype: DType
     #: The largest difference of one element between two launches.
     spread: float
     #: The largest magnitude of an element, to weigh the spread against.
     largest_value: float
-    #: An absolute bound that covers it, with a margin. None where no policy can.
+    #: An absolute bound that covers it, with a margin. None unless the spread is like rounding.
     threshold: float | None
+    place: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,26 +65,16 @@ class Nondeterminism:
     ranges: list[NoisyRange]
     #: Whether the policy would have let each of them pass.
     explains_mismatch: bool
-
-    @property
-    def policy(self) -> dict[str, dict[str, dict[str, str | float]]] | None:
-        """The contents of a file for `--compare-policy`."""
-        entries: dict[str, dict[str, str | float]] = {
-            f"{each.address:#x}+{each.size}": {
-                "DType": str(each.dtype),
-                "Threshold": each.threshold,
-                "ThresholdKind": "absolute",
-                "Norm": "linf",
-            }
-            for each in self.ranges
-            if each.threshold is not None
-        }
-        return {"Addresses": entries} if entries else None
+    #: The contents of a file for `--compare-policy`.
+    policy: PolicyJson | None = None
 
 
 @dataclass
 class ReplayResult:
     """Mneme makes each result once and never changes it. It is not frozen, so that callers may."""
+
+    # The outputs are in a slot, so that `vars` and `asdict` give only what JSON can hold.
+    __slots__ = ("__dict__", "__weakref__", "_outputs")
 
     #: Every launch ran and matched the recorded result.
     verified: bool = False
@@ -121,6 +117,21 @@ class ReplayResult:
     occupancy: float | None = None
     #: What the compiler printed.
     compile_log: str = ""
+    #: Set if values differ from the record's.
+    mismatch: Mismatch | None = None
+    #: Reasons to look again at a candidate that is verified.
+    warnings: list[str] = field(default_factory=list)
+    outputs: InitVar[FailedOutputs | None] = None
+
+    def __post_init__(self, outputs: FailedOutputs | None) -> None:
+        self._outputs = outputs
+
+    def actual(self, place: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """A new flat array of what the launch that did not match left in a place.
+
+        `dtype` is as for `Instance.after`. Raises InputError.
+        """
+        return outputs_of(self).array(place, dtype)
 
     @property
     def median_time(self) -> float | None:
@@ -135,9 +146,16 @@ class ReplayResult:
         return noise_of(timed) if len(timed) > 1 else None
 
 
+def outputs_of(result: ReplayResult) -> FailedOutputs:
+    """Raises InputError."""
+    if result._outputs is None:
+        raise InputError(f"only a mismatch keeps its outputs, and this result is {result.status}")
+    return result._outputs
+
+
 def _nondeterminism_json(found: Nondeterminism) -> dict[str, Any]:
     ranges = [msgspec.to_builtins(each) | {"address": hex(each.address)} for each in found.ranges]
-    return vars(found) | {"ranges": ranges, "policy": found.policy}
+    return vars(found) | {"ranges": ranges}
 
 
 def result_json(
@@ -147,6 +165,7 @@ def result_json(
     return vars(result) | {
         "median_time": result.median_time,
         "noise": result.noise,
+        "mismatch": mismatch_json(result.mismatch),
         "speedup": msgspec.to_builtins(result.speedup),
         "buffers": buffers_json(result.buffers if buffers is None else buffers),
         "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.defaults import L2
-from mneme.snapshots.policy import ComparePolicy
+from mneme.rules.policy import ComparePolicy
 from mneme.trial.messages import Open
 from mneme.tune.space import Space
 from mneme.variants.variant import Variant, read_variant
@@ -46,7 +46,11 @@ def _policy(policy: ComparePolicy) -> str:
         }
     )
     default = _fields(policy.default)
-    return f"ComparePolicy(path=None, default={default}, tags={tags}, addresses={addresses})"
+    text = f"ComparePolicy(path=None, default={default}, tags={tags}, addresses={addresses})"
+    # A policy that has none of the following keeps the digest that it has always had.
+    text += "".join(f" {entry.place!a}: {_fields(entry.fields)}" for entry in policy.places)
+    text += "".join(f" {name} {value!r}" for name, value in sorted(policy.tolerance.items()))
+    return text + (f" dtype {policy.unknown_type}" if policy.unknown_type else "")
 
 
 def _end_of(snapshot: Path) -> bytes:

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
 from mneme._support.text import counted, safe_name
+from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
 from mneme.records.model import Instance
 from mneme.replay.preparation import as_l2, as_variant, checked_record
+from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
 from mneme.trial.config import Config, dimensions, whole_number
 from mneme.trial.result import result_json
@@ -82,12 +84,18 @@ class Search:
         resume: bool = False,
         study_name: str | None = None,
         optuna_storage: str | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        dtype: DTypes = None,
+        ignore: Places = (),
+        unordered: Places = (),
     ) -> None:
         for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
             check_seconds(name, 1 if seconds is None else seconds)
         for name, number in (("trials", trials), ("workers", workers)):
             whole_number(name, 1 if number is None else number, 1)
-        self._instance, self._record = instance, checked_record(instance, compare_policy)
+        policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
+        self._instance, self._record = instance, checked_record(instance, policy)
         launch, variant = self._record.launch, as_variant(variant)
         check_candidate(launch, variant, Config())
         knobs = _knobs(vary, list(Knob) if has_ptx(launch, variant) else [Knob.BLOCK])
@@ -181,7 +189,9 @@ class Search:
             baseline=baseline,
             trials=results.outcomes,
             finalists=finalists,
-            advice=advice(winner, space, kernel, trials.candidates.scalars) if winner else [],
+            advice=advice(winner, space, self._instance.arguments, trials.candidates.scalars)
+            if winner
+            else [],
             seconds=round(time.monotonic() - started, 3),
             report=self.results_dir / "report.html",
         )

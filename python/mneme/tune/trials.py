@@ -36,7 +36,9 @@ class Trials:
 
     def _session_on(self, rank: int, timeout: float, known: Findings) -> Session:
         supervisor = Supervisor(start_for([self._record.launch], rank))
-        return Session(supervisor, self._record, timeout, self.candidates, known)
+        return Session(
+            supervisor, self._record, timeout, self.candidates, known, keeps_actual=False
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -65,6 +67,7 @@ class Trials:
             raise InconclusiveError(f"no trial could be judged; the baseline: {baseline.error}")
         self._baseline_time = baseline.median_time or 1
         first.timeout = timeout or patience_for(baseline)
+        self._record = first.record
         count = VENDORS[self._record.launch.details.vendor].workers(workers, first.ready.devices)
         self.sessions += [
             self._session_on(n, first.timeout, first.findings) for n in range(1, count)

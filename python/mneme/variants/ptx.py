@@ -50,6 +50,22 @@ def _end_of_block(ptx: str, start: int) -> int:
     return len(ptx)
 
 
+def _entry(ptx: str, kernel: str) -> re.Match[str]:
+    return next(found for found in _ENTRY.finditer(ptx) if found[1] == kernel)
+
+
+def _parameter_names(entry: re.Match[str]) -> list[str]:
+    """A structure's name ends in its size, as in `grid[32]`."""
+    return [each.split()[-1] for each in (entry[2] or "").split(",") if each.strip()]
+
+
+def parameters_and_body(ptx: str, kernel: str) -> tuple[list[str], str]:
+    """`ptx` has no comments, and defines the kernel."""
+    entry = _entry(ptx, kernel)
+    names = [name.partition("[")[0] for name in _parameter_names(entry)]
+    return names, ptx[entry.end() : _end_of_block(ptx, entry.end())]
+
+
 def _with_limits(directives: str, rewrite: Rewrite) -> str:
     limits = {
         # ptxas refuses a maximum beside an exact size.
@@ -70,8 +86,7 @@ def _register_widths(body: str) -> dict[str, set[int]]:
     return widths
 
 
-def _with_constants(body: str, parameters: str, constants: Mapping[int, bytes]) -> str:
-    names = [each.split()[-1] for each in parameters.split(",") if each.strip()]
+def _with_constants(body: str, names: list[str], constants: Mapping[int, bytes]) -> str:
     # A structure's name ends in its size, and so matches no load.
     values = {name: constants[at] for at, name in enumerate(names) if at in constants}
     widths = _register_widths(body)
@@ -91,11 +106,11 @@ def _with_constants(body: str, parameters: str, constants: Mapping[int, bytes]) 
 
 def rewritten(ptx: str, kernel: str, rewrite: Rewrite) -> str:
     """`ptx` has no comments, and defines the kernel."""
-    entry = next(found for found in _ENTRY.finditer(ptx) if found[1] == kernel)
+    entry = _entry(ptx, kernel)
     end = _end_of_block(ptx, entry.end())
     body = ptx[entry.end(3) : end]
     if rewrite.constants:
-        body = _with_constants(body, entry[2] or "", rewrite.constants)
+        body = _with_constants(body, _parameter_names(entry), rewrite.constants)
     ptx = ptx[: entry.start(3)] + _with_limits(entry[3], rewrite) + body + ptx[end:]
     if rewrite.dimensions:  # In the functions that it calls, too.
         sizes = dict(zip(("nctaid", "ntid"), rewrite.dimensions, strict=True))

@@ -7,7 +7,7 @@ from mneme import _core
 from mneme._support.defaults import L2
 from mneme.devices.interface import Device, Launch
 from mneme.snapshots.judge import NO_DIFFERENCES, Differences, worst_of
-from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.failure import TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
 from mneme.worker.memory.state import TURNS, ReplayState
 from mneme.worker.memory.variables import Variables
@@ -15,10 +15,10 @@ from mneme.worker.memory.verdict import Verdict
 
 
 class MismatchError(Exception):
-    """A launch of the trial's subject differs from the record."""
+    """A launch differs from the record. The device still holds its result."""
 
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+    def __init__(self, verdict: Verdict, role: Running) -> None:
+        self.verdict, self.role = verdict, role
 
 
 @dataclass
@@ -64,15 +64,13 @@ class Launcher:
             self.variables.copy_back()
         return nanoseconds
 
-    def launch_and_verify(self, l2: L2 = L2.WARM, *, timed: bool = True) -> None:
+    def launch_and_verify(self, l2: L2 = L2.WARM, *, timed: bool = True) -> Verdict:
         """Raises MismatchError and TrialError."""
         self.launches += 1
         nanoseconds = self.launch(self.last_turn, l2)
         self.times += [nanoseconds] if timed else []
         verdict = self.state.verify()
-        if verdict.passed:
-            self.worst = worst_of(self.worst, verdict.differences)
-        elif self.role is Running.BASELINE:
-            raise TrialError(Failure(FailureKind.MISMATCH, verdict.error, of_baseline=True))
-        else:
-            raise MismatchError(verdict)
+        if not verdict.passed:
+            raise MismatchError(verdict, self.role)
+        self.worst = worst_of(self.worst, verdict.differences)
+        return verdict

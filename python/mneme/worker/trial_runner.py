@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from mneme import _core
 from mneme._support import progress
 from mneme._support.text import counted
+from mneme.arguments.arrays import Array
+from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import Device, Program
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.records.launch import load_snapshots
-from mneme.snapshots.pieces import Bytes
+from mneme.rules.resolution import regions_of
+from mneme.snapshots.pieces import NO_PIECES, Bytes, Pieces
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
 from mneme.trial.messages import (
@@ -25,14 +28,13 @@ from mneme.trial.messages import (
     TrialReport,
 )
 from mneme.trial.timing import Timing
-from mneme.worker.checks import nondeterminism
 from mneme.worker.checks.outputs import OutputSearch
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
+from mneme.worker.examiner import Examiner
 from mneme.worker.launcher import Launcher, MismatchError
 from mneme.worker.memory.state import TURNS, ReplayState
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.memory.variables import Variables
-from mneme.worker.memory.verdict import Verdict
 
 #: A variant is verified this often, however few launches are timed. That catches one that goes
 #: wrong only after some calls.
@@ -47,6 +49,7 @@ class _Poison:
     size: int
     notes: Sequence[str]
     noop_verifies: bool
+    outputs: Pieces = NO_PIECES
 
 
 def _misfit(program: Program, arguments: Sequence[Bytes]) -> str:
@@ -57,7 +60,7 @@ def _misfit(program: Program, arguments: Sequence[Bytes]) -> str:
     if len(sizes) != len(recorded):
         return f"takes {counted(len(sizes), 'parameter')}, and the record has {len(recorded)}"
     at = next(at for at, size in enumerate(sizes) if size != recorded[at])
-    return f"takes {sizes[at]} bytes as parameter {at + 1}, and the record has {recorded[at]}"
+    return f"takes {sizes[at]} bytes as parameter {at}, and the record has {recorded[at]}"
 
 
 def _measure(launchers: list[Launcher], timing: Timing) -> None:
@@ -104,8 +107,10 @@ class TrialRunner:
         with heartbeat.running(Running.LOADING):
             code = Code(launch.code, launch.kernel_name) if launch.code else None
             self._recorded = space.load_recorded(code) if code else None
-        self._state = ReplayState(device, space, uploader, self._recorded, tables, job.policy)
-        self.regions = self._state.regions
+        memory = LaunchMemory(launch.signature, prologue, epilogue, job.outputs)
+        self.regions = regions_of(job.policy, memory)
+        self._state = ReplayState(device, space, uploader, self._recorded, tables, self.regions)
+        self._examiner = Examiner(self._state, memory, job.policy, self._is_scratch)
         if self._recorded and _misfit(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
         self._variants: dict[Code, tuple[Program, Variables]] = {}
@@ -142,34 +147,38 @@ class TrialRunner:
             self._variants[code] = program, variables
         return self._variants[code]
 
-    def _explain(self, subject: Launcher, mismatch: Verdict) -> TrialReport:
-        self._wrote_astray |= bool(mismatch.strays.size)
-        numbered = subject.variables and subject.launches > 1
-        message = f"in launch {subject.launches}, {mismatch.error}" if numbered else mismatch.error
+    def _launch_recorded(self) -> int:
+        """From whatever the memory holds. Raises TrialError."""
+        assert self._recorded
+        kernel = self._recorded.bind(self._state.arguments, self._launch.shape)
+        with self._heartbeat.running(Running.BASELINE):
+            return kernel()
 
-        def relaunch() -> Verdict:
-            # The poison stays the same, since a kernel that reads it is not nondeterministic.
-            subject.launch(subject.last_turn)
-            return self._state.verify()
+    def _is_scratch(self, array: Array, written: range) -> bool:
+        if not self._recorded:
+            return False
+        self._state.restore(0)
+        start = self._state.homes[array.row] + array.start
+        addresses = range(start + written.start, start + written.stop)
+        return self._space.reads_back(self._launch, array, addresses, self._launch_recorded)
 
-        found = None
-        if not self._unverifiable and not (subject.variables and subject.variables.has_own):
-            # The turns alternate, so the launch before last had the same inputs, and it passed.
-            passed_before = subject.launches > len(TURNS)
-            found = nondeterminism.study(
-                self._state, relaunch, mismatch, passed_before=passed_before
-            )
-        if found:
-            when = "" if numbered else "in one launch, "
-            message = f"{nondeterminism.describe(found)}; {when}{message}"
-        return TrialReport(
-            failure=self._unverifiable or Failure(FailureKind.MISMATCH, message),
-            executed=True,
-            differences=mismatch.differences,
-            nondeterminism=found,
+    def _explain(self, subject: Launcher, error: MismatchError, trial: Trial) -> TrialReport:
+        """Raises TrialError."""
+        self._wrote_astray |= bool(error.verdict.strays.size)
+        if error.role is Running.BASELINE:
+            message = self._examiner.describe(error.verdict)
+            raise TrialError(Failure(FailureKind.MISMATCH, message, of_baseline=True))
+        remembers = subject.variables is not None and subject.variables.has_own
+        report = self._examiner.explain(
+            subject,
+            error.verdict,
+            is_recorded=not trial.code and not subject.poison and trial.shape == self._launch.shape,
+            may_relaunch=not self._unverifiable and not remembers,
         )
+        actual = report.actual if trial.keeps_actual else None
+        return replace(report, failure=self._unverifiable or report.failure, actual=actual)
 
-    def _judge(self, launchers: list[Launcher], timing: Timing) -> TrialReport:
+    def _judge(self, launchers: list[Launcher], trial: Trial) -> TrialReport:
         """The first launcher is the trial's subject. Raises TrialError."""
         subject = launchers[0]
         if self._launch.incomplete:
@@ -180,11 +189,17 @@ class TrialRunner:
             )
             return TrialReport(failure=Failure(FailureKind.NO_EPILOGUE, message), executed=True)
         try:
-            _check_repeated_calls(subject, timing)
-            _measure(launchers, timing)
+            _check_repeated_calls(subject, trial.timing)
+            _measure(launchers, trial.timing)
+            warnings = self._examiner.warnings(subject, launchers[1:]) if trial.code else []
         except MismatchError as error:
-            return self._explain(subject, error.verdict)
-        return TrialReport(failure=self._unverifiable, executed=True, differences=subject.worst)
+            return self._explain(subject, error, trial)
+        return TrialReport(
+            failure=self._unverifiable,
+            executed=True,
+            differences=subject.worst,
+            warnings=tuple(warnings),
+        )
 
     def _notes(self, poison: _Poison | None, variables: Variables | None) -> tuple[str, ...]:
         notes = list(self._space.notes)
@@ -212,7 +227,7 @@ class TrialRunner:
                 launchers.append(
                     self._launcher(self._recorded, None, as_recorded, Running.BASELINE)
                 )
-            report = self._judge(launchers, trial.timing)
+            report = self._judge(launchers, trial)
         except TrialError as error:
             report = TrialReport(failure=error.failure)
         poison = self._poison if trial.is_candidate else None
@@ -236,12 +251,7 @@ class TrialRunner:
     def _find_outputs(
         self, recorded: Program, known: Findings, tell: Callable[[Finding], None]
     ) -> _Poison:
-        kernel = recorded.bind(self._state.arguments, self._launch.shape)
-
-        def launch() -> int:
-            with self._heartbeat.running(Running.BASELINE):
-                return kernel()
-
+        launch = self._launch_recorded
         search = OutputSearch(self._device, self._space, self._state, launch, known, tell)
         constants = {each.symbol for each in recorded.variables if each.is_constant}
         moves = self._state.moves
@@ -252,7 +262,7 @@ class TrialRunner:
         ]
         plans = search.plans(mask)
         noop_verifies = all(self._noop_passes(plans, turn) for turn in TURNS)
-        return _Poison(plans, search.size_of(mask), notes, noop_verifies)
+        return _Poison(plans, search.size_of(mask), notes, noop_verifies, search.pieces_of(mask))
 
     def prepare(self, known: Findings, tell: Callable[[Finding], None]) -> Prepared:
         """Finds the outputs to poison. Raises TrialError, after which the worker is unusable."""
@@ -264,4 +274,4 @@ class TrialRunner:
                 "no speed-up"
             )
             self._poison = _Poison((), 0, [note], self._noop_verifies)
-        return Prepared(self._poison.noop_verifies)
+        return Prepared(self._poison.noop_verifies, self._examiner.learn(self._poison.outputs))

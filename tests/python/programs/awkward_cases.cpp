@@ -79,6 +79,17 @@ bool largeJitter() {
   return x[0] >= 2;
 }
 
+void jitterBehindTwoPointers(Index /*index*/, float ***table) {
+  for (std::size_t i = 0; i < N; ++i)
+    (**table)[i] += 1.1F + (1e-6F * static_cast<float>(std::random_device()() % 8));
+}
+
+bool distantJitter() {
+  float *x = filled(1.0F);
+  host::launch(jitterBehindTwoPointers, {1}, {1}, filled(filled(x, 1), 1));
+  return x[0] >= 2;
+}
+
 } // namespace
 
 bool runAwkwardCase(const Words &words) {
@@ -86,6 +97,7 @@ bool runAwkwardCase(const Words &words) {
                     {"one_based_global", oneBasedGlobal},
                     {"mostly_zeros", mostlyZeros},
                     {"lingers", lingers},
-                    {"large_jitter", largeJitter}};
+                    {"large_jitter", largeJitter},
+                    {"distant_jitter", distantJitter}};
   return cases.contains(words[0]) && cases.at(words[0])();
 }

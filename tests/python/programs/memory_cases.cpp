@@ -113,11 +113,11 @@ void moody(Index /*index*/, float *x, int *counts) {
   if (does == "nothing")
     return;
   for (std::size_t i = 0; i < N; ++i)
-    x[i] += 1;
-  ++*counts;
+    x[i] += does == "only jitter" ? 0 : 1;
+  *counts += does == "only jitter" ? 0 : 1;
   if (does == "drift" || (does == "drift late" && ++launches == 4))
     x[3] += 0.001F;
-  if (does == "jitter" || does == "jitter and miscount")
+  if (does.find("jitter") != std::string::npos)
     for (std::size_t i = 8; i < N; ++i)
       x[i] += 1e-6F * static_cast<float>(std::random_device()() % 8);
   if (does == "overread")

@@ -18,6 +18,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's names.
 struct __half;
 struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace mneme {
@@ -58,6 +60,10 @@ template <class T> constexpr std::optional<BuiltinDType> deduceDType() {
     return D::F16;
   } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
     return D::BF16;
+  } else if constexpr (std::is_same_v<T, __nv_fp8_e4m3>) {
+    return D::F8E4M3;
+  } else if constexpr (std::is_same_v<T, __nv_fp8_e5m2>) {
+    return D::F8E5M2;
   } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, char>) {
     for (const D type : {D::U8, D::U16, D::U32, D::U64})
       if (elementSize(type) == sizeof(T)) // Each signed type follows its unsigned twin.

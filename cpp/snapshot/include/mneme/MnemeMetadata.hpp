@@ -8,8 +8,8 @@
 
 namespace mneme {
 
-/// Element types. The numbers are stored in snapshots and never change. BF16 stands apart so that
-/// it cannot collide with a type that LLNL's Mneme adds.
+/// Element types. The numbers are stored in snapshots and never change. Those from BF16 on stand
+/// apart so that they cannot collide with a type that LLNL's Mneme adds.
 enum class BuiltinDType : std::uint8_t {
   U8,
   I8,
@@ -23,6 +23,8 @@ enum class BuiltinDType : std::uint8_t {
   F32,
   F64,
   BF16 = 128,
+  F8E4M3, ///< It has no infinities, as `__nv_fp8_e4m3` has none.
+  F8E5M2,
 };
 
 /// How one element's error is measured, with r replayed and e recorded.
@@ -54,6 +56,8 @@ constexpr unsigned elementSize(BuiltinDType type) {
   switch (type) {
   case BuiltinDType::U8:
   case BuiltinDType::I8:
+  case BuiltinDType::F8E4M3:
+  case BuiltinDType::F8E5M2:
     return 1;
   case BuiltinDType::U16:
   case BuiltinDType::I16:

@@ -3,12 +3,15 @@
 from contextlib import suppress
 
 from mneme._support.extents import Extents
+from mneme.arguments.arrays import Array
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
 from mneme.devices.cuda.memory import OwnMemory
+from mneme.devices.interface import Launch
 from mneme.errors import RecordError
 from mneme.records.details import CudaDetails
+from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.pieces import VECTOR_SIZE
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import Code, StaleWorkerError
@@ -85,6 +88,13 @@ class CudaSpace:
 
     def heap(self) -> range:
         return find_heap(self.allocate(8))
+
+    def reads_back(
+        self, record: RecordedLaunch, array: Array, written: range, launch: Launch
+    ) -> bool:
+        from mneme.variants.ptx_accesses import is_read_back
+
+        return is_read_back(record, array)
 
     def close(self) -> None:
         # Nothing but a new context frees what a kernel has allocated from the heap.

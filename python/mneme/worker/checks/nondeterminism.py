@@ -1,138 +1,175 @@
 """After a mismatch, runs the kernel again to see whether it agrees with itself."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mneme._support.dtypes import values_of
 from mneme._support.text import counted
+from mneme.arguments.arrays import Array
+from mneme.rules.case import Case
+from mneme.rules.deviation import Deviation
+from mneme.rules.remedies import WIDEST_NOISE, Remedy, as_policy
 from mneme.snapshots.judge import failed
-from mneme.snapshots.pieces import WORD
-from mneme.snapshots.tiles import TILE_SIZE, Summaries
-from mneme.trial.result import Nondeterminism
-from mneme.worker.checks.spread import MOST_RANGES, Samples, noisy_ranges
-from mneme.worker.memory.state import Read, RegionBytes, ReplayState
+from mneme.snapshots.pieces import Bytes
+from mneme.snapshots.tiles import TILE_SIZE
+from mneme.trial.result import NoisyRange, Nondeterminism
 from mneme.worker.memory.verdict import Verdict
 
 _MOST_LAUNCHES = 16
 #: Seconds, after which no further launch is started.
 _TIME_LIMIT = 3.0
-#: If more tiles of a region differ, this many are picked evenly. The tiles beside the widest gaps
-#: are picked too, since one array probably ends there and another starts.
+#: An array's spread is measured in at most this many tiles.
 _MOST_TILES = 32
-#: If more regions are wrong, this many are tried first. Only if those vary are all studied.
-_MOST_REGIONS = 64
-#: The widest spread that rounding explains, as a share of a range's largest value.
-_WIDEST_ROUNDING = 0.05
-
-_Words = NDArray[np.uint64]
+#: If the recorded value is more than this many spreads away, the variation does not explain it.
+_FURTHEST_RECORD = 16
 
 
-class _Sampler:
-    """Gathers the words of one region that differ from the record, launch by launch."""
+class _Spread:
+    """Follows one array from launch to launch."""
 
-    def __init__(self, contents: RegionBytes) -> None:
-        self.contents = contents
-        self._picked: NDArray[np.intp] | None = None
-        self._unread = np.empty(0, np.intp)
-        self._expected: dict[int, _Words] = {}
-        #: By launch and tile. A tile that is absent was as expected.
-        self._actual: dict[int, dict[int, _Words]] = {}
+    def __init__(self, deviation: Deviation) -> None:
+        #: From the record, over all launches.
+        self.deviation = deviation
+        self.varies = False
+        self.widest = 0.0
+        #: By the offset of each sampled tile in the array: the lowest and the highest values.
+        self._bounds: dict[int, NDArray[np.float64]] = {}
+        self._firsts: dict[int, Bytes] = {}
 
-    def _tile(self, read: Read, tile: int) -> _Words:
-        size = min(TILE_SIZE, self.contents.region.size - tile * TILE_SIZE)
-        data = np.zeros(size + -size % WORD, np.uint8)
-        data[:size] = read(tile * TILE_SIZE, size)
-        return data.view(np.uint64)
+    def _add(self, offset: int, data: Bytes) -> None:
+        dtype = self.deviation.dtype
+        values = values_of(data, dtype)
+        first = self._firsts.setdefault(offset, data)
+        low, high = bounds = self._bounds.setdefault(offset, np.stack([values, values]))
+        bounds[:] = np.minimum(low, values), np.maximum(high, values)
+        differs = (first != data)[: values.size * dtype.size].reshape(-1, dtype.size).any(axis=1)
+        if differs.any():
+            with np.errstate(all="ignore"):
+                widths = np.nan_to_num((high - low)[differs], nan=np.inf, posinf=np.inf)
+            # As doubles, 64-bit integers lose their last digits.
+            self.widest = max(self.widest, float(widths.max()), float(not dtype.is_float))
+            self.varies = True
 
-    def observe(self, launch: int, summaries: Summaries) -> None:
-        tiles = np.flatnonzero(summaries.any(axis=1))
-        if self._picked is None and tiles.size > _MOST_TILES:
-            even = np.linspace(0, tiles.size - 1, _MOST_TILES).astype(np.intp)
-            gaps = np.diff(tiles)
-            widest = np.argsort(-gaps)[: min(MOST_RANGES - 1, np.count_nonzero(gaps > 1))]
-            self._picked = tiles[np.unique(np.concatenate([even, widest, widest + 1]))]
-            self._unread = np.setdiff1d(tiles, self._picked) * TILE_SIZE
-        chosen = (tiles if self._picked is None else self._picked).tolist()
-        self._actual[launch] = {tile: self._tile(self.contents.actual, tile) for tile in chosen}
-        for tile in set(chosen) - set(self._expected):
-            self._expected[tile] = self._tile(self.contents.expected, tile)
+    def observe(self, case: Case, *, follows_others: bool) -> None:
+        """In a tile that differs for the first time, any earlier launches matched the record."""
+        array, table = self.deviation.array, case.memory.table
+        ends = np.subtract(case.actual.extents_in(array), [0, 1]).ravel()
+        new = sorted(set((ends - ends % TILE_SIZE).tolist()) - set(self._firsts))
+        room = _MOST_TILES - len(self._firsts)
+        for offset in [*self._firsts, *(new[:: -(-len(new) // room) or 1] if room else ())]:
+            size = min(TILE_SIZE, array.size - offset)
+            expected = table.read(array.row, array.start + offset, size)
+            if follows_others and offset not in self._firsts:
+                self._add(offset, expected)
+            self._add(offset, case.actual.apply(array.row, array.start + offset, expected))
 
-    def samples(self, launches: int) -> Samples:
-        offsets, columns = [], []
-        for tile in sorted(self._expected) if self._picked is None else self._picked.tolist():
-            expected = self._expected[tile]
-            rows = [self._actual.get(launch, {}).get(tile, expected) for launch in range(launches)]
-            words = np.stack([expected, *rows])
-            differing = np.flatnonzero((words != expected).any(axis=0))
-            offsets.append(tile * TILE_SIZE + differing * WORD)
-            columns.append(words[:, differing])
-        words = np.ascontiguousarray(np.concatenate(columns, axis=1))
-        return Samples(np.concatenate(offsets), words[0], words[1:], self._unread)
+    def include(self, other: Deviation) -> None:
+        own = self.deviation
+        self.varies |= (own.count, own.checksum) != (other.count, other.checksum)
+        self.deviation = replace(
+            own,
+            first=min(own.first, other.first),
+            last=max(own.last, other.last),
+            errors=own.errors | other.errors,
+            checksum=own.checksum or other.checksum,
+        )
 
 
-def _study(
-    state: ReplayState,
-    relaunch: Callable[[], Verdict],
-    mismatch: Verdict,
-    *,
-    passed_before: bool,
-    only: NDArray[np.int64] | None = None,
-) -> Nondeterminism | None:
-    samplers: dict[int, _Sampler] = {}
-    launches = int(passed_before)
-    deadline = time.monotonic() + _TIME_LIMIT
-    verdict = mismatch
-    strays = False
-    while True:
-        for region in (failed(verdict.differences)["region"] if only is None else only).tolist():
-            if region not in samplers:
-                samplers[region] = _Sampler(state.bytes_of(region))
-        for region, sampler in samplers.items():
-            sampler.observe(launches, verdict.summaries_of(region))
-        strays |= bool(verdict.strays.size)
-        launches += 1
-        out_of_time = verdict is not mismatch and time.monotonic() > deadline
-        if not samplers or launches == _MOST_LAUNCHES or out_of_time:
-            break
-        verdict = relaunch()
+@dataclass(frozen=True)
+class Study:
+    launches: int
+    #: Of each array that failed in any launch, with the largest errors of all launches.
+    deviations: list[Deviation]
+    #: For those that vary: the largest difference of one element between two launches.
+    spreads: dict[Array, float]
+    has_strays: bool
 
-    found = [noisy_ranges(each.contents, each.samples(launches)) for each in samplers.values()]
-    ranges = [each for own, _ in found for each in own]
-    explained = not strays and all(covered for _, covered in found)
-    return Nondeterminism(launches, ranges, explained) if ranges else None
+    @property
+    def noisy(self) -> set[Array]:
+        """The arrays whose variation accounts for their distance from the record."""
+        return {
+            each.array
+            for each in self.deviations
+            if each.errors.absolute <= _FURTHEST_RECORD * self.spreads.get(each.array, -1)
+        }
+
+
+def _outline(verdict: Verdict) -> bytes:
+    """Launches that fail with the same outline are taken to have the same result."""
+    is_wrong = ~verdict.within_rules()
+    wrong = verdict.summaries[: is_wrong.size][is_wrong]
+    return failed(verdict.differences).tobytes() + wrong.tobytes()
 
 
 def study(
-    state: ReplayState, relaunch: Callable[[], Verdict], mismatch: Verdict, *, passed_before: bool
-) -> Nondeterminism | None:
-    """The device must still hold the mismatch. None if all launches agree. Raises TrialError.
+    mismatch: Verdict,
+    first: tuple[Case, Sequence[Deviation]],
+    relaunch: Callable[[], Verdict],
+    examine: Callable[[Verdict], tuple[Case, Sequence[Deviation]]],
+    *,
+    passed_before: bool,
+) -> Study:
+    """`first` is what `examine` gave for the mismatch. Raises TrialError.
 
     `passed_before` says that an earlier launch from the same inputs matched the record.
     """
-    wrong = failed(mismatch.differences)["region"]
-    if wrong.size > _MOST_REGIONS:
-        sample = wrong[np.linspace(0, wrong.size - 1, _MOST_REGIONS).astype(np.intp)]
-        if not _study(state, relaunch, mismatch, passed_before=passed_before, only=sample):
-            return None
-        mismatch = relaunch()
-    return _study(state, relaunch, mismatch, passed_before=passed_before)
+    spreads: dict[Array, _Spread] = {}
+
+    def observe(case: Case, deviations: Sequence[Deviation], *, follows_others: bool) -> None:
+        for each in deviations:
+            spreads.setdefault(each.array, _Spread(each)).include(each)
+        for spread in spreads.values():
+            spread.observe(case, follows_others=follows_others)
+
+    observe(*first, follows_others=passed_before)
+    outline, has_strays = _outline(mismatch), bool(mismatch.strays.size)
+    launches, deadline = 1 + passed_before, time.monotonic() + _TIME_LIMIT
+    while spreads and launches < _MOST_LAUNCHES:
+        verdict = relaunch()
+        launches += 1
+        has_strays |= bool(verdict.strays.size)
+        if _outline(verdict) != outline:
+            observe(*examine(verdict), follows_others=True)
+        if time.monotonic() > deadline:
+            break
+    varying = {array: each.widest for array, each in spreads.items() if each.varies}
+    return Study(launches, [each.deviation for each in spreads.values()], varying, has_strays)
+
+
+def report_of(found: Study, case: Case, remedies: Sequence[Remedy]) -> Nondeterminism | None:
+    """None if all launches agreed with each other."""
+    by_array = {each.deviation.array: each for each in remedies}
+    ranges = []
+    for each in found.deviations:
+        if (array := each.array) in found.spreads:
+            span = case.memory.written(array, each.dtype.size) or range(array.size)
+            threshold = by_array[array].threshold if array in by_array else None
+            ranges.append(
+                NoisyRange(
+                    *(array.label, array.address + span.start, len(span), each.dtype),
+                    *(found.spreads[array], each.largest, threshold, array.place),
+                )
+            )
+    if not ranges:
+        return None
+    policy, passes = as_policy(case, remedies)
+    is_explained = passes and len(remedies) == len(found.deviations) and not found.has_strays
+    return Nondeterminism(found.launches, ranges, is_explained, policy)
 
 
 def describe(found: Nondeterminism) -> str:
     widest = max(found.ranges, key=lambda each: each.spread / (each.largest_value or 1))
     text = (
         f"nondeterministic: {found.launches} launches from the same inputs differ in "
-        f"{counted(len(found.ranges), 'range')}, with a spread of {widest.spread:.3g} among "
+        f"{counted(len(found.ranges), 'array')}, with a spread of {widest.spread:.3g} among "
         f"{widest.dtype} values of up to {widest.largest_value:.3g} in {widest.label}"
     )
-    if not widest.dtype.is_float or not widest.spread <= _WIDEST_ROUNDING * widest.largest_value:
-        text += ", which is not rounding, so look for a race or a varying order"
     if found.explains_mismatch:
         return f"{text}; the result's compare policy would cover that"
-    if any(each.threshold is None for each in found.ranges):
-        return (
-            f"{text}; no compare policy can cover a global, or a value that is only sometimes NaN"
-        )
+    if not widest.dtype.is_float or not widest.spread <= WIDEST_NOISE * widest.largest_value:
+        return f"{text}, which is not rounding, so look for a race"
     return f"{text}; but the record differs by more than that explains"

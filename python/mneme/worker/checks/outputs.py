@@ -18,8 +18,10 @@ from numpy.typing import NDArray
 
 from mneme import _core
 from mneme._support import progress
+from mneme._support.dtypes import values_of
 from mneme.devices.interface import AddressSpace, Device, Launch
-from mneme.snapshots.pieces import WORD
+from mneme.snapshots.pieces import WORD, Pieces
+from mneme.snapshots.rule import as_rule
 from mneme.trial.messages import Finding, Findings, Mask
 from mneme.worker.checks.poison import (
     WHOLE,
@@ -31,7 +33,6 @@ from mneme.worker.checks.poison import (
     tiles_of,
     to_bits,
 )
-from mneme.worker.checks.spread import values_of
 from mneme.worker.memory.state import TURNS, ReplayState
 from mneme.worker.memory.verdict import Verdict
 
@@ -64,7 +65,7 @@ def _right_bytes(tile: Tile) -> int:
     Under a summed norm no single element is wrong, so this is only a guess. A mask is accepted only
     after the kernel has verified with it.
     """
-    expected, actual, rule = tile.expected(), tile.actual(), tile.contents.region.rule
+    expected, actual, rule = tile.expected(), tile.actual(), as_rule(tile.contents.region.rule)
     right = expected == actual
     if rule.threshold:
         size = rule.builtin.size
@@ -72,6 +73,8 @@ def _right_bytes(tile: Tile) -> int:
         with np.errstate(all="ignore"):
             wanted, found = (values_of(each[:whole], rule.builtin) for each in (expected, actual))
             scale = abs(wanted) if rule.threshold_kind == "relative" else 1
+            if rule.rtol is not None and rule.atol is not None:
+                scale = rule.atol + rule.rtol * abs(wanted)
             right[:whole] |= np.repeat(abs(found - wanted) <= rule.threshold * scale, size)
     return to_bits(right)
 
@@ -257,6 +260,14 @@ class OutputSearch:
 
     def plans(self, mask: Mask) -> list[_core.TilePlan]:
         return self._harsh.plans(mask)
+
+    def pieces_of(self, mask: Mask) -> Pieces:
+        """For each tile, from the mask's first byte in it to its last. The owners are rows."""
+        tiles = self._state.tiles[np.array(list(mask), np.int64)]
+        firsts = np.array([(bits & -bits).bit_length() - 1 for bits in mask.values()], np.int64)
+        ends = np.array([bits.bit_length() * (bits != WHOLE) for bits in mask.values()], np.int64)
+        sizes = np.where(ends, ends, tiles.sizes) - firsts
+        return self._state.regions.pieces.part(Pieces(tiles.owners, tiles.offsets + firsts, sizes))
 
     def size_of(self, mask: Mask) -> int:
         return sum(

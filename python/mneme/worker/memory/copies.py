@@ -18,9 +18,9 @@ from mneme._support.extents import Extents, Ints, extents_of, overlaps, round_ou
 from mneme._support.yaml_file import parse_count
 from mneme.devices.interface import AddressSpace, Device
 from mneme.errors import InputError
-from mneme.snapshots.metadata import native_metadata
 from mneme.snapshots.pieces import VECTOR_SIZE, Pieces, batches, cut_up, pack
 from mneme.snapshots.regions import Regions
+from mneme.snapshots.rule import native_rule
 from mneme.snapshots.table import BufferTable
 from mneme.snapshots.tiles import TILE_SIZE, plan_of
 from mneme.worker.memory.recorded_bytes import RecordedBytes
@@ -132,7 +132,7 @@ class CopyMaker:
         """Gaps are filled from the address `gap_pattern`, and compared with it."""
         self._space, self._uploader, self._regions = space, uploader, regions
         self._gaps, self._gap_pattern = gaps, gap_pattern
-        self._rules = list(map(native_metadata, regions.rules))
+        self._rules = list(map(native_rule, regions.rules))
         self._zeros = space.allocate(PATTERN_SIZE)
         device.write(self._zeros, np.zeros(PATTERN_SIZE, np.uint8))
 

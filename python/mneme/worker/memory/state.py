@@ -7,15 +7,15 @@ from typing import TypeAlias
 import numpy as np
 
 from mneme._support import progress
-from mneme._support.extents import Extents, extents_of, sizes_of, subtract
+from mneme._support.extents import Extents, Ints, extents_of, sizes_of, subtract
 from mneme.devices.interface import AddressSpace, Device, Program, read_from
+from mneme.rules.actual import Actual
 from mneme.snapshots.judge import Judge
 from mneme.snapshots.pieces import Bytes, Packing, Pieces
-from mneme.snapshots.policy import ComparePolicy
-from mneme.snapshots.regions import Region
+from mneme.snapshots.regions import Region, Regions
 from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.table import BufferTable
-from mneme.snapshots.tiles import TILE_SIZE
+from mneme.snapshots.tiles import LARGEST, TILE_SIZE
 from mneme.worker.memory.copies import PATTERN_SIZE, CopyMaker
 from mneme.worker.memory.recorded_bytes import PointerSpans, RecordedBytes
 from mneme.worker.memory.transfers import Gatherer, Uploader
@@ -51,7 +51,7 @@ class ReplayState:
         uploader: Uploader,
         program: Program | None,
         tables: tuple[BufferTable, BufferTable | None],
-        policy: ComparePolicy,
+        regions: Regions,
     ) -> None:
         """Uploads the prologue and the epilogue. `program` is the recorded kernel, if it can run.
 
@@ -63,16 +63,16 @@ class ReplayState:
         #: The addresses of the buffers.
         self.buffers = table.buffer_extents
         #: Where each row of the table is in this process. Only the globals have moved.
-        self._homes = table.addresses.copy()
+        self.homes = table.addresses.copy()
         #: By the names of the globals.
         self.moves: dict[str, Move] = {}
         for row, name in table.names.items():
             if size := int(table.sizes[row]):
                 home = program.find_global(name, size) if program else space.allocate(size)
                 self.moves[name] = Move(int(table.addresses[row]), size, home)
-                self._homes[row] = home
+                self.homes[row] = home
         #: The addresses of the buffers and the globals.
-        self.extents = extents_of(self._homes, table.sizes)[table.sizes > 0]
+        self.extents = extents_of(self.homes, table.sizes)[table.sizes > 0]
         self._first_global = table.first_global
 
         relocation = Relocation(list(self.moves.values()), self.buffers)
@@ -85,7 +85,7 @@ class ReplayState:
         if epilogue is not None:
             self._after = RecordedBytes(epilogue, rows, relocation, self._pointers)
 
-        self.regions = regions = policy.regions_of(table)
+        self.regions = regions
         gaps = subtract(space.mapped, self.buffers)
         first_tiles = np.append(0, np.cumsum(-(-regions.pieces.sizes // TILE_SIZE)))
         self._layout = Layout(regions, gaps, first_tiles)
@@ -93,11 +93,11 @@ class ReplayState:
         self._turn: int | None = None
         maker = CopyMaker(device, space, uploader, regions, gaps, self._gap_pattern)
         after = None if epilogue is None else self._after
-        self._copies = maker.make(self._homes, tables, self._before, after)
+        self._copies = maker.make(self.homes, tables, self._before, after)
 
         self.gatherer = Gatherer(device, space)
         #: Of the regions and then the gaps.
-        self._addresses = np.append(regions.pieces.addresses(self._homes), gaps[:, 0])
+        self._addresses = np.append(regions.pieces.addresses(self.homes), gaps[:, 0])
         self._judge = Judge(
             self._addresses,
             np.append(regions.pieces.sizes, sizes_of(gaps)),
@@ -110,10 +110,25 @@ class ReplayState:
     def streams(self) -> bool:
         return self._copies.streamed
 
+    @property
+    def tiles(self) -> Pieces:
+        """As a verdict numbers them. Their owners are the regions, and then the gaps."""
+        return self._judge.tiles
+
+    def actual(self, verdict: Verdict) -> Actual:
+        """The device must still hold the result that the verdict is on."""
+        return Actual.gather(self._judge, self.regions, verdict.summaries, verdict.differences)
+
+    def worst_tiles(self, verdict: Verdict, regions: Ints, most: int) -> Actual:
+        """As `actual`, for only the tiles of these regions that have the largest errors."""
+        numbers = np.flatnonzero(np.isin(self.tiles.owners, regions))
+        worst = np.sort(numbers[np.argsort(-verdict.summaries[numbers, LARGEST])[:most]])
+        return Actual.of_tiles(self._judge, self.regions, worst, is_complete=False)
+
     def pointers_to_globals(self) -> tuple[Extents, Extents]:
         """Addresses that cover all such pointers: those in buffers, and those in globals."""
         pieces = self._pointers.pieces()
-        extents = extents_of(pieces.addresses(self._homes), pieces.sizes)
+        extents = extents_of(pieces.addresses(self.homes), pieces.sizes)
         in_global = pieces.owners >= self._first_global
         return extents[~in_global], extents[in_global]
 

@@ -40,7 +40,7 @@ class Verdict:
 
     @property
     def error(self) -> str:
-        """Why it did not pass."""
+        """Why it did not pass, in terms of buffers and bytes."""
         regions, wrong = self.layout.regions, failed(self.differences)
         if wrong.size:
             (report,) = reports_of(regions, wrong[:1]).values()
@@ -53,10 +53,6 @@ class Verdict:
                 f"buffers, the first at {int(start + stray['first_bad_offset']):#x}"
             )
         return first_of_faults(first, wrong.size + self.strays.size)
-
-    def summaries_of(self, region: int) -> Summaries:
-        first, end = self.layout.first_tiles[region : region + 2]
-        return self.summaries[first:end]
 
     def within_rules(self) -> NDArray[np.bool_]:
         """For each tile of the regions, whether it adds nothing to a failure."""

@@ -1,0 +1,97 @@
+#include "replay/AccessWatch.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+namespace mneme::replay {
+
+#ifdef __x86_64__
+namespace {
+
+constexpr std::uintptr_t PageSize = 4096;
+constexpr greg_t TrapFlag = 0x100;
+constexpr greg_t FaultWasWrite = 2;
+constexpr int MostFaults = 20'000;
+
+/// Signal handlers take no argument of ours, so there is one watch at a time.
+struct Watch {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+  /// The addresses of the lowest and the highest write.
+  std::uintptr_t lowest = ~std::uintptr_t{0};
+  std::uintptr_t highest = 0;
+  int faults = 0;
+  bool readBack = false;
+} watch;
+
+void protect(int access) {
+  ::mprotect(reinterpret_cast<void *>(watch.begin - (watch.begin % PageSize)), PageSize, access);
+}
+
+/// Notes the access, and lets that one instruction run. The first watched read ends the watch.
+void onFault(int signal, siginfo_t *info, void *context) {
+  const auto address = reinterpret_cast<std::uintptr_t>(info->si_addr);
+  if (address / PageSize != watch.begin / PageSize) {
+    (void)std::signal(signal, SIG_DFL); // The kernel's own fault happens again, and is fatal.
+    return;
+  }
+  protect(PROT_READ | PROT_WRITE);
+  greg_t *registers = static_cast<ucontext_t *>(context)->uc_mcontext.gregs;
+  if (watch.begin <= address && address < watch.end) {
+    if ((registers[REG_ERR] & FaultWasWrite) == 0) {
+      watch.readBack = watch.lowest <= address && address <= watch.highest;
+      return;
+    }
+    watch.lowest = std::min(watch.lowest, address);
+    watch.highest = std::max(watch.highest, address);
+  }
+  if (++watch.faults < MostFaults)
+    registers[REG_EFL] |= TrapFlag;
+}
+
+void afterStep(int /*signal*/, siginfo_t * /*info*/, void *context) {
+  static_cast<ucontext_t *>(context)->uc_mcontext.gregs[REG_EFL] &= ~TrapFlag;
+  protect(PROT_NONE);
+}
+
+class Handler {
+public:
+  Handler(int signal, void (*handle)(int, siginfo_t *, void *)) : signal_(signal) {
+    struct sigaction action{};
+    action.sa_sigaction = handle;
+    action.sa_flags = SA_SIGINFO;
+    ::sigaction(signal, &action, &earlier_);
+  }
+  Handler(const Handler &) = delete;
+  Handler &operator=(const Handler &) = delete;
+  ~Handler() {
+    protect(PROT_READ | PROT_WRITE);
+    ::sigaction(signal_, &earlier_, nullptr);
+  }
+
+private:
+  int signal_;
+  struct sigaction earlier_{};
+};
+
+} // namespace
+
+bool readsAfterWriting(std::uintptr_t address, std::uint64_t size,
+                       const std::function<void()> &launch) {
+  watch = {.begin = address, .end = address + size};
+  const Handler faults(SIGSEGV, onFault);
+  const Handler steps(SIGTRAP, afterStep);
+  protect(PROT_NONE);
+  launch();
+  return watch.readBack;
+}
+#else
+bool readsAfterWriting(std::uintptr_t /*address*/, std::uint64_t /*size*/,
+                       const std::function<void()> & /*launch*/) {
+  return false;
+}
+#endif
+
+} // namespace mneme::replay

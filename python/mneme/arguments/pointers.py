@@ -1,0 +1,113 @@
+"""Finds a launch's pointers, in its arguments and globals, and the places that name them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mneme.binary.elf import source_name
+from mneme.binary.signature.model import POINTER_SIZE, CType, Parameter, Signature
+from mneme.snapshots.table import BufferTable
+
+#: Constant memory is no larger than this. A larger global is taken for an array of data.
+_LARGEST_SEARCHED_GLOBAL = 64 << 10
+#: A parameter may point to a structure, or to a table, with pointers in this many first bytes.
+_SEARCHED_BEHIND_POINTER = 4096
+
+
+@dataclass(frozen=True)
+class Pointer:
+    #: The places that name it. The most readable is first.
+    places: tuple[str, ...]
+    #: The number of the parameter or the symbol of the global that holds it, and where in that.
+    holder: int | str
+    offset: int
+    #: Whether it lies in the memory that the parameter points to, and not in the parameter itself.
+    is_indirect: bool
+    #: None if nothing declares it.
+    type: CType | None
+    #: Where it points: a row of the table, and an offset in that row.
+    row: int
+    start: int
+
+
+def parameters_of(signature: Signature, arguments: Sequence[bytes]) -> list[Parameter]:
+    """One for each argument, with a name. A type that does not fit its argument is dropped."""
+    known = signature.parameters
+    known = known if len(known) == len(arguments) else (Parameter(),) * len(arguments)
+    names = [each.name for each in known]
+    parameters = []
+    for index, (each, value) in enumerate(zip(known, arguments, strict=True)):
+        # `arg2` always means the third parameter.
+        is_usable = names.count(each.name) == 1 and not each.name.removeprefix("arg").isdecimal()
+        fits = each.type is not None and each.type.size in (0, len(value))
+        name = each.name if each.name and is_usable else f"arg{index}"
+        parameters.append(Parameter(name, each.type if fits else None))
+    return parameters
+
+
+def _may_hold_pointers(ctype: CType | None) -> bool:
+    """A 64-bit integer may be an address."""
+    return ctype is None or ctype.dtype is None or ctype.dtype in ("u64", "i64")
+
+
+class _Search:
+    def __init__(self, table: BufferTable) -> None:
+        self._rows = np.flatnonzero(table.sizes)
+        self._rows = self._rows[np.argsort(table.addresses.view(np.uint64)[self._rows])]
+        self._starts = table.addresses.view(np.uint64)[self._rows]
+        self._sizes = table.sizes.view(np.uint64)[self._rows]
+
+    def pointers_in(
+        self,
+        data: bytes,
+        ctype: CType | None,
+        names: Sequence[str],
+        holder: int | str,
+        *,
+        is_indirect: bool = False,
+    ) -> Iterator[Pointer]:
+        """`data` holds one or more values of that type."""
+        if not self._rows.size or not _may_hold_pointers(ctype):
+            return
+        words = np.frombuffer(data, np.uint64, len(data) // POINTER_SIZE)
+        owners = np.searchsorted(self._starts, words, side="right") - 1
+        starts = words - self._starts[owners]
+        members = {each.offset: each for each in ctype.members} if ctype else {}
+        for at in np.flatnonzero((owners >= 0) & (starts < self._sizes[owners])).tolist():
+            offset = at * POINTER_SIZE
+            places, declared = [f"{name}+{offset}" for name in names], None
+            if member := members.get(offset):
+                dot = "" if member.name.startswith("[") else "."
+                places, declared = (
+                    [name + dot + member.name for name in names] + places,
+                    member.type,
+                )
+            elif ctype and ctype.pointee:
+                declared = ctype
+            if isinstance(holder, int) and len(data) == POINTER_SIZE and not is_indirect:
+                places = [*places, *names] if member else list(names)
+            if _may_hold_pointers(declared):
+                row, start = int(self._rows[owners[at]]), int(starts[at])
+                declared = declared if declared and declared.pointee else None
+                yield Pointer(tuple(places), holder, offset, is_indirect, declared, row, start)
+
+
+def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:
+    """The words that point into the snapshot's buffers and globals. Raises SnapshotError."""
+    search, found = _Search(table), []
+    for index, parameter in enumerate(parameters_of(signature, table.arguments)):
+        names, value = list(dict.fromkeys([parameter.name, f"arg{index}"])), table.arguments[index]
+        own = list(search.pointers_in(value, parameter.type, names, index))
+        found += own
+        pointee = parameter.type and parameter.type.pointee
+        if own and own[0].places[0] == parameter.name and not (pointee and pointee.dtype):
+            size = min(int(table.sizes[own[0].row]) - own[0].start, _SEARCHED_BEHIND_POINTER)
+            behind = table.read(own[0].row, own[0].start, size).tobytes()
+            found += search.pointers_in(behind, pointee, names, index, is_indirect=True)
+    for row, symbol in table.names.items():
+        if POINTER_SIZE <= table.sizes[row] <= _LARGEST_SEARCHED_GLOBAL:
+            data = table.read(row, 0, int(table.sizes[row])).tobytes()
+            names = list(dict.fromkeys([source_name(symbol), symbol]))
+            found += search.pointers_in(data, signature.globals.get(symbol), names, symbol)
+    return found

@@ -1,0 +1,104 @@
+"""How `inspect` shows a launch's arguments and globals."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mneme._support.text import format_size
+from mneme.arguments.description import (
+    Argument,
+    ArrayInfo,
+    describe_arguments,
+    describe_globals,
+    format_argument,
+)
+from mneme.arguments.memory import LaunchMemory
+from mneme.arguments.value_range import value_range
+from mneme.binary.names import short_name
+from mneme.cli import output
+from mneme.errors import SnapshotError
+from mneme.records.model import Instance, memory_of
+
+#: The table lists no more fields of one argument than this.
+_MOST_FIELDS = 40
+
+
+def _array_json(memory: LaunchMemory, array: ArrayInfo) -> dict[str, Any]:
+    values, written = value_range(memory, array), array.written_elements
+    return vars(array) | {
+        "address": hex(array.address),
+        "count": array.count,
+        "written_elements": [written.start, written.stop] if written else None,
+        "values": vars(values) | {"elements": [values.elements.start, values.elements.stop]},
+    }
+
+
+def _argument_json(memory: LaunchMemory, argument: Argument) -> dict[str, Any]:
+    value: object = argument.value
+    if isinstance(value, bytes):
+        value = value.hex()
+    elif isinstance(value, int) and argument.dtype is None:
+        value = hex(value)
+    return vars(argument) | {
+        "value": value,
+        "array": argument.array and _array_json(memory, argument.array),
+        "fields": [_argument_json(memory, each) for each in argument.fields],
+    }
+
+
+def _warn_of_damage(instance: Instance, error: SnapshotError) -> None:
+    """The rest of a record can be shown without its stored bytes."""
+    output.warn(f"the arguments of instance {instance.id} cannot be shown: {error}")
+
+
+def arguments_json(instance: Instance) -> dict[str, Any]:
+    memory = memory_of(instance)
+    try:
+        return {
+            "arguments": [_argument_json(memory, each) for each in describe_arguments(memory)],
+            "globals": [_argument_json(memory, each) for each in describe_globals(memory)],
+        }
+    except SnapshotError as error:
+        _warn_of_damage(instance, error)
+        return {"arguments": None, "globals": None}
+
+
+def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
+    yield f"{array.count:,} x {array.dtype}" + " (guessed)" * array.guessed
+    written, values = array.written_elements, value_range(memory, array)
+    if array.written:
+        # An element at either end may have been written with the value that it had.
+        is_all = len(written) >= array.count - array.count // 100
+        yield "written" if is_all else f"written from [{written.start}] to [{written[-1]}]"
+    if values.minimum is not None:
+        ends = (values.minimum, values.maximum)
+        texts = [f"{each:.4g}" if array.dtype.is_float else f"{each:,}" for each in ends]
+        is_part = len(values.elements) < len(written or range(array.count))
+        part = f" in the first {len(values.elements):,}" * is_part
+        yield (" to ".join(texts) if values.minimum != values.maximum else texts[0]) + part
+    for count, name in ((values.nans, "NaN"), (values.infinities, "infinite")):
+        yield from [f"{count:,} {name}"] if count else []
+
+
+def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterator[tuple[str, ...]]:
+    value = format_argument(argument)
+    if argument.array:
+        value = ", ".join(_array_phrases(memory, argument.array))
+    elif argument.fields and isinstance(argument.value, bytes):
+        value = format_size(len(argument.value))
+    is_guess = argument.guessed and argument.dtype is not None
+    yield indent + argument.name, short_name(argument.type, 60) + " (guessed)" * is_guess, value
+    for each in argument.fields[:_MOST_FIELDS]:
+        yield from _rows(memory, each, "  ")
+    if more := len(argument.fields[_MOST_FIELDS:]):
+        yield "  ...", "", f"{more:,} more, which --format json lists"
+
+
+def print_arguments(instance: Instance) -> None:
+    memory = memory_of(instance)
+    try:
+        for heading, describe in (("Argument", describe_arguments), ("Global", describe_globals)):
+            if rows := [row for each in describe(memory) for row in _rows(memory, each)]:
+                output.print_line()
+                output.print_table((heading, "Type", "Value"), rows)
+    except SnapshotError as error:
+        _warn_of_damage(instance, error)

@@ -1,0 +1,1 @@
+"""By which rule each byte is judged, and why a result that fails differs."""

@@ -1,0 +1,102 @@
+"""Compares two snapshots, buffer by buffer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.memory import LaunchMemory
+from mneme.binary.signature.model import Signature
+from mneme.records.model import instance_beside, signature_of
+from mneme.rules.actual import Actual
+from mneme.rules.case import Case
+from mneme.rules.fit import check_fit
+from mneme.rules.mismatch import Mismatch, mismatch_of
+from mneme.rules.policy import policy_of
+from mneme.rules.remedies import find_remedies
+from mneme.rules.resolution import regions_of
+from mneme.snapshots.judge import Judge, failed
+from mneme.snapshots.pieces import Bytes, Packing, Pieces
+from mneme.snapshots.reports import (
+    BufferReport,
+    first_of_faults,
+    reports_without_differences,
+    with_differences,
+)
+from mneme.snapshots.snapshot import Snapshot, StrPath, as_snapshot, base_of, table_of
+from mneme.snapshots.table import shape_differences
+
+
+@dataclass(frozen=True)
+class Comparison:
+    buffers: list[BufferReport]
+    #: Faults that are no matter of values, such as a missing buffer.
+    problems: list[str]
+    #: None unless values differ.
+    mismatch: Mismatch | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems and all(report.passed for report in self.buffers)
+
+    @property
+    def error(self) -> str:
+        """Why it did not pass. Empty if it did."""
+        if self.mismatch:
+            return self.mismatch.describe(len(self.problems))
+        faults = [report.describe() for report in self.buffers if not report.passed] + self.problems
+        return first_of_faults(faults[0], len(faults)) if faults else ""
+
+
+def _memory_of(expected: Snapshot) -> LaunchMemory:
+    """The record beside a snapshot has its signature, and the prologue of an epilogue."""
+    instance, before = instance_beside(expected.path), base_of(expected)
+    if before is None and instance and instance.prologue_path.name != expected.path.name:
+        before = instance.prologue if instance.prologue_path.is_file() else None
+    after, prologue = table_of(expected), table_of(before) if before else None
+    if prologue is not None and shape_differences(prologue, after):
+        prologue = None
+    return LaunchMemory(signature_of(instance) if instance else Signature(), prologue, after)
+
+
+def compare(
+    expected: Snapshot | StrPath,
+    actual: Snapshot | StrPath,
+    policy: StrPath | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    dtype: DTypes = None,
+    ignore: Places = (),
+    unordered: Places = (),
+) -> Comparison:
+    """Compares two snapshots under the rules of `expected`, as the other arguments change them.
+
+    Buffers are matched by address and globals by name. Raises InputError for a bad rule.
+    """
+    memory, found = _memory_of(as_snapshot(expected)), table_of(as_snapshot(actual))
+    wanted, rules = memory.table, policy_of(policy, rtol, atol, dtype, ignore, unordered)
+    check_fit(rules, [memory])
+    counterparts = wanted.counterparts_in(found)
+    regions = regions_of(rules, memory, np.append(found.sizes, -1)[counterparts] == wanted.sizes)
+
+    def read(tiles: Pieces, packing: Packing) -> tuple[Bytes, Bytes]:
+        pieces = regions.pieces.part(tiles)
+        first, second = np.empty((2, packing.size), np.uint8)
+        wanted.read_into(pieces, packing.places, first)
+        found.read_into(replace(pieces, owners=counterparts[pieces.owners]), packing.places, second)
+        return first, second
+
+    judge = Judge(
+        regions.addresses, regions.pieces.sizes, regions.rule_numbers, regions.rules, read
+    )
+    summaries = judge.screen_on_host()
+    differences, problems = judge.differences(summaries), shape_differences(wanted, found)
+    mismatch = None
+    if (wrong := failed(differences)["region"]).size:
+        case = Case(rules, memory, Actual.gather(judge, regions, summaries, differences))
+        deviations = case.deviations(regions, wrong)
+        remedies = find_remedies(case, deviations, (), lambda _: False)
+        mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=not problems)
+    reports = with_differences(reports_without_differences(regions), regions, differences)
+    return Comparison(reports, problems, mismatch)

@@ -1,0 +1,169 @@
+"""A mismatch as users see it: which arrays differ, by how much, and what would make them pass."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mneme._support.dtypes import DType, format_value
+from mneme._support.strict_json import number
+from mneme._support.text import counted
+from mneme.rules.case import Case
+from mneme.rules.deviation import Deviation
+from mneme.rules.remedies import Cause, PolicyJson, Remedy, as_options, as_policy
+from mneme.snapshots.regions import Regions
+from mneme.snapshots.rule import as_rule
+
+_LOOKS = {
+    Cause.ROUNDING: "that looks like rounding",
+    Cause.NOISE: "that is more than rounding usually explains, but the launches vary by as much",
+    Cause.ORDER: "these are the recorded elements in another order",
+    Cause.SCRATCH: "that looks like scratch, since the recorded kernel writes it and then reads it",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayMismatch:
+    #: The array's place, or else its buffer's label.
+    name: str
+    dtype: DType
+    #: Whether the type comes from the values.
+    guessed: bool
+    #: The elements from the first that the recorded launch writes to the last. 0 for an input.
+    written: int
+    #: The elements that differ at all. Past 1 GiB, those of a sample.
+    differing: int
+    #: The indices of the first of them and of the worst, and the two values of the worst.
+    first: int
+    worst: int
+    expected: int | float
+    actual: int | float
+    max_absolute_error: float
+    max_relative_error: float
+    #: None for integers.
+    max_ulp_error: float | None
+    #: None if it looks like a bug.
+    cause: Cause | None
+    #: Whether rounding in that type is enough to explain it.
+    is_rounding: bool
+    #: Why the rule that was asked for did not admit it, if one was.
+    remark: str = ""
+
+    def describe(self) -> str:
+        name = f"({self.name})" if " " in self.name else self.name
+        kind = f"{self.dtype} element"
+        if self.dtype is DType.U8 and self.guessed:
+            kind = "byte"
+        count = counted(self.differing, kind)
+        if self.differing <= self.written:
+            count = f"{self.differing:,} of {counted(self.written, kind)}"
+        expected, actual = (format_value(v, self.dtype) for v in (self.expected, self.actual))
+        parts = [
+            f"{self.name} differs in {count}"
+            + " (the type is a guess)" * (self.guessed and kind != "byte")
+            + (f", from {name}[{self.first}] on" if self.first != self.worst else ""),
+            f"{name}[{self.worst}] is {actual} where {expected} was expected",
+        ]
+        if self.max_ulp_error is None:
+            parts += [f"the largest error is {self.max_absolute_error:,}"] * (self.differing > 1)
+        elif math.isfinite(self.max_absolute_error):
+            parts.append(
+                f"the largest errors are {self.max_absolute_error:.3g} absolute, "
+                f"{self.max_relative_error:.3g} relative and {format_count(self.max_ulp_error)} ULP"
+            )
+        looks = _LOOKS[Cause.ROUNDING] if self.is_rounding else "that is not rounding"
+        parts += [self.remark, _LOOKS[self.cause] if self.cause else looks]
+        return "; ".join(filter(None, parts))
+
+
+def format_count(count: float) -> str:
+    return f"{count:,.0f}" if count < 1e9 else f"{count:.3g}"
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    #: Those that look like a bug come first.
+    arrays: list[ArrayMismatch]
+    #: Words to add to the command, with which this result passes. Empty if there are none.
+    options: list[str] = field(default_factory=list)
+    #: Entries for a compare policy with which it passes. None if there are none.
+    policy: PolicyJson | None = None
+
+    def describe(self, more_faults: int = 0) -> str:
+        """`more_faults` are those that are not among the arrays."""
+        text = self.arrays[0].describe()
+        if others := len(self.arrays) - 1 + more_faults:
+            text += f" (and {counted(others, 'more fault')})"
+        if self.options:
+            return f"{text}; it would pass with {shlex.join(self.options)}"
+        if self.policy:
+            entries = {section: each for section, each in self.policy.items() if each}
+            return f"{text}; it would pass with the compare policy {json.dumps(entries)}"
+        return text
+
+
+def _remark(case: Case, regions: Regions, found: Deviation) -> str:
+    array, size = found.array, found.dtype.size
+    offset = array.start + found.worst * size
+    rule = as_rule(regions.rules_within(array.row, offset, offset + size)[0])
+    if rule.threshold or rule.unordered:
+        return f"the rule is {rule.describe()}"
+    written = case.memory.written(array, size)
+    if case.memory.before is not None and found.worst * size not in written:
+        return "the recorded launch leaves that element as it was"
+    if not case.policy.tolerance and not case.policy.places:
+        return ""
+    if not case.typing(array, regions).is_sure:
+        return "it is compared exactly, since its type is not certain; see --dtype"
+    return "" if found.dtype.is_float else "integers are compared exactly"
+
+
+def mismatch_of(
+    case: Case,
+    regions: Regions,
+    deviations: Sequence[Deviation],
+    remedies: Sequence[Remedy],
+    *,
+    may_pass: bool = True,
+) -> Mismatch:
+    """`may_pass` is false if something that no rule covers is wrong too, such as a stray write."""
+    causes = {each.deviation.array: each.cause for each in remedies}
+    arrays = [
+        ArrayMismatch(
+            name=found.array.label,
+            dtype=found.dtype,
+            guessed=case.typing(found.array, regions).is_guessed,
+            written=len(case.memory.written(found.array, found.dtype.size)) // found.dtype.size,
+            differing=found.count,
+            first=found.first,
+            worst=found.worst,
+            expected=found.expected,
+            actual=found.actual,
+            max_absolute_error=found.errors.absolute,
+            max_relative_error=found.errors.relative,
+            max_ulp_error=found.errors.ulp if found.dtype.is_float else None,
+            cause=causes.get(found.array),
+            is_rounding=found.is_rounding,
+            remark=_remark(case, regions, found),
+        )
+        for found in sorted(deviations, key=lambda each: each.array in causes)
+    ]
+    if not may_pass or not all(each.cause for each in arrays):
+        return Mismatch(arrays)
+    policy, passes = as_policy(case, remedies)
+    return Mismatch(arrays, as_options(case, remedies), policy if passes else None)
+
+
+def mismatch_json(mismatch: Mismatch | None) -> dict[str, Any] | None:
+    if mismatch is None:
+        return None
+    arrays = [
+        {
+            key: number(value) if isinstance(value, float) else value
+            for key, value in vars(each).items()
+        }
+        for each in mismatch.arrays
+    ]
+    return vars(mismatch) | {"arrays": arrays}

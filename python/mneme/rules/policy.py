@@ -1,0 +1,179 @@
+"""What a user asks of a comparison, by options or in a compare policy file."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from mneme._support.dtypes import DType, dtype_named
+from mneme._support.yaml_file import Field, read_yaml
+from mneme.arguments.arrays import DTypes, Places
+from mneme.errors import InputError
+from mneme.snapshots.metadata import Norm, ThresholdKind
+from mneme.snapshots.snapshot import StrPath
+
+#: Some of a Rule's fields, by name. Here `unordered` is a boolean.
+Fields: TypeAlias = dict[str, Any]
+
+#: The two ways to bound an error. An entry uses one of them.
+TOLERANCE_FIELDS = frozenset({"rtol", "atol"})
+THRESHOLD_FIELDS = frozenset({"threshold", "threshold_kind", "norm"})
+
+#: Each key of a file's entry, the field that it sets, and how its value is read.
+_KEYS: dict[str, tuple[str, Any]] = {
+    "DType": ("builtin", lambda value: value.choice(DType)),
+    "Threshold": ("threshold", Field.non_negative_number),
+    "ThresholdKind": ("threshold_kind", lambda value: value.choice(ThresholdKind)),
+    "Norm": ("norm", lambda value: value.choice(Norm)),
+    "Rtol": ("rtol", Field.non_negative_number),
+    "Atol": ("atol", Field.non_negative_number),
+    "Ignore": ("ignored", Field.boolean),
+    "Unordered": ("unordered", Field.boolean),
+}
+
+
+@dataclass(frozen=True)
+class AddressEntry:
+    address: int
+    #: None: the buffer that starts at the address.
+    length: int | None
+    fields: Fields
+
+
+@dataclass(frozen=True)
+class PlaceEntry:
+    place: str
+    fields: Fields
+    #: Where the user gave it, such as "--ignore tmp", for messages.
+    origin: str = field(default="", compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class ComparePolicy:
+    """The empty policy keeps every recorded rule."""
+
+    path: Path | None = None
+    #: The thresholds of the file's Default.
+    default: Fields = field(default_factory=dict)
+    tags: dict[str, Fields] = field(default_factory=dict)
+    addresses: dict[str, AddressEntry] = field(default_factory=dict)
+    #: A later entry beats an earlier one.
+    places: tuple[PlaceEntry, ...] = ()
+    #: `rtol` and `atol` for all floats that the launch writes.
+    tolerance: Fields = field(default_factory=dict)
+    #: The type of the arrays that nothing declares or annotates.
+    unknown_type: DType | None = None
+
+    @classmethod
+    def load(cls, path: StrPath | None, *, has_tolerance: bool = False) -> Self:
+        """`has_tolerance` says that options will add one. Raises InputError."""
+        if path is None:
+            return cls()
+        root = read_yaml(Path(path))
+        if root.is_empty:
+            root.fail("is empty; give Default, Arguments, Tags or Addresses")
+        sections = root.mapping(("Default", "Arguments", "Tags", "Addresses"))
+        default = _read_fields(sections["Default"]) if "Default" in sections else {}
+        if default.keys() & {"ignored", "unordered"}:
+            sections["Default"].fail("cannot have Ignore or Unordered; put them under Arguments")
+        tolerance = {name: default.pop(name) for name in sorted(TOLERANCE_FIELDS & set(default))}
+        unknown_type = default.pop("builtin", None)
+        if unknown_type and not tolerance and not has_tolerance:
+            unknown_type = None
+            warnings.warn(
+                f"{path}: Default.DType is ignored without Rtol or Atol, since integers read as "
+                "floats would all look equal; give the type under Arguments, Tags or Addresses",
+                stacklevel=2,
+            )
+
+        def entries(section: str) -> Iterable[tuple[str, Field]]:
+            return sections[section].mapping().items() if section in sections else ()
+
+        return cls(
+            Path(path),
+            default,
+            {tag: _read_fields(entry) for tag, entry in entries("Tags")},
+            {key: _read_address(key, entry) for key, entry in entries("Addresses")},
+            tuple(
+                PlaceEntry(place, _read_fields(entry), f"{path}: Arguments.{place}")
+                for place, entry in entries("Arguments")
+            ),
+            tolerance,
+            unknown_type,
+        )
+
+    def with_places(self, entries: Iterable[PlaceEntry]) -> Self:
+        return replace(self, places=(*self.places, *entries))
+
+
+def entry_json(fields: Fields) -> dict[str, str | float]:
+    """The fields as an entry of a file."""
+    return {
+        key: str(value) if isinstance(value := fields[name], str) else value
+        for key, (name, _) in _KEYS.items()
+        if name in fields
+    }
+
+
+def _read_fields(entry: Field) -> Fields:
+    fields = {_KEYS[key][0]: _KEYS[key][1](value) for key, value in entry.mapping(_KEYS).items()}
+    if fields.keys() & TOLERANCE_FIELDS and fields.keys() & THRESHOLD_FIELDS:
+        entry.fail("has Rtol or Atol beside Threshold, ThresholdKind or Norm; keep one kind")
+    if any(math.isinf(fields.get(name, 0)) for name in TOLERANCE_FIELDS):
+        entry.fail("has an infinite Rtol or Atol; for contents that do not matter, use Ignore")
+    return fields
+
+
+def _read_address(key: str, entry: Field) -> AddressEntry:
+    parts = re.fullmatch(
+        r"(?:0x)?([0-9a-f]{1,16})(?:\s*\+\s*(0x[0-9a-f]{1,15}|[0-9]{1,18}))?", key.strip().lower()
+    )
+    if not parts:
+        entry.fail("is not a hexadecimal address with an optional length, as in 0x7f00+4096")
+    length = int(parts[2], 16 if "x" in parts[2] else 10) if parts[2] else None
+    if length == 0:
+        entry.fail("has a length of 0")
+    return AddressEntry(int(parts[1], 16), length, _read_fields(entry))
+
+
+def _bound(name: str, value: Any) -> float:
+    try:
+        if 0 <= float(value) < math.inf and not isinstance(value, bool):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"--{name} must be a finite number that is at least 0 (got {value!r})")
+
+
+def _listed(given: Places) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given or ()))
+
+
+def policy_of(
+    path: StrPath | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    dtype: DTypes = None,
+    ignore: Places = (),
+    unordered: Places = (),
+) -> ComparePolicy:
+    """A file's policy together with the options, which beat it. Raises InputError."""
+    bounds = {"atol": atol, "rtol": rtol}
+    tolerance = {name: _bound(name, value) for name, value in bounds.items() if value is not None}
+    policy = ComparePolicy.load(path, has_tolerance=bool(tolerance))
+    unknown_type, entries = policy.unknown_type, []
+    if isinstance(dtype, Mapping):
+        dtype = [f"{place}={name}" for place, name in dtype.items()]
+    for place, equals, name in (each.rpartition("=") for each in _listed(dtype)):
+        named = dtype_named(name, "--dtype")
+        if equals:
+            entries.append(PlaceEntry(place, {"builtin": named}, f"--dtype {place}={name}"))
+        else:
+            unknown_type = named
+    entries += [PlaceEntry(p, {"ignored": True}, f"--ignore {p}") for p in _listed(ignore)]
+    entries += [PlaceEntry(p, {"unordered": True}, f"--unordered {p}") for p in _listed(unordered)]
+    tolerance = policy.tolerance | tolerance
+    return replace(policy.with_places(entries), tolerance=tolerance, unknown_type=unknown_type)

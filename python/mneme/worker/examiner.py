@@ -1,0 +1,157 @@
+"""Examines what a launch left on the device: why it fails, or how narrowly it passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mneme.arguments.arrays import Array
+from mneme.arguments.memory import LaunchMemory
+from mneme.rules.case import MOST_ARRAYS, Case
+from mneme.rules.deviation import Deviation
+from mneme.rules.mismatch import mismatch_of
+from mneme.rules.policy import ComparePolicy
+from mneme.rules.remedies import find_remedies
+from mneme.rules.resolution import regions_of
+from mneme.snapshots.judge import failed
+from mneme.snapshots.pieces import NO_PIECES, Pieces
+from mneme.snapshots.rule import as_rule
+from mneme.trial.failure import Failure, FailureKind
+from mneme.trial.messages import TrialReport
+from mneme.worker.checks import nondeterminism
+from mneme.worker.checks.precision import precision_warnings
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.state import TURNS, ReplayState
+from mneme.worker.memory.verdict import Verdict
+
+#: A launch that passes is examined in this many tiles: those with the largest errors.
+_TILES_OF_A_PASS = 32
+#: Where the recorded kernel changes scattered elements, it probably also writes this many of the
+#: gaps between them beyond the outermost.
+_REACH = 16
+
+
+class Examiner:
+    def __init__(
+        self,
+        state: ReplayState,
+        memory: LaunchMemory,
+        policy: ComparePolicy,
+        is_scratch: Callable[[Array, range], bool],
+    ) -> None:
+        """`is_scratch` gets an array and its written offsets. It may launch a kernel."""
+        self._state, self._memory, self._policy = state, memory, policy
+        self._is_scratch = is_scratch
+
+    def learn(self, outputs: Pieces) -> Pieces:
+        """Notes more bytes that the launch writes. Returns them if the rules would change."""
+        self._memory = self._memory.with_outputs(outputs)
+        if self._policy == ComparePolicy(self._policy.path):
+            return NO_PIECES
+        is_same = regions_of(self._policy, self._memory).is_like(self._state.regions)
+        return NO_PIECES if is_same else outputs
+
+    def _examine(self, verdict: Verdict) -> tuple[Case, list[Deviation]]:
+        case = Case(self._policy, self._memory, self._state.actual(verdict))
+        return case, case.deviations(self._state.regions, failed(verdict.differences)["region"])
+
+    def _unrecorded_outputs(self, deviations: Sequence[Deviation]) -> Pieces:
+        """What the recorded kernel has just changed, where the record shows no change."""
+        found = NO_PIECES
+        for each in deviations:
+            array, size = each.array, each.dtype.size
+            written = self._memory.written(array, size)
+            is_const = array.element is not None and array.element.is_const
+            if not is_const and not (each.first * size in written and each.last * size in written):
+                reach = _REACH * ((each.last - each.first) // each.count)
+                start = max(each.first - reach, 0) * size
+                stop = min((each.last + 1 + reach) * size, array.size)
+                found += Pieces.one(array.row, array.start + start, stop - start)
+        return found
+
+    def _fault(self, verdict: Verdict, case: Case, deviations: Sequence[Deviation]) -> str:
+        if not deviations:
+            return verdict.error
+        return mismatch_of(case, self._state.regions, deviations, ()).describe()
+
+    def describe(self, verdict: Verdict) -> str:
+        """What differs, with no advice. The device must still hold the mismatch."""
+        return self._fault(verdict, *self._examine(verdict))
+
+    def explain(
+        self, subject: Launcher, verdict: Verdict, *, is_recorded: bool, may_relaunch: bool
+    ) -> TrialReport:
+        """The device must still hold the subject's mismatch. Raises TrialError.
+
+        `is_recorded` says that the subject is the recorded kernel in its recorded shape.
+        """
+        first = case, deviations = self._examine(verdict)
+
+        def relaunch() -> Verdict:
+            # The poison stays the same, since a kernel that reads it is not nondeterministic.
+            subject.launch(subject.last_turn)
+            return self._state.verify()
+
+        study = nondeterminism.Study(1, deviations, {}, bool(verdict.strays.size))
+        if may_relaunch:
+            # The turns alternate, so the launch before last had the same inputs, and it passed.
+            passed_before = subject.launches > len(TURNS)
+            study = nondeterminism.study(
+                verdict, first, relaunch, self._examine, passed_before=passed_before
+            )
+        unrecorded = self._unrecorded_outputs(study.deviations) if is_recorded else NO_PIECES
+        outputs = self.learn(unrecorded) if unrecorded else NO_PIECES
+        case = replace(case, memory=self._memory)
+
+        def is_scratch(array: Array) -> bool:
+            written = self._memory.written(array)
+            return bool(written) and self._is_scratch(array, written)
+
+        remedies = find_remedies(
+            case, study.deviations, study.noisy, is_scratch, is_recorded=is_recorded
+        )
+        noise, mismatch = nondeterminism.report_of(study, case, remedies), None
+        message = verdict.error
+        if deviations:
+            may_pass = not study.has_strays and len(remedies) == len(study.deviations)
+            regions = self._state.regions
+            unmeasured = failed(verdict.differences)[MOST_ARRAYS:].size
+            mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=may_pass)
+            message = mismatch.describe(unmeasured + verdict.strays.size)
+        if subject.variables and subject.launches > 1:
+            message = f"in launch {subject.launches}, {message}"
+        elif noise:
+            message = f"in one launch, {message}"
+        if noise:
+            message = f"{nondeterminism.describe(noise)}; {message}"
+        return TrialReport(
+            failure=Failure(FailureKind.MISMATCH, message),
+            executed=True,
+            differences=verdict.differences,
+            nondeterminism=noise,
+            mismatch=mismatch,
+            actual=case.actual,
+            outputs=outputs,
+        )
+
+    def _deviations_of_pass(self, launcher: Launcher) -> list[Deviation]:
+        """Launches once more if a float has differed. Raises MismatchError and TrialError."""
+        regions = self._state.regions
+        are_floats = np.array([r.builtin.is_float and r.threshold > 0 for r in regions.rules])
+        are_floats &= [not as_rule(rule).unordered for rule in regions.rules]
+        numbers = launcher.worst["region"]
+        numbers = numbers[are_floats[regions.rule_numbers[numbers]]]
+        if not numbers.size:
+            return []
+        if launcher.variables:
+            launcher.variables.reset_own()
+        verdict = launcher.launch_and_verify(timed=False)
+        actual = self._state.worst_tiles(verdict, numbers, _TILES_OF_A_PASS)
+        return Case(self._policy, self._memory, actual).deviations(regions, numbers)
+
+    def warnings(self, candidate: Launcher, baselines: Sequence[Launcher]) -> list[str]:
+        """For a candidate that has passed. Raises MismatchError and TrialError."""
+        own = self._deviations_of_pass(candidate)
+        if not precision_warnings(own, []):
+            return []
+        return precision_warnings(own, [d for b in baselines for d in self._deviations_of_pass(b)])
