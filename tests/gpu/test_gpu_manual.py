@@ -31,5 +31,6 @@ def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
     print(printed)  # For the page's figures.
     totals = re.findall(r"total heat (\S+)", printed)
     assert (len(totals), len(set(totals))) == (4, 1)
-    assert printed.count("NOT VERIFIED") == 1
+    assert printed.count("NOT VERIFIED") == 2
+    assert printed.count("that looks like rounding; it would pass with --rtol") == 1
     assert "Launch it with <<<" in printed

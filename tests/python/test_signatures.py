@@ -44,7 +44,8 @@ def test_a_name_gives_the_types_of_the_parameters():
 
 
 SOURCE = """\ufeff// void step(int commented) {}
-using real = double;
+#define real double
+#define UNUSED [[maybe_unused]]
 struct Cell { char flag; real mass, *next; int n() const { return 1; } float3 at; };
 #ifdef WIDE
 typedef double number;
@@ -52,8 +53,8 @@ typedef double number;
 typedef float number;
 #endif
 __global__ void step(int declared);
-__global__ void __launch_bounds__(256) step(const Cell cell, /* in, */ number *__restrict__ out,
-                                            unsigned, int sizes[3], real dt = 0.5) {}
+__global__ void __launch_bounds__(256) step(const Cell cell, /* in, */ number *MY_RESTRICT out,
+                                            unsigned, int sizes[3], UNUSED real dt = 0.5) {}
 """
 
 
@@ -61,7 +62,9 @@ __global__ void __launch_bounds__(256) step(const Cell cell, /* in, */ number *_
 def test_a_declaration_gives_names_and_layouts_but_nothing_in_doubt(tmp_path, newline):
     (tmp_path / "k.cu").write_text(SOURCE, newline=newline)
     source = SourceFile(tmp_path / "k.cu")
-    assert [name for name, _ in source.parameters("step", 11)] == ["cell", "out", "", "sizes", "dt"]
+    names, spellings = zip(*source.parameters("step", 11), strict=True)
+    assert names == ("cell", "out", "", "sizes", "dt")
+    assert type_of(spellings[-1], source.lookup).dtype == "f64"
     cell = source.lookup("Cell")
     offsets = [(each.name, each.offset) for each in cell.members]
     assert (offsets, cell.size) == ([("flag", 0), ("mass", 8), ("next", 16), ("at", 24)], 40)

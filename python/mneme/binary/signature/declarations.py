@@ -1,7 +1,8 @@
 """Reads a kernel's parameters, and plain structures and globals, from its C++ source.
 
-This is no compiler: it expands no macro, and instantiates no template. Whatever is declared twice,
-as under `#ifdef`, or in a way that it does not understand, counts as unknown.
+This is no compiler: it instantiates no template, and knows only the macros that stand for a type or
+a qualifier. Whatever is declared twice, as under `#ifdef`, or in a way that it does not understand,
+counts as unknown.
 """
 
 import re
@@ -25,6 +26,13 @@ _SPECIAL_LAYOUT = re.compile(r"#|\(\s*\*|\b(?:virtual|union|struct\s*\{|alignas|
 def _without_comments(text: str) -> str:
     """Strings go too. Every line keeps its number."""
     return _COMMENT_OR_TEXT.sub(lambda found: "\n" * found[0].count("\n") or " ", text)
+
+
+def _qualifier_macros(text: str) -> re.Pattern[str]:
+    """Matches the macros that say nothing of a type's layout, such as KOKKOS_RESTRICT."""
+    defined = re.findall(r"#[ \t]*define[ \t]+(\w+)\b(?!\()(.*)", text)
+    names = {name for name, value in defined if not _SPECIFIERS.sub("", value).strip()}
+    return re.compile(rf"\b(?:{'|'.join([r'[A-Z_]*RESTRICT', *names])})\b")
 
 
 def _closing(text: str, opening: int) -> int:
@@ -78,8 +86,10 @@ class SourceFile:
         own = decode(path.read_bytes()).removeprefix("\ufeff")
         names = set(re.findall(r'#\s*include\s*"([^"\n\0]+)"', own))
         headers = [decode(p.read_bytes()) for name in names if (p := path.parent / name).is_file()]
-        self._own = _without_comments(own)
-        self._all = "\n".join([self._own, *map(_without_comments, headers)])
+        texts = list(map(_without_comments, [own, *headers]))
+        qualifiers = _qualifier_macros("\n".join(texts))
+        texts = [qualifiers.sub("", each) for each in texts]
+        self._own, self._all = texts[0], "\n".join(texts)
         self._types: dict[str, CType | None] = {}
 
     def parameters(self, function: str, line: int) -> list[tuple[str, str]] | None:
@@ -112,6 +122,7 @@ class SourceFile:
 
     def _alias(self, name: str) -> CType | None:
         pattern = rf"\btypedef\s+([^;{{}}]+[\s*]){name}\s*;|\busing\s+{name}\s*=([^;]+);"
+        pattern += rf"|#[ \t]*define[ \t]+{name}[ \t]+(.+)"
         meanings = re.findall(pattern, self._all)
         is_parameter = re.search(rf"[<,]\s*(?:typename|class)\s+{name}\b", self._all)
         if len(meanings) != 1 or is_parameter:
