@@ -56,7 +56,7 @@ def test_the_report_gives_tag_rule_error_count_and_worst_element(tmp_path):
         "place": None,
     }
     table = run_mneme(*command, "--format", "table", status=1).stdout
-    assert "f32 absolute linf <= 0.1  0.5    2    offset 8: expected 3.0, got 3.5  FAIL" in table
+    assert "f32 absolute linf <= 0.1  0.5    2    offset 8: expected 3, got 3.5  FAIL" in table
 
     (tmp_path / "policy").write_text("Tags: {out: {Threshold: 0.5}}")
     assert json.loads(run_mneme(*command, "--compare-policy", tmp_path / "policy").stdout)["passed"]

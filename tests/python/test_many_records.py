@@ -220,7 +220,7 @@ def test_a_variant_that_is_wrong_in_many_buffers_gets_a_short_table(app, records
     path = tmp_path / "edited.cpp"
     path.write_text(OnHost.PRELUDE + "KERNEL addToEach(INDEX int **t) { *t[THREAD] += 2; }")
     done = run_mneme("replay", "-rdb", records, "--variant", path, "--format", "table", status=1)
-    assert "(and 199 more faults)" in done.stdout
+    assert "(and 199 more arrays)" in done.stdout
     assert "nondeterministic" not in done.stdout
     assert done.stdout.count("a bug") == 20
     assert " more arrays, which --format json lists" in done.stdout

@@ -46,6 +46,8 @@ def test_a_name_gives_the_types_of_the_parameters():
 SOURCE = """\ufeff// void step(int commented) {}
 #define real double
 #define UNUSED [[maybe_unused]]
+#define CONSTANT __constant__
+CONSTANT real weights[4];
 struct Cell { char flag; real mass, *next; int n() const { return 1; } float3 at; };
 #ifdef WIDE
 typedef double number;
@@ -69,6 +71,7 @@ def test_a_declaration_gives_names_and_layouts_but_nothing_in_doubt(tmp_path, ne
     offsets = [(each.name, each.offset) for each in cell.members]
     assert (offsets, cell.size) == ([("flag", 0), ("mass", 8), ("next", 16), ("at", 24)], 40)
     assert source.lookup("number") is None
+    assert source.global_type("weights").dtype == "f64"
 
 
 def test_triton_keeps_a_signature_beside_the_same_cubin(tmp_path, monkeypatch):
@@ -92,7 +95,9 @@ def test_triton_keeps_a_signature_beside_the_same_cubin(tmp_path, monkeypatch):
         ("$str", True),
         ("_ZTV4Base", True),
         ("_ZN39_INTERNAL_0123abcd_9_kernel_cu_0123abcd6thrust3seqE", True),
-        ("coefficients", False),
+        ("threadIdx", True),
+        ("_$_str", True),
+        ("threadIdxs", False),
         ("_ZN6solver5tableE", False),
     ],
 )

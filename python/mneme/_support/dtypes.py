@@ -77,7 +77,7 @@ def values_of(raw: NDArray[Any], dtype: DType) -> NDArray[np.float64]:
 
 def format_value(value: float, dtype: DType) -> str:
     """With just enough digits to tell it from its neighbours in that type."""
-    if not dtype.is_float:
+    if not dtype.is_float or isinstance(value, int):
         return str(value)
     if dtype in _ML_DTYPES:
         return f"{value:.4g}"

@@ -147,7 +147,7 @@ class Arrays:
         """One for each pointer, tag and global, without the compiler's own globals."""
         tags = [rule.tag for rule in self._table.rules if rule.tag]
         variables = [name for name in self._table.names.values() if not is_compilers_own(name)]
-        pointers = [pointer.places[0] for pointer in self.pointers]
+        pointers = [p.places[0] for p in self.pointers if not is_compilers_own(str(p.holder))]
         return list(dict.fromkeys([*pointers, *tags, *map(source_name, variables)]))
 
 

@@ -162,7 +162,9 @@ def describe_globals(memory: LaunchMemory) -> list[Argument]:
         pointers = [each for each in memory.arrays.pointers if each.holder == symbol]
         fields = list(_fields(memory, None, name, ctype, data, pointers))
         info = _array_info(memory, arrays[0], size)
-        spelling = ctype.spelling if ctype else info.dtype
+        holder = "void*" if size == POINTER_SIZE else "struct"
+        spelling = ctype.spelling if ctype else holder if pointers else info.dtype
+        is_single |= ctype is None and bool(pointers)
         spelling += (
             ""
             if is_single
@@ -176,7 +178,7 @@ def format_argument(argument: Argument) -> str:
     """Its own value, without its array or its fields."""
     value, dtype = argument.value, argument.dtype
     if isinstance(value, bytes):
-        return shorten(value.hex(" "), 50)
+        return shorten(value.hex(" "), 50) if len(value) > 1 else "1 B"  # As of an empty class.
     if isinstance(value, bool):
         return str(value).lower()
     if dtype is None:

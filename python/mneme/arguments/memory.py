@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mneme._support.dtypes import DType, dtype_named, elements_of, values_of, viewed_as
-from mneme._support.extents import Extents, extents_of, round_out, sizes_of
+from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
 from mneme.arguments.arrays import Array, Arrays, unknown_place
 from mneme.arguments.guess import Words, guess_type, is_ordinary
 from mneme.binary.signature.model import Signature
@@ -91,6 +91,8 @@ class LaunchMemory:
     def _blocks(self, pieces: Pieces, array: Array) -> Extents:
         """The pieces within the array, as ascending blocks of offsets from its start."""
         own = pieces[slice(*np.searchsorted(pieces.owners, [array.row, array.row + 1]))]
+        if not own:
+            return from_pairs([])
         extents = np.clip(extents_of(own.offsets, own.sizes) - array.start, 0, array.size)
         extents = round_out(extents[sizes_of(extents) > 0])
         blocks = cut_up(sizes_of(extents), _BLOCK_SIZE)
@@ -111,7 +113,10 @@ class LaunchMemory:
         if self.before is None:
             return range(0 if array.element and array.element.is_const else array.size)
         if array not in self._changed:
-            blocks = self._blocks(self._changes, array)
+            is_small = array.size <= _BLOCK_SIZE
+            blocks = (
+                from_pairs([(0, array.size)]) if is_small else self._blocks(self._changes, array)
+            )
             self._changed[array] = range(0)
             if (first := next(self._changed_offsets(array, blocks), None)) is not None:
                 last = (
@@ -143,6 +148,8 @@ class LaunchMemory:
         """Some of what the launch leaves in the array, from the part that it writes."""
         if not (written := self.written(array)):
             return self._words(array, 0, _BLOCK_SIZE)[:_SAMPLED_INPUT_WORDS]
+        if len(written) <= _BLOCK_SIZE:
+            return self._words(array, written.start, written.stop)
         both = [self._blocks(each, array) for each in (self._changes, self._sorted_outputs)]
         extents = np.clip(np.concatenate(both), written.start, written.stop)
         extents = round_out(extents[sizes_of(extents) > 0], WORD)

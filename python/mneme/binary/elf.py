@@ -13,7 +13,9 @@ _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__
 #: Strings, vtables and the like, which belong to one build.
 _COMPILERS_OWN = ("$", ".", "__", "completed.", "DW.ref.", "_ZSt", "_ZT")
 #: The headers of these libraries put their placeholders and policies into every module.
-_LIBRARY_SCOPES = ("std::", "cuda::", "thrust::", "cub::")
+_LIBRARY_SCOPES = ("std::", "cuda::", "thrust::", "cub::", "desul::")
+#: Clang's built-in variables, and the strings of Triton.
+_BUILT_IN = re.compile(r"(?:threadIdx|blockIdx|blockDim|gridDim|warpSize)\Z|_\$_str")
 _VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!0)")
 
 # A kernel's `.nv.info` is a list of attributes, which NVIDIA does not document. A test holds these
@@ -40,7 +42,8 @@ def source_name(symbol: str) -> str:
 def is_compilers_own(symbol: str) -> bool:
     """Whether the compiler or its libraries define that variable, and not the program."""
     is_reserved = _without_file_prefix(symbol).startswith(_COMPILERS_OWN)
-    return is_reserved or source_name(symbol).startswith(_LIBRARY_SCOPES)
+    name = source_name(symbol)
+    return is_reserved or name.startswith(_LIBRARY_SCOPES) or bool(_BUILT_IN.match(name))
 
 
 def function_name(symbol: str) -> str:

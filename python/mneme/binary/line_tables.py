@@ -27,11 +27,16 @@ class LineRange:
 
 def _line_range(header: Any, rows: list[tuple[int, int]], directory: bytes) -> LineRange | None:
     """`rows` has the file number and line of the function's own code, its entry first."""
-    rows = [(file, line) for file, line in rows if line > 0]
+    counts_from = 0 if header.version >= 5 else 1
+    # Clang does not mark inlined code in a cubin, so a kernel may start in its header of threadIdx.
+    rows = [
+        (file, line)
+        for file, line in rows
+        if line > 0 and b"__clang_cuda_" not in header.file_entry[file - counts_from].name
+    ]
     if not rows:
         return None
     file, first = rows[0]
-    counts_from = 0 if header.version >= 5 else 1
     entry = header.file_entry[file - counts_from]
     parts = [directory, entry.name]
     if entry.dir_index >= counts_from:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mneme._support.dtypes import DType
 from mneme._support.text import format_size
 from mneme.arguments.description import (
     Argument,
@@ -63,8 +64,10 @@ def arguments_json(instance: Instance) -> dict[str, Any]:
 
 
 def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
-    yield f"{array.count:,} x {array.dtype}" + " (guessed)" * array.guessed
     written, values = array.written_elements, value_range(memory, array)
+    is_untyped = array.guessed and array.dtype is DType.U8
+    size = f"{array.count:,} x {array.dtype}" + " (guessed)" * array.guessed
+    yield format_size(array.size) if is_untyped else size
     if array.written:
         # An element at either end may have been written with the value that it had.
         is_all = len(written) >= array.count - array.count // 100
@@ -74,14 +77,19 @@ def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
         texts = [f"{each:.4g}" if array.dtype.is_float else f"{each:,}" for each in ends]
         is_part = len(values.elements) < len(written or range(array.count))
         part = f" in the first {len(values.elements):,}" * is_part
-        yield (" to ".join(texts) if values.minimum != values.maximum else texts[0]) + part
+        is_constant = values.minimum == values.maximum
+        yield (
+            "all " * (len(values.elements) > 1) + texts[0] if is_constant else " to ".join(texts)
+        ) + part
     for count, name in ((values.nans, "NaN"), (values.infinities, "infinite")):
         yield from [f"{count:,} {name}"] if count else []
 
 
 def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterator[tuple[str, ...]]:
     value = format_argument(argument)
-    if argument.array:
+    if argument.array and argument.index is None and argument.fields:
+        value = format_size(argument.array.size) + ", written" * bool(argument.array.written)
+    elif argument.array:
         value = ", ".join(_array_phrases(memory, argument.array))
     elif argument.fields and isinstance(argument.value, bytes):
         value = format_size(len(argument.value))

@@ -3,15 +3,16 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from mneme._support.dtypes import format_value
 from mneme._support.text import counted, format_dimensions, format_size, format_time
 from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.records.model import shape_of
 from mneme.replay.replayed import Replayed
-from mneme.rules.mismatch import Mismatch, format_count
-from mneme.rules.remedies import PolicyJson
+from mneme.rules.mismatch import Mismatch, PolicyJson, format_count
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
+from mneme.snapshots.rule import as_rule
 from mneme.trial.config import shape_under
 from mneme.trial.result import ReplayResult, Status
 
@@ -24,7 +25,15 @@ def print_buffers(reports: Sequence[BufferReport]) -> None:
         element = report.worst
         if element is None:
             return ""
-        return f"offset {element.offset}: expected {element.expected!r}, got {element.actual!r}"
+        dtype = report.rule.builtin
+        expected, actual = (
+            format_value(each, dtype) for each in (element.expected, element.actual)
+        )
+        return f"offset {element.offset}: expected {expected}, got {actual}"
+
+    def error(report: BufferReport) -> str:
+        is_share = as_rule(report.rule).rtol is not None
+        return f"{report.error:.2g} x tolerance" if is_share else f"{report.error:g}"
 
     if reports:
         output.print_table(
@@ -33,7 +42,7 @@ def print_buffers(reports: Sequence[BufferReport]) -> None:
                 (
                     report.place or report.label.removeprefix("buffer ").removeprefix("at "),
                     report.rule.describe(),
-                    f"{report.error:g}",
+                    error(report),
                     report.bad_count,
                     worst(report),
                     "pass" if report.passed else "FAIL",
@@ -114,6 +123,9 @@ def print_replay(replayed: Replayed) -> None:
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.
     notable = [each for each in result.buffers if each.rule != Metadata()]
+    # An array may have several regions, of which those that are identical need no row.
+    telling = {each.place for each in notable if each.place and each.error}
+    notable = [each for each in notable if each.error or each.place not in telling]
     if len(notable) > _MOST_BUFFERS:
         notable.sort(key=lambda each: each.passed)
     print_buffers(notable[:_MOST_BUFFERS])

@@ -10,8 +10,9 @@ from mneme.binary.signature.model import Signature
 from mneme.records.model import instance_beside, signature_of
 from mneme.rules.actual import Actual
 from mneme.rules.case import Case
+from mneme.rules.explanation import mismatch_of
 from mneme.rules.fit import check_fit
-from mneme.rules.mismatch import Mismatch, mismatch_of
+from mneme.rules.mismatch import Mismatch
 from mneme.rules.policy import policy_of
 from mneme.rules.remedies import find_remedies
 from mneme.rules.resolution import regions_of
@@ -95,8 +96,8 @@ def compare(
     mismatch = None
     if (wrong := failed(differences)["region"]).size:
         case = Case(rules, memory, Actual.gather(judge, regions, summaries, differences))
-        deviations = case.deviations(regions, wrong)
-        remedies = find_remedies(case, deviations, (), lambda _: False)
-        mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=not problems)
+        if deviations := case.deviations(regions, wrong):
+            remedies = find_remedies(case, deviations, (), lambda _: False)
+            mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=not problems)
     reports = with_differences(reports_without_differences(regions), regions, differences)
     return Comparison(reports, problems, mismatch)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mneme._support import progress
 from mneme._support.dtypes import DType, elements_of, values_of
 from mneme._support.extents import round_out, sizes_of
 from mneme.arguments.arrays import Array
@@ -16,7 +17,7 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.rules.actual import Actual
 from mneme.snapshots.pieces import Bytes, cut_up
 
-_BLOCK_SIZE = 1 << 20
+_BLOCK_SIZE = 128 << 10
 
 #: For each float type: the distance from 1 to the next value; and how many of those rounding may
 #: add up to, as a share of the element and as a share of a typical element. A narrow type holds the
@@ -31,8 +32,9 @@ _ROUNDING = {
 }
 
 
-def epsilon(dtype: DType) -> float:
-    return _ROUNDING[dtype][0]
+def least_rtol(dtype: DType) -> float:
+    """No suggested rtol is smaller. It admits two units in the last place."""
+    return 2 * _ROUNDING[dtype][0]
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Errors:
     ulp: float = 0
     #: As a multiple of what rounding in that type explains. Infinite for integers.
     excess: float = 0.0
-    #: The relative error of the elements that are at least as large as a typical one, and the
-    #: absolute error of the others. As rtol and atol, these two would just pass.
+    #: The relative error of the elements that are at least as large as a typical one; and the
+    #: absolute error of the others, less what `least_rtol` allows them.
     of_large: float = 0.0
     of_small: float = 0.0
 
@@ -88,17 +90,26 @@ def differing_blocks(
     """Offsets in the array, with the expected and the actual bytes of whole elements there."""
     extents = np.minimum(round_out(actual.extents_in(array), size), array.size - array.size % size)
     blocks = cut_up(sizes_of(extents), _BLOCK_SIZE)
-    for start, length in zip(blocks.addresses(extents[:, 0]), blocks.sizes, strict=True):
+    spans = list(zip(blocks.addresses(extents[:, 0]), blocks.sizes, strict=True))
+    for start, length in progress.each("examining", spans):
         expected = memory.table.read(array.row, array.start + start, length)
         yield int(start), expected, actual.apply(array.row, array.start + int(start), expected)
 
 
-def _ranks(bits: NDArray[Any], dtype: DType) -> NDArray[np.uint64]:
-    """Unsigned numbers in the order of the values, in which neighbouring values differ by 1."""
-    bits, sign = bits.astype(np.uint64), np.uint64(1 << 8 * dtype.size - 1)
-    if dtype.is_float:
-        return np.asarray(np.where(bits >= sign, sign - (bits - sign), sign + bits))
-    return np.asarray(bits ^ sign if dtype[0] == "i" else bits)
+def _steps(old: NDArray[Any], new: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """From each old element to its new one, in steps from a value of the type to the next."""
+    if not dtype.is_float:
+        both = elements_of(old, dtype), elements_of(new, dtype)
+        return np.asarray(np.maximum(*both) - np.minimum(*both)).view(old.dtype)
+    sign = old.dtype.type(1 << 8 * dtype.size - 1)
+    one, other = old & ~sign, new & ~sign
+    apart = np.maximum(one, other) - np.minimum(one, other)
+    return np.asarray(np.where(old ^ new >= sign, one + other, apart))
+
+
+def _largest(errors: NDArray[Any]) -> float:
+    """NaN arises from 0 / 0 and from infinity times 0, and counts as no error."""
+    return float(np.fmax.reduce(errors, initial=0))
 
 
 @np.errstate(all="ignore")
@@ -106,32 +117,24 @@ def _errors_of(
     old: NDArray[Any], new: NDArray[Any], dtype: DType, typical: float, *, is_guessed: bool
 ) -> tuple[Errors, int]:
     """Of elements whose bits differ. Also returns the position of the worst."""
-    low, high = np.sort([_ranks(old, dtype), _ranks(new, dtype)], axis=0)
-    steps, expected, actual = high - low, values_of(old, dtype), values_of(new, dtype)
-    size, distance = abs(expected), steps.astype(np.float64)
-    excess = distance
-    if dtype.is_float:
-        are_equal = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
-        distance = np.where(
-            are_equal, 0, np.nan_to_num(abs(actual - expected), False, np.inf, np.inf)
-        )
-        step, of_own, of_typical = _ROUNDING[dtype]
-        excess = distance / (step * np.fmax(of_own * size, of_typical * typical))
-        if is_guessed and dtype is not DType.F16:  # In f16, results are often subnormal.
-            excess[~(is_ordinary(expected, dtype) & is_ordinary(actual, dtype))] = np.inf
-    relative = distance / size
-    for each in (relative, excess):
-        each[np.isnan(each)] = np.where(distance[np.isnan(each)] > 0, np.inf, 0)
-    is_finite = np.isfinite(distance).all()
-    errors = Errors(
-        float(distance.max()) if dtype.is_float else int(steps.max()),
-        float(relative.max()),
-        (int(steps[distance > 0].max(initial=0)) if is_finite else math.inf) * dtype.is_float,
-        float(excess.max()) if dtype.is_float else math.inf,
-        float(relative[~(size < typical)].max(initial=0)),
-        float(distance[size < typical].max(initial=0)),
-    )
-    return errors, int(excess.argmax())
+    steps, expected, actual = _steps(old, new, dtype), values_of(old, dtype), values_of(new, dtype)
+    size = abs(expected)
+    if not dtype.is_float:
+        return Errors(int(steps.max()), _largest(steps / size), 0, math.inf), int(steps.argmax())
+    distance, ulp = abs(actual - expected), float(steps.max())
+    if not np.isfinite(distance).all():
+        are_nan = np.isnan(expected) & np.isnan(actual)
+        distance = np.where(are_nan, 0, np.where(np.isnan(distance), np.inf, distance))
+        size[~np.isfinite(size)] = 0
+        ulp = float(steps[~are_nan].max(initial=0)) if np.isfinite(distance).all() else math.inf
+    step, of_own, of_typical = _ROUNDING[dtype]
+    excess = np.fmax(distance / np.maximum(step * of_own * size, step * of_typical * typical), 0)
+    if is_guessed and dtype is not DType.F16:  # In f16, results are often subnormal.
+        excess[~(is_ordinary(expected, dtype) & is_ordinary(actual, dtype))] = np.inf
+    relative, is_small = distance / size, size < typical
+    of_small = _largest((distance - least_rtol(dtype) * size) * is_small)
+    largest = _largest(distance), _largest(relative), ulp, _largest(excess)
+    return Errors(*largest, _largest(relative * ~is_small), of_small), int(excess.argmax())
 
 
 def measure(

@@ -3,18 +3,29 @@
 import json
 import math
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
+from typing import Any, TypeAlias
 
 from mneme._support.dtypes import DType, format_value
 from mneme._support.strict_json import number
 from mneme._support.text import counted
-from mneme.rules.case import Case
-from mneme.rules.deviation import Deviation
-from mneme.rules.remedies import Cause, PolicyJson, Remedy, as_options, as_policy
-from mneme.snapshots.regions import Regions
-from mneme.snapshots.rule import as_rule
+
+#: The contents of a file for `--compare-policy`.
+PolicyJson: TypeAlias = dict[str, dict[str, dict[str, str | float]]]
+
+
+class Cause(StrEnum):
+    """What a difference looks like, where it may be harmless."""
+
+    ROUNDING = "rounding"
+    #: It is more than rounding usually explains, but the recorded kernel varies by as much.
+    NOISE = "noise"
+    #: The array holds the same elements in another order.
+    ORDER = "order"
+    #: The recorded kernel writes the array and then reads it, and its other results match.
+    SCRATCH = "scratch"
+
 
 _LOOKS = {
     Cause.ROUNDING: "that looks like rounding",
@@ -33,8 +44,10 @@ class ArrayMismatch:
     guessed: bool
     #: The elements from the first that the recorded launch writes to the last. 0 for an input.
     written: int
-    #: The elements that differ at all. Past 1 GiB, those of a sample.
+    #: The elements that differ at all.
     differing: int
+    #: Whether that count and the errors are only those of a sample.
+    sampled: bool
     #: The indices of the first of them and of the worst, and the two values of the worst.
     first: int
     worst: int
@@ -57,7 +70,9 @@ class ArrayMismatch:
         if self.dtype is DType.U8 and self.guessed:
             kind = "byte"
         count = counted(self.differing, kind)
-        if self.differing <= self.written:
+        if self.sampled:
+            count = f"at least {count}"
+        elif self.differing <= self.written:
             count = f"{self.differing:,} of {counted(self.written, kind)}"
         expected, actual = (format_value(v, self.dtype) for v in (self.expected, self.actual))
         parts = [
@@ -95,65 +110,13 @@ class Mismatch:
         """`more_faults` are those that are not among the arrays."""
         text = self.arrays[0].describe()
         if others := len(self.arrays) - 1 + more_faults:
-            text += f" (and {counted(others, 'more fault')})"
+            text += f" (and {counted(others, 'more fault' if more_faults else 'more array')})"
         if self.options:
             return f"{text}; it would pass with {shlex.join(self.options)}"
         if self.policy:
             entries = {section: each for section, each in self.policy.items() if each}
             return f"{text}; it would pass with the compare policy {json.dumps(entries)}"
         return text
-
-
-def _remark(case: Case, regions: Regions, found: Deviation) -> str:
-    array, size = found.array, found.dtype.size
-    offset = array.start + found.worst * size
-    rule = as_rule(regions.rules_within(array.row, offset, offset + size)[0])
-    if rule.threshold or rule.unordered:
-        return f"the rule is {rule.describe()}"
-    written = case.memory.written(array, size)
-    if case.memory.before is not None and found.worst * size not in written:
-        return "the recorded launch leaves that element as it was"
-    if not case.policy.tolerance and not case.policy.places:
-        return ""
-    if not case.typing(array, regions).is_sure:
-        return "it is compared exactly, since its type is not certain; see --dtype"
-    return "" if found.dtype.is_float else "integers are compared exactly"
-
-
-def mismatch_of(
-    case: Case,
-    regions: Regions,
-    deviations: Sequence[Deviation],
-    remedies: Sequence[Remedy],
-    *,
-    may_pass: bool = True,
-) -> Mismatch:
-    """`may_pass` is false if something that no rule covers is wrong too, such as a stray write."""
-    causes = {each.deviation.array: each.cause for each in remedies}
-    arrays = [
-        ArrayMismatch(
-            name=found.array.label,
-            dtype=found.dtype,
-            guessed=case.typing(found.array, regions).is_guessed,
-            written=len(case.memory.written(found.array, found.dtype.size)) // found.dtype.size,
-            differing=found.count,
-            first=found.first,
-            worst=found.worst,
-            expected=found.expected,
-            actual=found.actual,
-            max_absolute_error=found.errors.absolute,
-            max_relative_error=found.errors.relative,
-            max_ulp_error=found.errors.ulp if found.dtype.is_float else None,
-            cause=causes.get(found.array),
-            is_rounding=found.is_rounding,
-            remark=_remark(case, regions, found),
-        )
-        for found in sorted(deviations, key=lambda each: each.array in causes)
-    ]
-    if not may_pass or not all(each.cause for each in arrays):
-        return Mismatch(arrays)
-    policy, passes = as_policy(case, remedies)
-    return Mismatch(arrays, as_options(case, remedies), policy if passes else None)
 
 
 def mismatch_json(mismatch: Mismatch | None) -> dict[str, Any] | None:

@@ -6,13 +6,12 @@ Each suggestion is tried on the result before it is made.
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from typing import TypeAlias
 
 from mneme._support.dtypes import DType
 from mneme.arguments.arrays import Array
 from mneme.rules.case import Case
-from mneme.rules.deviation import Deviation, epsilon
+from mneme.rules.deviation import Deviation, least_rtol
+from mneme.rules.mismatch import Cause, PolicyJson
 from mneme.rules.policy import (
     AddressEntry,
     Fields,
@@ -21,26 +20,11 @@ from mneme.rules.policy import (
 )
 from mneme.rules.resolution import typing_under
 
-#: The contents of a file for `--compare-policy`.
-PolicyJson: TypeAlias = dict[str, dict[str, dict[str, str | float]]]
-
 #: A suggested tolerance is this many times as wide as one result needs; or, for a kernel whose
 #: results vary, as a few launches have needed.
 _MARGIN, _MARGIN_OF_NOISE = 2, 4
 #: Variation of a larger share of the values than this is no rounding.
 WIDEST_NOISE = 0.05
-
-
-class Cause(StrEnum):
-    """What a difference looks like, where it may be harmless."""
-
-    ROUNDING = "rounding"
-    #: It is more than rounding usually explains, but the recorded kernel varies by as much.
-    NOISE = "noise"
-    #: The array holds the same elements in another order.
-    ORDER = "order"
-    #: The recorded kernel writes the array and then reads it, and its other results match.
-    SCRATCH = "scratch"
 
 
 @dataclass(frozen=True)
@@ -67,12 +51,12 @@ def _rejects_zeros(tolerance: Fields, typical: float) -> bool:
 
 
 def _with_tolerance(found: Deviation, margin: int) -> Remedy | None:
-    errors, least = found.errors, epsilon(found.dtype)
-    rtol, atol = max(errors.of_large, least), errors.of_small
-    if errors.relative <= 2 * rtol:  # No result lies so near zero that it needs atol.
-        rtol, atol = max(errors.relative, least), 0
-    fields: Fields = {"rtol": _rounded_up(margin * rtol), "atol": _rounded_up(margin * atol)}
-    if not _rejects_zeros(fields, found.typical):
+    errors, least = found.errors, least_rtol(found.dtype) * margin / _MARGIN
+    rtol, atol = max(margin * errors.of_large, least), margin * errors.of_small
+    if errors.relative <= rtol:  # No result lies so near zero that it needs atol.
+        rtol, atol = max(margin * errors.relative, least), 0
+    fields: Fields = {"rtol": _rounded_up(rtol), "atol": _rounded_up(atol)}
+    if errors.absolute and not _rejects_zeros(fields, found.typical):
         return None
     cause = Cause.ROUNDING if found.is_rounding else Cause.NOISE
     return Remedy(found, cause, fields, _rounded_up(margin * errors.absolute))

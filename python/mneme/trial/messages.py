@@ -100,7 +100,7 @@ class Trial:
     code: Code | None = None
     #: Its outputs are poisoned before each launch, and it takes turns with the recorded kernel.
     is_candidate: bool = False
-    #: After a mismatch, the report has what the launch left in memory.
+    #: After a mismatch, all that the launch left is examined and reported, and not a sample.
     keeps_actual: bool = False
 
 

@@ -12,8 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.dtypes import DType
 from mneme.errors import InputError
-from mneme.rules.mismatch import Mismatch, mismatch_json
-from mneme.rules.remedies import PolicyJson
+from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
 from mneme.snapshots.reports import BufferReport, buffers_json
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.timing import Speedup, noise_of

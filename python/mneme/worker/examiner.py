@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
+from mneme.rules.actual import MOST_BYTES
 from mneme.rules.case import MOST_ARRAYS, Case
 from mneme.rules.deviation import Deviation
-from mneme.rules.mismatch import mismatch_of
+from mneme.rules.explanation import mismatch_of
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.remedies import find_remedies
 from mneme.rules.resolution import regions_of
@@ -26,6 +28,8 @@ from mneme.worker.memory.verdict import Verdict
 
 #: A launch that passes is examined in this many tiles: those with the largest errors.
 _TILES_OF_A_PASS = 32
+#: Where nobody asks for the whole result, a launch that fails is examined in this many bytes.
+_BYTES_OF_A_GLANCE = 16 << 20
 #: Where the recorded kernel changes scattered elements, it probably also writes this many of the
 #: gaps between them beyond the outermost.
 _REACH = 16
@@ -51,8 +55,10 @@ class Examiner:
         is_same = regions_of(self._policy, self._memory).is_like(self._state.regions)
         return NO_PIECES if is_same else outputs
 
-    def _examine(self, verdict: Verdict) -> tuple[Case, list[Deviation]]:
-        case = Case(self._policy, self._memory, self._state.actual(verdict))
+    def _examine(
+        self, verdict: Verdict, most: int = _BYTES_OF_A_GLANCE
+    ) -> tuple[Case, list[Deviation]]:
+        case = Case(self._policy, self._memory, self._state.actual(verdict, most))
         return case, case.deviations(self._state.regions, failed(verdict.differences)["region"])
 
     def _unrecorded_outputs(self, deviations: Sequence[Deviation]) -> Pieces:
@@ -69,23 +75,28 @@ class Examiner:
                 found += Pieces.one(array.row, array.start + start, stop - start)
         return found
 
-    def _fault(self, verdict: Verdict, case: Case, deviations: Sequence[Deviation]) -> str:
+    def describe(self, verdict: Verdict) -> str:
+        """What differs, with no advice. The device must still hold the mismatch."""
+        case, deviations = self._examine(verdict)
         if not deviations:
             return verdict.error
         return mismatch_of(case, self._state.regions, deviations, ()).describe()
 
-    def describe(self, verdict: Verdict) -> str:
-        """What differs, with no advice. The device must still hold the mismatch."""
-        return self._fault(verdict, *self._examine(verdict))
-
     def explain(
-        self, subject: Launcher, verdict: Verdict, *, is_recorded: bool, may_relaunch: bool
+        self,
+        subject: Launcher,
+        verdict: Verdict,
+        *,
+        is_recorded: bool,
+        may_relaunch: bool,
+        in_full: bool,
     ) -> TrialReport:
         """The device must still hold the subject's mismatch. Raises TrialError.
 
         `is_recorded` says that the subject is the recorded kernel in its recorded shape.
         """
-        first = case, deviations = self._examine(verdict)
+        examine = partial(self._examine, most=MOST_BYTES if in_full else _BYTES_OF_A_GLANCE)
+        first = case, deviations = examine(verdict)
 
         def relaunch() -> Verdict:
             # The poison stays the same, since a kernel that reads it is not nondeterministic.
@@ -97,7 +108,7 @@ class Examiner:
             # The turns alternate, so the launch before last had the same inputs, and it passed.
             passed_before = subject.launches > len(TURNS)
             study = nondeterminism.study(
-                verdict, first, relaunch, self._examine, passed_before=passed_before
+                verdict, first, relaunch, examine, passed_before=passed_before
             )
         unrecorded = self._unrecorded_outputs(study.deviations) if is_recorded else NO_PIECES
         outputs = self.learn(unrecorded) if unrecorded else NO_PIECES
@@ -130,7 +141,7 @@ class Examiner:
             differences=verdict.differences,
             nondeterminism=noise,
             mismatch=mismatch,
-            actual=case.actual,
+            actual=case.actual if in_full else None,
             outputs=outputs,
         )
 

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from mneme import _core
 from mneme._support import progress
 from mneme._support.text import counted
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
-from mneme.devices.interface import Device, Program
+from mneme.devices.interface import Device, Launch, Program
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.records.launch import load_snapshots
@@ -147,12 +148,15 @@ class TrialRunner:
             self._variants[code] = program, variables
         return self._variants[code]
 
+    @cached_property
+    def _recorded_kernel(self) -> Launch:
+        assert self._recorded
+        return self._recorded.bind(self._state.arguments, self._launch.shape)
+
     def _launch_recorded(self) -> int:
         """From whatever the memory holds. Raises TrialError."""
-        assert self._recorded
-        kernel = self._recorded.bind(self._state.arguments, self._launch.shape)
         with self._heartbeat.running(Running.BASELINE):
-            return kernel()
+            return self._recorded_kernel()
 
     def _is_scratch(self, array: Array, written: range) -> bool:
         if not self._recorded:
@@ -174,9 +178,9 @@ class TrialRunner:
             error.verdict,
             is_recorded=not trial.code and not subject.poison and trial.shape == self._launch.shape,
             may_relaunch=not self._unverifiable and not remembers,
+            in_full=trial.keeps_actual,
         )
-        actual = report.actual if trial.keeps_actual else None
-        return replace(report, failure=self._unverifiable or report.failure, actual=actual)
+        return replace(report, failure=self._unverifiable or report.failure)
 
     def _judge(self, launchers: list[Launcher], trial: Trial) -> TrialReport:
         """The first launcher is the trial's subject. Raises TrialError."""

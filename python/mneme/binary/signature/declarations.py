@@ -32,7 +32,7 @@ def _qualifier_macros(text: str) -> re.Pattern[str]:
     """Matches the macros that say nothing of a type's layout, such as KOKKOS_RESTRICT."""
     defined = re.findall(r"#[ \t]*define[ \t]+(\w+)\b(?!\()(.*)", text)
     names = {name for name, value in defined if not _SPECIFIERS.sub("", value).strip()}
-    return re.compile(rf"\b(?:{'|'.join([r'[A-Z_]*RESTRICT', *names])})\b")
+    return re.compile(rf"\b(?:{'|'.join([r'[A-Z_]*RESTRICT', *names])})\b[ \t]*")
 
 
 def _closing(text: str, opening: int) -> int:

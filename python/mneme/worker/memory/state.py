@@ -115,9 +115,11 @@ class ReplayState:
         """As a verdict numbers them. Their owners are the regions, and then the gaps."""
         return self._judge.tiles
 
-    def actual(self, verdict: Verdict) -> Actual:
+    def actual(self, verdict: Verdict, most: int) -> Actual:
         """The device must still hold the result that the verdict is on."""
-        return Actual.gather(self._judge, self.regions, verdict.summaries, verdict.differences)
+        return Actual.gather(
+            self._judge, self.regions, verdict.summaries, verdict.differences, most
+        )
 
     def worst_tiles(self, verdict: Verdict, regions: Ints, most: int) -> Actual:
         """As `actual`, for only the tiles of these regions that have the largest errors."""
