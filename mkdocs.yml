@@ -7,6 +7,8 @@ nav:
   - Recording: recording.md
   - Real programs: programs.md
   - Replay and verification: verification.md
+  - Arguments and places: arguments.md
+  - Tolerances and rules: rules.md
   - Edited kernels: variants.md
   - Tuning: tuning.md
   - Command line: cli.md

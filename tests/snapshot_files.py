@@ -5,6 +5,7 @@ import struct
 
 DTYPES = ["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f16", "f32", "f64"]
 KINDS = ["absolute", "relative"]
+OUR_DTYPES = {"bf16": 128, "f8e4m3": 129, "f8e5m2": 130}
 NORMS = ["none", "l1", "l2", "linf"]
 
 
@@ -17,7 +18,7 @@ def sized(data):
 
 
 def meta(dtype="u8", threshold=0.0, kind="absolute", norm="none", tag=b""):
-    number = 128 if dtype == "bf16" else DTYPES.index(dtype)
+    number = OUR_DTYPES.get(dtype) or DTYPES.index(dtype)
     return struct.pack("<BdBB", number, threshold, KINDS.index(kind), NORMS.index(norm)) + sized(
         tag
     )

@@ -38,14 +38,14 @@ counts = st.sampled_from([8, 16, 64, 256, 1024, 8192, 32768])
 scales = st.sampled_from([1e-3, 0.02, 1, 7, 300])
 
 
-def guess(data):
+def guess(data, mentions=()):
     words = data.view(np.uint64)
-    return guess_type(words[words != 0])
+    return guess_type(words[words != 0], mentions=mentions)
 
 
-def passes_as_guessed(expected, actual):
+def passes_as_guessed(expected, actual, mentions=()):
     """Under the widest tolerance that is usual for the guessed type."""
-    found = guess(expected)
+    found = guess(expected, mentions)
     rule = Rule()
     if found and found.is_sure and found.dtype.is_float:
         rule = Rule(found.dtype, 1.0, rtol=1.6e-2, atol=1e-5, guessed=True)
@@ -77,7 +77,17 @@ def test_floats_that_are_wrong_in_every_other_element_fail(dtype, shape, random,
     wrong = values.copy()
     wrong[start::2] = 1.25 * wrong[start::2] + 1
     assert passes_as_guessed(encode(values, dtype), encode(values, dtype))
-    assert not passes_as_guessed(encode(values, dtype), encode(wrong, dtype))
+    # A kernel's name may mention a wider type, as that of a scalar parameter.
+    for mentions in ((), [DType.F64 if dtype == "f32" else DType.F32]):
+        assert not passes_as_guessed(encode(values, dtype), encode(wrong, dtype), mentions)
+
+
+def test_a_single_sum_has_the_type_that_the_kernels_name_mentions():
+    sums = encode(np.random.default_rng(0).uniform(1, 1e6, 100), "f64").reshape(100, 8)
+    guesses = [guess(each, [DType.F64]) for each in sums]
+    assert {each.dtype for each in guesses} == {"f64"}
+    assert any(each.is_sure for each in guesses)
+    assert not any(guess(each).is_sure for each in sums)
 
 
 @pytest.mark.parametrize("dtype", ["i8", "i16", "i32", "i64"])

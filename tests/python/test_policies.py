@@ -137,3 +137,11 @@ def test_a_buffer_is_read_by_mnemes_type_names(tmp_path, dtype):
             assert buffer.array(str(dtype)).size == 1
     else:
         assert buffer.array(str(dtype)).tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("dtype", list(mneme.DType))
+def test_an_annotated_buffer_is_read_in_its_type(tmp_path, dtype):
+    blob = POOL, encode(np.arange(8), dtype).tobytes(), meta(dtype, tag=b"x")
+    (buffer,) = mneme.load_snapshot(write_bytes(tmp_path / "s", [blob])).buffers
+    assert buffer.metadata.builtin == dtype
+    assert buffer.array().tolist() == buffer.array(str(dtype)).tolist() == list(range(8))

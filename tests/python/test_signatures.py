@@ -147,3 +147,20 @@ def test_a_damaged_signature_is_named_and_still_lists(app, records):
     assert len(json.loads(run_mneme("list", records).stdout)) == 1
     with pytest.raises(mneme.RecordError, match="its Signature is damaged"):
         instances(records)[0].replay()
+
+
+def test_a_stored_signature_keeps_its_meaning(app, records):
+    record(records, [app, "moody"])
+    count = {"Name": "calls", "Offset": 0, "Type": {"Spelling": "int", "Size": 4, "DType": "i32"}}
+    pointees = {
+        "weights": {"Spelling": "__nv_fp8_e5m2", "Size": 1, "DType": "f8e5m2"},
+        "state": {"Spelling": "State", "Size": 4, "DType": "i32", "Members": [count]},
+    }
+    parameters = [
+        {"Name": name, "Type": {"Spelling": f"{each['Spelling']}*", "Size": 8, "Pointee": each}}
+        for name, each in pointees.items()
+    ]
+    with editing(instances(records)[0].kernel.path) as (kernel, _):
+        kernel["Signature"] = {"Parameters": parameters, "Globals": {}, "Mentions": ["f32"]}
+    found = [(each.name, each.type, each.array.dtype) for each in instances(records)[0].arguments]
+    assert found == [("weights", "__nv_fp8_e5m2*", "f8e5m2"), ("state", "State*", "i32")]

@@ -94,7 +94,7 @@ def _sixteen_bit_float(halves: NDArray[np.uint16], mentions: Collection[DType]) 
     return Guess(DType.F16, bool(high - low > 24 and not may_be_bf16))
 
 
-def _likeliest(words: Words, widest: int) -> DType:
+def _likeliest(words: Words, widest: int, mentions: Collection[DType]) -> DType:
     """For values that are too few or too round to prove their type."""
     low, high = words.view(np.uint32).reshape(-1, 2).T
     singles, doubles = (abs(values_of(words, each)) for each in (DType.F32, DType.F64))
@@ -105,9 +105,18 @@ def _likeliest(words: Words, widest: int) -> DType:
     lower, upper = words.view(np.uint16).reshape(-1, 2).T
     if widest == 2 or (lower == upper).all():
         return DType.BF16 if (abs(_exponents(lower)) < 6).all() else DType.F16
-    if fits_f64 and not ((singles > 1e-7) & (singles < 1e9)).all():
+    fits_f32 = ((singles > 1e-7) & (singles < 1e9)).all() and list(mentions) != [DType.F64]
+    if fits_f64 and not fits_f32:
         return DType.F64
     return DType.F32 if is_ordinary(singles, DType.F32).all() else DType.I32
+
+
+def _has_one_number_in_each(words: Words, dtype: DType) -> bool:
+    """Whether some element's halves are too far apart to be two numbers of a narrower type."""
+    halves = words.view(f"u{dtype.size // 2}").reshape(-1, 2)
+    exponents = (halves >> (4 * dtype.size - 9) & 0xFF).astype(np.int64)
+    are_far = abs(exponents[:, 0] - exponents[:, 1]) > 64
+    return bool((are_far & exponents.all(axis=1)).any())
 
 
 def _guess_one(words: Words, widest: int, mentions: Collection[DType]) -> Guess:
@@ -131,8 +140,12 @@ def _guess_one(words: Words, widest: int, mentions: Collection[DType]) -> Guess:
         return Guess(DType.I32) if _is_noise(halves[1::2]) else Guess(DType.F32, is_sure)
     if _exponents(halves).size >= 4 * _LEAST_WORDS and (widest == 2 or not is_round):
         return _sixteen_bit_float(halves, mentions)
-    likeliest = _likeliest(words, widest)
-    return Guess(likeliest, list(mentions) == [likeliest])
+    # A reduction's result is a single number, so the kernel's name must help.
+    likeliest = _likeliest(words, widest, mentions)
+    is_named = list(mentions) == [likeliest]
+    return Guess(
+        likeliest, is_named and (likeliest.size == 2 or _has_one_number_in_each(words, likeliest))
+    )
 
 
 def _contradicts(part: Guess, whole: DType) -> bool:

@@ -78,7 +78,7 @@ class ArrayMismatch:
         parts = [
             f"{self.name} differs in {count}"
             + " (the type is a guess)" * (self.guessed and kind != "byte")
-            + (f", from {name}[{self.first}] on" if self.first != self.worst else ""),
+            + (f", from index {self.first} on" if self.first != self.worst else ""),
             f"{name}[{self.worst}] is {actual} where {expected} was expected",
         ]
         if self.max_ulp_error is None:
