@@ -251,6 +251,16 @@ class RuleSuite(Vendor):
             assert right.error == ""
             assert wrong.error.startswith("areas differs")
 
+    def test_a_tolerance_under_which_zeros_pass_verifies_nothing(self, first, tmp_path):
+        policy = tmp_path / "policy.yaml"
+        # The divisor of a relative threshold is at least 1e-12.
+        policy.write_text("Arguments: {areas: {Threshold: 1e-6, ThresholdKind: relative}}")
+        for rules in ({"compare_policy": policy}, {"atol": 1e-12}):
+            (result,) = self.judge(first["tiny"], 2, ignore="steps", **rules)
+            assert result.status == "inconclusive"
+            assert result.error.startswith("zeros would pass too")
+        assert self.judge(first["tiny"], 0, ignore="steps", atol=1e-30)[0].verified
+
     def test_a_global_takes_a_tolerance(self, first):
         (result,) = self.judge(first["throughGlobals"], 1)
         assert result.error.startswith("thirds differs")

@@ -161,7 +161,8 @@ template <class T> MNEME_SHARED bool mayBeInteger(T value) {
   const double most = 1 / least;
   least = std::is_same_v<T, Half> ? 0x1p-14 : least;
   const double magnitude = magnitudeOf(widen(value));
-  return magnitude != 0 && !(magnitude >= least && magnitude <= most);
+  const bool isOrdinary = magnitude >= least && magnitude <= most;
+  return magnitude != 0 && !isOrdinary;
 }
 
 template <class T> MNEME_SHARED std::uint64_t bitsOf(T value) {

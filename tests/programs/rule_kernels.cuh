@@ -167,6 +167,6 @@ template <class Functor> KERNEL forEach(INDEX Functor functor) { functor(THREAD)
 extern "C" KERNEL plain(INDEX double dt, const float *__restrict__ in, float *out, unsigned n) {
   const int i = THREAD;
   if (i < static_cast<int>(n))
-    out[i] = i == 5 || i == 6 ? in[0] / in[0] : in[i] + static_cast<float>(dt);
+    out[i] = i == 5 || i == 6 ? nanf("") : in[i] + static_cast<float>(dt);
 }
 // NOLINTEND(misc-definitions-in-headers, misc-use-internal-linkage)

@@ -45,6 +45,15 @@ def patience_for(result: ReplayResult) -> float:
     return max(2.0, 100 * max(result.exec_time) / 1e9)
 
 
+def _why_vacuous(prepared: Prepared) -> str:
+    if prepared.noop_verifies:
+        return "doing nothing would pass too"
+    return (
+        "zeros would pass too, since the tolerance is wider than the results"
+        * prepared.zeros_verify
+    )
+
+
 class Session:
     """For one thread at a time. The supervisor's worker starts to load the record at once.
 
@@ -173,7 +182,7 @@ class Session:
                 self._refusal = f"the recorded kernel itself fails: {self._baseline.error}"
         if not self._refusal and not self.supervisor.is_prepared:
             try:
-                self._refusal = "doing nothing would pass too" * self._prepare().noop_verifies
+                self._refusal = _why_vacuous(self._prepare())
             except TrialError as error:
                 return f"the search for the kernel's outputs failed: {error.failure.message}"
         return self._refusal or ""

@@ -82,6 +82,8 @@ class Finding:
 class Prepared:
     #: Even with the outputs poisoned, a kernel that does nothing would match the record.
     noop_verifies: bool
+    #: The tolerances are so wide that a kernel would match which only writes zeros.
+    zeros_verify: bool
     #: If there are any, the rules change once the record is opened with these outputs too.
     outputs: Pieces
 

@@ -50,6 +50,7 @@ class _Poison:
     size: int
     notes: Sequence[str]
     noop_verifies: bool
+    zeros_verify: bool = False
     outputs: Pieces = NO_PIECES
 
 
@@ -266,7 +267,8 @@ class TrialRunner:
         ]
         plans = search.plans(mask)
         noop_verifies = all(self._noop_passes(plans, turn) for turn in TURNS)
-        return _Poison(plans, search.size_of(mask), notes, noop_verifies, search.pieces_of(mask))
+        size, outputs = search.size_of(mask), search.pieces_of(mask)
+        return _Poison(plans, size, notes, noop_verifies, search.zeros_pass(mask), outputs)
 
     def prepare(self, known: Findings, tell: Callable[[Finding], None]) -> Prepared:
         """Finds the outputs to poison. Raises TrialError, after which the worker is unusable."""
@@ -278,4 +280,6 @@ class TrialRunner:
                 "no speed-up"
             )
             self._poison = _Poison((), 0, [note], self._noop_verifies)
-        return Prepared(self._poison.noop_verifies, self._examiner.learn(self._poison.outputs))
+        poison = self._poison
+        outputs = self._examiner.learn(poison.outputs)
+        return Prepared(poison.noop_verifies, poison.zeros_verify, outputs)

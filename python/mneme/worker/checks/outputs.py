@@ -261,6 +261,15 @@ class OutputSearch:
     def plans(self, mask: Mask) -> list[_core.TilePlan]:
         return self._harsh.plans(mask)
 
+    def zeros_pass(self, mask: Mask) -> bool:
+        """Whether outputs of zeros would pass, and only because of a tolerance."""
+        if not mask or not any(rule.threshold for rule in self._state.regions.rules):
+            return False
+        self._state.restore(0)
+        self._device.copy(self._gentle.plans(mask)[0])
+        verdict = self._state.verify()
+        return verdict.passed and bool(verdict.differences["error"].any())
+
     def pieces_of(self, mask: Mask) -> Pieces:
         """For each tile, from the mask's first byte in it to its last. The owners are rows."""
         tiles = self._state.tiles[np.array(list(mask), np.int64)]
