@@ -214,6 +214,11 @@ class RuleSuite(Vendor):
         assert right.error == ""
         assert "bf16 elements (the type is a guess)" in wrong.error
 
+    def test_an_integer_that_is_kept_in_a_declared_float_stays_exact(self, first):
+        right, wrong = self.judge(first["particles"], 1, 2, rtol=1e-5, atol=1e-6)
+        assert right.error == ""
+        assert (wrong.mismatch.arrays[0].worst, wrong.mismatch.options) == (4 * 7 + 3, [])
+
     @pytest.mark.parametrize(
         ("kernel", "place"), [("staged", "scratch"), ("stagedInGlobal", "stage")]
     )

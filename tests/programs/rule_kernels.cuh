@@ -62,6 +62,19 @@ KERNEL untyped(INDEX const float *in, void *out, void *counts) {
     static_cast<int *>(out)[Count + i] = 1000 + i + static_cast<int>(Edit == 4 && i == 7);
 }
 
+struct Particle {
+  float x, y, z, kind;
+};
+
+/// As molecular dynamics codes do, it keeps the bits of an integer in the fourth float.
+KERNEL particles(INDEX const float *in, Particle *out) {
+  const int i = THREAD;
+  const float third = Edit == 0 ? in[i] / 3 : in[i] * (1.0F / 3);
+  const int kind = 1 + (i % 5) + static_cast<int>(Edit == 2 && i == 7);
+  out[i] = {third, third, third, 0};
+  memcpy(&out[i].kind, &kind, sizeof kind);
+}
+
 struct BFloat16 {
   unsigned short bits;
 };

@@ -63,6 +63,7 @@ int main() {
 
   twice(laplace, Grid{Count, 0.3, u, zeros<double>()});
   twice(untyped, in, zeros<float>(Count + 64), zeros<int>());
+  twice(particles, in, zeros<Particle>());
   twice(layerNorm, x, zeros<BFloat16>(), 1e-5F);
   twice(untypedHalves, in, zeros<BFloat16>());
   twice(staged, in, zeros<float>(), zeros<float>());

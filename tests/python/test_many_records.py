@@ -10,10 +10,11 @@ import pytest
 import mneme
 from many_records_suite import ManyRecordsSuite
 from mneme.records.model import launch_of
+from mneme.replay import spawning
 from mneme.replay.pool import WorkerPool
 from mneme.replay.supervisor import start_for
 from snapshot_files import meta, write_bytes
-from support import FIXTURES, editing, instances, only_kernel, record, replay, run_mneme
+from support import FIXTURES, editing, errors_of, instances, only_kernel, record, replay, run_mneme
 from variant_suite import RIGHT, OnHost, relax
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one CPU")
@@ -236,3 +237,20 @@ def test_noise_in_many_arrays_of_integers_is_found_in_each_and_excused_in_none(
     found = replayed.result.nondeterminism
     assert (len(found.ranges), found.explains_mismatch, found.policy) == (200, False, None)
     assert "look for a race" in replayed.result.error
+
+
+@pytest.mark.parametrize("is_used", [True, False])
+def test_a_worker_that_is_started_ahead_is_used_or_else_ended(monkeypatch, is_used):
+    started, child = [], spawning.Child
+
+    def start(*arguments, **options):
+        started.append(child(*arguments, **options))
+        return started[-1]
+
+    monkeypatch.setattr(spawning, "Child", start)
+    with spawning.worker_started_ahead(FIXTURES / "chunked"):
+        assert len(started) == 1
+        if is_used:
+            assert errors_of(FIXTURES / "chunked") == [""]
+    (worker,) = started
+    assert worker._process.poll() is not None

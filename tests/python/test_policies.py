@@ -8,7 +8,7 @@ import pytest
 import mneme
 from comparison_cases import encode
 from snapshot_files import meta, u64, write_bytes
-from support import run_mneme
+from support import instances, record, run_mneme
 
 POOL, TAGGED = 0x10000, 0x80000
 VALUES = np.random.default_rng(0).standard_normal(1024)
@@ -145,3 +145,12 @@ def test_an_annotated_buffer_is_read_in_its_type(tmp_path, dtype):
     (buffer,) = mneme.load_snapshot(write_bytes(tmp_path / "s", [blob])).buffers
     assert buffer.metadata.builtin == dtype
     assert buffer.array().tolist() == buffer.array(str(dtype)).tolist() == list(range(8))
+
+
+def test_the_record_beside_a_snapshot_gives_its_places_and_its_prologue(app, tmp_path):
+    record(tmp_path, [app, "moody"])
+    (instance,) = instances(tmp_path)
+    command = "compare", instance.epilogue_path, instance.prologue_path
+    done = run_mneme(*command, "--ignore", "counts", "--rtol", "0.1", status=1)
+    assert json.loads(done.stdout)["error"].startswith("x differs in 64 of 64 f32 elements")
+    run_mneme(*command, "--ignore", "counts", "--rtol", "0.5")

@@ -189,12 +189,20 @@ class LaunchMemory:
         known, element = self.known_type(array), array.element
         if known is None:
             return self._guess(array)
-        # Kernels load narrow floats through vectors such as float4.
-        if known.is_float and element and element.dtype is known and element.size > known.size:
-            guess = self._guess(array)
-            if guess.is_sure and guess.dtype.is_float and guess.dtype.size < known.size:
-                return guess
-        return Typing(known)
+        if not (
+            known.is_float and element and element.dtype is known and element.size > known.size
+        ):
+            return Typing(known)
+        # A vector such as float4 may serve to move narrower floats, or hold an index in one part.
+        guess = self._guess(array)
+        if guess.is_sure and guess.dtype.is_float and guess.dtype.size < known.size:
+            return guess
+        return Typing(known, self._share_of_odd_values(array, known) > 1 / 8)
+
+    def _share_of_odd_values(self, array: Array, dtype: DType) -> float:
+        """Of those in the sample that would be NaN, tiny or huge, as integers are."""
+        are_odd = ~is_ordinary(values_of(self.sample(array), dtype), dtype)
+        return int(are_odd.sum()) / max(are_odd.size, 1)
 
     def typing_as(self, array: Array, dtype: DType, *, is_for_all: bool = False) -> Typing:
         """For a type that the user gives. It still counts as a guess if the values deny it.
@@ -206,9 +214,8 @@ class LaunchMemory:
         guess = self._guess(array)
         if is_for_all and guess.is_sure and not guess.dtype.is_float:
             return guess
-        are_odd = ~is_ordinary(values := values_of(self.sample(array), dtype), dtype)
         # In f16, a few results are often subnormal.
-        return Typing(dtype, bool(are_odd.sum() > values.size // 8 * (dtype is DType.F16)))
+        return Typing(dtype, self._share_of_odd_values(array, dtype) > (dtype is DType.F16) / 8)
 
     def locate(self, place: str) -> tuple[Array, int]:
         """The first array of a place, and the bytes of all of them. Raises InputError."""

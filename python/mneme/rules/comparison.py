@@ -1,5 +1,6 @@
 """Compares two snapshots, buffer by buffer."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from mneme.arguments.arrays import DTypes, Places
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Signature
+from mneme.errors import SnapshotError
 from mneme.records.model import instance_beside, signature_of
 from mneme.rules.actual import Actual
 from mneme.rules.case import Case
@@ -53,7 +55,8 @@ def _memory_of(expected: Snapshot) -> LaunchMemory:
     """The record beside a snapshot has its signature, and the prologue of an epilogue."""
     instance, before = instance_beside(expected.path), base_of(expected)
     if before is None and instance and instance.prologue_path.name != expected.path.name:
-        before = instance.prologue if instance.prologue_path.is_file() else None
+        with suppress(SnapshotError):  # The two snapshots can be compared without it.
+            before = instance.prologue
     after, prologue = table_of(expected), table_of(before) if before else None
     if prologue is not None and shape_differences(prologue, after):
         prologue = None
