@@ -8,7 +8,7 @@ import pytest
 
 import mneme
 from rule_suite import COUNT, PROGRAMS, RuleSuite, keywords, outline, recorded
-from support import GPU_PROGRAMS, instances, needs, record, replay
+from support import GPU_PROGRAMS, build_flags, instances, needs, record, replay, run, tool
 from variant_suite import OnGpu
 
 
@@ -39,6 +39,16 @@ class TestOnGpu(OnGpu, RuleSuite):
         assert again.replay(compare_policy=policy, iterations=20).error == ""
         assert again.replay(**keywords(result["mismatch"]["options"])).error == ""
         assert self.judge(again, 2, compare_policy=policy)[0].status == "failed_verification"
+
+
+def test_cudas_fp8_types_are_deduced_by_annotate(tmp_path):
+    source = tmp_path / "deduce.cu"
+    source.write_text("""#include <cuda_fp8.h>
+        #include "mneme/MnemeAnnotation.hpp"
+        static_assert(mneme::detail::deduceDType<__nv_fp8_e4m3>() == mneme::BuiltinDType::F8E4M3);
+        static_assert(mneme::detail::deduceDType<__nv_fp8_e5m2>() == mneme::BuiltinDType::F8E5M2);
+    """)
+    run(tool("nvcc"), "-std=c++20", *build_flags()[0], "-c", source, "-o", tmp_path / "deduce.o")
 
 
 @needs("triton")

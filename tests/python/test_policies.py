@@ -154,3 +154,19 @@ def test_the_record_beside_a_snapshot_gives_its_places_and_its_prologue(app, tmp
     done = run_mneme(*command, "--ignore", "counts", "--rtol", "0.1", status=1)
     assert json.loads(done.stdout)["error"].startswith("x differs in 64 of 64 f32 elements")
     run_mneme(*command, "--ignore", "counts", "--rtol", "0.5")
+
+
+def test_a_type_by_place_beats_one_by_tag(compare):
+    result = compare(policy="Tags: {sums: {DType: i32}}", dtype="arg2=bf16")
+    assert result.buffers[-1].rule.builtin == "bf16"
+
+
+@pytest.mark.parametrize(("dtype", "rules"), [("f32", {"dtype": "f64"}), ("i32", {"rtol": 0.1})])
+def test_a_summed_threshold_stays_whole_under_options_for_other_arrays(tmp_path, dtype, rules):
+    def snapshot(name, *values):
+        blob = POOL, encode(np.array(values), dtype).tobytes(), meta(dtype, 1.5, norm="l1")
+        return write_bytes(tmp_path / name, [blob], args=[u64(POOL), u64(POOL + 4)])
+
+    expected = snapshot("expected", 5, 5)
+    assert mneme.compare(expected, snapshot("near", 5, 6), **rules).passed
+    assert not mneme.compare(expected, snapshot("far", 6, 6), **rules).passed

@@ -119,8 +119,9 @@ class _Contents:
 def _region_lines(offset: int, region: Region) -> Iterator[str]:
     rule, own = as_rule(region.rule), native_metadata(region.rule)
     numbers = f"{own.builtin} {min(own.threshold, 1e308)!r} {own.threshold_kind} {own.norm}"
-    label = _word(printable(region.place or region.label))
-    yield f"region {offset} {region.size} {numbers} {label}"
+    # A report's offsets count from the region's start, which need not be that of its array.
+    label = f"{region.place} at {region.address:#x}" if region.place else region.label
+    yield f"region {offset} {region.size} {numbers} {_word(printable(label))}"
     if rule.rtol is not None:
         yield f"tolerance {rule.rtol!r} {rule.atol!r}"
     if rule.unordered:

@@ -115,8 +115,8 @@ class _Resolver:
         self._layers: dict[int, list[_Layer]] = {}
         for place in policy.places:
             for array in memory.arrays.find(place.place):
-                fields = {k: v for k, v in place.fields.items() if k != "builtin"}
-                layer = _Layer(range(array.start, array.stop), fields, needs_type=True)
+                span = range(array.start, array.stop)
+                layer = _Layer(span, place.fields, array.start, needs_type=True)
                 self._layers.setdefault(array.row, []).append(layer)
         # An entry with a length beats one for the whole buffer.
         for entry in sorted(policy.addresses.values(), key=lambda each: each.length is not None):
@@ -158,16 +158,18 @@ class _Resolver:
         """Its type and the general tolerance, which lie below the `given` layers that reach it."""
         policy, memory, whole = self._policy, self._memory, range(array.start, array.stop)
         is_named = any(layer.needs_type for layer in given)
-        if not is_named and not memory.written(array):
+        is_annotated = self._table[array.row].rule.builtin is not DType.U8
+        # Any layer cuts the buffer, and each part would have a summed threshold to itself.
+        if not is_named and ((is_annotated and not policy.tolerance) or not memory.written(array)):
             return
         typing = typing_under(policy, memory, array)
         sizes = [layer.fields["builtin"].size for layer in given if "builtin" in layer.fields]
         written = memory.written(array, max([typing.dtype.size, *sizes]))
         written = range(array.start + written.start, array.start + written.stop)
-        is_annotated = self._table[array.row].rule.builtin is not DType.U8
         if is_annotated or any(layer.fields.get("unordered") for layer in given):
             written = written and whole
-        if is_named or (typing.dtype.is_float and typing.is_sure):
+        is_float = typing.dtype.is_float and typing.is_sure
+        if is_named or is_float:
             fields = {
                 "builtin": typing.dtype,
                 "guessed": typing.is_guessed,
@@ -175,7 +177,7 @@ class _Resolver:
                 "item_size": _item_size(array, typing),
             }
             yield _Layer(whole if is_named else written, fields, array.start)
-        if written and policy.tolerance:
+        if written and policy.tolerance and (is_float or sizes):
             yield _Layer(written, policy.tolerance)
         if written and any(layer.fields.keys() & TOLERANCE_FIELDS for layer in given):
             # Beyond what the launch writes, an allocator may have put arrays of other types.
