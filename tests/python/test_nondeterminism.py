@@ -70,6 +70,24 @@ def test_one_odd_launch_among_many_counts(app, records):
     assert result["nondeterminism"]["ranges"][0]["spread"] == pytest.approx(1e-3, rel=0.01)
 
 
+def test_noise_beyond_rounding_gets_a_policy_that_a_wrong_result_fails(app, records, tmp_path):
+    record(records, [app, "moody"])
+    noisy = {"KERNEL_DOES": "drift late"}
+    (result,) = replay(records, env=noisy, status=1)
+    assert [each["cause"] for each in result["mismatch"]["arrays"]] == ["noise"]
+    flags = with_policy(result, tmp_path)
+    assert replay(records, *flags, env=noisy)[0]["verified"]
+    (wrong,) = replay(records, *flags, env={"KERNEL_DOES": "nothing"}, status=1)
+    assert "x" in [each["name"] for each in wrong["mismatch"]["arrays"]]
+
+
+def test_a_record_far_outside_the_spread_is_not_covered(app, records):
+    record(records, [app, "moody"], env={"KERNEL_DOES": "drift"})
+    (result,) = replay(records, env=JITTER, status=1)
+    assert "the record differs by more than that explains" in result["error"]
+    assert (result["nondeterminism"]["policy"], result["mismatch"]["options"]) == (None, [])
+
+
 def test_a_tolerance_that_is_too_tight_keeps_its_type(app, records):
     record(records, [app, "moody", "1e-7"], env=JITTER)
     (result,) = replay(records, env=JITTER, status=1)
