@@ -17,7 +17,7 @@ from mneme.binary.signature.model import POINTER_SIZE, CType
 #: A pointer's value is its address, a vector's is a tuple, and a structure's is its bytes.
 Value: TypeAlias = bool | int | float | tuple[int | float, ...] | bytes
 
-#: A larger global, or array in a structure, has no value of its own.
+#: A value of more bytes than this, such as an array in a structure, is kept as raw bytes.
 _LARGEST_VALUE = 64
 _GUESSED_SCALARS = {
     1: [("char", DType.I8)],
@@ -82,7 +82,7 @@ def _array_info(memory: LaunchMemory, array: Array, size: int) -> ArrayInfo:
 
 
 def _guessed_scalar(data: bytes) -> CType:
-    """An integer's bits make a float of an implausible size."""
+    """Prefers a float unless it would be tiny or huge, as the bits of an integer are."""
     for spelling, dtype in _GUESSED_SCALARS.get(len(data), []):
         value = abs(float(elements_of(np.frombuffer(data, np.uint8), dtype)[0]))
         if not dtype.is_float or 1e-30 < value < 1e30:
@@ -178,7 +178,8 @@ def format_argument(argument: Argument) -> str:
     """Its own value, without its array or its fields."""
     value, dtype = argument.value, argument.dtype
     if isinstance(value, bytes):
-        return shorten(value.hex(" "), 50) if len(value) > 1 else "1 B"  # As of an empty class.
+        # An empty class takes one byte, whose contents mean nothing.
+        return shorten(value.hex(" "), 50) if len(value) > 1 else "1 B"
     if isinstance(value, bool):
         return str(value).lower()
     if dtype is None:

@@ -37,6 +37,7 @@ from mneme.variants.variant import Variant
 _MOST_VARIANTS = 256
 #: A search for outputs that takes fewer seconds than this is not worth caching.
 _SLOW_SEARCH = 0.2
+#: A record is opened again at most this often to extend its tolerances to newly found outputs.
 _MOST_REOPENINGS = 4
 
 

@@ -136,7 +136,7 @@ class Supervisor:
             self._running()
 
     def reopen(self, record: Open, timeout: float) -> None:
-        """Opens the open record anew, as with other rules, in the same worker if that is fit."""
+        """Replaces the open record with a changed copy, in the same worker if that is usable."""
         if self._worker:
             self._worker.records -= 1
         with suppress(StaleWorkerError):

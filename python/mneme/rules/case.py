@@ -40,7 +40,7 @@ class Case:
 
     def deviation(self, array: Array, regions: Regions) -> Deviation:
         typing = self.typing(array, regions)
-        # The bytes after the last whole element are all that may differ.
+        # If no element differs, the difference is in the bytes after the last whole one.
         for dtype in (typing.dtype, DType.U8):
             found = measure(self.memory, self.actual, array, dtype, is_guessed=typing.is_guessed)
             if found.count:

@@ -19,9 +19,9 @@ from mneme.snapshots.pieces import Bytes, cut_up
 
 _BLOCK_SIZE = 128 << 10
 
-#: For each float type: the distance from 1 to the next value; and how many of those rounding may
-#: add up to, as a share of the element and as a share of a typical element. A narrow type holds the
-#: result of arithmetic in a wider one, and so is rounded only once.
+#: For each float type: its epsilon, and the largest error that looks like rounding, first in ULP of
+#: the element and then in ULP of a typical element. The narrow types get little, because they hold
+#: results of arithmetic in a wider type, and so are rounded only once.
 _ROUNDING = {
     DType.F64: (2.0**-52, 2**16, 2**16),
     DType.F32: (2.0**-23, 2**10, 2**10),

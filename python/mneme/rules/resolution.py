@@ -58,7 +58,10 @@ def rows_of(entry: AddressEntry, table: BufferTable) -> Ints:
 
 
 def typing_under(policy: ComparePolicy, memory: LaunchMemory, array: Array) -> Typing:
-    """An array's type, with the policy's word on it. That of Tags and Addresses is left out."""
+    """The type that the policy gives the array by its place or by default, or else its own.
+
+    Types under Tags and Addresses are not consulted.
+    """
     named = [
         entry.fields["builtin"]
         for entry in policy.places
@@ -159,7 +162,8 @@ class _Resolver:
         policy, memory, whole = self._policy, self._memory, range(array.start, array.stop)
         is_named = any(layer.needs_type for layer in given)
         is_annotated = self._table[array.row].rule.builtin is not DType.U8
-        # Any layer cuts the buffer, and each part would have a summed threshold to itself.
+        # An array that needs no rule gets no layer. A layer would cut the buffer into parts, and
+        # each part would get the whole of an l1 or l2 threshold.
         if not is_named and ((is_annotated and not policy.tolerance) or not memory.written(array)):
             return
         typing = typing_under(policy, memory, array)

@@ -30,8 +30,8 @@ from mneme.worker.memory.verdict import Verdict
 _TILES_OF_A_PASS = 32
 #: Where nobody asks for the whole result, a launch that fails is examined in this many bytes.
 _BYTES_OF_A_GLANCE = 16 << 20
-#: Where the recorded kernel changes scattered elements, it probably also writes this many of the
-#: gaps between them beyond the outermost.
+#: If only scattered elements differ, the kernel probably writes beyond the first and the last of
+#: them too. Their span is widened on each side by this many times the mean gap between them.
 _REACH = 16
 
 

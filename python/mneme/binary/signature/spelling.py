@@ -34,7 +34,8 @@ _INTEGER_BITS = {"char": 8, "short": 16, "long": 64, "longlong": 64}
 _QUALIFIER = re.compile(
     r"\b(?:const|volatile|restrict|__restrict|__restrict__|__grid_constant__|struct|class)\b"
 )
-#: In a mangled name, a length comes before each word.
+#: How a kernel's name shows that it uses a type. A name may still be mangled, as in `4Half`, so a
+#: digit may stand before the word.
 _MENTIONS = {
     DType.F64: r"\bdouble\b",
     DType.F32: r"\bfloat\b",

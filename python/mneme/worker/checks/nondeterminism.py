@@ -55,7 +55,11 @@ class _Spread:
             self.varies = True
 
     def observe(self, case: Case, *, follows_others: bool) -> None:
-        """In a tile that differs for the first time, any earlier launches matched the record."""
+        """Adds this launch's values in the sampled tiles.
+
+        If it `follows_others`, they matched the record in each tile that differs only now, so the
+        recorded values are added for them.
+        """
         array, table = self.deviation.array, case.memory.table
         ends = np.subtract(case.actual.extents_in(array), [0, 1]).ravel()
         new = sorted(set((ends - ends % TILE_SIZE).tolist()) - set(self._firsts))
