@@ -57,6 +57,7 @@ void bindRule(nb::module_ &module) {
 void bindPlans(nb::module_ &module) {
   module.def("tile_size", [] { return screen::TileSize; });
   module.def("replay_kernels", [] { return toBytes(replay::replayKernelsCode()); });
+  module.def("trace_patches", [] { return toBytes(replay::tracePatchesCode()); });
   nb::class_<TilePlan>(module, "TilePlan")
       .def(
           "__init__",

@@ -46,6 +46,20 @@ void bindHostReplay(nb::module_ &module) {
       "address"_a, "destination"_a.noconvert());
   module.def("host_reads_after_writing", replay::readsAfterWriting, "address"_a, "size"_a,
              "launch"_a);
+  module.def(
+      "host_written_pages",
+      [](const Table<2> &mapped, const replay::WatchedLaunch &launch) {
+        return toTable(replay::writtenPages(rowsOf<2>(mapped), launch));
+      },
+      "mapped"_a, "launch"_a);
+  module.def(
+      "host_alter",
+      [](const ReadableBytes &tasks) {
+        const nb::gil_scoped_release unlocked;
+        replay::alterAll({reinterpret_cast<const replay::Alteration *>(tasks.data()),
+                          tasks.size() / sizeof(replay::Alteration)});
+      },
+      "tasks"_a);
   nb::class_<replay::HostLibrary>(module, "HostLibrary")
       .def(
           "__init__",
@@ -55,6 +69,8 @@ void bindHostReplay(nb::module_ &module) {
           "path"_a)
       .def_prop_ro("bias", &replay::HostLibrary::bias)
       .def_prop_ro("loaded_others", &replay::HostLibrary::loadedOthers)
+      .def_prop_ro("thread_locals_changed", &replay::HostLibrary::threadLocalsChanged)
+      .def("reset_thread_locals", &replay::HostLibrary::resetThreadLocals)
       .def("reset", &replay::HostLibrary::reset);
   module.def(
       "host_run_kernel",

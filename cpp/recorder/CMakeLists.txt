@@ -13,6 +13,7 @@ add_library(mneme_recorder_core STATIC
   cuda/DeviceCode.cpp
   cuda/Driver.cpp
   cuda/Hazards.cpp
+  cuda/LaunchTimer.cpp
   cuda/ScopeMatcher.cpp
   cuda/calls/GraphCalls.cpp
   cuda/calls/LaunchCalls.cpp
@@ -38,13 +39,14 @@ add_library(mneme_recorder_core STATIC
   memory/PointerSearch.cpp
   memory/Reachability.cpp
   memory/Scanner.cpp
+  select/ChangeWatch.cpp
   select/Selector.cpp
   store/Files.cpp
   store/RecordDatabase.cpp
   store/SnapshotStore.cpp)
 target_link_libraries(mneme_recorder_core PUBLIC
   mnemert mneme_binary mneme_cuda_headers mneme_json Threads::Threads ${CMAKE_DL_LIBS})
-mneme_embed_kernels(cuda/ScanKernel.cu cuda/DeviceCode.cpp)
+mneme_embed_kernels(cuda/ScanKernel.cu cuda/DeviceCode.cpp MNEME_FATBIN ${MNEME_PORTABLE_CODE})
 
 add_library(mneme_recorder MODULE EntryPoints.cpp)
 target_link_libraries(mneme_recorder PRIVATE mneme_snapshot mneme_recorder_core)

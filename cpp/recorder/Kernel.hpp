@@ -1,6 +1,7 @@
 #pragma once
 
 #include "binary/CodeImage.hpp"
+#include "recorder/select/ChangeWatch.hpp"
 #include "recorder/select/Selector.hpp"
 
 #include <atomic>
@@ -24,6 +25,7 @@ struct Kernel {
 
   const KernelIdentity identity;
   Selector selector;
+  ChangeWatch watch;
   std::atomic<bool> hasRecords{false};
 };
 

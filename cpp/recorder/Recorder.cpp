@@ -73,6 +73,8 @@ Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
 }
 
 std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch) noexcept {
+  if (!kernel.selector.isExcluded())
+    kernel.watch.note(launch);
   try {
     if (const auto claim = kernel.selector.admit(
             {.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
@@ -168,13 +170,14 @@ void Recorder::captureEpilogue(const Capture &capture) {
   } catch (const std::exception &error) {
     throw std::runtime_error(std::string("the kernel faulted (") + error.what() + ")");
   }
+  const auto kernelTime = capture.device->takeKernelTime();
   const auto start = std::chrono::steady_clock::now();
   Scanner scanner(*capture.device);
   const SnapshotStore::Stored stored = takeSnapshot(capture, scanner);
   OutputFile file(database_.freshSnapshotPath());
   writeEpilogue(stored.snapshot, capture.prologue, config_.epilogueFormat, file);
   file.finish();
-  database_.complete(capture.choice.kernel->identity, capture.instance);
+  database_.complete(capture.choice.kernel->identity, capture.instance, kernelTime);
   report_.completed(file.size() + stored.traffic.stored);
   reportCost("epilogue", capture, stored.traffic, start);
 }
@@ -246,7 +249,7 @@ void Recorder::finish() noexcept {
     try {
       if (kernel.hasRecords)
         database_.addCounts(kernel.identity, kernel.selector.totals().launches,
-                            kernel.selector.occurrences());
+                            kernel.selector.occurrences(), kernel.watch.changes());
     } catch (const std::exception &error) {
       report_.warn(error.what());
     }

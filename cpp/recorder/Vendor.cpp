@@ -35,4 +35,11 @@ char *Device::slot(std::size_t index) {
   return slots_[index]->bytes.data();
 }
 
+std::vector<std::string> Launch::arguments() const {
+  std::vector<std::string> values;
+  for (const Parameter &parameter : parameters())
+    values.emplace_back(argument(parameter)).resize(parameter.size);
+  return values;
+}
+
 } // namespace mneme::recorder

@@ -60,6 +60,9 @@ public:
   /// \throws StillRunning after the configured time.
   virtual void synchronize() = 0;
 
+  /// How long the captured kernel ran, if that was measured. Call it once, when it has ended.
+  virtual std::optional<std::chrono::nanoseconds> takeKernelTime() { return std::nullopt; }
+
   /// Copies the pieces to the host, one after the other, by the time that finishGather() returns.
   virtual void startGather(std::span<const Extent> pieces, char *destination) = 0;
   virtual void finishGather() {}
@@ -113,14 +116,25 @@ struct PortableCode {
   std::string extension;
 };
 
-/// A launch that is about to be submitted. Only shape() is asked of every launch.
+/// Where a launch has the argument of one parameter.
+struct Parameter {
+  std::size_t index;
+  /// In a buffer that holds all arguments, if the vendor has such buffers.
+  std::size_t offset;
+  std::size_t size;
+};
+
+/// A launch that is about to be submitted. Only shape() and argument() are asked of every launch.
 class Launch {
 public:
   virtual ~Launch() = default;
   [[nodiscard]] virtual LaunchShape shape() const = 0;
   /// Whether a scope's kernel, which is not null, is the one being launched.
   [[nodiscard]] virtual bool isKernelOf(const runtime::Scope &scope) const = 0;
-  [[nodiscard]] virtual std::vector<std::string> arguments() const = 0;
+  [[nodiscard]] virtual std::vector<Parameter> parameters() const = 0;
+  /// It may lack the padding at its end.
+  [[nodiscard]] virtual std::string_view argument(const Parameter &parameter) const = 0;
+  [[nodiscard]] std::vector<std::string> arguments() const;
   [[nodiscard]] virtual std::vector<GlobalVariable> globals() const = 0;
   [[nodiscard]] virtual Hazards hazards(const Findings & /*findings*/) const { return {}; }
   [[nodiscard]] virtual std::shared_ptr<const PortableCode> portableCode() const { return nullptr; }

@@ -4,8 +4,78 @@
 #include <csignal>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 namespace mneme::replay {
+namespace {
+
+class Handler {
+public:
+  Handler(int signal, void (*handle)(int, siginfo_t *, void *)) : signal_(signal) {
+    struct sigaction action{};
+    action.sa_sigaction = handle;
+    action.sa_flags = SA_SIGINFO;
+    ::sigaction(signal, &action, &earlier_);
+  }
+  Handler(const Handler &) = delete;
+  Handler &operator=(const Handler &) = delete;
+  ~Handler() { ::sigaction(signal_, &earlier_, nullptr); }
+
+private:
+  int signal_;
+  struct sigaction earlier_{};
+};
+
+/// Each group that is written may split a mapping, and Linux allows about 65,000 of those.
+constexpr std::int64_t MostGroups = 10'000;
+
+/// The groups of the one watch that there is at a time, and whether each was written.
+std::vector<AddressRange> groups;
+std::vector<char> areWritten;
+
+void protect(const AddressRange &range, int access) {
+  ::mprotect(reinterpret_cast<void *>(range[0]), range[1] - range[0], access);
+}
+
+void onWrite(int signal, siginfo_t *info, void * /*context*/) {
+  const auto address = reinterpret_cast<std::int64_t>(info->si_addr);
+  const auto group =
+      std::ranges::upper_bound(groups, address, {}, [](const auto &range) { return range[1]; });
+  if (group == groups.end() || address < (*group)[0]) {
+    (void)std::signal(signal, SIG_DFL); // The kernel's own fault happens again, and is fatal.
+    return;
+  }
+  areWritten[group - groups.begin()] = 1;
+  protect(*group, PROT_READ | PROT_WRITE);
+}
+
+} // namespace
+
+std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
+                                       const WatchedLaunch &launch) {
+  std::int64_t total = 0;
+  for (const auto &[start, stop] : mapped)
+    total += stop - start;
+  const std::int64_t groupSize = ::getpagesize() * (1 + (total / ::getpagesize() / MostGroups));
+  groups.clear();
+  for (const auto &[start, stop] : mapped)
+    for (std::int64_t at = start; at < stop; at += groupSize)
+      groups.push_back({at, std::min(at + groupSize, stop)});
+  areWritten.assign(groups.size(), 0);
+
+  const Handler faults(SIGSEGV, onWrite);
+  for (const AddressRange &range : mapped)
+    protect(range, PROT_READ);
+  launch();
+  for (const AddressRange &range : mapped)
+    protect(range, PROT_READ | PROT_WRITE);
+
+  std::vector<AddressRange> written;
+  for (std::size_t number = 0; number < groups.size(); ++number)
+    if (areWritten[number] != 0)
+      written.push_back(groups[number]);
+  return written;
+}
 
 #ifdef __x86_64__
 namespace {
@@ -56,40 +126,20 @@ void afterStep(int /*signal*/, siginfo_t * /*info*/, void *context) {
   protect(PROT_NONE);
 }
 
-class Handler {
-public:
-  Handler(int signal, void (*handle)(int, siginfo_t *, void *)) : signal_(signal) {
-    struct sigaction action{};
-    action.sa_sigaction = handle;
-    action.sa_flags = SA_SIGINFO;
-    ::sigaction(signal, &action, &earlier_);
-  }
-  Handler(const Handler &) = delete;
-  Handler &operator=(const Handler &) = delete;
-  ~Handler() {
-    protect(PROT_READ | PROT_WRITE);
-    ::sigaction(signal_, &earlier_, nullptr);
-  }
-
-private:
-  int signal_;
-  struct sigaction earlier_{};
-};
-
 } // namespace
 
-bool readsAfterWriting(std::uintptr_t address, std::uint64_t size,
-                       const std::function<void()> &launch) {
+bool readsAfterWriting(std::uintptr_t address, std::uint64_t size, const WatchedLaunch &launch) {
   watch = {.begin = address, .end = address + size};
   const Handler faults(SIGSEGV, onFault);
   const Handler steps(SIGTRAP, afterStep);
   protect(PROT_NONE);
   launch();
+  protect(PROT_READ | PROT_WRITE);
   return watch.readBack;
 }
 #else
 bool readsAfterWriting(std::uintptr_t /*address*/, std::uint64_t /*size*/,
-                       const std::function<void()> & /*launch*/) {
+                       const WatchedLaunch & /*launch*/) {
   return false;
 }
 #endif

@@ -77,6 +77,16 @@ char *HostLibrary::threadLocals() const {
 void HostLibrary::reset() const {
   for (const auto &[start, bytes] : writable_)
     std::ranges::copy(bytes, start);
+  resetThreadLocals();
+}
+
+bool HostLibrary::threadLocalsChanged() const {
+  const char *block = threadLocals();
+  return block != nullptr &&
+         !std::equal(firstThreadLocals_.begin(), firstThreadLocals_.end(), block);
+}
+
+void HostLibrary::resetThreadLocals() const {
   if (char *block = threadLocals())
     std::ranges::copy(firstThreadLocals_, block);
 }

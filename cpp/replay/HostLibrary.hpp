@@ -19,7 +19,10 @@ public:
   [[nodiscard]] std::uint64_t bias() const { return bias_; }
   /// Whether it made the loader bring in other libraries, whose variables reset() leaves alone.
   [[nodiscard]] bool loadedOthers() const { return loadedOthers_; }
-  /// Covers the thread-local variables of the calling thread, which must be the one that loaded it.
+  /// These concern the variables of the calling thread, which must be the one that loaded it.
+  [[nodiscard]] bool threadLocalsChanged() const;
+  void resetThreadLocals() const;
+  /// All variables, the thread-local ones too.
   void reset() const;
 
 private:

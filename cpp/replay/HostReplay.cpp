@@ -29,6 +29,11 @@ void screenTiles(std::span<const TileTask> tasks, screen::Summary *summaries) {
   });
 }
 
+void alterAll(std::span<const Alteration> tasks) {
+  forEachInParallel(tasks.size(), TilesPerThread,
+                    [&](std::size_t number) { alter(tasks[number], 0, 1); });
+}
+
 bool mapAt(DeviceAddress address, std::size_t size) {
   auto *wanted = reinterpret_cast<void *>(toInteger(address));
   void *mapping = ::mmap(wanted, size, PROT_READ | PROT_WRITE,

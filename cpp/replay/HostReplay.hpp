@@ -5,6 +5,7 @@
 
 #include "mneme/MnemeHost.hpp"
 #include "mneme/MnemeSnapshot.hpp"
+#include "replay/Alteration.hpp"
 #include "replay/TilePlan.hpp"
 
 #include <span>
@@ -26,6 +27,7 @@ std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 
 /// @{
 void copyTiles(std::span<const TileTask> tasks);
 void screenTiles(std::span<const TileTask> tasks, screen::Summary *summaries);
+void alterAll(std::span<const Alteration> tasks);
 /// @}
 
 } // namespace mneme::replay

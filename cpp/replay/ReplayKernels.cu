@@ -1,4 +1,5 @@
 // What replay does between launches. Of a plan, each block takes one tile.
+#include "replay/Alteration.hpp"
 #include "replay/TilePlan.hpp"
 
 namespace mneme::replay {
@@ -63,6 +64,22 @@ extern "C" __global__ void mnemeHoldStream(const volatile std::uint64_t *release
 extern "C" __global__ void mnemeCopyTiles(const TileTask *tasks, std::uint64_t count) {
   const auto copy = [](const auto &source, auto &target) { target = source; };
   forEachUnit(tileAt(tasks, count, blockIdx.x), copy, copy);
+}
+
+extern "C" __global__ void mnemeAlter(const Alteration *tasks) {
+  const Alteration task = tasks[blockIdx.x];
+  alter(task, threadIdx.x, blockDim.x);
+}
+
+/// Each block takes all the shared memory that a block can have. It lingers, so that the next block
+/// must go to another multiprocessor.
+extern "C" __global__ void mnemeFillShared(std::uint64_t words, std::uint64_t pattern) {
+  extern __shared__ std::uint64_t shared[];
+  for (unsigned index = threadIdx.x; index < words; index += blockDim.x)
+    static_cast<volatile std::uint64_t *>(shared)[index] = pattern;
+  constexpr long long Linger = 10'000; // Cycles.
+  for (const long long start = clock64(); clock64() - start < Linger;) {
+  }
 }
 
 /// A block has at least one warp.

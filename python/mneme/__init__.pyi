@@ -1,5 +1,6 @@
 from ._support.dtypes import DType as DType
 from .arguments.description import Argument as Argument
+from .arguments.footprint import ArrayUse as ArrayUse
 from .errors import InputError as InputError
 from .errors import InternalError as InternalError
 from .errors import MachineError as MachineError

@@ -9,7 +9,6 @@ from mneme.binary.elf import is_compilers_own
 from mneme.binary.signature.declarations import SourceFile
 from mneme.binary.signature.spelling import signature_of_name, type_of
 from mneme.binary.signature.triton import triton_parameters
-from mneme.variants.ptx_accesses import stores_then_loads
 from support import FIXTURES, editing, instances, record, run_mneme
 
 
@@ -103,23 +102,6 @@ def test_triton_keeps_a_signature_beside_the_same_cubin(tmp_path, monkeypatch):
 )
 def test_the_compilers_own_globals_are_known(symbol, is_own):
     assert is_compilers_own(symbol) == is_own
-
-
-PTX = """.visible .entry k(.param .u64 k_param_0, .param .align 8 .b8 k_param_1[16]) {
-    ld.param.u64 %rd1, [k_param_0]; ld.param.v2.u64 {%rd2, %rd3}, [k_param_1];
-    .loc 1 5 3
-    cvta.to.global.u64 %rd4, %rd1; add.s64 %rd5, %rd4, %rd9; mov.u64 %rd6, table;
-    @%p1 st.global.f32 [%rd5+4], %f1;
-$L__BB0_2: ld.volatile.global.f32 %f2, [%rd4];
-    ld.global.f32 %f3, [%rd2]; st.global.f32 [%rd2], %f3; ld.global.f32 %f3, [%rd2];
-    st.global.f32 [%rd3], %f2;
-    st.global.f32 [%rd6], %f2; ld.global.f32 %f4, [table+8];
-}"""
-
-
-def test_only_an_array_that_is_stored_and_then_loaded_looks_like_scratch():
-    ways = (0, 0), (1, 0), (1, 8), ("table", None), ("absent", None)
-    assert [stores_then_loads(PTX, "k", *way) for way in ways] == [True, False, False, True, False]
 
 
 @pytest.mark.parametrize("fixture", ["chunked", "inline", "cuda"])

@@ -91,11 +91,22 @@ recorder::cuda::Driver FakeCuda::driver() {
     return chosen != CUDA_SUCCESS ? chosen : current->synchronize(context);
   };
   table.cuDeviceGetAttribute = [](int *value, CUdevice_attribute attribute, CUdevice) {
+    if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)
+      return answer("cuDeviceGetAttribute", value, static_cast<int>(current->reachesPageable));
     return answer("cuDeviceGetAttribute", value,
                   attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
   };
   table.cuDeviceGetName = [](char *name, int, CUdevice) {
     return answer("cuDeviceGetName", name, 'G');
+  };
+  table.cuCtxGetCacheConfig = [](CUfunc_cache *config) {
+    return answer("cuCtxGetCacheConfig", config, CU_FUNC_CACHE_PREFER_NONE);
+  };
+  table.cuEventElapsedTime = [](float *milliseconds, CUevent, CUevent) {
+    return answer("cuEventElapsedTime", milliseconds, 0.25F);
+  };
+  table.cuStreamGetAttribute = [](CUstream, CUstreamAttrID, CUstreamAttrValue *value) {
+    return answer("cuStreamGetAttribute", &value->accessPolicyWindow.num_bytes, current->l2Window);
   };
   table.cuFuncGetAttribute = [](int *value, CUfunction_attribute attribute, CUfunction) {
     return answer("cuFuncGetAttribute", value, 1000 + attribute);
@@ -128,9 +139,9 @@ recorder::cuda::Driver FakeCuda::driver() {
     *name = kernelOf(kernel).name.c_str();
     return kernelOf(kernel).fromLibrary ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
   };
-  table.cuLaunchKernel = [](CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                            unsigned, CUstream, void **parameters, void **) {
-    if (resultOf("cuLaunchKernel") == CUDA_SUCCESS)
+  table.cuLaunchKernel = [](CUfunction, unsigned, unsigned, unsigned, unsigned threads, unsigned,
+                            unsigned, unsigned, CUstream, void **parameters, void **) {
+    if (resultOf("cuLaunchKernel") == CUDA_SUCCESS && threads == recorder::cuda::ScanBlockThreads)
       runScanKernel(*static_cast<const recorder::cuda::ScanJob *>(*parameters));
     return resultOf("cuLaunchKernel");
   };

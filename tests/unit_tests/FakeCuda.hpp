@@ -64,6 +64,9 @@ public:
   CUstream capturingStream = nullptr;
   static inline thread_local CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   int device = 0;
+  bool reachesPageable = false;
+  /// The bytes of every stream's access policy window.
+  std::size_t l2Window = 0;
   /// Unset: the current one.
   std::optional<CUcontext> streamContext;
   /// By address. The rest is on the current device.

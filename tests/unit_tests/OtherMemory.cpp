@@ -27,6 +27,42 @@ TEST_F(OtherMemory, IsNamedIfOnlyTheDriverKnowsIt) {
   EXPECT_TRUE(record()["Hazards"].empty());
 }
 
+TEST_F(OtherMemory, IsNamedIfItIsPageableAndTheGpuCanReachThat) {
+  cuda.ranges.clear();
+  cuda.reachesPageable = true;
+  EXPECT_TRUE(record()["Hazards"].value("pageable", "").starts_with("argument 1 points to"));
+  pointer = &value;
+  EXPECT_TRUE(record()["Hazards"].empty());
+  pointer = nullptr;
+  EXPECT_TRUE(record()["Hazards"].empty());
+}
+
+TEST_F(Adapter, NotesTheCacheConfigurationAndTheStreamsL2Window) {
+  launch(kernel);
+  EXPECT_FALSE(instances().back()["Launch"].contains("CacheConfig"));
+  EXPECT_TRUE(instances().back()["Launch"]["AttributesLeftOut"].empty());
+  cuda.call(DRIVER(cuFuncSetCacheConfig),
+            cuFuncSetCacheConfig_params{kernel.handle(), CU_FUNC_CACHE_PREFER_SHARED});
+  cuda.l2Window = 4096;
+  launch(kernel, 2);
+  EXPECT_EQ(instances().back()["Launch"]["CacheConfig"], 1);
+  EXPECT_EQ(instances().back()["Launch"]["AttributesLeftOut"][0],
+            "the stream's L2 access policy window");
+}
+
+TEST_F(Adapter, NotesWhatChangesInLaunchesThatAreNotRecorded) {
+  launch(kernel);
+  amount = 6;
+  launch(kernel);
+  amount = 5;
+  launch(kernel);
+  core.finish();
+  const Json record = filesEndingIn(".json").at(0);
+  EXPECT_EQ(record["instances"].size(), 1);
+  EXPECT_EQ(record["ChangedArguments"], Json::array({0}));
+  EXPECT_EQ(record["ChangedShape"], false);
+}
+
 TEST_F(OtherMemory, IsRecordedAndMarkedWhileItsIpcHandleIsOpen) {
   cuda.call(DRIVER(cuIpcOpenMemHandle_v2), cuIpcOpenMemHandle_v2_params{&other, {}, 0});
   const Json instance = record();

@@ -102,13 +102,32 @@ bool CudaDevice::canScan(const Allocation &allocation, Extent part) {
   return true;
 }
 
+void CudaDevice::loadKernels(Resources &own) {
+  if (own.scanKernel != nullptr)
+    return;
+  CUmodule module = nullptr;
+  MNEME_CUDA_CALL(*driver_, cuModuleLoadData, &module, scanKernelCode().data());
+  MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.delayKernel, module, "mnemeDelay");
+  MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.scanKernel, module, "mnemeScan");
+}
+
+void CudaDevice::startTiming(CUstream stream) {
+  try {
+    Resources &own = resources();
+    loadKernels(own);
+    own.timer.start(*driver_, own.delayKernel, stream);
+  } catch (const std::runtime_error &) {
+    return; // The record is as good without a time.
+  }
+}
+
+std::optional<std::chrono::nanoseconds> CudaDevice::takeKernelTime() {
+  return resources().timer.take(*driver_);
+}
+
 bool CudaDevice::prepareScan(Resources &own, std::size_t size) {
   try {
-    if (own.scanKernel == nullptr) {
-      CUmodule module = nullptr;
-      MNEME_CUDA_CALL(*driver_, cuModuleLoadData, &module, scanKernelCode().data());
-      MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.scanKernel, module, "mnemeScan");
-    }
+    loadKernels(own);
     if (own.scratchSize < size) {
       // Whole pages, so that none of the application's small allocations shares them.
       const std::size_t rounded = std::bit_ceil(std::max<std::size_t>(size, PageSize));

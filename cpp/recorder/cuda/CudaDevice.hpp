@@ -3,6 +3,7 @@
 #include "recorder/Report.hpp"
 #include "recorder/Vendor.hpp"
 #include "recorder/cuda/BoundedWait.hpp"
+#include "recorder/cuda/LaunchTimer.hpp"
 
 #include <atomic>
 #include <map>
@@ -18,11 +19,16 @@ public:
 
   [[nodiscard]] const char *obstacle() const override;
   void synchronize() override;
+  std::optional<std::chrono::nanoseconds> takeKernelTime() override;
   void startGather(std::span<const Extent> pieces, char *destination) override;
   void finishGather() override;
   char *slot(std::size_t index) override;
   bool canScan(const Allocation &allocation, Extent part) override;
   std::optional<Scanned> scan(std::span<const Extent> chunks, const PointerTable &table) override;
+
+  /// Call these just before and after a captured launch is submitted.
+  void startTiming(CUstream stream);
+  void stopTiming() { resources().timer.stop(*driver_); }
 
   /// Whether the recorder's own memory starts here.
   bool isOwnMemory(CUdeviceptr address);
@@ -37,12 +43,16 @@ private:
   struct Resources {
     std::size_t pinnedSlots = 0;
     CUfunction scanKernel = nullptr;
+    CUfunction delayKernel = nullptr;
+    LaunchTimer timer;
     CUdeviceptr scratch = 0;
     std::size_t scratchSize = 0;
   };
 
   [[nodiscard]] CUcontext currentContext() const;
   Resources &resources();
+  /// \throws std::runtime_error
+  void loadKernels(Resources &own);
   /// Whether the scanning kernel is loaded, and `size` bytes of scratch memory are there for it.
   bool prepareScan(Resources &own, std::size_t size);
 

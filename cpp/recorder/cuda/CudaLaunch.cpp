@@ -66,7 +66,19 @@ std::vector<CUlaunchAttribute> attributesOf(const Driver &driver, CUgraphNode no
         std::ranges::any_of(attribute.value.pad, std::identity()))
       attributes.push_back(attribute);
   }
+  // In a graph, a programmatic dependent launch is a kind of edge.
+  if (std::ranges::count(dependenciesOf(driver, node).edges, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC,
+                         &CUgraphEdgeData::type) != 0)
+    attributes.push_back(
+        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .pad = {}, .value = {}});
   return attributes;
+}
+
+bool hasL2Window(const Driver &driver, CUstream stream) {
+  CUstreamAttrValue value{};
+  return driver.cuStreamGetAttribute(stream, CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, &value) ==
+             CUDA_SUCCESS &&
+         value.accessPolicyWindow.num_bytes != 0;
 }
 
 void describeAttributes(const Driver &driver, const LaunchCall &call, Json &details) {
@@ -87,6 +99,8 @@ void describeAttributes(const Driver &driver, const LaunchCall &call, Json &deta
       describe(attribute);
   if (call.node != nullptr)
     std::ranges::for_each(attributesOf(driver, call.node), describe);
+  else if (hasL2Window(driver, call.stream))
+    leftOut.push_back("the stream's L2 access policy window");
   if (call.cooperative) {
     CUlaunchAttribute cooperative{};
     cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
@@ -149,25 +163,28 @@ bool CudaLaunch::isKernelOf(const runtime::Scope &scope) const {
                                    .demangledName = &resolved_.kernel->identity.demangledName});
 }
 
-std::vector<std::string> CudaLaunch::arguments() const {
-  std::vector<std::string> arguments;
-  for (std::size_t index = 0;; ++index) {
-    std::size_t offset = 0;
-    std::size_t size = 0;
-    const CUresult result = driver_->cuFuncGetParamInfo(resolved_.function, index, &offset, &size);
+std::vector<Parameter> CudaLaunch::parameters() const {
+  const RelaxedCaptureMode relaxed(*driver_);
+  std::vector<Parameter> parameters;
+  for (Parameter next{};; ++next.index) {
+    const CUresult result =
+        driver_->cuFuncGetParamInfo(resolved_.function, next.index, &next.offset, &next.size);
     if (result == CUDA_ERROR_INVALID_VALUE) // There is no other way to learn their number.
-      return arguments;
+      return parameters;
     driver_->check(result, "cuFuncGetParamInfo");
-    if (call_->parameters == nullptr) {
-      const std::string_view packed = packedArguments(call_->extra);
-      // The buffer may leave out the last argument's padding.
-      arguments.emplace_back(packed.substr(std::min(offset, packed.size()), size)).resize(size);
-    } else if (const void *value = call_->parameters[index]) {
-      arguments.emplace_back(static_cast<const char *>(value), size);
-    } else {
-      throw std::runtime_error("the launch passes a null pointer in place of an argument");
-    }
+    parameters.push_back(next);
   }
+}
+
+std::string_view CudaLaunch::argument(const Parameter &parameter) const {
+  if (call_->parameters == nullptr) {
+    const std::string_view packed = packedArguments(call_->extra);
+    return packed.substr(std::min(parameter.offset, packed.size()), parameter.size);
+  }
+  const void *value = call_->parameters[parameter.index];
+  if (value == nullptr)
+    throw std::runtime_error("the launch passes a null pointer in place of an argument");
+  return {static_cast<const char *>(value), parameter.size};
 }
 
 std::vector<GlobalVariable> CudaLaunch::globals() const {
@@ -215,6 +232,11 @@ Json CudaLaunch::details() const {
     MNEME_CUDA_CALL(*driver_, cuFuncGetAttribute, &value, attribute, resolved_.function);
     details["FunctionAttributes"][key] = value;
   }
+  CUfunc_cache cache = process_->cacheConfigOf(resolved_.kernel->identity.name);
+  if (cache == CU_FUNC_CACHE_PREFER_NONE)
+    MNEME_CUDA_CALL(*driver_, cuCtxGetCacheConfig, &cache);
+  if (cache != CU_FUNC_CACHE_PREFER_NONE)
+    details["CacheConfig"] = static_cast<int>(cache);
   for (const auto &[limit, key] : Limits) {
     std::size_t value = 0;
     MNEME_CUDA_CALL(*driver_, cuCtxGetLimit, &value, limit);

@@ -44,7 +44,8 @@ public:
 
   [[nodiscard]] LaunchShape shape() const override { return call_->shape; }
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override;
-  [[nodiscard]] std::vector<std::string> arguments() const override;
+  [[nodiscard]] std::vector<Parameter> parameters() const override;
+  [[nodiscard]] std::string_view argument(const Parameter &parameter) const override;
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
   [[nodiscard]] Hazards hazards(const Findings &findings) const override;
   [[nodiscard]] std::shared_ptr<const PortableCode> portableCode() const override;

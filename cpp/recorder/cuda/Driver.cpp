@@ -52,4 +52,15 @@ void Driver::check(CUresult result, const char *call) const {
                            (known ? name : "error " + std::to_string(result)));
 }
 
+Dependencies dependenciesOf(const Driver &driver, CUgraphNode node) {
+  std::size_t count = 0;
+  MNEME_CUDA_CALL(driver, cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
+  Dependencies found{.nodes = std::vector<CUgraphNode>(count),
+                     .edges = std::vector<CUgraphEdgeData>(count)};
+  if (count != 0)
+    MNEME_CUDA_CALL(driver, cuGraphNodeGetDependencies, node, found.nodes.data(),
+                    found.edges.data(), &count);
+  return found;
+}
+
 } // namespace mneme::recorder::cuda

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 // cuda.h declares it only for programs that default to per-thread streams.
 extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-identifier-naming)
@@ -10,6 +11,7 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
 // cuda.h's macros expand each name to the version that its prototype describes.
 // clang-format off
 #define MNEME_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCacheConfig) \
   X(cuCtxGetCurrent) \
   X(cuCtxGetDevice) \
   X(cuCtxGetLimit) \
@@ -18,6 +20,7 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
   X(cuDeviceGetName) \
   X(cuEventCreate) \
   X(cuEventDestroy) \
+  X(cuEventElapsedTime) \
   X(cuEventRecord) \
   X(cuFuncGetAttribute) \
   X(cuFuncGetModule) \
@@ -66,6 +69,7 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
   X(cuPointerGetAttribute) \
   X(cuStreamCreate) \
   X(cuStreamDestroy) \
+  X(cuStreamGetAttribute) \
   X(cuStreamGetCtx) \
   X(cuStreamIsCapturing) \
   X(cuStreamQuery) \
@@ -110,6 +114,15 @@ private:
   CUstreamCaptureMode other_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   bool changed_;
 };
+
+/// The nodes that a graph's node depends on, and the edge from each.
+struct Dependencies {
+  std::vector<CUgraphNode> nodes;
+  std::vector<CUgraphEdgeData> edges;
+};
+
+/// \throws std::runtime_error
+Dependencies dependenciesOf(const Driver &driver, CUgraphNode node);
 
 constexpr const char *InstallDriver = "install one for CUDA 13, version 580 or later";
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace mneme::recorder::cuda {
 namespace {
@@ -81,6 +83,35 @@ void addOfArguments(Process &process, const Findings &findings, Hazards &hazards
   }
 }
 
+bool isMappedOnHost(std::uint64_t address) {
+  unsigned char isResident = 0;
+  return ::mincore(reinterpret_cast<void *>(address - (address % ::getpagesize())), 1,
+                   &isResident) == 0;
+}
+
+// Only arguments of a pointer's size count. Structures hold many host pointers that no kernel uses.
+void addOfPageableMemory(const Driver &driver, const Findings &findings, Hazards &hazards) {
+  CUdevice device = 0;
+  int canReach = 0;
+  MNEME_CUDA_CALL(driver, cuCtxGetDevice, &device);
+  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &canReach,
+                  CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device);
+  for (std::size_t index = 0; canReach != 0 && index < findings.arguments.size(); ++index) {
+    CUdeviceptr word = 0;
+    CUdeviceptr base = 0;
+    std::size_t size = 0;
+    if (findings.arguments[index].size() != sizeof word)
+      continue;
+    std::memcpy(&word, findings.arguments[index].data(), sizeof word);
+    if (!isTracked(DeviceAddress{word}, findings) && isMappedOnHost(word) &&
+        driver.cuMemGetAddressRange(&base, &size, word) != CUDA_SUCCESS)
+      hazards.emplace("pageable", "argument " + std::to_string(index) + " points to " +
+                                      toString(DeviceAddress{word}) +
+                                      ", in pageable host memory, which this GPU can reach and "
+                                      "which is not recorded");
+  }
+}
+
 } // namespace
 
 Hazards findHazards(Process &process, const KernelTraits &traits, const Findings &findings) {
@@ -88,6 +119,7 @@ Hazards findHazards(Process &process, const KernelTraits &traits, const Findings
   addOfCode(process, traits, hazards);
   addOfAllocations(process.driver, findings.reached, hazards);
   addOfArguments(process, findings, hazards);
+  addOfPageableMemory(process.driver, findings, hazards);
   return hazards;
 }
 

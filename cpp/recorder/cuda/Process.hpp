@@ -21,6 +21,12 @@ struct Process {
            status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
+  CUfunc_cache cacheConfigOf(const std::string &kernel) {
+    const std::scoped_lock lock(mutex);
+    const auto found = cacheConfigs.find(kernel);
+    return found == cacheConfigs.end() ? CU_FUNC_CACHE_PREFER_NONE : found->second;
+  }
+
   Recorder *recorder;
   Driver driver;
   CudaDevice device;
@@ -29,9 +35,12 @@ struct Process {
   std::atomic<bool> madeTextures{false};
   std::atomic<bool> madeSurfaces{false};
 
-  std::mutex mutex; ///< Guards foreignHandles.
+  std::mutex mutex; ///< Guards the rest.
   /// Memory that is multicast, or that was imported and so might be multicast.
   std::set<CUmemGenericAllocationHandle> foreignHandles;
+  /// By the kernel's symbol, since it may be set through one handle and launched through another.
+  /// The driver has no call that returns it.
+  std::map<std::string, CUfunc_cache> cacheConfigs;
 };
 
 } // namespace mneme::recorder::cuda

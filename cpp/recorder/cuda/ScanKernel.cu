@@ -26,4 +26,15 @@ extern "C" __global__ void __launch_bounds__(ScanBlockThreads) mnemeScan(ScanJob
     job.digests[index] = xxh3::finish(digest, chunk.end - chunk.begin);
 }
 
+/// Keeps a stream busy, for LaunchTimer.
+extern "C" __global__ void mnemeDelay(std::uint64_t nanoseconds) {
+  const auto now = [] {
+    std::uint64_t time = 0; // NOLINT(misc-const-correctness): the instruction writes it.
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  };
+  for (const std::uint64_t start = now(); now() - start < nanoseconds;) {
+  }
+}
+
 } // namespace mneme::recorder::cuda

@@ -47,6 +47,12 @@ LaunchShape shapeOf(const host::detail::Launch &launch) {
   return {.grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
 }
 
+std::chrono::nanoseconds executeTimed(const host::detail::Launch &launch) {
+  const auto start = std::chrono::steady_clock::now();
+  runtime::execute(launch);
+  return std::chrono::steady_clock::now() - start;
+}
+
 class HostLaunch final : public Launch {
 public:
   HostLaunch(const host::detail::Launch &launch, const LoadedObject &library, const CodeImage &code)
@@ -58,12 +64,16 @@ public:
     return scope.kernel == codeOf(launch_->kernel);
   }
 
-  [[nodiscard]] std::vector<std::string> arguments() const override {
-    std::vector<std::string> arguments(launch_->argumentCount);
-    for (std::size_t index = 0; index < arguments.size(); ++index)
-      arguments[index].assign(static_cast<const char *>(launch_->arguments[index]),
-                              launch_->argumentSizes[index]);
-    return arguments;
+  [[nodiscard]] std::vector<Parameter> parameters() const override {
+    std::vector<Parameter> parameters;
+    parameters.reserve(launch_->argumentCount);
+    for (std::size_t index = 0; index < launch_->argumentCount; ++index)
+      parameters.push_back({.index = index, .offset = 0, .size = launch_->argumentSizes[index]});
+    return parameters;
+  }
+
+  [[nodiscard]] std::string_view argument(const Parameter &parameter) const override {
+    return {static_cast<const char *>(launch_->arguments[parameter.index]), parameter.size};
   }
 
   [[nodiscard]] std::vector<GlobalVariable> globals() const override {
@@ -155,9 +165,7 @@ std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &l
 }
 
 void HostAdapter::survey(const host::detail::Launch &launch) {
-  const auto start = std::chrono::steady_clock::now();
-  runtime::execute(launch);
-  const std::chrono::nanoseconds taken = std::chrono::steady_clock::now() - start;
+  const std::chrono::nanoseconds taken = executeTimed(launch);
   try {
     if (const auto object = LoadedObject::containing(codeOf(launch.kernel)))
       recorder_->survey().add(kernelAt(*object, codeOf(launch.kernel)).identity.name,
@@ -189,7 +197,10 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
   };
   insideKernel = true;
   try {
-    runtime::execute(launch);
+    if (capture)
+      memory_.kernelTime = executeTimed(launch);
+    else
+      runtime::execute(launch);
   } catch (...) {
     end(Recorder::Outcome::Threw);
     throw;

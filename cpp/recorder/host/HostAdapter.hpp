@@ -19,6 +19,10 @@ private:
   class Memory final : public Device {
   public:
     void synchronize() override {}
+    /// Of the one capture that there is at a time.
+    std::chrono::nanoseconds kernelTime{};
+
+    std::optional<std::chrono::nanoseconds> takeKernelTime() override { return kernelTime; }
     void startGather(std::span<const Extent> pieces, char *destination) override;
     [[nodiscard]] bool isReadableByAnyThread() const override { return true; }
   };

@@ -40,6 +40,7 @@ public:
   Selector(std::optional<Counts> counts, bool keepRepeats)
       : counts_(counts), keepRepeats_(keepRepeats) {}
 
+  [[nodiscard]] bool isExcluded() const { return !counts_; }
   /// Counts the launch, and claims a slot if it is to be recorded.
   std::optional<Claim> admit(const Configuration &configuration, bool inScope);
   /// Frees the slot of a launch that was not recorded after all, for a later one.

@@ -200,11 +200,14 @@ RecordDatabase::Instance RecordDatabase::add(const KernelIdentity &kernel,
   return instance;
 }
 
-void RecordDatabase::complete(const KernelIdentity &kernel, const Instance &instance) {
+void RecordDatabase::complete(const KernelIdentity &kernel, const Instance &instance,
+                              std::optional<std::chrono::nanoseconds> kernelTime) {
   Edit edit(*this, kernel);
   Json &entry = edit.instance(instance.pendingId);
   entry["Epilogue"] = edit.adoptSnapshot("epilogue", instance.id);
   entry.erase("Incomplete");
+  if (kernelTime)
+    entry["Nanoseconds"] = kernelTime->count();
   edit.commit();
 }
 
@@ -222,11 +225,17 @@ void RecordDatabase::remove(const KernelIdentity &kernel, const Instance &instan
 }
 
 void RecordDatabase::addCounts(const KernelIdentity &kernel, std::uint64_t launches,
-                               const std::map<std::uint64_t, std::uint64_t> &occurrences) {
+                               const std::map<std::uint64_t, std::uint64_t> &occurrences,
+                               const Changes &changes) {
   Edit edit(*this, kernel);
   if (edit.record.is_null() || !edit.isOfThisRun(edit.record))
     return;
   edit.record["TotalLaunches"] = edit.record.value("TotalLaunches", std::uint64_t{0}) + launches;
+  // Instances of earlier runs may stay, so what changed in those runs is kept too.
+  auto changed = edit.record.value("ChangedArguments", std::set<std::size_t>());
+  changed.insert(changes.arguments.begin(), changes.arguments.end());
+  edit.record["ChangedArguments"] = changed;
+  edit.record["ChangedShape"] = edit.record.value("ChangedShape", false) || changes.shape;
   for (const auto &[id, count] : occurrences)
     for (auto &&[key, entry] : edit.instances().items())
       if (edit.isOfThisRun(entry) && answersTo(key, entry, id))

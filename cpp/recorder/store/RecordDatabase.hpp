@@ -34,13 +34,14 @@ public:
   Instance add(const KernelIdentity &kernel, const PortableCode *portable,
                const Selector::Claim &claim, std::size_t argumentCount, const Json &fields);
   /// Adds the epilogue to the instance.
-  void complete(const KernelIdentity &kernel, const Instance &instance);
+  void complete(const KernelIdentity &kernel, const Instance &instance,
+                std::optional<std::chrono::nanoseconds> kernelTime);
   /// Records why the instance will get no epilogue.
   void abandon(const KernelIdentity &kernel, const Instance &instance, const std::string &why);
   void remove(const KernelIdentity &kernel, const Instance &instance);
-  /// Adds this process's final counts.
+  /// Adds this process's final counts, and what changed between its launches.
   void addCounts(const KernelIdentity &kernel, std::uint64_t launches,
-                 const std::map<std::uint64_t, std::uint64_t> &occurrences);
+                 const std::map<std::uint64_t, std::uint64_t> &occurrences, const Changes &changes);
 
 private:
   class Edit;

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 
 _STDERR = 2
 
@@ -50,6 +51,12 @@ class Child:
         with suppress(ValueError):
             return signal.Signals(-status).name
         return f"exit status {status}"
+
+    def is_suspended(self) -> bool:
+        with suppress(OSError):
+            status = Path(f"/proc/{self._process.pid}/stat").read_bytes()
+            return status.rpartition(b")")[2].split()[0] in b"Tt"
+        return False
 
     def kill(self) -> None:
         """Any thread may call it. A thread that waits for an answer then gets an EOFError."""

@@ -54,3 +54,9 @@ def subtract(extents: Extents, taken: Extents) -> Extents:
     """The parts of `extents` that lie outside `taken`. Both ascend."""
     cells = cut_at(extents, taken)
     return cells[~overlaps(cells, taken)]
+
+
+def intersect(extents: Extents, others: Extents) -> Extents:
+    """The parts of `extents` that lie inside `others`. Both ascend."""
+    cells = cut_at(extents, others)
+    return cells[overlaps(cells, others)]

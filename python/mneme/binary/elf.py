@@ -11,7 +11,8 @@ from mneme._support.text import decode, encode
 #: The scopes of a file's private symbols. Their names differ from one compilation to the next.
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__N_\w+)::")
 #: Strings, vtables and the like, which belong to one build.
-_COMPILERS_OWN = ("$", ".", "__", "completed.", "DW.ref.", "_ZSt", "_ZT")
+_OF_ONE_BUILD = ("$", ".", "completed.", "DW.ref.", "_ZSt", "_ZT")
+_COMPILERS_OWN = ("__", *_OF_ONE_BUILD)
 #: The headers of these libraries put their placeholders and policies into every module.
 _LIBRARY_SCOPES = ("std::", "cuda::", "thrust::", "cub::", "desul::")
 #: Clang's built-in variables, and the strings of Triton.
@@ -66,6 +67,11 @@ class Variable:
     #: Whether it is `__constant__`, so that no kernel writes it.
     is_constant: bool
 
+    @property
+    def is_of_one_build(self) -> bool:
+        """Whether a namesake in another build is something else, as with strings and vtables."""
+        return _without_file_prefix(self.symbol).startswith(_OF_ONE_BUILD)
+
 
 class MachineCode:
     """A file that is not a valid ELF file counts as having neither kernels nor variables."""
@@ -74,16 +80,31 @@ class MachineCode:
         self._image = _core.CodeImage(image)
 
     @cached_property
-    def variables(self) -> list[Variable]:
-        """The program's variables, without those that the compiler adds."""
+    def all_variables(self) -> list[Variable]:
         return [
             Variable(decode(name), offset, size, section.startswith(b".nv.constant"))
             for name, section, offset, size, is_function in self._image.symbols()
-            if size
-            and not is_function
-            and _VARIABLE_SECTIONS.match(section)
-            and not _without_file_prefix(decode(name)).startswith(_COMPILERS_OWN)
+            if size and not is_function and _VARIABLE_SECTIONS.match(section)
         ]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The program's variables, without those that the compiler adds."""
+        return [
+            each
+            for each in self.all_variables
+            if not _without_file_prefix(each.symbol).startswith(_COMPILERS_OWN)
+        ]
+
+    def instructions(self, kernel: str) -> bytes:
+        """A cubin's code for a kernel, with the literals that it keeps in constant memory."""
+        parts = (".text.", ".nv.constant2.")
+        return b"".join(self._image.section(encode(part + kernel)) for part in parts)
+
+    def function_size(self, offset: int) -> int:
+        """Of the function at that offset of a shared library. 0 if no symbol gives it."""
+        rows = self._image.symbols()
+        return next((size for _, _, at, size, is_code in rows if is_code and at == offset), 0)
 
     @cached_property
     def kernels(self) -> list[str]:

@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from mneme._support.strict_json import dimensions_json
-from mneme._support.text import counted, format_dimensions, format_size, shorten
+from mneme._support.text import counted, format_dimensions, format_size, format_time, shorten
+from mneme.arguments.footprint import ArrayMap
 from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.cli.arguments import arguments_json, print_arguments
 from mneme.records.chunks import stored_size
-from mneme.records.model import Instance, Kernel, snapshot_paths
+from mneme.records.model import Instance, Kernel, footprint_of, memory_of, snapshot_paths
 from mneme.snapshots.rule import rule_json
 from mneme.snapshots.snapshot import Buffer, Snapshot
 
 #: More kernels than this get a line each.
 _MOST_IN_DETAIL = 12
+#: The table of a footprint lists no more arrays than this.
+_MOST_ARRAYS = 40
 
 
 def _stored_bytes(instance: Instance) -> int:
@@ -57,6 +60,13 @@ def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
+def _footprint_json(instance: Instance) -> dict[str, Any] | None:
+    if not (found := footprint_of(instance)):
+        return None
+    arrays = [vars(each) for each in ArrayMap(memory_of(instance)).uses(found)]
+    return {"traced": found.is_traced, "arrays": arrays, "unaccounted": found.unaccounted}
+
+
 def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
     described = {
         "id": instance.id,
@@ -67,6 +77,7 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
         "device": instance.device,
         "in_graph": instance.in_graph,
         "occurrences": instance.occurrences,
+        "program_time": instance.program_time,
         "state": _state(instance),
         "incomplete": instance.incomplete,
         "hazards": instance.hazards,
@@ -78,6 +89,7 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
     }
     if contents:
         described |= arguments_json(instance)
+        described["footprint"] = _footprint_json(instance)
         described["contents"] = snapshot_json(instance.epilogue or instance.prologue)
     return described
 
@@ -172,6 +184,24 @@ def _print_buffers(buffers: Sequence[Buffer]) -> None:
     )
 
 
+def _print_footprint(instance: Instance) -> None:
+    if not (found := _footprint_json(instance)):
+        return
+    arrays = found["arrays"]
+    output.print_line()
+    output.print_table(
+        ("Array", "Size", "Read" if found["traced"] else "Read at most", "Written"),
+        (
+            (each["name"], *(format_size(each[key]) for key in ("size", "read", "written")))
+            for each in arrays[:_MOST_ARRAYS]
+        ),
+    )
+    if more := len(arrays[_MOST_ARRAYS:]):
+        output.print_line(f"and {more:,} more, which --format json lists")
+    if found["unaccounted"]:
+        output.print_line(f"More may be written in {', '.join(found['unaccounted'])}.")
+
+
 def print_kernel(kernel: Kernel) -> None:
     _print_facts(
         {
@@ -195,6 +225,7 @@ def print_kernel(kernel: Kernel) -> None:
                 "GPU": instance.device,
                 "Within": "a CUDA graph" if instance.in_graph else None,
                 "Shape": f"grid {grid}, block {block}, {instance.shared_mem} shared bytes",
+                "Time": instance.program_time and format_time(instance.program_time),
                 "Capture": instance.capture_mode
                 and f"{instance.capture_mode}, {left_out} left out",
                 "No epilogue": instance.incomplete,
@@ -203,6 +234,7 @@ def print_kernel(kernel: Kernel) -> None:
         for hazard in instance.hazards.values():
             _print_facts({"Hazard": hazard})
         print_arguments(instance)
+        _print_footprint(instance)
         output.print_line()
         _print_buffers((instance.epilogue or instance.prologue).buffers)
     output.print_line()

@@ -58,6 +58,12 @@ IgnoreOption: TypeAlias = Annotated[
 UnorderedOption: TypeAlias = Annotated[
     list[str] | None, Option("--unordered", metavar="PLACE", help="Its order does not matter.")
 ]
+SkipCheckOption: TypeAlias = Annotated[
+    list[str] | None,
+    Option(
+        "--skip-check", metavar="NAME", help="Waive poison, inputs, vacuous, overlap or sanitize."
+    ),
+]
 
 
 def variant_of(

@@ -114,6 +114,10 @@ def replay(
     ignore: options.IgnoreOption = None,
     unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
+    skip_checks: options.SkipCheckOption = None,
+    sanitize: Annotated[
+        bool, Option("--sanitize", help="Also run memcheck and racecheck, which takes seconds.")
+    ] = False,
     save_actual: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Keep the outputs of a launch that fails.")
     ] = None,
@@ -177,6 +181,8 @@ def replay(
         unordered=unordered,
         timeout=timeout,
         workers=workers,
+        skip_checks=skip_checks or (),
+        sanitize=sanitize,
     )
     printer = ReplayPrinter(as_table=output.wants_table(report_format), is_directory=is_directory)
     with Interruption() as interruption, closing(replays):
@@ -191,7 +197,7 @@ def replay(
         finally:
             printer.finish()
     if save_actual:
-        output.say(f"note: no values differ from the record's, so {save_actual} is not written")
+        output.say(f"note: no result differs from the record's, so {save_actual} is not written")
     if interruption.signal:
         output.say("interrupted; only the instances that had finished are reported")
     raise typer.Exit(128 + interruption.signal if interruption.signal else printer.exit_status)

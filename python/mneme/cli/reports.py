@@ -13,11 +13,13 @@ from mneme.rules.mismatch import Mismatch, PolicyJson, format_count
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
 from mneme.snapshots.rule import as_rule
-from mneme.trial.config import shape_under
+from mneme.trial.checks import WAIVED, Check, Checks, describe_checks
+from mneme.trial.config import Config, shape_under
 from mneme.trial.result import ReplayResult, Status
 
 #: A replay's table has at most this many rows. Buffers that failed come first.
 _MOST_BUFFERS = 20
+_UNSANITIZED = Checks().why_not(Check.SANITIZE)
 
 
 def print_buffers(reports: Sequence[BufferReport]) -> None:
@@ -97,6 +99,8 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
     if result.speedup:
         recorded = format_time(statistics.median(result.baseline_time[result.warm_ups :]))
         yield f"speed-up {result.speedup.describe()}; the recorded kernel takes {recorded}"
+    if result.program_time is not None and result.median_time is not None:
+        yield f"the recorded launch took {format_time(result.program_time)} in the program"
     if result.reg_usage is not None:
         spills = None if result.spill_bytes is None else f"{result.spill_bytes} B spilled"
         occupancy = None if result.occupancy is None else f"occupancy {result.occupancy:.0%}"
@@ -106,20 +110,27 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
             filter(None, (counted(result.reg_usage, "register"), spills, local, shared, occupancy))
         )
     if result.poisoned_bytes:
-        yield f"{format_size(result.poisoned_bytes)} of output poisoned before each launch"
+        yield f"{format_size(result.poisoned_bytes)} of output poisoned"
 
 
 def print_replay(replayed: Replayed) -> None:
     instance, result = replayed.instance, replayed.result
     verdict = "verified" if result.verified else "NOT VERIFIED"
     verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
+    if waived := [name for name, outcome in result.checks.items() if outcome == WAIVED]:
+        verdict += f", with {' and '.join(waived)} waived"
     if instance is None:
         output.print_line(f"{verdict}: {replayed.record}")
     else:
         grid, block = map(format_dimensions, shape_under(replayed.config, shape_of(instance))[:2])
         output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
         output.print_line(f"  grid {grid}, block {block}, id {instance.id}")
-    for line in filter(None, (*_measurements(result), result.error, *result.notes)):
+    is_candidate = replayed.variant or replayed.config != Config()
+    was_checked = result.executed and (
+        is_candidate or result.checks[Check.SANITIZE] != _UNSANITIZED
+    )
+    checks = f"checks: {describe_checks(result.checks)}" if was_checked else ""
+    for line in filter(None, (*_measurements(result), checks, result.error, *result.notes)):
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.
     notable = [each for each in result.buffers if each.rule != Metadata()]

@@ -38,6 +38,8 @@ def _print_plan(settings: dict[str, Any]) -> None:
     output.print_line(f"{trials} of {size:,}, by {settings['sampler']} search")
     rows = ((axis, " | ".join(values)) for axis, values in settings["space"].items())
     output.print_table(("Axis", "Values"), rows)
+    if settings["specialized"]:
+        output.print_line(f"specialize makes constants of {', '.join(settings['specialized'])}")
 
 
 def _print_result(found: "mneme.SearchResult") -> None:
@@ -102,6 +104,7 @@ def tune(
     ignore: options.IgnoreOption = None,
     unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
+    skip_checks: options.SkipCheckOption = None,
     workers: options.WorkersOption = None,
     results_dir: Annotated[
         Path | None, Option(metavar="DIR", help="[default: mneme-tune-ID]")
@@ -144,6 +147,7 @@ def tune(
         dtype=dtype,
         ignore=ignore,
         unordered=unordered,
+        skip_checks=skip_checks or (),
         workers=workers,
         results_dir=results_dir,
         resume=resume,

@@ -7,19 +7,18 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from mneme import _core
-from mneme._support.extents import Extents, round_out, sizes_of
+from mneme._support.extents import Extents, from_pairs, round_out, sizes_of, subtract
 from mneme._support.text import decode
-from mneme.arguments.arrays import Array
 from mneme.binary.elf import MachineCode, Variable
-from mneme.devices.interface import Launch, read_code
+from mneme.devices.interface import Launch, Program, Tasks, read_code
 from mneme.errors import InputError, MachineError, RecordError
 from mneme.records.details import HostDetails
 from mneme.records.launch import RecordedLaunch, Shape
@@ -48,11 +47,26 @@ def _process_settings() -> object:
 @dataclass(frozen=True)
 class HostKernel:
     path: Path
+    library: _core.HostLibrary
     kernel: int
     invoker: int
     addresses: dict[str, int]
     variables: list[Variable]
     parameter_sizes: list[int] | None
+    #: What lay between a variant's variables when it was loaded, by address.
+    margins: dict[int, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def instructions(self) -> bytes:
+        size = MachineCode(read_code(self.path)).function_size(self.kernel - self.library.bias)
+        return ctypes.string_at(self.kernel, size)
+
+    @property
+    def thread_locals_changed(self) -> bool:
+        return self.library.thread_locals_changed
+
+    def reset_thread_locals(self) -> None:
+        self.library.reset_thread_locals()
 
     def find_global(self, name: str, size: int) -> int:
         if name not in self.addresses:
@@ -77,14 +91,14 @@ class Libraries:
         self._owners: dict[str, Path] = {}
         self._first_settings = _process_settings()
 
-    def load(self, path: Path) -> int:
-        """Returns what the loader added to its addresses. Raises OSError."""
+    def load(self, path: Path) -> _core.HostLibrary:
+        """Raises OSError."""
         if path not in self._loaded:
             try:
                 self._loaded[path] = _core.HostLibrary(os.fsencode(path))
             except ValueError as error:
                 raise OSError(decode(error.args[0])) from None
-        return self._loaded[path].bias
+        return self._loaded[path]
 
     def claim(self, path: Path, names: Sequence[str]) -> None:
         """Raises StaleWorkerError if another recorded library has a variable of such a name.
@@ -103,7 +117,18 @@ class Libraries:
             library.reset()
 
 
+def _margins(variables: Sequence[Variable], bias: int) -> dict[int, bytes]:
+    """The bytes from the end of each variable to the next variable, or to the end of its page."""
+    taken = from_pairs((bias + each.offset, bias + each.offset + each.size) for each in variables)
+    ends = from_pairs((stop, stop + -stop % mmap.PAGESIZE) for stop in taken[:, 1].tolist())
+    margins = subtract(round_out(ends), round_out(taken)).tolist()
+    return {start: ctypes.string_at(start, stop - start) for start, stop in margins}
+
+
 class HostSpace:
+    tracer = None
+    why_no_tracer = "host threads run one after another, so repeated work shows in the result"
+
     def __init__(self, libraries: Libraries, details: HostDetails, buffers: Extents) -> None:
         self._libraries, self._details = libraries, details
         self._allocations: list[Bytes] = []
@@ -123,31 +148,42 @@ class HostSpace:
         details = self._details
         self._libraries.claim(code.path, list(details.global_offsets))
         try:
-            bias = self._libraries.load(code.path)
+            library = self._libraries.load(code.path)
         except OSError as error:
             raise MachineError(
                 f"the kernel's library cannot be loaded: {error}; the libraries that it needs "
                 "must be on LD_LIBRARY_PATH"
             ) from None
+        bias = library.bias
         addresses = {name: bias + offset for name, offset in details.global_offsets.items()}
         kernel, invoker = bias + details.kernel_offset, bias + details.invoker_offset
-        return HostKernel(code.path, kernel, invoker, addresses, [], None)
+        return HostKernel(code.path, library, kernel, invoker, addresses, [], None)
 
     def load_variant(self, code: Code) -> HostKernel:
         """Its symbol is the array that variants/host_source.py describes."""
         try:
-            bias = self._libraries.load(code.path)
+            library = self._libraries.load(code.path)
         except OSError as error:
             message = f"the variant cannot be loaded: {error}"
             raise TrialError(Failure(FailureKind.UNFIT, message)) from None
-        variables = {each.symbol: each for each in MachineCode(read_code(code.path)).variables}
+        bias, listed = library.bias, MachineCode(read_code(code.path)).all_variables
+        variables = {each.symbol: each for each in listed}
         if (array := variables.pop(code.symbol, None)) is None:
             message = "the variant was stripped of its symbols; change its flags"
             raise TrialError(Failure(FailureKind.UNFIT, message))
         words = np.frombuffer(ctypes.string_at(bias + array.offset, array.size), np.uintp)
         kernel, invoker, *sizes = words.tolist()
         addresses = {symbol: bias + each.offset for symbol, each in variables.items()}
-        return HostKernel(code.path, kernel, invoker, addresses, list(variables.values()), sizes)
+        return HostKernel(
+            code.path,
+            library,
+            kernel,
+            invoker,
+            addresses,
+            list(variables.values()),
+            sizes,
+            _margins(listed, bias),
+        )
 
     def free_memory(self) -> int:
         found = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
@@ -162,13 +198,21 @@ class HostSpace:
     def heap(self) -> range:
         return range(0)
 
-    def reads_back(
-        self, record: RecordedLaunch, array: Array, written: range, launch: Launch
-    ) -> bool:
-        def run() -> None:
-            launch()
+    def written_pages(self, launch: Launch) -> Extents:
+        return _core.host_written_pages(self.mapped, launch)
 
-        return _core.host_reads_after_writing(written.start, len(written), run)
+    def reads_back(self, addresses: range, launch: Launch) -> bool:
+        return _core.host_reads_after_writing(addresses.start, len(addresses), launch)
+
+    def write_beside(
+        self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
+    ) -> int:
+        """The launches so far have left their traces, so it needs none of its own."""
+        assert isinstance(variant, HostKernel)
+        for start, first in variant.margins.items():
+            if ctypes.string_at(start, len(first)) != first:
+                return start
+        return 0
 
     def close(self) -> None:
         _core.host_unmap(self.mapped)
@@ -177,6 +221,8 @@ class HostSpace:
 
 
 class HostDevice:
+    has_shared_memory = False
+
     def __init__(self, start: Start) -> None:
         if start.architecture != platform.machine():
             raise MachineError(
@@ -204,6 +250,12 @@ class HostDevice:
 
     def screen(self, plan: _core.TilePlan) -> Summaries:
         return screen_on_host(plan)
+
+    def alter(self, tasks: Tasks) -> None:
+        _core.host_alter(tasks.view(np.uint8))
+
+    def fill_shared_memory(self, pattern: int) -> None:
+        raise AssertionError("the host vendor has no shared memory")
 
     def empty_cache(self) -> None:
         raise InputError("a cold L2 cache is only for GPUs, and this is a host kernel")

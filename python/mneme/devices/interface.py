@@ -5,23 +5,40 @@ closed before the next is opened, since records of one run overlap.
 """
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mneme import _core
-from mneme._support.extents import Extents
-from mneme.arguments.arrays import Array
+from mneme._support.extents import Extents, Ints
 from mneme.binary.elf import Variable
 from mneme.errors import RecordError
 from mneme.records.launch import RecordedLaunch, Shape
+from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
 from mneme.snapshots.tiles import Summaries
 from mneme.trial.messages import Code, Ready, Resources
 
 #: Runs a kernel to its end, and returns its nanoseconds. Raises TrialError.
 Launch: TypeAlias = Callable[[], int]
+
+#: An Alteration of cpp/replay/Alteration.hpp, which describes the fields and the actions.
+TASK = np.dtype(
+    [(name, np.int64) for name in ("target", "size", "position", "mask", "action")]
+    + [("pattern", np.uint64), ("is_random", np.int64), ("type", np.int64)]
+    + [("factor", np.float64), ("slope", np.float64)]
+)
+Tasks: TypeAlias = NDArray[np.void]
+
+
+class Action(IntEnum):
+    FILL = 0
+    FLIP = 1
+    SEED = 2
+    SCALE = 3
 
 
 class Program(Protocol):
@@ -32,7 +49,17 @@ class Program(Protocol):
         """None where the code does not say."""
 
     @property
-    def variables(self) -> list[Variable]: ...
+    def variables(self) -> list[Variable]:
+        """The compiler's own are among them."""
+
+    @property
+    def instructions(self) -> bytes:
+        """The kernel's machine code. Empty if it cannot be found."""
+
+    @property
+    def thread_locals_changed(self) -> bool: ...
+
+    def reset_thread_locals(self) -> None: ...
 
     def find_global(self, name: str, size: int) -> int:
         """Where the variable is in this process. Raises RecordError."""
@@ -43,11 +70,49 @@ class Program(Protocol):
     def resources(self, shape: Shape) -> Resources: ...
 
 
+class Accesses(NamedTuple):
+    #: Before anything wrote them.
+    read: ByteSet
+    written: ByteSet
+    #: Read after they were written.
+    read_back: ByteSet
+
+
+class TraceError(Exception):
+    """This launch cannot be traced. The device is unharmed."""
+
+
+class Tracer(Protocol):
+    """Its methods raise TraceError. `launch` restores the memory and runs the program's kernel,
+    which has the record's rows at `homes`.
+    """
+
+    def accesses(
+        self, program: Program, numbering: Numbering, homes: Ints, launch: Callable[[], object]
+    ) -> Accesses: ...
+
+    def shared_stores(
+        self,
+        program: Program,
+        numbering: Numbering,
+        homes: Ints,
+        launch: Callable[[], object],
+        within: ByteSet,
+    ) -> ByteSet:
+        """The bytes that more than one thread stores to. Atomics are not stores."""
+
+
 class AddressSpace(Protocol):
     #: All that is mapped for the record. That is more than its buffers, since pages are whole.
     mapped: Extents
     #: How a launch here differs from the recorded one, in ways that may change its time.
     notes: list[str]
+
+    @property
+    def tracer(self) -> Tracer | None: ...
+
+    @property
+    def why_no_tracer(self) -> str: ...
 
     def load_recorded(self, code: Code) -> Program:
         """Raises RecordError, MachineError and StaleWorkerError."""
@@ -64,12 +129,18 @@ class AddressSpace(Protocol):
     def heap(self) -> range:
         """Addresses that include all that a kernel's own malloc can return."""
 
-    def reads_back(
-        self, record: RecordedLaunch, array: Array, written: range, launch: Launch
-    ) -> bool:
-        """Whether the recorded kernel is known to write the array first, and then to read it.
+    def written_pages(self, launch: Launch) -> Extents | None:
+        """Mapped addresses that include all that the launch writes. None if it cannot tell."""
 
-        `written` are addresses of the array in this process. `launch` runs that kernel.
+    def reads_back(self, addresses: range, launch: Launch) -> bool:
+        """For want of a tracer: whether the launch is seen to write there first, and then read."""
+
+    def write_beside(
+        self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
+    ) -> int:
+        """An address near a variant's variables that it writes, and that is not allowed; or 0.
+
+        `launch` is as for a Tracer. Raises TraceError.
         """
 
     def close(self) -> None:
@@ -81,6 +152,7 @@ class AddressSpace(Protocol):
 
 class Device(Protocol):
     ready: Ready
+    has_shared_memory: bool
 
     def open(self, launch: RecordedLaunch, buffers: Extents) -> AddressSpace:
         """Maps at least the buffers, which ascend. Raises AddressTakenError and RecordError.
@@ -102,6 +174,12 @@ class Device(Protocol):
 
     def screen(self, plan: _core.TilePlan) -> Summaries:
         """Compares each target with its source."""
+
+    def alter(self, tasks: Tasks) -> None:
+        """The array must not change afterwards."""
+
+    def fill_shared_memory(self, pattern: int) -> None:
+        """Leaves these eight bytes all over it, for the next kernel to find."""
 
     def empty_cache(self) -> None:
         """Drives the record out of the L2 cache."""

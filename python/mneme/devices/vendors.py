@@ -15,6 +15,11 @@ class Vendor:
     early_start: str | None = None
     #: Whether `--l2` applies.
     has_l2: bool
+    #: Whether compute-sanitizer can watch its kernels.
+    has_sanitizer: bool
+    #: A kernel's time in the program is from one cold launch, and may be longer than a replay's
+    #: by this many nanoseconds for that reason alone.
+    cold_start: int
     #: Whether workers on different devices leave each other's times undisturbed. If so, there is
     #: one worker for each device by default, and else one in all.
     has_independent_devices: bool
@@ -37,6 +42,8 @@ VENDORS = {
         device="mneme.devices.cuda.device:CudaDevice",
         early_start="mneme.devices.cuda.driver:start_early",
         has_l2=True,
+        has_sanitizer=True,
+        cold_start=25_000,
         has_independent_devices=True,
         export_target="CudaTarget.cpp",
         export_code="kernel.cubin",
@@ -45,6 +52,8 @@ VENDORS = {
     "host": Vendor(
         device="mneme.devices.host:HostDevice",
         has_l2=False,
+        has_sanitizer=False,
+        cold_start=50_000_000,
         has_independent_devices=False,
         export_target="HostTarget.cpp",
         export_code="kernel.so",

@@ -30,6 +30,13 @@ class CudaDetails(Fields, frozen=True):
     attributes_left_out: list[Text] = field(default_factory=list)
     function_attributes: dict[Text, _Int32] = field(default_factory=dict)
     limits: dict[Text, Count] = field(default_factory=dict)
+    #: A CUfunc_cache.
+    cache_config: Annotated[int, Meta(ge=0, le=3)] = 0
+
+    @property
+    def overlaps_producer(self) -> bool:
+        """Whether it is a programmatic dependent launch."""
+        return "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION" in self.attributes_left_out
 
     def settings(self) -> dict[str, int]:
         """The numbers that an exported folder needs to launch the kernel."""
@@ -47,6 +54,7 @@ class HostDetails(Fields, frozen=True):
     device: ClassVar[int] = 0
     device_name: ClassVar[str] = ""
     attributes: ClassVar[dict[str, str]] = {}
+    overlaps_producer: ClassVar[bool] = False
 
     architecture: _Architecture
     kernel_offset: Size

@@ -32,6 +32,18 @@ class Shape(NamedTuple):
         return math.prod(self.block)
 
 
+@dataclass(frozen=True)
+class Changes:
+    """What was not the same in all launches of a kernel."""
+
+    #: The positions of such arguments.
+    arguments: frozenset[int] = frozenset()
+    #: The grid or the block.
+    shape: bool = False
+    #: False if the record does not say. Then only its instances could be compared with each other.
+    is_complete: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class RecordedLaunch:
     """`launch_of` makes one from an Instance. The paths of its files are absolute."""
@@ -57,6 +69,9 @@ class RecordedLaunch:
     incomplete: str | None
     #: If the kernel faulted while it was recorded, the driver's name for the fault.
     fault: str | None
+    changes: Changes = Changes()
+    #: How many nanoseconds it took in the program, if that was measured.
+    program_time: int | None = None
 
 
 def load_snapshots(launch: RecordedLaunch) -> tuple[BufferTable, BufferTable | None]:

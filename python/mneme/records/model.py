@@ -15,13 +15,15 @@ from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
 from mneme._support.extents import Extents, from_pairs
 from mneme.arguments.arrays import DTypes, Places
 from mneme.arguments.description import Argument, describe_arguments
+from mneme.arguments.footprint import ArrayMap, ArrayUse, Footprint
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Parameter, Signature
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.details import DETAILS, LLNL_DETAILS, Details
 from mneme.records.directory import Json, find_records, locate, read_record
-from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch, Shape
+from mneme.records.findings import recall
+from mneme.records.launch import NEEDS_VARIANT, Changes, RecordedLaunch, Shape
 from mneme.records.schema import (
     Allocation,
     InstanceFields,
@@ -68,6 +70,8 @@ class Instance:
         #: Which of the kernel's launches in its process this was, counting from 0.
         self.launch_number = stored.launch_number
         self.occurrences = stored.occurrences
+        #: How many nanoseconds it took in the program. None if that was not measured.
+        self.program_time = stored.nanoseconds
         self.capture_mode = stored.capture_mode or None
         #: Live memory that the record does not hold, in bytes.
         self.left_out_bytes = stored.left_out_bytes
@@ -107,6 +111,15 @@ class Instance:
     def arguments(self) -> list[Argument]:
         """Each parameter's name, type and value, and the array that a pointer leads to."""
         return describe_arguments(self._memory)
+
+    @property
+    def footprint(self) -> list[ArrayUse] | None:
+        """How many bytes of each array the launch reads and writes.
+
+        It is None until this machine has judged a candidate on the instance.
+        """
+        found = footprint_of(self)
+        return ArrayMap(self._memory).uses(found) if found else None
 
     def before(self, place: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A new flat array of what a place held before the launch. Raises InputError.
@@ -202,6 +215,17 @@ class Kernel:
                 return replace(of_name, parameters=tuple(map(Parameter, names, types)))
         return of_name
 
+    @cached_property
+    def _changes(self) -> Changes:
+        stored, listed = self._stored, [each._json.get("Args") for each in self.instances]
+        values = zip(*(each for each in listed if isinstance(each, list)), strict=False)
+        differing = {at for at, own in enumerate(values) if own.count(own[0]) < len(own)}
+        return Changes(
+            frozenset(differing.union(stored.changed_arguments or ())),
+            bool(stored.changed_shape),
+            is_complete=stored.changed_arguments is not None,
+        )
+
     @property
     def files(self) -> list[Path]:
         """Every file that the JSON names. Kernels share code, source and the chunk store."""
@@ -278,7 +302,16 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         epilogue=instance.epilogue_path and instance.epilogue_path.absolute(),
         incomplete=instance.incomplete,
         fault=fault[1] if fault else None,
+        changes=kernel._changes,
+        program_time=instance.program_time,
     )
+
+
+def footprint_of(instance: Instance) -> Footprint | None:
+    """What an earlier replay has left in the cache."""
+    with suppress(RecordError):
+        return recall(launch_of(instance)).footprint
+    return None
 
 
 def in_listing_order(kernels: list[Kernel]) -> list[Kernel]:

@@ -56,6 +56,7 @@ class InstanceFields(Fields, frozen=True):
     left_out_bytes: Count | None = None
     launch: Placement | None = None
     hazards: dict[Text, Text] | None = None
+    nanoseconds: Count | None = None
 
 
 class KernelFields(Fields, frozen=True):
@@ -70,6 +71,8 @@ class KernelFields(Fields, frozen=True):
     source_line: Count | None = None
     source_end_line: Count | None = None
     source_copy: Text | None = None
+    changed_arguments: list[Count] | None = None
+    changed_shape: bool | None = None
     #: These two are validated when a signature is needed, since a listing needs none.
     signature: Any = None
     arg_names: Any = None

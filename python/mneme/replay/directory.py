@@ -25,6 +25,7 @@ from mneme.replay.supervisor import Supervisor, start_for
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy, policy_of
 from mneme.snapshots.snapshot import StrPath
+from mneme.trial.checks import Checks, checks_of
 from mneme.trial.config import Config, whole_number
 from mneme.trial.messages import Open, StaleWorkerError
 from mneme.trial.result import Status
@@ -53,6 +54,7 @@ class _Run:
     #: For the recorded launch as it was, and for a candidate.
     plain_timing: Timing
     timing: Timing
+    checks: Checks
     policy: ComparePolicy
     timeout: float
     builder: Builder
@@ -82,7 +84,7 @@ class _Run:
         session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
         timing = self.timing if self.variant or job.config != Config() else self.plain_timing
         return run_at_level(
-            lambda config: session.run(self.variant, config, timing),
+            lambda config: session.run(self.variant, config, timing, self.checks),
             job.config,
             self.level,
             has_variant=self.variant is not None,
@@ -159,6 +161,8 @@ def replay_records(
     dtype: DTypes = None,
     ignore: Places = (),
     unordered: Places = (),
+    skip_checks: str | Iterable[str] = (),
+    sanitize: bool = False,
 ) -> Generator[Replayed, None, None]:
     """Replays the instances of a directory or a JSON, or the given ones, as `mneme replay` does.
 
@@ -183,6 +187,7 @@ def replay_records(
         level=level,
         plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
         timing=timing,
+        checks=checks_of(skip_checks, sanitize),
         policy=policy_of(compare_policy, rtol, atol, dtype, ignore, unordered),
         timeout=timeout,
         builder=Builder(),

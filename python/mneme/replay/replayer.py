@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import Self
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
@@ -13,6 +14,7 @@ from mneme.replay.session import Session
 from mneme.replay.supervisor import Supervisor, start_for
 from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
+from mneme.trial.checks import checks_of
 from mneme.trial.config import Config
 from mneme.trial.result import ReplayResult
 from mneme.trial.timing import Timing, check_seconds
@@ -62,19 +64,24 @@ class Replayer:
         max_time: float = DEFAULT_MAX_TIME,
         warm_ups: int = WARM_UPS,
         l2: str = L2.WARM,
+        skip_checks: str | Iterable[str] = (),
+        sanitize: bool = False,
     ) -> ReplayResult:
         """Verifies and times one trial. With neither of the first two, it is the recorded launch.
 
         Without `iterations`, it samples until the noise is under 0.5% or `max_time` seconds have
-        passed. Whatever is wrong with a variant is a result, whose `status` says what. Raises
+        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check.
+
+        Whatever is wrong with a variant is a result, whose `status` says what. Raises
         InputError for a file that cannot be read, and MachineError if this machine lacks a device
         or a compiler.
         """
         variant, timing = as_variant(variant), Timing(iterations, max_time, warm_ups, as_l2(l2))
+        checks = checks_of(skip_checks, sanitize)
         with self._lock:
             if not self._finalizer.alive:
                 raise InputError("this replayer is closed")
-            return self._session.run(variant, config or Config(), timing)
+            return self._session.run(variant, config or Config(), timing, checks)
 
     def close(self) -> None:
         """Ends its processes, and so frees the device."""

@@ -1,9 +1,14 @@
 """Makes the user's result from a worker's report, or from an error."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
 
+from mneme._support.text import format_time
+from mneme.devices.vendors import VENDORS
 from mneme.errors import InternalError, MachineError, MnemeError, RecordError, SnapshotError
+from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.reports import BufferReport
+from mneme.trial.checks import FAILED, Check, Checks, not_run, with_waiver
 from mneme.trial.failure import Failure, FailureKind
 from mneme.trial.messages import TrialReport
 from mneme.trial.outputs import FailedOutputs
@@ -18,6 +23,8 @@ _STATUSES = {
     FailureKind.HANG: Status.RUNTIME_ERROR,
     FailureKind.WORKER_DIED: Status.RUNTIME_ERROR,
     FailureKind.MISMATCH: Status.FAILED_VERIFICATION,
+    FailureKind.STRAY_WRITE: Status.FAILED_VERIFICATION,
+    FailureKind.UNPROVEN: Status.INCONCLUSIVE,
     FailureKind.NO_EPILOGUE: Status.FAILED_VERIFICATION,
     FailureKind.UNRECORDED_MEMORY: Status.INCONCLUSIVE,
 }
@@ -30,6 +37,10 @@ _STATUSES_OF_ERRORS = {
 }
 #: The statuses for which a result's `failed` is false.
 _RAN = (Status.VERIFIED, Status.FAILED_VERIFICATION, Status.INCONCLUSIVE)
+#: The time in the program and that in a replay "differ much" beyond this ratio.
+_MOST_TIME_RATIO = 1.5
+
+_ENDED_EARLIER = not_run("the trial ended before it")
 
 
 def _status_and_error(failure: Failure | None) -> tuple[Status, str]:
@@ -38,20 +49,51 @@ def _status_and_error(failure: Failure | None) -> tuple[Status, str]:
     error = failure.message + ("; see --timeout" if failure.kind is FailureKind.HANG else "")
     if failure.of_baseline:
         return Status.INCONCLUSIVE, f"the recorded kernel itself fails: {error}"
-    return _STATUSES[failure.kind], error
+    status = _STATUSES[failure.kind]
+    if failure.check is Check.INPUTS and failure.kind is not FailureKind.UNPROVEN:
+        status, error = Status.INCONCLUSIVE, f"it matches the record, but on other inputs {error}"
+    return status, with_waiver(error, failure.check) if failure.check else error
+
+
+def _outcomes(report: TrialReport, checks: Checks, absent: str) -> dict[str, str]:
+    """`absent` is the outcome of a check that was wanted, and of which the report says nothing."""
+    failure = report.failure
+    failed = {failure.check: FAILED} if failure and not failure.of_baseline else {}
+    return {
+        str(check): failed.get(check) or checks.why_not(check) or report.checks.get(check, absent)
+        for check in Check
+    }
+
+
+def _time_warnings(launch: RecordedLaunch, times: Sequence[int]) -> Iterator[str]:
+    """`times` are those of the recorded kernel in a replay."""
+    if times and launch.program_time:
+        replayed = statistics.median(times)
+        shorter, longer = sorted([replayed, launch.program_time])
+        if longer > _MOST_TIME_RATIO * shorter + VENDORS[launch.details.vendor].cold_start:
+            yield (
+                f"the recorded launch took {format_time(launch.program_time)} in the program and "
+                f"takes {format_time(replayed)} here, so a speed-up here may not carry over"
+            )
 
 
 def result_of(
     report: TrialReport,
     buffers: list[BufferReport],
+    launch: RecordedLaunch,
+    checks: Checks,
     *,
+    is_plain: bool = False,
     build: Build | None = None,
     refusal: str = "",
     causes: Sequence[str] = (),
     notes: Sequence[str] = (),
     outputs: FailedOutputs | None = None,
 ) -> ReplayResult:
-    """`refusal` says why the record cannot judge a candidate, which makes it inconclusive."""
+    """`refusal` says why the record cannot judge a candidate, which makes it inconclusive.
+
+    A trial `is_plain` if it is the recorded launch as it was.
+    """
     status, error = _status_and_error(report.failure)
     failed = status not in _RAN
     if refusal and status not in (Status.INVALID_CONFIG, Status.INVALID_LAUNCH):
@@ -60,6 +102,9 @@ def result_of(
     verified = status is Status.VERIFIED
     baseline = report.baseline_times if verified else ()
     timed = slice(report.warm_ups, None)
+    recorded_times = (report.times if is_plain and verified else baseline)[timed]
+    absent = not_run("nothing was changed") if is_plain else _ENDED_EARLIER
+    absent = not_run("the record can judge no candidate") if refusal else absent
     return ReplayResult(
         verified=verified,
         executed=report.executed,
@@ -79,14 +124,19 @@ def result_of(
         spill_bytes=build.spills if build else None,
         compile_log=build.log if build else "",
         mismatch=report.mismatch,
-        warnings=list(report.warnings),
+        warnings=[*report.warnings, *_time_warnings(launch, recorded_times)],
+        checks=_outcomes(report, checks, absent),
+        program_time=launch.program_time,
         outputs=outputs,
         **vars(report.resources),
     )
 
 
 def result_without_trial(status: Status, error: str, compile_log: str = "") -> ReplayResult:
-    return ReplayResult(status=status, failed=True, error=error, compile_log=compile_log)
+    checks = dict.fromkeys(map(str, Check), _ENDED_EARLIER)
+    return ReplayResult(
+        status=status, failed=True, error=error, compile_log=compile_log, checks=checks
+    )
 
 
 def result_of_error(error: MnemeError) -> ReplayResult:

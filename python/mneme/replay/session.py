@@ -1,23 +1,22 @@
 """The trials of one record: builds each, has a worker run it, and makes its result."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
 from mneme.errors import MachineError
-from mneme.replay import output_cache
+from mneme.records.findings import Findings, recall, remember
 from mneme.replay.likely_causes import likely_causes
 from mneme.replay.results import result_of, result_without_trial
+from mneme.replay.sanitizer import sanitize
 from mneme.replay.supervisor import Supervisor
 from mneme.snapshots.pieces import Pieces
 from mneme.snapshots.regions import Regions
 from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
+from mneme.trial.checks import FAILED, Check, Checks, with_waiver
 from mneme.trial.config import Config, shape_under
-from mneme.trial.failure import TrialError
+from mneme.trial.failure import FailureKind, TrialError
 from mneme.trial.messages import (
     Code,
-    Finding,
-    Findings,
     Open,
     Prepare,
     Prepared,
@@ -35,10 +34,9 @@ from mneme.variants.variant import Variant
 
 #: A worker keeps a record's variants loaded, so it is replaced when it holds this many.
 _MOST_VARIANTS = 256
-#: A search for outputs that takes fewer seconds than this is not worth caching.
-_SLOW_SEARCH = 0.2
 #: A record is opened again at most this often to extend its tolerances to newly found outputs.
 _MOST_REOPENINGS = 4
+_USUAL_CHECKS = Checks()
 
 
 def patience_for(result: ReplayResult) -> float:
@@ -46,13 +44,13 @@ def patience_for(result: ReplayResult) -> float:
     return max(2.0, 100 * max(result.exec_time) / 1e9)
 
 
-def _why_vacuous(prepared: Prepared) -> str:
-    if prepared.noop_verifies:
-        return "doing nothing would pass too"
-    return (
-        "zeros would pass too, since the tolerance is wider than the results"
-        * prepared.zeros_verify
-    )
+def _why_vacuous(prepared: Prepared, checks: Checks) -> str:
+    if Check.VACUOUS in checks.waived:
+        return ""
+    if prepared.noop_passes(checks):
+        return with_waiver("doing nothing would pass too", Check.VACUOUS)
+    zeros = "zeros would pass too, since the tolerance is wider than the results"
+    return with_waiver(zeros, Check.VACUOUS) * prepared.zeros_verify
 
 
 class Session:
@@ -77,10 +75,9 @@ class Session:
         self._keeps_actual, self._reopenings = keeps_actual, 0
         #: Seconds for one launch.
         self.timeout = timeout
-        self.findings: Findings = dict(known or {})
+        self.findings = known or Findings()
         self._baseline: ReplayResult | None = None
-        #: Why no candidate can be judged. None until that is known.
-        self._refusal: str | None = None
+        self._prepared: Prepared | None = None
         self._ready: Ready | None = None
         self._regions: Regions | None = None
         self._passing: list[BufferReport] | None = None
@@ -105,7 +102,7 @@ class Session:
             return False
         self._reopenings += 1
         self.record = replace(self.record, outputs=self.record.outputs + outputs)
-        self.findings, self._passing = {}, None
+        self._passing = None
         self.supervisor.reopen(self.record, self.timeout)
         return True
 
@@ -133,60 +130,84 @@ class Session:
             self._passing = reports_without_differences(self._regions)
         return with_differences(self._passing, self._regions, report.differences)
 
-    def _result(self, report: TrialReport, **details: Any) -> ReplayResult:
+    def _result(self, report: TrialReport, checks: Checks, **details: Any) -> ReplayResult:
         """`details` are those that `result_of` takes."""
         launch, policy, known = self._launch, self.record.policy, self.record.outputs
         outputs = FailedOutputs(launch, policy, report.actual, known) if report.actual else None
-        return result_of(report, self._buffers(report), outputs=outputs, **details)
+        return result_of(report, self._buffers(report), launch, checks, outputs=outputs, **details)
 
-    def replay(self, timing: Timing) -> ReplayResult:
+    def _sanitized(self, report: TrialReport, trial: Trial) -> TrialReport:
+        """A mismatch is sanitized too, since the tool may name the race behind it."""
+        earlier = report.failure
+        if trial.checks.why_not(Check.SANITIZE) or (
+            earlier and earlier.kind is not FailureKind.MISMATCH
+        ):
+            return report
+        found = sanitize(self.supervisor, self.record, trial)
+        if isinstance(found, str):
+            return replace(report, checks=report.checks | {Check.SANITIZE: found})
+        if earlier:
+            found = replace(found, message=f"{earlier.message}; {found.message}")
+        failed = {earlier.check: FAILED} if earlier and earlier.check else {}
+        return replace(report, failure=found, checks=report.checks | failed)
+
+    def replay(self, timing: Timing, checks: Checks = _USUAL_CHECKS) -> ReplayResult:
         """The recorded launch as it was."""
-        report = self._attempt(Trial(self._launch.shape, timing))
+        trial = Trial(self._launch.shape, timing, checks=checks)
+        report = self._sanitized(self._attempt(trial), trial)
         if report.failure:
             causes = likely_causes(report.failure, report, self._launch)
-            return self._result(report, causes=causes)
+            return self._result(report, checks, is_plain=True, causes=causes)
         peer = self._launch.hazards.get("peer")
-        return self._result(report, notes=[peer] if peer else [])
+        return self._result(report, checks, is_plain=True, notes=[peer] if peer else [])
 
-    def _note(self, finding: Finding) -> None:
-        self.findings[finding.step] = finding.mask
+    def _note(self, found: Findings) -> None:
+        self.findings = replace(found, footprint=found.footprint or self.findings.footprint)
 
     def _prepare(self) -> Prepared:
         """Starts new workers for as long as each gets further than the last. Raises TrialError."""
-        self.findings = self.findings or output_cache.recall(self.record)
-        # Scrambled inputs may make the kernel hang, and waiting the whole timeout would be slow.
+        recalled = self.findings = (
+            self.findings if self.findings.footprint else recall(self._launch)
+        )
+        # Other inputs may make the kernel hang, and waiting the whole timeout would be slow.
         timeout = min(
             self.timeout, patience_for(self._baseline) if self._baseline else self.timeout
         )
-        started, recalled = time.monotonic(), len(self.findings)
         while True:
-            steps = len(self.findings)
+            failed = self.findings.failed_steps
             try:
                 prepared: Prepared = self.supervisor.ask(
                     Prepare(self.findings), timeout, self._note
                 )
                 break
             except TrialError:
-                if len(self.findings) == steps:
+                if self.findings.failed_steps == failed:
                     raise
-        if len(self.findings) > recalled and time.monotonic() - started > _SLOW_SEARCH:
-            output_cache.remember(self.record, self.findings)
+        if self.findings != recalled:
+            remember(self._launch, self.findings)
         return self._prepare() if self._add_outputs(prepared.outputs) else prepared
 
-    def refusal(self) -> str:
-        """Prepares for a candidate. Returns why none can be judged, or ""."""
-        if self._refusal is None and self._launch.incomplete:
-            self._refusal = f"the record has no epilogue, since {self._launch.incomplete}"
-        if self._refusal is None and self._launch.code:
+    def _why_unusable(self) -> str:
+        """Prepares the worker for a candidate. Returns why the record can judge none, or ""."""
+        if self._launch.incomplete:
+            return f"the record has no epilogue, since {self._launch.incomplete}"
+        if self._launch.code:
             self._baseline = self._baseline or self.replay(Timing(1, warm_ups=1))
             if not self._baseline.verified:
-                self._refusal = f"the recorded kernel itself fails: {self._baseline.error}"
-        if not self._refusal and not self.supervisor.is_prepared:
-            try:
-                self._refusal = _why_vacuous(self._prepare())
-            except TrialError as error:
-                return f"the search for the kernel's outputs failed: {error.failure.message}"
-        return self._refusal or ""
+                return f"the recorded kernel itself fails: {self._baseline.error}"
+        try:
+            if not self.supervisor.is_prepared:
+                self._prepared = self._prepare()
+        except TrialError as error:
+            return f"the search for the kernel's footprint failed: {error.failure.message}"
+        return ""
+
+    def refusal(self, checks: Checks) -> str:
+        """Prepares for a candidate. Returns why none can be judged, or ""."""
+        if unusable := self._why_unusable():
+            return unusable
+        assert self._prepared
+        return _why_vacuous(self._prepared, checks)
 
     def build(self, variant: Variant | None, config: Config) -> Build | ReplayResult | None:
         """Returns None if the recorded code serves, and a result if there is nothing to run.
@@ -202,22 +223,32 @@ class Session:
         except CompileError as error:
             return result_without_trial(Status.COMPILE_ERROR, error.message, error.log)
 
-    def judge(self, build: Build | None, config: Config, timing: Timing) -> ReplayResult:
-        """Runs a candidate.
+    def judge(
+        self, build: Build | None, config: Config, timing: Timing, checks: Checks, *, is_edit: bool
+    ) -> ReplayResult:
+        """Runs a candidate. It `is_edit` if the build is a variant's.
 
         Where the record cannot judge it, it still runs, since the user may want to know whether it
         faults.
         """
-        refusal = self.refusal()
+        refusal = self.refusal(checks)
         code = Code(build.path, build.symbol) if build else None
         shape = shape_under(config, self._launch.shape)
-        report = self._attempt(Trial(shape, timing, code, is_candidate=not refusal))
-        return self._result(report, build=build, refusal=refusal)
+        trial = Trial(shape, timing, code, is_candidate=not refusal, checks=checks, is_edit=is_edit)
+        report = self._attempt(trial)
+        if refusal and self._prepared and _why_vacuous(self._prepared, checks):
+            report = replace(report, checks={Check.VACUOUS: FAILED})
+        notes = self._candidates.notes(config)
+        return self._result(
+            self._sanitized(report, trial), checks, build=build, refusal=refusal, notes=notes
+        )
 
-    def run(self, variant: Variant | None, config: Config, timing: Timing) -> ReplayResult:
+    def run(
+        self, variant: Variant | None, config: Config, timing: Timing, checks: Checks
+    ) -> ReplayResult:
         build = self.build(variant, config)
         if isinstance(build, ReplayResult):
             return build
         if build is None and config == Config():
-            return self.replay(timing)
-        return self.judge(build, config, timing)
+            return self.replay(timing, checks)
+        return self.judge(build, config, timing, checks, is_edit=variant is not None)

@@ -6,7 +6,7 @@ the replay code. This module imports neither, so that a command can let the two 
 
 import os
 import resource
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,15 +32,22 @@ def _launcher(attempt: int) -> list[str]:
     return ["/bin/sh", "-c", flip, "sh"]
 
 
-def new_worker(vendor: str, attempt: int = 0) -> tuple[Child, Heartbeat]:
-    """Each `attempt` has another layout of its addresses than the one before."""
-    if waiting := _waiting.pop(vendor, None):
+def new_worker(vendor: str, attempt: int = 0, tool: Sequence[str] = ()) -> tuple[Child, Heartbeat]:
+    """Each `attempt` has another layout of its addresses than the one before.
+
+    `tool` is a command to run the worker under.
+    """
+    if not tool and (waiting := _waiting.pop(vendor, None)):
         return waiting
     shared = new_memory()
     try:
         heartbeat = Heartbeat(shared)
         child = Child(
-            "mneme.worker.main", shared, vendor, launcher=_launcher(attempt), descriptors=[shared]
+            "mneme.worker.main",
+            shared,
+            vendor,
+            launcher=[*_launcher(attempt), *tool],
+            descriptors=[shared],
         )
     finally:
         os.close(shared)

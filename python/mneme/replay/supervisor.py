@@ -11,13 +11,13 @@ import numpy as np
 
 from mneme._support.extents import from_pairs, round_out, sizes_of
 from mneme.errors import InputError, MachineError, MnemeError
+from mneme.records.findings import Findings
 from mneme.records.launch import RecordedLaunch
 from mneme.replay.worker_process import WorkerProcess
 from mneme.snapshots.regions import Regions
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import (
     AddressTakenError,
-    Finding,
     Open,
     Prepare,
     Ready,
@@ -61,8 +61,9 @@ class Supervisor:
     instead. After any exception the worker is gone, and the next call starts another.
     """
 
-    def __init__(self, start: Start) -> None:
-        self._start = start
+    def __init__(self, start: Start, tool: Sequence[str] = ()) -> None:
+        """`tool` is a command to run each worker under."""
+        self.start, self._tool = start, tool
         self._worker: _Worker | None = None
         self._record: Open | None = None
         self._killed = False
@@ -71,7 +72,7 @@ class Supervisor:
 
     def _running(self, attempt: int = 0) -> _Worker:
         if self._worker is None:
-            self._worker = _Worker(WorkerProcess(self._start, attempt))
+            self._worker = _Worker(WorkerProcess(self.start, attempt, self._tool))
             if self._record:
                 self._send_record(self._worker)
         worker = self._worker
@@ -163,7 +164,7 @@ class Supervisor:
         self,
         job: Prepare | Trial,
         timeout: float,
-        on_finding: Callable[[Finding], None] | None = None,
+        on_finding: Callable[[Findings], None] | None = None,
     ) -> Any:
         """`timeout` is in seconds, for each launch."""
         with self._watching():

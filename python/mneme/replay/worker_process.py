@@ -1,28 +1,36 @@
 """One worker process, seen from the caller: a fault or a hang ends it, and never the caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from mneme._support import progress
+from mneme.records.findings import Findings
 from mneme.replay.spawning import new_worker
 from mneme.trial.failure import Failure, FailureKind, TrialError, fault
-from mneme.trial.heartbeat import Running
-from mneme.trial.messages import Finding, Start
+from mneme.trial.heartbeat import Beat, Running
+from mneme.trial.messages import Start
 
 #: Seconds between two looks at a worker that is silent.
 _GLANCE = 0.05
 #: Loading a large module may take this many seconds, however short the timeout for a launch is.
 _LEAST_LOADING_TIME = 10.0
+#: A traced launch may take this many times the timeout.
+_TRACING_SLOWDOWN = 20
+
+
+def _during(beat: Beat, failure: Failure) -> Failure:
+    return replace(failure, of_baseline=beat.running is Running.BASELINE, check=beat.check)
 
 
 class WorkerProcess:
     """It starts at once, and is sent `start`. After any exception from it, close it."""
 
-    def __init__(self, start: Start, attempt: int = 0) -> None:
-        """Each `attempt` has another layout of its addresses than the one before."""
-        self._child, self._heartbeat = new_worker(start.vendor, attempt)
+    def __init__(self, start: Start, attempt: int = 0, tool: Sequence[str] = ()) -> None:
+        """The last two are as for `new_worker`."""
+        self._child, self._heartbeat = new_worker(start.vendor, attempt, tool)
+        self._beat, self._silent_for = self._heartbeat.look(), 0.0
         self.send(start)
 
     def send(self, message: object) -> None:
@@ -30,23 +38,30 @@ class WorkerProcess:
             self._child.connection.send(message)
 
     def _check_not_hung(self, timeout: float) -> None:
-        running, seconds = self._heartbeat.look()
-        limit = max(timeout, _LEAST_LOADING_TIME) if running is Running.LOADING else timeout
-        if seconds > limit:
-            what = "loading the kernel" if running is Running.LOADING else "the kernel"
+        """Call it after each glance. It counts glances and not the clock's seconds, so that the
+        time for which a job is suspended does not count.
+        """
+        beat = self._heartbeat.look()
+        self._silent_for = self._silent_for if beat == self._beat else 0
+        self._beat = beat
+        if beat.running is Running.NOTHING or self._child.is_suspended():
+            return
+        self._silent_for += _GLANCE
+        limit = timeout * (_TRACING_SLOWDOWN if beat.is_traced else 1)
+        limit = max(limit, _LEAST_LOADING_TIME) if beat.running is Running.LOADING else limit
+        if self._silent_for > limit + _GLANCE:  # The launch began during the first glance.
+            what = "loading the kernel" if beat.running is Running.LOADING else "the kernel"
             message = f"{what} did not end within {limit:g} s"
-            is_baseline = running is Running.BASELINE
-            raise TrialError(Failure(FailureKind.HANG, message, of_baseline=is_baseline))
+            raise TrialError(_during(beat, Failure(FailureKind.HANG, message)))
 
     def _cause_of_death(self) -> Failure:
-        cause = self._child.wait()
-        running, _ = self._heartbeat.look()
-        if running in (Running.SUBJECT, Running.BASELINE):
-            return replace(fault(cause), of_baseline=running is Running.BASELINE)
+        cause, beat = self._child.wait(), self._heartbeat.look()
+        if beat.running in (Running.SUBJECT, Running.BASELINE):
+            return _during(beat, fault(cause))
         message = f"the replay worker died outside the kernel: {cause}"
         return Failure(FailureKind.WORKER_DIED, message)
 
-    def answer(self, timeout: float, on_finding: Callable[[Finding], None] | None = None) -> Any:
+    def answer(self, timeout: float, on_finding: Callable[[Findings], None] | None = None) -> Any:
         """The next answer. `timeout` is in seconds, for each launch.
 
         Raises TrialError if the worker dies or hangs, and any exception that it sends.
@@ -63,7 +78,7 @@ class WorkerProcess:
                 raise message
             if isinstance(message, progress.Update):
                 progress.listener(message)
-            elif isinstance(message, Finding) and on_finding:
+            elif isinstance(message, Findings) and on_finding:
                 on_finding(message)
             else:
                 return message

@@ -24,6 +24,16 @@ def _end_to_end(table: BufferTable, pieces: Pieces) -> Extents:
     return extents_of(pieces.addresses(np.cumsum(table.sizes) - table.sizes), pieces.sizes)
 
 
+def differing_tiles(
+    judge: Judge, regions: Regions, summaries: Summaries, differences: Differences
+) -> Ints:
+    """The numbers of the regions' tiles that may differ at all."""
+    owners, differs = judge.tiles.owners, np.asarray(summaries.any(axis=1))
+    # A summary leaves out the bytes after a region's last whole element.
+    differs[np.searchsorted(owners, differences["region"], side="right") - 1] = True
+    return np.flatnonzero(differs & (owners < len(regions)))
+
+
 @dataclass(frozen=True)
 class Actual:
     """Its methods take the table of the snapshot that was expected."""
@@ -55,10 +65,7 @@ class Actual:
     ) -> Self:
         """The judge's readers must still give the bytes that the summaries are of."""
         tiles = judge.tiles
-        differs = np.asarray(summaries.any(axis=1))
-        # A summary leaves out the bytes after a region's last whole element.
-        differs[np.searchsorted(tiles.owners, differences["region"], side="right") - 1] = True
-        numbers = np.flatnonzero(differs & (tiles.owners < len(regions)))
+        numbers = differing_tiles(judge, regions, summaries, differences)
         is_complete = bool(tiles.sizes[numbers].sum() <= most)
         if not is_complete:
             numbers = numbers[np.isin(tiles.owners[numbers], failed(differences)["region"])]

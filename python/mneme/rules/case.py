@@ -26,6 +26,8 @@ class Case:
     policy: ComparePolicy
     memory: LaunchMemory
     actual: Actual
+    #: What is expected, if that is not the record's result. It has the same tiles as `actual`.
+    other_result: Actual | None = None
 
     def typing(self, array: Array, regions: Regions) -> Typing:
         """The type by which the array was judged, or else the best that is known."""
@@ -42,7 +44,14 @@ class Case:
         typing = self.typing(array, regions)
         # If no element differs, the difference is in the bytes after the last whole one.
         for dtype in (typing.dtype, DType.U8):
-            found = measure(self.memory, self.actual, array, dtype, is_guessed=typing.is_guessed)
+            found = measure(
+                self.memory,
+                self.actual,
+                array,
+                dtype,
+                self.other_result,
+                is_guessed=typing.is_guessed,
+            )
             if found.count:
                 break
         return found

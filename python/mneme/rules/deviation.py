@@ -85,7 +85,11 @@ class Deviation:
 
 
 def differing_blocks(
-    memory: LaunchMemory, actual: Actual, array: Array, size: int
+    memory: LaunchMemory,
+    actual: Actual,
+    array: Array,
+    size: int,
+    other_result: Actual | None = None,
 ) -> Iterator[tuple[int, Bytes, Bytes]]:
     """Offsets in the array, with the expected and the actual bytes of whole elements there."""
     extents = np.minimum(round_out(actual.extents_in(array), size), array.size - array.size % size)
@@ -93,6 +97,8 @@ def differing_blocks(
     spans = list(zip(blocks.addresses(extents[:, 0]), blocks.sizes, strict=True))
     for start, length in progress.each("examining", spans):
         expected = memory.table.read(array.row, array.start + start, length)
+        if other_result:
+            expected = other_result.apply(array.row, array.start + int(start), expected)
         yield int(start), expected, actual.apply(array.row, array.start + int(start), expected)
 
 
@@ -138,10 +144,17 @@ def _errors_of(
 
 
 def measure(
-    memory: LaunchMemory, actual: Actual, array: Array, dtype: DType, *, is_guessed: bool
+    memory: LaunchMemory,
+    actual: Actual,
+    array: Array,
+    dtype: DType,
+    other_result: Actual | None = None,
+    *,
+    is_guessed: bool,
 ) -> Deviation:
+    """`other_result` is what is expected, if that is not what the record holds."""
     found = Deviation(array, dtype, *memory.magnitudes(array, dtype))
-    for start, *both in differing_blocks(memory, actual, array, dtype.size):
+    for start, *both in differing_blocks(memory, actual, array, dtype.size, other_result):
         old, new = (each.view(f"u{dtype.size}") for each in both)
         numbers = np.flatnonzero(old != new)
         if not numbers.size:

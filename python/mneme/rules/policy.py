@@ -153,7 +153,7 @@ def _listed(given: Places) -> list[str]:
 
 
 def policy_of(
-    path: StrPath | None = None,
+    path: StrPath | ComparePolicy | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     dtype: DTypes = None,
@@ -163,7 +163,11 @@ def policy_of(
     """A file's policy together with the options, which beat it. Raises InputError."""
     bounds = {"atol": atol, "rtol": rtol}
     tolerance = {name: _bound(name, value) for name, value in bounds.items() if value is not None}
-    policy = ComparePolicy.load(path, has_tolerance=bool(tolerance))
+    policy = (
+        path
+        if isinstance(path, ComparePolicy)
+        else ComparePolicy.load(path, has_tolerance=bool(tolerance))
+    )
     unknown_type, entries = policy.unknown_type, []
     if isinstance(dtype, Mapping):
         dtype = [f"{place}={name}" for place, name in dtype.items()]

@@ -71,3 +71,8 @@ def native_metadata(rule: Metadata) -> _core.Metadata:
         list(Norm).index(rule.norm),
         encode(rule.tag or ""),
     )
+
+
+def native_dtype(dtype: DType) -> int:
+    """Its number as a BuiltinDType."""
+    return int(_DTYPE_NUMBERS[dtype])

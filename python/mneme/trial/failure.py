@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from mneme.trial.checks import Check
+
 
 class FailureKind(Enum):
     #: The variant or the configuration does not fit the record, or the device cannot load it.
@@ -14,6 +16,10 @@ class FailureKind(Enum):
     #: The worker ended while no kernel was running.
     WORKER_DIED = auto()
     MISMATCH = auto()
+    #: The kernel wrote to memory that no restore reaches.
+    STRAY_WRITE = auto()
+    #: It matches the record, but a check gives reason to doubt it.
+    UNPROVEN = auto()
     NO_EPILOGUE = auto()
     #: The kernel may have results in memory that the record does not hold.
     UNRECORDED_MEMORY = auto()
@@ -27,12 +33,14 @@ class Failure:
     cause: str = ""
     #: It was the recorded kernel that failed, while it ran beside a candidate.
     of_baseline: bool = False
+    #: The check that found it. None for a launch on the recorded inputs.
+    check: Check | None = None
 
     @property
     def ends_worker(self) -> bool:
         """Whether the worker's process can no longer be trusted."""
         fatal = FailureKind.FAULT, FailureKind.HANG, FailureKind.WORKER_DIED
-        return self.kind in fatal or self.of_baseline
+        return self.kind in (*fatal, FailureKind.STRAY_WRITE) or self.of_baseline
 
 
 def fault(name: str) -> Failure:

@@ -1,4 +1,4 @@
-"""Memory shared with a worker, which tells its supervisor what runs and since when.
+"""Memory shared with a worker, which tells its supervisor what runs.
 
 A message before and after each launch would cost more than a small kernel does.
 """
@@ -6,12 +6,15 @@ A message before and after each launch would cost more than a small kernel does.
 import ctypes
 import mmap
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import NamedTuple
+
+from mneme.trial.checks import Check
 
 _CLOSE_ON_EXEC = 1
+_CHECKS = [None, *Check]
 
 
 class Running(IntEnum):
@@ -22,6 +25,15 @@ class Running(IntEnum):
     BASELINE = 2
     #: The loading of the recorded code, which runs a host library's constructors.
     LOADING = 3
+
+
+class Beat(NamedTuple):
+    running: Running
+    #: The check that the launch is for.
+    check: Check | None
+    is_traced: bool
+    #: It tells one launch from the next.
+    number: int
 
 
 def new_memory() -> int:
@@ -35,19 +47,22 @@ def new_memory() -> int:
 class Heartbeat:
     def __init__(self, descriptor: int) -> None:
         os.ftruncate(descriptor, 8)
-        # The start time and what runs share one word, so that a reader never sees one without the
-        # other. The lowest two bits say what runs.
+        # All of a Beat shares one word, so that a reader never sees a part of it. The lowest byte
+        # says what runs, and the others count the launches.
         self._word = memoryview(mmap.mmap(descriptor, 8)).cast("Q")
+        self._count = 0
 
     @contextmanager
-    def running(self, who: Running) -> Iterator[None]:
-        self._word[0] = time.monotonic_ns() << 2 | who
+    def running(
+        self, who: Running, check: Check | None = None, *, is_traced: bool = False
+    ) -> Iterator[None]:
+        self._count += 1
+        self._word[0] = self._count << 8 | _CHECKS.index(check) << 3 | is_traced << 2 | who
         try:
             yield
         finally:
             self._word[0] = Running.NOTHING
 
-    def look(self) -> tuple[Running, float]:
-        """What runs, and for how many seconds it has been running."""
+    def look(self) -> Beat:
         word = self._word[0]
-        return Running(word & 3), (time.monotonic_ns() - (word >> 2)) / 1e9 if word else 0
+        return Beat(Running(word & 3), _CHECKS[word >> 3 & 31], bool(word & 4), word >> 8)

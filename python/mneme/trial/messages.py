@@ -12,25 +12,20 @@ an exception, after which it answers nothing more.
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.extents import Extents
+from mneme.records.findings import Findings
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.rules.actual import Actual
 from mneme.rules.mismatch import Mismatch
 from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.judge import Differences
 from mneme.snapshots.pieces import NO_PIECES, Pieces
+from mneme.trial.checks import Check, Checks
 from mneme.trial.failure import Failure
 from mneme.trial.result import Nondeterminism
 from mneme.trial.timing import Timing
-
-#: A set of a record's bytes. It maps a tile's number to a bit for each of the tile's bytes, or to
-#: -1 for all of them.
-Mask: TypeAlias = dict[int, int]
-#: What each step of the search for outputs found. None if the kernel faulted or hung in that step.
-Findings: TypeAlias = dict[str, Mask | None]
 
 
 @dataclass(frozen=True)
@@ -65,27 +60,25 @@ class Open:
 
 @dataclass(frozen=True)
 class Prepare:
-    """Asks the worker to find the outputs that it will poison."""
+    """Asks the worker to find the footprint, and to set up the checks.
+
+    Meanwhile it sends Findings, so that the next worker can go on if this one dies.
+    """
 
     known: Findings
 
 
 @dataclass(frozen=True)
-class Finding:
-    """Sent while a worker prepares, so that the next worker can go on if this one dies."""
-
-    step: str
-    mask: Mask | None
-
-
-@dataclass(frozen=True)
 class Prepared:
-    #: Even with the outputs poisoned, a kernel that does nothing would match the record.
-    noop_verifies: bool
+    #: The checks that a kernel fails which does nothing. None stands for the record itself.
+    noop_fails: frozenset[Check | None]
     #: The tolerances are so wide that a kernel would match which only writes zeros.
     zeros_verify: bool
     #: If there are any, the rules change once the record is opened with these outputs too.
     outputs: Pieces
+
+    def noop_passes(self, checks: Checks) -> bool:
+        return not self.noop_fails - checks.waived
 
 
 @dataclass(frozen=True)
@@ -100,8 +93,13 @@ class Trial:
     timing: Timing
     #: None for the recorded code.
     code: Code | None = None
-    #: Its outputs are poisoned before each launch, and it takes turns with the recorded kernel.
+    #: It meets the checks, and takes turns with the recorded kernel.
     is_candidate: bool = False
+    checks: Checks = field(default_factory=Checks)
+    #: The code is a variant's, and not the recorded PTX with other settings.
+    is_edit: bool = False
+    #: It is launched once and not verified, for a tool that watches the worker.
+    is_for_tool: bool = False
     #: After a mismatch, all that the launch left is examined and reported, and not a sample.
     keeps_actual: bool = False
 
@@ -141,6 +139,8 @@ class TrialReport:
     warnings: tuple[str, ...] = ()
     noop_verifies: bool = False
     poisoned_bytes: int = 0
+    #: The outcomes of the checks that ran and did not fail, or that could not run.
+    checks: dict[Check, str] = field(default_factory=dict)
 
 
 class AddressTakenError(Exception):

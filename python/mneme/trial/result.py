@@ -106,7 +106,7 @@ class ReplayResult:
     #: For a verified candidate, the nanoseconds of the recorded kernel's launches beside it.
     baseline_time: list[int] = field(default_factory=list)
     speedup: Speedup | None = None
-    #: Output that was overwritten before each of a candidate's launches.
+    #: Output that the check `poison` overwrote.
     poisoned_bytes: int = 0
     #: Static and dynamic bytes per block.
     shared_mem_usage: int | None = None
@@ -118,9 +118,14 @@ class ReplayResult:
     compile_log: str = ""
     #: Set if values differ from the record's.
     mismatch: Mismatch | None = None
-    #: Reasons to look again at a candidate that is verified.
+    #: Reasons to look again at a result that is verified.
     warnings: list[str] = field(default_factory=list)
     outputs: InitVar[FailedOutputs | None] = None
+    #: The outcome of each check, by its name: "passed", "failed", "waived" or "not run", and
+    #: perhaps some words more.
+    checks: dict[str, str] = field(default_factory=dict)
+    #: The nanoseconds that the recorded launch took in the program. None if the record lacks them.
+    program_time: int | None = None
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs

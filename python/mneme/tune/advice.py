@@ -1,12 +1,14 @@
 """Says what to change in the source, to get what the winner of a search got."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from mneme._support.text import format_dimensions
 from mneme.arguments.description import Argument, format_argument
+from mneme.trial.checks import describe_checks
 from mneme.trial.config import shape_under
 from mneme.tune.results import Outcome
 from mneme.tune.space import Space
+from mneme.variants.scalars import Scalars
 
 
 def _constant(argument: Argument, value: bytes) -> str:
@@ -24,7 +26,7 @@ def _dim3(sizes: tuple[int, ...]) -> str:
 
 
 def _changes(
-    winner: Outcome, space: Space, arguments: list[Argument], scalars: Mapping[int, bytes]
+    winner: Outcome, space: Space, arguments: list[Argument], scalars: Scalars
 ) -> Iterator[str]:
     config = space.config(winner.params)
     shape = shape_under(config, space.recorded)
@@ -39,9 +41,10 @@ def _changes(
         yield f"Declare it with __launch_bounds__({shape.threads}{blocks})."
     if config.max_registers:
         yield f"Declare it with __maxnreg__({config.max_registers}), and no __launch_bounds__."
-    if config.specialize and scalars:
-        values = (_constant(arguments[at], value) for at, value in scalars.items())
+    if config.specialize and scalars.steady:
+        values = (_constant(arguments[at], value) for at, value in scalars.steady.items())
         yield f"Make constants of its parameters {', '.join(values)}."
+        yield from [f"Warning: {scalars.doubt}."] if scalars.doubt else []
     if config.specialize_dims:
         yield (
             f"Make constants of blockDim = {_dim3(shape.block)} and gridDim = {_dim3(shape.grid)}."
@@ -49,11 +52,17 @@ def _changes(
 
 
 def advice(
-    winner: Outcome, space: Space, arguments: list[Argument], scalars: Mapping[int, bytes]
+    winner: Outcome,
+    space: Space,
+    arguments: list[Argument],
+    scalars: Scalars,
+    evidence: Sequence[str],
 ) -> list[str]:
-    """`scalars` are the values that specialisation fixes, by their positions."""
+    """`evidence` are sentences on how else the winner was verified."""
     measured = winner.result["speedup"]
     changes = list(_changes(winner, space, arguments, scalars))
     if not changes or (measured and measured["verdict"] != "faster"):
         return ["Change nothing: no trial is clearly faster than the recorded launch."]
-    return changes + [f"Warning: {each}." for each in winner.result.get("warnings", [])]
+    checks = winner.result["checks"]
+    warnings = [f"Warning: {each}." for each in winner.result["warnings"]]
+    return [*changes, f"Its checks: {describe_checks(checks)}.", *evidence, *warnings]

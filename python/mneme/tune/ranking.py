@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,9 @@ class SearchResult:
     advice: list[str]
     seconds: float
     report: Path
+    #: Of the kernel's other instances, how many the winner is "verified" on, how many are
+    #: "unfit" for its launch, and how many are "unjudged". Zeros are left out.
+    other_instances: dict[str, int] = field(default_factory=dict)
 
     @property
     def winner(self) -> Outcome | None:
@@ -65,6 +68,7 @@ class SearchResult:
                 {"trial": each.trial, "params": each.params, "speedup": each.speedup}
                 for each in self.ranked()
             ],
+            "other_instances": self.other_instances,
             "report": str(self.report),
         }
 

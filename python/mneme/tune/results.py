@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -76,6 +76,15 @@ class Results:
                     f"{self.directory / 'trials.jsonl'}:{number}: is damaged; remove that line"
                 ) from None
             self.outcomes.append(outcome)
+
+
+def stored_blocks(directory: Path) -> list[str]:
+    """The block sizes of the search in that directory. Empty if they cannot be read."""
+    with suppress(KeyError, OSError, TypeError, ValueError):
+        return list(
+            map(str, json.loads((directory / "config.json").read_bytes())["space"]["block"])
+        )
+    return []
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,21 +16,25 @@ from mneme.records.model import Instance
 from mneme.replay.preparation import as_l2, as_variant, checked_record
 from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
+from mneme.trial.checks import checks_of
 from mneme.trial.config import Config, dimensions, whole_number
 from mneme.trial.result import result_json
 from mneme.trial.timing import Timing, check_seconds
 from mneme.tune.advice import advice
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
+from mneme.tune.final import Final
 from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
+from mneme.tune.first_round import run_trials
+from mneme.tune.other_instances import verify_elsewhere
 from mneme.tune.ranking import SearchResult, winner_of
 from mneme.tune.report import report_html
-from mneme.tune.results import Results, open_results
-from mneme.tune.rounds import confirm_winner, run_trials
+from mneme.tune.results import Results, open_results, stored_blocks
 from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
-from mneme.tune.space import make_space
+from mneme.tune.space import make_space, parse_block, runs_along_y
 from mneme.tune.trials import Trials
 from mneme.variants.candidates import check_candidate, has_ptx
 from mneme.variants.kinds import suffixes_for
+from mneme.variants.scalars import scalars_of
 from mneme.variants.variant import Variant
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -89,12 +94,20 @@ class Search:
         dtype: DTypes = None,
         ignore: Places = (),
         unordered: Places = (),
+        skip_checks: str | Iterable[str] = (),
     ) -> None:
         for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
             check_seconds(name, 1 if seconds is None else seconds)
         for name, number in (("trials", trials), ("workers", workers)):
             whole_number(name, 1 if number is None else number, 1)
         policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
+        self._checks = checks_of(skip_checks)
+        #: For `replay_records`, which judges the winner on other instances.
+        self._options = {
+            "compare_policy": policy,
+            "skip_checks": self._checks.waived,
+            "timeout": launch_timeout or DEFAULT_TIMEOUT,
+        }
         self._instance, self._record = instance, checked_record(instance, policy)
         launch, variant = self._record.launch, as_variant(variant)
         check_candidate(launch, variant, Config())
@@ -102,8 +115,24 @@ class Search:
         blocks = [dimensions("a block size", each) for each in block_sizes]
         if blocks and Knob.BLOCK not in knobs:
             raise InputError("--block-sizes needs block in --vary")
+        self.results_dir = Path(results_dir or f"mneme-tune-{safe_name(instance.id)}")
+        if resume and not blocks and runs_along_y(launch.shape):
+            # A stored search of such a launch may have other usual blocks than a new one gets.
+            blocks = list(map(parse_block, stored_blocks(self.results_dir)))
+        self._scalars = scalars = scalars_of(launch)
+        is_unsound = {
+            "specialize": scalars.is_certain and not scalars.steady,
+            "specialize_dims": launch.changes.shape,
+        }
+        unsound = [name for name, value in is_unsound.items() if value]
         self._space = make_space(
-            launch.shape, variant, knobs, _choice("--keep", Keep, keep), blocks, params or {}
+            launch.shape,
+            variant,
+            knobs,
+            _choice("--keep", Keep, keep),
+            blocks,
+            params or {},
+            unsound,
         )
         self._timing = Timing(iterations, max_time, warm_ups, as_l2(l2))
         self._sampler, self._seed = _choice("--sampler", SamplerName, sampler), seed
@@ -117,12 +146,18 @@ class Search:
         self.trials = (
             size if self._sampler is SamplerName.EXHAUSTIVE else min(trials or usual, size)
         )
-        self.results_dir = Path(results_dir or f"mneme-tune-{safe_name(instance.id)}")
         could_have_ptx = suffixes_for(launch.details.vendor, with_ptx=True)
         #: What the search leaves out without being asked to. Empty if it leaves out nothing.
         self.note = ""
         if vary is None and could_have_ptx and not has_ptx(launch, variant):
             self.note = "there is no PTX, so bounds, registers and constants are not tried"
+        elif Knob.SPECIALIZE in knobs:
+            shapes = ["the grid and the block are not specialised, since the program changes them"]
+            self.note = "; ".join(
+                [scalars.left_out] * bool(scalars.left_out) + shapes * launch.changes.shape
+            )
+            if scalars.doubt:
+                warnings.warn(scalars.doubt, stacklevel=2)
 
     def settings(self) -> dict[str, Any]:
         """What config.json holds. The storage is left out, since its URL may hold a password."""
@@ -136,7 +171,9 @@ class Search:
             and {k: v if type(v) is int else str(v) for k, v in variant.defines.items()},
             "space": self._space.axes,
             "space_size": self._space.size,
+            "specialized": self._scalars.steady_names if "specialize" in self._space.axes else [],
             "keep": self._space.keep,
+            "skip_checks": sorted(self._checks.waived),
             "sampler": self._sampler,
             "trials": self.trials,
             "seed": self._seed,
@@ -181,7 +218,9 @@ class Search:
         found |= {
             space.index(each.params): each.speedup for each in results.outcomes if each.speedup
         }
-        finalists = confirm_winner(trials, space, found, results, self._timing)
+        elsewhere = partial(verify_elsewhere, self._instance, space, options=self._options)
+        final = Final(trials, space, results, self._timing, elsewhere)
+        finalists = final.run(found)
         winner = winner_of(finalists)
         return SearchResult(
             kernel=kernel,
@@ -189,11 +228,14 @@ class Search:
             baseline=baseline,
             trials=results.outcomes,
             finalists=finalists,
-            advice=advice(winner, space, self._instance.arguments, trials.candidates.scalars)
+            advice=advice(
+                winner, space, self._instance.arguments, self._scalars, final.elsewhere.describe()
+            )
             if winner
             else [],
             seconds=round(time.monotonic() - started, 3),
             report=self.results_dir / "report.html",
+            other_instances=final.elsewhere.counts if winner else {},
         )
 
     def run(self) -> SearchResult:
@@ -205,7 +247,9 @@ class Search:
         sampler = self._open_sampler(study_fingerprint(settings["fingerprint"]))
         with (
             open_results(self.results_dir, settings, space, resume=self._resume) as results,
-            Trials(self._record, space, self._launch_seconds or DEFAULT_TIMEOUT) as trials,
+            Trials(
+                self._record, space, self._checks, self._launch_seconds or DEFAULT_TIMEOUT
+            ) as trials,
         ):
             baseline = result_json(trials.start(self._timing, self._workers, self._launch_seconds))
             results.write("baseline.json", baseline)

@@ -34,10 +34,18 @@ def parse_block(text: str) -> Dimensions:
         raise InputError(f"{text!r} is not a block size, such as 128 or 32x8") from None
 
 
+def runs_along_y(recorded: Shape) -> bool:
+    """Whether a block's y continues the grid's x, as in the launches of Kokkos's RangePolicy."""
+    (x, y, z), grid = recorded.block, recorded.grid
+    return x == z == 1 and y > 1 and grid[0] > 1 and grid[1] == 1
+
+
 def _usual_blocks(recorded: Shape) -> list[Dimensions]:
     """The blocks to try. They extend only in the axes that the recorded launch uses."""
     if recorded.block[1:] == (1, 1):  # Such a kernel mostly takes the grid's y or z for a batch.
         return [(size, 1, 1) for size in _LINEAR_BLOCKS]
+    if runs_along_y(recorded):
+        return [(1, size, 1) for size in _LINEAR_BLOCKS]
     used = [grid * block > 1 for grid, block in zip(recorded.grid, recorded.block, strict=True)]
     powers = [[1 << n for n in range(11)] if each else [1] for each in used]
     return [
@@ -81,7 +89,9 @@ class Space:
     def _shaped(self, config: Config, block: Dimensions) -> Config:
         recorded = self.recorded
         grid = list(recorded.grid)
-        if self.keep is Keep.THREADS:
+        if self.keep is Keep.THREADS and runs_along_y(recorded) and block[::2] == (1, 1):
+            grid[0] = -(-grid[0] * recorded.block[1] // block[1])
+        elif self.keep is Keep.THREADS:
             grid = [-(-n * old // new) for n, old, new in zip(*recorded[:2], block, strict=True)]
         # Kernels often take a fixed amount of shared memory for each thread, so it grows with the
         # block. It never shrinks, since too little of it might go unnoticed.
@@ -132,8 +142,12 @@ def make_space(
     keep: Keep,
     blocks: Sequence[Dimensions],
     params: Mapping[str, Iterable[object]],
+    unsound: Collection[str] = (),
 ) -> Space:
-    """Without `blocks`, it takes the usual ones. Raises InputError."""
+    """Without `blocks`, it takes the usual ones. It leaves out the `unsound` axes.
+
+    Raises InputError.
+    """
     axes = {}
     if Knob.BLOCK in knobs:
         sizes = [recorded.block, *(blocks or _usual_blocks(recorded))]
@@ -142,5 +156,7 @@ def make_space(
     if limits := [name for knob, kind in _LIMITS.items() if knob in knobs for name in kind]:
         axes["limit"] = ["none", *limits]
     if Knob.SPECIALIZE in knobs:
-        axes |= {"specialize": ["off", "on"], "specialize_dims": ["off", "on"]}
+        axes |= {
+            name: ["off", "on"] for name in ("specialize", "specialize_dims") if name not in unsound
+        }
     return Space(axes, recorded, keep, variant)

@@ -2,21 +2,16 @@
 
 from functools import cached_property
 
-import numpy as np
-
-from mneme._support.extents import extents_of
-from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch, load_snapshots
-from mneme.snapshots.pieces import WORD
+from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch
 from mneme.trial.config import Config, ptx_settings, shape_under
 from mneme.variants.assembler import assemble, recorded_ptx
 from mneme.variants.builder import Build, Builder, Target
 from mneme.variants.kinds import KINDS, suffixes_for
 from mneme.variants.ptx import Rewrite
+from mneme.variants.scalars import Scalars, scalars_of
 from mneme.variants.tools import UnfitError
 from mneme.variants.variant import Variant, read_variant
 
-#: A word this near to a buffer or a global may be a pointer into it.
-_POINTER_REACH = 4096
 #: The options whose names differ from their settings'.
 _OPTIONS = {
     "opt_level": "--codegen-opt",
@@ -55,23 +50,15 @@ class Candidates:
         self._launch, self._builder = launch, builder
 
     @cached_property
-    def scalars(self) -> dict[int, bytes]:
-        """The arguments that may become constants, by position.
+    def scalars(self) -> Scalars:
+        return scalars_of(self._launch)
 
-        Pointers do not: a global moves, and a constant address gains nothing in the program.
-        """
-        prologue, _ = load_snapshots(self._launch)
-        starts, stops = extents_of(prologue.addresses, prologue.sizes).T
-
-        def is_pointer(value: bytes) -> bool:
-            word = int.from_bytes(value, "little", signed=True)
-            return bool(np.any((starts - _POINTER_REACH <= word) & (word < stops + _POINTER_REACH)))
-
-        return {
-            at: value
-            for at, value in enumerate(prologue.arguments)
-            if len(value) < WORD or (len(value) == WORD and not is_pointer(value))
-        }
+    def notes(self, config: Config) -> list[str]:
+        return (
+            list(filter(None, (self.scalars.left_out, self.scalars.doubt)))
+            if config.specialize
+            else []
+        )
 
     @cached_property
     def _recorded_ptx(self) -> bytes:
@@ -91,7 +78,7 @@ class Candidates:
             max_threads=config.max_threads or shape.threads if bounded else None,
             min_blocks=config.min_blocks,
             max_registers=config.max_registers,
-            constants=self.scalars if config.specialize else None,
+            constants=self.scalars.steady if config.specialize else None,
             dimensions=(shape.grid, shape.block) if config.specialize_dims else None,
         )
         target = Target(self._launch.kernel_name, architecture, rewrite, config.opt_level)

@@ -59,13 +59,6 @@ def _parameter_names(entry: re.Match[str]) -> list[str]:
     return [each.split()[-1] for each in (entry[2] or "").split(",") if each.strip()]
 
 
-def parameters_and_body(ptx: str, kernel: str) -> tuple[list[str], str]:
-    """`ptx` has no comments, and defines the kernel."""
-    entry = _entry(ptx, kernel)
-    names = [name.partition("[")[0] for name in _parameter_names(entry)]
-    return names, ptx[entry.end() : _end_of_block(ptx, entry.end())]
-
-
 def _with_limits(directives: str, rewrite: Rewrite) -> str:
     limits = {
         # ptxas refuses a maximum beside an exact size.

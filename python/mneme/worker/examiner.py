@@ -23,7 +23,7 @@ from mneme.trial.messages import TrialReport
 from mneme.worker.checks import nondeterminism
 from mneme.worker.checks.precision import precision_warnings
 from mneme.worker.launcher import Launcher
-from mneme.worker.memory.state import TURNS, ReplayState
+from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.verdict import Verdict
 
 #: A launch that passes is examined in this many tiles: those with the largest errors.
@@ -97,18 +97,17 @@ class Examiner:
         """
         examine = partial(self._examine, most=MOST_BYTES if in_full else _BYTES_OF_A_GLANCE)
         first = case, deviations = examine(verdict)
+        (_, setup), launches = subject.last, subject.launches
 
         def relaunch() -> Verdict:
             # The poison stays the same, since a kernel that reads it is not nondeterministic.
-            subject.launch(subject.last_turn)
+            subject.launch(*subject.last)
             return self._state.verify()
 
         study = nondeterminism.Study(1, deviations, {}, bool(verdict.strays.size))
         if may_relaunch:
-            # The turns alternate, so the launch before last had the same inputs, and it passed.
-            passed_before = subject.launches > len(TURNS)
             study = nondeterminism.study(
-                verdict, first, relaunch, examine, passed_before=passed_before
+                verdict, first, relaunch, examine, passed_before=subject.has_passed_like_last
             )
         unrecorded = self._unrecorded_outputs(study.deviations) if is_recorded else NO_PIECES
         outputs = self.learn(unrecorded) if unrecorded else NO_PIECES
@@ -129,14 +128,16 @@ class Examiner:
             unmeasured = failed(verdict.differences)[MOST_ARRAYS:].size
             mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=may_pass)
             message = mismatch.describe(unmeasured + verdict.strays.size)
-        if subject.variables and subject.launches > 1:
-            message = f"in launch {subject.launches}, {message}"
+        if subject.variables and launches > 1 and (subject.variables.remembers or not setup.check):
+            message = f"in launch {launches}, {message}"
         elif noise:
             message = f"in one launch, {message}"
+        if setup.check:
+            message = f"with the outputs poisoned, {message}"
         if noise:
             message = f"{nondeterminism.describe(noise)}; {message}"
         return TrialReport(
-            failure=Failure(FailureKind.MISMATCH, message),
+            failure=Failure(FailureKind.MISMATCH, message, check=None if noise else setup.check),
             executed=True,
             differences=verdict.differences,
             nondeterminism=noise,
@@ -156,7 +157,7 @@ class Examiner:
             return []
         if launcher.variables:
             launcher.variables.reset_own()
-        verdict = launcher.launch_and_verify(timed=False)
+        verdict = launcher.launch_and_verify()
         actual = self._state.worst_tiles(verdict, numbers, _TILES_OF_A_PASS)
         return Case(self._policy, self._memory, actual).deviations(regions, numbers)
 

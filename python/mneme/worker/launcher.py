@@ -1,17 +1,26 @@
 """Launches one kernel again and again from the prologue, and verifies each launch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
-from mneme import _core
 from mneme._support.defaults import L2
-from mneme.devices.interface import Device, Launch
-from mneme.snapshots.judge import NO_DIFFERENCES, Differences, worst_of
+from mneme._support.extents import Ints
+from mneme.devices.interface import Device, Launch, Program
+from mneme.records.launch import Shape
+from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.trial.failure import TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
+from mneme.worker.memory.alterations import AS_RECORDED, Setup
 from mneme.worker.memory.state import TURNS, ReplayState
 from mneme.worker.memory.variables import Variables
 from mneme.worker.memory.verdict import Verdict
+
+_T = TypeVar("_T")
+
+#: For each turn: NaN in every float type, and a large finite number.
+_SHARED_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
 
 
 class MismatchError(Exception):
@@ -21,56 +30,114 @@ class MismatchError(Exception):
         self.verdict, self.role = verdict, role
 
 
-@dataclass
 class Launcher:
     """One kernel's launches in one trial."""
 
-    device: Device
-    state: ReplayState
-    heartbeat: Heartbeat
-    kernel: Launch
-    role: Running
-    #: Only a variant has them.
-    variables: Variables | None = None
-    #: A plan for each turn, or none.
-    poison: Sequence[_core.TilePlan] = ()
-
-    #: How many launches were verified, timed or not.
-    launches: int = field(default=0, init=False)
-    times: list[int] = field(default_factory=list, init=False)
-    #: Each region's largest difference in any launch.
-    worst: Differences = field(default_factory=NO_DIFFERENCES.copy, init=False)
+    def __init__(
+        self,
+        device: Device,
+        state: ReplayState,
+        heartbeat: Heartbeat,
+        program: Program,
+        shape: Shape,
+        role: Running,
+        variables: Variables | None = None,
+    ) -> None:
+        """Only a variant has `variables`. Raises TrialError."""
+        self._device, self._state, self._heartbeat, self._role = device, state, heartbeat, role
+        self.program, self.shape, self.variables = program, shape, variables
+        self._kernel = program.bind((variables or state).arguments, shape)
+        #: How many launches there were, timed or not.
+        self.launches = 0
+        self.times: list[int] = []
+        #: Each region's largest difference in any launch that passed.
+        self.worst = NO_DIFFERENCES
+        #: The turn and the setup of the last launch.
+        self.last = 0, AS_RECORDED
+        self._passes: Counter[tuple[int, Setup]] = Counter()
 
     @property
-    def last_turn(self) -> int:
-        return (self.launches - 1) % len(TURNS)
+    def homes(self) -> Ints:
+        """Where this kernel has each row of the record."""
+        return (self.variables or self._state).homes
 
-    def launch(self, turn: int, l2: L2 = L2.WARM) -> int:
+    @property
+    def has_passed_like_last(self) -> bool:
+        """Whether an earlier launch with the inputs of the last one matched the record."""
+        return bool(self._passes[self.last])
+
+    def _kernel_for(self, setup: Setup) -> Launch:
+        if not setup.arguments:
+            return self._kernel
+        recorded = enumerate((self.variables or self._state).arguments)
+        return self.program.bind([setup.arguments.get(*each) for each in recorded], self.shape)
+
+    def _set_up(self, turn: int, setup: Setup) -> None:
+        (self.variables or self._state).restore(turn)
+        for alterations in setup.before[turn]:
+            alterations.apply(self.homes)
+
+    def _clean_up(self, turn: int, setup: Setup) -> None:
+        for alterations in setup.after[turn]:
+            alterations.apply(self._state.homes)
+
+    def do_nothing(self, turn: int, setup: Setup = AS_RECORDED) -> None:
+        """Leaves the memory as an empty kernel would. It is for the recorded kernel's launcher."""
+        self._set_up(turn, setup)
+        self._clean_up(turn, setup)
+
+    def launch(self, turn: int, setup: Setup = AS_RECORDED, l2: L2 = L2.WARM) -> int:
         """Returns the kernel's nanoseconds. Raises TrialError."""
-        self.state.restore(turn)
-        if self.poison:
-            self.device.copy(self.poison[turn])
+        self.launches += 1
+        self.last = turn, setup
+        kernel = self._kernel_for(setup)
+        self._set_up(turn, setup)
         if self.variables:
-            self.variables.copy_in()
+            self.variables.redirect_pointers()
         if l2 == L2.COLD:
-            self.device.empty_cache()
+            self._device.empty_cache()
+        if setup.poisons_shared_memory:
+            self._device.fill_shared_memory(_SHARED_POISONS[turn])
         try:
-            with self.heartbeat.running(self.role):
-                nanoseconds = self.kernel()
+            with self._heartbeat.running(self._role, setup.check, is_traced=setup.is_traced):
+                nanoseconds = kernel()
         except TrialError as error:
-            is_baseline = self.role is Running.BASELINE
-            raise TrialError(replace(error.failure, of_baseline=is_baseline)) from None
+            is_baseline = self._role is Running.BASELINE
+            failure = replace(error.failure, of_baseline=is_baseline, check=setup.check)
+            raise TrialError(failure) from None
         if self.variables:
             self.variables.copy_back()
+        self._clean_up(turn, setup)
         return nanoseconds
 
-    def launch_and_verify(self, l2: L2 = L2.WARM, *, timed: bool = True) -> Verdict:
-        """Raises MismatchError and TrialError."""
-        self.launches += 1
-        nanoseconds = self.launch(self.last_turn, l2)
+    def launch_inside(self, watch: Callable[[Launch], _T]) -> _T:
+        """Restores the memory, and has `watch` run the kernel. It is for the recorded kernel."""
+        self._set_up(0, AS_RECORDED)
+        with self._heartbeat.running(self._role, is_traced=True):
+            return watch(self._kernel)
+
+    def launch_and_verify(
+        self,
+        setup: Setup = AS_RECORDED,
+        l2: L2 = L2.WARM,
+        *,
+        timed: bool = False,
+        turn: int | None = None,
+    ) -> Verdict:
+        """Without a `turn`, it takes the next. Raises MismatchError and TrialError."""
+        nanoseconds = self.launch(self.launches % len(TURNS) if turn is None else turn, setup, l2)
         self.times += [nanoseconds] if timed else []
-        verdict = self.state.verify()
+        verdict = self._state.verify()
         if not verdict.passed:
-            raise MismatchError(verdict, self.role)
+            raise MismatchError(verdict, self._role)
+        self._passes[self.last] += 1
         self.worst = worst_of(self.worst, verdict.differences)
         return verdict
+
+    def passes(self, setup: Setup) -> bool:
+        """Whether it matches the record in both turns. Raises TrialError."""
+        for turn in TURNS:
+            self.launch(turn, setup)
+            if not self._state.verify().passed:
+                return False
+        return True

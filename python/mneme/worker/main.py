@@ -24,6 +24,8 @@ def main() -> None:
     connection = connect()
     # Uploads on several threads must share one stream with the launches.
     os.environ.pop("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", None)
+    # With it, the CPU's time to launch a kernel would count as the kernel's.
+    os.environ.pop("CUDA_LAUNCH_BLOCKING", None)
     if function := VENDORS[sys.argv[3]].early_start:
         threading.Thread(target=_start_early, args=(function,), daemon=True).start()
 

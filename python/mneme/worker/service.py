@@ -1,10 +1,6 @@
 """A worker's side of the conversation that trial/messages.py describes."""
 
-import ctypes
-import os
 import pkgutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
 from mneme._support import progress
@@ -14,26 +10,10 @@ from mneme.errors import MachineError, MnemeError, as_internal_error
 from mneme.trial.failure import TrialError
 from mneme.trial.heartbeat import Heartbeat
 from mneme.trial.messages import AddressTakenError, Open, Prepare, StaleWorkerError, Start
+from mneme.worker.measurement import watch_for_suspensions
 from mneme.worker.memory.transfers import Uploader
+from mneme.worker.silence import flush_output, silence
 from mneme.worker.trial_runner import TrialRunner
-
-_flush = ctypes.CDLL(None).fflush
-
-
-@contextmanager
-def _silence() -> Iterator[None]:
-    """Hides what the kernel prints. On scrambled inputs its assertions fail by the thousand."""
-    kept = {stream: os.dup(stream) for stream in (1, 2)}
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        for stream in kept:
-            os.dup2(nowhere.fileno(), stream)
-    try:
-        yield
-    finally:
-        _flush(None)
-        for stream, copy in kept.items():
-            os.dup2(copy, stream)
-            os.close(copy)
 
 
 def _for_the_caller(error: Exception) -> Exception:
@@ -60,17 +40,18 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
             answer = runner.regions
         elif isinstance(job, Prepare):
             assert runner
-            with _silence():
+            with silence():
                 answer = runner.prepare(job.known, connection.send)
         else:
             assert runner
             answer = runner.run(job)
-            _flush(None)  # What the kernel printed.
+            flush_output()
         connection.send(answer)
 
 
 def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     """Returns when it is told to. After an error, it waits for the caller to end the process."""
+    watch_for_suspensions()
     progress.listener = progress.throttled(connection.send)
     try:
         _answer_jobs(connection, heartbeat, connection.recv())

@@ -1,57 +1,44 @@
 """One record, open on a device, and the trials that a worker runs on it."""
 
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
-from mneme import _core
-from mneme._support import progress
 from mneme._support.text import counted
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
-from mneme.devices.interface import Device, Launch, Program
+from mneme.devices.interface import Accesses, Device, Program
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
-from mneme.records.launch import load_snapshots
+from mneme.records.findings import Findings
+from mneme.records.launch import Shape, load_snapshots
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.pieces import NO_PIECES, Bytes, Pieces
+from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
-from mneme.trial.messages import (
-    Code,
-    Finding,
-    Findings,
-    Open,
-    Prepared,
-    StaleWorkerError,
-    Trial,
-    TrialReport,
-)
-from mneme.trial.timing import Timing
-from mneme.worker.checks.outputs import OutputSearch
+from mneme.trial.messages import Code, Open, Prepared, StaleWorkerError, Trial, TrialReport
+from mneme.worker.checks.outcome import Outcome
+from mneme.worker.checks.table import CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.examiner import Examiner
+from mneme.worker.footprint.search import trace
 from mneme.worker.launcher import Launcher, MismatchError
-from mneme.worker.memory.state import TURNS, ReplayState
+from mneme.worker.measurement import measure
+from mneme.worker.memory.alterations import AS_RECORDED
+from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.memory.variables import Variables
+from mneme.worker.reference import Reference, Steps
+from mneme.worker.remarks import notes_on, warnings_on
+from mneme.worker.silence import silence
 
-#: A variant is verified this often, however few launches are timed. That catches one that goes
+#: A variant is launched this often, however few launches are timed. That catches one that goes
 #: wrong only after some calls.
 _LEAST_LAUNCHES = 12
 
-
-@dataclass(frozen=True)
-class _Poison:
-    """What is done to the outputs before each launch of a candidate."""
-
-    plans: Sequence[_core.TilePlan]
-    size: int
-    notes: Sequence[str]
-    noop_verifies: bool
-    zeros_verify: bool = False
-    outputs: Pieces = NO_PIECES
+_NO_KERNEL = Outcome(not_run("the record has no kernel to compare with"))
+_ONLY_NOOP = Outcome(f"{PASSED}, but for zeros")
 
 
 def _misfit(program: Program, arguments: Sequence[Bytes]) -> str:
@@ -65,58 +52,25 @@ def _misfit(program: Program, arguments: Sequence[Bytes]) -> str:
     return f"takes {sizes[at]} bytes as parameter {at}, and the record has {recorded[at]}"
 
 
-def _measure(launchers: list[Launcher], timing: Timing) -> None:
-    """Two kernels alternate as ABBA, so that neither always follows the other."""
-    with progress.task("launching") as advance:
-        started = done = 0.0
-        while done < 1:
-            rounds = len(launchers[0].times)
-            if rounds == timing.warm_ups:
-                started = time.monotonic()
-            for launcher in launchers[:: -1 if rounds % 2 else 1]:
-                if launcher.variables:
-                    launcher.variables.reset_own()
-                launcher.launch_and_verify(timing.l2)
-            if rounds >= timing.warm_ups:
-                series = [launcher.times[timing.warm_ups :] for launcher in launchers]
-                done = timing.progress(series, time.monotonic() - started)
-            advance(min(done, 1), 1)
-
-
-def _check_repeated_calls(subject: Launcher, timing: Timing) -> None:
-    """Adds untimed launches, so that a candidate meets each poison and a variant runs often enough.
-
-    In these launches a variant's own variables keep their values, as they would in the program. In
-    timed launches they are reset, so that remembering the answer earns nothing.
-    """
-    needed = len(TURNS) if subject.poison else 0
-    still_to_come = timing.warm_ups + timing.least_samples
-    if subject.variables:
-        needed = _LEAST_LAUNCHES
-        still_to_come = 0 if subject.variables.has_own else still_to_come
-        subject.variables.reset_own()
-    for _ in range(needed - still_to_come):
-        subject.launch_and_verify(timed=False)
-
-
 class TrialRunner:
     def __init__(self, device: Device, uploader: Uploader, heartbeat: Heartbeat, job: Open) -> None:
         """Raises AddressTakenError, StaleWorkerError, InputError and MachineError."""
         self._device, self._heartbeat, self._launch = device, heartbeat, job.launch
-        launch = job.launch
+        self._record, launch = job, job.launch
         prologue, epilogue = tables = load_snapshots(launch)
         self._space = space = device.open(launch, prologue.buffer_extents)
         with heartbeat.running(Running.LOADING):
             code = Code(launch.code, launch.kernel_name) if launch.code else None
             self._recorded = space.load_recorded(code) if code else None
-        memory = LaunchMemory(launch.signature, prologue, epilogue, job.outputs)
+        self._memory = memory = LaunchMemory(launch.signature, prologue, epilogue, job.outputs)
         self.regions = regions_of(job.policy, memory)
         self._state = ReplayState(device, space, uploader, self._recorded, tables, self.regions)
         self._examiner = Examiner(self._state, memory, job.policy, self._is_scratch)
         if self._recorded and _misfit(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
         self._variants: dict[Code, tuple[Program, Variables]] = {}
-        self._poison: _Poison | None = None
+        self._checks: CheckTable | None = None
+        self._prepared: Prepared | None = None
         self._wrote_astray = False
         self._unverifiable = None
         self._noop_verifies = False
@@ -132,11 +86,26 @@ class TrialRunner:
         self._space.close()
 
     def _launcher(
-        self, program: Program, variables: Variables | None, trial: Trial, role: Running
+        self, program: Program, shape: Shape, role: Running, variables: Variables | None = None
     ) -> Launcher:
-        kernel = program.bind((variables or self._state).arguments, trial.shape)
-        poison = self._poison.plans if self._poison and trial.is_candidate else ()
-        return Launcher(self._device, self._state, self._heartbeat, kernel, role, variables, poison)
+        return Launcher(self._device, self._state, self._heartbeat, program, shape, role, variables)
+
+    def _baseline(self) -> Launcher:
+        assert self._recorded
+        return self._launcher(self._recorded, self._launch.shape, Running.BASELINE)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        parts = self._device, self._space, self._state, self._memory
+        return Reference(*parts, self._record, self._baseline())
+
+    def _is_written(self, row: int) -> bool:
+        if self._checks:
+            arrays = self._reference.arrays
+            return bool(
+                self._checks.footprint.written.counts(arrays.extents[arrays.rows == row]).any()
+            )
+        return any(map(self._memory.written, self._memory.arrays.in_row(row)))
 
     def _variant(self, code: Code) -> tuple[Program, Variables]:
         """Raises TrialError."""
@@ -145,27 +114,28 @@ class TrialRunner:
                 program = self._space.load_variant(code)
             if misfit := _misfit(program, self._state.arguments):
                 raise TrialError(Failure(FailureKind.UNFIT, f"the variant's kernel {misfit}"))
-            variables = Variables(self._device, self._space, self._state, program)
+            variables = Variables(self._device, self._space, self._state, program, self._is_written)
             self._variants[code] = program, variables
         return self._variants[code]
 
     @cached_property
-    def _recorded_kernel(self) -> Launch:
-        assert self._recorded
-        return self._recorded.bind(self._state.arguments, self._launch.shape)
-
-    def _launch_recorded(self) -> int:
-        """From whatever the memory holds. Raises TrialError."""
-        with self._heartbeat.running(Running.BASELINE):
-            return self._recorded_kernel()
+    def _accesses(self) -> Accesses | None:
+        tracer = self._space.tracer
+        return trace(self._reference, tracer) if tracer else None
 
     def _is_scratch(self, array: Array, written: range) -> bool:
+        """Whether the recorded kernel is known to write the array first, and then to read it."""
         if not self._recorded:
             return False
-        self._state.restore(0)
-        start = self._state.homes[array.row] + array.start
-        addresses = range(start + written.start, start + written.stop)
-        return self._space.reads_back(self._launch, array, addresses, self._launch_recorded)
+        offset, reference = array.start + written.start, self._reference
+        if accesses := self._accesses:
+            extent = reference.numbering.extents_of(Pieces.one(array.row, offset, len(written)))
+            return bool(
+                accesses.read_back.counts(extent)[0] and not accesses.read.counts(extent)[0]
+            )
+        start = int(self._state.homes[array.row]) + offset
+        addresses = range(start, start + len(written))
+        return reference.kernel.launch_inside(partial(self._space.reads_back, addresses))
 
     def _explain(self, subject: Launcher, error: MismatchError, trial: Trial) -> TrialReport:
         """Raises TrialError."""
@@ -173,19 +143,45 @@ class TrialRunner:
         if error.role is Running.BASELINE:
             message = self._examiner.describe(error.verdict)
             raise TrialError(Failure(FailureKind.MISMATCH, message, of_baseline=True))
-        remembers = subject.variables is not None and subject.variables.has_own
+        remembers = subject.variables is not None and subject.variables.remembers
+        is_plain = not trial.code and not trial.is_candidate and trial.shape == self._launch.shape
         report = self._examiner.explain(
             subject,
             error.verdict,
-            is_recorded=not trial.code and not subject.poison and trial.shape == self._launch.shape,
+            is_recorded=is_plain,
             may_relaunch=not self._unverifiable and not remembers,
             in_full=trial.keeps_actual,
         )
         return replace(report, failure=self._unverifiable or report.failure)
 
-    def _judge(self, launchers: list[Launcher], trial: Trial) -> TrialReport:
+    def _check(self, subject: Launcher, trial: Trial, outcomes: dict[Check, Outcome]) -> None:
+        """Adds the outcome of each check as it ends. Raises MismatchError and TrialError.
+
+        In these launches a variant's own variables keep their values, as they would in the program.
+        In timed launches they are reset, so that remembering the answer earns nothing.
+        """
+        setup = AS_RECORDED
+        if trial.is_candidate and self._checks:
+            with silence():
+                outcomes.update(self._checks.run(subject, trial.checks, is_edit=trial.is_edit))
+            setup = self._checks.poison.setup if Check.POISON in outcomes else setup
+        elif trial.is_candidate:
+            outcomes.update(dict.fromkeys([Check.POISON, Check.INPUTS, Check.OVERLAP], _NO_KERNEL))
+            outcomes[Check.VACUOUS] = _ONLY_NOOP
+        if subject.variables:
+            still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
+            needed = _LEAST_LAUNCHES - (0 if subject.variables.remembers else still_to_come)
+            while subject.launches < needed:
+                subject.launch_and_verify(setup)
+
+    def _judge(
+        self, launchers: list[Launcher], trial: Trial, outcomes: dict[Check, Outcome]
+    ) -> TrialReport:
         """The first launcher is the trial's subject. Raises TrialError."""
         subject = launchers[0]
+        if trial.is_for_tool:
+            subject.launch(0)
+            return TrialReport(executed=True)
         if self._launch.incomplete:
             subject.times.append(subject.launch(0))
             message = (
@@ -194,92 +190,68 @@ class TrialRunner:
             )
             return TrialReport(failure=Failure(FailureKind.NO_EPILOGUE, message), executed=True)
         try:
-            _check_repeated_calls(subject, trial.timing)
-            _measure(launchers, trial.timing)
+            measure(launchers, trial.timing, partial(self._check, subject, trial, outcomes))
             warnings = self._examiner.warnings(subject, launchers[1:]) if trial.code else []
         except MismatchError as error:
             return self._explain(subject, error, trial)
+        warnings += filter(None, (each.warning for each in outcomes.values()))
         return TrialReport(
             failure=self._unverifiable,
             executed=True,
             differences=subject.worst,
-            warnings=tuple(warnings),
+            warnings=(*warnings, *warnings_on(subject, self._recorded)),
         )
 
-    def _notes(self, poison: _Poison | None, variables: Variables | None) -> tuple[str, ...]:
-        notes = list(self._space.notes)
-        if self._state.streams:
-            notes.append(
-                "copies of the record do not fit in memory, so it is read again for each launch"
-            )
-        notes += poison.notes if poison else []
-        if variables and variables.has_own:
-            notes.append("the variant's own globals are reset before each timed launch")
-        return tuple(notes)
-
     def run(self, trial: Trial) -> TrialReport:
-        assert self._poison or not trial.is_candidate, "a candidate needs its outputs poisoned"
+        assert self._prepared or not trial.is_candidate, "a candidate needs the checks set up"
         try:
             program, variables = self._variant(trial.code) if trial.code else (self._recorded, None)
             assert program
-            launchers = [self._launcher(program, variables, trial, Running.SUBJECT)]
+            launchers = [self._launcher(program, trial.shape, Running.SUBJECT, variables)]
         except TrialError as error:
             return TrialReport(failure=error.failure)
         resources = program.resources(trial.shape)  # After a fault, the device no longer answers.
+        outcomes: dict[Check, Outcome] = {}
         try:
-            if trial.is_candidate and self._recorded:
-                as_recorded = replace(trial, shape=self._launch.shape)
-                launchers.append(
-                    self._launcher(self._recorded, None, as_recorded, Running.BASELINE)
-                )
-            report = self._judge(launchers, trial)
+            launchers += [self._baseline()] if trial.is_candidate and self._recorded else []
+            report = self._judge(launchers, trial, outcomes)
         except TrialError as error:
-            report = TrialReport(failure=error.failure)
-        poison = self._poison if trial.is_candidate else None
+            has_run = error.failure.kind not in (FailureKind.FAULT, FailureKind.REFUSED)
+            report = TrialReport(
+                failure=error.failure, executed=has_run and bool(launchers[0].times)
+            )
+        notes = notes_on(trial, launchers[0], self._launch, self._recorded, self._state)
+        noop_verifies, poisoned_bytes = self._noop_verifies, 0
+        if trial.is_candidate and self._prepared:
+            noop_verifies = self._prepared.noop_passes(trial.checks)
+        if trial.is_candidate and self._checks and not trial.checks.why_not(Check.POISON):
+            poisoned_bytes = self._checks.footprint.outputs.size
         return replace(
             report,
             resources=resources,
-            notes=self._notes(poison, variables),
+            notes=(*self._space.notes, *notes),
             l2=trial.timing.l2 if VENDORS[self._launch.details.vendor].has_l2 else None,
             warm_ups=trial.timing.warm_ups,
             times=tuple(launchers[0].times),
             baseline_times=tuple(launchers[1].times) if launchers[1:] else (),
-            noop_verifies=poison.noop_verifies if poison else self._noop_verifies,
-            poisoned_bytes=poison.size if poison else 0,
+            noop_verifies=noop_verifies,
+            poisoned_bytes=poisoned_bytes,
+            checks={check: outcome.text for check, outcome in outcomes.items()},
         )
 
-    def _noop_passes(self, poison: Sequence[_core.TilePlan], turn: int) -> bool:
-        self._state.restore(turn)
-        self._device.copy(poison[turn])
-        return self._state.verify().passed
-
-    def _find_outputs(
-        self, recorded: Program, known: Findings, tell: Callable[[Finding], None]
-    ) -> _Poison:
-        launch = self._launch_recorded
-        search = OutputSearch(self._device, self._space, self._state, launch, known, tell)
-        constants = {each.symbol for each in recorded.variables if each.is_constant}
-        moves = self._state.moves
-        mask = search.find([moves[name].new_address for name in moves if name in constants])
-        notes = [
-            f"{label} is not poisoned, since the recorded kernel faults or hangs on other contents"
-            for label in sorted(search.unexamined)
-        ]
-        plans = search.plans(mask)
-        noop_verifies = all(self._noop_passes(plans, turn) for turn in TURNS)
-        size, outputs = search.size_of(mask), search.pieces_of(mask)
-        return _Poison(plans, size, notes, noop_verifies, search.zeros_pass(mask), outputs)
-
-    def prepare(self, known: Findings, tell: Callable[[Finding], None]) -> Prepared:
-        """Finds the outputs to poison. Raises TrialError, after which the worker is unusable."""
+    def prepare(self, known: Findings, tell: Callable[[Findings], None]) -> Prepared:
+        """Sets up the checks. Raises TrialError, after which the worker is unusable."""
         if self._recorded:
-            self._poison = self._find_outputs(self._recorded, known, tell)
-        else:
-            note = (
-                "the record's own kernel cannot run here, so no output is poisoned and there is "
-                "no speed-up"
+            reference = self._reference
+            self._checks = checks = CheckTable(reference, Steps(known, tell), known)
+            written = reference.numbering.pieces_of(
+                reference.arrays.spans(checks.footprint.written)
             )
-            self._poison = _Poison((), 0, [note], self._noop_verifies)
-        poison = self._poison
-        outputs = self._examiner.learn(poison.outputs)
-        return Prepared(poison.noop_verifies, poison.zeros_verify, outputs)
+            vacuous = checks.vacuous
+            self._prepared = Prepared(
+                vacuous.noop_fails, vacuous.zeros_verify, self._examiner.learn(written)
+            )
+        else:
+            noop_fails = frozenset([] if self._noop_verifies else [None])
+            self._prepared = Prepared(noop_fails, False, NO_PIECES)
+        return self._prepared

@@ -19,6 +19,8 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
                             threadState().runtimeFunction);
     threadState().capture =
         process.recorder->beginCapture(*resolved.kernel, launch, process.device).release();
+    if (threadState().capture != nullptr)
+      process.device.startTiming(call.stream);
   } catch (const std::exception &error) {
     process.recorder->report().dropped("a launch", error.what());
   }
@@ -50,8 +52,10 @@ void launchEx(const Site &site) {
   begin(site, call, from);
 }
 
-/// A launch into a capturing stream loads the kernel's module itself.
 template <class Parameters> void launched(const Site &site) {
+  if (threadState().capture != nullptr)
+    site.process->device.stopTiming();
+  // A launch into a capturing stream loads the kernel's module itself.
   if (site.process->device.streamCaptures > 0)
     site.process->kernels.attributeLoadTo(site.parameters<Parameters>().f);
 }

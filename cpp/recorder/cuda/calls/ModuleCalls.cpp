@@ -1,4 +1,4 @@
-// Driver calls that load code, or show which module some code became.
+// Driver calls that load code, show which module some code became, or configure a kernel.
 #include "recorder/cuda/calls/DriverCallRows.hpp"
 
 namespace mneme::recorder::cuda {
@@ -39,6 +39,21 @@ void gotFunction(const Site &site) {
       reinterpret_cast<CUfunction>(site.parameters<cuKernelGetFunction_params>().kernel));
 }
 
+template <class Parameters> void setCacheConfig(const Site &site) {
+  const auto &from = site.parameters<Parameters>();
+  Process &process = *site.process;
+  CUfunction handle = nullptr;
+  if constexpr (requires { from.kernel; })
+    handle = reinterpret_cast<CUfunction>(from.kernel);
+  else
+    handle = from.hfunc;
+  const char *name = nullptr;
+  if (process.driver.cuKernelGetName(&name, reinterpret_cast<CUkernel>(handle)) != CUDA_SUCCESS)
+    MNEME_CUDA_CALL(process.driver, cuFuncGetName, &name, handle);
+  const std::scoped_lock lock(process.mutex);
+  process.cacheConfigs[name] = from.config;
+}
+
 // clang-format off
 constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuModuleLoad, Ungated, nullptr, loadedModule<cuModuleLoad_params>)
@@ -49,6 +64,8 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuLibraryLoadFromFile, Ungated, nullptr, loadedLibraryFromFile)
   MNEME_ROW(cuLibraryGetModule, Ungated, nullptr, gotModule)
   MNEME_ROW(cuKernelGetFunction, Ungated, nullptr, gotFunction)
+  MNEME_ROW(cuFuncSetCacheConfig, Ungated, nullptr, setCacheConfig<cuFuncSetCacheConfig_params>)
+  MNEME_ROW(cuKernelSetCacheConfig, Ungated, nullptr, setCacheConfig<cuKernelSetCacheConfig_params>)
 });
 // clang-format on
 

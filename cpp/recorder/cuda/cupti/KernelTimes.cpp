@@ -35,8 +35,11 @@ void count(const CUpti_ActivityKernel10 &kernel) {
   const auto dimensions = [](auto... extents) {
     return std::array{static_cast<std::uint32_t>(extents)...};
   };
-  // A kernel that was still running when the process ended has no times.
-  const bool timed = kernel.start != 0 && kernel.end >= kernel.start;
+  const bool timed = kernel.start != 0 && kernel.end > kernel.start;
+  if (!timed)
+    collector->recorder->report().problem(
+        "some launches count as taking no time, so the survey's times are too low; CUPTI loses "
+        "them when a kernel faults, or still runs as the process ends");
   collector->recorder->survey().add(
       kernel.name != nullptr ? kernel.name : "?",
       {.grid = dimensions(kernel.gridX, kernel.gridY, kernel.gridZ),

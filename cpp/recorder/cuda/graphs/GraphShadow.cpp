@@ -44,17 +44,6 @@ std::vector<CUgraphNode> nodesOf(const Driver &driver, CUgraph graph) {
   return nodes;
 }
 
-/// Edges that let two kernels overlap count as plain ones, which is always allowed.
-std::vector<CUgraphNode> dependenciesOf(const Driver &driver, CUgraphNode node) {
-  std::size_t count = 0;
-  MNEME_CUDA_CALL(driver, cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  std::vector<CUgraphEdgeData> edges(count);
-  if (count != 0)
-    MNEME_CUDA_CALL(driver, cuGraphNodeGetDependencies, node, nodes.data(), edges.data(), &count);
-  return nodes;
-}
-
 struct Vertex {
   CUgraphNode node;
   std::size_t rank;
@@ -70,7 +59,9 @@ std::vector<Vertex> inRunningOrder(const Driver &driver, CUgraph graph) {
   std::set<std::size_t> ready;
   for (CUgraphNode node : nodesOf(driver, graph)) {
     const std::size_t rank = vertices.size();
-    vertices.push_back({.node = node, .rank = rank, .dependencies = dependenciesOf(driver, node)});
+    // Edges that let two kernels overlap count as plain ones, which is always allowed.
+    vertices.push_back(
+        {.node = node, .rank = rank, .dependencies = dependenciesOf(driver, node).nodes});
     for (CUgraphNode dependency : vertices.back().dependencies)
       dependents.emplace(dependency, rank);
     if (unmet.emplace_back(vertices.back().dependencies.size()) == 0)

@@ -1,6 +1,5 @@
 """What a worker keeps of an NVIDIA GPU from one record to the next."""
 
-import ctypes
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -10,9 +9,12 @@ from mneme import _core
 from mneme._support.extents import Extents, from_pairs
 from mneme.devices.cuda.driver import architecture_of, attribute_of, call, cu, device_count, member
 from mneme.devices.cuda.kernel import Stopwatch
-from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory
+from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory, pinned_memory
+from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.devices.cuda.space import CudaSpace
 from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
+from mneme.devices.cuda.tracer import CudaTracer
+from mneme.devices.interface import Tasks, TraceError
 from mneme.errors import MachineError
 from mneme.records.details import CudaDetails
 from mneme.records.launch import RecordedLaunch
@@ -37,7 +39,10 @@ def suitable_devices(recorded: str, preferred: int) -> list[int]:
 
 
 class CudaDevice:
+    has_shared_memory = True
+
     def __init__(self, start: Start) -> None:
+        self._sanitizer_api = sanitizer_api()
         suitable = suitable_devices(start.architecture, start.preferred)
         self._device = suitable[start.rank]
         self.ready = Ready(architecture_of(self._device), len(suitable))
@@ -67,6 +72,15 @@ class CudaDevice:
     def _arena(self) -> range:
         return self._own.allocate(_ARENA_SIZE)
 
+    @cached_property
+    def _tracer(self) -> CudaTracer | str:
+        """Or else why there is none."""
+        api = self._sanitizer_api
+        try:
+            return api if isinstance(api, str) else CudaTracer(api, self._own)
+        except TraceError as error:
+            return str(error)
+
     def _set_limits(self, recorded: Mapping[str, int]) -> None:
         """Each limit becomes what it would be in a fresh worker: the default, or more."""
         for name in dict.fromkeys([*recorded, *self._first_limits]):
@@ -81,6 +95,7 @@ class CudaDevice:
         pinned = [launch.allocations.get(kind, from_pairs([])) for kind in _HOST_KINDS]
         mapped = self._recorded.map(buffers, np.concatenate(pinned))
         self._set_limits(launch.details.limits)
+        self._tiles.forget_plans()
         # The driver gives no way to choose the address of managed memory.
         substituted = ["managed"] * ("managed" in launch.allocations)
         substituted += ["pinned"] * self._recorded.lacks_pinned_memory
@@ -92,12 +107,12 @@ class CudaDevice:
             stopwatch=self._stopwatch,
             memory=self._own,
             arena=self._arena,
+            tracer=lambda: self._tracer,
         )
 
     def staging(self, size: int) -> Bytes:
         call(cu.cuCtxSetCurrent, self._context)
-        pinned = (ctypes.c_uint8 * size).from_address(int(call(cu.cuMemHostAlloc, size, 0)))
-        return np.frombuffer(memoryview(pinned), np.uint8)
+        return pinned_memory(size)
 
     def write(self, address: int, data: Bytes) -> None:
         call(cu.cuCtxSetCurrent, self._context)
@@ -112,6 +127,13 @@ class CudaDevice:
 
     def screen(self, plan: _core.TilePlan) -> Summaries:
         return self._tiles.screen(plan)
+
+    def alter(self, tasks: Tasks) -> None:
+        self._tiles.alter(tasks)
+
+    def fill_shared_memory(self, pattern: int) -> None:
+        size = attribute_of(self._device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self._tiles.fill_shared(attribute_of(self._device, "MULTIPROCESSOR_COUNT"), size, pattern)
 
     @cached_property
     def _filler(self) -> range:

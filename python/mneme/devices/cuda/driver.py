@@ -1,8 +1,10 @@
 """Checked calls into the CUDA driver."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.errors import MachineError, RecordError
 
 try:
@@ -42,11 +44,11 @@ class DriverError(MachineError):
 def call(function: Callable[..., Any], *arguments: object) -> Any:
     """The call's result: nothing, one value or a list. Raises DriverError."""
     status, *values = function(*arguments)
+    if not status:
+        return values[0] if len(values) == 1 else values
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MachineError("the GPU has too little free memory; free some, or use a larger one")
-    if status != cu.CUresult.CUDA_SUCCESS:
-        raise DriverError(function.__name__, status)
-    return values[0] if len(values) == 1 else values
+    raise DriverError(function.__name__, status)
 
 
 def device_count() -> int:
@@ -69,6 +71,7 @@ def device_count() -> int:
 
 def start_early() -> None:
     """Makes the context, if there is only one GPU to choose. Raises MachineError."""
+    sanitizer_api()
     if device_count() == 1:
         call(cu.cuDevicePrimaryCtxRetain, 0)
 
@@ -80,6 +83,7 @@ def member(enumeration: Any, name: str) -> Any:
     return enumeration.__members__[name]
 
 
+@functools.cache
 def attribute_of(device: int, name: str) -> int:
     attribute = cu.CUdevice_attribute.__members__[f"CU_DEVICE_ATTRIBUTE_{name}"]
     return int(call(cu.cuDeviceGetAttribute, attribute, device))
@@ -92,6 +96,7 @@ def architecture_of(device: int) -> str:
     return f"sm_{major}{minor}"
 
 
+@functools.cache
 def name_of(device: int) -> str:
     name: bytes = call(cu.cuDeviceGetName, 256, device)
     return name.split(b"\0")[0].decode()

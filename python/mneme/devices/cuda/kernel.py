@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,12 +33,13 @@ class Stopwatch:
         self._released[0] = 0
         self._values = np.array([pinned.ctypes.data, 0], np.uint64)
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
+        self._parameters_at = self._parameters.ctypes.data
 
     def time(self, queue: Callable[[], None]) -> int:
         """In nanoseconds. Raises TrialError."""
         start, end = self._events
         self._values[1] += 1
-        call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, 0, self._parameters.ctypes.data, 0)
+        call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, 0, self._parameters_at, 0)
         call(cu.cuEventRecord, start, 0)
         try:
             queue()
@@ -50,6 +52,8 @@ class Stopwatch:
 
 
 class CudaKernel:
+    thread_locals_changed = False
+
     def __init__(
         self,
         code: Code,
@@ -72,7 +76,22 @@ class CudaKernel:
 
     @property
     def variables(self) -> list[Variable]:
-        return self._machine_code.variables
+        return self._machine_code.all_variables
+
+    @cached_property
+    def instructions(self) -> bytes:
+        return self._machine_code.instructions(self._code.symbol)
+
+    @property
+    def handles(self) -> tuple[Any, Any]:
+        """Its CUmodule and its CUfunction."""
+        return self._module, self._function
+
+    def reset_thread_locals(self) -> None:
+        pass
+
+    def set_cache_config(self, number: int) -> None:
+        call(cu.cuFuncSetCacheConfig, self._function, cu.CUfunc_cache(number))
 
     @property
     def may_use_heap(self) -> bool:

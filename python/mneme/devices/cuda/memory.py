@@ -1,5 +1,6 @@
 """GPU memory at chosen addresses: the recorded ones, and Mneme's own."""
 
+import ctypes
 import itertools
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from mneme._support.extents import Extents, cut_at, from_pairs, overlaps, round_out, subtract
 from mneme.devices.cuda.driver import DriverError, call, cu
+from mneme.snapshots.pieces import Bytes
 from mneme.trial.messages import AddressTakenError
 
 #: The driver honours an address only for spans aligned to this.
@@ -26,6 +28,12 @@ def _properties(location: Any, device: int) -> Any:
 
 def _rounded_up(size: int, alignment: int) -> int:
     return size + -size % alignment
+
+
+def pinned_memory(size: int) -> Bytes:
+    """Host memory that the GPU can reach. It is never freed."""
+    pinned = (ctypes.c_uint8 * size).from_address(int(call(cu.cuMemHostAlloc, size, 0)))
+    return np.frombuffer(memoryview(pinned), np.uint8)
 
 
 class Pages:

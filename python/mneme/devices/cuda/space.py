@@ -1,20 +1,25 @@
 """What one record has on the GPU beside its recorded pages: its modules and Mneme's copies."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
-from mneme._support.extents import Extents
-from mneme.arguments.arrays import Array
+import numpy as np
+
+from mneme._support.extents import Extents, round_out, subtract
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
 from mneme.devices.cuda.memory import OwnMemory
-from mneme.devices.interface import Launch
+from mneme.devices.cuda.tracer import CudaTracer
+from mneme.devices.interface import Launch, Program, TraceError
 from mneme.errors import RecordError
 from mneme.records.details import CudaDetails
-from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.pieces import VECTOR_SIZE
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import Code, StaleWorkerError
+
+#: How far from a variant's variables a write counts as an overrun of one.
+_OVERRUN = 64 << 10
 
 
 class CudaSpace:
@@ -28,13 +33,15 @@ class CudaSpace:
         stopwatch: Stopwatch,
         memory: OwnMemory,
         arena: range,
+        tracer: Callable[[], CudaTracer | str],
     ) -> None:
         """`substituted` are the kinds of memory that came back as plain device memory.
 
         Small allocations are cut from `arena`, which spares a small record the driver's work.
+        `tracer` gives the device's tracer, or else why it has none.
         """
         self._details, self._device, self._stopwatch = details, device, stopwatch
-        self._memory, self._arena = memory, arena
+        self._memory, self._arena, self._tracer = memory, arena, tracer
         self._blocks: list[range] = []
         self._kernels: list[CudaKernel] = []
         self.mapped = mapped
@@ -49,8 +56,18 @@ class CudaSpace:
             for kind in substituted
         ] + [f"{name} is not replayed, so the timing may differ" for name in left_out]
 
+    @property
+    def tracer(self) -> CudaTracer | None:
+        return None if isinstance(tracer := self._tracer(), str) else tracer
+
+    @property
+    def why_no_tracer(self) -> str:
+        return tracer if isinstance(tracer := self._tracer(), str) else ""
+
     def _load(self, code: Code) -> CudaKernel:
         self._kernels.append(CudaKernel(code, self._device, self._stopwatch, self._attributes))
+        if self._details.cache_config:
+            self._kernels[-1].set_cache_config(self._details.cache_config)
         return self._kernels[-1]
 
     def load_recorded(self, code: Code) -> CudaKernel:
@@ -89,12 +106,23 @@ class CudaSpace:
     def heap(self) -> range:
         return find_heap(self.allocate(8))
 
-    def reads_back(
-        self, record: RecordedLaunch, array: Array, written: range, launch: Launch
-    ) -> bool:
-        from mneme.variants.ptx_accesses import is_read_back
+    def written_pages(self, launch: Launch) -> None:
+        return None
 
-        return is_read_back(record, array)
+    def reads_back(self, addresses: range, launch: Launch) -> bool:
+        return False
+
+    def write_beside(
+        self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
+    ) -> int:
+        """Raises TraceError."""
+        assert isinstance(variant, CudaKernel)
+        if not self.tracer:
+            raise TraceError(self.why_no_tracer)
+        if variant.may_use_heap:
+            raise TraceError("the device heap may lie beside the variant's globals")
+        near = round_out(np.add(variables, [-_OVERRUN, _OVERRUN]))
+        return self.tracer.write_in(variant, subtract(near, round_out(allowed)), launch)
 
     def close(self) -> None:
         # Nothing but a new context frees what a kernel has allocated from the heap.

@@ -1,15 +1,19 @@
 """Runs plans on the GPU, with the kernels of cpp/replay/ReplayKernels.cu."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
 
 from mneme import _core
 from mneme.devices.cuda.driver import call, cu
-from mneme.devices.cuda.memory import OwnMemory
+from mneme.devices.cuda.memory import OwnMemory, pinned_memory
+from mneme.devices.interface import Tasks
+from mneme.snapshots.pieces import VECTOR_SIZE
 from mneme.snapshots.tiles import Summaries, blank_summaries
 
 _BLOCK_THREADS = 256
+_SUMMARY_SIZE = blank_summaries(1).nbytes
 
 
 def load_replay_kernels() -> Any:
@@ -20,33 +24,73 @@ class CudaTiles:
     """Works in the default stream of the current context."""
 
     def __init__(self, module: Any, memory: OwnMemory) -> None:
-        self._copy = call(cu.cuModuleGetFunction, module, b"mnemeCopyTiles")
-        self._screen = call(cu.cuModuleGetFunction, module, b"mnemeScreenTiles")
+        self._copy, self._screen, self._alter, self._fill_shared = (
+            call(cu.cuModuleGetFunction, module, name)
+            for name in (b"mnemeCopyTiles", b"mnemeScreenTiles", b"mnemeAlter", b"mnemeFillShared")
+        )
         self._memory = memory
-        self._scratch = range(0)
+        self._block = self._room = range(0)
+        #: The address of each table that is on the GPU, by the identity of its plan. The plan is
+        #: kept, so that no other gets that identity.
+        self._tables: dict[int, tuple[int, object]] = {}
+        #: The GPU writes them to the host itself, which spares a copy.
+        self._summaries = blank_summaries(0)
+        self._values = (ctypes.c_uint64 * 3)()
+        first = ctypes.addressof(self._values)
+        self._parameters = (ctypes.c_void_p * 3)(first, first + 8, first + 16)
 
-    def _launch(self, kernel: Any, plan: _core.TilePlan, result_size: int) -> int:
-        """Returns the address of the results."""
-        table = np.frombuffer(plan.table, np.uint8)
-        if (size := table.size + result_size) > len(self._scratch):
-            if self._scratch:
-                self._memory.free(self._scratch)
-            self._scratch = self._memory.allocate(2 * size)
-        tasks, results = self._scratch.start, self._scratch.start + table.size
-        call(cu.cuMemcpy, tasks, table.ctypes.data, table.size)
-        values = np.array([tasks, plan.tasks, results], np.uint64)
-        pointers = values.ctypes.data + np.arange(values.size, dtype=np.uintp) * values.itemsize
-        shape = (plan.tiles, 1, 1, _BLOCK_THREADS, 1, 1)
-        call(cu.cuLaunchKernel, kernel, *shape, 0, 0, pointers.ctypes.data, 0)
-        return results
+    def _table_of(self, plan: _core.TilePlan | Tasks) -> int:
+        """The same few plans run before and after every launch, so their tables stay on the GPU."""
+        if id(plan) not in self._tables:
+            table = (
+                np.frombuffer(plan.table, np.uint8) if isinstance(plan, _core.TilePlan) else plan
+            )
+            size = table.nbytes + -table.nbytes % VECTOR_SIZE
+            if size > len(self._room):
+                self.forget_plans()
+            if 8 * size > len(self._block):
+                self.forget_plans()
+                if self._block:
+                    self._memory.free(self._block)
+                self._block = self._room = self._memory.allocate(16 * size)
+            call(cu.cuMemcpy, self._room.start, table.ctypes.data, table.nbytes)
+            self._tables[id(plan)] = self._room.start, plan
+            self._room = self._room[size:]
+        return self._tables[id(plan)][0]
+
+    def forget_plans(self) -> None:
+        self._tables.clear()
+        self._room = self._block
+
+    def _launch(self, kernel: Any, blocks: int, *values: int, shared: int = 0) -> None:
+        self._values[: len(values)] = list(values)
+        parameters = ctypes.addressof(self._parameters)
+        call(
+            cu.cuLaunchKernel, kernel, blocks, 1, 1, _BLOCK_THREADS, 1, 1, shared, 0, parameters, 0
+        )
 
     def copy(self, plan: _core.TilePlan) -> None:
         if plan.tiles:
-            self._launch(self._copy, plan, 0)
+            self._launch(self._copy, plan.tiles, self._table_of(plan), plan.tasks)
+
+    def alter(self, tasks: Tasks) -> None:
+        if tasks.size:
+            self._launch(self._alter, tasks.size, self._table_of(tasks))
+
+    def fill_shared(self, multiprocessors: int, size: int, pattern: int) -> None:
+        """`size` is the most shared memory that a block can have."""
+        most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call(cu.cuFuncSetAttribute, self._fill_shared, most, size)
+        self._launch(self._fill_shared, multiprocessors, size // 8, pattern, shared=size)
 
     def screen(self, plan: _core.TilePlan) -> Summaries:
-        summaries = blank_summaries(plan.tiles)
+        if plan.tiles > len(self._summaries):
+            pinned = pinned_memory(max(2 * plan.tiles, 1024) * _SUMMARY_SIZE)
+            self._summaries = pinned.view(np.float64).reshape(-1, 4)
+        summaries = self._summaries[: plan.tiles]
         if plan.tiles:
-            results = self._launch(self._screen, plan, summaries.nbytes)
-            call(cu.cuMemcpy, summaries.ctypes.data, results, summaries.nbytes)
-        return summaries
+            summaries.fill(np.inf)  # As in blank_summaries.
+            results = self._summaries.ctypes.data
+            self._launch(self._screen, plan.tiles, self._table_of(plan), plan.tasks, results)
+            call(cu.cuStreamSynchronize, 0)
+        return summaries.copy()

@@ -1,126 +1,130 @@
-"""Overwrites chosen bytes of the restored record with a different pattern in each turn."""
+"""The check `poison`: a candidate must write every output, and nothing else.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+In a time loop the outputs often hold the right answer before the launch, and a stray write often
+stores the value that is already there. Poison takes that luck away.
+"""
+
+import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mneme import _core
-from mneme.devices.interface import AddressSpace, Device
-from mneme.snapshots.pieces import VECTOR_SIZE, WORD, Bytes, pack
-from mneme.snapshots.tiles import TILE_SIZE, plan_of
-from mneme.trial.messages import Mask
-from mneme.worker.memory.state import TURNS, RegionBytes, ReplayState
+from mneme._support.extents import from_pairs
+from mneme._support.text import counted, shorten
+from mneme.arguments.footprint import Footprint
+from mneme.devices.interface import TraceError
+from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
+from mneme.snapshots.rule import as_rule
+from mneme.trial.checks import PASSED, Check
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.worker.checks.outcome import Outcome
+from mneme.worker.launcher import Launcher, MismatchError
+from mneme.worker.memory.alterations import Setup
+from mneme.worker.memory.state import TURNS
+from mneme.worker.reference import Reference, Steps
 
-#: In a Mask, all bytes of a tile.
-WHOLE = -1
-_POOL_SIZE = 2 * TILE_SIZE
-
-
-@dataclass(frozen=True)
-class Tile:
-    contents: RegionBytes
-    #: In the region.
-    offset: int
-
-    @property
-    def address(self) -> int:
-        return self.contents.address + self.offset
-
-    @property
-    def size(self) -> int:
-        return min(TILE_SIZE, self.contents.region.size - self.offset)
-
-    def before(self) -> Bytes:
-        return self.contents.before(self.offset, self.size)
-
-    def expected(self) -> Bytes:
-        return self.contents.expected(self.offset, self.size)
-
-    def actual(self) -> Bytes:
-        return self.contents.actual(self.offset, self.size)
+#: The zeros after what the kernel reads are looked for in this many input arrays.
+_MOST_PADDED_ARRAYS = 64
 
 
-def tiles_of(state: ReplayState) -> list[Tile]:
-    """All tiles of all regions. A tile's number is its place here, as in a verdict's summaries."""
-    regions = map(state.bytes_of, range(len(state.regions)))
-    return [Tile(each, at) for each in regions for at in range(0, each.region.size, TILE_SIZE)]
+def _padding(reference: Reference, read: ByteSet, inputs: NDArray[np.bool_]) -> ByteSet:
+    """The zeros that follow the last byte that is read, in arrays that are only read."""
+    arrays = reference.arrays
+    starts = read.spans(arrays.extents)[:, 1]
+    stops = np.minimum(arrays.extents[:, 1], starts + PAGE_SIZE)
+    numbers = arrays.largest((stops - starts) * inputs, _MOST_PADDED_ARRAYS)
+    tails = [(int(starts[number]), int(stops[number])) for number in numbers]
+    zeros = from_pairs(tail for tail in tails if not arrays.read_before(*tail).any())
+    return reference.numbering.set_of(zeros)
 
 
-def to_bits(chosen: NDArray[np.bool_]) -> int:
-    if chosen.all():
-        return WHOLE
-    return int.from_bytes(np.packbits(chosen, bitorder="little").tobytes(), "little")
+def _guarded(reference: Reference, footprint: Footprint) -> ByteSet:
+    """The bytes that the recorded kernel does not touch, and that no right edit depends on.
 
-
-def from_bits(bits: int, size: int) -> NDArray[np.bool_]:
-    data = (bits & (1 << size) - 1).to_bytes(size // 8 + 1, "little")
-    return np.unpackbits(np.frombuffer(data, np.uint8), count=size, bitorder="little").view(bool)
-
-
-def harsh_patterns() -> list[Bytes]:
-    """The first pattern is NaN in every float type and the second is finite.
-
-    So whatever the expected value is, no tolerance admits both.
+    A right edit may read more of an input than the recorded kernel does, as a binary search does
+    in place of a scan. So inputs are spared, and so are globals that are not written. So is an
+    array under --ignore or --unordered, in which an edit may use other elements.
     """
-    return [
-        np.full(_POOL_SIZE, 0xFF, np.uint8),
-        np.random.default_rng(0).integers(0, 256, _POOL_SIZE, np.uint8) & np.uint8(0xBF),
-    ]
+    arrays, numbering, regions = reference.arrays, reference.numbering, reference.state.regions
+    is_read, is_written = (
+        each.counts(arrays.extents) > 0 for each in (footprint.read, footprint.written)
+    )
+    is_global = arrays.rows >= reference.memory.table.first_global
+    is_free = np.array([rule.ignored or rule.unordered > 0 for rule in map(as_rule, regions.rules)])
+    free = numbering.set_of(numbering.extents_of(regions.pieces[is_free[regions.rule_numbers]]))
+    guarded = numbering.set_of(arrays.extents[is_written | ~(is_read | is_global)])
+    guarded |= _padding(reference, footprint.read, is_read & ~is_written & ~is_global)
+    return guarded - footprint.read - footprint.written - free
 
 
-def probing_patterns() -> list[Bytes]:
-    """Nearby places never get the same two values, so a copy from one to another changes a byte."""
-    pairs = np.random.default_rng(0).permutation(1 << 16).astype(np.uint16).view(np.uint8)
-    first, second = pairs[::2], pairs[1::2]
-    return [np.resize(each[first != second], _POOL_SIZE) for each in (first, second)]
+class Poison:
+    def __init__(self, reference: Reference, footprint: Footprint, steps: Steps) -> None:
+        """Raises TrialError."""
+        self._reference, self._footprint = reference, footprint
+        self._guarded = _guarded(reference, footprint)
+        poisoning = partial(reference.alterer.poisoning, footprint.outputs, self._guarded)
+        #: The recorded kernel passes under it.
+        self.setup = poisoning(in_shared_memory=reference.device.has_shared_memory)
+        self._left_out = [*footprint.unaccounted]
+        if self.setup.poisons_shared_memory and not steps.attempt(
+            "shared memory", partial(reference.kernel.passes, self.setup)
+        ):
+            self.setup = poisoning()
+            self._left_out.append("shared memory")
 
+    def _failure(self, kind: FailureKind, message: str) -> TrialError:
+        return TrialError(Failure(kind, message, check=Check.POISON))
 
-def gentle_patterns() -> list[Bytes]:
-    """Words of 0 and words of 1, which are valid indices into most arrays."""
-    return [np.full(_POOL_SIZE // WORD, value, np.uint64).view(np.uint8) for value in TURNS]
-
-
-class Poisoner:
-    """Its plans share their memory, so only the last ones that it made are valid."""
-
-    def __init__(
-        self, device: Device, space: AddressSpace, tiles: Sequence[Tile], patterns: Sequence[Bytes]
-    ) -> None:
-        self._device, self._space, self._tiles, self._patterns = device, space, tiles, patterns
-        self._pools = space.allocate(len(TURNS) * _POOL_SIZE)
-        device.write(self._pools, np.concatenate(patterns))
-        self._scratch = range(0)
-        self._addresses = np.array([tile.address for tile in tiles], np.int64)
-        self._sizes = np.array([tile.size for tile in tiles], np.int64)
-        # Each tile gets another part of the pattern. Else a copy between two tiles would not show.
-        steps = np.arange(len(tiles)) * 1031 % (TILE_SIZE // VECTOR_SIZE)
-        self._starts = steps * VECTOR_SIZE + self._addresses % VECTOR_SIZE
-
-    def pattern(self, number: int, turn: int) -> Bytes:
-        return self._patterns[turn][self._starts[number] :][: self._sizes[number]]
-
-    def _scratch_of(self, size: int) -> int:
-        if size > len(self._scratch):
-            size += len(self._scratch)
-            start = self._space.allocate(size)
-            self._scratch = range(start, start + size)
-        return self._scratch.start
-
-    def plans(self, mask: Mask) -> list[_core.TilePlan]:
-        """A plan for each turn. It has one task for each tile of the mask, in the mask's order."""
-        numbers = np.array(list(mask), np.int64)
-        sources = [self._pools + turn * _POOL_SIZE + self._starts[numbers] for turn in TURNS]
-        # A tile that is only partly poisoned needs a source of its own, mixed with the prologue.
-        partial = np.flatnonzero([bits != WHOLE for bits in mask.values()])
-        packing = pack(self._addresses[numbers[partial]], self._sizes[numbers[partial]])
-        scratch = self._scratch_of(len(TURNS) * packing.size)
-        for at, place in zip(partial.tolist(), packing.places.tolist(), strict=True):
-            number = int(numbers[at])
-            tile = self._tiles[number]
-            chosen, before = from_bits(mask[number], tile.size), tile.before()
+    def _check_memory(self, candidate: Launcher) -> None:
+        try:
             for turn in TURNS:
-                sources[turn][at] = address = scratch + turn * packing.size + place
-                self._device.write(address, np.where(chosen, self.pattern(number, turn), before))
-        return [plan_of(each, self._addresses[numbers], self._sizes[numbers]) for each in sources]
+                candidate.launch_and_verify(self.setup, turn=turn)
+        except MismatchError as error:
+            reference = self._reference
+            if strays := reference.differing_bytes(error.verdict, within=self._guarded):
+                first = reference.arrays.first_of(strays)
+                message = (
+                    f"a stray write: the kernel wrote {counted(strays.size, 'byte')} that the "
+                    f"recorded kernel does not touch, the first in {first}"
+                )
+                raise self._failure(FailureKind.MISMATCH, message) from None
+            raise
+
+    def _check_beside_globals(self, candidate: Launcher) -> None:
+        """What lies between a module's variables is not Mneme's to poison, so it is watched.
+
+        Raises TraceError.
+        """
+        variables, reference = candidate.variables, self._reference
+        if not variables or not variables.writable.size:
+            return
+        launch = partial(candidate.launch, 0, Setup(Check.POISON, is_traced=True))
+        allowed = np.concatenate([variables.extents, reference.state.extents])
+        space = reference.space
+        if address := space.write_beside(candidate.program, variables.writable, allowed, launch):
+            message = f"a stray write: the kernel wrote {variables.describe_beside(address)}"
+            raise self._failure(FailureKind.STRAY_WRITE, message)
+
+    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
+        self._check_memory(candidate)
+        left_out = [*self._left_out]
+        try:
+            self._check_beside_globals(candidate)
+        except TraceError:
+            left_out.append("writes past its globals")
+        outcome = f"{PASSED}, but for {shorten(', '.join(left_out))}" if left_out else PASSED
+        if not self._footprint.unaccounted:
+            return Outcome(outcome)
+        doubt = (
+            "not all that the recorded kernel writes could be found in "
+            f"{shorten(', '.join(self._footprint.unaccounted))}, so a skipped write there may pass"
+        )
+        own, recorded = (
+            math.prod(shape.grid) * shape.threads
+            for shape in (candidate.shape, self._reference.launch.shape)
+        )
+        if own < recorded:
+            message = f"{doubt}, and this launch has {own:,} threads in place of {recorded:,}"
+            raise self._failure(FailureKind.UNPROVEN, message)
+        return Outcome(outcome, doubt)

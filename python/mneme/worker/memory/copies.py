@@ -6,7 +6,7 @@ Zeros need no copy, which matters for an allocator that takes most of the GPU an
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -36,8 +36,13 @@ PATTERN_SIZE = TILE_SIZE + VECTOR_SIZE
 @dataclass(frozen=True)
 class Step:
     plan: _core.TilePlan
+    #: Makes the same plan for a kernel that has the rows at other addresses.
+    plan_at: Callable[[Ints], _core.TilePlan]
     #: Brings the plan's sources to the device. None if they stay there.
     upload: Callable[[], None] | None = None
+
+    def moved_to(self, homes: Ints) -> "Step":
+        return replace(self, plan=self.plan_at(homes))
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,20 @@ class CopyMaker:
             rules=self._rules,
         )
 
+    def _step(
+        self,
+        segments: _Segments,
+        sources: Ints,
+        upload: Callable[[], None] | None = None,
+        *,
+        with_gaps: bool = True,
+    ) -> Step:
+        def plan_at(homes: Ints) -> _core.TilePlan:
+            moved = replace(segments, addresses=segments.pieces.addresses(homes))
+            return self._plan(moved, sources, with_gaps=with_gaps)
+
+        return Step(self._plan(segments, sources, with_gaps=with_gaps), plan_at, upload)
+
     def _placed(
         self, source: RecordedBytes, segments: _Segments, which: NDArray[np.bool_], block: int
     ) -> tuple[Ints, Callable[[], None]]:
@@ -169,12 +188,12 @@ class CopyMaker:
             return places
 
         sources = uploaded(before, ~segments.is_blank)
-        restore = Step(self._plan(segments, sources, with_gaps=True))
+        restore = self._step(segments, sources)
         if after is None:
             return Copies([restore], [], streamed=False)
         # A segment that does not change is its own expected copy.
         expected = np.where(segments.is_changed, uploaded(after, segments.is_changed), sources)
-        return Copies([restore], [Step(self._plan(segments, expected, with_gaps=True))], False)
+        return Copies([restore], [self._step(segments, expected)], streamed=False)
 
     def _streamed(
         self, segments: _Segments, before: RecordedBytes, after: RecordedBytes | None, size: int
@@ -186,7 +205,7 @@ class CopyMaker:
 
         def step(source: RecordedBytes, part: _Segments) -> Step:
             places, upload = self._placed(source, part, ~part.is_blank, window)
-            return Step(self._plan(part, places, with_gaps=part is parts[-1]), upload)
+            return self._step(part, places, upload, with_gaps=part is parts[-1])
 
         verify = [step(after, part) for part in parts] if after else []
         return Copies([step(before, part) for part in parts], verify, streamed=True)

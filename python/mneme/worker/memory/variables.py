@@ -1,17 +1,19 @@
 """The global variables of a variant: those that it shares with the record, and its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mneme._support.extents import Extents, sizes_of
-from mneme.binary.elf import Variable, source_name
-from mneme.devices.interface import AddressSpace, Device, Program
+from mneme import _core
+from mneme._support.extents import Extents, extents_of, from_pairs, sizes_of
+from mneme.binary.elf import Variable, is_compilers_own, source_name
+from mneme.devices.interface import AddressSpace, Device, Program, read_from
+from mneme.errors import RecordError
 from mneme.snapshots.pieces import Bytes, batches, cut_up, pack
 from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.tiles import plan_of
 from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.worker.memory.state import ReplayState
+from mneme.worker.memory.state import LARGEST_INITIALISER, ReplayState
 
 #: About how many bytes of buffers are read at once, to rewrite the pointers in them.
 _BLOCK_SIZE = 4 << 20
@@ -32,56 +34,145 @@ def _counterpart(variable: Variable, recorded: Mapping[str, Move]) -> str | None
     return namesakes[0] if namesakes else None
 
 
-class Variables:
-    """The record's globals are restored and judged at their addresses in the recorded module.
+def _addresses_of(program: Program) -> dict[Variable, int]:
+    addresses = {}
+    for variable in program.variables:
+        try:
+            addresses[variable] = program.find_global(variable.symbol, variable.size)
+        except RecordError:
+            if not is_compilers_own(variable.symbol):  # The driver hides some of those.
+                raise
+    return addresses
 
-    A variant is another module. So before each of its launches the globals' values are copied to
-    its own variables, and after it they are copied back. Pointers to them are rewritten both ways.
+
+class _Places(list[tuple[int, int]]):
+    """The addresses and sizes of some variables."""
+
+    @property
+    def extents(self) -> Extents:
+        return extents_of(*from_pairs(self).T)
+
+
+class Variables:
+    """A variant is another module, with variables at other addresses.
+
+    A variable that has a counterpart in the record is *shared*. It is restored where the variant
+    has it, just as the recorded kernel's is, and afterwards copied to the recorded module, where it
+    is judged. Pointers to it are rewritten both ways.
+
+    The program may never have written a variable. If the variant gives that one another initialiser
+    then the edit is in the initialiser, and the variant keeps it.
     """
 
     def __init__(
-        self, device: Device, space: AddressSpace, state: ReplayState, program: Program
+        self,
+        device: Device,
+        space: AddressSpace,
+        state: ReplayState,
+        program: Program,
+        is_written: Callable[[int], bool],
     ) -> None:
-        """Raises TrialError."""
-        self._device, self._state = device, state
-        places = {symbol: move.new_address for symbol, move in state.moves.items()}
-        shared, own = [], []
-        for variable in program.variables:
-            address = program.find_global(variable.symbol, variable.size)
-            symbol = _counterpart(variable, state.moves)
-            if symbol is None:
-                own += [] if variable.is_constant else [(address, variable.size)]
-                continue
-            home = state.moves[symbol]
-            if home.size != variable.size:
-                raise _unfit(
-                    f"the global {source_name(symbol)} has {variable.size} bytes in the variant, "
-                    f"and {home.size} in the record"
-                )
-            places[symbol] = address
-            shared.append((home.new_address, address, home.size))
-        homes, addresses, sizes = np.array(shared, np.int64).reshape(-1, 3).T
-        self._copying_in = plan_of(homes, addresses, sizes)
-        self._copying_back = plan_of(addresses, homes, sizes)
+        """`is_written` says whether the recorded launch writes a row. Raises TrialError."""
+        self._device, self._space, self._state, self._program = device, space, state, program
+        #: Where the variant has each row of the record.
+        self.homes = state.homes.copy()
+        #: The globals whose initialisers differ from the recorded ones, and are kept.
+        self.edited: list[str] = []
+        #: The globals whose initialisers the recorded values replace.
+        self.overwritten: list[str] = []
+        self._addresses = _addresses_of(program)
+        self._places = {symbol: move.new_address for symbol, move in state.moves.items()}
+        shared, own, initialised = _Places(), _Places(), _Places()
+        for variable, address in self._addresses.items():
+            is_shared, keeps_initialiser = self._match(variable, address, is_written)
+            if is_shared or not variable.is_constant:
+                (shared if is_shared else own).append((address, variable.size))
+            if is_shared and keeps_initialiser:
+                initialised.append((address, variable.size))
 
-        #: Whether it could remember something from one launch to the next.
-        self.has_own = bool(own)
-        addresses, sizes = np.array(own, np.int64).reshape(-1, 2).T
-        packing = pack(addresses, sizes)
-        first_values = space.allocate(packing.size) + packing.places
-        device.copy(plan_of(addresses, first_values, sizes))
-        self._resetting = plan_of(first_values, addresses, sizes)
+        moved = np.flatnonzero(self.homes != state.homes)
+        sizes = list(map(dict(shared).__getitem__, self.homes[moved].tolist()))
+        self._copying_back = plan_of(self.homes[moved], state.homes[moved], sizes)
+        self._restoring = state.restoring_to(self.homes) if shared else None
+        self._resetting, self._initialising = self._keeping(own), self._keeping(initialised)
+        #: As `remembers` last found.
+        self.has_remembered = False
 
-        ends = [(move.new_address, move.size, places[at]) for at, move in state.moves.items()]
+        everything = _Places((at, each.size) for each, at in self._addresses.items())
+        self.extents = everything.extents
+        #: The program's variables that a kernel can write, and so overrun.
+        self.writable = self.extents[
+            [not (each.is_constant or is_compilers_own(each.symbol)) for each in self._addresses]
+        ]
+
+        ends = [(move.new_address, move.size, self._places[at]) for at, move in state.moves.items()]
         self._forward = Relocation([Move(*each) for each in ends], state.buffers)
         self._backward = Relocation([Move(*each[::-1]) for each in ends], state.buffers)
-        self._pointers = state.pointers_to_globals()
+        self._has_moves = any(old != new for old, _, new in ends)
+        self._pointers = [state.pointers_to_globals(each) for each in (self.homes, state.homes)]
         self.arguments: Sequence[Bytes] = [argument.copy() for argument in state.arguments]
         for argument in self.arguments:
             self._forward.apply_unaligned(argument)
 
+    def _match(
+        self, variable: Variable, address: int, is_written: Callable[[int], bool]
+    ) -> tuple[bool, bool]:
+        """Returns whether the variable is shared, and whether it keeps its initialiser."""
+        state = self._state
+        symbol = None if variable.is_of_one_build else _counterpart(variable, state.moves)
+        if symbol is None:
+            return False, True
+        row, size, name = state.rows[symbol], state.moves[symbol].size, source_name(symbol)
+        initial = read_from(self._device, address, min(variable.size, LARGEST_INITIALISER))
+        differs = size <= LARGEST_INITIALISER and not np.array_equal(initial, state.before(row))
+        is_edited = differs and row in state.pristine_rows
+        self.edited += [name] * is_edited
+        self.overwritten += [name] * (differs and not is_edited and bool(initial.any()))
+        if size == variable.size:
+            self._places[symbol] = address
+        if is_edited and not is_written(row):
+            return False, True
+        if size != variable.size:
+            raise _unfit(
+                f"the global {name} has {variable.size} bytes in the variant, and {size} in the "
+                "record"
+            )
+        self.homes[row] = address
+        return True, is_edited
+
+    def _keeping(self, places: _Places) -> _core.TilePlan:
+        """Copies what the variables hold now, and returns a plan that brings it back."""
+        addresses, sizes = from_pairs(places).T
+        packing = pack(addresses, sizes)
+        copies = self._space.allocate(packing.size) + packing.places
+        self._device.copy(plan_of(addresses, copies, sizes))
+        return plan_of(copies, addresses, sizes)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether it has been seen to keep something from one launch to the next."""
+        self.has_remembered = (
+            self.has_remembered
+            or self._program.thread_locals_changed
+            or bool(self._device.screen(self._resetting).any())
+        )
+        return self.has_remembered
+
+    def describe_beside(self, address: int) -> str:
+        """Where an address is, such as "past the end of its global table"."""
+        starts, stops = self.writable.T
+        nearest = int(np.argmin(np.where(address < stops, 2 * (starts - address), address - stops)))
+        symbol = next(v.symbol for v, at in self._addresses.items() if at == starts[nearest])
+        side = "before the start" if address < starts[nearest] else "past the end"
+        return f"{side} of its global {source_name(symbol)}"
+
     def reset_own(self) -> None:
         self._device.copy(self._resetting)
+        self._program.reset_thread_locals()
+
+    def restore(self, turn: int) -> None:
+        self._state.restore(turn, self._restoring)
+        self._device.copy(self._initialising)
 
     def _rewrite_in_buffers(self, relocation: Relocation, extents: Extents) -> None:
         pieces = cut_up(sizes_of(extents), _BLOCK_SIZE)
@@ -101,19 +192,18 @@ class Variables:
             relocation.apply_unaligned(block[place : place + size])
         self._state.gatherer.write(addresses, sizes, packing, block)
 
-    def _rewrite_pointers(self, relocation: Relocation) -> None:
-        in_buffers, in_globals = self._pointers
-        if in_buffers.size:
+    def _rewrite_pointers(
+        self, relocation: Relocation, in_buffers: Extents, in_globals: Extents
+    ) -> None:
+        if self._has_moves and in_buffers.size:
             self._rewrite_in_buffers(relocation, in_buffers)
-        if in_globals.size:
+        if self._has_moves and in_globals.size:
             self._rewrite_in_globals(relocation, in_globals)
 
-    def copy_in(self) -> None:
-        if self._copying_in.tasks:
-            self._rewrite_pointers(self._forward)
-            self._device.copy(self._copying_in)
+    def redirect_pointers(self) -> None:
+        """Call it last before a launch."""
+        self._rewrite_pointers(self._forward, *self._pointers[0])
 
     def copy_back(self) -> None:
-        if self._copying_back.tasks:
-            self._device.copy(self._copying_back)
-            self._rewrite_pointers(self._backward)
+        self._device.copy(self._copying_back)
+        self._rewrite_pointers(self._backward, *self._pointers[1])

@@ -1,0 +1,32 @@
+"""Loads NVIDIA's Sanitizer API. A worker does that before it starts the driver, or never."""
+
+import ctypes
+import functools
+import threading
+
+from mneme._support.installation import toolkits
+
+_LIBRARY = "libsanitizer-public.so"
+_MISSING = "tracing needs NVIDIA's Sanitizer API; install the extra `mneme-gpu[variants]`"
+
+_lock = threading.Lock()
+#: Only a subscriber may patch code. It enables no domain, so this is never called.
+_ignore = ctypes.CFUNCTYPE(None)(lambda: None)
+
+
+@functools.cache
+def _subscribe() -> ctypes.CDLL | str:
+    paths = [each / part / _LIBRARY for each in toolkits() for part in ("lib", "compute-sanitizer")]
+    try:
+        library = ctypes.CDLL(next((str(path) for path in paths if path.is_file()), _LIBRARY))
+    except OSError:
+        return _MISSING
+    if status := library.sanitizerSubscribe(ctypes.byref(ctypes.c_void_p()), _ignore, None):
+        return f"the Sanitizer API is not available, as under another tool (error {status})"
+    return library
+
+
+def sanitizer_api() -> ctypes.CDLL | str:
+    """The library, or else why kernels cannot be traced. Any thread may call it."""
+    with _lock:
+        return _subscribe()

@@ -1,0 +1,153 @@
+"""Traces a kernel's accesses to global memory, with NVIDIA's Sanitizer API.
+
+The API patches a loaded module, so that each access first calls cpp/replay/TracePatches.cu. That
+makes a kernel tens of times slower, and is undone after each trace.
+"""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from mneme import _core
+from mneme._support.extents import Extents, Ints
+from mneme.devices.cuda.driver import call, cu
+from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.memory import OwnMemory
+from mneme.devices.interface import Accesses, Program, TraceError
+from mneme.errors import MachineError
+from mneme.snapshots.byte_set import BITMAP_SIZE, ByteSet, Numbering
+from mneme.snapshots.pieces import Bytes
+
+#: By Sanitizer_InstructionId.
+_PATCHES = {
+    3: b"mnemeOnAccess",
+    14: b"mnemeOnAsyncCopy",
+    30: b"mnemeOnBulkLoad",
+    35: b"mnemeOnBulkStore",
+    37: b"mnemeOnBulkReduction",
+}
+#: TraceJob's questions, and how many bitmaps' worth of marks a page has for each.
+_PAGES, _BYTES, _WRITERS = range(3)
+_PLANES = {_PAGES: 0, _BYTES: 3, _WRITERS: 9}
+#: TraceJob's size in words, and which of them are results.
+_JOB_WORDS, _STRAY_ADDRESS, _HAS_SHARED_BYTES = 8, 5, 6
+#: Marks are read back for this many pages at a time.
+_BATCH = 1024
+#: More scratch memory than this is freed after each trace.
+_KEPT_SCRATCH = 256 << 20
+
+
+def _read(address: int, size: int) -> Bytes:
+    data = np.empty(size, np.uint8)
+    call(cu.cuMemcpy, data.ctypes.data, address, size)
+    return data
+
+
+class CudaTracer:
+    def __init__(self, library: ctypes.CDLL, memory: OwnMemory) -> None:
+        """`library` was subscribed to before the driver started. Raises TraceError."""
+        self._library, self._memory = library, memory
+        self._scratch = range(0)
+        #: Where the last trace left its pages' slots, and its marks.
+        self._slots = self._marks = 0
+        self._call("sanitizerAddPatches", _core.trace_patches(), None)
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self._library, name)(*arguments):
+            raise TraceError(f"the kernel cannot be traced, since {name} returned {status}")
+
+    def _free_scratch(self) -> None:
+        if self._scratch:
+            self._memory.free(self._scratch)
+        self._scratch = range(0)
+
+    @contextmanager
+    def _tracing(
+        self,
+        program: Program,
+        launch: Callable[[], object],
+        question: int,
+        spans: Ints,
+        page_count: int,
+        pages: Ints,
+    ) -> Iterator[Ints]:
+        """Yields the job as the launch left it. `pages` are those that get a slot for marks."""
+        assert isinstance(program, CudaKernel)
+        slots = np.full(page_count + page_count % 2, -1, np.int32)
+        slots[pages] = np.arange(pages.size)
+        marks_size = pages.size * _PLANES[question] * BITMAP_SIZE
+        header = np.concatenate(
+            [np.zeros(_JOB_WORDS, np.int64), spans.ravel(), slots.view(np.int64)]
+        )
+        if header.nbytes + marks_size > len(self._scratch):
+            self._free_scratch()
+            try:
+                self._scratch = self._memory.allocate(header.nbytes + marks_size)
+            except MachineError:
+                raise TraceError("the GPU has no room for a trace") from None
+        job = self._scratch.start
+        self._marks = job + header.nbytes
+        self._slots = self._marks - slots.nbytes
+        header[:5] = question, self._slots - spans.nbytes, len(spans), self._slots, self._marks
+        call(cu.cuMemcpy, job, header.ctypes.data, header.nbytes)
+        call(cu.cuMemsetD8Async, self._marks, 0, marks_size, 0)
+
+        module, function = (ctypes.c_void_p(int(each)) for each in program.handles)
+        for instruction, name in _PATCHES.items():
+            self._call("sanitizerPatchInstructions", instruction, module, name)
+        self._call("sanitizerPatchModule", module)
+        try:
+            self._call("sanitizerSetCallbackData", function, ctypes.c_void_p(job))
+            launch()
+        finally:
+            self._library.sanitizerUnpatchModule(module)
+        yield _read(job, _JOB_WORDS * 8).view(np.int64)
+        if len(self._scratch) > _KEPT_SCRATCH:
+            self._free_scratch()
+
+    def _planes(self, question: int, page_count: int, pages: Ints, count: int) -> list[ByteSet]:
+        """The first `count` planes of the marks."""
+        slot_size = _PLANES[question] * BITMAP_SIZE
+        sets = [ByteSet.of_bitmaps(page_count, ())] * count
+        for first in range(0, pages.size, _BATCH):
+            own = pages[first : first + _BATCH].tolist()
+            data = _read(self._marks + first * slot_size, len(own) * slot_size)
+            planes = data.reshape(len(own), -1, BITMAP_SIZE)
+            sets = [
+                each | ByteSet.of_bitmaps(page_count, zip(own, planes[:, number], strict=True))
+                for number, each in enumerate(sets)
+            ]
+        return sets
+
+    def accesses(
+        self, program: Program, numbering: Numbering, homes: Ints, launch: Callable[[], object]
+    ) -> Accesses:
+        # A first launch finds the pages, so that a pool of many GiB needs marks only for those.
+        spans, count = np.column_stack(numbering.by_address(homes)), numbering.page_count
+        with self._tracing(program, launch, _PAGES, spans, count, np.zeros(0, np.int64)):
+            pages = np.flatnonzero(_read(self._slots, 4 * count).view(np.int32) >= 0)
+        with self._tracing(program, launch, _BYTES, spans, count, pages):
+            return Accesses(*self._planes(_BYTES, count, pages, 3))
+
+    def shared_stores(
+        self,
+        program: Program,
+        numbering: Numbering,
+        homes: Ints,
+        launch: Callable[[], object],
+        within: ByteSet,
+    ) -> ByteSet:
+        spans, count = np.column_stack(numbering.by_address(homes)), numbering.page_count
+        pages = np.flatnonzero(within.pages)
+        with self._tracing(program, launch, _WRITERS, spans, count, pages) as job:
+            if not job[_HAS_SHARED_BYTES]:
+                return numbering.nothing
+            return self._planes(_WRITERS, count, pages, 1)[0] & within
+
+    def write_in(self, program: Program, forbidden: Extents, launch: Callable[[], object]) -> int:
+        """An address that the kernel writes in these extents, which ascend; or else 0."""
+        spans = np.column_stack([forbidden, np.full(len(forbidden), -1)])
+        with self._tracing(program, launch, _PAGES, spans, 0, np.zeros(0, np.int64)) as job:
+            return int(job[_STRAY_ADDRESS])

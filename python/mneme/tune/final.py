@@ -1,0 +1,121 @@
+"""The last round of a search: the measurements and checks that confirm a winner."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from mneme._support import progress
+from mneme.trial.result import Status
+from mneme.trial.timing import Timing
+from mneme.tune.other_instances import Elsewhere
+from mneme.tune.results import Outcome, Results
+from mneme.tune.space import Point, Space
+from mneme.tune.trials import Stage, Trials
+
+_FINALISTS = 5
+#: How many times longer a finalist is sampled than a trial.
+_FINAL_EFFORT = 3
+#: A change to the source must gain more than this share to be advised.
+_LEAST_GAIN = 0.01
+#: Once this many winners with the same macros have failed, no other point with those may win.
+_MOST_REJECTIONS = 3
+
+
+class Final:
+    """Measures the best points again, with nothing else running and with all checks.
+
+    The best of many noisy trials was partly lucky, which is why several are measured again. A
+    setting that gains nothing would clutter the source, so each setting of the best point is then
+    taken back, unless that makes it slower.
+    """
+
+    def __init__(
+        self,
+        trials: Trials,
+        space: Space,
+        results: Results,
+        timing: Timing,
+        verify_elsewhere: Callable[[Point], Elsewhere],
+    ) -> None:
+        self._trials, self._space, self._verify_elsewhere = trials, space, verify_elsewhere
+        self._timing = replace(
+            timing,
+            iterations=timing.iterations and max(timing.iterations * _FINAL_EFFORT, 10),
+            max_time=timing.max_time * _FINAL_EFFORT,
+        )
+        self._numbers = {space.index(each.params): each.trial for each in results.outcomes}
+        #: The last measurement of each point that has had one.
+        self._measured: dict[int, Outcome] = {}
+        #: How the winner did on the kernel's other instances.
+        self.elsewhere = Elsewhere({})
+
+    def _measure(self, index: int, stage: Stage = Stage.FINALIST) -> Outcome:
+        return self._trials.run(self._numbers.get(index), index, self._timing, stage)
+
+    def _finalists(self, found: Mapping[int, float]) -> list[Outcome]:
+        """Those that are verified again, the fastest first."""
+        verified = []
+        for index in progress.each(
+            "confirming", sorted(found, key=found.__getitem__, reverse=True)
+        ):
+            if index not in self._measured:
+                self._measured[index] = self._measure(index)
+            verified += [self._measured[index]] if self._measured[index].speedup else []
+            if len(verified) == _FINALISTS:
+                break
+        return sorted(verified, key=lambda each: -(each.speedup or 0))
+
+    def _simplest_like(self, best: Outcome) -> int:
+        space, winner, enough = self._space, best, (best.speedup or 0) * (1 - _LEAST_GAIN)
+        for axis, values in reversed(space.axes.items()):
+            if winner.params[axis] != values[0] and axis not in space.macros:
+                index = space.index(winner.params | {axis: values[0]})
+                if index not in self._measured or self._measured[index].speedup:
+                    simpler = self._measure(index)
+                    winner = simpler if (simpler.speedup or 0) >= enough else winner
+        return space.index(winner.params)
+
+    def _crown(self, index: int) -> Outcome:
+        """The measurement that chose the winner is biased in its favour, so this is a new one."""
+        outcome = self._measure(index, Stage.WINNER)
+        if not outcome.speedup or not (index or self._space.variant):
+            return outcome
+        self.elsewhere = self._verify_elsewhere(outcome.params)
+        if not self.elsewhere.failure:
+            return outcome
+        instance, result = self.elsewhere.failure
+        return _rejected(outcome, result.status, f"on instance {instance.id}, {result.error}")
+
+    def _source_of(self, index: int) -> tuple[str, ...]:
+        point = self._space.point(index)
+        return tuple(point[name] for name in self._space.macros)
+
+    def run(self, found: Mapping[int, float]) -> list[Outcome]:
+        """`found` has the speed-ups of the verified trials. If any wins, it comes first."""
+        rejections: Counter[tuple[str, ...]] = Counter()
+        while finalists := self._finalists(found):
+            best = self._space.index(finalists[0].params)
+            index = self._simplest_like(finalists[0])
+            self._measured[index] = outcome = self._crown(index)
+            if outcome.speedup:
+                break
+            # A fault of the source fails every point that has it, at seconds for each.
+            rejections[source := self._source_of(index)] += 1
+            is_hopeless = rejections[source] >= _MOST_REJECTIONS
+            for other in found:
+                is_alike = is_hopeless and self._source_of(other) == source
+                if other != index and (
+                    other == best or (is_alike and (other or self._space.variant))
+                ):
+                    known = self._measured.get(other) or replace(
+                        outcome, trial=self._numbers.get(other), params=self._space.point(other)
+                    )
+                    error = f"it is like a trial that failed: {outcome.result['error']}"
+                    self._measured[other] = _rejected(known, Status.INCONCLUSIVE, error)
+        winner = [self._measured.pop(index)] if finalists else []
+        return winner + sorted(self._measured.values(), key=lambda each: -(each.speedup or 0))
+
+
+def _rejected(outcome: Outcome, status: Status, error: str) -> Outcome:
+    result = outcome.result | {"verified": False, "status": status, "error": error, "speedup": None}
+    return replace(outcome, status=status, result=result, speedup=None)

@@ -1,0 +1,68 @@
+"""Verifies the winner of a search on the kernel's other recorded instances."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mneme._support.text import counted
+from mneme.errors import InputError
+from mneme.records.model import Instance, shape_of
+from mneme.replay.directory import replay_records
+from mneme.trial.checks import FAILED, Check
+from mneme.trial.config import Config
+from mneme.trial.result import ReplayResult, Status
+from mneme.tune.space import Point, Space
+
+_VERIFIED, _UNFIT, _UNJUDGED = "verified", "unfit", "unjudged"
+_WRONG = (Status.FAILED_VERIFICATION, Status.RUNTIME_ERROR, Status.INVALID_LAUNCH)
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    #: How many of the other instances it is verified on, does not fit, and cannot be judged by.
+    counts: dict[str, int]
+    #: An instance on which it is wrong, and the result there.
+    failure: tuple[Instance, ReplayResult] | None = None
+
+    def describe(self) -> list[str]:
+        texts = {
+            _VERIFIED: "It is also verified on {}.",
+            _UNFIT: "Its launch does not fit {}, on which it was not tried.",
+            _UNJUDGED: "It could not be judged on {}.",
+        }
+        counts = self.counts.items()
+        return [texts[kind].format(counted(count, "other instance")) for kind, count in counts]
+
+
+def _config_for(other: Instance, space: Space, point: Point) -> Config | None:
+    """None unless the point means the same there as for the tuned instance."""
+    shape, config = shape_of(other), space.config(point)
+    is_same_block = shape.block == space.recorded.block
+    if config.specialize_dims and shape[:2] != space.recorded[:2]:
+        return None
+    if config.block == space.recorded.block and (is_same_block or not config.launch_bounds):
+        return replace(config, **shape._asdict())
+    return replace(space, recorded=shape).config(point) if is_same_block else None
+
+
+def verify_elsewhere(
+    tuned: Instance, space: Space, point: Point, options: Mapping[str, Any]
+) -> Elsewhere:
+    """`options` are those of `replay_records`, such as the rules."""
+    others = [each for each in tuned.kernel.instances if each.id != tuned.id]
+    configs = {each: config for each in others if (config := _config_for(each, space, point))}
+    counts = Counter({_VERIFIED: 0, _UNFIT: len(others) - len(configs), _UNJUDGED: len(configs)})
+    try:
+        variant = space.variant_at(point)
+        replays = replay_records(configs, variant, configs.__getitem__, iterations=1, **options)
+    except InputError:  # A policy may name addresses that only the tuned instance has.
+        return Elsewhere(dict(+counts))
+    with closing(replays):
+        for each in replays:
+            result = each.result
+            if each.instance and (result.status in _WRONG or result.checks[Check.INPUTS] == FAILED):
+                return Elsewhere(dict(+counts), (each.instance, result))
+            counts.update({_VERIFIED: result.verified, _UNJUDGED: -result.verified})
+    return Elsewhere(dict(+counts))

@@ -1,0 +1,64 @@
+"""Which arguments of a launch may become constants."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mneme._support.extents import extents_of
+from mneme.arguments.pointers import parameters_of
+from mneme.records.launch import RecordedLaunch, load_snapshots
+from mneme.snapshots.pieces import WORD
+
+#: A word this near to a buffer or a global may be a pointer into it.
+_POINTER_REACH = 4096
+
+
+@dataclass(frozen=True)
+class Scalars:
+    """Pointers are not among them: a global moves, and a constant address gains nothing."""
+
+    #: The values of those that are not known to change between the kernel's launches, by position.
+    steady: dict[int, bytes]
+    #: The names of those, and of the others.
+    steady_names: list[str]
+    changing_names: list[str]
+    #: False if the record does not say which change.
+    is_certain: bool
+
+    @property
+    def doubt(self) -> str:
+        if self.is_certain or not self.steady:
+            return ""
+        return (
+            "this record does not say which arguments change between launches, so make sure that "
+            f"{', '.join(self.steady_names)} never do, or record again"
+        )
+
+    @property
+    def left_out(self) -> str:
+        names = ", ".join(self.changing_names)
+        return names and f"arguments that the program changes are not specialised: {names}"
+
+
+def scalars_of(launch: RecordedLaunch) -> Scalars:
+    """Raises InputError."""
+    prologue, _ = load_snapshots(launch)
+    starts, stops = extents_of(prologue.addresses, prologue.sizes).T
+
+    def is_pointer(value: bytes) -> bool:
+        word = int.from_bytes(value, "little", signed=True)
+        return bool(np.any((starts - _POINTER_REACH <= word) & (word < stops + _POINTER_REACH)))
+
+    values = {
+        at: value
+        for at, value in enumerate(prologue.arguments)
+        if len(value) < WORD or (len(value) == WORD and not is_pointer(value))
+    }
+    names = [each.name for each in parameters_of(launch.signature, prologue.arguments)]
+    steady = {at: value for at, value in values.items() if at not in launch.changes.arguments}
+    return Scalars(
+        steady,
+        [names[at] for at in steady],
+        [names[at] for at in values if at not in steady],
+        launch.changes.is_complete,
+    )

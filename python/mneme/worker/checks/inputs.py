@@ -1,0 +1,135 @@
+"""The check `inputs`: a candidate must agree with the recorded kernel on a second set of inputs.
+
+That catches an answer that is remembered or written into the source, a skipped update of a fixed
+point, and `=` in place of `+=` on zeros.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from mneme._support.dtypes import values_of
+from mneme._support.extents import sizes_of
+from mneme.arguments.footprint import Footprint
+from mneme.devices.interface import read_from
+from mneme.rules.case import Case
+from mneme.rules.deviation import Deviation
+from mneme.rules.explanation import mismatch_of
+from mneme.rules.resolution import typing_under
+from mneme.snapshots.judge import failed
+from mneme.trial.checks import PASSED, Check, not_run
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.worker.checks.outcome import Outcome
+from mneme.worker.checks.second_inputs import SecondInputs
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.alterations import Setup
+from mneme.worker.memory.other_result import NoRoomError, OtherResult
+from mneme.worker.memory.state import TURNS
+from mneme.worker.reference import Reference, Steps
+
+#: A difference is first examined in this many bytes. If that looks like rounding, all of it is
+#: examined, up to the second number.
+_GLANCE, _MOST_BYTES = 1 << 20, 1 << 30
+#: The recorded kernel must agree with itself this often at first, and again before a candidate
+#: is blamed.
+_REPEATS, _REPEATS_BEFORE_BLAME = 2, 6
+#: NaN is looked for in this many bytes at the middle of so many results. A few do no harm.
+_SAMPLE_SIZE, _SAMPLED_ARRAYS, _MOST_NEW_NANS = 16 << 10, 16, 0.25
+
+_ILL_BEHAVED = "the recorded kernel is not well behaved on other inputs"
+
+
+class Inputs:
+    def __init__(self, reference: Reference, footprint: Footprint, steps: Steps) -> None:
+        """Raises TrialError."""
+        self._reference, self._footprint, self._state = reference, footprint, reference.state
+        #: The second inputs and the recorded kernel's result on them, if there are any.
+        self.second: tuple[Setup, OtherResult] | None = None
+        self._why_none = "the kernel has no inputs that can safely be changed"
+        try:
+            for number, setup in enumerate(SecondInputs(reference, footprint).setups()):
+                self._why_none = _ILL_BEHAVED
+                if result := steps.attempt(f"inputs {number}", partial(self._result_on, setup)):
+                    self.second = setup, result
+                    break
+        except NoRoomError:
+            self._why_none = "the device has no room for a second result"
+
+    def _loses_results(self) -> bool:
+        """Whether many floats that the record has are now NaN or infinite, and so say nothing."""
+        reference = self._reference
+        arrays, memory = reference.arrays, reference.memory
+        spans = self._footprint.written.spans(arrays.extents)
+        for number in arrays.largest(sizes_of(spans), _SAMPLED_ARRAYS):
+            array = arrays[number]
+            dtype = typing_under(reference.policy, memory, array).dtype
+            start, stop = (spans[number] - arrays.extents[number, 0]).tolist()
+            size = min(stop - start, _SAMPLE_SIZE)
+            offset = array.start + (start + stop - size) // 2 // dtype.size * dtype.size
+            now = read_from(reference.device, int(self._state.homes[array.row]) + offset, size)
+            was, is_now = (
+                np.isfinite(values_of(each, dtype))
+                for each in (memory.table.read(array.row, offset, size), now)
+            )
+            if (was & ~is_now).sum() > _MOST_NEW_NANS * was.size:
+                return True
+        return False
+
+    def _differences(
+        self, kernel: Launcher, turn: int, setup: Setup, result: OtherResult
+    ) -> tuple[list[Deviation], str]:
+        """Launches it. Returns what breaks the rules, and an error unless that is rounding."""
+        kernel.launch(turn, setup)
+        verdict, regions = result.verify(), self._state.regions
+        if verdict.passed:
+            return [], ""
+        for most in (_GLANCE, _MOST_BYTES):
+            expected, actual = result.examine(verdict, most)
+            case = Case(self._reference.policy, self._reference.memory, actual, expected)
+            found = case.deviations(regions, failed(verdict.differences)["region"])
+            if verdict.strays.size or not found:
+                return found, verdict.error
+            wrong = [each for each in found if not each.is_rounding]
+            if wrong or actual.is_complete:
+                return found, mismatch_of(case, regions, wrong, ()).describe() if wrong else ""
+        return found, verdict.error
+
+    def _is_steady(self, setup: Setup, result: OtherResult, repeats: int) -> bool:
+        """The turns fill the gaps differently, so a kernel that reads out of bounds is not."""
+        turns = (number % len(TURNS) for number in range(1, repeats + 1))
+        kernel = self._reference.kernel
+        return not any(self._differences(kernel, turn, setup, result)[1] for turn in turns)
+
+    def _result_on(self, setup: Setup) -> OtherResult | None:
+        """None unless the recorded kernel is well behaved on these inputs."""
+        reference = self._reference
+        reference.kernel.launch(0, setup)
+        verdict = self._state.verify()
+        if verdict.strays.size or self._loses_results():
+            return None
+        result = OtherResult(reference.device, reference.space, self._state, verdict)
+        return result if self._is_steady(setup, result, _REPEATS) else None
+
+    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
+        found, error = self._differences(candidate, 0, *self.second) if self.second else ([], "")
+        if self.second and error and not self._is_steady(*self.second, _REPEATS_BEFORE_BLAME):
+            self.second, self._why_none = None, _ILL_BEHAVED
+        if not self.second:
+            remembers = candidate.variables is not None and candidate.variables.remembers
+            warning = (
+                "the variant keeps something in globals of its own, and could not be tried on "
+                "other inputs; make sure that it does not reuse an earlier answer"
+            )
+            return Outcome(not_run(self._why_none), warning * remembers)
+        if error:
+            message = f"it matches the record, but not the recorded kernel on other inputs: {error}"
+            raise TrialError(Failure(FailureKind.UNPROVEN, message, check=Check.INPUTS))
+        if not found:
+            return Outcome()
+        worst = max(found, key=lambda each: each.scaled_error)
+        return Outcome(
+            f"{PASSED}, but for rounding",
+            f"on other inputs, {worst.array.label} differs from the recorded kernel's result by "
+            f"up to {worst.scaled_error:.2g} of its values; that looks like rounding, which the "
+            "recorded inputs do not show",
+        )

@@ -1,0 +1,184 @@
+"""Makes other inputs from the recorded ones, on which a right edit is still right.
+
+Each float array is scaled by a factor a little under 1, which keeps its signs, order, ties and
+symmetry. Indices and pointers stay. The recorded inputs hide mistakes where they are zeros or all
+alike, so those get values that are not.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mneme._support.dtypes import DType, numpy_type
+from mneme._support.extents import Extents, from_pairs, sizes_of
+from mneme.arguments.footprint import Footprint
+from mneme.arguments.pointers import parameters_of
+from mneme.devices.interface import Action, Tasks
+from mneme.rules.resolution import typing_under
+from mneme.snapshots.byte_set import PAGE_SIZE
+from mneme.snapshots.pieces import Bytes
+from mneme.trial.checks import Check
+from mneme.worker.memory.alterations import Pattern, Setup
+from mneme.worker.memory.state import TURNS
+from mneme.worker.reference import Reference
+
+#: Of more arrays, those of which the kernel reads most are changed.
+_MOST_ARRAYS = 256
+#: An array of up to this size is scaled as a whole, since an edit may read more of it. In a larger
+#: one only the span that is read is, since the rest may be an allocator's whole pool.
+_WHOLE_ARRAY = 64 << 20
+#: An array is taken to hold one value if this many bytes at each end do.
+_SAMPLE_SIZE = 4096
+_SAMPLED_PAGES = 8
+_LEAST_FACTOR, _FACTOR_RANGE = 0.75, 0.19
+#: In an array of one value, the factor grows by this much from the first element to the last.
+_RAMP = 0.05
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    #: Else all arrays get one factor, which keeps their order among each other too.
+    has_own_factors: bool
+    #: Whether zeros and arrays of one value are replaced, in floats and in integers.
+    varies_floats: bool
+    varies_integers: bool
+    #: Whether arrays are changed that only probably hold floats.
+    trusts_guesses: bool = False
+
+
+#: They are tried in this order, until the recorded kernel is well behaved on one.
+_RECIPES = (
+    _Recipe(True, True, True, trusts_guesses=True),
+    _Recipe(True, True, False),
+    _Recipe(False, True, True),
+    _Recipe(False, False, False),
+)
+
+
+@dataclass(frozen=True)
+class _Input:
+    """An array that the kernel reads."""
+
+    #: The positions to change, as one extent.
+    extent: Extents
+    dtype: DType
+    is_sure: bool
+    is_uniform: bool
+    #: Whether the kernel updates zeros in it. Of integers, it must update nothing else.
+    has_zeros_to_seed: bool
+    #: What its zeros become.
+    seed: Pattern
+
+
+def _factor(number: int) -> float:
+    """Neighbouring numbers get factors that are far apart."""
+    return _LEAST_FACTOR + _FACTOR_RANGE * ((number + 1) * _GOLDEN_RATIO % 1)
+
+
+class SecondInputs:
+    def __init__(self, reference: Reference, footprint: Footprint) -> None:
+        self._reference, self._footprint = reference, footprint
+        self._arrays, self._memory = reference.arrays, reference.memory
+
+    def _is_uniform(self, start: int, stop: int, size: int) -> bool:
+        length = min(_SAMPLE_SIZE, stop - start)
+        ends = [self._arrays.read_before(at, at + length) for at in (start, stop - length)]
+        elements = np.concatenate(ends).view(f"u{size}")
+        return bool((elements == elements[0]).all())
+
+    def _updates_only_zeros(self, start: int, stop: int) -> bool:
+        pages = range(start // PAGE_SIZE, (stop - 1) // PAGE_SIZE + 1)
+        for page in pages[:: -(-len(pages) // _SAMPLED_PAGES)]:
+            first, end = max(start, page * PAGE_SIZE), min(stop, (page + 1) * PAGE_SIZE)
+            is_updated = self._footprint.updated.flags(page)[first % PAGE_SIZE :][: end - first]
+            if self._arrays.read_before(first, end)[is_updated].any():
+                return False
+        return True
+
+    def _input(self, number: int, read: list[int], updated: list[int]) -> _Input | None:
+        """`read` and `updated` are the spans of those bytes in the array."""
+        array, (first, end) = self._arrays[number], self._arrays.extents[number].tolist()
+        typing = typing_under(self._reference.policy, self._memory, array)
+        dtype, size = typing.dtype, typing.dtype.size
+        start, stop = read[0] - read[0] % size, min(read[1] + -read[1] % size, end - end % size)
+        if first % size or start >= stop:
+            return None
+        extent = (first, end - end % size) if array.size <= _WHOLE_ARRAY else (start, stop)
+        is_updated, seed = updated[0] < updated[1], 1.0
+        if dtype.is_float:
+            # The sum of a tiny result and a large seed would be judged by a tolerance for neither.
+            seed = (self._memory.magnitudes(array, dtype)[0] if is_updated else 0) or seed
+        elif not (
+            # A lock, or a count of finished blocks, is zero again afterwards. It must start so.
+            is_updated and self._memory.changed(array) and self._updates_only_zeros(*updated)
+        ):
+            return None
+        bits = int.from_bytes(np.array(seed).astype(numpy_type(dtype)).tobytes(), "little")
+        is_uniform = dtype.is_float and self._is_uniform(start, stop, size)
+        extents = from_pairs([extent])
+        return _Input(extents, dtype, typing.is_sure, is_uniform, is_updated, Pattern(bits))
+
+    @cached_property
+    def _inputs(self) -> list[_Input]:
+        arrays, footprint = self._arrays, self._footprint
+        sizes = footprint.read.counts(arrays.extents)
+        # An edit may fold a table that nothing writes into its code, or hold it in another form.
+        is_table = np.isin(arrays.rows, list(self._reference.state.pristine_rows))
+        sizes[is_table & (footprint.written.counts(arrays.extents) == 0)] = 0
+        numbers = arrays.largest(sizes, _MOST_ARRAYS)
+        spans = (
+            each.spans(arrays.extents[numbers]).tolist()
+            for each in (footprint.read, footprint.updated)
+        )
+        return list(filter(None, map(self._input, numbers, *spans)))
+
+    @cached_property
+    def _arguments(self) -> dict[int, Bytes]:
+        """Other values for the floats that the program itself changes from launch to launch."""
+        arguments = self._memory.table.arguments
+        changed = {}
+        for at, parameter in enumerate(parameters_of(self._memory.signature, arguments)):
+            dtype = parameter.type and parameter.type.dtype
+            is_float = dtype in (DType.F32, DType.F64) and dtype.size == len(arguments[at])
+            if dtype and is_float and at in self._reference.launch.changes.arguments:
+                value = np.frombuffer(arguments[at], numpy_type(dtype))
+                changed[at] = (value * value.dtype.type(_factor(-2 - at))).view(np.uint8)
+        return changed
+
+    def _tasks(self, recipe: _Recipe) -> tuple[list[Tasks], list[Tasks]]:
+        """Those that seed, and those that scale."""
+        tasks, everything = self._reference.alterer.tasks, self._reference.numbering.everything
+        seeds, scalings = [], []
+        for number, each in enumerate(self._inputs):
+            is_float = each.dtype.is_float
+            if is_float and not each.is_sure and not recipe.trusts_guesses:
+                continue
+            varies = recipe.varies_floats if is_float else recipe.varies_integers
+            if varies and (each.has_zeros_to_seed or each.is_uniform):
+                zeros = self._footprint.updated if each.has_zeros_to_seed else everything
+                seeds.append(
+                    tasks(Action.SEED, zeros, each.seed, within=each.extent, dtype=each.dtype)
+                )
+            if is_float:
+                scaling = tasks(Action.SCALE, everything, within=each.extent, dtype=each.dtype)
+                slope = _RAMP / sizes_of(each.extent)[0] if varies and each.is_uniform else 0
+                offsets = scaling["position"] - each.extent[0, 0]
+                scaling["factor"] = _factor(number * recipe.has_own_factors) + slope * offsets
+                scaling["slope"] = slope
+                scalings.append(scaling)
+        return seeds, scalings
+
+    def setups(self) -> Iterator[Setup]:
+        """The most telling comes first. There are none if nothing can be changed."""
+        seen = set()
+        for recipe in _RECIPES:
+            stages = self._tasks(recipe)
+            key = b"".join(tasks.tobytes() for stage in stages for tasks in stage)
+            if key not in seen and (key or self._arguments):
+                seen.add(key)
+                before = [list(map(self._reference.alterer.of, stages))] * len(TURNS)
+                yield Setup(Check.INPUTS, before, arguments=self._arguments)

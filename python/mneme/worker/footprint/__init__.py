@@ -1,0 +1,1 @@
+"""Finds out which bytes the recorded kernel reads and writes."""

@@ -1,0 +1,63 @@
+"""Finds the footprint by tracing, or else by scrambling, and proves it.
+
+The proof is a replay in which every byte that is said to be unread is poisoned. The recorded kernel
+must still leave its result, and write nothing else.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from mneme.arguments.footprint import Footprint
+from mneme.devices.interface import Accesses, TraceError, Tracer
+from mneme.records.findings import Findings
+from mneme.worker.footprint.scrambling import Scrambler
+from mneme.worker.memory.alterations import Setup
+from mneme.worker.reference import Reference, Steps
+
+_TRACE = "trace"
+
+
+def trace(reference: Reference, tracer: Tracer) -> Accesses | None:
+    """None if the device has no room for the trace, or cannot instrument the kernel."""
+    kernel, numbering = reference.kernel, reference.numbering
+    launch = partial(kernel.launch, 0, Setup(is_traced=True))
+    try:
+        return tracer.accesses(kernel.program, numbering, kernel.homes, launch)
+    except TraceError:
+        return None
+
+
+def _proposals(
+    reference: Reference, steps: Steps, known: Footprint | None
+) -> Iterator[tuple[str, Footprint]]:
+    """The best comes first. Each has a name for the step that proves it."""
+    tracer, numbering = reference.space.tracer, reference.numbering
+    can_trace = tracer is not None and not steps.has_failed(_TRACE)
+    if known and (known.is_traced or not can_trace):
+        yield "known", known
+    if tracer and (found := steps.attempt(_TRACE, partial(trace, reference, tracer))):
+        yield "traced", Footprint(found.read | reference.constants(), found.written, True)
+        steps.give_up(_TRACE)  # Some accesses raise no callback, such as those of tensor maps.
+    scrambled = Scrambler(reference, steps).footprint()
+    yield "scrambled", scrambled
+    yield "outputs", replace(scrambled, read=numbering.everything - scrambled.outputs)
+
+
+def _holds(reference: Reference, footprint: Footprint) -> bool:
+    untouched = reference.numbering.everything - footprint.read - footprint.written
+    return reference.kernel.passes(reference.alterer.poisoning(footprint.outputs, untouched))
+
+
+def find_footprint(reference: Reference, steps: Steps, known: Findings) -> Footprint:
+    """Raises TrialError, after which the worker is unusable."""
+    for name, footprint in _proposals(reference, steps, known.footprint):
+        if steps.attempt(f"proof of {name}", partial(_holds, reference, footprint)):
+            break
+    else:
+        footprint = Footprint(
+            reference.numbering.everything, footprint.written, False, ("any array",)
+        )
+    if footprint is not known.footprint:
+        steps.report(footprint)
+    return footprint

@@ -1,0 +1,85 @@
+"""What the recorded kernel left on other inputs, kept on the device to judge candidates by."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mneme.devices.interface import AddressSpace, Device
+from mneme.rules.actual import Actual, differing_tiles
+from mneme.snapshots.pieces import Bytes, Packing, Pieces, pack
+from mneme.snapshots.rule import native_rule
+from mneme.snapshots.tiles import TILE_SIZE, plan_of
+from mneme.worker.memory.state import ReplayState
+from mneme.worker.memory.verdict import Verdict
+
+
+class NoRoomError(Exception):
+    """The device has too little memory for the copy."""
+
+
+class OtherResult:
+    """It copies only the tiles that differ from the epilogue. The epilogue serves for the rest."""
+
+    def __init__(
+        self, device: Device, space: AddressSpace, state: ReplayState, verdict: Verdict
+    ) -> None:
+        """The device holds the result, and `verdict` compares it with the epilogue.
+
+        Raises NoRoomError.
+        """
+        self._device, self._state = device, state
+        regions = state.regions
+        self._numbers = differing_tiles(
+            state.judge, regions, verdict.summaries, verdict.differences
+        )
+        tiles = state.judge.tiles[self._numbers]
+        addresses = regions.pieces.part(tiles).addresses(state.homes)
+        packing = pack(addresses, tiles.sizes)
+        if packing.size > space.free_memory() // 2:
+            raise NoRoomError
+        #: For each tile, the address of its copy, or 0.
+        self._copies = np.zeros(len(state.judge.tiles), np.int64)
+        self._copies[self._numbers] = copies = space.allocate(packing.size) + packing.places
+        device.copy(plan_of(addresses, copies, tiles.sizes))
+        self._comparing = plan_of(
+            copies,
+            addresses,
+            tiles.sizes,
+            rule_numbers=regions.rule_numbers[tiles.owners],
+            rules=list(map(native_rule, regions.rules)),
+        )
+        self._first_tiles = np.searchsorted(state.judge.tiles.owners, np.arange(len(regions) + 1))
+        self._judge = state.judge_with(self._read_both)
+
+    def _read_both(self, tiles: Pieces, packing: Packing) -> tuple[Bytes, Bytes]:
+        expected, actual = self._state.read_both(tiles, packing)
+        in_region = tiles.owners < len(self._state.regions)
+        copies = np.zeros(len(tiles), np.int64)
+        own = tiles[in_region]
+        copies[in_region] = self._copies[self._first_tiles[own.owners] + own.offsets // TILE_SIZE]
+        copied = Packing(packing.places[copies != 0], packing.size)
+        sizes = tiles.sizes[copies != 0]
+        block = self._state.gatherer.read(copies[copies != 0], sizes, copied)
+        for place, size in zip(copied.places.tolist(), sizes.tolist(), strict=True):
+            expected[place : place + size] = block[place : place + size]
+        return expected, actual
+
+    def verify(self) -> Verdict:
+        """Compares the device's memory with this result, by the record's rules."""
+        summaries = self._state.screen()
+        summaries[self._numbers] = self._device.screen(self._comparing)
+        return self._state.verdict(summaries, self._judge)
+
+    def examine(self, verdict: Verdict, most: int) -> tuple[Actual, Actual]:
+        """For up to `most` bytes: this result beside the epilogue, and the device's beside this."""
+        state = self._state
+        numbers = differing_tiles(
+            self._judge, state.regions, verdict.summaries, verdict.differences
+        )
+        numbers = numbers[~verdict.within_rules()[numbers]] if not verdict.passed else numbers
+        step = -(-int(state.judge.tiles.sizes[numbers].sum()) // most) or 1
+        actual, beside_epilogue = (
+            Actual.of_tiles(judge, state.regions, numbers[::step], is_complete=step == 1)
+            for judge in (self._judge, state.judge)
+        )
+        return replace(actual, flips=actual.flips ^ beside_epilogue.flips), actual

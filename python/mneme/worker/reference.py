@@ -1,0 +1,99 @@
+"""The recorded kernel as a reference, which can be run on any inputs."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mneme._support.extents import Ints
+from mneme.arguments.footprint import ArrayMap, Footprint
+from mneme.arguments.memory import LaunchMemory
+from mneme.devices.interface import AddressSpace, Device
+from mneme.records.findings import Findings
+from mneme.rules.actual import Actual, differing_tiles
+from mneme.snapshots.byte_set import ByteSet
+from mneme.trial.messages import Open
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.alterations import Alterer
+from mneme.worker.memory.state import ReplayState
+from mneme.worker.memory.verdict import Verdict
+
+_T = TypeVar("_T")
+
+#: How many tiles are read back at once.
+_BATCH = 512
+
+
+class Steps:
+    """Experiments that may make the recorded kernel fault or hang, and so end the worker.
+
+    The caller is told of each before it starts. The next worker then knows to leave it out.
+    """
+
+    def __init__(self, known: Findings, tell: Callable[[Findings], None]) -> None:
+        self._failed, self._tell = known.failed_steps, tell
+
+    def has_failed(self, name: str) -> bool:
+        return name in self._failed
+
+    def give_up(self, name: str) -> None:
+        self._failed |= {name}
+        self._tell(Findings(failed_steps=self._failed))
+
+    def attempt(self, name: str, work: Callable[[], _T]) -> _T | None:
+        """Returns None if this step has failed before."""
+        if name in self._failed:
+            return None
+        self._tell(Findings(failed_steps=self._failed | {name}))
+        result = work()
+        self._tell(Findings(failed_steps=self._failed))
+        return result
+
+    def report(self, footprint: Footprint) -> None:
+        self._tell(Findings(footprint, self._failed))
+
+
+class Reference:
+    """What the search for the footprint and the checks share."""
+
+    def __init__(
+        self,
+        device: Device,
+        space: AddressSpace,
+        state: ReplayState,
+        memory: LaunchMemory,
+        record: Open,
+        kernel: Launcher,
+    ) -> None:
+        """`kernel` launches the recorded kernel in its recorded shape."""
+        self.device, self.space, self.state, self.memory = device, space, state, memory
+        self.launch, self.policy, self.kernel = record.launch, record.policy, kernel
+        self.arrays = ArrayMap(memory)
+        self.numbering = self.arrays.numbering
+        self.alterer = Alterer(device, space, self.numbering)
+
+    def constants(self) -> ByteSet:
+        """The globals that no kernel can write. A kernel reads them without a trace."""
+        symbols = {each.symbol for each in self.kernel.program.variables if each.is_constant}
+        rows = [row for row, name in self.memory.table.names.items() if name in symbols]
+        return self.numbering.set_of(self.arrays.extents[np.isin(self.arrays.rows, rows)])
+
+    def differing_bytes(
+        self, verdict: Verdict, within: ByteSet, *, only_failed: bool = False
+    ) -> ByteSet:
+        """Where the device's memory, which the verdict is on, differs from the epilogue."""
+        judge, regions = self.state.judge, self.state.regions
+        numbers: Ints = differing_tiles(judge, regions, verdict.summaries, verdict.differences)
+        numbers = numbers[~verdict.within_rules()[numbers]] if only_failed else numbers
+        extents = self.numbering.extents_of(regions.pieces.part(judge.tiles[numbers]))
+        numbers = numbers[within.counts(extents) > 0]
+
+        def runs() -> Iterator[tuple[int, NDArray[np.bool_]]]:
+            for first in range(0, numbers.size, _BATCH):
+                found = Actual.of_tiles(judge, regions, numbers[first : first + _BATCH])
+                starts = found.tiles.addresses(self.numbering.starts).tolist()
+                flags = np.split(found.flips != 0, np.cumsum(found.tiles.sizes)[:-1])
+                yield from zip(starts, flags, strict=True)
+
+        return ByteSet.of_flags(self.numbering.page_count, runs()) & within

@@ -1,0 +1,52 @@
+"""What a result says of a trial that no check decides."""
+
+from collections.abc import Iterator
+
+from mneme.devices.interface import Program
+from mneme.records.launch import RecordedLaunch
+from mneme.trial.messages import Trial
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.state import ReplayState
+
+
+def notes_on(
+    trial: Trial,
+    subject: Launcher,
+    launch: RecordedLaunch,
+    recorded: Program | None,
+    state: ReplayState,
+) -> Iterator[str]:
+    """It asks nothing of the device, which may have faulted."""
+    variables = subject.variables
+    if state.streams:
+        yield "copies of the record do not fit in memory, so it is read again for each launch"
+    if trial.is_candidate and not recorded:
+        yield (
+            "the record's own kernel cannot run here, so no output is poisoned and there is no "
+            "speed-up"
+        )
+    if variables and variables.has_remembered:
+        yield "the variant's own globals are reset before each timed launch"
+    if variables and trial.is_edit and recorded:
+        code = subject.program.instructions
+        if variables.edited:
+            yield f"the variant keeps its own initialiser of {', '.join(variables.edited)}"
+        elif code and code == recorded.instructions:
+            yield (
+                "the variant's machine code is the same as the recorded kernel's; host code is not "
+                "replayed, so an edit there has no effect on this result"
+            )
+    if trial.is_candidate and launch.details.overlaps_producer:
+        yield (
+            "this is a programmatic dependent launch, and its producer is not replayed, so the "
+            "order of its accesses against the producer is unchecked"
+        )
+
+
+def warnings_on(subject: Launcher, recorded: Program | None) -> Iterator[str]:
+    if subject.variables and subject.variables.overwritten and not recorded:
+        yield (
+            f"the variant's initialiser of {', '.join(subject.variables.overwritten)} is not "
+            "tested: the recorded values replace it, since this record does not show whether the "
+            "program wrote them"
+        )
