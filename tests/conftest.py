@@ -4,7 +4,9 @@ import pytest
 
 import mneme
 
-pytest.register_assert_rewrite("many_records_suite", "rule_suite", "support", "variant_suite")
+pytest.register_assert_rewrite(
+    "check_suite", "many_records_suite", "rule_suite", "support", "variant_suite"
+)
 
 from support import by_name, record  # noqa: E402
 

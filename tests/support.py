@@ -127,6 +127,16 @@ def tool(name):
     return path or pytest.skip(f"{name} is not installed")
 
 
+def build_for_host(source, directory, *options):
+    """A program of the host vendor from one file, which has both its kernels and its `main`."""
+    cflags, ldflags = build_flags()
+    library, program = directory / f"lib{source.stem}.so", directory / source.stem
+    options = "-std=c++20", "-O1", "-shared", "-fPIC", *cflags, *options
+    run(tool("c++"), *options, "-xc++", source, "-o", library, *ldflags)
+    run(tool("c++"), library, "-o", program, *ldflags)
+    return program
+
+
 def build_cmake_project(source, build, *options):
     package = f"-Dmneme_DIR={build_settings()['cmakedir']}"
     run(tool("cmake"), "-S", source, "-B", build, package, *options)

@@ -19,7 +19,7 @@ struct Alteration {
     /// Gives the pattern's lowest bytes to elements that are zero. Of integers, every second stays
     /// zero, since an array of flags that are all set might turn a kernel off.
     Seed,
-    /// Multiplies ordinary floats by `factor + slope * offset`, which is below 1.
+    /// Multiplies ordinary floats by `factor + slope * offset`, which is from 0.5 to below 1.
     Scale,
   };
 
@@ -80,6 +80,7 @@ MNEME_SHARED void alterWord(const Alteration &task, std::uint64_t word) {
 }
 
 /// A narrow float moves some steps towards zero. Unlike a rounded product, that makes no new ties.
+/// A factor of one half is exact.
 template <class T> MNEME_SHARED T scaled(T value, double factor) {
   if constexpr (std::is_floating_point_v<T>) {
     return screen::mayBeInteger(value) ? value : static_cast<T>(value * factor);
@@ -87,8 +88,10 @@ template <class T> MNEME_SHARED T scaled(T value, double factor) {
     return value;
   } else {
     unsigned stepsInOctave = std::is_same_v<T, screen::Half> ? 1024 : 128;
-    stepsInOctave = sizeof(T) == 1 ? 4 : stepsInOctave;
-    const unsigned steps = 1 + static_cast<unsigned>((1 - factor) * stepsInOctave);
+    stepsInOctave = std::is_same_v<T, screen::E4M3> ? 8 : stepsInOctave;
+    stepsInOctave = std::is_same_v<T, screen::E5M2> ? 4 : stepsInOctave;
+    const unsigned steps =
+        stepsInOctave - static_cast<unsigned>(((2 * factor) - 1) * stepsInOctave);
     const unsigned magnitude = value.bits & ((1U << ((8 * sizeof(T)) - 1)) - 1);
     if (magnitude > steps && !screen::mayBeInteger(value))
       value.bits -= steps;

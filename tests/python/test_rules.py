@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from rule_suite import PROGRAMS, RuleSuite, recorded
-from support import build_flags, editing, instances, run, tool
+from support import build_for_host, editing, instances
 from variant_suite import OnHost
 
 
@@ -13,14 +13,8 @@ from variant_suite import OnHost
 def build_rules(tmp_path_factory):
     @functools.cache
     def build(debug):
-        directory = tmp_path_factory.mktemp("rules")
-        cflags, ldflags = build_flags()
         level = {"none": "-g0", "lines": "-g1", "full": "-g"}[debug]
-        library = directory / "librules.so"
-        options = "-std=c++20", "-O1", "-shared", "-fPIC", *cflags, level
-        run(tool("c++"), *options, "-xc++", PROGRAMS / "rules.cu", "-o", library, *ldflags)
-        run(tool("c++"), library, "-o", directory / "rules", *ldflags)
-        return directory / "rules"
+        return build_for_host(PROGRAMS / "rules.cu", tmp_path_factory.mktemp("rules"), level)
 
     return build
 

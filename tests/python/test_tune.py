@@ -16,11 +16,14 @@ from mneme.records.launch import Shape
 from mneme.trial.timing import Timing
 from mneme.tune.advice import advice
 from mneme.tune.choices import Keep, Knob
+from mneme.tune.final import Final
+from mneme.tune.other_instances import Elsewhere
 from mneme.tune.results import Outcome
-from mneme.tune.rounds import confirm_winner
 from mneme.tune.samplers import shuffled, spread
 from mneme.tune.space import make_space
-from support import MNEME, editing, needs, only_kernel, record, run_mneme
+from mneme.tune.trials import Stage
+from mneme.variants.scalars import Scalars
+from support import FIXTURES, MNEME, editing, needs, only_kernel, record, run_mneme
 from variant_suite import OnHost, relax, trials_in
 
 BLOCKS = ["256", "32", "64", "96", "128", "192", "384", "512", "768", "1024"]
@@ -187,21 +190,23 @@ def test_a_new_block_covers_the_recorded_threads_and_gets_more_shared_memory():
     assert [space.index(space.point(at)) for at in range(space.size)] == list(range(space.size))
 
 
-@pytest.mark.parametrize(("verdict", "lines"), [("faster", 6), ("tie", 1)])
+@pytest.mark.parametrize(("verdict", "lines"), [("faster", 7), ("tie", 1)])
 def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
     space = space_of(
         Shape((8, 1, 1), (256, 1, 1), 0), variant=mneme.Variant("k.cu"), params={"T": [4]}
     )
     point = {"block": "64", "T": "4", "limit": "bounds, 4 blocks"}
     point |= {"specialize": "on", "specialize_dims": "on"}
-    winner = Outcome(0, "verified", point, {}, {"speedup": {"verdict": verdict}}, 1.2)
-    scalars = {1: struct.pack("<f", 0.5), 2: struct.pack("<i", -3)}
+    result = {"speedup": {"verdict": verdict}, "checks": {"poison": "passed"}, "warnings": []}
+    winner = Outcome(0, "verified", point, {}, result, 1.2)
+    values = {1: struct.pack("<f", 0.5), 2: struct.pack("<i", -3)}
+    scalars = Scalars(values, ["dt", "arg2"], [], is_certain=True)
     arguments = [
         mneme.Argument(0, "pairs", "Pair*", 0x1000),
         mneme.Argument(1, "dt", "float", 0.5, dtype=mneme.DType.F32),
         mneme.Argument(2, "arg2", "int", -3, guessed=True, dtype=mneme.DType.I32),
     ]
-    found = advice(winner, space, arguments, scalars)
+    found = advice(winner, space, arguments, scalars, [])
     assert len(found) == lines
     assert lines == 1 or found[1:5] == [
         "#define T 4",
@@ -211,24 +216,70 @@ def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
     ]
 
 
+def final_round(space, run, found):
+    trials, results = SimpleNamespace(run=run), SimpleNamespace(outcomes=[])
+    return Final(trials, space, results, Timing(), lambda point: Elsewhere({})).run(found)
+
+
 def test_luck_a_flaky_trial_and_a_useless_setting_do_not_win():
     space = space_of(Shape((8, 1, 1), (256, 1, 1), 0))
     runs = []
 
-    def run(number, index, timing):
+    def run(number, index, timing, stage):
         point = space.point(index)
         runs.append(point["block"])
         flaky = 3 if runs.count("32") < 3 else None
         speedup = {"32": flaky, "64": 1.1, "128": 1.5}.get(point["block"], 1)
-        return Outcome(number, "verified", point, {}, {}, speedup)
+        return Outcome(number, "verified", point, {}, {"error": ""}, speedup)
 
     start = space.point(0) | {"specialize": "on"}
     found = {
         space.index(start | {"block": k}): v for k, v in {"32": 3, "64": 9, "128": 1.4}.items()
     }
-    trials, results = SimpleNamespace(run=run), SimpleNamespace(outcomes=[])
-    winner, *_ = confirm_winner(trials, space, found, results, Timing())
+    winner, *_ = final_round(space, run, found)
     assert winner.params == space.point(0) | {"block": "128"}
+
+
+def test_a_source_that_fails_as_the_winner_is_given_up_and_not_ranked():
+    variant = mneme.Variant("k.cu")
+    space = space_of(Shape((8, 1, 1), (256, 1, 1), 0), [Knob.BLOCK], variant, {"RACY": [0, 1]})
+    found = {at: 1 + at for at in range(space.size)}
+    crowned = []
+
+    def run(number, index, timing, stage):
+        point = space.point(index)
+        crowned.extend([point["RACY"]] * (stage is Stage.WINNER))
+        speedup = None if stage is Stage.WINNER and point["RACY"] == "1" else found[index]
+        return Outcome(number, "verified", point, {}, {"error": "a race"}, speedup)
+
+    winner, *others = final_round(space, run, found)
+    assert (winner.params, crowned) == ({"block": "1024", "RACY": "0"}, ["1", "1", "1", "0"])
+    racy = [each for each in others if each.params["RACY"] == "1"]
+    assert (len(racy), {each.speedup for each in racy}) == (10, {None})
+
+
+def test_a_block_along_y_continues_the_grids_x():
+    space = space_of(Shape((1000, 1, 1), (1, 32, 1), 0), [Knob.BLOCK])
+    assert {each.split("x")[0] for each in space.axes["block"]} == {"1"}
+    assert space.config({"block": "1x256"}).grid == (125, 1, 1)
+
+
+def test_a_stored_search_of_such_a_launch_keeps_its_blocks(app, records, tmp_path):
+    record(records, [app, "variants"], env={"MNEME_RR_KERNELS": "relax"})
+    with editing(only_kernel(records).path) as (_, instance):
+        instance["BlockDims"] = {"x": 1, "y": 256, "z": 1}
+    (instance,) = only_kernel(records).instances
+    options = {"trials": 1, "iterations": 1, "results_dir": tmp_path / "tuned"}
+    mneme.Search(instance, block_sizes=[(4, 8), (8, 8)], **options).run()
+    assert mneme.Search(instance, resume=True, **options).run().axes == {
+        "block": ["1x256", "4x8", "8x8"]
+    }
+
+
+def test_a_record_that_does_not_say_what_changes_gets_a_warning():
+    (instance,) = only_kernel(FIXTURES / "cuda").instances
+    with pytest.warns(UserWarning, match="does not say which arguments change"):
+        assert mneme.Search(instance).settings()["specialized"]
 
 
 def test_a_search_from_python_writes_what_the_command_resumes(settled, tmp_path):

@@ -21,17 +21,13 @@ _PROGRAM = "compute-sanitizer"
 _TOOLS = ("memcheck", "racecheck")
 #: A launch may take this many seconds under a tool, however short the timeout is.
 _LEAST_TIME = 600.0
-#: The first two lines of a report on the kernel, such as "Invalid __shared__ write of size 4".
-_REPORT = re.compile(
-    r"^=+ (?:(?:Error|Warning): )?((?:Race|Invalid|Illegal|Misaligned|Out.of|Stack|Potential) .*)"
-    r"\n=+ +(.*)",
-    re.M,
-)
+#: The first two lines of a report on the kernel. The second is indented, and says where.
+_REPORT = re.compile(r"^=+ (?:(?:Error|Warning): )?(\S.*)\n=+ {2,}((?:at|and) .*)", re.M)
 _SUMMARY = re.compile(r"^=+ (?:ERROR|RACECHECK) SUMMARY: (\d+)", re.M)
 _TOOL_ERROR = re.compile(r"^=+ (?:Internal Sanitizer )?Error: (.*)", re.M)
 
 
-class _NotRunError(Exception):
+class NotRunError(Exception):
     """Says why the tool gave no answer."""
 
 
@@ -44,7 +40,7 @@ def _find_program() -> str | None:
 def first_report(log: str) -> str:
     """What a tool's log says first of the kernel. Empty if it found nothing.
 
-    Raises _NotRunError.
+    Raises NotRunError.
     """
     if found := _REPORT.search(log):
         return shorten(f"{found[1]} {found[2]}", 400)
@@ -52,11 +48,11 @@ def first_report(log: str) -> str:
     if summary and summary[1] == "0":
         return ""
     error = _TOOL_ERROR.search(log)
-    raise _NotRunError(f"{_PROGRAM} failed" + (f": {shorten(error[1], 200)}" if error else ""))
+    raise NotRunError(f"{_PROGRAM} failed" + (f": {shorten(error[1], 200)}" if error else ""))
 
 
 def _watch(program: str, tool: str, start: Start, record: Open, trial: Trial) -> str:
-    """Returns the tool's first report, or "". Raises _NotRunError."""
+    """Returns the tool's first report, or "". Raises NotRunError."""
     symbol = trial.code.symbol if trial.code else record.launch.kernel_name
     with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
         log = Path(scratch, "log")
@@ -68,14 +64,14 @@ def _watch(program: str, tool: str, start: Start, record: Open, trial: Trial) ->
             report: TrialReport = supervisor.ask(replace(trial, is_for_tool=True), _LEAST_TIME)
             supervisor.retire(gently=True)
         except MnemeError as error:
-            raise _NotRunError(f"under {_PROGRAM}, {error}") from None
+            raise NotRunError(f"under {_PROGRAM}, {error}") from None
         except TrialError as error:
-            raise _NotRunError(f"under {_PROGRAM}, {error.failure.message}") from None
+            raise NotRunError(f"under {_PROGRAM}, {error.failure.message}") from None
         finally:
             supervisor.retire(gently=False)
         found = first_report(log.read_text(errors="replace") if log.exists() else "")
     if report.failure and not found:
-        raise _NotRunError(f"under {_PROGRAM}, {report.failure.message}")
+        raise NotRunError(f"under {_PROGRAM}, {report.failure.message}")
     return found
 
 
@@ -102,7 +98,7 @@ def sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> str | Failur
                 message = f"{_PROGRAM}'s {tool} reports: {found}"
                 return Failure(FailureKind.MISMATCH, message, check=Check.SANITIZE)
             excused.append(tool)
-    except _NotRunError as error:
+    except NotRunError as error:
         return not_run(str(error))
     if excused:
         return not_run(f"{' and '.join(excused)} would fail the recorded kernel too")

@@ -43,7 +43,7 @@ def _config_for(other: Instance, space: Space, point: Point) -> Config | None:
     if config.specialize_dims and shape[:2] != space.recorded[:2]:
         return None
     if config.block == space.recorded.block and (is_same_block or not config.launch_bounds):
-        return replace(config, **shape._asdict())
+        return replace(config, grid=shape.grid, block=shape.block, shared_mem=shape.shared_mem)
     return replace(space, recorded=shape).config(point) if is_same_block else None
 
 

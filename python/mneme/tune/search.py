@@ -24,11 +24,11 @@ from mneme.tune.advice import advice
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
 from mneme.tune.final import Final
 from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
-from mneme.tune.first_round import run_trials
 from mneme.tune.other_instances import verify_elsewhere
 from mneme.tune.ranking import SearchResult, winner_of
 from mneme.tune.report import report_html
 from mneme.tune.results import Results, open_results, stored_blocks
+from mneme.tune.rounds import run_trials
 from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
 from mneme.tune.space import make_space, parse_block, runs_along_y
 from mneme.tune.trials import Trials

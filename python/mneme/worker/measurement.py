@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from mneme._support import progress
 from mneme.trial.timing import Timing
 from mneme.worker.launcher import Launcher
+from mneme.worker.memory.state import TURNS
 
 
 class _Resumptions:
@@ -37,7 +38,7 @@ def _run_round(launchers: Sequence[Launcher], timing: Timing) -> float:
         for launcher in launchers[:: -1 if rounds % 2 else 1]:
             if launcher.variables:
                 launcher.variables.reset_own()
-            launcher.launch_and_verify(l2=timing.l2, timed=True)
+            launcher.launch_and_verify(l2=timing.l2, timed=True, turn=rounds % len(TURNS))
         seconds = time.monotonic() - started
         if _Resumptions.count == resumptions:
             return seconds

@@ -1,18 +1,20 @@
 """The recorded kernel as a reference, which can be run on any inputs."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mneme._support.extents import Ints
+from mneme._support.extents import Extents, Ints, extents_of, from_pairs
 from mneme.arguments.footprint import ArrayMap, Footprint
 from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import AddressSpace, Device
 from mneme.records.findings import Findings
 from mneme.rules.actual import Actual, differing_tiles
 from mneme.snapshots.byte_set import ByteSet
+from mneme.snapshots.pieces import WORD
 from mneme.trial.messages import Open
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Alterer
@@ -79,15 +81,42 @@ class Reference:
         rows = [row for row, name in self.memory.table.names.items() if name in symbols]
         return self.numbering.set_of(self.arrays.extents[np.isin(self.arrays.rows, rows)])
 
+    @cached_property
+    def _recorded_extents(self) -> Extents:
+        rows = extents_of(self.memory.table.addresses, self.memory.table.sizes)
+        return rows[np.argsort(rows[:, 0])]
+
+    def pointers_in(self, start: int, stop: int) -> Extents:
+        """The words at these positions of one array that point into the record, or just past it."""
+        start, stop = start + -start % WORD, stop - stop % WORD
+        if start >= stop:
+            return from_pairs([])
+        words, (starts, stops) = (
+            self.arrays.read_before(start, stop).view(np.int64),
+            self._recorded_extents.T,
+        )
+        owners = np.searchsorted(starts, words, side="right") - 1
+        found = start + WORD * np.flatnonzero((owners >= 0) & (words <= stops[owners]))
+        return np.stack([found, found + WORD], axis=1)
+
     def differing_bytes(
-        self, verdict: Verdict, within: ByteSet, *, only_failed: bool = False
+        self,
+        verdict: Verdict,
+        within: ByteSet,
+        *,
+        only_failed: bool = False,
+        most_tiles: int | None = None,
     ) -> ByteSet:
-        """Where the device's memory, which the verdict is on, differs from the epilogue."""
+        """Where the device's memory, which the verdict is on, differs from the epilogue.
+
+        With `most_tiles`, it reads only an even sample of the tiles that differ.
+        """
         judge, regions = self.state.judge, self.state.regions
         numbers: Ints = differing_tiles(judge, regions, verdict.summaries, verdict.differences)
         numbers = numbers[~verdict.within_rules()[numbers]] if only_failed else numbers
         extents = self.numbering.extents_of(regions.pieces.part(judge.tiles[numbers]))
         numbers = numbers[within.counts(extents) > 0]
+        numbers = numbers[:: -(-numbers.size // most_tiles) or 1] if most_tiles else numbers
 
         def runs() -> Iterator[tuple[int, NDArray[np.bool_]]]:
             for first in range(0, numbers.size, _BATCH):

@@ -161,6 +161,7 @@ class TrialRunner:
         In timed launches they are reset, so that remembering the answer earns nothing.
         """
         setup = AS_RECORDED
+        remembers = subject.variables is not None and subject.variables.remembers
         if trial.is_candidate and self._checks:
             with silence():
                 outcomes.update(self._checks.run(subject, trial.checks, is_edit=trial.is_edit))
@@ -170,7 +171,7 @@ class TrialRunner:
             outcomes[Check.VACUOUS] = _ONLY_NOOP
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
-            needed = _LEAST_LAUNCHES - (0 if subject.variables.remembers else still_to_come)
+            needed = _LEAST_LAUNCHES - (0 if remembers else still_to_come)
             while subject.launches < needed:
                 subject.launch_and_verify(setup)
 
@@ -224,7 +225,8 @@ class TrialRunner:
         noop_verifies, poisoned_bytes = self._noop_verifies, 0
         if trial.is_candidate and self._prepared:
             noop_verifies = self._prepared.noop_passes(trial.checks)
-        if trial.is_candidate and self._checks and not trial.checks.why_not(Check.POISON):
+        failed = report.failure and report.failure.check
+        if self._checks and Check.POISON in (*outcomes, failed):
             poisoned_bytes = self._checks.footprint.outputs.size
         return replace(
             report,

@@ -2,9 +2,15 @@
 
 That catches an answer that is remembered or written into the source, a skipped update of a fixed
 point, and `=` in place of `+=` on zeros.
+
+Recorded inputs are often small whole numbers, whose sum is exact in any order. On the second inputs
+a reordered sum then rounds differently, although it is right. So a difference that looks like
+rounding is excused, if the candidate also agrees on the recorded inputs halved.
 """
 
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,8 +41,22 @@ _GLANCE, _MOST_BYTES = 1 << 20, 1 << 30
 _REPEATS, _REPEATS_BEFORE_BLAME = 2, 6
 #: NaN is looked for in this many bytes at the middle of so many results. A few do no harm.
 _SAMPLE_SIZE, _SAMPLED_ARRAYS, _MOST_NEW_NANS = 16 << 10, 16, 0.25
+_SAMPLED_TILES = 16
 
 _ILL_BEHAVED = "the recorded kernel is not well behaved on other inputs"
+
+
+class _Differences(NamedTuple):
+    """How a launch on other inputs differs from the recorded kernel's result on them."""
+
+    #: Empty if it passes by the record's rules.
+    error: str = ""
+    #: If all that breaks those rules looks like rounding, the array that is off by most.
+    rounding: Deviation | None = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return bool(self.error) and not self.rounding
 
 
 class Inputs:
@@ -46,14 +66,26 @@ class Inputs:
         #: The second inputs and the recorded kernel's result on them, if there are any.
         self.second: tuple[Setup, OtherResult] | None = None
         self._why_none = "the kernel has no inputs that can safely be changed"
+        #: Whether the recorded result would be wrong on them.
+        self._change_result = False
+        self._maker = SecondInputs(reference, footprint)
         try:
-            for number, setup in enumerate(SecondInputs(reference, footprint).setups()):
+            for number, setup in enumerate(self._maker.setups()):
                 self._why_none = _ILL_BEHAVED
                 if result := steps.attempt(f"inputs {number}", partial(self._result_on, setup)):
-                    self.second = setup, result
+                    self.second, self._change_result = (setup, result), self._differs_from_record()
                     break
         except NoRoomError:
             self._why_none = "the device has no room for a second result"
+
+    def _differs_from_record(self) -> bool:
+        """The device holds the recorded kernel's result on other inputs."""
+        verdict, written = self._state.verify(), self._footprint.written
+        return bool(
+            self._reference.differing_bytes(
+                verdict, written, only_failed=True, most_tiles=_SAMPLED_TILES
+            )
+        )
 
     def _loses_results(self) -> bool:
         """Whether many floats that the record has are now NaN or infinite, and so say nothing."""
@@ -77,28 +109,31 @@ class Inputs:
 
     def _differences(
         self, kernel: Launcher, turn: int, setup: Setup, result: OtherResult
-    ) -> tuple[list[Deviation], str]:
-        """Launches it. Returns what breaks the rules, and an error unless that is rounding."""
+    ) -> _Differences:
+        """Launches the kernel on those inputs."""
         kernel.launch(turn, setup)
         verdict, regions = result.verify(), self._state.regions
         if verdict.passed:
-            return [], ""
+            return _Differences()
         for most in (_GLANCE, _MOST_BYTES):
             expected, actual = result.examine(verdict, most)
             case = Case(self._reference.policy, self._reference.memory, actual, expected)
             found = case.deviations(regions, failed(verdict.differences)["region"])
             if verdict.strays.size or not found:
-                return found, verdict.error
+                break
             wrong = [each for each in found if not each.is_rounding]
             if wrong or actual.is_complete:
-                return found, mismatch_of(case, regions, wrong, ()).describe() if wrong else ""
-        return found, verdict.error
+                error = mismatch_of(case, regions, wrong or found, ()).describe()
+                return _Differences(
+                    error, None if wrong else max(found, key=lambda d: d.scaled_error)
+                )
+        return _Differences(verdict.error)
 
     def _is_steady(self, setup: Setup, result: OtherResult, repeats: int) -> bool:
         """The turns fill the gaps differently, so a kernel that reads out of bounds is not."""
         turns = (number % len(TURNS) for number in range(1, repeats + 1))
         kernel = self._reference.kernel
-        return not any(self._differences(kernel, turn, setup, result)[1] for turn in turns)
+        return not any(self._differences(kernel, turn, setup, result).is_wrong for turn in turns)
 
     def _result_on(self, setup: Setup) -> OtherResult | None:
         """None unless the recorded kernel is well behaved on these inputs."""
@@ -110,26 +145,46 @@ class Inputs:
         result = OtherResult(reference.device, reference.space, self._state, verdict)
         return result if self._is_steady(setup, result, _REPEATS) else None
 
+    @cached_property
+    def _halved(self) -> tuple[Setup, OtherResult] | None:
+        with suppress(NoRoomError):
+            if result := self._result_on(setup := self._maker.halved()):
+                return setup, result
+        return None
+
+    def _is_only_rounding(self, candidate: Launcher) -> bool:
+        if not self._halved:
+            return False
+        setup, result = self._halved
+        candidate.launch(0, setup)
+        return result.verify().passed
+
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
-        found, error = self._differences(candidate, 0, *self.second) if self.second else ([], "")
-        if self.second and error and not self._is_steady(*self.second, _REPEATS_BEFORE_BLAME):
+        found = self._differences(candidate, 0, *self.second) if self.second else _Differences()
+        if (
+            self.second
+            and found.is_wrong
+            and not self._is_steady(*self.second, _REPEATS_BEFORE_BLAME)
+        ):
             self.second, self._why_none = None, _ILL_BEHAVED
-        if not self.second:
+        if not self.second or not (found.error or self._change_result):
             remembers = candidate.variables is not None and candidate.variables.remembers
             warning = (
-                "the variant keeps something in globals of its own, and could not be tried on "
-                "other inputs; make sure that it does not reuse an earlier answer"
+                "the variant keeps something in globals of its own, and could not be made to give "
+                "another result; make sure that it does not reuse an earlier answer"
             )
-            return Outcome(not_run(self._why_none), warning * remembers)
-        if error:
-            message = f"it matches the record, but not the recorded kernel on other inputs: {error}"
-            raise TrialError(Failure(FailureKind.UNPROVEN, message, check=Check.INPUTS))
-        if not found:
+            why = "other inputs give the same result" if self.second else self._why_none
+            return Outcome(not_run(why), warning * remembers)
+        if not found.error:
             return Outcome()
-        worst = max(found, key=lambda each: each.scaled_error)
-        return Outcome(
-            f"{PASSED}, but for rounding",
-            f"on other inputs, {worst.array.label} differs from the recorded kernel's result by "
-            f"up to {worst.scaled_error:.2g} of its values; that looks like rounding, which the "
-            "recorded inputs do not show",
+        if found.rounding and self._is_only_rounding(candidate):
+            return Outcome(
+                f"{PASSED}, but for rounding",
+                f"on other inputs, {found.rounding.array.label} differs from the recorded kernel's "
+                f"result by up to {found.rounding.scaled_error:.2g} of its values; that is "
+                "rounding, which the recorded inputs do not show",
+            )
+        message = (
+            f"it matches the record, but not the recorded kernel on other inputs: {found.error}"
         )
+        raise TrialError(Failure(FailureKind.UNPROVEN, message, check=Check.INPUTS))

@@ -6,7 +6,7 @@ alike, so those get values that are not.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,19 +30,19 @@ _MOST_ARRAYS = 256
 #: An array of up to this size is scaled as a whole, since an edit may read more of it. In a larger
 #: one only the span that is read is, since the rest may be an allocator's whole pool.
 _WHOLE_ARRAY = 64 << 20
-#: An array is taken to hold one value if this many bytes at each end do.
+#: An array is taken to hold one value if this many bytes at each end and in the middle do.
 _SAMPLE_SIZE = 4096
 _SAMPLED_PAGES = 8
 _LEAST_FACTOR, _FACTOR_RANGE = 0.75, 0.19
-#: In an array of one value, the factor grows by this much from the first element to the last.
+#: In an array of one value, the values grow by this share from the first element to the last.
 _RAMP = 0.05
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    #: Else all arrays get one factor, which keeps their order among each other too.
-    has_own_factors: bool
+    #: One factor for all keeps the order among arrays too. With None, each gets its own.
+    factor: float | None
     #: Whether zeros and arrays of one value are replaced, in floats and in integers.
     varies_floats: bool
     varies_integers: bool
@@ -52,11 +52,12 @@ class _Recipe:
 
 #: They are tried in this order, until the recorded kernel is well behaved on one.
 _RECIPES = (
-    _Recipe(True, True, True, trusts_guesses=True),
-    _Recipe(True, True, False),
-    _Recipe(False, True, True),
-    _Recipe(False, False, False),
+    _Recipe(None, True, True, trusts_guesses=True),
+    _Recipe(None, True, False),
+    _Recipe(0.87, True, True),
+    _Recipe(0.87, False, False),
 )
+_HALVING = _Recipe(0.5, False, False, trusts_guesses=True)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class _Input:
     extent: Extents
     dtype: DType
     is_sure: bool
-    is_uniform: bool
+    #: If it holds only one value, that value's bits.
+    only_value: int | None
     #: Whether the kernel updates zeros in it. Of integers, it must update nothing else.
     has_zeros_to_seed: bool
     #: What its zeros become.
@@ -84,11 +86,13 @@ class SecondInputs:
         self._reference, self._footprint = reference, footprint
         self._arrays, self._memory = reference.arrays, reference.memory
 
-    def _is_uniform(self, start: int, stop: int, size: int) -> bool:
+    def _only_value(self, start: int, stop: int, size: int) -> int | None:
+        """The bits of the one value that an array seems to hold. Zeros may follow, as padding."""
         length = min(_SAMPLE_SIZE, stop - start)
-        ends = [self._arrays.read_before(at, at + length) for at in (start, stop - length)]
-        elements = np.concatenate(ends).view(f"u{size}")
-        return bool((elements == elements[0]).all())
+        starts = start, start + (stop - start - length) // 2 // size * size, stop - length
+        samples = [self._arrays.read_before(at, at + length) for at in starts]
+        elements = np.concatenate(samples).view(f"u{size}")
+        return int(elements[0]) if ((elements == elements[0]) | (elements == 0)).all() else None
 
     def _updates_only_zeros(self, start: int, stop: int) -> bool:
         pages = range(start // PAGE_SIZE, (stop - 1) // PAGE_SIZE + 1)
@@ -107,6 +111,11 @@ class SecondInputs:
         start, stop = read[0] - read[0] % size, min(read[1] + -read[1] % size, end - end % size)
         if first % size or start >= stop:
             return None
+        if (
+            typing.is_guessed
+            and self._reference.pointers_in(start, min(stop, start + _SAMPLE_SIZE)).size
+        ):
+            return None
         extent = (first, end - end % size) if array.size <= _WHOLE_ARRAY else (start, stop)
         is_updated, seed = updated[0] < updated[1], 1.0
         if dtype.is_float:
@@ -118,9 +127,9 @@ class SecondInputs:
         ):
             return None
         bits = int.from_bytes(np.array(seed).astype(numpy_type(dtype)).tobytes(), "little")
-        is_uniform = dtype.is_float and self._is_uniform(start, stop, size)
+        only_value = self._only_value(start, stop, size) if dtype.is_float else None
         extents = from_pairs([extent])
-        return _Input(extents, dtype, typing.is_sure, is_uniform, is_updated, Pattern(bits))
+        return _Input(extents, dtype, typing.is_sure, only_value, is_updated, Pattern(bits))
 
     @cached_property
     def _inputs(self) -> list[_Input]:
@@ -136,8 +145,7 @@ class SecondInputs:
         )
         return list(filter(None, map(self._input, numbers, *spans)))
 
-    @cached_property
-    def _arguments(self) -> dict[int, Bytes]:
+    def _arguments(self, recipe: _Recipe) -> dict[int, Bytes]:
         """Other values for the floats that the program itself changes from launch to launch."""
         arguments = self._memory.table.arguments
         changed = {}
@@ -146,7 +154,9 @@ class SecondInputs:
             is_float = dtype in (DType.F32, DType.F64) and dtype.size == len(arguments[at])
             if dtype and is_float and at in self._reference.launch.changes.arguments:
                 value = np.frombuffer(arguments[at], numpy_type(dtype))
-                changed[at] = (value * value.dtype.type(_factor(-2 - at))).view(np.uint8)
+                changed[at] = (value * value.dtype.type(recipe.factor or _factor(-2 - at))).view(
+                    np.uint8
+                )
         return changed
 
     def _tasks(self, recipe: _Recipe) -> tuple[list[Tasks], list[Tasks]]:
@@ -158,19 +168,28 @@ class SecondInputs:
             if is_float and not each.is_sure and not recipe.trusts_guesses:
                 continue
             varies = recipe.varies_floats if is_float else recipe.varies_integers
-            if varies and (each.has_zeros_to_seed or each.is_uniform):
+            if varies and (each.has_zeros_to_seed or each.only_value == 0):
                 zeros = self._footprint.updated if each.has_zeros_to_seed else everything
                 seeds.append(
                     tasks(Action.SEED, zeros, each.seed, within=each.extent, dtype=each.dtype)
                 )
             if is_float:
                 scaling = tasks(Action.SCALE, everything, within=each.extent, dtype=each.dtype)
-                slope = _RAMP / sizes_of(each.extent)[0] if varies and each.is_uniform else 0
+                slope = (
+                    _RAMP / sizes_of(each.extent)[0]
+                    if varies and each.only_value is not None
+                    else 0
+                )
+                slope *= -1 if (each.only_value or 0) >> (8 * each.dtype.size - 1) else 1
                 offsets = scaling["position"] - each.extent[0, 0]
-                scaling["factor"] = _factor(number * recipe.has_own_factors) + slope * offsets
+                scaling["factor"] = (recipe.factor or _factor(number)) + slope * offsets
                 scaling["slope"] = slope
                 scalings.append(scaling)
         return seeds, scalings
+
+    def _setup(self, stages: Iterable[list[Tasks]], recipe: _Recipe) -> Setup:
+        before = [list(map(self._reference.alterer.of, stages))] * len(TURNS)
+        return Setup(Check.INPUTS, before, arguments=self._arguments(recipe))
 
     def setups(self) -> Iterator[Setup]:
         """The most telling comes first. There are none if nothing can be changed."""
@@ -178,7 +197,10 @@ class SecondInputs:
         for recipe in _RECIPES:
             stages = self._tasks(recipe)
             key = b"".join(tasks.tobytes() for stage in stages for tasks in stage)
-            if key not in seen and (key or self._arguments):
+            if key not in seen and (key or self._arguments(recipe)):
                 seen.add(key)
-                before = [list(map(self._reference.alterer.of, stages))] * len(TURNS)
-                yield Setup(Check.INPUTS, before, arguments=self._arguments)
+                yield self._setup(stages, recipe)
+
+    def halved(self) -> Setup:
+        """Floats at half their values. Sums that were exact on the recorded inputs still are."""
+        return self._setup(self._tasks(_HALVING), _HALVING)

@@ -17,7 +17,7 @@ from functools import partial
 import numpy as np
 
 from mneme._support import progress
-from mneme._support.extents import Extents, extents_of, overlaps, sizes_of
+from mneme._support.extents import Extents, overlaps, sizes_of
 from mneme.arguments.footprint import Footprint
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
@@ -70,18 +70,11 @@ class Scrambler:
         return self._numbering.set_of(suspects) - self._reference.constants()
 
     def _pointers_in(self, part: ByteSet, extents: Extents) -> ByteSet:
-        table = self._reference.memory.table
-        rows = extents_of(table.addresses, table.sizes)
-        starts, stops = rows[np.argsort(rows[:, 0])].T
         spans = part.spans(extents)
-        found = []
-        for start, stop in spans.tolist() if sizes_of(spans).sum() <= _SMALL_PART else ():
-            start, stop = start + -start % WORD, stop - stop % WORD
-            if start < stop:
-                words = self._arrays.read_before(start, stop).view(np.int64)
-                owners = np.searchsorted(starts, words, side="right") - 1
-                found.append((start, np.repeat((owners >= 0) & (words <= stops[owners]), WORD)))
-        return ByteSet.of_flags(self._numbering.page_count, found)
+        if not 0 < sizes_of(spans).sum() <= _SMALL_PART:
+            return self._nothing
+        found = [self._reference.pointers_in(*span) for span in spans.tolist()]
+        return self._numbering.set_of(np.concatenate(found))
 
     def _written_in(self, part: ByteSet, patterns: list[Pattern]) -> ByteSet:
         written = self._nothing

@@ -184,7 +184,9 @@ class ReplayState:
 
     def verdict(self, summaries: Summaries, judge: Judge) -> Verdict:
         found = judge.differences(summaries)
-        in_regions = np.searchsorted(found["region"], len(self.regions)) if found.size else 0
+        if not found.size:
+            return Verdict(self._layout, summaries, found, found)
+        in_regions = np.searchsorted(found["region"], len(self.regions))
         return Verdict(self._layout, summaries, found[:in_regions], found[in_regions:])
 
     def verify(self) -> Verdict:

@@ -36,7 +36,8 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return not self.strays.size and bool(self.differences["passed"].all())
+        is_within = not self.differences.size or bool(self.differences["passed"].all())
+        return is_within and not self.strays.size
 
     @property
     def error(self) -> str:

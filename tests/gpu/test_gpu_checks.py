@@ -1,0 +1,114 @@
+"""The checks, the traced footprint and fair timing, on a GPU."""
+
+import json
+import sys
+
+import pytest
+
+import mneme
+from check_suite import CheckSuite
+from mneme.records.model import footprint_of, launch_of
+from mutation import GPU, survey
+from rule_suite import PROGRAMS
+from support import GPU_PROGRAMS, instances, needs, record, replay, replay_each, run_mneme, tool
+from variant_suite import OnGpu
+
+
+@pytest.fixture(scope="session")
+def check_program(nvcc, architecture):
+    return nvcc(f"-arch=sm_{architecture}", "-lineinfo", PROGRAMS / "checks.cu")
+
+
+class TestOnGpu(OnGpu, CheckSuite):
+    IS_TRACED = True
+    MEMOS = ({"MEMO": "__memo"},)
+
+    def test_shared_memory_is_poisoned(self, looped):
+        # Without the other checks' launches, the recorded kernel leaves the whole table in place.
+        wrong, right = self.judge(looped["lookUp"], self.edit(2), self.edit(0))
+        assert (wrong.status, right.error) == ("failed_verification", "")
+
+    def test_sanitize_names_a_missing_barrier(self, looped):
+        tool("compute-sanitizer")
+        (result,) = self.judge(looped["lookUp"], self.edit(3), sanitize=True)
+        assert (result.status, result.checks["sanitize"]) == ("failed_verification", "failed")
+        assert "racecheck reports: Race reported between " in result.error
+
+    @pytest.mark.parametrize(("size", "outcome"), [(1024, "passed"), (1000, "failed")])
+    def test_sanitize_passes_tiling_unless_its_shared_memory_is_too_small(
+        self, looped, size, outcome
+    ):
+        tool("compute-sanitizer")
+        config = mneme.Config(shared_mem=size)
+        (result,) = self.judge(looped["blur"], self.edit(1), config=config, sanitize=True)
+        assert (result.checks["sanitize"], result.verified) == (outcome, outcome == "passed")
+        assert result.verified or "memcheck reports: Invalid __shared__ " in result.error
+
+    def test_threads_that_repeat_an_update_fail_and_the_search_keeps_to_y(self, looped, tmp_path):
+        racy = mneme.Config(block=(4, 32))
+        (result,) = self.judge(looped["alongY"], None, config=racy)
+        assert (result.status, result.checks["overlap"]) == ("failed_verification", "failed")
+        blocks = [(4, 32), (1, 256)]
+        found = mneme.Search(
+            looped["alongY"],
+            vary=["block"],
+            block_sizes=blocks,
+            max_time=0.01,
+            results_dir=tmp_path,
+        ).run()
+        assert "4x32" not in [each.params["block"] for each in found.ranked()]
+        assert found.advice[0] == "Launch it with <<<8192, dim3(1, 256)>>>."
+        assert set(found.winner.result["checks"].values()) == {"passed"}
+
+    def test_lanes_of_an_edit_may_all_store_one_result(self, looped):
+        (result,) = self.judge(looped["square"], self.edit(1), config=mneme.Config(grid=1024))
+        assert (result.error, result.checks["overlap"]) == ("", "passed, but for repeated stores")
+
+    def test_the_same_machine_code_is_said_to_be_the_same(self, looped):
+        same, other = self.judge(looped["sumWindow"], self.edit(0), self.edit(1))
+        assert "host code is not replayed" in " ".join(same.notes)
+        assert "machine code" not in " ".join(other.notes)
+
+    def test_a_dependent_launch_gets_a_note_on_its_order(self, looped):
+        (result,) = self.judge(looped["consume"], self.edit(2))
+        assert "against the producer is unchecked" in " ".join(result.notes)
+
+    def test_the_cache_configuration_is_kept_and_the_streams_window_noted(self, looped):
+        assert launch_of(looped["configured"]).details.cache_config == 1
+        assert "the stream's L2 access policy window" in looped["configured"].replay().notes[0]
+
+    def test_blocking_launches_do_not_reach_the_kernels_time(self, looped):
+        environment = {"CUDA_LAUNCH_BLOCKING": "1"}
+        (result,) = replay(looped["weigh"].kernel.path, "-it", "50", env=environment)
+        (plain,) = replay(looped["weigh"].kernel.path, "-it", "50")
+        assert min(result["exec_time"]) < 2 * min(plain["exec_time"])
+
+    def test_a_changing_argument_is_not_specialised(self, looped):
+        done = run_mneme("tune", "-rdb", looped["advance"].kernel.path, "--dry-run")
+        assert json.loads(done.stdout)["specialized"] == ["n"]
+        assert "are not specialised: dt" in done.stderr
+        (result,) = self.judge(looped["advance"], None, config=mneme.Config(specialize=True))
+        assert (result.error, result.checks["inputs"]) == ("", "passed")
+
+
+def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
+    found = survey(GPU, tmp_path, mutants_each=2, rewrites_each=1, seed=2, processes=4)
+    assert (found.wrong >= 20, found.right >= 10) == (True, True)
+    assert (found.false_passes, found.false_failures) == ([], [])
+
+
+@needs("triton")
+def test_a_kernel_with_tensor_maps_is_scrambled_and_still_judged(records, architecture):
+    if architecture < 90:
+        pytest.skip("tensor maps need Hopper")
+    record(records, [sys.executable, GPU_PROGRAMS / "frameworks.py", "triton_descriptors"])
+    results = replay_each(records, config=lambda each: mneme.Config(grid=each.grid), iterations=1)
+    scrambled = [
+        result
+        for instance, result in zip(instances(records), results, strict=True)
+        if not footprint_of(instance).is_traced
+    ]
+    assert scrambled
+    assert [(each.error, each.poisoned_bytes > 0) for each in scrambled] == [("", True)] * len(
+        scrambled
+    )
