@@ -10,6 +10,7 @@ nav:
   - Arguments and places: arguments.md
   - Tolerances and rules: rules.md
   - Edited kernels: variants.md
+  - Checks: checks.md
   - Tuning: tuning.md
   - Command line: cli.md
   - Python: python.md

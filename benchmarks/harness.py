@@ -59,6 +59,7 @@ class Bench:
         self.features = scratch / "features"
         self.references = scratch / "references"
         self.kernels = scratch / "kernels"
+        self.large = scratch / "large"
         self.small = scratch / "small"
         self.sequence = scratch / "sequence"
         self.cpu = scratch / "cpu"
@@ -73,6 +74,7 @@ class Bench:
                 [*nvcc, PROGRAMS / "features.cu", "-o", self.features],
                 [*nvcc, HERE / "references.cu", "-o", self.references],
                 [*nvcc, HERE / "kernels.cu", "-o", self.kernels],
+                [*nvcc, HERE / "large.cu", "-o", self.large],
                 [*nvcc, HERE / "small.cu", "-o", self.small],
                 [*nvcc, PROGRAMS / "sequence.cu", "-lcuda", "-o", self.sequence],
             ]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
 from many_records import many, replay_all
-from variants import accuracy, variants
+from variants import accuracy, ties, variants
 
 import mneme
 from mneme._support.text import format_size, tally
@@ -189,7 +189,19 @@ def cpu(bench: Bench) -> Iterator[Row]:
 
 PARTS = {
     part.__name__: part
-    for part in (storm, capture, further, torch_step, memory, replay, many, variants, accuracy, cpu)
+    for part in (
+        storm,
+        capture,
+        further,
+        torch_step,
+        memory,
+        replay,
+        many,
+        variants,
+        ties,
+        accuracy,
+        cpu,
+    )
 }
 
 

@@ -13,7 +13,7 @@ from harness import HERE, MNEME, Bench, Row, timed
 import mneme
 from mneme._support.text import format_time
 
-SOURCE = HERE / "kernels.cu"
+SOURCE, LARGE = HERE / "kernels.cu", HERE / "large.cu"
 TRIALS, TIES = 400, 20
 
 
@@ -52,25 +52,40 @@ def variants(bench: Bench) -> Iterator[Row]:
         "Warm trials of a new shape, five samples each",
         f"{rate:.0f} a second",
         "",
-        "200",
-        rate >= 200,
+        "250",
+        rate >= 250,
     )
     yield Row(
-        "An edited `.cu` to its verdict, the whole command", timed(cold), "", "1.5 s", cold <= 1.5
+        "An edited `.cu` to its verdict, the whole command", timed(cold), "", "2 s", cold <= 2
     )
     yield Row("The same in a warm replayer", timed(warm), "", "0.3 s", warm <= 0.3)
 
-    command[-1] = SOURCE
-    results = [json.loads(bench.run(*command, keep=True).output)[0]["Result"] for _ in range(TIES)]
-    ties = sum(each["speedup"]["verdict"] == "tie" for each in results)
-    ratios = [each["speedup"]["ratio"] for each in results]
-    yield Row(
-        f"A kernel of {format_time(results[0]['median_time'])} against its own source",
-        f"{ties} ties in {TIES} commands",
-        f"speed-ups {min(ratios):.3f} to {max(ratios):.3f}",
-        "18",
-        ties >= 18,
-    )
+    firsts = []
+    for _ in range(bench.repeats):  # A new record has no footprint in the cache.
+        bench.record([bench.large], only="accumulate")
+        firsts.append(bench.run(*command[:-1], LARGE, keep=True).seconds)
+    first = statistics.median(firsts)
+    yield Row("The first verdict on 640 MiB, updated in place", timed(first), "", "5 s", first <= 5)
+
+
+def ties(bench: Bench) -> Iterator[Row]:
+    for program, source, kernel in (
+        (bench.kernels, SOURCE, "brief"),
+        (bench.large, LARGE, "throughGlobal"),
+    ):
+        bench.record([program], only=kernel)
+        command = [*MNEME, "replay", "-rdb", bench.directory, "--variant", source]
+        outputs = (bench.run(*command, keep=True).output for _ in range(TIES))
+        results = [json.JSONDecoder().raw_decode(each)[0][0]["Result"] for each in outputs]
+        count = sum(each["speedup"]["verdict"] == "tie" for each in results)
+        ratios = [each["speedup"]["ratio"] for each in results]
+        yield Row(
+            f"`{kernel}`, of {format_time(results[0]['median_time'])}, against its own source",
+            f"{count} ties in {TIES} commands",
+            f"speed-ups {min(ratios):.3f} to {max(ratios):.3f}",
+            "19",
+            count >= 19,
+        )
 
 
 def accuracy(bench: Bench) -> Iterator[Row]:

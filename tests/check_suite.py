@@ -38,18 +38,13 @@ RIGHT = [
 ]
 
 
-def by_function(directory):
-    """The first instance of each kernel."""
+def second_launches(program, directory):
+    """By the name of the kernel's function."""
+    record(directory, [program], "-sr", "1")
     return {function_name(each.kernel.name): each for each in reversed(instances(directory))}
 
 
 class CheckSuite(Vendor):
-    @pytest.fixture(scope="class")
-    def looped(self, check_program, tmp_path_factory):
-        """The second launch of each kernel."""
-        record(directory := tmp_path_factory.mktemp("looped"), [check_program], "-sr", "1")
-        return by_function(directory)
-
     def edit(self, number, **macros):
         defines = {"EDIT": number, **macros}
         return mneme.Variant(

@@ -8,6 +8,7 @@ pytest.register_assert_rewrite(
     "check_suite", "many_records_suite", "rule_suite", "support", "variant_suite"
 )
 
+from check_suite import second_launches  # noqa: E402
 from support import by_name, record  # noqa: E402
 
 
@@ -56,3 +57,8 @@ def settled(variant_program, tmp_path_factory):
 def replayer(settled):
     with mneme.Replayer(settled["relax"], timeout=20) as replayer:
         yield replayer
+
+
+@pytest.fixture(scope="module")
+def looped(check_program, tmp_path_factory):
+    return second_launches(check_program, tmp_path_factory.mktemp("looped"))

@@ -27,7 +27,9 @@ ENVIRONMENT = {
 _NEEDS_GPU = re.compile(r"\.cu\b|^ncu |^compute-sanitizer |--max-registers", re.M)
 #: These build Mneme or run its checks, and so cannot run inside those. scripts/install-check
 #: installs it.
-_OUTSIDE = re.compile(r"^(?:\w+=\S+ )?(scripts/\S+|python benchmarks/\S+|pip install|pre-commit)")
+_OUTSIDE = re.compile(
+    r"^(?:\w+=\S+ )?(scripts/\S+|python (?:benchmarks|tests)/\S+|pip install|pre-commit)"
+)
 _IN_CHECKOUT = re.compile(r"build/venv/|ctest ")
 _TOOLS = ("jq", "make", "mpirun", "cmake", "nvcc", "ncu", "compute-sanitizer")
 

@@ -115,7 +115,7 @@ def build(vendor, subject, texts, directory):
         "".join(parts) + f"std::vector<Step> stepsToRun() {{ return {{{', '.join(steps)}}}; }}\n"
     )
     if vendor == HOST:
-        return build_for_host(source, directory, "-O0", "-w", f"-I{PROGRAMS}")
+        return build_for_host(source, directory, "-O2", "-w", f"-I{PROGRAMS}")
     run(tool("nvcc"), "-arch=native", "-w", f"-I{PROGRAMS}", source, "-o", source.with_suffix(""))
     return source.with_suffix("")
 

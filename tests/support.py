@@ -43,6 +43,7 @@ def run(*command, env=None, status=0, traceback=False, **options):
         for name, value in os.environ.items()
         if not name.startswith("MNEME_") and name not in RANK_VARIABLES
     }
+    clean["OPTIMISE"] = "-O0"  # For an exported folder, which then builds in half the time.
     done = subprocess.run(
         [str(word) for word in command],
         env=clean | (env or {}),

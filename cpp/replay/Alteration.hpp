@@ -19,7 +19,8 @@ struct Alteration {
     /// Gives the pattern's lowest bytes to elements that are zero. Of integers, every second stays
     /// zero, since an array of flags that are all set might turn a kernel off.
     Seed,
-    /// Multiplies ordinary floats by `factor + slope * offset`, which is from 0.5 to below 1.
+    /// Multiplies ordinary floats by `factor`, less a random share of `jitter`. That must be at
+    /// least 0.5, and below 1.
     Scale,
   };
 
@@ -37,20 +38,24 @@ struct Alteration {
   /// A BuiltinDType, for Seed and Scale. The elements are aligned.
   std::uint64_t type = 0;
   double factor = 1;
-  double slope = 0;
+  double jitter = 0;
 
   [[nodiscard]] MNEME_SHARED bool isBytewise() const { return action <= Action::Flip; }
 };
+
+MNEME_SHARED std::uint64_t randomBits(std::uint64_t seed) {
+  std::uint64_t bits = seed * 0x9e3779b97f4a7c15U;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return bits ^ (bits >> 31);
+}
 
 /// No random byte is zero, so a flip changes it. None sets the highest bit of an exponent, so
 /// floats that are filled with them are finite.
 MNEME_SHARED std::uint64_t patternAt(const Alteration &task, std::uint64_t word) {
   if (task.isRandom == 0)
     return task.pattern;
-  std::uint64_t bits = (word + (task.pattern << 56)) * 0x9e3779b97f4a7c15U;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
-  return ((bits ^ (bits >> 31)) & 0xbfbfbfbfbfbfbfbfU) | 0x1010101010101010U;
+  return (randomBits(word + (task.pattern << 56)) & 0xbfbfbfbfbfbfbfbfU) | 0x1010101010101010U;
 }
 
 /// A bit for each of the eight bytes of a word.
@@ -104,8 +109,9 @@ template <class T> MNEME_SHARED void alterElement(const Alteration &task, std::u
   const std::uint64_t position = task.position + offset;
   if ((chosenIn(task, position / 8) >> (position % 8) & 1U) == 0)
     return;
+  const double share = task.jitter == 0 ? 0 : static_cast<double>(randomBits(position)) * 0x1p-64;
   if (task.action == Alteration::Action::Scale)
-    element = scaled(element, task.factor + (task.slope * static_cast<double>(offset)));
+    element = scaled(element, task.factor - (share * task.jitter));
   else if (screen::bitsOf(element) == 0 && (!std::is_integral_v<T> || offset / sizeof(T) % 2 == 0))
     element = screen::loadElement<T>(reinterpret_cast<const char *>(&task.pattern));
 }

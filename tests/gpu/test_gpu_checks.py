@@ -10,7 +10,17 @@ from check_suite import CheckSuite
 from mneme.records.model import footprint_of, launch_of
 from mutation import GPU, survey
 from rule_suite import PROGRAMS
-from support import GPU_PROGRAMS, instances, needs, record, replay, replay_each, run_mneme, tool
+from support import (
+    GPU_PROGRAMS,
+    ROOT,
+    instances,
+    needs,
+    record,
+    replay,
+    replay_each,
+    run_mneme,
+    tool,
+)
 from variant_suite import OnGpu
 
 
@@ -24,7 +34,6 @@ class TestOnGpu(OnGpu, CheckSuite):
     MEMOS = ({"MEMO": "__memo"},)
 
     def test_shared_memory_is_poisoned(self, looped):
-        # Without the other checks' launches, the recorded kernel leaves the whole table in place.
         wrong, right = self.judge(looped["lookUp"], self.edit(2), self.edit(0))
         assert (wrong.status, right.error) == ("failed_verification", "")
 
@@ -89,6 +98,14 @@ class TestOnGpu(OnGpu, CheckSuite):
         assert "are not specialised: dt" in done.stderr
         (result,) = self.judge(looped["advance"], None, config=mneme.Config(specialize=True))
         assert (result.error, result.checks["inputs"]) == ("", "passed")
+
+
+@pytest.mark.whole_gpu
+def test_a_large_global_gives_a_kernel_no_lead_over_itself(nvcc, architecture, records):
+    source = ROOT / "benchmarks" / "large.cu"
+    record(records, [nvcc(f"-arch=sm_{architecture}", source)], env={"MNEME_RR_KERNELS": "Global"})
+    (result,) = replay(records, "--variant", source)
+    assert 0.95 < result["speedup"]["ratio"] < 1.05
 
 
 def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):

@@ -66,6 +66,8 @@ class TestOnGpu(OnGpu, VariantSuite):
         (result,) = replay(records, "--variant", saved(relax(RIGHT)))
         assert (result["speedup"], result["poisoned_bytes"]) == (None, 0)
         assert "no output is poisoned" in result["notes"][0]
+        for check in ("poison", "inputs", "overlap"):
+            assert result["checks"][check] == "not run: the record has no kernel to compare with"
         flags = "--block-sizes", "64", "--vary", "block", "--results-dir", records / "tuned"
         run_mneme("tune", "-rdb", records, "--variant", saved(relax(RIGHT)), *flags)
         replay(records, "--variant", saved(relax("")), status=1)

@@ -32,6 +32,12 @@ class TestOnHost(OnHost, CheckSuite):
         assert "a skipped write there may pass" in same.warnings[0]
         assert (fewer.status, fewer.checks["poison"]) == ("inconclusive", "failed")
 
+    def test_a_read_past_a_table_does_not_find_zeros(self, replayer):
+        body = "volatile float *at = table; if (i < n) out[i] = at[0] * in[i] + 1 + at[AT];"
+        source = "alignas(32) float table[2] = {2, 0}; alignas(32) float next = 1;" + relax(body)
+        right, wrong = (replayer.run(self.variant(source, defines={"AT": at})) for at in (1, 2))
+        assert (right.error, wrong.status) == ("", "failed_verification")
+
     def test_a_fault_on_other_inputs_is_inconclusive_and_names_the_waiver(self, replayer):
         source = relax("if (i == 9 && in[i] != 9) __builtin_trap();" + RIGHT)
         result = replayer.run(self.variant(source))

@@ -29,6 +29,9 @@ from mneme.trial.messages import AddressTakenError, Code, Ready, Resources, Stal
 
 #: Linux allows a process about 65,000 mappings.
 _MOST_MAPPINGS = 50_000
+#: A larger gap between two variables may hold something that has no symbol.
+_WIDEST_ALIGNMENT = 64
+_MARGIN_POISON = 0x5A
 _LIBC = ctypes.CDLL(None)
 
 
@@ -117,11 +120,19 @@ class Libraries:
             library.reset()
 
 
-def _margins(variables: Sequence[Variable], bias: int) -> dict[int, bytes]:
-    """The bytes from the end of each variable to the next variable, or to the end of its page."""
+def _poisoned_margins(variables: Sequence[Variable], bias: int) -> dict[int, bytes]:
+    """The bytes from the end of each variable to the next variable, or to the end of its page.
+
+    Those that are zeros, and so only padding, are first overwritten. A kernel that reads past a
+    table then gets a wrong result, and one that writes zeros past it leaves a trace.
+    """
     taken = from_pairs((bias + each.offset, bias + each.offset + each.size) for each in variables)
     ends = from_pairs((stop, stop + -stop % mmap.PAGESIZE) for stop in taken[:, 1].tolist())
     margins = subtract(round_out(ends), round_out(taken)).tolist()
+    for start, stop in margins:
+        is_padding = stop - start < _WIDEST_ALIGNMENT or start == taken[:, 1].max()
+        if is_padding and not any(ctypes.string_at(start, stop - start)):
+            ctypes.memset(start, _MARGIN_POISON, stop - start)
     return {start: ctypes.string_at(start, stop - start) for start, stop in margins}
 
 
@@ -182,7 +193,7 @@ class HostSpace:
             addresses,
             list(variables.values()),
             sizes,
-            _margins(listed, bias),
+            _poisoned_margins(listed, bias),
         )
 
     def free_memory(self) -> int:

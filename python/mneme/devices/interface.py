@@ -29,7 +29,7 @@ Launch: TypeAlias = Callable[[], int]
 TASK = np.dtype(
     [(name, np.int64) for name in ("target", "size", "position", "mask", "action")]
     + [("pattern", np.uint64), ("is_random", np.int64), ("type", np.int64)]
-    + [("factor", np.float64), ("slope", np.float64)]
+    + [("factor", np.float64), ("jitter", np.float64)]
 )
 Tasks: TypeAlias = NDArray[np.void]
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from mneme._support.dtypes import DType, numpy_type
-from mneme._support.extents import Extents, from_pairs, sizes_of
+from mneme._support.extents import Extents, from_pairs
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.pointers import parameters_of
 from mneme.devices.interface import Action, Tasks
@@ -34,8 +34,8 @@ _WHOLE_ARRAY = 64 << 20
 _SAMPLE_SIZE = 4096
 _SAMPLED_PAGES = 8
 _LEAST_FACTOR, _FACTOR_RANGE = 0.75, 0.19
-#: In an array of one value, the values grow by this share from the first element to the last.
-_RAMP = 0.05
+#: In an array of one value, each element's factor is less by a random amount of up to this.
+_JITTER = 0.2
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -175,15 +175,8 @@ class SecondInputs:
                 )
             if is_float:
                 scaling = tasks(Action.SCALE, everything, within=each.extent, dtype=each.dtype)
-                slope = (
-                    _RAMP / sizes_of(each.extent)[0]
-                    if varies and each.only_value is not None
-                    else 0
-                )
-                slope *= -1 if (each.only_value or 0) >> (8 * each.dtype.size - 1) else 1
-                offsets = scaling["position"] - each.extent[0, 0]
-                scaling["factor"] = (recipe.factor or _factor(number)) + slope * offsets
-                scaling["slope"] = slope
+                scaling["factor"] = recipe.factor or _factor(number)
+                scaling["jitter"] = _JITTER if varies and each.only_value is not None else 0
                 scalings.append(scaling)
         return seeds, scalings
 
