@@ -115,6 +115,11 @@ class CheckSuite(Vendor):
                 waived = replayer.run(variant, iterations=15, skip_checks="inputs")
                 assert waived.speedup.ratio < 3
 
+    def test_a_skipped_output_that_has_nearly_converged_gets_no_tolerance_suggested(self, looped):
+        (result,) = self.judge(looped["follow"], self.edit(2))
+        assert (result.status, result.mismatch.options) == ("failed_verification", [])
+        assert "[8191] is nan where 1.0000001 was expected; that is not rounding" in result.error
+
     def test_a_sum_in_another_order_passes_with_a_warning(self, looped):
         (result,) = self.judge(looped["sumWindow"], self.edit(1))
         assert (result.error, result.checks["inputs"]) == ("", "passed, but for rounding")

@@ -130,6 +130,12 @@ KERNEL approach(INDEX const float *goal, float *x) {
     x[i] = Edit == 1 ? 0.5F * (goal[i] + x[i]) : (x[i] + goal[i]) / 2;
 }
 
+/// The program changes its input by one unit in the last place. The edit skips the last element.
+KERNEL follow(INDEX const float *in, float *out) {
+  if (const int i = THREAD; i < (Edit == 2 ? Count - 1 : Count))
+    out[i] = in[i];
+}
+
 /// Every scale is 1, and every bias is 0.
 KERNEL affine(INDEX const float *in, const float *scale, const float *bias, float *out) {
   const int i = THREAD;

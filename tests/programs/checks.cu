@@ -72,6 +72,9 @@ int main() {
     launch(accumulate<float>, zeros<float>());
     launch(advance, u, Count, 0.25F * static_cast<float>(step));
   }
+  auto *followed = zeros<float>();
+  launch(follow, ones, followed);
+  launch(follow, filled<float>(Count, [](int) { return 1 + 0x1p-23F; }), followed);
   twice(negate, in, zeros<float>(), Count);
   launchOver(Count - 300, negate, in, zeros<float>(), Count - 300);
 #ifdef __CUDACC__

@@ -174,14 +174,19 @@ class LaunchMemory:
         declared = array.element.dtype if array.element else None
         return declared if annotated is DType.U8 else annotated
 
+    def guess_from(self, array: Array, words: Words) -> Typing | None:
+        """`words` are a sample of the array, without zeros. None if there are none."""
+        widest = next(n for n in (8, 4, 2, 1) if array.address % n == 0 and n <= array.size)
+        if not (guess := guess_type(words, widest, self.signature.mentions)):
+            return None
+        # A structure that is known to mix types is not all of any one.
+        is_mixed = array.element and array.element.size and not array.element.dtype
+        return Typing(guess.dtype, True, guess.is_sure and not is_mixed)
+
     def _guess(self, array: Array) -> Typing:
         if array not in self._guesses:
-            widest = next(n for n in (8, 4, 2, 1) if array.address % n == 0 and n <= array.size)
-            guess = guess_type(self.sample(array), widest, self.signature.mentions)
-            dtype, is_sure = guess or (DType.U8, False)
-            # A structure that is known to mix types is not all of any one.
-            is_mixed = array.element and array.element.size and not array.element.dtype
-            self._guesses[array] = Typing(dtype, True, is_sure and not is_mixed)
+            found = self.guess_from(array, self.sample(array))
+            self._guesses[array] = found or Typing(DType.U8, is_guessed=True, is_sure=False)
         return self._guesses[array]
 
     def typing(self, array: Array) -> Typing:

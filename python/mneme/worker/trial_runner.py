@@ -52,6 +52,12 @@ def _misfit(program: Program, arguments: Sequence[Bytes]) -> str:
     return f"takes {sizes[at]} bytes as parameter {at}, and the record has {recorded[at]}"
 
 
+def _has_excuse(report: TrialReport) -> bool:
+    """Whether every difference looks harmless."""
+    arrays = report.mismatch.arrays if report.mismatch else []
+    return bool(arrays) and all(each.cause or each.is_rounding for each in arrays)
+
+
 class TrialRunner:
     def __init__(self, device: Device, uploader: Uploader, heartbeat: Heartbeat, job: Open) -> None:
         """Raises AddressTakenError, StaleWorkerError, InputError and MachineError."""
@@ -152,7 +158,35 @@ class TrialRunner:
             may_relaunch=not self._unverifiable and not remembers,
             in_full=trial.keeps_actual,
         )
+        if trial.is_candidate and not subject.last[1].check and _has_excuse(report):
+            report = self._explain_poisoned(subject, trial) or report
         return replace(report, failure=self._unverifiable or report.failure)
+
+    def _explain_poisoned(self, subject: Launcher, trial: Trial) -> TrialReport | None:
+        """The report on a poisoned launch, if that has no excuse. Raises TrialError.
+
+        In a time loop a skipped output still holds the last step's value, which may differ from the
+        right one by no more than rounding does. Suggesting a tolerance for that would mislead.
+        """
+        if not self._checks or trial.checks.why_not(Check.POISON):
+            return None
+        try:
+            self._checks.poison.check_memory(subject)
+        except MismatchError as error:
+            report = self._examiner.explain(
+                subject,
+                error.verdict,
+                is_recorded=False,
+                may_relaunch=False,
+                in_full=trial.keeps_actual,
+            )
+            # No waiver is named, since the candidate fails without the poison too.
+            return (
+                None
+                if _has_excuse(report)
+                else replace(report, failure=report.failure and replace(report.failure, check=None))
+            )
+        return None
 
     def _check(self, subject: Launcher, trial: Trial, outcomes: dict[Check, Outcome]) -> None:
         """Adds the outcome of each check as it ends. Raises MismatchError and TrialError.

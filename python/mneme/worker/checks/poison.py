@@ -76,7 +76,8 @@ class Poison:
     def _failure(self, kind: FailureKind, message: str) -> TrialError:
         return TrialError(Failure(kind, message, check=Check.POISON))
 
-    def _check_memory(self, candidate: Launcher) -> None:
+    def check_memory(self, candidate: Launcher) -> None:
+        """Raises MismatchError and TrialError."""
         try:
             for turn in TURNS:
                 candidate.launch_and_verify(self.setup, turn=turn)
@@ -107,7 +108,7 @@ class Poison:
             raise self._failure(FailureKind.STRAY_WRITE, message)
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
-        self._check_memory(candidate)
+        self.check_memory(candidate)
         left_out = [*self._left_out]
         try:
             self._check_beside_globals(candidate)

@@ -15,11 +15,12 @@ import numpy as np
 from mneme._support.dtypes import DType, numpy_type
 from mneme._support.extents import Extents, from_pairs
 from mneme.arguments.footprint import Footprint
+from mneme.arguments.guess import Words
 from mneme.arguments.pointers import parameters_of
 from mneme.devices.interface import Action, Tasks
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.byte_set import PAGE_SIZE
-from mneme.snapshots.pieces import Bytes
+from mneme.snapshots.pieces import WORD, Bytes
 from mneme.trial.checks import Check
 from mneme.worker.memory.alterations import Pattern, Setup
 from mneme.worker.memory.state import TURNS
@@ -86,6 +87,17 @@ class SecondInputs:
         self._reference, self._footprint = reference, footprint
         self._arrays, self._memory = reference.arrays, reference.memory
 
+    def _words_at(self, start: int, stop: int) -> Words:
+        """Some of an input's words that are not zero. What follows it in a pool may be anything."""
+        start += -start % WORD
+        stop = min(stop - stop % WORD, start + _SAMPLE_SIZE)
+        words = (
+            self._arrays.read_before(start, stop).view(np.uint64)
+            if start < stop
+            else np.zeros(0, np.uint64)
+        )
+        return words.compress(words != 0)
+
     def _only_value(self, start: int, stop: int, size: int) -> int | None:
         """The bits of the one value that an array seems to hold. Zeros may follow, as padding."""
         length = min(_SAMPLE_SIZE, stop - start)
@@ -107,6 +119,8 @@ class SecondInputs:
         """`read` and `updated` are the spans of those bytes in the array."""
         array, (first, end) = self._arrays[number], self._arrays.extents[number].tolist()
         typing = typing_under(self._reference.policy, self._memory, array)
+        if not (typing.is_sure and typing.dtype.is_float) and typing.is_guessed:
+            typing = self._memory.guess_from(array, self._words_at(*read)) or typing
         dtype, size = typing.dtype, typing.dtype.size
         start, stop = read[0] - read[0] % size, min(read[1] + -read[1] % size, end - end % size)
         if first % size or start >= stop:
