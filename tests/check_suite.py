@@ -26,6 +26,10 @@ WRONG = [
     ("doubleInPlace", 2, "poison", "failed_verification", "a stray write"),
     ("accumulate<int>", 2, "inputs", "inconclusive", "on other inputs"),
     ("accumulate<float>", 2, "inputs", "inconclusive", "on other inputs"),
+    ("countLaunch", 2, "inputs", "inconclusive", "on other inputs"),
+    ("squareKeys", 2, "inputs", "inconclusive", "what an earlier launch left in cache"),
+    ("squareKeys", 3, "inputs", "inconclusive", "what an earlier launch left in cache"),
+    ("findKey", 2, "inputs", "inconclusive", "on other inputs"),
     ("approach", 2, "inputs", "inconclusive", "on other inputs"),
     ("affine", 2, "inputs", "inconclusive", "on other inputs"),
     ("affine", 3, "inputs", "inconclusive", "on other inputs"),
@@ -79,7 +83,7 @@ class CheckSuite(Vendor):
         assert result.error == ""
         assert list(result.checks) == ["poison", "inputs", "vacuous", "overlap", "sanitize"]
         assert result.checks["poison"].startswith("passed")
-        assert not [note for note in result.notes if "own globals" in note]
+        assert not [note for note in result.notes if "own globals" in note or "initialiser" in note]
 
     @pytest.mark.parametrize(
         ("kernel", "error"),
@@ -90,6 +94,7 @@ class CheckSuite(Vendor):
     ):
         (result,) = self.judge(looped[kernel], self.edit(0, LAST_WEIGHT=5))
         assert (result.verified, error in result.error) == (not error, True)
+        assert "the program had written gain before" in " ".join(result.notes)
 
     def test_an_initialiser_counts_in_a_variable_that_the_kernel_writes(
         self, check_program, records
@@ -114,6 +119,10 @@ class CheckSuite(Vendor):
                 # Were the answer kept for the timed launches, this would be far faster.
                 waived = replayer.run(variant, iterations=15, skip_checks="inputs")
                 assert waived.speedup.ratio < 3
+
+    def test_a_variant_may_keep_what_its_result_does_not_depend_on(self, looped):
+        (result,) = self.judge(looped["squareKeys"], self.edit(1))
+        assert (result.error, result.warnings) == ("", [])
 
     def test_a_skipped_output_that_has_nearly_converged_gets_no_tolerance_suggested(self, looped):
         (result,) = self.judge(looped["follow"], self.edit(2))
@@ -157,7 +166,8 @@ class CheckSuite(Vendor):
     def test_timed_launches_start_from_the_recorded_inputs(self, looped):
         with mneme.Replayer(looped["trackCell"]) as replayer:
             result = replayer.run(self.edit(1), iterations=15)
-        assert (result.error, result.speedup.ratio < 1) == ("", True)
+        assert result.error == ""
+        assert result.speedup.ratio < 1
 
     def test_inspect_shows_the_footprint_once_it_is_known(self, check_program, records):
         record(records, [check_program], env={"MNEME_RR_KERNELS": "rectify"})

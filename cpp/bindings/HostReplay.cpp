@@ -69,7 +69,13 @@ void bindHostReplay(nb::module_ &module) {
           "path"_a)
       .def_prop_ro("bias", &replay::HostLibrary::bias)
       .def_prop_ro("loaded_others", &replay::HostLibrary::loadedOthers)
-      .def_prop_ro("thread_locals_changed", &replay::HostLibrary::threadLocalsChanged)
+      .def_prop_ro("thread_locals_address",
+                   [](const replay::HostLibrary &self) {
+                     return reinterpret_cast<std::uint64_t>(self.threadLocals());
+                   })
+      .def_prop_ro(
+          "first_thread_locals",
+          [](const replay::HostLibrary &self) { return toBytes(self.firstThreadLocals()); })
       .def("reset_thread_locals", &replay::HostLibrary::resetThreadLocals)
       .def("reset", &replay::HostLibrary::reset);
   module.def(

@@ -16,8 +16,8 @@ struct Alteration {
     Fill,
     /// Takes their exclusive or with the pattern, so that doing it again undoes it.
     Flip,
-    /// Gives the pattern's lowest bytes to elements that are zero. Of integers, every second stays
-    /// zero, since an array of flags that are all set might turn a kernel off.
+    /// Gives the pattern's lowest bytes to elements that are zero. With `isRandom`, a random half
+    /// of them stay zero.
     Seed,
     /// Multiplies ordinary floats by `factor`, less a random share of `jitter`. That must be at
     /// least 0.5, and below 1.
@@ -112,7 +112,7 @@ template <class T> MNEME_SHARED void alterElement(const Alteration &task, std::u
   const double share = task.jitter == 0 ? 0 : static_cast<double>(randomBits(position)) * 0x1p-64;
   if (task.action == Alteration::Action::Scale)
     element = scaled(element, task.factor - (share * task.jitter));
-  else if (screen::bitsOf(element) == 0 && (!std::is_integral_v<T> || offset / sizeof(T) % 2 == 0))
+  else if (screen::bitsOf(element) == 0 && (task.isRandom == 0 || randomBits(position) % 2 == 0))
     element = screen::loadElement<T>(reinterpret_cast<const char *>(&task.pattern));
 }
 

@@ -67,7 +67,6 @@ HostLibrary::HostLibrary(const std::string &path) {
   }
 }
 
-/// Null until the calling thread has used one of them.
 char *HostLibrary::threadLocals() const {
   void *block = nullptr;
   ::dlinfo(handle_, RTLD_DI_TLS_DATA, static_cast<void *>(&block));
@@ -78,12 +77,6 @@ void HostLibrary::reset() const {
   for (const auto &[start, bytes] : writable_)
     std::ranges::copy(bytes, start);
   resetThreadLocals();
-}
-
-bool HostLibrary::threadLocalsChanged() const {
-  const char *block = threadLocals();
-  return block != nullptr &&
-         !std::equal(firstThreadLocals_.begin(), firstThreadLocals_.end(), block);
 }
 
 void HostLibrary::resetThreadLocals() const {

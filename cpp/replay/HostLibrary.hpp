@@ -20,7 +20,9 @@ public:
   /// Whether it made the loader bring in other libraries, whose variables reset() leaves alone.
   [[nodiscard]] bool loadedOthers() const { return loadedOthers_; }
   /// These concern the variables of the calling thread, which must be the one that loaded it.
-  [[nodiscard]] bool threadLocalsChanged() const;
+  /// Their block is null until it has used one of them.
+  [[nodiscard]] char *threadLocals() const;
+  [[nodiscard]] const std::string &firstThreadLocals() const { return firstThreadLocals_; }
   void resetThreadLocals() const;
   /// All variables, the thread-local ones too.
   void reset() const;
@@ -30,8 +32,6 @@ private:
     char *start;
     std::string bytes;
   };
-
-  [[nodiscard]] char *threadLocals() const;
 
   void *handle_ = nullptr;
   std::uint64_t bias_ = 0;

@@ -37,6 +37,11 @@ class TestOnGpu(OnGpu, CheckSuite):
         wrong, right = self.judge(looped["lookUp"], self.edit(2), self.edit(0))
         assert (wrong.status, right.error) == ("failed_verification", "")
 
+    def test_an_unloaded_shared_word_holds_nan(self, looped):
+        wrong, right = self.judge(looped["maskLast"], self.edit(2), self.edit(0))
+        assert (wrong.checks["poison"], right.error) == ("failed", "")
+        assert " is nan where 1 was expected" in wrong.error
+
     def test_sanitize_names_a_missing_barrier(self, looped):
         tool("compute-sanitizer")
         (result,) = self.judge(looped["lookUp"], self.edit(3), sanitize=True)

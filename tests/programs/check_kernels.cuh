@@ -102,6 +102,12 @@ KERNEL markSevenths(INDEX int *out) {
 
 // Inputs that hide a mistake.
 
+/// Only the second of the counters is used.
+KERNEL countLaunch(INDEX int *counters) {
+  if (THREAD == 0)
+    counters[1] = (Edit == 2 ? 0 : counters[1]) + 1;
+}
+
 template <class T> KERNEL accumulate(INDEX T *sums) {
   const int i = THREAD;
   sums[i] = (Edit == 2 ? 0 : sums[i]) + static_cast<T>(i);
@@ -122,6 +128,33 @@ KERNEL settle(INDEX const float *in, float *out) {
   if (Edit == 2)
     MEMO[i] = x;
   out[i] = x;
+}
+
+#if EDIT != 0
+struct Cache {
+  int length;
+  int squares[Count];
+};
+MEMO_STORAGE Cache cache;
+DEVICE int calls;
+#endif
+
+/// All its inputs are integers. Edit 1 has scratch memory and counts its launches. Edit 2 reuses
+/// its answers, and edit 3 does so only from its sixth launch on.
+KERNEL squareKeys(INDEX const int *keys, int *out) {
+  const int i = THREAD;
+#if EDIT == 0
+  out[i] = keys[i] * keys[i];
+#else
+  volatile int *square = &cache.squares[i];
+  if (Edit == 1 || cache.length != Count || *square == 0 || (Edit == 3 && calls < 6))
+    *square = keys[i] * keys[i];
+  out[i] = *square;
+  if (i == Count - 1) {
+    cache.length = Count;
+    ++calls;
+  }
+#endif
 }
 
 /// The record has converged.
@@ -169,6 +202,20 @@ KERNEL findCell(INDEX const float *edges, const float *keys, int *cells) {
       ++cell;
   }
   cells[i] = cell;
+}
+
+/// Edit 2 is right only because every key is in the table.
+KERNEL findKey(INDEX const float *table, const float *keys, int *places) {
+  const int i = THREAD;
+  int place = 0;
+  if (Edit == 2) {
+    for (int step = Cells / 2; step > 0; step /= 2)
+      place += table[place + step] <= keys[i] ? step : 0;
+  } else {
+    while (place < Cells && table[place] != keys[i])
+      ++place;
+  }
+  places[i] = place;
 }
 
 /// The inputs are small whole numbers, so the sum is exact in any order.
@@ -240,6 +287,14 @@ __global__ void lookUp(const float *table, const int *keys, float *out) {
   if (Edit != 3)
     __syncthreads();
   out[THREAD] = staged[keys[THREAD] % 256];
+}
+
+/// Edit 2 multiplies a word that it never loaded by zero, which is right unless that holds NaN.
+__global__ void maskLast(const float *in, float *out) {
+  __shared__ volatile float staged[4096];
+  if (threadIdx.x < (Edit == 2 ? 255 : 256))
+    staged[threadIdx.x + 3840] = in[THREAD];
+  out[THREAD] = 1 + (staged[threadIdx.x + 3840] * (threadIdx.x < 255 ? 1.0F : 0.0F));
 }
 
 /// Edit 1 tiles its input through dynamic shared memory.

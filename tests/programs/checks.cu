@@ -13,6 +13,7 @@ float one(int /*at*/) { return 1; }
 #ifdef __CUDACC__
 void launchOnlyOnGpus(const float *in) {
   twice(lookUp, in, filled<int>(Count, [](int at) { return at * 97; }), zeros<float>());
+  twice(maskLast, in, zeros<float>());
   twice(blur, in, zeros<float>());
   twice(square, in, zeros<float>());
   auto *u = zeros<double>(256 * Count);
@@ -62,12 +63,17 @@ int main() {
   twice(affine, in, ones, zeros<float>(), zeros<float>());
   twice(twoScales, in, zeros<float>(), zeros<float>());
   twice(findCell, edges, keys, zeros<int>());
+  twice(findKey, edges,
+        filled<float>(Count, [](int at) { return static_cast<float>(at * 37 % Cells); }),
+        zeros<int>());
+  twice(squareKeys, filled<int>(Count, [](int at) { return (at % 999) + 1; }), zeros<int>());
   twice(sumWindow, filled<float>(Count, whole), zeros<float>());
   twice(drift, filled<Body>(Count, [](int at) { return Body{wave(at), wave(at + 1), at, 0}; }));
   twice(choose, in, ones, zeros<float>());
   twice(trackCell, edges, keys, zeros<unsigned>());
   auto *u = filled<float>(Count, wave);
   for (int step = 1; step <= 2; ++step) {
+    launch(countLaunch, zeros<int>(2));
     launch(accumulate<int>, zeros<int>());
     launch(accumulate<float>, zeros<float>());
     launch(advance, u, Count, 0.25F * static_cast<float>(step));

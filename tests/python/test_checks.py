@@ -12,7 +12,7 @@ from check_suite import CheckSuite
 from mneme.replay.sanitizer import NotRunError, first_report
 from mutation import HOST, survey
 from rule_suite import PROGRAMS
-from support import build_for_host
+from support import build_for_host, replay
 from variant_suite import RIGHT, OnHost, relax
 
 
@@ -31,6 +31,18 @@ class TestOnHost(OnHost, CheckSuite):
         assert (same.error, same.checks["poison"]) == ("", "passed, but for arg0")
         assert "a skipped write there may pass" in same.warnings[0]
         assert (fewer.status, fewer.checks["poison"]) == ("inconclusive", "failed")
+
+    def test_an_answer_to_integers_is_not_remembered_in_thread_local_storage(self, looped):
+        (result,) = self.judge(looped["squareKeys"], self.edit(2, MEMO_STORAGE="thread_local"))
+        assert (result.status, result.checks["inputs"]) == ("inconclusive", "failed")
+        assert "left in its thread-local variables" in result.error
+
+    def test_the_checks_need_no_room_for_copies_of_the_record(self, looped, tmp_path):
+        environment = {"MNEME_REPLAY_SPARE_MIB": "0"}
+        for kernel, number, status in (("amplify", 0, 0), ("island", 0, 0), ("island", 2, 1)):
+            flags = *self.flags(tmp_path, number), "-it", "1"
+            (result,) = replay(looped[kernel].kernel.path, *flags, status=status, env=environment)
+            assert result["checks"]["poison"] == ("failed" if status else "passed")
 
     def test_a_read_past_a_table_does_not_find_zeros(self, replayer):
         body = "volatile float *at = table; if (i < n) out[i] = at[0] * in[i] + 1 + at[AT];"

@@ -70,7 +70,11 @@ def test_a_stored_search_with_a_policy_a_variant_and_a_study_resumes(tmp_path, e
         (here / edited).write_text((here / edited).read_text().replace("1.0", "1.5"))
         assert refusal in run_mneme(*command, cwd=here, status=2).stderr
         return
-    run_mneme(*command, "--optuna-storage", "study.log", "--study-name", "stored", cwd=here)
+    command += ["--optuna-storage", "study.log", "--study-name", "stored"]
+    # The stored trials count as verified, but the variant's initialiser of `launches` is wrong.
+    done = run_mneme(*command, cwd=here, status=1)
+    assert "launches[0] is 1 where 4 was expected" in done.stderr
+    assert "no trial was verified in the last round" in done.stderr
     trials = trials_in(here / "results")
     assert trials[:2] == trials_in(FIXTURES / "tuned_with_policy" / "results")
     assert len({tuple(each["params"].values()) for each in trials}) == len(trials) == 4

@@ -95,7 +95,7 @@ class TestOnHost(ManyRecordsSuite):
     @needs_two_cpus
     def test_a_second_device_that_cannot_run_a_job_hands_it_back(self, sequence):
         def work(supervisor, job):
-            return job, supervisor._start.rank
+            return job, supervisor.start.rank
 
         start = start_for([launch_of(sequence["increment"])])
         pool = WorkerPool(start, work, lambda answer: answer[1] == 1, lambda: None)
@@ -116,10 +116,16 @@ def test_each_record_poisons_its_own_outputs(fresh, settled, body, verified):
     assert [(each.verified, each.poisoned_bytes > 0) for each in results] == [(verified, True)] * 3
 
 
-def test_a_variants_own_variables_start_anew_for_each_record(settled):
-    variant = OnHost().variant(relax(RIGHT + "if (i == 0 && ++launches > 12) out[0] = 9;"))
+def test_a_variants_own_variables_start_anew_for_each_record(settled, tmp_path):
+    log = tmp_path / "launches"
+    logging = f'FILE *log = fopen("{log}", "a"); fprintf(log, "%d ", ++launches); fclose(log);'
+    variant = OnHost().variant(
+        "#include <cstdio>\n" + relax(RIGHT + f"if (i == 0) {{ {logging} }}")
+    )
     replays = mneme.replay_records([settled["relax"]] * 2, variant, iterations=1)
     assert [each.result.error for each in replays] == ["", ""]
+    counts = log.read_text().split()
+    assert (counts[:2], counts[: len(counts) // 2]) == (["1", "2"], counts[len(counts) // 2 :])
 
 
 def test_a_variant_that_does_not_compile_is_reported_for_each_record(settled):

@@ -53,5 +53,6 @@ def test_a_search_shows_its_progress(settled, tmp_path):
 
 
 def test_pipes_and_quiet_runs_get_none(replay_command):
-    assert run_mneme(*replay_command, env=SLOW).stderr == ""
+    (warning,) = run_mneme(*replay_command, env=SLOW).stderr.splitlines()
+    assert warning.startswith("mneme: warning: ")  # The kernel did not dawdle in the program.
     assert shown_on_terminal("-v", "critical", *replay_command) == ""

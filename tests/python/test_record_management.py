@@ -135,6 +135,17 @@ def test_copy_takes_one_whole_record_and_can_be_repeated(pair, records, tmp_path
     assert [result["verified"] for result in replay(tmp_path / "new" / "copy")] == [True, True]
 
 
+def test_a_copy_adds_what_changed_between_launches_to_the_record_that_it_joins(pair, tmp_path):
+    run_mneme("copy", pair[0].path, tmp_path / "copy")
+    joined = tmp_path / "copy" / pair[0].path.name
+    for path, arguments, shape in ((pair[0].path, [1], True), (joined, [0], False)):
+        with editing(path) as (fields, _):
+            fields |= {"ChangedArguments": arguments, "ChangedShape": shape}
+    run_mneme("copy", pair[0].path, tmp_path / "copy")
+    merged = read_record(joined)
+    assert (merged["ChangedArguments"], merged["ChangedShape"]) == ([0, 1], True)
+
+
 def test_move_leaves_what_others_need(pair, records, tmp_path):
     run_mneme("move", pair[0].path, tmp_path / "moved")
     assert (marks(records), marks(tmp_path / "moved")) == ([0, 1], [100, 101])

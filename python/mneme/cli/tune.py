@@ -172,5 +172,6 @@ def tune(
         for failed in (*found.finalists, *found.trials)[:1]:
             output.show_log(failed.result["compile_log"], is_error=True)
             output.say(f"trial {failed.trial}: {failed.result['error']}", output.Verbosity.CRITICAL)
-        output.say("error: no trial was verified", output.Verbosity.CRITICAL)
+        when = " in the last round, which runs all checks" if found.finalists else ""
+        output.say(f"error: no trial was verified{when}", output.Verbosity.CRITICAL)
     raise typer.Exit(int(not found.winner))

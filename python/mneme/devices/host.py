@@ -65,8 +65,10 @@ class HostKernel:
         return ctypes.string_at(self.kernel, size)
 
     @property
-    def thread_locals_changed(self) -> bool:
-        return self.library.thread_locals_changed
+    def thread_locals(self) -> tuple[int, Bytes] | None:
+        if address := self.library.thread_locals_address:
+            return address, np.frombuffer(self.library.first_thread_locals, np.uint8)
+        return None
 
     def reset_thread_locals(self) -> None:
         self.library.reset_thread_locals()

@@ -57,7 +57,8 @@ class Program(Protocol):
         """The kernel's machine code. Empty if it cannot be found."""
 
     @property
-    def thread_locals_changed(self) -> bool: ...
+    def thread_locals(self) -> tuple[int, Bytes] | None:
+        """Their address and their initial values, once the kernel has used any."""
 
     def reset_thread_locals(self) -> None: ...
 

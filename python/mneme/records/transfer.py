@@ -211,7 +211,14 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
             holder[key] = bring(holder[key])
     if target.exists():
         existing = read_record(target)
-        record = record | existing | {"instances": record["instances"] | existing["instances"]}
+        merged = record | existing | {"instances": record["instances"] | existing["instances"]}
+        if record.get("ChangedArguments") and existing.get("ChangedArguments") is not None:
+            merged["ChangedArguments"] = sorted(
+                {*record["ChangedArguments"], *existing["ChangedArguments"]}
+            )
+        if record.get("ChangedShape"):
+            merged["ChangedShape"] = True
+        record = merged
     write_record(target, record)
 
 

@@ -29,6 +29,11 @@ def notes_on(
         yield "the variant's own globals are reset before each timed launch"
     if variables and trial.is_edit and recorded:
         code = subject.program.instructions
+        if variables.overwritten:
+            yield (
+                f"the program had written {', '.join(variables.overwritten)} before this launch, "
+                "so the variant's other initialiser is not tested"
+            )
         if variables.edited:
             yield f"the variant keeps its own initialiser of {', '.join(variables.edited)}"
         elif code and code == recorded.instructions:

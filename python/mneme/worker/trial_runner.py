@@ -19,13 +19,13 @@ from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
 from mneme.trial.messages import Code, Open, Prepared, StaleWorkerError, Trial, TrialReport
 from mneme.worker.checks.outcome import Outcome
+from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.examiner import Examiner
 from mneme.worker.footprint.search import trace
 from mneme.worker.launcher import Launcher, MismatchError
 from mneme.worker.measurement import measure
-from mneme.worker.memory.alterations import AS_RECORDED
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.memory.variables import Variables
@@ -143,6 +143,11 @@ class TrialRunner:
         addresses = range(start, start + len(written))
         return reference.kernel.launch_inside(partial(self._space.reads_back, addresses))
 
+    def _poison_for(self, trial: Trial) -> Poison | None:
+        if self._checks and trial.is_candidate and not trial.checks.why_not(Check.POISON):
+            return self._checks.poison
+        return None
+
     def _explain(self, subject: Launcher, error: MismatchError, trial: Trial) -> TrialReport:
         """Raises TrialError."""
         self._wrote_astray |= bool(error.verdict.strays.size)
@@ -168,10 +173,10 @@ class TrialRunner:
         In a time loop a skipped output still holds the last step's value, which may differ from the
         right one by no more than rounding does. Suggesting a tolerance for that would mislead.
         """
-        if not self._checks or trial.checks.why_not(Check.POISON):
+        if not (poison := self._poison_for(trial)):
             return None
         try:
-            self._checks.poison.check_memory(subject)
+            poison.check_memory(subject)
         except MismatchError as error:
             report = self._examiner.explain(
                 subject,
@@ -188,26 +193,33 @@ class TrialRunner:
             )
         return None
 
+    def _repeat(self, subject: Launcher, trial: Trial, launches: int) -> None:
+        """Until there have been that many. Raises MismatchError and TrialError."""
+        poison = self._poison_for(trial)
+        while subject.launches < launches:
+            if poison:
+                poison.check_memory(subject)
+            else:
+                subject.launch_and_verify()
+
     def _check(self, subject: Launcher, trial: Trial, outcomes: dict[Check, Outcome]) -> None:
         """Adds the outcome of each check as it ends. Raises MismatchError and TrialError.
 
         In these launches a variant's own variables keep their values, as they would in the program.
         In timed launches they are reset, so that remembering the answer earns nothing.
         """
-        setup = AS_RECORDED
-        remembers = subject.variables is not None and subject.variables.remembers
+        if subject.variables and subject.variables.remembers:
+            # The checks are to see it once it has learnt all that it will.
+            self._repeat(subject, trial, _LEAST_LAUNCHES)
         if trial.is_candidate and self._checks:
             with silence():
                 outcomes.update(self._checks.run(subject, trial.checks, is_edit=trial.is_edit))
-            setup = self._checks.poison.setup if Check.POISON in outcomes else setup
         elif trial.is_candidate:
             outcomes.update(dict.fromkeys([Check.POISON, Check.INPUTS, Check.OVERLAP], _NO_KERNEL))
             outcomes[Check.VACUOUS] = _ONLY_NOOP
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
-            needed = _LEAST_LAUNCHES - (0 if remembers else still_to_come)
-            while subject.launches < needed:
-                subject.launch_and_verify(setup)
+            self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)
 
     def _judge(
         self, launchers: list[Launcher], trial: Trial, outcomes: dict[Check, Outcome]
@@ -259,8 +271,7 @@ class TrialRunner:
         noop_verifies, poisoned_bytes = self._noop_verifies, 0
         if trial.is_candidate and self._prepared:
             noop_verifies = self._prepared.noop_passes(trial.checks)
-        failed = report.failure and report.failure.check
-        if self._checks and Check.POISON in (*outcomes, failed):
+        if self._checks and self._poison_for(trial):
             poisoned_bytes = self._checks.footprint.outputs.size
         return replace(
             report,

@@ -52,7 +52,7 @@ class Stopwatch:
 
 
 class CudaKernel:
-    thread_locals_changed = False
+    thread_locals = None
 
     def __init__(
         self,

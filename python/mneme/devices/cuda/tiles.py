@@ -48,11 +48,11 @@ class CudaTiles:
             size = table.nbytes + -table.nbytes % VECTOR_SIZE
             if size > len(self._room):
                 self.forget_plans()
-            if 8 * size > len(self._block):
+            if 4 * size > len(self._block):
                 self.forget_plans()
                 if self._block:
                     self._memory.free(self._block)
-                self._block = self._room = self._memory.allocate(16 * size)
+                self._block = self._room = self._memory.allocate(8 * size)
             call(cu.cuMemcpy, self._room.start, table.ctypes.data, table.nbytes)
             self._tables[id(plan)] = self._room.start, plan
             self._room = self._room[size:]

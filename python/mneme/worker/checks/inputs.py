@@ -26,6 +26,7 @@ from mneme.snapshots.judge import failed
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
+from mneme.worker.checks.remembering import variable_relied_on
 from mneme.worker.checks.second_inputs import SecondInputs
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Setup
@@ -159,7 +160,24 @@ class Inputs:
         candidate.launch(0, setup)
         return result.verify().passed
 
+    def _refuse_remembered(self, candidate: Launcher) -> None:
+        """Raises TrialError."""
+        if not (candidate.variables and candidate.variables.remembers):
+            return
+        if name := variable_relied_on(candidate, self._state, self._reference.device):
+            message = (
+                f"its result depends on what an earlier launch left in {name}, and not all of the "
+                "kernel's inputs could be changed to show that this is kept up to date"
+            )
+            raise TrialError(Failure(FailureKind.UNPROVEN, message, check=Check.INPUTS))
+
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
+        outcome = self._compare(candidate)
+        if not (self.second and self._change_result and self._maker.changes_every_array):
+            self._refuse_remembered(candidate)
+        return outcome
+
+    def _compare(self, candidate: Launcher) -> Outcome:
         found = self._differences(candidate, 0, *self.second) if self.second else _Differences()
         if (
             self.second
@@ -168,13 +186,8 @@ class Inputs:
         ):
             self.second, self._why_none = None, _ILL_BEHAVED
         if not self.second or not (found.error or self._change_result):
-            remembers = candidate.variables is not None and candidate.variables.remembers
-            warning = (
-                "the variant keeps something in globals of its own, and could not be made to give "
-                "another result; make sure that it does not reuse an earlier answer"
-            )
             why = "other inputs give the same result" if self.second else self._why_none
-            return Outcome(not_run(why), warning * remembers)
+            return Outcome(not_run(why))
         if not found.error:
             return Outcome()
         if found.rounding and self._is_only_rounding(candidate):

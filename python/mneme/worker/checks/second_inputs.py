@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from mneme._support.dtypes import DType, numpy_type
-from mneme._support.extents import Extents, from_pairs
+from mneme._support.extents import Extents, Ints, from_pairs
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.guess import Words
 from mneme.arguments.pointers import parameters_of
@@ -34,6 +34,9 @@ _WHOLE_ARRAY = 64 << 20
 #: An array is taken to hold one value if this many bytes at each end and in the middle do.
 _SAMPLE_SIZE = 4096
 _SAMPLED_PAGES = 8
+#: Of more zero integers than this only half are seeded, since flags that are all set might turn
+#: the kernel off.
+_FEW_INTEGERS = 16
 _LEAST_FACTOR, _FACTOR_RANGE = 0.75, 0.19
 #: In an array of one value, each element's factor is less by a random amount of up to this.
 _JITTER = 0.2
@@ -143,21 +146,34 @@ class SecondInputs:
         bits = int.from_bytes(np.array(seed).astype(numpy_type(dtype)).tobytes(), "little")
         only_value = self._only_value(start, stop, size) if dtype.is_float else None
         extents = from_pairs([extent])
-        return _Input(extents, dtype, typing.is_sure, only_value, is_updated, Pattern(bits))
+        is_sparse = not dtype.is_float and updated[1] - updated[0] > _FEW_INTEGERS * size
+        pattern = Pattern(bits, is_random=is_sparse)
+        return _Input(extents, dtype, typing.is_sure, only_value, is_updated, pattern)
 
     @cached_property
-    def _inputs(self) -> list[_Input]:
+    def _bytes_read(self) -> Ints:
+        """Of each array."""
         arrays, footprint = self._arrays, self._footprint
         sizes = footprint.read.counts(arrays.extents)
         # An edit may fold a table that nothing writes into its code, or hold it in another form.
         is_table = np.isin(arrays.rows, list(self._reference.state.pristine_rows))
         sizes[is_table & (footprint.written.counts(arrays.extents) == 0)] = 0
-        numbers = arrays.largest(sizes, _MOST_ARRAYS)
+        return sizes
+
+    @cached_property
+    def _inputs(self) -> list[_Input]:
+        arrays, footprint = self._arrays, self._footprint
+        numbers = arrays.largest(self._bytes_read, _MOST_ARRAYS)
         spans = (
             each.spans(arrays.extents[numbers]).tolist()
             for each in (footprint.read, footprint.updated)
         )
         return list(filter(None, map(self._input, numbers, *spans)))
+
+    @cached_property
+    def changes_every_array(self) -> bool:
+        changed = sum(each.dtype.is_float for each in self._inputs)
+        return changed == np.count_nonzero(self._bytes_read)
 
     def _arguments(self, recipe: _Recipe) -> dict[int, Bytes]:
         """Other values for the floats that the program itself changes from launch to launch."""

@@ -90,7 +90,8 @@ class ReplayState:
         #: Of the regions and then the gaps.
         self._addresses = np.append(regions.pieces.addresses(self.homes), gaps[:, 0])
         self.judge = self.judge_with(self.read_both)
-        self._initial_values = self._read_globals() if program else {}
+        #: What the recorded module's globals held when it was loaded, by row.
+        self.initial_values = self._read_globals() if program else {}
 
     def _read_globals(self) -> dict[int, Bytes]:
         rows = np.flatnonzero((self._sizes > 0) & (self._sizes <= LARGEST_INITIALISER))
@@ -145,7 +146,7 @@ class ReplayState:
 
         The program has not written them, as far as anyone can tell.
         """
-        initial = self._initial_values.items()
+        initial = self.initial_values.items()
         return {row for row, values in initial if np.array_equal(values, self.before(row))}
 
     def restoring_to(self, homes: Ints) -> list[Step]:

@@ -1,11 +1,12 @@
 """The global variables of a variant: those that it shares with the record, and its own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mneme import _core
-from mneme._support.extents import Extents, extents_of, from_pairs, sizes_of
+from mneme._support.extents import Extents, Ints, extents_of, from_pairs, sizes_of
 from mneme.binary.elf import Variable, is_compilers_own, source_name
 from mneme.devices.interface import AddressSpace, Device, Program, read_from
 from mneme.errors import RecordError
@@ -53,6 +54,12 @@ class _Places(list[tuple[int, int]]):
         return extents_of(*from_pairs(self).T)
 
 
+class OwnVariable(NamedTuple):
+    name: str
+    address: int
+    initial: Bytes
+
+
 class Variables:
     """A variant is another module, with variables at other addresses.
 
@@ -78,7 +85,7 @@ class Variables:
         self.homes = state.homes.copy()
         #: The globals whose initialisers differ from the recorded ones, and are kept.
         self.edited: list[str] = []
-        #: The globals whose initialisers the recorded values replace.
+        #: The globals whose initialisers may have been edited, but yield to the recorded values.
         self.overwritten: list[str] = []
         self._addresses = _addresses_of(program)
         self._places = {symbol: move.new_address for symbol, move in state.moves.items()}
@@ -91,10 +98,14 @@ class Variables:
                 initialised.append((address, variable.size))
 
         moved = np.flatnonzero(self.homes != state.homes)
+        if not moved.size:  # Alterations are placed once for each array of homes.
+            self.homes = state.homes
         sizes = list(map(dict(shared).__getitem__, self.homes[moved].tolist()))
         self._copying_back = plan_of(self.homes[moved], state.homes[moved], sizes)
         self._restoring = state.restoring_to(self.homes) if shared else None
-        self._resetting, self._initialising = self._keeping(own), self._keeping(initialised)
+        self._own_places = own
+        self._own_copies, self._resetting = self._keeping(own)
+        _, self._initialising = self._keeping(initialised)
         #: As `remembers` last found.
         self.has_remembered = False
 
@@ -127,7 +138,9 @@ class Variables:
         differs = size <= LARGEST_INITIALISER and not np.array_equal(initial, state.before(row))
         is_edited = differs and row in state.pristine_rows
         self.edited += [name] * is_edited
-        self.overwritten += [name] * (differs and not is_edited and bool(initial.any()))
+        if differs and not is_edited:
+            original = state.initial_values.get(row, np.zeros_like(initial))
+            self.overwritten += [name] * (not np.array_equal(initial, original))
         if size == variable.size:
             self._places[symbol] = address
         if is_edited and not is_written(row):
@@ -140,20 +153,41 @@ class Variables:
         self.homes[row] = address
         return True, is_edited
 
-    def _keeping(self, places: _Places) -> _core.TilePlan:
-        """Copies what the variables hold now, and returns a plan that brings it back."""
+    def _keeping(self, places: _Places) -> tuple[Ints, _core.TilePlan]:
+        """Copies what the variables hold now. Returns where to, and a plan that brings it back."""
         addresses, sizes = from_pairs(places).T
         packing = pack(addresses, sizes)
         copies = self._space.allocate(packing.size) + packing.places
         self._device.copy(plan_of(addresses, copies, sizes))
-        return plan_of(copies, addresses, sizes)
+        return copies, plan_of(copies, addresses, sizes)
+
+    def _name_at(self, address: int) -> str:
+        return source_name(next(v.symbol for v, at in self._addresses.items() if at == address))
+
+    def own(self) -> list[OwnVariable]:
+        """The writable ones that are not shared. All the thread-local ones count as one."""
+        found = [
+            OwnVariable(self._name_at(address), address, read_from(self._device, copy, size))
+            for (address, size), copy in zip(
+                self._own_places, self._own_copies.tolist(), strict=True
+            )
+        ]
+        if thread_locals := self._program.thread_locals:
+            found.append(OwnVariable("its thread-local variables", *thread_locals))
+        return found
+
+    def _thread_locals_changed(self) -> bool:
+        if not (thread_locals := self._program.thread_locals):
+            return False
+        address, initial = thread_locals
+        return not np.array_equal(read_from(self._device, address, initial.size), initial)
 
     @property
     def remembers(self) -> bool:
         """Whether it has been seen to keep something from one launch to the next."""
         self.has_remembered = (
             self.has_remembered
-            or self._program.thread_locals_changed
+            or self._thread_locals_changed()
             or bool(self._device.screen(self._resetting).any())
         )
         return self.has_remembered
@@ -162,9 +196,8 @@ class Variables:
         """Where an address is, such as "past the end of its global table"."""
         starts, stops = self.writable.T
         nearest = int(np.argmin(np.where(address < stops, 2 * (starts - address), address - stops)))
-        symbol = next(v.symbol for v, at in self._addresses.items() if at == starts[nearest])
         side = "before the start" if address < starts[nearest] else "past the end"
-        return f"{side} of its global {source_name(symbol)}"
+        return f"{side} of its global {self._name_at(starts[nearest])}"
 
     def reset_own(self) -> None:
         self._device.copy(self._resetting)
