@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,10 @@ pytest.register_assert_rewrite(
 
 from check_suite import second_launches  # noqa: E402
 from support import by_name, record  # noqa: E402
+
+
+# A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
