@@ -113,6 +113,22 @@ def test_a_large_global_gives_a_kernel_no_lead_over_itself(nvcc, architecture, r
     assert 0.95 < result["speedup"]["ratio"] < 1.05
 
 
+@pytest.mark.parametrize("flags", [[], ["-G"], ["-DPOINTER"]])
+def test_a_variant_with_large_globals_gets_the_true_verdicts(nvcc, architecture, records, flags):
+    """Its globals are borrowed from the recorded module, but for those that the flags rule out."""
+    source = GPU_PROGRAMS / "large_globals.cu"
+    record(records, [nvcc(f"-arch=sm_{architecture}", source)])
+    with mneme.Replayer(*instances(records)) as replayer:
+        results = [
+            replayer.run(mneme.Variant(source, flags=[*flags, f"-DEDIT={edit}"]), iterations=1)
+            for edit in range(6)
+        ]
+    assert results[0].error == ""
+    # A write past the module's last variable faults.
+    assert {each.status for each in results[1:]} <= {"failed_verification", "runtime_error"}
+    assert "the variant keeps its own initialiser of offsets" in results[5].notes
+
+
 def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
     found = survey(GPU, tmp_path, mutants_each=2, rewrites_each=1, seed=2, processes=4)
     assert (found.wrong >= 20, found.right >= 10) == (True, True)

@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -69,6 +69,10 @@ class HostKernel:
         if address := self.library.thread_locals_address:
             return address, np.frombuffer(self.library.first_thread_locals, np.uint8)
         return None
+
+    @property
+    def borrowed(self) -> Mapping[str, int]:
+        return {}
 
     def reset_thread_locals(self) -> None:
         self.library.reset_thread_locals()
@@ -197,6 +201,9 @@ class HostSpace:
             sizes,
             _poisoned_margins(listed, bias),
         )
+
+    def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
+        return variant
 
     def free_memory(self) -> int:
         found = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())

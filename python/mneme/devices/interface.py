@@ -4,7 +4,7 @@ A Device lasts as long as its worker. An AddressSpace holds all that belongs to 
 closed before the next is opened, since records of one run overlap.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
@@ -51,6 +51,10 @@ class Program(Protocol):
     @property
     def variables(self) -> list[Variable]:
         """The compiler's own are among them."""
+
+    @property
+    def borrowed(self) -> Mapping[str, int]:
+        """The addresses that its code uses in place of some of its variables, by their symbols."""
 
     @property
     def instructions(self) -> bytes:
@@ -120,6 +124,12 @@ class AddressSpace(Protocol):
 
     def load_variant(self, code: Code) -> Program:
         """Raises TrialError."""
+
+    def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
+        """Makes a variant borrow as many of these addresses as it can. Raises TrialError.
+
+        If it returns another program, the given one is gone.
+        """
 
     def free_memory(self) -> int:
         """In bytes."""

@@ -120,7 +120,13 @@ class TrialRunner:
                 program = self._space.load_variant(code)
             if misfit := _misfit(program, self._state.arguments):
                 raise TrialError(Failure(FailureKind.UNFIT, f"the variant's kernel {misfit}"))
-            variables = Variables(self._device, self._space, self._state, program, self._is_written)
+            variables_of = partial(
+                Variables, self._device, self._space, self._state, is_written=self._is_written
+            )
+            variables = variables_of(program)
+            if variables.to_borrow:
+                program = self._space.lend(program, variables.to_borrow)
+                variables = variables_of(program) if program.borrowed else variables
             self._variants[code] = program, variables
         return self._variants[code]
 

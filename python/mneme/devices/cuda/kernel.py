@@ -1,7 +1,7 @@
 """A kernel on an NVIDIA GPU, and its timed launch."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from mneme._support.text import encode, format_dimensions
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
-from mneme.devices.interface import Launch, read_code
+from mneme.devices.interface import Launch
 from mneme.errors import RecordError
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
@@ -57,14 +57,15 @@ class CudaKernel:
     def __init__(
         self,
         code: Code,
+        image: bytes,
         device: int,
         stopwatch: Stopwatch,
         launch_attributes: dict[str, str],
     ) -> None:
         """Raises DriverError."""
-        self._code, self._device, self._stopwatch = code, device, stopwatch
+        self.code, self._device, self._stopwatch = code, device, stopwatch
+        self.borrowed: Mapping[str, int] = {}
         self._launch_attributes = launch_attributes
-        image = read_code(code.path)
         self._machine_code = MachineCode(image)
         self._module = call(cu.cuModuleLoadData, image)
         self._function = call(cu.cuModuleGetFunction, self._module, encode(code.symbol))
@@ -80,7 +81,7 @@ class CudaKernel:
 
     @cached_property
     def instructions(self) -> bytes:
-        return self._machine_code.instructions(self._code.symbol)
+        return self._machine_code.instructions(self.code.symbol)
 
     @property
     def handles(self) -> tuple[Any, Any]:
@@ -117,7 +118,7 @@ class CudaKernel:
     def find_global(self, name: str, size: int) -> int:
         status, address, found = cu.cuModuleGetGlobal(self._module, encode(name))
         if status != cu.CUresult.CUDA_SUCCESS or found != size:
-            raise RecordError(f"{self._code.path}: has no global {name} of {size} bytes")
+            raise RecordError(f"{self.code.path}: has no global {name} of {size} bytes")
         return int(address)
 
     def _config(self, shape: Shape) -> Any:

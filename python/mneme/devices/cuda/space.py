@@ -1,6 +1,6 @@
 """What one record has on the GPU beside its recorded pages: its modules and Mneme's copies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +11,7 @@ from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
 from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.cuda.tracer import CudaTracer
-from mneme.devices.interface import Launch, Program, TraceError
+from mneme.devices.interface import Launch, Program, TraceError, read_code
 from mneme.errors import RecordError
 from mneme.records.details import CudaDetails
 from mneme.snapshots.pieces import VECTOR_SIZE
@@ -64,15 +64,16 @@ class CudaSpace:
     def why_no_tracer(self) -> str:
         return tracer if isinstance(tracer := self._tracer(), str) else ""
 
-    def _load(self, code: Code) -> CudaKernel:
-        self._kernels.append(CudaKernel(code, self._device, self._stopwatch, self._attributes))
+    def _load(self, code: Code, image: bytes) -> CudaKernel:
+        kernel = CudaKernel(code, image, self._device, self._stopwatch, self._attributes)
+        self._kernels.append(kernel)
         if self._details.cache_config:
-            self._kernels[-1].set_cache_config(self._details.cache_config)
-        return self._kernels[-1]
+            kernel.set_cache_config(self._details.cache_config)
+        return kernel
 
     def load_recorded(self, code: Code) -> CudaKernel:
         try:
-            kernel = self._load(code)
+            kernel = self._load(code, read_code(code.path))
         except DriverError as error:
             raise RecordError(
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
@@ -82,8 +83,25 @@ class CudaSpace:
         return kernel
 
     def load_variant(self, code: Code) -> CudaKernel:
+        return self._load_variant(code, read_code(code.path))
+
+    def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
+        from mneme.binary.linking import link_variables  # Its ELF library is slow to import.
+
+        assert isinstance(variant, CudaKernel)
+        image, linked = link_variables(read_code(variant.code.path), addresses)
+        if not linked:
+            return variant
+        call(cu.cuCtxSynchronize)
+        self._kernels.remove(variant)
+        variant.unload()
+        kernel = self._load_variant(variant.code, image)
+        kernel.borrowed = linked
+        return kernel
+
+    def _load_variant(self, code: Code, image: bytes) -> CudaKernel:
         try:
-            kernel = self._load(code)
+            kernel = self._load(code, image)
         except DriverError as error:
             text = f"the driver cannot load the variant on {architecture_of(self._device)}: {error}"
             raise TrialError(Failure(FailureKind.UNFIT, text)) from None

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from mneme._support.extents import from_pairs
+from mneme._support.extents import extents_of, from_pairs, sizes_of
 from mneme._support.text import counted, shorten
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TraceError
@@ -101,7 +101,8 @@ class Poison:
         if not variables or not variables.writable.size:
             return
         launch = partial(candidate.launch, 0, Setup(Check.POISON, is_traced=True))
-        allowed = np.concatenate([variables.extents, reference.state.extents])
+        rows = extents_of(candidate.homes, reference.memory.table.sizes)
+        allowed = np.concatenate([variables.extents, rows[sizes_of(rows) > 0]])
         space = reference.space
         if address := space.write_beside(candidate.program, variables.writable, allowed, launch):
             message = f"a stray write: the kernel wrote {variables.describe_beside(address)}"

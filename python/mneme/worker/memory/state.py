@@ -56,8 +56,6 @@ class ReplayState:
                 home = program.find_global(name, size) if program else space.allocate(size)
                 self.moves[name] = Move(int(table.addresses[row]), size, home)
                 self.homes[row] = home
-        #: The addresses of the buffers and the globals.
-        self.extents = extents_of(self.homes, table.sizes)[table.sizes > 0]
         self._first_global, self._sizes = table.first_global, table.sizes
 
         relocation = Relocation(list(self.moves.values()), self.buffers)

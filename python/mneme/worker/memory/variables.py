@@ -18,6 +18,8 @@ from mneme.worker.memory.state import LARGEST_INITIALISER, ReplayState
 
 #: About how many bytes of buffers are read at once, to rewrite the pointers in them.
 _BLOCK_SIZE = 4 << 20
+#: Fewer bytes of variables fill too little of a cache for their place to change a kernel's time.
+_LEAST_BORROWED = 1 << 20
 
 
 def _unfit(message: str) -> TrialError:
@@ -67,6 +69,9 @@ class Variables:
     has it, just as the recorded kernel's is, and afterwards copied to the recorded module, where it
     is judged. Pointers to it are rewritten both ways.
 
+    Where large variables lie decides how they share the cache, which can make a kernel steadily
+    faster than itself. So a variant *borrows* the recorded module's, if its vendor can do that.
+
     The program may never have written a variable. If the variant gives that one another initialiser
     then the edit is in the initialiser, and the variant keeps it.
     """
@@ -87,11 +92,13 @@ class Variables:
         self.edited: list[str] = []
         #: The globals whose initialisers may have been edited, but yield to the recorded values.
         self.overwritten: list[str] = []
-        self._addresses = _addresses_of(program)
+        self._borrowable: dict[Variable, int] = {}
+        loaded = _addresses_of(program)
+        self._addresses = {v: program.borrowed.get(v.symbol, at) for v, at in loaded.items()}
         self._places = {symbol: move.new_address for symbol, move in state.moves.items()}
         shared, own, initialised = _Places(), _Places(), _Places()
         for variable, address in self._addresses.items():
-            is_shared, keeps_initialiser = self._match(variable, address, is_written)
+            is_shared, keeps_initialiser = self._match(variable, loaded[variable], is_written)
             if is_shared or not variable.is_constant:
                 (shared if is_shared else own).append((address, variable.size))
             if is_shared and keeps_initialiser:
@@ -126,7 +133,7 @@ class Variables:
             self._forward.apply_unaligned(argument)
 
     def _match(
-        self, variable: Variable, address: int, is_written: Callable[[int], bool]
+        self, variable: Variable, loaded_at: int, is_written: Callable[[int], bool]
     ) -> tuple[bool, bool]:
         """Returns whether the variable is shared, and whether it keeps its initialiser."""
         state = self._state
@@ -134,7 +141,8 @@ class Variables:
         if symbol is None:
             return False, True
         row, size, name = state.rows[symbol], state.moves[symbol].size, source_name(symbol)
-        initial = read_from(self._device, address, min(variable.size, LARGEST_INITIALISER))
+        address = self._addresses[variable]
+        initial = read_from(self._device, loaded_at, min(variable.size, LARGEST_INITIALISER))
         differs = size <= LARGEST_INITIALISER and not np.array_equal(initial, state.before(row))
         is_edited = differs and row in state.pristine_rows
         self.edited += [name] * is_edited
@@ -151,7 +159,16 @@ class Variables:
                 "record"
             )
         self.homes[row] = address
+        if not (is_edited or variable.is_constant):
+            self._borrowable[variable] = int(state.homes[row])
         return True, is_edited
+
+    @property
+    def to_borrow(self) -> dict[str, int]:
+        """The recorded addresses of the variables that are worth borrowing, by their symbols."""
+        if sum(each.size for each in self._borrowable) < _LEAST_BORROWED:
+            return {}
+        return {each.symbol: address for each, address in self._borrowable.items()}
 
     def _keeping(self, places: _Places) -> tuple[Ints, _core.TilePlan]:
         """Copies what the variables hold now. Returns where to, and a plan that brings it back."""
