@@ -12,7 +12,6 @@ pytest.register_assert_rewrite(
 from check_suite import second_launches  # noqa: E402
 from support import by_name, record  # noqa: E402
 
-
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -129,6 +129,20 @@ def test_a_variant_with_large_globals_gets_the_true_verdicts(nvcc, architecture,
     assert "the variant keeps its own initialiser of offsets" in results[5].notes
 
 
+@pytest.mark.parametrize("flags", [[], ["-G"]])
+def test_a_read_past_a_constant_table_fails_unless_waived(nvcc, architecture, records, flags):
+    source = GPU_PROGRAMS / "constant_table.cu"
+    record(records, [nvcc(f"-arch=sm_{architecture}", source)])
+    variant, overrun = (mneme.Variant(source, flags=[*flags, f"-DTAPS={n}"]) for n in (4, 5))
+    with mneme.Replayer(*instances(records)) as replayer:
+        recorded, right = replayer.run(iterations=1), replayer.run(variant, iterations=1)
+        wrong = replayer.run(overrun, iterations=1)
+        waived = replayer.run(overrun, iterations=1, skip_checks=["poison"])
+    assert (right.error, wrong.checks["poison"], waived.error) == ("", "failed", "")
+    assert "a stray read" in wrong.error
+    assert flags or right.const_mem_usage == recorded.const_mem_usage
+
+
 def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
     found = survey(GPU, tmp_path, mutants_each=2, rewrites_each=1, seed=2, processes=4)
     assert (found.wrong >= 20, found.right >= 10) == (True, True)

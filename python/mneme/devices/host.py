@@ -74,6 +74,11 @@ class HostKernel:
     def borrowed(self) -> Mapping[str, int]:
         return {}
 
+    @property
+    def constant_margin(self) -> range:
+        """Empty, since the margins are poisoned once, when the variant is loaded."""
+        return range(0)
+
     def reset_thread_locals(self) -> None:
         self.library.reset_thread_locals()
 

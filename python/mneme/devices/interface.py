@@ -57,6 +57,10 @@ class Program(Protocol):
         """The addresses that its code uses in place of some of its variables, by their symbols."""
 
     @property
+    def constant_margin(self) -> range:
+        """The addresses of zeros that follow its `__constant__` variables, and are Mneme's own."""
+
+    @property
     def instructions(self) -> bytes:
         """The kernel's machine code. Empty if it cannot be found."""
 

@@ -65,6 +65,7 @@ class CudaKernel:
         """Raises DriverError."""
         self.code, self._device, self._stopwatch = code, device, stopwatch
         self.borrowed: Mapping[str, int] = {}
+        self.constant_margin = range(0)
         self._launch_attributes = launch_attributes
         self._machine_code = MachineCode(image)
         self._module = call(cu.cuModuleLoadData, image)
@@ -185,11 +186,12 @@ class CudaKernel:
 
     def resources(self, shape: Shape) -> Resources:
         static = self._attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
+        constants = self._attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES")
         return Resources(
             device=name_of(self._device),
             reg_usage=self._attribute("CU_FUNC_ATTRIBUTE_NUM_REGS"),
             local_mem_usage=self._attribute("CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES"),
-            const_mem_usage=self._attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES"),
+            const_mem_usage=constants - len(self.constant_margin),
             shared_mem_usage=static + shape.shared_mem,
             occupancy=self._occupancy(shape),
         )

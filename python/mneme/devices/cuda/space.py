@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from mneme._support.extents import Extents, round_out, subtract
+from mneme.binary.elf import MachineCode
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
@@ -100,6 +101,11 @@ class CudaSpace:
         return kernel
 
     def _load_variant(self, code: Code, image: bytes) -> CudaKernel:
+        margin = None
+        if any(each.is_constant for each in MachineCode(image).variables):
+            from mneme.binary.padding import pad_constants  # Its ELF library is slow to import.
+
+            image, margin = pad_constants(image)
         try:
             kernel = self._load(code, image)
         except DriverError as error:
@@ -108,6 +114,9 @@ class CudaSpace:
         for name, value in self._details.function_attributes.items():
             with suppress(DriverError):  # An attribute that the variant's source fixes stays.
                 kernel.set_attribute(name, value)
+        if margin:
+            start = kernel.find_global(margin.symbol, margin.size) + margin.distance
+            kernel.constant_margin = range(start, start + margin.length)
         return kernel
 
     def free_memory(self) -> int:

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from mneme._support.extents import extents_of, from_pairs, sizes_of
 from mneme._support.text import counted, shorten
 from mneme.arguments.footprint import Footprint
-from mneme.devices.interface import TraceError
+from mneme.devices.interface import TASK, Action, TraceError
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
 from mneme.snapshots.rule import as_rule
 from mneme.trial.checks import PASSED, Check
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.launcher import Launcher, MismatchError
-from mneme.worker.memory.alterations import Setup
+from mneme.worker.memory.alterations import POISONS, Pattern, Setup
 from mneme.worker.memory.state import TURNS
 from mneme.worker.reference import Reference, Steps
 
@@ -92,6 +92,27 @@ class Poison:
                 raise self._failure(FailureKind.MISMATCH, message) from None
             raise
 
+    def _fill(self, addresses: range, pattern: Pattern) -> None:
+        task = np.zeros(1, TASK)
+        task["action"], task["target"], task["size"] = Action.FILL, addresses.start, len(addresses)
+        task["pattern"], task["is_random"] = pattern
+        self._reference.device.alter(task)
+
+    def _check_past_constants(self, candidate: Launcher) -> None:
+        """Call it once the candidate has passed under the other poison. Raises TrialError."""
+        if not (margin := candidate.program.constant_margin):
+            return
+        for turn in TURNS:
+            self._fill(margin, POISONS[turn])
+            candidate.launch(turn, self.setup)
+            self._fill(margin, Pattern(0))
+            if not self._reference.state.verify().passed:
+                message = (
+                    "a stray read: the result changed when the memory after the variant's last "
+                    "__constant__ variable was poisoned"
+                )
+                raise self._failure(FailureKind.MISMATCH, message)
+
     def _check_beside_globals(self, candidate: Launcher) -> None:
         """What lies between a module's variables is not Mneme's to poison, so it is watched.
 
@@ -110,6 +131,7 @@ class Poison:
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
         self.check_memory(candidate)
+        self._check_past_constants(candidate)
         left_out = [*self._left_out]
         try:
             self._check_beside_globals(candidate)
