@@ -12,14 +12,15 @@ __device__ float offsets[4] = {1, 2, 3, EDIT == 5 ? 5 : 4};
 __device__ float spare[64];
 #ifdef POINTER
 __device__ float *source = input;
+#define SOURCE source
 #else
-#define source input
+#define SOURCE input
 #endif
 
 __global__ void amplify() {
   const unsigned i = (blockIdx.x * blockDim.x) + threadIdx.x;
   if (EDIT != 1 || i != 77) {
-    output[i] = (gain * source[EDIT == 2 ? i ^ 1U : i]) + offsets[i % 4];
+    output[i] = (gain * SOURCE[EDIT == 2 ? i ^ 1U : i]) + offsets[i % 4];
   }
   if (EDIT == 3 && i == Size - 1) {
     output[i + 1] = 7;
