@@ -14,6 +14,8 @@ from support import by_name, record  # noqa: E402
 
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests start many short commands. In each, NumPy's idle threads would spin on the other cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):
