@@ -143,6 +143,16 @@ def test_a_read_past_a_constant_table_fails_unless_waived(nvcc, architecture, re
     assert flags or right.const_mem_usage == recorded.const_mem_usage
 
 
+@pytest.mark.parametrize("macro", ["-DTAPS=5", "-DTABLE_SIZE=16300"])
+def test_poison_says_when_it_cannot_look_past_the_constants(nvcc, architecture, records, macro):
+    """The recorded kernel itself reads past them, or they leave no room for a margin."""
+    source = GPU_PROGRAMS / "constant_table.cu"
+    record(records, [nvcc(f"-arch=sm_{architecture}", macro, source)])
+    (result,) = replay_each(records, variant=mneme.Variant(source, flags=[macro]), iterations=1)
+    assert result.error == ""
+    assert result.checks["poison"] == "passed, but for reads past its constants"
+
+
 def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
     found = survey(GPU, tmp_path, mutants_each=2, rewrites_each=1, seed=2, processes=4)
     assert (found.wrong >= 20, found.right >= 10) == (True, True)

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +24,16 @@ _VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!
 # to what ptxas writes.
 _SIZED_FORMAT = 4
 _PARAMETER_ATTRIBUTES = (0x17, 0x45)
+#: Where the header of a section has its size.
+SECTION_SIZE_OFFSET = 32
+
+
+def has_second_form(section_names: Iterable[str]) -> bool:
+    """Whether a cubin holds its code twice, each with its own constant banks, as from Blackwell on.
+
+    Mneme cannot edit the second form.
+    """
+    return any(name.startswith(".nv.merc") for name in section_names)
 
 
 def demangle(symbol: str) -> str:

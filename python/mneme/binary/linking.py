@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 
+from mneme.binary.elf import SECTION_SIZE_OFFSET, has_second_form
+
 _SLOTS = ".nv.constant4"
 #: The relocation that stores a whole address.
 _R_CUDA_64 = 2
-#: Where a section's header has its size.
-_SIZE_OFFSET = 32
 
 
 def link_variables(image: bytes, addresses: Mapping[str, int]) -> tuple[bytes, dict[str, int]]:
@@ -25,10 +25,10 @@ def link_variables(image: bytes, addresses: Mapping[str, int]) -> tuple[bytes, d
     instructions of a debug build may.
     """
     elf, linked = ELFFile(io.BytesIO(image)), dict(addresses)
-    slot_tables = []
-    for number, table in enumerate(elf.iter_sections()):
-        if table.name.startswith(".nv.merc"):  # A second form of the code, with its own slots.
-            return image, {}
+    sections, slot_tables = list(elf.iter_sections()), []
+    if has_second_form(each.name for each in sections):
+        return image, {}
+    for number, table in enumerate(sections):
         if not isinstance(table, RelocationSection):
             continue
         target, symbols = elf.get_section(table["sh_info"]), elf.get_section(table["sh_link"])
@@ -58,5 +58,5 @@ def link_variables(image: bytes, addresses: Mapping[str, int]) -> tuple[bytes, d
                 kept += table.data()[index * size : (index + 1) * size]
         edited[table["sh_offset"] : table["sh_offset"] + len(kept)] = kept
         header = elf["e_shoff"] + number * elf["e_shentsize"]
-        struct.pack_into("<Q", edited, header + _SIZE_OFFSET, len(kept))
+        struct.pack_into("<Q", edited, header + SECTION_SIZE_OFFSET, len(kept))
     return bytes(edited), linked

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from mneme.binary.elf import is_compilers_own
+from mneme.binary.elf import SECTION_SIZE_OFFSET, has_second_form, is_compilers_own
 
 #: A multiple of every section's alignment, so that the sections after the margin stay aligned.
 MARGIN_SIZE = 1024
@@ -19,7 +19,7 @@ _BANK = ".nv.constant3"
 _LARGEST_BANK = 64 << 10
 # Where the headers of the file, of a section and of a segment have these fields.
 _E_PHOFF, _E_SHOFF = 32, 40
-_SH_OFFSET, _SH_SIZE = 24, 32
+_SH_OFFSET = 24
 _P_OFFSET, _P_FILESZ, _P_MEMSZ = 8, 32, 40
 
 
@@ -29,7 +29,6 @@ class Margin(NamedTuple):
     size: int
     #: From the start of that variable to the start of the margin.
     distance: int
-    length: int = MARGIN_SIZE
 
 
 def pad_constants(image: bytes) -> tuple[bytes, Margin | None]:
@@ -37,8 +36,7 @@ def pad_constants(image: bytes) -> tuple[bytes, Margin | None]:
     elf = ELFFile(io.BytesIO(image))
     sections = list(elf.iter_sections())
     names = [each.name for each in sections]
-    # Code for Blackwell or later has a second form, with a bank of its own.
-    if _BANK not in names or any(name.startswith(".nv.merc") for name in names):
+    if _BANK not in names or has_second_form(names):
         return image, None
     bank_number = names.index(_BANK)
     start, size = sections[bank_number]["sh_offset"], sections[bank_number]["sh_size"]
@@ -53,7 +51,7 @@ def pad_constants(image: bytes) -> tuple[bytes, Margin | None]:
     end = start + size
     tables = {_E_PHOFF: elf["e_phoff"], _E_SHOFF: elf["e_shoff"]}
     growing = [at for at, offset in tables.items() if offset >= end]
-    growing.append(elf["e_shoff"] + bank_number * elf["e_shentsize"] + _SH_SIZE)
+    growing.append(elf["e_shoff"] + bank_number * elf["e_shentsize"] + SECTION_SIZE_OFFSET)
     for number, section in enumerate(sections):
         if section["sh_offset"] >= end:
             growing.append(elf["e_shoff"] + number * elf["e_shentsize"] + _SH_OFFSET)

@@ -57,8 +57,11 @@ class Program(Protocol):
         """The addresses that its code uses in place of some of its variables, by their symbols."""
 
     @property
-    def constant_margin(self) -> range:
-        """The addresses of zeros that follow its `__constant__` variables, and are Mneme's own."""
+    def constant_margin(self) -> range | None:
+        """The addresses of zeros that follow its `__constant__` variables, and are Mneme's own.
+
+        None if it has such variables, and no margin could be added.
+        """
 
     @property
     def instructions(self) -> bytes:

@@ -67,8 +67,13 @@ class Reference:
         memory: LaunchMemory,
         record: Open,
         kernel: Launcher,
+        kernel_as_variant: Callable[[], Launcher],
     ) -> None:
-        """`kernel` launches the recorded kernel in its recorded shape."""
+        """`kernel` launches the recorded kernel in its recorded shape.
+
+        `kernel_as_variant` loads the same code again in the way that a variant is loaded.
+        """
+        self.kernel_as_variant = kernel_as_variant
         self.device, self.space, self.state, self.memory = device, space, state, memory
         self.launch, self.policy, self.kernel = record.launch, record.policy, kernel
         self.arrays = ArrayMap(memory)

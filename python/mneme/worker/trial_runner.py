@@ -100,10 +100,15 @@ class TrialRunner:
         assert self._recorded
         return self._launcher(self._recorded, self._launch.shape, Running.BASELINE)
 
+    def _baseline_as_variant(self) -> Launcher:
+        assert self._launch.code
+        program, variables = self._variant(Code(self._launch.code, self._launch.kernel_name))
+        return self._launcher(program, self._launch.shape, Running.BASELINE, variables)
+
     @cached_property
     def _reference(self) -> Reference:
         parts = self._device, self._space, self._state, self._memory
-        return Reference(*parts, self._record, self._baseline())
+        return Reference(*parts, self._record, self._baseline(), self._baseline_as_variant)
 
     def _is_written(self, row: int) -> bool:
         if self._checks:

@@ -58,6 +58,7 @@ class CudaKernel:
         self,
         code: Code,
         image: bytes,
+        machine_code: MachineCode,
         device: int,
         stopwatch: Stopwatch,
         launch_attributes: dict[str, str],
@@ -65,9 +66,9 @@ class CudaKernel:
         """Raises DriverError."""
         self.code, self._device, self._stopwatch = code, device, stopwatch
         self.borrowed: Mapping[str, int] = {}
-        self.constant_margin = range(0)
+        self.constant_margin: range | None = range(0)
         self._launch_attributes = launch_attributes
-        self._machine_code = MachineCode(image)
+        self._machine_code = machine_code
         self._module = call(cu.cuModuleLoadData, image)
         self._function = call(cu.cuModuleGetFunction, self._module, encode(code.symbol))
         self._layout = [
@@ -191,7 +192,7 @@ class CudaKernel:
             device=name_of(self._device),
             reg_usage=self._attribute("CU_FUNC_ATTRIBUTE_NUM_REGS"),
             local_mem_usage=self._attribute("CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES"),
-            const_mem_usage=constants - len(self.constant_margin),
+            const_mem_usage=constants - len(self.constant_margin or ()),
             shared_mem_usage=static + shape.shared_mem,
             occupancy=self._occupancy(shape),
         )

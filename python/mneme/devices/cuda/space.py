@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from mneme._support.extents import Extents, round_out, subtract
-from mneme.binary.elf import MachineCode
+from mneme.binary.elf import MachineCode, is_compilers_own
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
@@ -65,16 +65,19 @@ class CudaSpace:
     def why_no_tracer(self) -> str:
         return tracer if isinstance(tracer := self._tracer(), str) else ""
 
-    def _load(self, code: Code, image: bytes) -> CudaKernel:
-        kernel = CudaKernel(code, image, self._device, self._stopwatch, self._attributes)
+    def _load(self, code: Code, image: bytes, machine_code: MachineCode) -> CudaKernel:
+        kernel = CudaKernel(
+            code, image, machine_code, self._device, self._stopwatch, self._attributes
+        )
         self._kernels.append(kernel)
         if self._details.cache_config:
             kernel.set_cache_config(self._details.cache_config)
         return kernel
 
     def load_recorded(self, code: Code) -> CudaKernel:
+        image = read_code(code.path)
         try:
-            kernel = self._load(code, read_code(code.path))
+            kernel = self._load(code, image, MachineCode(image))
         except DriverError as error:
             raise RecordError(
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
@@ -101,13 +104,17 @@ class CudaSpace:
         return kernel
 
     def _load_variant(self, code: Code, image: bytes) -> CudaKernel:
-        margin = None
-        if any(each.is_constant for each in MachineCode(image).variables):
-            from mneme.binary.padding import pad_constants  # Its ELF library is slow to import.
+        machine_code, margin = MachineCode(image), None
+        has_constants = any(
+            each.is_constant and not is_compilers_own(each.symbol)
+            for each in machine_code.variables
+        )
+        if has_constants:
+            from mneme.binary import padding  # Its ELF library is slow to import.
 
-            image, margin = pad_constants(image)
+            image, margin = padding.pad_constants(image)
         try:
-            kernel = self._load(code, image)
+            kernel = self._load(code, image, machine_code)
         except DriverError as error:
             text = f"the driver cannot load the variant on {architecture_of(self._device)}: {error}"
             raise TrialError(Failure(FailureKind.UNFIT, text)) from None
@@ -116,7 +123,9 @@ class CudaSpace:
                 kernel.set_attribute(name, value)
         if margin:
             start = kernel.find_global(margin.symbol, margin.size) + margin.distance
-            kernel.constant_margin = range(start, start + margin.length)
+            kernel.constant_margin = range(start, start + padding.MARGIN_SIZE)
+        elif has_constants:
+            kernel.constant_margin = None
         return kernel
 
     def free_memory(self) -> int:

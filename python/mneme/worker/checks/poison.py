@@ -98,20 +98,29 @@ class Poison:
         task["pattern"], task["is_random"] = pattern
         self._reference.device.alter(task)
 
-    def _check_past_constants(self, candidate: Launcher) -> None:
-        """Call it once the candidate has passed under the other poison. Raises TrialError."""
-        if not (margin := candidate.program.constant_margin):
-            return
+    def _reads_past_constants(self, kernel: Launcher) -> bool:
+        """The kernel must pass under the other poison. Raises TrialError."""
+        if not (margin := kernel.program.constant_margin):
+            return False
         for turn in TURNS:
             self._fill(margin, POISONS[turn])
-            candidate.launch(turn, self.setup)
+            kernel.launch(turn, self.setup)
             self._fill(margin, Pattern(0))
             if not self._reference.state.verify().passed:
-                message = (
-                    "a stray read: the result changed when the memory after the variant's last "
-                    "__constant__ variable was poisoned"
-                )
-                raise self._failure(FailureKind.MISMATCH, message)
+                return True
+        return False
+
+    def _check_past_constants(self, candidate: Launcher) -> bool:
+        """Returns whether the check could be made. Raises TrialError."""
+        if not self._reads_past_constants(candidate):
+            return candidate.program.constant_margin is not None
+        if self._reads_past_constants(self._reference.kernel_as_variant()):
+            return False
+        message = (
+            "a stray read: the result changed when the memory after the variant's last "
+            "__constant__ variable was poisoned"
+        )
+        raise self._failure(FailureKind.MISMATCH, message)
 
     def _check_beside_globals(self, candidate: Launcher) -> None:
         """What lies between a module's variables is not Mneme's to poison, so it is watched.
@@ -131,8 +140,9 @@ class Poison:
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
         self.check_memory(candidate)
-        self._check_past_constants(candidate)
         left_out = [*self._left_out]
+        if not self._check_past_constants(candidate):
+            left_out.append("reads past its constants")
         try:
             self._check_beside_globals(candidate)
         except TraceError:
