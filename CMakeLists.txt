@@ -31,6 +31,7 @@ add_subdirectory(cpp/replay)
 add_subdirectory(cpp/recorder)
 add_subdirectory(cpp/bindings)
 add_subdirectory(cpp/export)
+add_subdirectory(cpp/commands)
 add_subdirectory(examples/host)
 
 include(CMakePackageConfigHelpers)

@@ -66,7 +66,8 @@ class Scene:
             shutil.rmtree(directory, ignore_errors=True)
         shutil.copytree(self.original, self.source)
         if self.command == "record":
-            return ["record", "-rdb", self.source, "--", self.app, "flip", self.new]
+            flags = "--keep-free", "0"  # So that the disk does fill up.
+            return ["record", "-rdb", self.source, *flags, "--", self.app, "flip", self.new]
         target = [] if self.command == "clean" else [self.target]
         return [self.command, self.source / self.subject, *target]
 

@@ -31,8 +31,10 @@ RANK_VARIABLES = [
     "SLURM_PROCID",
     "JSM_NAMESPACE_RANK",
     "PMIX_RANK",
+    "PALS_RANKID",
     "PBS_TASKNUM",
     "RANK",
+    "LOCAL_RANK",
 ]
 
 

@@ -1,7 +1,10 @@
 #include "bindings/Bindings.hpp"
+#include "snapshot/ProcessName.hpp"
 #include "snapshot/chunks/ChunkTransfer.hpp"
 
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/string.h>
 
 namespace mneme::bindings {
 
@@ -27,16 +30,17 @@ void bindChunks(nb::module_ &module) {
       "chunks"_a, "source"_a, "destination"_a, "progress"_a);
   module.def(
       "collect_chunks",
-      [](const ChunkSet &needed, const nb::bytes &directory, double toleratedWaste,
-         const Progress &progress) {
+      [](const ChunkSet &needed, const nb::bytes &directory, const std::set<std::string> &packs,
+         double toleratedWaste, const Progress &progress) {
         withFileErrors(
-            [&] { collectChunks(needed, toString(directory), toleratedWaste, progress); });
+            [&] { collectChunks(needed, toString(directory), packs, toleratedWaste, progress); });
       },
-      "needed"_a, "directory"_a, "tolerated_waste"_a, "progress"_a);
+      "needed"_a, "directory"_a, "packs"_a, "tolerated_waste"_a, "progress"_a);
   module.def(
       "sync_chunks",
       [](const nb::bytes &directory) { withFileErrors([&] { syncChunks(toString(directory)); }); },
       "directory"_a);
+  module.def("process_name", processName);
 }
 
 } // namespace mneme::bindings

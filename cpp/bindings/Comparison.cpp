@@ -56,8 +56,10 @@ void bindRule(nb::module_ &module) {
 
 void bindPlans(nb::module_ &module) {
   module.def("tile_size", [] { return screen::TileSize; });
-  module.def("replay_kernels", [] { return toBytes(replay::replayKernelsCode()); });
-  module.def("trace_patches", [] { return toBytes(replay::tracePatchesCode()); });
+  module.def("replay_kernels", [] { return toBytes(replay::replayKernelsCode().fatbin); });
+  module.def("replay_kernels_ptx", [] { return toBytes(replay::replayKernelsCode().ptx); });
+  module.def("trace_patches", [] { return toBytes(replay::tracePatchesCode().fatbin); });
+  module.def("trace_patches_ptx", [] { return toBytes(replay::tracePatchesCode().ptx); });
   nb::class_<TilePlan>(module, "TilePlan")
       .def(
           "__init__",

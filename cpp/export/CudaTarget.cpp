@@ -40,8 +40,13 @@ CUdevice findDevice(const std::string &architecture) {
 }
 
 /// Everything is mapped as device memory, whatever kind the program had.
-std::vector<Span> map(CUdevice device, const std::vector<Span> &extents) {
-  for (const Span &span : roundOut(extents, ReservationAlignment)) {
+std::vector<Span> map(CUdevice device, const std::vector<Span> &extents,
+                      const std::vector<Alias> &aliases) {
+  std::vector<Span> addresses = extents;
+  for (const Alias &alias : aliases)
+    addresses.push_back({.begin = alias.address, .end = alias.address + alias.size});
+  std::ranges::sort(addresses, {}, &Span::begin);
+  for (const Span &span : roundOut(addresses, ReservationAlignment)) {
     CUdeviceptr got = 0;
     MNEME_CHECK(cuMemAddressReserve(&got, span.end - span.begin, 0, span.begin, 0));
     if (got != span.begin)
@@ -55,12 +60,23 @@ std::vector<Span> map(CUdevice device, const std::vector<Span> &extents) {
   std::size_t page = 0;
   MNEME_CHECK(cuMemGetAllocationGranularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
   std::vector<Span> spans = roundOut(extents, page);
+  const auto attach = [&](std::uint64_t at, std::uint64_t size,
+                          CUmemGenericAllocationHandle block) {
+    MNEME_CHECK(cuMemMap(at, size, 0, block, 0));
+    MNEME_CHECK(cuMemSetAccess(at, size, &access, 1));
+  };
+  // Only a whole block can be mapped again, so with aliases each page is a block.
+  std::map<std::uint64_t, CUmemGenericAllocationHandle> blocks;
   for (const auto &[begin, end] : spans) {
-    CUmemGenericAllocationHandle handle = 0;
-    MNEME_CHECK(cuMemCreate(&handle, end - begin, &properties, 0));
-    MNEME_CHECK(cuMemMap(begin, end - begin, 0, handle, 0));
-    MNEME_CHECK(cuMemSetAccess(begin, end - begin, &access, 1));
+    const std::uint64_t size = aliases.empty() ? end - begin : page;
+    for (std::uint64_t at = begin; at < end; at += size) {
+      MNEME_CHECK(cuMemCreate(&blocks[at], size, &properties, 0));
+      attach(at, size, blocks[at]);
+    }
   }
+  for (const Alias &alias : aliases)
+    for (std::uint64_t offset = 0; offset < alias.size; offset += page)
+      attach(alias.address + offset, page, blocks.at(alias.original + offset));
   return spans;
 }
 
@@ -93,7 +109,7 @@ std::vector<Span> open(const Manifest &manifest, const std::vector<Span> &extent
   CUcontext context = nullptr;
   MNEME_CHECK(cuDevicePrimaryCtxRetain(&context, device));
   MNEME_CHECK(cuCtxSetCurrent(context));
-  std::vector<Span> spans = map(device, extents);
+  std::vector<Span> spans = map(device, extents, manifest.aliases);
   check<std::runtime_error>(cuModuleLoad(&module, "kernel.cubin"), "kernel.cubin");
   check<std::runtime_error>(cuModuleGetFunction(&function, module, manifest.kernel.c_str()),
                             "the kernel in kernel.cubin");
@@ -118,16 +134,19 @@ void read(std::uint64_t address, char *bytes, std::size_t size) {
 
 void launch(const Manifest &manifest, std::vector<void *> arguments) {
   // Attributes that are not listed here change only the timing.
-  const std::map<std::string, CUlaunchAttributeID> ids{
+  // The numbers are of attributes that the cuda.h which builds this folder may lack.
+  const std::map<std::string, int> ids{
       MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_COOPERATIVE),
       MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION),
-      MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION),
+      {"CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION", 11},
+      {"CU_LAUNCH_ATTRIBUTE_PORTABLE_CLUSTER_SIZE_MODE", 17},
+      {"CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE", 18},
   };
   std::vector<CUlaunchAttribute> attributes;
   for (const auto &[name, bytes] : manifest.attributes)
     if (ids.contains(name)) {
       CUlaunchAttribute &attribute = attributes.emplace_back();
-      attribute.id = ids.at(name);
+      attribute.id = static_cast<CUlaunchAttributeID>(ids.at(name));
       bytes.copy(attribute.value.pad, sizeof attribute.value);
     }
   const CUlaunchConfig config{.gridDimX = manifest.grid[0],

@@ -70,6 +70,9 @@ void readLine(std::istream &in, const std::string &key, Manifest &manifest) {
   } else if (key == "attribute") {
     const std::string name = readString(in);
     manifest.attributes[name] = fromHex(readString(in));
+  } else if (key == "alias") {
+    Alias &alias = manifest.aliases.emplace_back();
+    in >> alias.address >> alias.size >> alias.original;
   } else if (key == "doubt") {
     manifest.doubts.push_back(readString(in));
   } else if (key == "argument") {

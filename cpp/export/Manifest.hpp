@@ -5,6 +5,7 @@
 ///     kernel SYMBOL | architecture NAME | shape GX GY GZ BX BY BZ | shared BYTES
 ///     setting NAME VALUE       a function attribute or a limit, as cuda.h names it; or an offset
 ///     attribute NAME HEX       a launch attribute
+///     alias ADDRESS SIZE ORIGINAL        addresses that show the same memory as others
 ///     doubt TEXT               why a match would prove nothing
 ///     argument FILE
 ///     memory GLOBAL ADDRESS SIZE BEFORE AFTER        GLOBAL is "" for an allocation
@@ -44,6 +45,12 @@ struct Pointer {
   std::int64_t distance = 0;
 };
 
+struct Alias {
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  std::uint64_t original = 0;
+};
+
 struct Manifest {
   std::string kernel;
   std::string architecture;
@@ -53,6 +60,7 @@ struct Manifest {
   std::map<std::string, std::int64_t> settings;
   /// The bytes of each value.
   std::map<std::string, std::string> attributes;
+  std::vector<Alias> aliases;
   std::vector<std::string> doubts;
   std::vector<std::string> arguments;
   /// Globals, and then allocations in order of address.

@@ -12,26 +12,32 @@ add_library(mneme_recorder_core STATIC
   cuda/CudaLaunch.cpp
   cuda/DeviceCode.cpp
   cuda/Driver.cpp
+  cuda/GreenContexts.cpp
   cuda/Hazards.cpp
   cuda/LaunchTimer.cpp
   cuda/ScopeMatcher.cpp
+  cuda/StreamCaptures.cpp
   cuda/calls/GraphCalls.cpp
   cuda/calls/LaunchCalls.cpp
   cuda/calls/MemoryCalls.cpp
   cuda/calls/ModuleCalls.cpp
   cuda/calls/NewerCalls.cpp
+  cuda/calls/StreamCalls.cpp
   cuda/code/KernelResolver.cpp
   cuda/code/KernelTraits.cpp
   cuda/code/ModuleRegistry.cpp
   cuda/code/Ptx.cpp
   cuda/cupti/Cupti.cpp
   cuda/cupti/CuptiAdapter.cpp
+  cuda/cupti/CuptiVersion.cpp
   cuda/cupti/KernelTimes.cpp
   cuda/cupti/Subscription.cpp
+  cuda/graphs/ConditionalBodies.cpp
   cuda/graphs/GraphRecorder.cpp
   cuda/graphs/GraphShadow.cpp
   cuda/graphs/GraphStages.cpp
   host/HostAdapter.cpp
+  memory/Aliases.cpp
   memory/AllocationTable.cpp
   memory/AnnotationMap.cpp
   memory/CopyRing.cpp
@@ -40,13 +46,14 @@ add_library(mneme_recorder_core STATIC
   memory/Reachability.cpp
   memory/Scanner.cpp
   select/ChangeWatch.cpp
+  select/Rank.cpp
   select/Selector.cpp
   store/Files.cpp
-  store/RecordDatabase.cpp
+  store/Journal.cpp
   store/SnapshotStore.cpp)
 target_link_libraries(mneme_recorder_core PUBLIC
   mnemert mneme_binary mneme_cuda_headers mneme_json Threads::Threads ${CMAKE_DL_LIBS})
-mneme_embed_kernels(cuda/ScanKernel.cu cuda/DeviceCode.cpp MNEME_FATBIN ${MNEME_PORTABLE_CODE})
+mneme_embed_kernels(cuda/ScanKernel.cu cuda/DeviceCode.cpp MNEME_SCAN)
 
 add_library(mneme_recorder MODULE EntryPoints.cpp)
 target_link_libraries(mneme_recorder PRIVATE mneme_snapshot mneme_recorder_core)

@@ -1,8 +1,6 @@
 #include "recorder/Config.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <cstdlib>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -22,6 +20,7 @@ Config Config::load(const std::string &path) {
                                                       {"best", EpilogueFormat::Best}};
   Config config;
   json.at("run_id").get_to(config.runId);
+  config.runStarted = json.at("run_started");
   // The directories come from the file's own path, which unlike JSON text need not be UTF-8.
   config.runDirectory = path.substr(0, path.rfind('/'));
   config.recordDirectory = config.runDirectory.substr(0, config.runDirectory.rfind('/'));
@@ -37,6 +36,7 @@ Config Config::load(const std::string &path) {
   if (!json.at("only_kernels").is_null())
     config.onlyKernels.emplace(json.at("only_kernels").get<std::string>());
   config.captureTimeout = std::chrono::milliseconds(json.at("capture_timeout_ms"));
+  config.reserve = {.directory = config.runDirectory, .bytes = json.at("keep_free")};
   config.captureAll = json.at("capture_mode") == "full";
   config.sharedStore = json.at("snapshot_store") == "shared";
   config.epilogueFormat = formats.at(json.at("epilogue_format"));
@@ -47,22 +47,6 @@ Config Config::load(const std::string &path) {
 
 bool Config::enablesRank(std::uint64_t rank) const {
   return !ranks || std::ranges::find(*ranks, rank) != ranks->end();
-}
-
-std::uint64_t rankFromEnvironment() {
-  for (const char *variable :
-       {"FLUX_TASK_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "MPI_RANK", "SLURM_PROCID",
-        "JSM_NAMESPACE_RANK", "PMIX_RANK", "PBS_TASKNUM", "RANK"}) {
-    const char *text = std::getenv(variable);
-    if (text == nullptr)
-      continue;
-    const char *end = text + std::strlen(text);
-    std::uint64_t rank = 0;
-    const auto parsed = std::from_chars(text, end, rank);
-    if (parsed.ec == std::errc() && parsed.ptr == end)
-      return rank;
-  }
-  return 0;
 }
 
 } // namespace mneme::recorder

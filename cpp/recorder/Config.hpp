@@ -2,6 +2,7 @@
 
 #include "binary/NamePattern.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
+#include "recorder/store/Files.hpp"
 
 #include <chrono>
 #include <cstdint>
@@ -30,6 +31,8 @@ enum class Verbosity : std::uint8_t { Silent, Warnings, Progress, Debug };
 struct Config {
   /// Tells this run's instances from those that it may replace.
   std::string runId;
+  /// In seconds since 1970.
+  double runStarted = 0;
   std::string recordDirectory;
   /// For reports and unfinished files; on the same file system as the records.
   std::string runDirectory;
@@ -45,6 +48,7 @@ struct Config {
 
   /// The longest that a capture waits for the device, or for another thread's call.
   std::chrono::milliseconds captureTimeout{30000};
+  DiskReserve reserve{};
   bool captureAll = false;
   /// Whether bytes go to the chunk store. If not, each snapshot holds its own bytes.
   bool sharedStore = true;
@@ -56,8 +60,5 @@ struct Config {
   static Config load(const std::string &path);
   [[nodiscard]] bool enablesRank(std::uint64_t rank) const;
 };
-
-/// This process's rank according to its launcher, or 0.
-std::uint64_t rankFromEnvironment();
 
 } // namespace mneme::recorder

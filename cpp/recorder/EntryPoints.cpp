@@ -4,7 +4,9 @@
 #include "recorder/Recorder.hpp"
 #include "recorder/cuda/cupti/Subscription.hpp"
 #include "recorder/host/HostAdapter.hpp"
+#include "recorder/select/Rank.hpp"
 #include "runtime/ProcessWide.hpp"
+#include "runtime/Terminal.hpp"
 
 #include <cstdlib>
 #include <unistd.h>
@@ -55,7 +57,7 @@ Session *currentSession() {
     try {
       slot.session = startSession(allocations);
     } catch (const std::exception &error) {
-      printMessage(std::string("warning: this process is not recorded: ") + error.what());
+      runtime::warnOnTerminal("this process is not recorded", error.what());
     }
   }
   return slot.session;
@@ -74,7 +76,7 @@ template <class Action> void withSession(const Action &action) noexcept {
     if (Session *session = currentSession())
       action(*session);
   } catch (const std::exception &error) {
-    printMessage(error.what());
+    runtime::warnOnTerminal("the recorder failed", error.what());
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
@@ -12,41 +13,46 @@ namespace mneme::recorder {
 class Gate {
 public:
   void enter() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return !closed_; });
-    ++inside_;
+    while ((state_.fetch_add(1) & Closed) != 0) {
+      leave();
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return (state_ & Closed) == 0; });
+    }
   }
 
   void leave() {
-    const std::scoped_lock lock(mutex_);
-    if (--inside_ == 0 && closed_)
+    if (state_.fetch_sub(1) == Closed + 1) {
+      const std::scoped_lock lock(mutex_);
       changed_.notify_all();
+    }
   }
 
   /// Waits for other captures, then for the calls inside. A call may be waiting for the very launch
   /// that is held up here, so after `patience` this reopens the gate and returns false.
   [[nodiscard]] bool close(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return !closed_; });
-    closed_ = true;
-    if (changed_.wait_for(lock, patience, [this] { return inside_ == 0; }))
+    changed_.wait(lock, [this] { return (state_ & Closed) == 0; });
+    state_ |= Closed;
+    if (changed_.wait_for(lock, patience, [this] { return state_ == Closed; }))
       return true;
-    closed_ = false;
-    changed_.notify_all();
+    lock.unlock();
+    open();
     return false;
   }
 
   void open() {
     const std::scoped_lock lock(mutex_);
-    closed_ = false;
+    state_ &= ~Closed;
     changed_.notify_all();
   }
 
 private:
-  std::mutex mutex_;
+  static constexpr unsigned Closed = 1U << 31;
+
+  /// The number of calls inside, plus Closed. Every launch passes, so an open gate takes no lock.
+  std::atomic<unsigned> state_{0};
+  std::mutex mutex_; ///< Held to change Closed, and to wait.
   std::condition_variable changed_;
-  unsigned inside_ = 0;
-  bool closed_ = false;
 };
 
 struct OpenGate {

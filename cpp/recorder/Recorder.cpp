@@ -3,16 +3,9 @@
 #include "binary/Hash.hpp"
 
 #include <nlohmann/json.hpp>
-#include <random>
-#include <unistd.h>
 
 namespace mneme::recorder {
 namespace {
-
-/// A pid alone may repeat on another node.
-std::string uniqueProcessName() {
-  return std::to_string(::getpid()) + "-" + std::to_string(std::random_device()());
-}
 
 bool isInEnabledScope(const Launch &launch) {
   for (const runtime::Scope &scope : runtime::activeScopes())
@@ -29,28 +22,28 @@ void expectNoObstacle(const Device &device) {
 } // namespace
 
 Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocations)
-    : config_(std::move(config)), rank_(rank), allocations_(&allocations),
-      scratchPrefix_(config_.runDirectory + "/" + uniqueProcessName()),
-      report_(scratchPrefix_ + ".report", rank, enabled(), config_.verbosity),
-      survey_(scratchPrefix_ + ".survey"),
-      database_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
-                config_.runId, scratchPrefix_),
-      store_(database_.directory()) {}
+    : config_(std::move(config)), rank_(rank), allocations_(&allocations), fileName_(timedName()),
+      report_(config_, fileName_, rank),
+      survey_(config_.runDirectory + "/" + fileName_ + ".survey"),
+      journal_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
+               config_, config_.runDirectory + "/" + fileName_),
+      store_(journal_.directory(), config_.reserve) {}
 
-std::optional<Counts> Recorder::countsFor(const KernelIdentity &kernel) {
-  const auto matches = [this](const NamePattern &pattern, const std::string &name) {
-    const bool matched = pattern.matches(name);
+std::optional<Counts> Recorder::countsFor(const std::string &name,
+                                          const std::string &demangledName) {
+  const auto matches = [this](const NamePattern &pattern, const std::string &text) {
+    const bool matched = pattern.matches(text);
     if (matched)
       report_.patternMatched(pattern.text());
     return matched;
   };
-  if (config_.onlyKernels && !matches(*config_.onlyKernels, kernel.demangledName) &&
-      !matches(*config_.onlyKernels, kernel.name))
+  if (config_.onlyKernels && !matches(*config_.onlyKernels, demangledName) &&
+      !matches(*config_.onlyKernels, name))
     return std::nullopt;
   // Every pattern is tried, so that the summary can name those that match nothing.
   std::optional<Counts> first;
   for (const Override &rule : config_.overrides)
-    if (matches(rule.demangledName, kernel.demangledName) && !first)
+    if (matches(rule.demangledName, demangledName) && !first)
       first = rule.counts;
   return first.value_or(config_.defaults);
 }
@@ -63,7 +56,7 @@ Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
                           .demangledName = demangle(name),
                           .code = std::move(code),
                           .staticHash = hash};
-  const std::optional<Counts> counts = countsFor(identity);
+  const std::optional<Counts> counts = countsFor(name, identity.demangledName);
   std::unique_lock lock(mutex_);
   Kernel &kernel =
       kernels_.try_emplace(hash, std::move(identity), counts, config_.keepRepeats).first->second;
@@ -87,11 +80,23 @@ std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch) noe
 }
 
 void Recorder::drop(const Choice &choice, const std::exception &why) noexcept {
-  // After any other failure the launch still uses up one of the kernel's records, since trying
-  // again on every launch would cripple the program.
-  if (dynamic_cast<const Obstructed *>(&why) != nullptr)
-    choice.kernel->selector.giveBack(choice.claim);
-  report_.dropped(choice.kernel->identity.demangledName, why.what());
+  const bool wasCostly = dynamic_cast<const Obstructed *>(&why) == nullptr;
+  report_.dropped(choice.kernel->identity.demangledName, why.what(),
+                  choice.kernel->selector.giveBack(choice.claim, wasCostly));
+}
+
+void Recorder::dropByName(const std::string &name, std::string_view why) noexcept {
+  try {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, isNew] = droppedNames_.try_emplace(name);
+    std::optional<std::string> &shown = entry->second;
+    if (isNew && !countsFor(name, shown.emplace(demangle(name))))
+      shown.reset();
+    if (shown)
+      report_.dropped(*shown, why);
+  } catch (const std::exception &) {
+    report_.dropped(name, why);
+  }
 }
 
 ClosedGate Recorder::closeGate(const Device &device) {
@@ -134,7 +139,6 @@ std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &la
 std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const Launch &launch,
                                                    Device &device) {
   Kernel &kernel = *choice.kernel;
-  const Selector::Claim &claim = choice.claim;
   auto capture = std::make_unique<Capture>();
   capture->choice = choice;
   capture->device = &device;
@@ -147,15 +151,14 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   const Json fields = capture->state.describe(launch);
 
   const SnapshotStore::Stored stored = takeSnapshot(*capture, scanner);
-  OutputFile file(database_.freshSnapshotPath());
+  OutputFile file(journal_.freshSnapshotPath());
   writePrologue(stored.snapshot, file);
   file.finish();
   capture->prologue = config_.sharedStore ? stored.snapshot : readSnapshot(file.path());
-  capture->instance = database_.add(kernel.identity, launch.portableCode().get(), claim,
-                                    capture->state.outline.args.size(), fields);
+  capture->instance =
+      journal_.begin(kernel.identity, launch.portableCode().get(), choice.claim, fields);
   capture->instance.bytes += stored.traffic.stored;
   kernel.hasRecords = true;
-  kernel.selector.bind(claim, capture->instance.id);
   report_.started(kernel.identity.demangledName, capture->instance.bytes);
   reportTotals();
   reportCost("prologue", *capture, stored.traffic, start);
@@ -167,17 +170,20 @@ void Recorder::captureEpilogue(const Capture &capture) {
     capture.device->synchronize();
   } catch (const StillRunning &) {
     throw StillRunning("the kernel", config_.captureTimeout);
+  } catch (const Obstructed &) {
+    throw;
   } catch (const std::exception &error) {
+    report_.faultIsRecorded();
     throw std::runtime_error(std::string("the kernel faulted (") + error.what() + ")");
   }
   const auto kernelTime = capture.device->takeKernelTime();
   const auto start = std::chrono::steady_clock::now();
   Scanner scanner(*capture.device);
   const SnapshotStore::Stored stored = takeSnapshot(capture, scanner);
-  OutputFile file(database_.freshSnapshotPath());
+  OutputFile file(journal_.freshSnapshotPath());
   writeEpilogue(stored.snapshot, capture.prologue, config_.epilogueFormat, file);
   file.finish();
-  database_.complete(capture.choice.kernel->identity, capture.instance, kernelTime);
+  journal_.complete(capture.choice.kernel->identity, capture.instance, kernelTime);
   report_.completed(file.size() + stored.traffic.stored);
   reportCost("epilogue", capture, stored.traffic, start);
 }
@@ -185,6 +191,7 @@ void Recorder::captureEpilogue(const Capture &capture) {
 SnapshotStore::Stored Recorder::takeSnapshot(const Capture &capture, Scanner &scanner) {
   if (config_.sharedStore)
     return store_.store(capture.state, scanner, *capture.device);
+  config_.reserve.expectRoomFor(capture.state.capturedBytes);
   return {.keepsCollectionOut = nullptr,
           .snapshot = capture.state.live(*capture.device),
           .traffic = {}};
@@ -201,28 +208,29 @@ void Recorder::reportCost(const char *role, const Capture &capture, const Traffi
     line += ", " + std::to_string(traffic.scannedOnDevice) + " digested on the GPU, " +
             std::to_string(traffic.copied) + " copied, " + std::to_string(traffic.stored) +
             " stored";
-  printMessage(line);
+  report_.debug(line);
 }
 
 bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
-  const KernelIdentity &kernel = capture->choice.kernel->identity;
+  const auto &[kernel, claim] = capture->choice;
   try {
+    if (outcome == Outcome::Refused) {
+      drop(capture->choice, Obstructed("the driver refused the launch"));
+      journal_.remove(capture->instance);
+      report_.withdrawn(capture->instance.bytes);
+      return false;
+    }
+    kernel->selector.bind(claim, capture->instance.prologue);
     try {
       if (outcome == Outcome::Threw)
         throw std::runtime_error("the kernel threw an exception");
       if (outcome == Outcome::ReleasedMemory)
         throw std::runtime_error("the kernel released memory");
-      if (outcome == Outcome::Submitted) {
-        captureEpilogue(*capture);
-        return true;
-      }
-      capture->choice.kernel->selector.giveBack(capture->choice.claim);
-      database_.remove(kernel, capture->instance);
-      report_.withdrawn(capture->instance.bytes);
-      report_.dropped(kernel.demangledName, "the driver refused the launch");
+      captureEpilogue(*capture);
+      return true;
     } catch (const std::exception &error) {
       report_.problem(std::string("a record has no epilogue: ") + error.what());
-      database_.abandon(kernel, capture->instance, error.what());
+      journal_.abandon(capture->instance, error.what());
     }
   } catch (const std::exception &error) {
     report_.warn(error.what());
@@ -248,8 +256,8 @@ void Recorder::finish() noexcept {
   for (const auto &[hash, kernel] : kernels_) {
     try {
       if (kernel.hasRecords)
-        database_.addCounts(kernel.identity, kernel.selector.totals().launches,
-                            kernel.selector.occurrences(), kernel.watch.changes());
+        journal_.addCounts(kernel.identity, kernel.selector.totals().launches,
+                           kernel.selector.occurrences(), kernel.watch.changes());
     } catch (const std::exception &error) {
       report_.warn(error.what());
     }

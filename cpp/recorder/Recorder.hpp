@@ -4,7 +4,7 @@
 #include "recorder/Report.hpp"
 #include "recorder/Survey.hpp"
 #include "recorder/memory/DeviceState.hpp"
-#include "recorder/store/RecordDatabase.hpp"
+#include "recorder/store/Journal.hpp"
 #include "recorder/store/SnapshotStore.hpp"
 
 #include <memory>
@@ -17,12 +17,6 @@ struct Choice {
   Selector::Claim claim;
 };
 
-/// The launch is not captured, but a later one of the same configuration may be.
-class Obstructed : public std::runtime_error {
-public:
-  using std::runtime_error::runtime_error;
-};
-
 /// A launch whose prologue is committed.
 struct Capture {
   /// Null where the adapter holds the gate closed for several captures.
@@ -31,7 +25,7 @@ struct Capture {
   Device *device;
   DeviceState state;
   Snapshot prologue; ///< As it was written.
-  RecordDatabase::Instance instance;
+  Journal::Instance instance;
 };
 
 /// The vendor-neutral core of one process's recorder. Any thread may use it.
@@ -61,6 +55,9 @@ public:
   Kernel &kernel(DeviceVendors vendor, const std::string &name,
                  std::shared_ptr<const CodeImage> code);
 
+  /// Reports a launch that cannot be captured, of a kernel of which only the symbol is known.
+  void dropByName(const std::string &name, std::string_view why) noexcept;
+
   /// Counts the launch and, if the policy selects it, commits its prologue. A failure is reported.
   std::unique_ptr<Capture> beginCapture(Kernel &kernel, const Launch &launch,
                                         Device &device) noexcept;
@@ -82,7 +79,7 @@ public:
   void finish() noexcept;
 
 private:
-  std::optional<Counts> countsFor(const KernelIdentity &kernel);
+  std::optional<Counts> countsFor(const std::string &name, const std::string &demangledName);
   std::unique_ptr<Capture> capturePrologue(const Choice &choice, const Launch &launch,
                                            Device &device);
   void captureEpilogue(const Capture &capture);
@@ -96,17 +93,20 @@ private:
   Config config_;
   std::uint64_t rank_;
   AllocationTable *allocations_;
-  std::string scratchPrefix_;
+  /// Tells this process's files in the run directory from those of others.
+  std::string fileName_;
   Gate gate_;
   /// The last attempt to close the gate timed out.
   std::atomic<bool> gateIsJammed_{false};
   Report report_;
   Survey survey_;
-  RecordDatabase database_;
+  Journal journal_;
   SnapshotStore store_;
 
-  std::mutex mutex_; ///< Guards kernels_.
+  std::mutex mutex_; ///< Guards the rest.
   std::map<std::uint64_t, Kernel> kernels_;
+  /// For dropByName(): each symbol's demangled name, or nothing if the policy excludes it.
+  std::map<std::string, std::optional<std::string>> droppedNames_;
 };
 
 } // namespace mneme::recorder

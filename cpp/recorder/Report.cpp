@@ -1,11 +1,10 @@
 #include "recorder/Report.hpp"
 
 #include "snapshot/FileDescriptor.hpp"
+#include "snapshot/ProcessName.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <sys/uio.h>
-#include <sys/utsname.h>
 
 namespace mneme::recorder {
 namespace {
@@ -19,22 +18,7 @@ std::string shortened(std::string_view kernel) {
                                   : std::string(kernel.substr(0, Longest)) + "...";
 }
 
-std::string hostName() {
-  utsname system{};
-  ::uname(&system);
-  return system.nodename;
-}
-
 } // namespace
-
-void printMessage(std::string_view message) noexcept {
-  const auto part = [](std::string_view text) {
-    return iovec{.iov_base = const_cast<char *>(text.data()), .iov_len = text.size()};
-  };
-  // One call, so that lines of several processes do not mix, and none of the application's stdio.
-  const std::array parts{part("mneme: "), part(message), part("\n")};
-  [[maybe_unused]] const ssize_t written = ::writev(STDERR_FILENO, parts.data(), parts.size());
-}
 
 template <class Change> void Report::update(const Change &change) noexcept {
   try {
@@ -47,16 +31,29 @@ template <class Change> void Report::update(const Change &change) noexcept {
   }
 }
 
-Report::Report(std::string path, std::uint64_t rank, bool rankEnabled, Verbosity verbosity)
-    : path_(std::move(path)), rank_(rank), rankEnabled_(rankEnabled), verbosity_(verbosity) {
+Report::Report(const Config &config, const std::string &prefix, std::uint64_t rank)
+    : path_(config.runDirectory + "/" + prefix + ".report"),
+      messagesPath_(config.runDirectory + "/messages/" + prefix), rank_(rank),
+      rankEnabled_(config.enablesRank(rank)), verbosity_(config.verbosity),
+      process_(processName()) {
   update([] { return true; });
+}
+
+void Report::say(const std::string &line) noexcept {
+  try {
+    writeAt(FileDescriptor(messagesPath_, O_WRONLY | O_CREAT).get(), line + "\n", messageBytes_,
+            messagesPath_);
+    messageBytes_ += line.size() + 1;
+  } catch (const std::exception &) {
+    return; // The disk is full. The summary repeats all that matters.
+  }
 }
 
 // The file is padded and rewritten in place. It needs no new space, and so can still report a full
 // disk.
 void Report::save() {
-  constexpr std::array<const char *, PassedOverReasons> Reasons{"name", "count", "scope", "repeat",
-                                                                "limit"};
+  constexpr std::array<const char *, PassedOverReasons> Reasons{"name",   "count", "scope",
+                                                                "repeat", "limit", "failures"};
   Json passedOver = Json::object();
   for (std::size_t reason = 0; reason < Reasons.size(); ++reason)
     passedOver[Reasons.at(reason)] = totals_.passedOver.at(reason);
@@ -66,18 +63,25 @@ void Report::save() {
                     {"bytes", bytes_},       {"passed_over", passedOver},
                     {"dropped", dropped_},   {"matched", matched_},
                     {"problems", problems_}, {"finished", finished_},
-                    {"pid", ::getpid()},     {"host", hostName()}};
+                    {"process", process_},   {"fault", faultIsRecorded_ ? "" : fault_}};
   std::string text = report.dump(-1, ' ', false, Json::error_handler_t::replace);
   fileSize_ = std::max(fileSize_, text.size());
   text.resize(fileSize_, ' ');
   writeAt(FileDescriptor(path_, O_WRONLY | O_CREAT).get(), text, 0, path_);
 }
 
+void Report::debug(std::string_view message) noexcept {
+  update([&] {
+    say(std::string(message));
+    return false;
+  });
+}
+
 void Report::warn(std::string_view message) noexcept {
   update([&] {
     if (verbosity_ >= Verbosity::Warnings && warned_.size() < MostWarnings &&
         warned_.emplace(message).second)
-      printMessage("warning: " + std::string(message));
+      say("warning: " + std::string(message));
     return false;
   });
 }
@@ -87,13 +91,27 @@ void Report::problem(std::string_view message) noexcept {
   update([&] { return problems_.emplace(message).second; });
 }
 
-void Report::dropped(std::string_view kernel, std::string_view reason) noexcept {
+void Report::dropped(std::string_view kernel, std::string_view reason,
+                     std::uint64_t launches) noexcept {
   update([&] {
-    const bool first = ++dropped_[std::string(reason)] == 1;
-    if (first && verbosity_ >= Verbosity::Warnings)
-      printMessage("warning: " + shortened(kernel) + " is not recorded: " + std::string(reason));
-    return first;
+    auto &kernels = dropped_[std::string(reason)];
+    if (kernels.empty() && verbosity_ >= Verbosity::Warnings)
+      say("warning: " + shortened(kernel) + " is not recorded: " + std::string(reason));
+    return (kernels[std::string(kernel)] += launches) == launches;
   });
+}
+
+void Report::fault(std::string_view error) noexcept {
+  update([&] {
+    if (!fault_.empty())
+      return false;
+    fault_ = error;
+    return true;
+  });
+}
+
+void Report::faultIsRecorded() noexcept {
+  update([&] { return faultIsRecorded_ = true; });
 }
 
 void Report::patternMatched(const std::string &pattern) {
@@ -105,7 +123,7 @@ void Report::started(std::string_view kernel, std::uint64_t bytes) noexcept {
     ++incomplete_;
     bytes_ += bytes;
     if (verbosity_ >= Verbosity::Progress)
-      printMessage("recording " + shortened(kernel));
+      say("recording " + shortened(kernel));
     return true;
   });
 }

@@ -10,21 +10,26 @@
 
 namespace mneme::recorder {
 
-/// One line on stderr. Never stdout, which belongs to the application.
-void printMessage(std::string_view message) noexcept;
-
-/// What this process tells the user: warnings as they arise, and a file from which `mneme record`
-/// makes its summary. Any thread may use it, and it never throws.
+/// What this process tells the user, through files in the run directory: messages as they arise,
+/// and the numbers for the summary. `mneme record` prints them, since the program's descriptors are
+/// not ours to write to. Any thread may use it, and it never throws.
 class Report {
 public:
-  Report(std::string path, std::uint64_t rank, bool rankEnabled, Verbosity verbosity);
+  /// \param prefix Starts the names of its files.
+  Report(const Config &config, const std::string &prefix, std::uint64_t rank);
 
+  void debug(std::string_view message) noexcept;
   /// Prints each distinct message once.
   void warn(std::string_view message) noexcept;
   /// Recording cannot work at all, in this process or for one vendor.
   void problem(std::string_view message) noexcept;
-  /// A launch that the policy may have wanted is not recorded.
-  void dropped(std::string_view kernel, std::string_view reason) noexcept;
+  /// Launches that the policy may have wanted are not recorded.
+  void dropped(std::string_view kernel, std::string_view reason,
+               std::uint64_t launches = 1) noexcept;
+  /// A kernel has faulted, as the driver's `error` shows. Later calls fail in the same way.
+  void fault(std::string_view error) noexcept;
+  /// The fault is that of a launch which has a record.
+  void faultIsRecorded() noexcept;
   void patternMatched(const std::string &pattern);
   /// A record counts as incomplete until completed() follows.
   void started(std::string_view kernel, std::uint64_t bytes) noexcept;
@@ -38,17 +43,24 @@ private:
   /// Applies `change` under the lock, and saves if it returns true.
   template <class Change> void update(const Change &change) noexcept;
   void save();
+  void say(const std::string &line) noexcept;
 
   std::string path_;
+  std::string messagesPath_;
   std::uint64_t rank_;
   bool rankEnabled_;
   Verbosity verbosity_;
+  std::string process_;
 
   std::mutex mutex_; ///< Guards the rest.
   std::set<std::string, std::less<>> warned_;
   std::set<std::string> problems_;
   std::set<std::string> matched_;
-  std::map<std::string, std::uint64_t> dropped_;
+  /// By reason, and then by kernel.
+  std::map<std::string, std::map<std::string, std::uint64_t>> dropped_;
+  std::string fault_;
+  bool faultIsRecorded_ = false;
+  std::uint64_t messageBytes_ = 0;
   std::uint64_t complete_ = 0;
   std::uint64_t incomplete_ = 0;
   std::uint64_t bytes_ = 0;

@@ -1,5 +1,6 @@
 #include "recorder/Vendor.hpp"
 
+#include <algorithm>
 #include <sstream>
 #include <sys/mman.h>
 
@@ -33,6 +34,12 @@ char *Device::slot(std::size_t index) {
     ::madvise(slots_[index].get(), SlotSize, MADV_HUGEPAGE);
   }
   return slots_[index]->bytes.data();
+}
+
+bool Findings::isInGlobal(DeviceAddress address) const {
+  return std::ranges::any_of(globals, [&](const GlobalVariable &global) {
+    return global.address <= address && address <= global.address + global.size;
+  });
 }
 
 std::vector<std::string> Launch::arguments() const {

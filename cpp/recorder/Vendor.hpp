@@ -38,6 +38,12 @@ public:
   StillRunning(const std::string &what, std::chrono::milliseconds timeout);
 };
 
+/// A capture now would disturb the application. Finding that out has cost it little.
+class Obstructed : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
 /// For as long as something is known to be stuck, each capture waits only this long.
 constexpr std::chrono::milliseconds PatienceAfterTimeout{50};
 
@@ -57,7 +63,7 @@ public:
   /// closed, and again after.
   [[nodiscard]] virtual const char *obstacle() const { return nullptr; }
   /// Waits for all submitted work.
-  /// \throws StillRunning after the configured time.
+  /// \throws StillRunning after the configured time, and Obstructed if it must not wait now.
   virtual void synchronize() = 0;
 
   /// How long the captured kernel ran, if that was measured. Call it once, when it has ended.
@@ -107,6 +113,9 @@ struct Findings {
   std::span<const GlobalVariable> globals;
   std::span<const Allocation> live;
   std::span<const Allocation> reached;
+
+  /// An address just past a global counts too.
+  [[nodiscard]] bool isInGlobal(DeviceAddress address) const;
 };
 
 /// Code from which a kernel can be compiled again, such as PTX.

@@ -1,7 +1,7 @@
 add_library(mneme_replay STATIC
   AccessWatch.cpp DeviceCode.cpp HostLibrary.cpp HostReplay.cpp Verdicts.cpp)
 target_link_libraries(mneme_replay PUBLIC mnemert Threads::Threads ${CMAKE_DL_LIBS})
-mneme_embed_kernels(ReplayKernels.cu DeviceCode.cpp MNEME_FATBIN ${MNEME_PORTABLE_CODE})
-mneme_embed_kernels(TracePatches.cu DeviceCode.cpp MNEME_PATCHES --compile-as-tools-patch
-  -gencode arch=compute_75,code=sm_75)
+mneme_embed_kernels(ReplayKernels.cu DeviceCode.cpp MNEME_KERNELS)
+mneme_embed_kernels(TracePatches.cu DeviceCode.cpp MNEME_PATCHES OPTIONS --compile-as-tools-patch
+  ARCHITECTURES 75)
 mneme_set_warnings(mneme_replay)

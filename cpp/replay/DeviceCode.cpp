@@ -1,13 +1,20 @@
 #include "replay/DeviceCode.hpp"
 
-#include "binary/Embed.hpp"
-
-MNEME_EMBED(mnemeReplayKernels, MNEME_FATBIN)
-MNEME_EMBED(mnemeTracePatches, MNEME_PATCHES)
+MNEME_EMBED(mnemeKernelsFatbin, MNEME_KERNELS_FATBIN)
+MNEME_EMBED(mnemeKernelsPtx, MNEME_KERNELS_PTX)
+MNEME_EMBED(mnemePatchesFatbin, MNEME_PATCHES_FATBIN)
+MNEME_EMBED(mnemePatchesPtx, MNEME_PATCHES_PTX)
 
 namespace mneme::replay {
 
-std::string_view replayKernelsCode() { return {mnemeReplayKernelsBegin, mnemeReplayKernelsEnd}; }
-std::string_view tracePatchesCode() { return {mnemeTracePatchesBegin, mnemeTracePatchesEnd}; }
+EmbeddedCode replayKernelsCode() {
+  return {.fatbin = {mnemeKernelsFatbinBegin, mnemeKernelsFatbinEnd},
+          .ptx = {mnemeKernelsPtxBegin, mnemeKernelsPtxEnd}};
+}
+
+EmbeddedCode tracePatchesCode() {
+  return {.fatbin = {mnemePatchesFatbinBegin, mnemePatchesFatbinEnd},
+          .ptx = {mnemePatchesPtxBegin, mnemePatchesPtxEnd}};
+}
 
 } // namespace mneme::replay

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <string_view>
+#include "binary/Embed.hpp"
 
 namespace mneme::replay {
 
-/// The kernels of ReplayKernels.cu, as a fatbin with PTX for the architectures that it lacks.
-std::string_view replayKernelsCode();
-/// TracePatches.cu, as a fatbin.
-std::string_view tracePatchesCode();
+/// Of ReplayKernels.cu.
+EmbeddedCode replayKernelsCode();
+/// Of TracePatches.cu. Its PTX must be assembled as a tool's patch.
+EmbeddedCode tracePatchesCode();
 
 } // namespace mneme::replay

@@ -1,6 +1,7 @@
 #include "runtime/RecorderLink.hpp"
 
-#include <cstdio>
+#include "runtime/Terminal.hpp"
+
 #include <cstdlib>
 #include <dlfcn.h>
 
@@ -17,7 +18,7 @@ RecorderHooks *loadRecorder() {
   void *library = ::dlopen(path, RTLD_LAZY | RTLD_LOCAL);
   void *entry = library != nullptr ? ::dlsym(library, "mnemeRecorderHooks") : nullptr;
   if (entry == nullptr) {
-    (void)std::fprintf(stderr, "mneme: warning: cannot load the recorder: %s\n", ::dlerror());
+    warnOnTerminal("cannot load the recorder", ::dlerror());
     return nullptr;
   }
   return reinterpret_cast<decltype(&mnemeRecorderHooks)>(entry)();

@@ -5,6 +5,7 @@ add_library(mneme_snapshot OBJECT
   DiffRanges.cpp
   Fields.cpp
   OutputFile.cpp
+  ProcessName.cpp
   Snapshot.cpp
   SnapshotFormat.cpp
   SnapshotInput.cpp

@@ -19,11 +19,21 @@ inline void closeWritten(int descriptor, const std::string &path) {
     throwErrno("cannot write " + path);
 }
 
-/// Owns an open file, which programs that the process executes do not inherit.
+/// Opens a file that programs which the process executes do not inherit, or returns -1. The
+/// descriptor is above 2, so that a program that has closed stdout does not print into the file.
+inline int openPrivately(const std::string &path, int flags) {
+  const int lowest = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+  if (lowest < 0 || lowest > STDERR_FILENO)
+    return lowest;
+  const int moved = ::fcntl(lowest, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  ::close(lowest);
+  return moved;
+}
+
+/// Owns a file that openPrivately() has opened.
 class FileDescriptor {
 public:
-  FileDescriptor(const std::string &path, int flags)
-      : value_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  FileDescriptor(const std::string &path, int flags) : value_(openPrivately(path, flags)) {
     if (value_ < 0)
       throwErrno("cannot open " + path);
   }

@@ -27,8 +27,7 @@ void writeAt(int descriptor, std::string_view bytes, std::uint64_t position,
 }
 
 OutputFile::OutputFile(std::string path)
-    : path_(std::move(path)),
-      descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+    : path_(std::move(path)), descriptor_(openPrivately(path_, O_WRONLY | O_CREAT | O_EXCL)) {
   if (descriptor_ < 0)
     throwErrno("cannot create " + path_);
 }

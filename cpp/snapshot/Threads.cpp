@@ -2,29 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <sched.h>
 
 namespace mneme {
-namespace {
-
-/// Threads inherit the mask of the one that starts them.
-class SignalsBlocked {
-public:
-  SignalsBlocked() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked &) = delete;
-  SignalsBlocked &operator=(const SignalsBlocked &) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-  sigset_t before_{};
-};
-
-} // namespace
 
 unsigned usableThreads() {
   cpu_set_t cpus;

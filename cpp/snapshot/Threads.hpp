@@ -3,6 +3,7 @@
 /// there is no pool for a fork to lose.
 #pragma once
 
+#include <csignal>
 #include <cstddef>
 #include <exception>
 #include <functional>
@@ -17,6 +18,22 @@ constexpr unsigned MostThreads = 16;
 
 /// The CPUs that this process may use, up to MostThreads.
 unsigned usableThreads();
+
+/// Blocks all signals in the calling thread, and so in the threads that it starts meanwhile.
+class SignalsBlocked {
+public:
+  SignalsBlocked() {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked &) = delete;
+  SignalsBlocked &operator=(const SignalsBlocked &) = delete;
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+  sigset_t before_{};
+};
 
 class ThreadGroup {
 public:

@@ -45,7 +45,10 @@ void useStore(std::string_view index, std::string_view data) {
   const ChunkSet intact = intactIn(source.path(), entries);
   const auto ignore = [](std::uint64_t, std::uint64_t) {};
   copyChunks(intact, source.path(), copy.path(), ignore);
-  collectChunks(intact, source.path(), 0, ignore);
+  std::set<std::string> packs;
+  for (const Pack &each : Pack::allIn(storeIn(source.path())))
+    packs.insert(each.name());
+  collectChunks(intact, source.path(), packs, 0, ignore);
   require(intactIn(copy.path(), entries) == intact && intactIn(source.path(), entries) == intact);
 }
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from mneme._support.installation import cupti_libraries
 from support import by_name, errors_of, instances, needs, record
 
 PROFILED = """
@@ -89,3 +90,11 @@ def test_the_survey_follows_children(concurrency, records):
     assert record(records, [concurrency, "children"], "--survey").stdout.endswith("children ok\n")
     (row,) = surveyed(records)
     assert int(row["launches"]) in (3, 4)  # The child that calls _exit may not get to report.
+
+
+def test_the_programs_own_cupti_records_and_is_named_if_it_is_too_old(features, records):
+    if not (found := [each for each in cupti_libraries() if each.endswith("/libcupti.so.12")]):
+        pytest.skip("no CUPTI of CUDA 12 is installed")
+    done = record(records, ["env", f"LD_PRELOAD={found[0]}", features, "plain"])
+    assert "which the program has loaded, is too old to show" in done.stderr
+    assert errors_of(instances(records)) == [""] * 3

@@ -172,3 +172,10 @@ def test_demo_uses_the_gpu():
     printed = run_mneme("demo").stdout
     assert "on the GPU" in printed
     assert "\nverified: saxpy" in printed
+
+
+def test_namesakes_that_eager_loading_hides_are_dropped_by_name(more_features, records):
+    done = record(records, [more_features, "namesakes"], env={"CUDA_MODULE_LOADING": "EAGER"})
+    assert done.stdout.endswith("namesakes ok\n")
+    assert "CUDA_MODULE_LOADING=LAZY\nmneme:   " in done.stderr
+    assert "a launch" not in done.stderr

@@ -93,6 +93,13 @@ def test_other_graphs_run_undisturbed_and_are_refused_by_name(recorded, records,
     assert "add" not in by_name(records)
 
 
+def test_the_summary_names_every_kernel_of_a_refused_graph(recorded):
+    summary = recorded("conditional").stderr
+    assert "it has a conditional node\nmneme:   add(int*, int)\n" in summary
+    assert "in the body of a CUDA graph's conditional node\nmneme:   twice(int*)\n" in summary
+    assert "already recorded" not in summary
+
+
 def test_a_graphs_allocation_is_named_when_a_later_kernel_uses_it(recorded, records):
     recorded("allocates")
     assert "likely cause: argument 1 points to" in by_name(records)["addTo"].replay().error

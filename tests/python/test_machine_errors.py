@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import mneme
+from mneme._support.installation import cupti_libraries
 from mneme.devices.cuda import device as cuda_device
 from mneme.devices.cuda import driver as cuda_driver
 from support import FIXTURES, record, run, run_mneme, tool
@@ -13,46 +14,54 @@ from support import FIXTURES, record, run, run_mneme, tool
 STARTING_CUDA = """
 import ctypes, json, os, pathlib, sys
 config = pathlib.Path(os.environ["MNEME_RECORDER_CONFIG"])
-if sys.argv[1:]:
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"cupti_libraries": ["absent"]}))
+config.write_text(json.dumps(json.loads(config.read_text()) | {"cupti_libraries": sys.argv[1:]}))
 ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).InitializeInjection()
 """
 
 
 def driver_in(directory, version):
-    """The environment that finds a driver which can tell its version, and nothing else."""
-    source = (
-        f'extern "C" int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}'
-    )
+    """The environment that finds a driver of that version, whose other functions all fail."""
+    source = f"""
+    static int fail() {{ return 1; }}
+    extern "C" int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
+    extern "C" int cuGetProcAddress_v2(const char *, int (**found)(), int version) {{
+      *found = fail;
+      return version > {version};
+    }}"""
     library = directory / "libcuda.so.1"
     run(tool("c++"), "-shared", "-fPIC", "-xc++", "-", "-o", library, input=source)
     return {"LD_LIBRARY_PATH": str(directory)}
 
 
-def test_recording_with_an_old_driver(records, tmp_path):
-    done = record(records, [sys.executable, "-c", STARTING_CUDA], env=driver_in(tmp_path, 12040))
-    assert "for CUDA 12.4, which is too old; install one for CUDA 13, version 580" in done.stderr
-
-
-def test_recording_without_cupti(records):
-    done = record(records, [sys.executable, "-c", STARTING_CUDA, "without CUPTI"])
-    assert "CUPTI was not found; install it with `pip install nvidia-cuda-cupti`" in done.stderr
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [
+        (12020, "for CUDA 12.2, which is too old; install one for CUDA 12.4 or later, version 550"),
+        (12040, "CUPTI for CUDA 12 was not found; install the extra `mneme-gpu[cuda12]`"),
+        (13000, "CUPTI for CUDA 13 was not found; install it with `pip install nvidia-cuda-cupti`"),
+    ],
+)
+def test_recording_with_an_old_driver_or_without_its_cupti(records, tmp_path, version, message):
+    """Under a driver for CUDA 12, the CUPTI of CUDA 13 is there and must not be taken."""
+    cupti = "absent" if version >= 13000 else cupti_libraries()[0]
+    command = [sys.executable, "-c", STARTING_CUDA, cupti]
+    assert message in record(records, command, env=driver_in(tmp_path, version)).stderr
 
 
 def test_replaying_without_a_gpu():
     done = run_mneme(
         "replay", "-rdb", FIXTURES / "cuda", env={"CUDA_VISIBLE_DEVICES": ""}, status=3
     )
-    assert "; install one for CUDA 13" in done.stderr or "; see that `nvidia-smi`" in done.stderr
+    assert "; install one for CUDA 12.4" in done.stderr or "; see that `nvidia-smi`" in done.stderr
 
 
 def test_replaying_with_an_old_driver(monkeypatch):
     results = cuda_driver.cu.CUresult
     old = SimpleNamespace(
-        CUresult=results, cuDriverGetVersion=lambda: (results.CUDA_SUCCESS, 12080)
+        CUresult=results, cuDriverGetVersion=lambda: (results.CUDA_SUCCESS, 12020)
     )
     monkeypatch.setattr(cuda_driver, "cu", old)
-    with pytest.raises(mneme.MachineError, match=r"CUDA 12\.8, which is too old; install one"):
+    with pytest.raises(mneme.MachineError, match=r"CUDA 12\.2, which is too old; install one"):
         cuda_driver.device_count()
 
 

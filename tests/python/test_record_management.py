@@ -8,9 +8,12 @@ import time
 import pytest
 
 import mneme
-from mneme.recording.replacement import replace_earlier_instances
-from mneme.recording.sources import add_sources
-from mneme.records.directory import read_record
+from mneme.recording import finishing
+from mneme.recording.options import RecordOptions
+from mneme.recording.replacement import Run
+from mneme.recording.settings import settle
+from mneme.recording.sources import find_sources
+from mneme.records.journal import read_record
 from snapshot_files import write_llnl_record
 from support import (
     MNEME,
@@ -101,24 +104,29 @@ def test_clean_beside_a_capture_leaves_no_broken_record(app, records):
     command = [*MNEME, "record", "-rdb", records, "--", app, "moody"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=os.environ | {"KERNEL_DOES": "wait"}, **pipes) as recorder:
-        while recorder.poll() is None and not list(records.glob("*.json")):
+        while recorder.poll() is None and not list(records.glob("*.journal/*")):
             time.sleep(0.01)
         run_mneme("clean", records)
-        stdout, stderr = recorder.communicate(b"go on")
+        stdout, _ = recorder.communicate(b"go on")
     assert stdout == b"moody ok\n"
-    assert b"its record was removed while the kernel ran" in stderr
+    assert [result["verified"] for result in replay(records)] == [True]
+    run_mneme("clean", records)
     assert file_contents(records) == {}
 
 
-def test_a_record_that_leaves_as_a_run_ends_does_not_hold_up_the_others(pair):
+def test_a_record_that_leaves_as_a_run_ends_does_not_hold_up_the_others(pair, records, monkeypatch):
+    def find_while_one_leaves(found, **options):
+        additions = find_sources(found, **options)
+        run_mneme("clean", pair[0].path)
+        return additions
+
     for kernel in pair:
         with editing(kernel.path) as (content, instance):
             del content["SourceFile"]
             instance["Replaces"] = "7"
-    found = {kernel.path: read_record(kernel.path) for kernel in pair}
-    run_mneme("clean", pair[0].path)
-    replace_earlier_instances(found, instance["RunId"])
-    add_sources(found, copy_source=False)
+    monkeypatch.setattr(finishing, "find_sources", find_while_one_leaves)
+    parts = settle(RecordOptions(), {}), Run(instance["RunId"], 0, frozenset())
+    finishing.finish_directory(records, *parts, finishing.Finished(), may_have_waste=False)
     assert {"7"} <= read_record(pair[1].path)["instances"].keys()
     assert only_kernel(pair[1].path).source
     with pytest.raises(mneme.RecordError, match="No such file"):

@@ -301,3 +301,13 @@ def test_demo_says_that_it_uses_the_host_vendor_without_a_gpu():
     assert "on the host vendor" in printed
     assert "\nverified: smooth(" in printed
     assert "the median of 3 launches" in printed
+
+
+def test_a_pointer_to_a_constant_of_the_library_is_named_as_the_cause(app, records):
+    record(records, [app, "constant_table"])
+    (result,) = replay(records, status=1)
+    assert instances(records)[0].left_out_bytes
+    assert (
+        "chosenTable points to a constant or a function of the kernel's library" in result["error"]
+    )
+    assert "--capture-mode" not in result["error"]

@@ -261,14 +261,29 @@ class TestRanks:
     def test_only_rank_0_records_by_default(self, recorded):
         assert not recorded(*SCOPED, case="iteration", env={"SLURM_PROCID": "1"})
 
-    @pytest.mark.parametrize("position", range(len(RANK_VARIABLES)), ids=RANK_VARIABLES)
-    def test_the_rank_is_the_first_valid_variable(self, recorded, records, position):
-        variables = {
-            name: str(at + 1) if at >= position else ["-1", "x", "", "2x"][at % 4]
-            for at, name in enumerate(RANK_VARIABLES)
-        }
-        recorded("-rr", "all", case="nested", env=variables)
-        assert only_kernel(records).path.parent == records / f"rank{position + 1}"
+    def test_the_innermost_launcher_decides(self, app, records):
+        """A case has a command line for each launcher, which is a process of its own."""
+        torchrun = "LOCAL_RANK=0 RANK"
+        cases = [
+            *([f"{name}=N"] for name in RANK_VARIABLES if name != "LOCAL_RANK"),
+            ["FLUX_TASK_RANK=-1 OMPI_COMM_WORLD_RANK=x PMI_RANK= MPI_RANK=2x SLURM_PROCID=N"],
+            ["PBS_TASKNUM=1 RANK=N"],
+            ["SLURM_PROCID=0 RANK=N"],
+            [f"SLURM_PROCID=99 {torchrun}=N"],
+            ["SLURM_PROCID=99 PMIX_RANK=N"],
+            ["SLURM_PROCID=N RANK=99"],
+            ["FLUX_TASK_RANK=99", "OMPI_COMM_WORLD_RANK=N"],
+            ["OMPI_COMM_WORLD_RANK=99", "FLUX_TASK_RANK=N"],
+            ["PMIX_RANK=99 SLURM_PROCID=99", f"{torchrun}=N"],
+            [f"{torchrun}=99", "SLURM_PROCID=N"],
+        ]
+        lines = ['PBS_TASKNUM=1 "$0" nested']
+        for rank, launchers in enumerate(cases, 2):
+            words = [f"{each} sh -c 'env \"$@\"; :' sh" for each in launchers]
+            lines.append(" ".join(words).replace("=N", f"={rank}") + ' "$0" nested')
+        record(records, ["sh", "-c", "\n".join(lines), app], "-rr", "all")
+        ranks = {kernel.path.parent.name for kernel in mneme.open_records(records)}
+        assert ranks == {"records", *(f"rank{rank}" for rank in range(2, len(cases) + 2))}
 
     @pytest.mark.parametrize("outside", ["mpirun", "mneme"])
     @pytest.mark.parametrize("ranks", ["all", "0"])

@@ -23,6 +23,7 @@ CPP_LAYERS = [
     "replay",
     "bindings",
     "recorder",
+    "commands",
 ]
 PYTHON_LAYERS = [
     {"_core", "errors"},
@@ -139,7 +140,7 @@ def test_only_the_tables_name_a_vendor():
         )
 
     found = {module for module, tree in MODULES.items() if names_one(tree)}
-    assert found == {"records.details", "devices.vendors", "recording.reports"}  # A report's host.
+    assert found == {"records.details", "devices.vendors"}
 
 
 def test_each_vendor_is_in_every_table():

@@ -46,23 +46,36 @@ protected:
         [&] { value += result == CUDA_SUCCESS ? amount : 0; }, result);
   }
 
-  [[nodiscard]] std::vector<Json> filesEndingIn(const std::string &extension) const {
+  [[nodiscard]] std::vector<Json> filesEndingIn(const std::vector<std::string> &extensions) const {
+    std::map<std::string, Json> byName;
+    for (const auto &entry : std::filesystem::recursive_directory_iterator(directory.path()))
+      if (std::ranges::count(extensions, entry.path().extension().string()) != 0)
+        byName[entry.path().filename()] = Json::parse(SnapshotInput::open(entry.path()).rest());
     std::vector<Json> found;
-    for (const auto &entry : std::filesystem::directory_iterator(directory.path()))
-      if (entry.path().extension() == extension)
-        found.push_back(Json::parse(SnapshotInput::open(entry.path()).rest()));
+    for (const auto &[name, contents] : byName)
+      found.push_back(contents);
     return found;
   }
+
+  /// The journals' entry for each instance, in the order of the launches.
+  [[nodiscard]] std::vector<Json> entries() const { return filesEndingIn({".begun", ".ended"}); }
 
   [[nodiscard]] std::vector<Json> instances() const {
     std::vector<Json> found;
-    for (const Json &record : filesEndingIn(".json"))
-      found.insert(found.end(), record["instances"].begin(), record["instances"].end());
+    for (const Json &entry : entries())
+      found.push_back(entry["Instance"]);
     return found;
   }
 
+  [[nodiscard]] std::size_t kernelCount() const {
+    std::set<Json> hashes;
+    for (const Json &entry : entries())
+      hashes.insert(entry["Kernel"]["StaticHash"]);
+    return hashes.size();
+  }
+
   [[nodiscard]] bool reported(const std::string &text) const {
-    return filesEndingIn(".report").at(0).dump().find(text) != std::string::npos;
+    return filesEndingIn({".report"}).at(0).dump().find(text) != std::string::npos;
   }
 
   [[nodiscard]] std::string file(const Json &name) const {

@@ -10,7 +10,7 @@ namespace {
 
 TEST_F(Adapter, RecordsALaunchWithItsCodeArgumentsGlobalsAndMemory) {
   launch(kernel, 7);
-  const Json record = filesEndingIn(".json").at(0);
+  const Json record = entries().at(0)["Kernel"];
   EXPECT_EQ(record["DemangledName"], "add(int, int*)");
   EXPECT_EQ(SnapshotInput::open(file(record["Modules"][0])).rest(), module.cubin);
   const Json instance = instances().at(0);
@@ -186,12 +186,14 @@ TEST_F(Adapter, ThePrologueIsCommittedBeforeAKernelThatFaults) {
   EXPECT_TRUE(instances().at(0)["Epilogue"].is_null());
   EXPECT_EQ(instances().at(0)["Incomplete"],
             "the kernel faulted (cuCtxSynchronize returned CUDA_ERROR_ILLEGAL_ADDRESS)");
+  cuda.call(DRIVER(cuCtxSynchronize), 0, {}, CUDA_ERROR_ILLEGAL_ADDRESS);
+  EXPECT_TRUE(reported(R"("fault":"")"));
 }
 
 TEST_F(Adapter, ARefusedLaunchLeavesNoRecordAndUsesNoSlot) {
   launch(kernel, 1, nullptr, CUDA_ERROR_INVALID_VALUE);
-  EXPECT_TRUE(filesEndingIn(".json").empty());
-  EXPECT_TRUE(filesEndingIn(".mneme").empty());
+  EXPECT_TRUE(entries().empty());
+  EXPECT_TRUE(filesEndingIn({".mneme"}).empty());
   launch(kernel);
   EXPECT_EQ(instances().size(), 1U);
 }
@@ -214,13 +216,99 @@ TEST_F(Adapter, NeverSynchronisesDuringAStreamCapture) {
   EXPECT_EQ(instances().at(0)["LaunchNumber"], 1);
 }
 
+TEST_F(Adapter, NeverSynchronisesDuringACaptureThatANewerCallBegan) {
+  auto *stream = reinterpret_cast<CUstream>(0x50);
+  cuda.adapter().considerNewerCall(846, "cuStreamBeginRecaptureToGraph");
+  cuda.adapter().considerNewerCall(783, "cuStreamBeginCaptureToCig");
+  cuda.adapter().considerNewerCall(815, "cuStreamEndCaptureToCig");
+  cuda.call(846, stream, [&] { cuda.capturingStream = stream; });
+  launch(kernel);
+  cuda.call(DRIVER(cuStreamEndCapture), stream, [&] { cuda.capturingStream = nullptr; });
+  cuda.call(783, stream);
+  launch(kernel);
+  cuda.call(815, stream);
+  EXPECT_EQ(cuda.synchronisations, 0);
+  launch(kernel);
+  EXPECT_EQ(instances().at(0)["LaunchNumber"], 2);
+  EXPECT_EQ(value, 25);
+}
+
+TEST_F(Adapter, NeverSynchronisesDuringACaptureThatCuptiDoesNotShow) {
+  auto *stream = reinterpret_cast<CUstream>(0x50);
+  cuda.call(DRIVER(cuStreamCreate), cuStreamCreate_params{&stream, CU_STREAM_NON_BLOCKING});
+  cuda.capturingStream = stream;
+  launch(kernel);
+  EXPECT_EQ(cuda.synchronisations, 0);
+  EXPECT_TRUE(reported("being captured"));
+  // A stream that is gone is not asked again.
+  cuda.call(DRIVER(cuStreamDestroy_v2), stream);
+  launch(kernel);
+  EXPECT_EQ(instances().size(), 1U);
+}
+
+TEST_F(Adapter, KeepsTheAttributesThatMakeALargeClusterOrSharedMemoryLegal) {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  for (std::size_t at = 0; at < attributes.size(); ++at) {
+    attributes.at(at).id = static_cast<CUlaunchAttributeID>(17 + at);
+    attributes.at(at).value.pad[0] = 2;
+  }
+  const CUlaunchConfig config{1, 1, 1, 1, 1, 1, 0, nullptr, attributes.data(), 2};
+  cuda.call(DRIVER(cuLaunchKernelEx),
+            cuLaunchKernelEx_params{&config, kernel.handle(), arguments.data(), nullptr});
+  EXPECT_EQ(instances().at(0)["Launch"]["Attributes"],
+            (Json{{"CU_LAUNCH_ATTRIBUTE_PORTABLE_CLUSTER_SIZE_MODE", "02000000"},
+                  {"CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE", "02000000"}}));
+}
+
 TEST_F(Adapter, NamesWhatItCannotRecord) {
-  cuda.call(DRIVER(cuLaunchGrid), cuLaunchGrid_params{});
+  cuda.call(DRIVER(cuLaunchGrid), cuLaunchGrid_params{kernel.handle(), 1, 1});
   cuda.streamContext = nullptr;
   launch(kernel);
-  EXPECT_TRUE(reported("deprecated"));
-  EXPECT_TRUE(reported("does not belong to the current context"));
+  EXPECT_TRUE(reported("deprecated driver calls are not supported\":{\"add(int, int*)\":1}"));
+  EXPECT_TRUE(reported("does not belong to the current context\":{\"add(int, int*)\":1}"));
   EXPECT_TRUE(instances().empty());
+}
+
+TEST_F(Adapter, ADroppedLaunchIsNotRecordedAndAKernelThatKeepsFailingIsGivenUp) {
+  cuda.failures["cuMemcpyAsync"] = CUDA_ERROR_UNKNOWN;
+  launch(kernel);
+  cuda.failures.clear();
+  launch(kernel);
+  EXPECT_EQ(instances().at(0)["LaunchNumber"], 1);
+  cuda.failures["cuMemcpyAsync"] = CUDA_ERROR_UNKNOWN;
+  for (int count = 0; count < 10; ++count)
+    launch(kernel, 2);
+  core.finish();
+  EXPECT_TRUE(reported(R"x({"add(int, int*)":4})x"));
+  EXPECT_TRUE(reported(R"("repeat":0,"limit":0,"failures":7)"));
+  EXPECT_EQ(value, 70);
+}
+
+TEST_F(Adapter, ReportsOnlyAFaultThatNoRecordHas) {
+  cuda.call(DRIVER(cuEventQuery), 0, {}, CUDA_ERROR_NOT_READY);
+  EXPECT_TRUE(reported(R"("fault":"")"));
+  cuda.call(DRIVER(cuStreamSynchronize), 0, {}, CUDA_ERROR_ILLEGAL_ADDRESS);
+  EXPECT_TRUE(reported(R"("fault":"CUDA_ERROR_ILLEGAL_ADDRESS")"));
+}
+
+TEST_F(Adapter, SaysThatItsCuptiDoesNotSupportTheGpu) {
+  cuda.createContext();
+  EXPECT_FALSE(reported("CUPTI"));
+  cuda.major = 7;
+  cuda.createContext();
+  EXPECT_TRUE(reported("CUPTI 13.0 is too new for a GPU of sm_70"));
+
+  using recorder::cuda::CuptiVersion;
+  EXPECT_EQ(CuptiVersion::releaseOf(130501), 13050);
+  cuda.major = 12;
+  CuptiVersion{CuptiVersion::releaseOf(26), true}.expectSupportFor(FakeCuda::driver());
+  try {
+    CuptiVersion{CuptiVersion::releaseOf(22), true}.expectSupportFor(FakeCuda::driver());
+    ADD_FAILURE();
+  } catch (const std::runtime_error &error) {
+    EXPECT_TRUE(std::string(error.what())
+                    .starts_with("CUPTI 12.4, which the program has loaded, is too old for a GPU"));
+  }
 }
 
 TEST_F(Adapter, TellsSameNamedKernelsApartOrRefusesThem) {
@@ -233,14 +321,14 @@ TEST_F(Adapter, TellsSameNamedKernelsApartOrRefusesThem) {
   cuda.load(modules[2]);
   launch(lazy);
   launch(eager);
-  EXPECT_TRUE(reported("cannot be told apart"));
-  const Json only = filesEndingIn(".json");
+  EXPECT_TRUE(reported("CUDA_MODULE_LOADING=LAZY\":{\"add(int, int*)\":1}"));
+  const Json only = entries();
   ASSERT_EQ(only.size(), 1U);
-  EXPECT_EQ(SnapshotInput::open(file(only[0]["Modules"][0])).rest(), modules[0].cubin);
+  EXPECT_EQ(SnapshotInput::open(file(only[0]["Kernel"]["Modules"][0])).rest(), modules[0].cubin);
 
   cuda.unload(modules[2]);
   launch(eager);
-  EXPECT_EQ(filesEndingIn(".json").size(), 2U);
+  EXPECT_EQ(kernelCount(), 2U);
 }
 
 TEST_F(Adapter, AHandleMeansAnotherKernelAfterItsModuleIsUnloaded) {
@@ -249,7 +337,7 @@ TEST_F(Adapter, AHandleMeansAnotherKernelAfterItsModuleIsUnloaded) {
   kernel.name = "other";
   module.cubin = makeCubin("other");
   launch(kernel);
-  EXPECT_EQ(filesEndingIn(".json").size(), 2U);
+  EXPECT_EQ(kernelCount(), 2U);
 }
 
 TEST_F(Adapter, AnotherThreadsCopyWaitsForTheCapture) {

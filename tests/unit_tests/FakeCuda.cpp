@@ -12,6 +12,8 @@ namespace mneme::test {
 namespace {
 
 FakeCuda *current = nullptr;
+/// Only the threads that wait for a context make it current.
+thread_local CUcontext waitingFor = nullptr;
 
 CUcontext theContext() { return contextOf(current->device); }
 
@@ -85,17 +87,21 @@ recorder::cuda::Driver FakeCuda::driver() {
   table.cuCtxGetLimit = [](std::size_t *value, CUlimit) {
     return answer("cuCtxGetLimit", value, std::size_t{1024});
   };
-  table.cuCtxSynchronize_v2 = [](CUcontext context) {
+  table.cuCtxSetCurrent = [](CUcontext context) {
+    return answer("cuCtxSetCurrent", &waitingFor, context);
+  };
+  table.cuCtxSynchronize = [] {
     ++current->synchronisations;
     const CUresult chosen = resultOf("cuCtxSynchronize");
-    return chosen != CUDA_SUCCESS ? chosen : current->synchronize(context);
+    return chosen != CUDA_SUCCESS ? chosen : current->synchronize(waitingFor);
   };
   table.cuDeviceGetAttribute = [](int *value, CUdevice_attribute attribute, CUdevice) {
     if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)
       return answer("cuDeviceGetAttribute", value, static_cast<int>(current->reachesPageable));
     return answer("cuDeviceGetAttribute", value,
-                  attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+                  attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? current->major : 0);
   };
+  table.cuDeviceGetCount = [](int *count) { return answer("cuDeviceGetCount", count, 1); };
   table.cuDeviceGetName = [](char *name, int, CUdevice) {
     return answer("cuDeviceGetName", name, 'G');
   };
@@ -216,7 +222,9 @@ recorder::cuda::Driver FakeCuda::driver() {
   return table;
 }
 
-FakeCuda::FakeCuda(recorder::Recorder &recorder) : adapter_(recorder, driver()) { current = this; }
+FakeCuda::FakeCuda(recorder::Recorder &recorder) : adapter_(recorder, driver(), {}) {
+  current = this;
+}
 
 void FakeCuda::feed(CUpti_CallbackId id, const void *parameters, const std::function<void()> &work,
                     CUresult result) {

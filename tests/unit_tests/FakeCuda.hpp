@@ -57,6 +57,7 @@ public:
   /// On the current device.
   void createContext();
   void destroyContext();
+  static recorder::cuda::Driver driver();
   recorder::cuda::CuptiAdapter &adapter() { return adapter_; }
 
   /// What the adapter's own calls of a driver function return from now on.
@@ -64,6 +65,8 @@ public:
   CUstream capturingStream = nullptr;
   static inline thread_local CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   int device = 0;
+  /// Of the compute capability.
+  int major = 9;
   bool reachesPageable = false;
   /// The bytes of every stream's access policy window.
   std::size_t l2Window = 0;
@@ -84,7 +87,6 @@ public:
   std::vector<std::vector<char>> allocations;
 
 private:
-  static recorder::cuda::Driver driver();
   void feed(CUpti_CallbackId id, const void *parameters, const std::function<void()> &work,
             CUresult result);
   void feedModule(CUpti_CallbackId id, const FakeModule &module);

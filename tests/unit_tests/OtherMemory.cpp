@@ -57,8 +57,8 @@ TEST_F(Adapter, NotesWhatChangesInLaunchesThatAreNotRecorded) {
   amount = 5;
   launch(kernel);
   core.finish();
-  const Json record = filesEndingIn(".json").at(0);
-  EXPECT_EQ(record["instances"].size(), 1);
+  const Json record = filesEndingIn({".counts"}).at(0);
+  EXPECT_EQ(instances().size(), 1U);
   EXPECT_EQ(record["ChangedArguments"], Json::array({0}));
   EXPECT_EQ(record["ChangedShape"], false);
 }

@@ -41,7 +41,7 @@ TEST_F(Adapter, KeepsTheNewestPtxThatTheGpuCouldCompile) {
   cuda.call(DRIVER(cuLibraryLoadData),
             cuLibraryLoadData_params{&library, &wrapper, {}, {}, 0, {}, {}, 0});
   launch(kernel);
-  EXPECT_EQ(SnapshotInput::open(file(filesEndingIn(".json").at(0)["PTX"])).rest(),
+  EXPECT_EQ(SnapshotInput::open(file(entries().at(0)["Kernel"]["PTX"])).rest(),
             ptxIn(fatbin()).at(80).bytes);
 }
 
@@ -53,7 +53,7 @@ TEST_F(Adapter, KeepsPtxTextThatTheProgramHasSinceOverwritten) {
             [&] { cuda.load(module); });
   text.assign(text.size(), 'x');
   launch(kernel);
-  const Json name = filesEndingIn(".json").at(0)["PTX"];
+  const Json name = entries().at(0)["Kernel"]["PTX"];
   EXPECT_TRUE(name.get<std::string>().ends_with(".ptx"));
   EXPECT_EQ(SnapshotInput::open(file(name)).rest(), ".version 9.0");
 }
@@ -65,7 +65,7 @@ TEST_F(Adapter, KeepsNoPtxOfAnUnloadedModuleOrOfACubin) {
   launch(kernel);
   cuda.call(DRIVER(cuModuleLoadData), cuModuleLoadData_params{&handle, module.cubin.data()});
   launch(kernel, 2);
-  EXPECT_FALSE(filesEndingIn(".json").at(0).contains("PTX"));
+  EXPECT_FALSE(entries().at(0)["Kernel"].contains("PTX"));
 }
 
 } // namespace

@@ -55,6 +55,23 @@ TEST_F(Reach, FollowsPointersTransitivelyAndThroughCycles) {
   EXPECT_EQ(reached(bytesOf(12345.0)), Extents{});
 }
 
+TEST_F(Reach, TakesMemoryThatIsMappedTwiceAtItsLowestAddressOnly) {
+  const auto mapping = [](std::uint64_t begin, std::uint64_t end, std::uint64_t block) {
+    return Mapping{
+        {DeviceAddress{Base + (begin * MiB)}, DeviceAddress{Base + (end * MiB)}}, block, 0};
+  };
+  allocate({{0, MiB}, {2 * MiB, 7 * MiB}, {8 * MiB, 9 * MiB}});
+  // The second mapping of block 1 shows more of it than the first.
+  memory.aliases = aliasesAmong(std::array{mapping(0, 1, 1), mapping(2, 4, 1), mapping(4, 5, 2),
+                                           mapping(5, 7, 1), mapping(8, 9, 3)});
+  Extents originals;
+  for (const auto &[extent, original] : memory.aliases)
+    originals.emplace_back(toInteger(extent.begin) - Base, toInteger(original) - Base);
+  EXPECT_EQ(originals, (Extents{{2 * MiB, 0}, {5 * MiB, 0}, {6 * MiB, 3 * MiB}}));
+  EXPECT_EQ(reached(pointer(6 * MiB)), (Extents{{0, MiB}, {3 * MiB, 5 * MiB}}));
+  EXPECT_EQ(reached(pointer(64)), (Extents{{0, MiB}}));
+}
+
 TEST_F(Reach, FindsUnalignedPointersInArgumentsAndGlobals) {
   allocate({{0, 64}, {MiB, 2 * MiB}});
   EXPECT_EQ(reached("x" + pointer(0)), (Extents{{0, 64}}));

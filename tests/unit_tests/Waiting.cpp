@@ -84,7 +84,7 @@ TEST_F(Adapter, RecordsEachLaunchsGpuAndWaitsForAllOfThem) {
   launch(kernel, 2);
   EXPECT_EQ(waitsForFirst, 2);
 
-  ASSERT_EQ(filesEndingIn(".json").size(), 1U);
+  ASSERT_EQ(kernelCount(), 1U);
   EXPECT_EQ(instances().at(0)["Launch"]["Device"], 0);
   EXPECT_TRUE(instances().at(0)["Hazards"].empty());
   const Json second = instances().at(1);

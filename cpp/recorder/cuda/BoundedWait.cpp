@@ -18,8 +18,10 @@ void BoundedWait::contextDestroyed(CUcontext context) {
 std::future<CUresult> BoundedWait::start(CUcontext context) const {
   const auto result = std::make_shared<std::promise<CUresult>>();
   std::future<CUresult> future = result->get_future();
-  startDetached([result, context, synchronize = driver_->cuCtxSynchronize_v2] {
-    result->set_value(synchronize(context));
+  startDetached([result, context, setCurrent = driver_->cuCtxSetCurrent,
+                 synchronize = driver_->cuCtxSynchronize] {
+    const CUresult entered = setCurrent(context);
+    result->set_value(entered == CUDA_SUCCESS ? synchronize() : entered);
   });
   return future;
 }

@@ -13,6 +13,8 @@ namespace {
 /// The least that the driver maps, or grants access to.
 constexpr std::uint64_t PageSize = std::uint64_t{2} << 20;
 
+constexpr const char *DuringStreamCapture = "it ran while a stream was being captured into a graph";
+
 static_assert(sizeof(Extent) == sizeof(Bounds) && ScanAlignment == sizeof(ScanLanes::Words));
 
 CUdeviceptr toDevicePointer(const void *pointer) { return toInteger(addressOf(pointer)); }
@@ -20,11 +22,15 @@ CUdeviceptr toDevicePointer(const void *pointer) { return toInteger(addressOf(po
 } // namespace
 
 const char *CudaDevice::obstacle() const {
-  // Synchronising would invalidate that graph.
-  return streamCaptures > 0 ? "it ran while a stream was being captured into a graph" : nullptr;
+  return streamCaptures.areSeen() ? DuringStreamCapture : nullptr;
 }
 
-void CudaDevice::synchronize() { idle_.wait(currentContext()); }
+void CudaDevice::synchronize() {
+  if (streamCaptures.areInAnyStream())
+    throw Obstructed(DuringStreamCapture);
+  // A green context may be current in only one thread. Its primary context waits for it too.
+  idle_.wait(greenContexts.ownerOf(currentContext()));
+}
 
 void CudaDevice::startGather(std::span<const Extent> pieces, char *destination) {
   for (auto next = pieces.begin(); next != pieces.end();) {
@@ -59,6 +65,7 @@ CudaDevice::Resources &CudaDevice::resources() {
 
 void CudaDevice::contextDestroyed(CUcontext context) {
   idle_.contextDestroyed(context);
+  streamCaptures.forgetStreams();
   const std::scoped_lock lock(mutex_);
   resources_.erase(context);
 }
@@ -87,7 +94,7 @@ bool CudaDevice::canScan(const Allocation &allocation, Extent part) {
   if (toInteger(part.begin) % ScanAlignment != 0 || allocation.origin == Origin::Variable)
     return false;
   if (allocation.kind == MemoryKind::Device)
-    return allocation.owner == currentContext();
+    return allocation.owner == greenContexts.ownerOf(currentContext());
   if (allocation.kind != MemoryKind::Pool && allocation.kind != MemoryKind::Mapped)
     return false; // A kernel would pull managed pages over, or read host memory across the bus.
   // These can belong to another device, and can lose their mapping or access in unwatched ways.
@@ -106,7 +113,10 @@ void CudaDevice::loadKernels(Resources &own) {
   if (own.scanKernel != nullptr)
     return;
   CUmodule module = nullptr;
-  MNEME_CUDA_CALL(*driver_, cuModuleLoadData, &module, scanKernelCode().data());
+  const EmbeddedCode code = scanKernelCode();
+  if (driver_->version < CUDA_VERSION ||
+      driver_->cuModuleLoadData(&module, code.fatbin.data()) != CUDA_SUCCESS)
+    MNEME_CUDA_CALL(*driver_, cuModuleLoadData, &module, code.ptx.data());
   MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.delayKernel, module, "mnemeDelay");
   MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.scanKernel, module, "mnemeScan");
 }

@@ -3,9 +3,10 @@
 #include "recorder/Report.hpp"
 #include "recorder/Vendor.hpp"
 #include "recorder/cuda/BoundedWait.hpp"
+#include "recorder/cuda/GreenContexts.hpp"
 #include "recorder/cuda/LaunchTimer.hpp"
+#include "recorder/cuda/StreamCaptures.hpp"
 
-#include <atomic>
 #include <map>
 
 namespace mneme::recorder::cuda {
@@ -15,7 +16,8 @@ namespace mneme::recorder::cuda {
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Driver &driver, Report &report, std::chrono::milliseconds timeout)
-      : driver_(&driver), report_(&report), idle_(driver, timeout) {}
+      : streamCaptures(driver), greenContexts(driver), driver_(&driver), report_(&report),
+        idle_(driver, timeout) {}
 
   [[nodiscard]] const char *obstacle() const override;
   void synchronize() override;
@@ -36,8 +38,8 @@ public:
   void contextCreated(CUcontext context) { idle_.contextCreated(context); }
   void contextDestroyed(CUcontext context);
 
-  /// Streams that are being captured into graphs, by any thread.
-  std::atomic<int> streamCaptures{0};
+  StreamCaptures streamCaptures;
+  GreenContexts greenContexts;
 
 private:
   struct Resources {

@@ -34,7 +34,11 @@ struct LaunchAttribute {
   std::size_t valueSize;
 };
 
-constexpr std::array<LaunchAttribute, 15> LaunchAttributes{{
+// These two are newer than our headers.
+constexpr auto PortableClusterSizeMode = static_cast<CUlaunchAttributeID>(17);
+constexpr auto SharedMemoryMode = static_cast<CUlaunchAttributeID>(18);
+
+constexpr std::array<LaunchAttribute, 17> LaunchAttributes{{
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_COOPERATIVE), sizeof(int)},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION), 3 * sizeof(int)},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION), 3 * sizeof(int)},
@@ -44,6 +48,8 @@ constexpr std::array<LaunchAttribute, 15> LaunchAttributes{{
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP), sizeof(CUlaunchMemSyncDomainMap)},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT), sizeof(int)},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING), sizeof(int)},
+    {{PortableClusterSizeMode, "CU_LAUNCH_ATTRIBUTE_PORTABLE_CLUSTER_SIZE_MODE"}, sizeof(int)},
+    {{SharedMemoryMode, "CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE"}, sizeof(int)},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW), 0},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY), 0},
     {MNEME_NAMED(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION), 0},
@@ -59,7 +65,7 @@ std::vector<CUlaunchAttribute> attributesOf(const Driver &driver, CUgraphNode no
        {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
         CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION, CU_LAUNCH_ATTRIBUTE_PRIORITY,
         CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-        CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW}) {
+        CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, PortableClusterSizeMode, SharedMemoryMode}) {
     CUlaunchAttribute attribute{};
     attribute.id = id;
     if (driver.cuGraphKernelNodeGetAttribute(node, id, &attribute.value) == CUDA_SUCCESS &&
@@ -136,24 +142,14 @@ bool isModuleVariable(const Symbol &symbol) {
            !symbol.section.starts_with(".nv.constant0")));
 }
 
-/// The compute capability as one number, such as 90.
-unsigned architectureOf(const Driver &driver, CUdevice device) {
-  int major = 0;
-  int minor = 0;
-  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &major,
-                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
-  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &minor,
-                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-  return static_cast<unsigned>((10 * major) + minor);
-}
-
 } // namespace
 
-void expectStreamIn(CUcontext context, const Driver &driver, CUstream stream) {
-  CUcontext owner = nullptr;
-  MNEME_CUDA_CALL(driver, cuStreamGetCtx, stream, &owner);
-  if (owner != context)
+CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream stream) {
+  CUcontext own = nullptr;
+  MNEME_CUDA_CALL(process.driver, cuStreamGetCtx, stream, &own);
+  if (process.device.greenContexts.ownerOf(own) != context)
     throw std::runtime_error("the launch's stream does not belong to the current context");
+  return own;
 }
 
 bool CudaLaunch::isKernelOf(const runtime::Scope &scope) const {
@@ -217,20 +213,29 @@ std::shared_ptr<const PortableCode> CudaLaunch::portableCode() const {
 }
 
 Json CudaLaunch::details() const {
-  expectStreamIn(context_, *driver_, call_->stream);
+  CUcontext running = expectStreamIn(context_, *process_, call_->stream);
+  if (call_->nodeContext != nullptr)
+    running = call_->nodeContext;
   CUdevice device = 0;
+  int multiprocessors = 0;
   std::array<char, 256> name{};
   MNEME_CUDA_CALL(*driver_, cuCtxGetDevice, &device);
   MNEME_CUDA_CALL(*driver_, cuDeviceGetName, name.data(), static_cast<int>(name.size()), device);
+  MNEME_CUDA_CALL(*driver_, cuDeviceGetAttribute, &multiprocessors,
+                  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  if (const auto green = process_->device.greenContexts.find(running))
+    multiprocessors = static_cast<int>(green->multiprocessors);
   Json details{{"Architecture", "sm_" + std::to_string(architectureOf(*driver_, device))},
                {"Device", device},
                {"DeviceName", name.data()},
+               {"Multiprocessors", multiprocessors},
                {"InGraph", call_->node != nullptr}};
   describeAttributes(*driver_, *call_, details);
   for (const auto &[attribute, key] : FunctionAttributes) {
     int value = 0;
-    MNEME_CUDA_CALL(*driver_, cuFuncGetAttribute, &value, attribute, resolved_.function);
-    details["FunctionAttributes"][key] = value;
+    // A GPU without clusters may refuse the attributes for them.
+    if (driver_->cuFuncGetAttribute(&value, attribute, resolved_.function) == CUDA_SUCCESS)
+      details["FunctionAttributes"][key] = value;
   }
   CUfunc_cache cache = process_->cacheConfigOf(resolved_.kernel->identity.name);
   if (cache == CU_FUNC_CACHE_PREFER_NONE)

@@ -17,6 +17,8 @@ struct LaunchCall {
   bool cooperative = false;
   /// If the launch is a graph's node, that node, which holds the launch's attributes.
   CUgraphNode node = nullptr;
+  /// The context that the node runs in, whichever stream its graph is launched into.
+  CUcontext nodeContext = nullptr;
 
   /// Takes the shape from any of the driver's structures that hold a grid, a block and shared
   /// bytes.
@@ -31,8 +33,9 @@ struct LaunchCall {
   }
 };
 
+/// Returns the stream's own context, which is `context` or a green context within it.
 /// \throws std::runtime_error for a stream of another context, whose errors a capture would miss.
-void expectStreamIn(CUcontext context, const Driver &driver, CUstream stream);
+CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream stream);
 
 /// Reads a launch's details from the driver. It lives within one callback, as do its arguments.
 class CudaLaunch final : public Launch {

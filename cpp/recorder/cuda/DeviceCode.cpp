@@ -1,11 +1,13 @@
 #include "recorder/cuda/DeviceCode.hpp"
 
-#include "binary/Embed.hpp"
-
-MNEME_EMBED(mnemeScanKernel, MNEME_FATBIN)
+MNEME_EMBED(mnemeScanFatbin, MNEME_SCAN_FATBIN)
+MNEME_EMBED(mnemeScanPtx, MNEME_SCAN_PTX)
 
 namespace mneme::recorder::cuda {
 
-std::string_view scanKernelCode() { return {mnemeScanKernelBegin, mnemeScanKernelEnd}; }
+EmbeddedCode scanKernelCode() {
+  return {.fatbin = {mnemeScanFatbinBegin, mnemeScanFatbinEnd},
+          .ptx = {mnemeScanPtxBegin, mnemeScanPtxEnd}};
+}
 
 } // namespace mneme::recorder::cuda

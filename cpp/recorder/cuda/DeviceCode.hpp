@@ -1,10 +1,10 @@
 #pragma once
 
-#include <string_view>
+#include "binary/Embed.hpp"
 
 namespace mneme::recorder::cuda {
 
-/// The kernel of ScanKernel.cu, as a fatbin with PTX for the architectures that it lacks.
-std::string_view scanKernelCode();
+/// Of ScanKernel.cu.
+EmbeddedCode scanKernelCode();
 
 } // namespace mneme::recorder::cuda

@@ -13,6 +13,9 @@ void *findFunction(void *library, const char *name, const char *remedy) {
 
 namespace {
 
+constexpr int OldestDriver = 12040;
+constexpr const char *InstallDriver = "install one for CUDA 12.4 or later, version 550 or later";
+
 void *openDriver() {
   void *library = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (library == nullptr)
@@ -23,24 +26,64 @@ void *openDriver() {
 
 } // namespace
 
-int Driver::version() {
-  const auto get = reinterpret_cast<decltype(&::cuDriverGetVersion)>(
-      findFunction(openDriver(), "cuDriverGetVersion", "install the NVIDIA driver again"));
-  int version = 0;
-  if (get(&version) != CUDA_SUCCESS)
-    throw std::runtime_error(std::string("the NVIDIA driver has no version; ") + InstallDriver);
-  return version;
+std::string versionText(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
 Driver Driver::load() {
   void *library = openDriver();
   Driver driver;
-#define MNEME_TEXT(expanded) #expanded
-#define MNEME_LOAD(name)                                                                           \
-  driver.name = reinterpret_cast<decltype(driver.name)>(                                           \
-      findFunction(library, MNEME_TEXT(name), "install a newer NVIDIA driver"));
+  const auto getVersion = reinterpret_cast<decltype(&::cuDriverGetVersion)>(
+      findFunction(library, "cuDriverGetVersion", InstallDriver));
+  if (getVersion(&driver.version) != CUDA_SUCCESS)
+    throw std::runtime_error(std::string("the NVIDIA driver has no version; ") + InstallDriver);
+  if (driver.version < OldestDriver)
+    throw std::runtime_error("the NVIDIA driver is for CUDA " + versionText(driver.version) +
+                             ", which is too old; " + InstallDriver);
+
+  const auto getAddress = reinterpret_cast<decltype(&::cuGetProcAddress)>(
+      findFunction(library, "cuGetProcAddress_v2", InstallDriver));
+  const auto optional = [&](auto &member, const char *name, int since,
+                            cuuint64_t flags = CU_GET_PROC_ADDRESS_LEGACY_STREAM) {
+    void *found = nullptr;
+    if (since <= driver.version && getAddress(name, &found, since, flags, nullptr) == CUDA_SUCCESS)
+      member = reinterpret_cast<std::remove_reference_t<decltype(member)>>(found);
+  };
+  const auto required = [&](auto &member, const char *name, auto... flags) {
+    optional(member, name, OldestDriver, flags...);
+    if (member == nullptr)
+      throw std::runtime_error(std::string("the NVIDIA driver lacks ") + name + "; " +
+                               InstallDriver);
+  };
+#define MNEME_LOAD(name) required(driver.name, #name);
   MNEME_DRIVER_FUNCTIONS(MNEME_LOAD)
+  required(driver.cuGraphLaunchPerThread, "cuGraphLaunch",
+           CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+  optional(driver.cuKernelGetLibrary, "cuKernelGetLibrary", 12050);
   return driver;
+}
+
+bool Driver::exports(const std::string &function) {
+  return ::dlsym(openDriver(), function.c_str()) != nullptr;
+}
+
+const char *symbolOf(const Driver &driver, CUfunction handle) {
+  const char *name = nullptr;
+  const bool isKnown =
+      handle != nullptr &&
+      (driver.cuKernelGetName(&name, reinterpret_cast<CUkernel>(handle)) == CUDA_SUCCESS ||
+       driver.cuFuncGetName(&name, handle) == CUDA_SUCCESS);
+  return isKnown ? name : nullptr;
+}
+
+unsigned architectureOf(const Driver &driver, CUdevice device) {
+  int major = 0;
+  int minor = 0;
+  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &major,
+                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  MNEME_CUDA_CALL(driver, cuDeviceGetAttribute, &minor,
+                  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return static_cast<unsigned>((10 * major) + minor);
 }
 
 void Driver::check(CUresult result, const char *call) const {

@@ -5,19 +5,22 @@
 #include <string>
 #include <vector>
 
-// cuda.h declares it only for programs that default to per-thread streams.
-extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-identifier-naming)
-
-// cuda.h's macros expand each name to the version that its prototype describes.
+// The driver is asked for each as it was in CUDA 12.4. Before you add a function, see in
+// cudaTypedefs.h that cuda.h still declares that form of it.
 // clang-format off
 #define MNEME_DRIVER_FUNCTIONS(X) \
+  X(cuCtxFromGreenCtx) \
   X(cuCtxGetCacheConfig) \
   X(cuCtxGetCurrent) \
   X(cuCtxGetDevice) \
   X(cuCtxGetLimit) \
-  X(cuCtxSynchronize_v2) \
+  X(cuCtxSetCurrent) \
+  X(cuCtxSynchronize) \
   X(cuDeviceGetAttribute) \
+  X(cuDeviceGetCount) \
   X(cuDeviceGetName) \
+  X(cuDevicePrimaryCtxRelease) \
+  X(cuDevicePrimaryCtxRetain) \
   X(cuEventCreate) \
   X(cuEventDestroy) \
   X(cuEventElapsedTime) \
@@ -43,7 +46,6 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
   X(cuGraphKernelNodeGetAttribute) \
   X(cuGraphKernelNodeGetParams) \
   X(cuGraphLaunch) \
-  X(cuGraphLaunch_ptsz) \
   X(cuGraphMemcpyNodeGetParams) \
   X(cuGraphMemsetNodeGetParams) \
   X(cuGraphNodeFindInClone) \
@@ -51,8 +53,8 @@ extern "C" decltype(cuGraphLaunch) cuGraphLaunch_ptsz; // NOLINT(readability-ide
   X(cuGraphNodeGetType) \
   X(cuGraphNodeSetParams) \
   X(cuGraphUpload) \
+  X(cuGreenCtxGetDevResource) \
   X(cuKernelGetFunction) \
-  X(cuKernelGetLibrary) \
   X(cuKernelGetName) \
   X(cuLaunchKernel) \
   X(cuLibraryGetModule) \
@@ -85,11 +87,16 @@ struct Driver {
 #define MNEME_MEMBER(name) decltype(&::name) name = nullptr; // NOLINT(bugprone-macro-parentheses)
   MNEME_DRIVER_FUNCTIONS(MNEME_MEMBER)
 #undef MNEME_MEMBER
+  decltype(&::cuGraphLaunch) cuGraphLaunchPerThread = nullptr;
+  /// Optional: it is null before CUDA 12.5.
+  decltype(&::cuKernelGetLibrary) cuKernelGetLibrary = nullptr;
+  /// Of CUDA, such as 12040.
+  int version = CUDA_VERSION;
 
   /// \throws std::runtime_error if there is no driver, or it is too old.
   static Driver load();
-  /// Such as 13000. \throws std::runtime_error if there is no driver.
-  static int version();
+  /// Whether the driver has a function of exactly this name, such as cuMemcpyBatchAsync_v2.
+  static bool exports(const std::string &function);
 
   /// \throws std::runtime_error naming `call` and the error, unless `result` is success.
   void check(CUresult result, const char *call) const;
@@ -124,7 +131,14 @@ struct Dependencies {
 /// \throws std::runtime_error
 Dependencies dependenciesOf(const Driver &driver, CUgraphNode node);
 
-constexpr const char *InstallDriver = "install one for CUDA 13, version 580 or later";
+/// Such as "12.4" for 12040.
+std::string versionText(int version);
+
+/// The symbol of a CUfunction or a CUkernel. Null if the driver does not know the handle.
+const char *symbolOf(const Driver &driver, CUfunction handle);
+
+/// The compute capability as one number, such as 90. \throws std::runtime_error
+unsigned architectureOf(const Driver &driver, CUdevice device);
 
 /// \throws std::runtime_error with `remedy` if the library lacks the function.
 void *findFunction(void *library, const char *name, const char *remedy);

@@ -58,9 +58,7 @@ bool isTracked(DeviceAddress address, const Findings &findings) {
   const auto above = std::ranges::upper_bound(findings.live, address, {},
                                               [](const auto &each) { return each.extent.begin; });
   return (above != findings.live.begin() && address <= std::prev(above)->extent.end) ||
-         std::ranges::any_of(findings.globals, [&](const GlobalVariable &global) {
-           return global.address <= address && address <= global.address + global.size;
-         });
+         findings.isInGlobal(address);
 }
 
 // The unused bytes of an argument are often what an earlier capture left on the stack.

@@ -15,10 +15,17 @@ struct Process {
         kernels(core, driver) {}
 
   [[nodiscard]] bool isCapturing(CUstream stream) const {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return device.streamCaptures > 0 &&
-           driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
-           status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return device.streamCaptures.isSeenIn(stream);
+  }
+
+  /// Reports a launch that cannot be captured.
+  /// \param handle A CUfunction or a CUkernel.
+  void drop(CUfunction handle, std::string_view why) const {
+    const RelaxedCaptureMode relaxed(driver);
+    if (const char *name = symbolOf(driver, handle))
+      recorder->dropByName(name, why);
+    else
+      recorder->report().dropped("a kernel that the driver does not name", why);
   }
 
   CUfunc_cache cacheConfigOf(const std::string &kernel) {
@@ -38,6 +45,9 @@ struct Process {
   std::mutex mutex; ///< Guards the rest.
   /// Memory that is multicast, or that was imported and so might be multicast.
   std::set<CUmemGenericAllocationHandle> foreignHandles;
+  /// A number for each block of physical memory, whose handle may be used again for another.
+  std::map<CUmemGenericAllocationHandle, std::uint64_t> blocks;
+  std::uint64_t lastBlock = 0;
   /// By the kernel's symbol, since it may be set through one handle and launched through another.
   /// The driver has no call that returns it.
   std::map<std::string, CUfunc_cache> cacheConfigs;

@@ -9,6 +9,9 @@
 namespace mneme::recorder {
 namespace {
 
+/// A larger global is taken for an array of data.
+constexpr std::uint64_t LargestSearchedGlobal = std::uint64_t{64} << 10;
+
 /// Set while this thread runs a kernel, and so is inside the gate or holds it closed.
 thread_local bool insideKernel = false;
 /// Set from a release inside a kernel until its launch ends.
@@ -89,6 +92,30 @@ public:
     return globals;
   }
 
+  /// Replay loads the library at another address, and moves only the pointers to its variables.
+  [[nodiscard]] Hazards hazards(const Findings &findings) const override {
+    std::uint64_t size = 0;
+    for (const Symbol &symbol : code_->symbols())
+      size = std::max(size, symbol.value + symbol.size);
+    Hazards found;
+    const auto search = [&](const std::string &holder, std::string_view bytes) {
+      std::uint64_t word = 0;
+      for (; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
+        bytes.copy(reinterpret_cast<char *>(&word), sizeof word);
+        if (word - library_->bias < size && !findings.isInGlobal(DeviceAddress{word}))
+          found.emplace("library", holder + " points to a constant or a function of the kernel's "
+                                            "library, which replay loads at another address");
+      }
+    };
+    for (std::size_t index = 0; index < findings.arguments.size(); ++index)
+      search("argument " + std::to_string(index), findings.arguments[index]);
+    for (const GlobalVariable &global : findings.globals)
+      if (global.size <= LargestSearchedGlobal)
+        search("the global " + demangle(global.name),
+               {reinterpret_cast<const char *>(toInteger(global.address)), global.size});
+    return found;
+  }
+
   [[nodiscard]] Json details() const override {
     Json offsets = Json::object();
     for (const auto &[name, symbol] : variablesOf(*code_))
@@ -152,10 +179,14 @@ Kernel &HostAdapter::kernelAt(const LoadedObject &object, const void *function) 
 std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &launch) noexcept {
   try {
     const auto library = LoadedObject::containing(codeOf(launch.kernel));
-    if (!library || library->name.empty() ||
-        library != LoadedObject::containing(codeOf(launch.invoker)))
-      throw std::runtime_error("a host kernel and its launch must be in one shared library");
+    constexpr const char *Misplaced = "a host kernel and its launch must be in one shared library";
+    if (!library)
+      throw std::runtime_error(Misplaced);
     Kernel &kernel = kernelAt(*library, codeOf(launch.kernel));
+    if (library->name.empty() || library != LoadedObject::containing(codeOf(launch.invoker))) {
+      recorder_->dropByName(kernel.identity.name, Misplaced);
+      return nullptr;
+    }
     return recorder_->beginCapture(kernel, HostLaunch(launch, *library, *kernel.identity.code),
                                    memory_);
   } catch (const std::exception &error) {

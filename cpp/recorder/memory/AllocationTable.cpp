@@ -69,8 +69,14 @@ void AllocationTable::remove(const Allocation &allocation) {
     erase(found);
 }
 
+void AllocationTable::map(const Mapping &mapping) {
+  const std::scoped_lock lock(mutex);
+  mappings_[mapping.extent.begin] = mapping;
+}
+
 void AllocationTable::unmap(Extent extent) {
   const std::scoped_lock lock(mutex);
+  mappings_.erase(mappings_.lower_bound(extent.begin), mappings_.lower_bound(extent.end));
   annotations_.clear(extent);
   auto next = firstEndingAfter(extent.begin);
   while (next != allocations_.end() && next->first < extent.end) {
@@ -124,10 +130,17 @@ void AllocationTable::removeAnnotation(std::uint64_t id) {
 
 MemoryView AllocationTable::view(DeviceVendors vendor) const {
   const std::scoped_lock lock(mutex);
-  MemoryView view{.allocations = {}, .annotations = annotations_};
-  for (const auto &[address, allocation] : allocations_)
-    if ((allocation.kind == MemoryKind::Host) == (vendor == DeviceVendors::Host))
-      view.allocations.push_back(allocation);
+  MemoryView view{.allocations = {}, .annotations = annotations_, .aliases = {}};
+  std::vector<Mapping> readable;
+  for (const auto &[address, allocation] : allocations_) {
+    if ((allocation.kind == MemoryKind::Host) != (vendor == DeviceVendors::Host))
+      continue;
+    view.allocations.push_back(allocation);
+    for (auto next = mappings_.lower_bound(address);
+         next != mappings_.end() && next->second.extent.end <= allocation.extent.end; ++next)
+      readable.push_back(next->second);
+  }
+  view.aliases = aliasesAmong(readable);
   return view;
 }
 

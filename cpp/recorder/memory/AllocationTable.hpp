@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recorder/memory/AnnotationMap.hpp"
+#include "recorder/memory/Aliases.hpp"
 
 #include <atomic>
 #include <mutex>
@@ -32,6 +32,7 @@ struct Allocation {
 struct MemoryView {
   std::vector<Allocation> allocations; ///< Ascending and disjoint.
   AnnotationMap annotations;
+  std::vector<Alias> aliases; ///< Ascending, and each within one allocation.
 };
 
 /// The application's live allocations, and their annotations, which end with them. Any thread may
@@ -51,6 +52,8 @@ public:
   void markShared(DeviceAddress inside);
   /// Does nothing if another thread has been given the address since.
   void remove(const Allocation &allocation);
+  /// The addresses become an allocation only once they can be read.
+  void map(const Mapping &mapping);
   void unmap(Extent extent);
   void removeOwnedBy(const void *owner);
 
@@ -74,6 +77,7 @@ private:
   Allocations::iterator erase(Allocations::iterator position);
 
   Allocations allocations_;
+  std::map<DeviceAddress, Mapping> mappings_;
   AnnotationMap annotations_;
   std::uint64_t lastSerial_ = 0;
   std::atomic<std::uint64_t> ruleChanges_{0};

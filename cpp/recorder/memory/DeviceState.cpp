@@ -51,6 +51,8 @@ DeviceState DeviceState::find(const Launch &launch, MemoryView memory, bool capt
   std::vector<Allocation> taken;
   for (const auto &[allocation, parts] : state.reached) {
     taken.push_back(allocation);
+    std::ranges::copy(aliasesIn(allocation.extent, memory.aliases),
+                      std::back_inserter(state.aliases));
     for (const Extent part : parts) {
       state.capturedBytes += part.size();
       ChunkedArea &area = state.outline.areas.emplace_back();
@@ -62,6 +64,8 @@ DeviceState DeviceState::find(const Launch &launch, MemoryView memory, bool capt
   }
   for (const Allocation &allocation : memory.allocations)
     state.leftOutBytes += allocation.origin == Origin::Foreign ? 0 : allocation.extent.size();
+  for (const Alias &alias : memory.aliases)
+    state.leftOutBytes -= alias.extent.size();
   state.leftOutBytes -= state.capturedBytes;
   state.hazards = launch.hazards({.arguments = state.outline.args,
                                   .globals = globals,
@@ -102,16 +106,21 @@ Json DeviceState::describe(const Launch &launch) const {
                       {"Size", allocation.extent.size()},
                       {"Kind", toString(allocation.kind)}});
   const LaunchShape shape = launch.shape();
-  return {{"GridDims", toJson(shape.grid)},
-          {"BlockDims", toJson(shape.block)},
-          {"SharedMem", shape.sharedBytes},
-          {"Args", arguments},
-          {"CaptureMode", capturesAll ? "full" : "reachable"},
-          {"CapturedBytes", capturedBytes},
-          {"LeftOutBytes", leftOutBytes},
-          {"Allocations", listed},
-          {"Hazards", hazards},
-          {"Launch", launch.details()}};
+  Json fields{{"GridDims", toJson(shape.grid)},
+              {"BlockDims", toJson(shape.block)},
+              {"SharedMem", shape.sharedBytes},
+              {"Args", arguments},
+              {"CaptureMode", capturesAll ? "full" : "reachable"},
+              {"CapturedBytes", capturedBytes},
+              {"LeftOutBytes", leftOutBytes},
+              {"Allocations", listed},
+              {"Hazards", hazards},
+              {"Launch", launch.details()}};
+  for (const auto &[extent, original] : aliases)
+    fields["Aliases"].push_back({{"Address", toString(extent.begin)},
+                                 {"Size", extent.size()},
+                                 {"Original", toString(original)}});
+  return fields;
 }
 
 } // namespace mneme::recorder

@@ -14,6 +14,8 @@ struct DeviceState {
   /// The layout of the memory, without the digests of its chunks.
   Manifest outline;
   std::vector<Reached> reached;
+  /// Those in the reached allocations.
+  std::vector<Alias> aliases;
   Hazards hazards;
   bool capturesAll = false;
   std::uint64_t capturedBytes = 0;

@@ -1,12 +1,28 @@
 #include "recorder/memory/Reachability.hpp"
 
+#include <algorithm>
+
 namespace mneme::recorder {
 namespace {
 
-std::vector<Extent> partsOf(const Allocation &allocation, Marks marks) {
+std::vector<Extent> withoutAliases(Extent extent, std::span<const Alias> aliases) {
+  std::vector<Extent> parts;
+  for (const Alias &alias : aliases) {
+    parts.push_back({.begin = extent.begin, .end = alias.extent.begin});
+    extent.begin = alias.extent.end;
+  }
+  parts.push_back(extent);
+  std::erase_if(parts, [](Extent part) { return part.size() == 0; });
+  return parts;
+}
+
+/// An allocation with aliases is always taken whole, and so are those that hold their originals.
+std::vector<Extent> partsOf(const MemoryView &memory, const Allocation &allocation, Marks marks) {
   if (marks == 0 || allocation.origin == Origin::Foreign)
     return {};
   const Extent all = allocation.extent;
+  if (const auto aliases = aliasesIn(all, memory.aliases); !aliases.empty())
+    return withoutAliases(all, aliases);
   const bool head = (marks & HeadMark) != 0;
   const bool tail = (marks & TailMark) != 0;
   if ((marks & WholeMark) != 0 || all.size() <= (head && tail ? 2 : 1) * NeighbourShare)
@@ -19,6 +35,13 @@ std::vector<Extent> partsOf(const Allocation &allocation, Marks marks) {
     parts.push_back({.begin = DeviceAddress{begin + (-begin % ScanAlignment)}, .end = all.end});
   }
   return parts;
+}
+
+/// Of the allocation that holds the address.
+std::size_t numberAt(const std::vector<Allocation> &allocations, DeviceAddress address) {
+  const auto found = std::ranges::upper_bound(allocations, address, {},
+                                              [](const auto &each) { return each.extent.end; });
+  return static_cast<std::size_t>(found - allocations.begin());
 }
 
 } // namespace
@@ -43,9 +66,12 @@ std::vector<Reached> findReachable(const MemoryView &memory,
 
   for (std::vector<std::size_t> changed; !(changed = search.takeChanged()).empty();) {
     std::vector<Part> parts;
-    for (const std::size_t index : changed)
-      for (const Extent extent : partsOf(allocations[index], search.marksOf(index)))
+    for (const std::size_t index : changed) {
+      for (const Extent extent : partsOf(memory, allocations[index], search.marksOf(index)))
         parts.push_back({.extent = extent, .allocation = &allocations[index]});
+      for (const Alias &alias : aliasesIn(allocations[index].extent, memory.aliases))
+        search.mark(numberAt(allocations, alias.original), WholeMark);
+    }
     scanner.scan(parts, &search);
   }
 
@@ -53,7 +79,7 @@ std::vector<Reached> findReachable(const MemoryView &memory,
   for (std::size_t index = 0; index < allocations.size(); ++index)
     if (search.marksOf(index) != 0)
       reached.push_back({.allocation = allocations[index],
-                         .parts = partsOf(allocations[index], search.marksOf(index))});
+                         .parts = partsOf(memory, allocations[index], search.marksOf(index))});
   return reached;
 }
 
@@ -61,7 +87,7 @@ std::vector<Reached> everything(const MemoryView &memory) {
   std::vector<Reached> reached;
   reached.reserve(memory.allocations.size());
   for (const Allocation &allocation : memory.allocations)
-    reached.push_back({.allocation = allocation, .parts = partsOf(allocation, WholeMark)});
+    reached.push_back({.allocation = allocation, .parts = partsOf(memory, allocation, WholeMark)});
   return reached;
 }
 

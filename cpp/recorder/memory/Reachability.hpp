@@ -4,8 +4,8 @@
 
 namespace mneme::recorder {
 
-/// An allocation, and the parts of it to store: all of it, one or both of its ends, or, of foreign
-/// memory, none.
+/// An allocation, and the parts of it to store: all of it but its aliases, one or both of its ends,
+/// or, of foreign memory, none.
 struct Reached {
   Allocation allocation;
   std::vector<Extent> parts;

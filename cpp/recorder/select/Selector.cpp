@@ -1,6 +1,14 @@
 #include "recorder/select/Selector.hpp"
 
+#include <utility>
+
 namespace mneme::recorder {
+namespace {
+
+/// A kernel gets this many costly attempts, or one for each of its slots if that is more.
+constexpr std::uint64_t LeastAttempts = 3;
+
+} // namespace
 
 std::optional<PassedOver> Selector::judge(const Claim &claim, bool inScope) {
   if (!counts_)
@@ -13,10 +21,16 @@ std::optional<PassedOver> Selector::judge(const Claim &claim, bool inScope) {
     return PassedOver::Count;
   if (!inScope)
     return PassedOver::Scope;
-  if (earlier != claimed_.end())
+  if (earlier != claimed_.end()) {
+    ++earlier->second.repeatsPassedOver;
     return PassedOver::Repeat;
-  if (slotsUsed_ >= counts_->maxRecords)
+  }
+  if (slotsUsed_ >= counts_->maxRecords) {
+    crowdedOut_ += unsettledClaims_ != 0 ? 1 : 0;
     return PassedOver::Limit;
+  }
+  if (costlyFailures_ >= std::max(counts_->maxRecords, LeastAttempts))
+    return PassedOver::Failures;
   return std::nullopt;
 }
 
@@ -30,19 +44,28 @@ std::optional<Selector::Claim> Selector::admit(const Configuration &configuratio
   if (!keepRepeats_)
     claimed_.emplace(configuration, Claimed{});
   ++slotsUsed_;
+  ++unsettledClaims_;
   return claim;
 }
 
-void Selector::giveBack(const Claim &claim) {
+std::uint64_t Selector::giveBack(const Claim &claim, bool wasCostly) {
   const std::scoped_lock lock(mutex_);
-  claimed_.erase(claim.configuration);
+  const auto claimed = claimed_.extract(claim.configuration);
+  const std::uint64_t repeats = claimed ? claimed.mapped().repeatsPassedOver : 0;
+  totals_.passedOver.at(static_cast<std::size_t>(PassedOver::Repeat)) -= repeats;
+  totals_.passedOver.at(static_cast<std::size_t>(PassedOver::Limit)) -= crowdedOut_;
   --slotsUsed_;
+  --unsettledClaims_;
+  costlyFailures_ += wasCostly ? 1 : 0;
+  return 1 + repeats + std::exchange(crowdedOut_, 0);
 }
 
-void Selector::bind(const Claim &claim, std::uint64_t instance) {
+void Selector::bind(const Claim &claim, const std::string &instance) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = claimed_.find(claim.configuration); found != claimed_.end())
     found->second.instance = instance;
+  if (--unsettledClaims_ == 0)
+    crowdedOut_ = 0;
 }
 
 LaunchTotals Selector::totals() const {
@@ -50,12 +73,12 @@ LaunchTotals Selector::totals() const {
   return totals_;
 }
 
-std::map<std::uint64_t, std::uint64_t> Selector::occurrences() const {
+std::map<std::string, std::uint64_t> Selector::occurrences() const {
   const std::scoped_lock lock(mutex_);
-  std::map<std::uint64_t, std::uint64_t> result;
+  std::map<std::string, std::uint64_t> result;
   for (const auto &[configuration, claimed] : claimed_)
-    if (claimed.instance)
-      result[*claimed.instance] = claimed.occurrences;
+    if (!claimed.instance.empty())
+      result[claimed.instance] = claimed.occurrences;
   return result;
 }
 

@@ -19,8 +19,8 @@ struct Configuration {
 };
 
 /// Why the policy passes over a launch.
-enum class PassedOver : std::uint8_t { Name, Count, Scope, Repeat, Limit };
-constexpr std::size_t PassedOverReasons = 5;
+enum class PassedOver : std::uint8_t { Name, Count, Scope, Repeat, Limit, Failures };
+constexpr std::size_t PassedOverReasons = 6;
 
 struct LaunchTotals {
   std::uint64_t launches = 0;
@@ -41,22 +41,28 @@ public:
       : counts_(counts), keepRepeats_(keepRepeats) {}
 
   [[nodiscard]] bool isExcluded() const { return !counts_; }
-  /// Counts the launch, and claims a slot if it is to be recorded.
+  /// Counts the launch, and claims a slot if it is to be recorded. A claim must go to giveBack() or
+  /// to bind().
   std::optional<Claim> admit(const Configuration &configuration, bool inScope);
-  /// Frees the slot of a launch that was not recorded after all, for a later one.
-  void giveBack(const Claim &claim);
+  /// Frees the slot of a launch that was not recorded after all, for a later one. Returns how many
+  /// launches that loses: itself, and those that were passed over in its favour.
+  ///
+  /// \param wasCostly Whether the attempt stalled the program. After a few of those the kernel is
+  /// given up, since trying on every launch would cripple the program.
+  std::uint64_t giveBack(const Claim &claim, bool wasCostly);
   /// Names the instance that repeats of the claim's configuration count towards.
-  void bind(const Claim &claim, std::uint64_t instance);
+  void bind(const Claim &claim, const std::string &instance);
 
   [[nodiscard]] LaunchTotals totals() const;
   /// For each bound instance, how often its configuration was launched, counting from the recorded
   /// launch.
-  [[nodiscard]] std::map<std::uint64_t, std::uint64_t> occurrences() const;
+  [[nodiscard]] std::map<std::string, std::uint64_t> occurrences() const;
 
 private:
   struct Claimed {
-    std::optional<std::uint64_t> instance;
+    std::string instance; ///< Empty until it is bound.
     std::uint64_t occurrences = 1;
+    std::uint64_t repeatsPassedOver = 0;
   };
 
   std::optional<PassedOver> judge(const Claim &claim, bool inScope);
@@ -66,6 +72,10 @@ private:
   mutable std::mutex mutex_; ///< Guards the rest.
   LaunchTotals totals_;
   std::uint64_t slotsUsed_ = 0;
+  std::uint64_t unsettledClaims_ = 0;
+  /// The launches that found no slot while a claim was unsettled.
+  std::uint64_t crowdedOut_ = 0;
+  std::uint64_t costlyFailures_ = 0;
   std::map<Configuration, Claimed> claimed_;
 };
 

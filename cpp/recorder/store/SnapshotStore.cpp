@@ -13,6 +13,7 @@ bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
                                 std::uint64_t &copied) {
   std::vector<Extent> chunks;
   std::vector<Digest *> digests;
+  std::uint64_t size = 0;
   const bool claimsAhead = alike == Alike::CopyOne;
   for (ChunkedMemory *memory : memoriesOf(manifest)) {
     for (std::uint64_t index = 0; index < memory->digests.size(); ++index) {
@@ -21,9 +22,11 @@ bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
         continue;
       chunks.push_back(chunkOf(extentOf(*memory), index));
       digests.push_back(&memory->digests[index]);
-      copied += key.length;
+      size += key.length;
     }
   }
+  reserve_->expectRoomFor(size);
+  copied += size;
   std::atomic<bool> asScanned = true;
   streamThroughRing(device, chunks, [&](unsigned lane, const Batch &batch) {
     std::vector<Chunk> arrived;
@@ -37,6 +40,8 @@ bool SnapshotStore::copyMissing(Manifest &manifest, Device &device, Alike alike,
       if ((claimsAhead && scanned == key.digest) || writer_.claim(key))
         arrived.push_back({.key = key, .bytes = bytes.data()});
     });
+    // Other ranks and the program itself may be filling the disk too.
+    reserve_->expectRoomFor(std::min<std::uint64_t>(size, Device::SlotSize));
     writer_.add(lane, arrived);
   });
   return asScanned;
@@ -47,8 +52,7 @@ SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &sc
   Manifest manifest = state.digest(scanner);
   Stored stored;
   stored.traffic.scannedOnDevice = scanner.bytesScannedOnDevice();
-  std::filesystem::create_directories(directory_);
-  stored.keepsCollectionOut = std::make_unique<FileLock>(FileLock::Chunks, directory_);
+  stored.keepsCollectionOut = std::make_unique<WritingClaim>(storeIn(directory_));
   try {
     writer_.refresh();
     // Of several chunks with one digest, only one is copied. If it has changed since the scan, it

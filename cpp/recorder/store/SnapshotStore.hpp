@@ -18,16 +18,16 @@ struct Traffic {
 class SnapshotStore {
 public:
   struct Stored {
-    /// A collection would free chunks that no record names yet, so keep this lock until a record
-    /// names them.
-    std::unique_ptr<FileLock> keepsCollectionOut;
+    /// A collection would free chunks that no record names yet, so keep this claim until the
+    /// snapshot is in the record directory.
+    std::unique_ptr<WritingClaim> keepsCollectionOut;
     /// This snapshot has only a manifest, so its bytes cannot be read.
     Snapshot snapshot;
     Traffic traffic;
   };
 
-  explicit SnapshotStore(const std::filesystem::path &recordDirectory)
-      : directory_(recordDirectory), writer_(recordDirectory) {}
+  SnapshotStore(const std::filesystem::path &recordDirectory, const DiskReserve &reserve)
+      : directory_(recordDirectory), reserve_(&reserve), writer_(recordDirectory) {}
 
   /// Copies only the chunks that the store lacks.
   /// \throws std::exception, and then gives back the space that it took.
@@ -40,6 +40,7 @@ private:
   bool copyMissing(Manifest &manifest, Device &device, Alike alike, std::uint64_t &copied);
 
   std::filesystem::path directory_;
+  const DiskReserve *reserve_;
   ChunkWriter writer_;
 };
 

@@ -108,12 +108,10 @@ void copyChunks(const ChunkSet &chunks, const fs::path &source, const fs::path &
   syncChunks(destination);
 }
 
-void collectChunks(const ChunkSet &needed, const fs::path &directory, double toleratedWaste,
+void collectChunks(const ChunkSet &needed, const fs::path &directory,
+                   const std::set<std::string> &packs, double toleratedWaste,
                    const Progress &progress) {
   const fs::path store = storeIn(directory);
-  if (fs::is_symlink(store))
-    throw SnapshotError(store, "is a link, so other directories may need its chunks");
-
   using Listed = std::pair<Pack, std::vector<PackEntry>>;
   std::vector<Listed> staying;
   std::vector<Listed> leaving;
@@ -123,15 +121,17 @@ void collectChunks(const ChunkSet &needed, const fs::path &directory, double tol
     std::vector<PackEntry> entries = pack.entries();
     std::erase_if(entries, [&](const PackEntry &entry) { return !needed.contains(entry.key); });
     std::uint64_t used = 0;
-    for (const PackEntry &entry : entries)
+    for (const PackEntry &entry : entries) {
       used += entry.key.length;
+      missing.erase(entry.key);
+    }
+    if (!packs.contains(pack.name()))
+      continue;
     const auto size = static_cast<double>(pack.dataSize());
     const bool stays = used != 0 && size - static_cast<double>(used) <= toleratedWaste * size;
-    for (const PackEntry &entry : entries) {
-      missing.erase(entry.key);
+    for (const PackEntry &entry : entries)
       if (!stays)
         moving.insert(entry.key);
-    }
     (stays ? staying : leaving).emplace_back(pack, std::move(entries));
   }
   if (!missing.empty())
@@ -155,8 +155,6 @@ void collectChunks(const ChunkSet &needed, const fs::path &directory, double tol
     }
     pack.remove();
   }
-  std::error_code notEmpty;
-  fs::remove(store, notEmpty);
 }
 
 } // namespace mneme

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 
 namespace mneme {
 
@@ -23,11 +24,12 @@ std::uint64_t bytesIn(const ChunkSet &chunks);
 void copyChunks(const ChunkSet &chunks, const std::filesystem::path &source,
                 const std::filesystem::path &destination, const Progress &progress);
 
-/// Frees every other chunk, except in packs where those are at most `toleratedWaste` of the size.
-/// The caller keeps all writers out.
+/// Frees every other chunk of the packs with these names, except where those chunks are at most
+/// `toleratedWaste` of a pack's size. No writer may use those packs meanwhile.
 /// \throws SnapshotError, before anything is freed, if a needed chunk is missing.
 void collectChunks(const ChunkSet &needed, const std::filesystem::path &directory,
-                   double toleratedWaste, const Progress &progress);
+                   const std::set<std::string> &packs, double toleratedWaste,
+                   const Progress &progress);
 
 void syncChunks(const std::filesystem::path &directory);
 

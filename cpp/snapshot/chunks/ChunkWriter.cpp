@@ -18,6 +18,9 @@ void ChunkWriter::Lane::abandon() {
 }
 
 void ChunkWriter::refresh() {
+  const std::string collection = collectionIn(store_);
+  if (std::exchange(collection_, collection) != collection)
+    refreshed_ = false;
   const std::vector<Pack> present = Pack::allIn(store_);
   std::ranges::sort(reliedOn_);
   if (refreshed_ && known_.size() < MostKnownChunks && std::ranges::includes(present, reliedOn_))
@@ -28,7 +31,7 @@ void ChunkWriter::refresh() {
   for (Lane &lane : lanes_)
     lane.abandon();
   for (const Pack &pack : present) {
-    if (!pack.isSettled() || known_.size() >= MostKnownChunks / 2)
+    if (!collection.empty() || !pack.isSettled() || known_.size() >= MostKnownChunks / 2)
       continue;
     try {
       for (const PackEntry &entry : pack.entries())

@@ -11,7 +11,7 @@
 namespace mneme {
 
 /// Adds chunks to a store, in packs of its own. Writes to one file do not scale, so each lane has
-/// a pack. The caller keeps collection out from refresh() to commit() or rollBack(), and outside
+/// a pack. The caller makes a collection wait from refresh() to commit() or rollBack(). Outside
 /// that span the writer holds no file open. Members throw std::exception.
 class ChunkWriter {
 public:
@@ -22,6 +22,8 @@ public:
   ~ChunkWriter() { rollBack(); }
 
   /// Learns what the store holds: the first time, and after a collection or a rollBack().
+  /// A collection that is under way may remove any pack that is older than itself, so the writer
+  /// then relies only on packs that it starts from now on.
   void refresh();
   /// Do not call it while another thread claims or releases a chunk.
   [[nodiscard]] bool lacks(const ChunkKey &key) const {
@@ -56,6 +58,8 @@ private:
   std::filesystem::path store_;
   std::array<Lane, MostThreads> lanes_;
   bool refreshed_ = false;
+  /// The collection that the last refresh() found under way.
+  std::string collection_;
   std::mutex mutex_; ///< Guards known_ in claim() and release().
   ChunkSet known_;
   /// The packs that hold the known chunks.

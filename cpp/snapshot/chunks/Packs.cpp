@@ -18,6 +18,13 @@ constexpr std::string_view IndexHeader{"MNEMEIDX\1\0\0\0\0\0\0\0", 16};
 
 fs::path storeIn(const fs::path &recordDirectory) { return recordDirectory / "mneme-chunks"; }
 
+std::string collectionIn(const fs::path &store) {
+  for (const fs::directory_entry &entry : fs::directory_iterator(store))
+    if (std::string name = entry.path().filename(); name.starts_with(".mneme-collecting."))
+      return name;
+  return {};
+}
+
 std::vector<Pack> Pack::allIn(const fs::path &store) {
   std::set<Pack> packs;
   if (fs::is_directory(store))

@@ -12,6 +12,9 @@ namespace mneme {
 /// The store that serves the snapshots in a directory.
 std::filesystem::path storeIn(const std::filesystem::path &recordDirectory);
 
+/// The name of the file that a collection keeps in the store while it runs, or an empty string.
+std::string collectionIn(const std::filesystem::path &store);
+
 /// A chunk's entry, as an index file holds it.
 struct PackEntry {
   ChunkKey key;
@@ -27,6 +30,7 @@ public:
   /// A new pack, which has no files yet.
   static Pack newIn(const std::filesystem::path &store);
 
+  [[nodiscard]] std::string name() const { return stem_.substr(stem_.rfind('/') + 1); }
   [[nodiscard]] std::string dataPath() const { return stem_ + ".pack"; }
   [[nodiscard]] std::string indexPath() const { return stem_ + ".index"; }
   [[nodiscard]] std::uint64_t dataSize() const;

@@ -42,6 +42,7 @@ class Child:
                 env=_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,  # What a kernel prints must not end up in the caller's JSON.
+                stderr=_STDERR,  # It may be a stand-in, which is not inherited unless it is named.
                 process_group=0,  # Ctrl-C is for the caller, who then ends the child.
             )
 

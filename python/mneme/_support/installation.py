@@ -1,9 +1,12 @@
-"""Where this installation keeps its libraries and headers, and how to build against them."""
+"""Where this installation keeps its libraries and headers, and where NVIDIA's are."""
 
+import ctypes
+import functools
 import os
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from mneme import _core
@@ -11,6 +14,12 @@ from mneme import _core
 PREFIX = Path(_core.__file__).parent
 LIBRARY_DIRECTORY = PREFIX / "lib"
 RECORDER_LIBRARY = LIBRARY_DIRECTORY / "libmneme_recorder.so"
+
+_VOLTA_PCI_IDS = range(0x1D80, 0x1E00)
+#: Each of these wheels has a folder of its own. Those of CUDA 13 share one.
+_WHEELS_OF_CUDA_12 = [
+    f"cuda_{name}" for name in ("cccl", "cupti", "nvcc", "nvrtc", "runtime", "sanitizer_api")
+]
 
 
 def build_settings() -> dict[str, str]:
@@ -30,19 +39,57 @@ def build_settings() -> dict[str, str]:
     }
 
 
-def toolkits() -> list[Path]:
-    """Where NVIDIA's files may be, in order: its wheels, then installed toolkits."""
+@functools.cache
+def driver_version() -> int:
+    """The CUDA version of the NVIDIA driver, such as 12040, or 0. This does not start it."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def _has_volta() -> bool:
+    devices = Path("/sys/bus/pci/drivers/nvidia").glob("*/device")
+    with suppress(OSError):
+        return any(int(each.read_text(), 16) in _VOLTA_PCI_IDS for each in devices)
+    return False
+
+
+def cuda_major() -> int:
+    """Whether this machine needs the tools of CUDA 12 or of 13, which has dropped Volta."""
+    return 12 if 0 < driver_version() < 13000 or _has_volta() else 13
+
+
+def is_too_new(toolkit: Path, major: int) -> bool:
+    return major < 13 and any(toolkit.glob("lib*/libcudart.so.13"))
+
+
+def toolkits(major: int | None = None) -> list[Path]:
+    """Where NVIDIA's files may be, in order: its wheels, then installed toolkits.
+
+    They are those that serve under this version of CUDA, which defaults to `cuda_major()`.
+    """
+    major = major or cuda_major()
+    wheels = _WHEELS_OF_CUDA_12 if major < 13 else ["cu13"]
     installed = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    installed += ["/usr/local/cuda-12"] if major < 13 else []
     roots = [
-        *(Path(entry, "nvidia/cu13") for entry in sys.path),
+        *(Path(entry, "nvidia", wheel) for entry in sys.path for wheel in wheels),
         *map(Path, filter(None, installed)),
     ]
-    return [root.absolute() for root in roots if os.access(root, os.X_OK)]
+    usable = (root for root in roots if os.access(root, os.X_OK) and not is_too_new(root, major))
+    return [root.absolute() for root in usable]
 
 
 def cupti_libraries() -> list[str]:
-    """Where to look for CUPTI, in order. The last is left to the loader's path."""
-    name = "libcupti.so.13"
-    parts = ("lib", "lib64", "extras/CUPTI/lib64")
-    candidates = [toolkit / part / name for toolkit in toolkits() for part in parts]
-    return [str(path) for path in candidates if os.access(path, os.R_OK)] + [name]
+    """Where to look for CUPTI, in order. A name without a directory is left to the loader's path.
+
+    The program may run on other nodes, so the recorder itself leaves out those that are too new
+    for its driver.
+    """
+    found = []
+    for major in (12, 13) if _has_volta() else (13, 12):
+        name, parts = f"libcupti.so.{major}", ("lib", "lib64", "extras/CUPTI/lib64")
+        candidates = [toolkit / part / name for toolkit in toolkits(major) for part in parts]
+        found += [*(str(path) for path in candidates if os.access(path, os.R_OK)), name]
+    return found

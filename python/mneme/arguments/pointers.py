@@ -53,7 +53,7 @@ def _may_hold_pointers(ctype: CType | None) -> bool:
 
 class _Search:
     def __init__(self, table: BufferTable) -> None:
-        self._rows = np.flatnonzero(table.sizes)
+        self._aliases, self._rows = table.aliases, np.flatnonzero(table.sizes)
         self._rows = self._rows[np.argsort(table.addresses.view(np.uint64)[self._rows])]
         self._starts = table.addresses.view(np.uint64)[self._rows]
         self._sizes = table.sizes.view(np.uint64)[self._rows]
@@ -70,7 +70,8 @@ class _Search:
         """`data` holds one or more values of that type."""
         if not self._rows.size or not _may_hold_pointers(ctype):
             return
-        words = np.frombuffer(data, np.uint64, len(data) // POINTER_SIZE)
+        given = np.frombuffer(data, np.int64, len(data) // POINTER_SIZE)
+        words = self._aliases.resolve(given).view(np.uint64)
         owners = np.searchsorted(self._starts, words, side="right") - 1
         starts = words - self._starts[owners]
         members = {each.offset: each for each in ctype.members} if ctype else {}

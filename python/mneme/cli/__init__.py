@@ -9,6 +9,7 @@ import typer
 import mneme
 from mneme._support import progress
 from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, tune
+from mneme.cli.streams import harden_streams
 from mneme.errors import MnemeError, as_internal_error
 
 app = typer.Typer(
@@ -62,11 +63,15 @@ app.command()(demo.demo)
 
 
 def main() -> None:
+    harden_streams()
     # The library warns through Python's warnings; the user's filters must not hide or raise them.
     warnings.simplefilter("default", UserWarning)
     warnings.showwarning = lambda message, *_: output.warn(str(message))
     try:
-        app(prog_name="mneme")
+        try:
+            app(prog_name="mneme")
+        finally:
+            sys.stdout.flush()
     except Exception as error:
         known = error if isinstance(error, MnemeError | OSError) else as_internal_error(error)
         output.fail(known)

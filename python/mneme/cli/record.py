@@ -82,6 +82,13 @@ def record(
         float,
         Option(metavar="SECONDS", help="How long a capture waits for the GPU before it gives up."),
     ] = DEFAULT_CAPTURE_TIMEOUT,
+    keep_free: Annotated[
+        str | None,
+        Option(
+            metavar="MIB",
+            help="Disk space to leave for the program. [default: 1024, or a quarter of the disk]",
+        ),
+    ] = None,
     copy_source: Annotated[
         bool, Option("--copy-source", help="Save each kernel's source file with its record.")
     ] = False,
@@ -111,10 +118,11 @@ def record(
         capture_mode=capture_mode,
         copy_source=copy_source,
         capture_timeout=capture_timeout,
+        keep_free=keep_free,
         survey=survey,
         verbosity=output.verbosity.level,
     )
-    outcome = session.record(command, options)
+    outcome = session.record(command, options, output.say)
     for line in outcome.summary:
         output.say(line)
     raise typer.Exit(outcome.exit_status)

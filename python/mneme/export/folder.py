@@ -64,6 +64,10 @@ def _launch_lines(launch: RecordedLaunch) -> Iterator[str]:
     for name, digits in details.attributes.items():
         yield f"attribute {_word(name)} {_word(digits.lower())}"
     yield from (f"setting {_word(name)} {value}" for name, value in details.settings().items())
+    for (start, stop), original in zip(
+        launch.aliases.extents, launch.aliases.originals, strict=True
+    ):
+        yield f"alias {start} {stop - start} {original}"
     for kind in _UNSEEN:
         if kind in launch.hazards:
             yield f"doubt {_word(launch.hazards[kind])}"

@@ -46,6 +46,7 @@ class RecordOptions:
     capture_mode: CaptureMode = CaptureMode.REACHABLE
     copy_source: bool = False
     capture_timeout: float = DEFAULT_CAPTURE_TIMEOUT
+    keep_free: str | None = None
     survey: bool = False
     #: What the recorder prints: 0 nothing, 1 warnings, 2 also each record, 3 also the cost of each
     #: snapshot.

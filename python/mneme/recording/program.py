@@ -3,23 +3,15 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from mneme.errors import InputError
+from mneme.recording.signals import CATCHABLE, Forwarder
 
-_FORWARDED = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-}
-#: The `si_code` of a signal from the terminal, which has gone to the program too.
-_FROM_KERNEL = 0x80
+#: Seconds between two calls of `meanwhile`.
+_TICK = 0.25
 
 
 def inherited_environment() -> dict[str, str]:
@@ -35,7 +27,11 @@ def inherited_environment() -> dict[str, str]:
     return environment
 
 
-def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_program(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    meanwhile: Callable[[], None] = lambda: None,
+) -> int:
     """Returns the program's exit status, or minus the signal that killed it.
 
     The program inherits every open file, as MPI launchers require, and gets the signals that are
@@ -43,25 +39,34 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """
     if not command[0]:
         raise InputError("the name of the program to run is empty")
-    awaited = _FORWARDED | {signal.SIGCHLD}
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    environment = dict(environment)
+    # The command `mneme` notes these before Python starts; see cpp/commands/Mneme.cpp.
+    noted = environment.pop("MNEME_IGNORED_SIGNALS", "").split()
+    ignored = [each for each in (signal.SIGPIPE, signal.SIGXFSZ) if str(each.value) in noted]
+    if signal.signal(signal.SIGCHLD, signal.SIG_DFL) is signal.SIG_IGN:
+        ignored.append(signal.SIGCHLD)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
+
+    def restore_signals() -> None:
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     try:
         try:
             program = subprocess.Popen(
-                command,
-                env=environment,
-                close_fds=False,
-                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
+                command, env=environment, close_fds=False, preexec_fn=restore_signals
             )
         except OSError as error:
             raise InputError(f"cannot run {command[0]!r}: {error.strerror}") from None
-        while program.poll() is None:
-            received = signal.sigwaitinfo(awaited)
-            if received.si_signo != signal.SIGCHLD and received.si_code != _FROM_KERNEL:
-                program.send_signal(received.si_signo)
+        with closing(Forwarder(program, command)) as forwarder:
+            while program.poll() is None:
+                if received := signal.sigtimedwait(CATCHABLE, _TICK):
+                    forwarder.pass_on(received)
+                else:
+                    meanwhile()
         return program.returncode
     finally:
-        while signal.sigtimedwait(awaited, 0):  # They were meant for the program.
+        while signal.sigtimedwait(CATCHABLE, 0):  # They were meant for the program.
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

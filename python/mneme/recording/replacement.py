@@ -1,59 +1,61 @@
-"""Lets a run's whole instances replace those that earlier runs recorded under the same id.
+"""Lets a run's whole instances replace those that earlier runs recorded under the same id."""
 
-Nothing is deleted before its replacement is on the disk. That can take seconds, so it waits until
-the program has ended.
-"""
-
+import time
+from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from mneme.records.chunks import sync_chunks
-from mneme.records.directory import Json, locked, read_record, sync, write_record
-
-
-def _replacements(record: Json, run_id: str) -> list[str]:
-    return [
-        key
-        for key, instance in record["instances"].items()
-        if instance.get("RunId") == run_id and "Replaces" in instance and instance["Epilogue"]
-    ]
+from mneme.records.directory import Json
+from mneme.records.journal import id_of
 
 
-def _snapshot_names(instances: Iterable[Json]) -> list[str]:
-    """The names may come from someone else's JSON, so only snapshots in this directory count."""
+@dataclass(frozen=True)
+class Run:
+    id: str
+    #: In seconds since 1970. Its claim on the directory is older than this.
+    started: float
+    #: The ids of the runs that were recording into the directory when it started.
+    under_way: frozenset[str]
+
+    def has(self, instance: object) -> bool:
+        return isinstance(instance, dict) and instance.get("RunId") == self.id
+
+    def overlaps_that_of(self, instance: Json) -> bool:
+        started = instance.get("RunStarted")
+        is_later = isinstance(started, float) and self.started <= started <= time.time() + 1
+        return is_later or str(instance.get("RunId")) in self.under_way
+
+
+@dataclass
+class Replacement:
+    #: The instances that were taken out of the record, and those that took their places.
+    old: list[Json] = field(default_factory=list)
+    new: list[Json] = field(default_factory=list)
+    #: How many instances of overlapping runs stay beside this run's.
+    kept: int = 0
+
+
+def snapshot_names(instances: Iterable[Json]) -> list[str]:
     names = (instance.get(role) for instance in instances for role in ("Prologue", "Epilogue"))
-    return [
-        name
-        for name in names
-        if isinstance(name, str) and name.startswith("DeviceState.") and "/" not in name
-    ]
+    return [name for name in names if isinstance(name, str)]
 
 
-def _replace_in(path: Path, run_id: str) -> None:
-    record = read_record(path)
-    instances = record["instances"]
-    replaced = []
-    for key in _replacements(record, run_id):
-        instance = instances.pop(key)
-        wanted = instance.pop("Replaces")
-        for name in _snapshot_names([instance]):
-            sync(path.parent / name)
-        # An earlier run may have left a replacement that it never finished.
-        rivals = [each for each in instances if instances[each].get("Replaces", each) == wanted]
-        replaced += [instances.pop(each) for each in rivals]
-        instances[wanted] = instance
-    write_record(path, record)
-    for name in _snapshot_names(replaced):
-        (path.parent / name).unlink(missing_ok=True)
-
-
-def replace_earlier_instances(records: dict[Path, Json], run_id: str) -> bool:
-    """Returns whether there were any."""
-    paths = [path for path, record in records.items() if _replacements(record, run_id)]
-    for directory in {path.parent for path in paths}:
-        sync_chunks(directory)
-    for path in paths:
-        with locked(path.parent):
-            if path.exists():  # Else another command has moved or cleaned it.
-                _replace_in(path, run_id)
-    return bool(paths)
+def replace_earlier_instances(record: Json, run: Run) -> Replacement:
+    """Changes `record`, and no file."""
+    instances, done = record["instances"], Replacement()
+    rivals = defaultdict(list)
+    for key, instance in instances.items():
+        if isinstance(instance, dict) and not run.has(instance):
+            rivals[id_of(key, instance)].append(key)
+    for key in [key for key, each in instances.items() if run.has(each) and each.get("Epilogue")]:
+        wanted = id_of(key, instance := instances[key])
+        others = rivals.pop(wanted, [])
+        earlier = [each for each in others if not run.overlaps_that_of(instances[each])]
+        done.old += [instances.pop(each) for each in earlier]
+        done.new += [instance] if earlier else []
+        done.kept += len(others) - len(earlier)
+        if instance.pop("Replaces", None) and wanted in instances:
+            instance["StandsBeside"] = wanted
+        elif wanted not in instances:
+            instances[wanted] = instances.pop(key)
+    return done

@@ -1,10 +1,11 @@
 """The report that each recorded process leaves in the run directory."""
 
 import json
-import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
+
+from mneme.records import claims
 
 #: What cpp/recorder/Report.cpp writes.
 Report: TypeAlias = dict[str, Any]
@@ -27,10 +28,5 @@ def ended_cleanly(report: Report) -> bool:
 
 def is_running(report: Report) -> bool:
     """Whether its process is known to have outlived the program."""
-    if report["finished"] or not report["rank_enabled"] or report["host"] != platform.node():
-        return False
-    try:
-        state = Path(f"/proc/{report['pid']}/stat").read_bytes().rpartition(b") ")[2]
-    except OSError:
-        return False
-    return not state.startswith((b"Z", b"X"))
+    is_unfinished = report["rank_enabled"] and not report["finished"]
+    return is_unfinished and bool(claims.is_running(report["process"]))

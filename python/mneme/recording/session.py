@@ -3,28 +3,26 @@
 import errno
 import json
 import shutil
+import time
 import uuid
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from mneme._support.installation import RECORDER_LIBRARY
-from mneme.errors import InputError, RecordError
+from mneme.errors import InputError
+from mneme.recording.finishing import Finished, finish_directory
+from mneme.recording.messages import Messages
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program
-from mneme.recording.replacement import replace_earlier_instances
+from mneme.recording.replacement import Run
 from mneme.recording.reports import Report, ended_cleanly, is_running, read_process_files
 from mneme.recording.settings import Settings, settle
-from mneme.recording.sources import add_sources
 from mneme.recording.summary import summarise, summarise_survey
 from mneme.recording.survey import Survey
-from mneme.records.chunks import collect
-from mneme.records.directory import Json, find_records, read_record
-
-#: At the end of a run, a pack is rewritten only if that frees more than this share of it.
-_TOLERATED_WASTE = 0.25
+from mneme.records.claims import Role, claiming, claims_in
 
 
 @dataclass(frozen=True)
@@ -34,36 +32,20 @@ class Outcome:
     summary: list[str]
 
 
-def _records_of_run(directory: Path, run_id: str) -> dict[Path, Json]:
-    records = {}
-    with suppress(RecordError):  # The program may have removed the directory.
-        for path in find_records(directory):
-            with suppress(RecordError):  # Not one that the recorder has just written.
-                records[path] = read_record(path)
-    return {path: record for path, record in records.items() if record.get("RunId") == run_id}
+def _start_run(directory: Path, run_id: str, stack: ExitStack) -> Run:
+    """Of two runs that overlap, the one with the later time sees the other's claim."""
+    stack.enter_context(claiming(directory, Role.RECORDING, run_id))
+    started = time.time()
+    return Run(run_id, started, frozenset(c.token for c in claims_in(directory, Role.RECORDING)))
 
 
-def _finish_records(settings: Settings, run_id: str, reports: list[Report]) -> list[str]:
-    """Returns the summary."""
-    records = _records_of_run(settings.directory, run_id)
-    replaced = True
-    try:
-        replaced = replace_earlier_instances(records, run_id)
-    except (AttributeError, InputError, OSError) as error:  # The first: a damaged instance.
-        warnings.warn(f"earlier records stay beside this run's: {error}", stacklevel=2)
-    # Collecting reads every snapshot and index, so a run that has orphaned no chunk skips it.
-    enabled = [report for report in reports if report["rank_enabled"]]
-    for rank in {report["rank"] for report in enabled if replaced or not ended_cleanly(report)}:
+def _finish_records(settings: Settings, run: Run, reports: list[Report]) -> Finished:
+    finished = Finished()
+    for rank in sorted({report["rank"] for report in reports if report["rank_enabled"]}):
         directory = settings.directory / (f"rank{rank}" if rank else "")
-        collect(directory, tolerated_waste=_TOLERATED_WASTE)
-    try:
-        add_sources(records, settings.options.copy_source)
-    except (OSError, RecordError) as error:
-        warnings.warn(
-            f"the kernels' source lines and signatures could not be saved: {error}", stacklevel=2
-        )
-    names = {record["StaticHash"]: record["DemangledName"] for record in records.values()}
-    return summarise(settings, reports, sorted(names.values()))
+        is_clean = all(ended_cleanly(report) for report in reports if report["rank"] == rank)
+        finish_directory(directory, settings, run, finished, may_have_waste=not is_clean)
+    return finished
 
 
 def _outcome(status: int, summary: list[str]) -> Outcome:
@@ -72,8 +54,8 @@ def _outcome(status: int, summary: list[str]) -> Outcome:
     return Outcome(128 - status, [f"the program was killed by signal {-status}", *summary])
 
 
-def record(command: Sequence[str], options: RecordOptions) -> Outcome:
-    """Raises InputError, and only before the program starts."""
+def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], None]) -> Outcome:
+    """`say` prints a recorder's message. Raises InputError, and only before the program starts."""
     environment = inherited_environment()
     settings = settle(options, environment)
     run_id = uuid.uuid4().hex
@@ -92,10 +74,13 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
         "MNEME_RECORDER_CONFIG": str(config),
     }
     reports: list[Report] = []
+    claims = ExitStack()
     try:
         try:
             run_directory.mkdir(parents=True)
-            config.write_text(json.dumps(settings.for_recorder(run_id)))
+            run = _start_run(settings.directory, run_id, claims)
+            messages = Messages(run_directory, say)
+            config.write_text(json.dumps(settings.for_recorder(run)))
         except OSError as error:
             problem = f"cannot write to the record directory {settings.directory}: {error.strerror}"
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -103,15 +88,17 @@ def record(command: Sequence[str], options: RecordOptions) -> Outcome:
             # A job may have waited hours for its turn, so a full disk must not cost its result.
             warnings.warn(f"{problem}; the program runs, and is not recorded", stacklevel=2)
             return _outcome(run_program(command, environment), ["recorded nothing"])
-        status = run_program(command, environment | injection)
+        status = run_program(command, environment | injection, messages.print_beside_program)
+        messages.print_new()
         reports = read_process_files(run_directory, ".report")
         survey = Survey.read(run_directory)
     finally:
+        claims.close()
         if not any(map(is_running, reports)):  # Else one that the program left behind needs it.
             shutil.rmtree(run_directory, ignore_errors=True)
 
     if options.survey:
         summary = summarise_survey(settings, reports, survey, command)
     else:
-        summary = _finish_records(settings, run_id, reports)
+        summary = summarise(settings, reports, _finish_records(settings, run, reports))
     return _outcome(status, summary)

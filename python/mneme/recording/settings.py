@@ -1,5 +1,6 @@
 """Settles options, environment variables and the filter file into what the recorder is told."""
 
+import shutil
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -12,12 +13,15 @@ from mneme.binary.name_pattern import check_pattern
 from mneme.errors import InputError
 from mneme.recording.filter_file import Filter, Ranks, parse_ranks, read_filter_file
 from mneme.recording.options import FilterMode, RecordOptions
+from mneme.recording.replacement import Run
 
 _T = TypeVar("_T")
 #: The ways to give one setting, the strongest first: each one's name and text.
 _Sources = dict[str, str | None]
 #: Seconds. Longer waits overflow the system's clock.
 _LONGEST_WAIT = 2e6
+#: Recording leaves this many bytes free, or a quarter of the disk if that is less.
+_USUAL_RESERVE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -28,16 +32,21 @@ class Settings:
     filter: Filter
     ranks: Ranks
     only_kernels: str | None
+    #: In MiB. None for the usual amount.
+    keep_free: int | None
 
     @property
     def patterns(self) -> list[str]:
         given = [override.pattern for override in self.filter.overrides] + [self.only_kernels]
         return [pattern for pattern in given if pattern is not None]
 
-    def for_recorder(self, run_id: str) -> dict[str, Any]:
-        """What cpp/recorder/Config.cpp reads."""
+    def for_recorder(self, run: Run) -> dict[str, Any]:
+        """What cpp/recorder/Config.cpp reads. The directory must exist."""
+        usual = min(_USUAL_RESERVE, shutil.disk_usage(self.directory).total // 4)
         return {
-            "run_id": run_id,
+            "run_id": run.id,
+            "run_started": run.started,
+            "keep_free": usual if self.keep_free is None else min(self.keep_free << 20, 1 << 62),
             "ranks": self.ranks,
             "survey": self.options.survey,
             "scoped": self.mode is FilterMode.SCOPED,
@@ -115,4 +124,5 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
         [0] if chosen.ranks is None else chosen.ranks,
     )
     directory = options.directory or Path(environment.get("MNEME_DATA_DIR") or ".")
-    return Settings(options, directory, mode, chosen, ranks, only_kernels)
+    keep_free = _strongest({"--keep-free": options.keep_free}, parse_count, None)
+    return Settings(options, directory, mode, chosen, ranks, only_kernels, keep_free)

@@ -1,4 +1,4 @@
-"""Adds each kernel's source lines and signature to its record, once the program has ended."""
+"""Finds each kernel's source lines and signature for its record, once the program has ended."""
 
 import functools
 import hashlib
@@ -14,7 +14,7 @@ from mneme.binary.line_tables import LineRange, LineTable
 from mneme.binary.signature.discovery import Module
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.records.details import DETAILS, Details
-from mneme.records.directory import Json, locked, read_record, replacing, write_record
+from mneme.records.directory import Json, replacing
 from mneme.records.schema import validated
 
 
@@ -64,21 +64,23 @@ def _optional(what: str, record: Json) -> Iterator[None]:
         warnings.warn(f"the {what} of {name} cannot be read: {error!r}", stacklevel=2)
 
 
-def _copy(source: Path, directory: Path) -> str | None:
+def copy_source(source: Path, directory: Path) -> Json:
+    """Returns the key to add, if any. The caller holds the directory's lock."""
     try:
         text = source.read_bytes()
     except OSError as error:
         warnings.warn(f"--copy-source: {source} cannot be read: {error.strerror}", stacklevel=2)
-        return None
+        return {}
     place = Path("mneme-sources", hashlib.sha256(text).hexdigest()[:16], source.name)
     if not (directory / place).exists():
         with replacing(directory / place) as scratch:
             scratch.write_bytes(text)
-    return str(place)
+    return {"SourceCopy": str(place)}
 
 
-def add_sources(records: dict[Path, Json], copy_source: bool) -> None:
-    without_lines = 0
+def find_sources(records: dict[Path, Json], *, to_copy: bool) -> dict[Path, Json]:
+    """The keys to add to each record."""
+    additions, without_lines = {}, 0
     for path in sorted(records, key=lambda path: records[path]["Modules"]):
         lines, added = None, {}
         with _optional("line table", records[path]):
@@ -88,18 +90,11 @@ def add_sources(records: dict[Path, Json], copy_source: bool) -> None:
         if lines:
             added.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
         without_lines += lines is None
-        if not added:
-            continue
-        with locked(path.parent):
-            if not path.exists():  # Another command has moved or cleaned it.
-                continue
-            record = read_record(path) | added
-            if lines and copy_source and (copy := _copy(Path(lines.file), path.parent)):
-                record["SourceCopy"] = copy
-            write_record(path, record)
-    if copy_source and without_lines:
+        additions[path] = added
+    if to_copy and without_lines:
         warnings.warn(
             f"--copy-source: no line table for {counted(without_lines, 'kernel')}; build with "
             "add_mneme(), or with -lineinfo (nvcc), -gline-tables-only (Clang) or -g1 (GCC)",
             stacklevel=2,
         )
+    return additions

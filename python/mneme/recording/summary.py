@@ -1,11 +1,12 @@
 """The closing summary, from the report that each recorded process leaves."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from mneme._support.text import counted, format_size
 from mneme.binary.names import short_name
+from mneme.recording.finishing import Finished
 from mneme.recording.reports import Report, is_running
 from mneme.recording.settings import Settings
 from mneme.recording.survey import Survey
@@ -17,6 +18,7 @@ _PASSED_OVER = {
     "scope": "outside an enabled mneme::record_scope",
     "repeat": "with a configuration already recorded (see --keep-repeats)",
     "limit": "beyond the kernel's maximum number of records",
+    "failures": "of kernels whose launches were dropped too often to try again",
 }
 
 
@@ -24,7 +26,8 @@ def _why_nothing(reports: list[Report]) -> str:
     if not reports:
         return (
             ": the program started neither CUDA nor the host vendor, or was run without "
-            "CUDA_INJECTION64_PATH, as by env -i, sudo, ssh or a profiler"
+            "CUDA_INJECTION64_PATH, as by env -i, sudo, ssh or a profiler, or on a node that "
+            "cannot reach the record directory"
         )
     if not any(report["rank_enabled"] for report in reports):
         ranks = ", ".join(map(str, sorted({report["rank"] for report in reports})))
@@ -38,9 +41,43 @@ def _tally(reports: list[Report], key: str) -> list[tuple[str, int]]:
     return sum((Counter(report[key]) for report in reports), Counter[str]()).most_common()
 
 
+def _dropped(reports: list[Report]) -> list[str]:
+    """A line for each reason, and under it one for each kernel."""
+    by_reason: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for report in reports:
+        for reason, kernels in report["dropped"].items():
+            by_reason[reason].update(kernels)
+    lines = []
+    for reason, kernels in sorted(by_reason.items(), key=lambda item: -item[1].total()):
+        lines.append(f"dropped {counted(kernels.total(), 'launch')}: {reason}")
+        lines += [
+            f"  {short_name(name)}" + (f" ({counted(n, 'launch')})" if len(kernels) > 1 else "")
+            for name, n in kernels.most_common()
+        ]
+    return lines
+
+
+def _other_runs(finished: Finished) -> list[str]:
+    lines = []
+    if finished.replaced:
+        lines.append(f"replaced {counted(finished.replaced, 'record')} from earlier runs")
+    if finished.reader:
+        lines.append(f"their files stay for now, since they are being read by {finished.reader}")
+    if finished.kept:
+        lines.append(
+            f"kept {counted(finished.kept, 'record')} of the same launches, from runs that "
+            "overlapped this one"
+        )
+    return lines
+
+
 def _troubles(reports: list[Report]) -> list[str]:
     lines = sorted({problem for report in reports for problem in report["problems"]})
-    lines += [f"dropped {counted(n, 'launch')}: {why}" for why, n in _tally(reports, "dropped")]
+    lines += [
+        f"a launch that was not recorded faulted: {fault}"
+        for fault in sorted({report["fault"] for report in reports} - {""})
+    ]
+    lines += _dropped(reports)
     unfinished = [r for r in reports if r["rank_enabled"] and not r["finished"]]
     running = sum(map(is_running, unfinished))
     if running:
@@ -71,11 +108,11 @@ def summarise_survey(
     return [*lines, f"next: MNEME_RR_KERNELS={pattern} {shlex.join(again)}"]
 
 
-def summarise(settings: Settings, reports: list[Report], kernels: list[str]) -> list[str]:
+def summarise(settings: Settings, reports: list[Report], finished: Finished) -> list[str]:
     def total(key: str) -> int:
         return sum(report[key] for report in reports)
 
-    records = total("complete") + total("incomplete")
+    records, kernels = total("complete") + total("incomplete"), sorted(finished.kernels.values())
     if records:
         lines = [
             f"recorded {counted(records, 'launch')} of {counted(len(kernels), 'kernel')} "
@@ -88,6 +125,7 @@ def summarise(settings: Settings, reports: list[Report], kernels: list[str]) -> 
     else:
         lines = ["recorded nothing" + _why_nothing(reports)]
 
+    lines += _other_runs(finished)
     if total("incomplete"):
         lines.append(f"{counted(total('incomplete'), 'record')} without an epilogue")
     lines += _troubles(reports)

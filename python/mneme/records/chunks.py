@@ -10,11 +10,16 @@ from mneme import _core
 from mneme._support import progress
 from mneme._support.native import file_errors
 from mneme.errors import InputError, RecordError, SnapshotError
-from mneme.records.directory import locate, locked, read_record, recorders_kept_out, records_in
+from mneme.records.claims import PATIENCE, Role, claiming, locked, wait_for
+from mneme.records.directory import locate, records_in
+from mneme.records.journal import read_record
+from mneme.records.retirement import remove_retired, retired_lists
+
+_STORE = "mneme-chunks"
 
 
-def has_store(directory: Path) -> bool:
-    return (directory / "mneme-chunks").is_dir()
+def has_collectables(directory: Path) -> bool:
+    return (directory / _STORE).is_dir() or bool(retired_lists(directory))
 
 
 def chunks_of(snapshots: Iterable[Path]) -> _core.ChunkSet:
@@ -46,37 +51,68 @@ def sync_chunks(directory: Path) -> None:
         _core.sync_chunks(os.fsencode(directory))
 
 
-def _snapshots_in(directory: Path) -> set[Path]:
-    """The snapshots that the directory's records name, and any that a user keeps beside them."""
-    snapshots = set(directory.glob("*.mneme"))
+def _files_of_records(directory: Path) -> tuple[set[Path], set[Path], set[Path]]:
+    """The snapshots of our records, those of LLNL's Mneme, and the code. Raises RecordError."""
+    ours: set[Path] = set()
+    foreign: set[Path] = set()
+    code: set[Path] = set()
     for path in records_in(directory):
         record = read_record(path)
         try:
-            named = {
+            (ours if "SchemaVersion" in record else foreign).update(
                 locate(directory, name)
                 for instance in record["instances"].values()
                 for name in (instance["Prologue"], instance.get("Epilogue"))
                 if name
-            }
+            )
+            names = [*(record.get("Modules") or []), record.get("PTX")]
+            code.update(locate(directory, name) for name in names if name)
         except (KeyError, TypeError, ValueError):
-            raise RecordError(f"{path}: does not name its snapshots; it is damaged") from None
-        # LLNL's Mneme has no chunks, and some of its layouts cannot be read.
-        snapshots = snapshots | named if "SchemaVersion" in record else snapshots - named
-    return snapshots
+            raise RecordError(f"{path}: does not name its files; it is damaged") from None
+    return ours, foreign, code
 
 
-def collect(directory: Path, *, tolerated_waste: float = 0) -> None:
-    """Frees the chunks that no snapshot needs, or warns why it cannot tell which those are.
+def _needed_chunks(directory: Path) -> _core.ChunkSet:
+    """Those of the records' snapshots, and of any others that lie beside them."""
+    ours, foreign, _ = _files_of_records(directory)
+    # An empty file holds a name for a recorder. LLNL's Mneme has no chunks, and some of its layouts
+    # cannot be read.
+    beside = {path for path in directory.glob("*.mneme") if path.stat().st_size}
+    return chunks_of(sorted(beside - foreign | ours))
 
-    A pack is rewritten only if more than `tolerated_waste` of it would be freed. The caller holds
-    neither of the directory's locks.
+
+def _free_chunks(directory: Path, tolerated_waste: float, patience: float) -> None:
+    """A recorder that sees our claim uses only packs that it makes later, so it never waits."""
+    store = directory / _STORE
+    packs = {path.stem for path in store.iterdir()}
+    for stale in store.glob(f".mneme-{Role.COLLECTING}.*"):  # We hold the lock.
+        stale.unlink()
+    with claiming(store, Role.COLLECTING), file_errors():
+        wait_for(store, Role.WRITING, patience)
+        needed = _needed_chunks(directory)
+        with progress.task("freeing chunks") as advance:
+            _core.collect_chunks(needed, os.fsencode(directory), packs, tolerated_waste, advance)
+    with suppress(OSError):  # Unless it is empty.
+        store.rmdir()
+
+
+def collect(directory: Path, *, tolerated_waste: float = 0, patience: float = PATIENCE) -> None:
+    """Frees the retired files and the chunks that nothing needs, or warns why it cannot.
+
+    A pack is rewritten only if more than `tolerated_waste` of it would be freed. The caller does
+    not hold the directory's lock.
     """
-    if not has_store(directory):
+    if not has_collectables(directory):
         return
     try:
-        with recorders_kept_out(directory), locked(directory), file_errors():
-            needed = chunks_of(sorted(_snapshots_in(directory)))
-            with progress.task("freeing chunks") as advance:
-                _core.collect_chunks(needed, os.fsencode(directory), tolerated_waste, advance)
+        with locked(directory, patience):
+            if retired_lists(directory):
+                remove_retired(directory, set().union(*_files_of_records(directory)))
+            if (directory / _STORE).is_symlink():
+                raise RecordError(
+                    f"{directory / _STORE}: is a link, so other directories may need its chunks"
+                )
+            if (directory / _STORE).is_dir():
+                _free_chunks(directory, tolerated_waste, patience)
     except (InputError, OSError) as error:
-        warnings.warn(f"unused chunks stay in {directory}, because of {error}", stacklevel=2)
+        warnings.warn(f"unused chunks stay in {directory}: {error}", stacklevel=2)

@@ -26,6 +26,8 @@ class CudaDetails(Fields, frozen=True):
     architecture: _Architecture
     device: Count = 0
     device_name: Text = ""
+    #: Fewer than the GPU has in a green context. None in a record that does not say.
+    multiprocessors: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     attributes: dict[Text, _Hexadecimal] = field(default_factory=dict)
     attributes_left_out: list[Text] = field(default_factory=list)
     function_attributes: dict[Text, _Int32] = field(default_factory=dict)

@@ -1,13 +1,12 @@
-"""The files of a record directory: finding them, and changing them beside a running recorder."""
+"""The files of a record directory: finding, reading and replacing them."""
 
-import fcntl
 import json
 import os
 import re
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +16,8 @@ from mneme.errors import RecordError
 Json: TypeAlias = dict[str, Any]
 
 SCHEMA_VERSION = 1
+#: The time in nanoseconds, the process that wrote it, and its kind.
+ENTRY_NAME = re.compile(r"([0-9]{1,20})\.(.+)\.(begun|ended|counts)\Z")
 #: The largest JSON of a kernel. An instance takes about a kilobyte, and 100 bytes for each
 #: allocation.
 _MOST_BYTES = 1 << 30
@@ -24,24 +25,48 @@ _DEEPEST = 64
 _LONGEST_PATH, _LONGEST_NAME = 4096, 255
 
 
+def journal_of(path: Path) -> Path:
+    """The directory in which recorders leave additions to a kernel's JSON."""
+    return path.with_suffix(".journal")
+
+
+def journal_entries(path: Path) -> list[Path]:
+    """The entries in the journal of a kernel's JSON, the oldest first."""
+    journal = journal_of(path)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if not journal.is_symlink():
+            return sorted(each for each in journal.iterdir() if ENTRY_NAME.match(each.name))
+    return []
+
+
+def has_record(path: Path) -> bool:
+    """A kernel has no JSON until the first run that records it has ended."""
+    return any(each.suffix != ".counts" for each in journal_entries(path)) or os.path.lexists(path)
+
+
 def records_in(directory: Path) -> list[Path]:
     """The kernels' JSON files. The directory may hold a user's own files too."""
-    return sorted(path for path in directory.iterdir() if re.fullmatch(r"[0-9]+\.json", path.name))
+    found = (re.fullmatch(r"([0-9]+)\.(json|journal)", path.name) for path in directory.iterdir())
+    return sorted(filter(has_record, {directory / f"{each[1]}.json" for each in found if each}))
+
+
+def is_of_rank(directory: Path) -> bool:
+    return re.fullmatch(r"rank[0-9]+", directory.name) is not None
 
 
 def with_ranks(directory: Path) -> list[Path]:
     """A record directory, and those of its ranks."""
-    ranks = [s for s in directory.iterdir() if re.fullmatch(r"rank[0-9]+", s.name) and s.is_dir()]
+    ranks = [each for each in directory.iterdir() if is_of_rank(each) and each.is_dir()]
     return [directory, *sorted(ranks, key=lambda sub: int(sub.name.removeprefix("rank")))]
 
 
 def find_records(path: Path) -> list[Path]:
     """A kernel's JSON itself, or those of a directory and of its ranks."""
-    if not path.exists():
+    if path.is_dir():
+        return [record for directory in with_ranks(path) for record in records_in(directory)]
+    if not has_record(path):
         raise RecordError(f"{path}: no such file or directory")
-    if not path.is_dir():
-        return [path]
-    return [record for directory in with_ranks(path) for record in records_in(directory)]
+    return [path]
 
 
 def _is_too_deep(value: object) -> bool:
@@ -54,7 +79,7 @@ def _is_too_deep(value: object) -> bool:
     return bool(level)
 
 
-def read_record(path: Path) -> Json:
+def read_json(path: Path) -> Any:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -68,6 +93,12 @@ def read_record(path: Path) -> Json:
         raise RecordError(f"{path}: is not a kernel's JSON, or is damaged: {error}") from None
     if _is_too_deep(record):
         raise RecordError(f"{path}: is nested more than {_DEEPEST} deep; it is damaged")
+    return record
+
+
+def read_stored_record(path: Path) -> Json:
+    """The file alone. `journal.read_record` adds what the kernel's journal holds."""
+    record = read_json(path)
     if not isinstance(record, dict) or not isinstance(record.get("instances"), dict):
         raise RecordError(f"{path}: is not a kernel's JSON: it has no `instances`")
     if record.get("SchemaVersion", SCHEMA_VERSION) != SCHEMA_VERSION:
@@ -92,26 +123,6 @@ def locate(directory: Path, name: str) -> Path:
     if Path(name).is_absolute() or not os.path.lexists(as_written):
         return beside if os.path.lexists(beside) else as_written
     return as_written
-
-
-@contextmanager
-def _locking(path: Path) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def locked(directory: Path) -> AbstractContextManager[None]:
-    """The lock that the recorder takes for each change."""
-    return _locking(directory / ".mneme.lock")
-
-
-def recorders_kept_out(directory: Path) -> AbstractContextManager[None]:
-    """Waits until no recorder has chunks that its JSON does not name. Comes before `locked`."""
-    return _locking(directory / ".mneme-chunks.lock")
 
 
 def sync(path: Path) -> None:

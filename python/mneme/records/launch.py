@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from mneme._support.extents import ADDRESS_LIMIT, Extents
+import numpy as np
+
+from mneme._support.extents import ADDRESS_LIMIT, Extents, overlaps, round_out, subtract
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Signature
 from mneme.errors import RecordError
 from mneme.records.details import Details
+from mneme.snapshots.aliases import NO_ALIASES, Aliases
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.snapshot import load_snapshot, table_of
 from mneme.snapshots.table import BufferTable, check_belongs
@@ -70,8 +73,25 @@ class RecordedLaunch:
     #: If the kernel faulted while it was recorded, the driver's name for the fault.
     fault: str | None
     changes: Changes = Changes()
+    aliases: Aliases = NO_ALIASES
     #: How many nanoseconds it took in the program, if that was measured.
     program_time: int | None = None
+
+
+def attach_aliases(
+    aliases: Aliases, prologue: BufferTable, epilogue: BufferTable | None, record: Path
+) -> None:
+    """Raises RecordError if they do not fit the snapshots."""
+    if not aliases:
+        return
+    buffers, edges = round_out(prologue.buffer_extents), aliases.extents.ravel()
+    if (
+        (np.diff(edges) < 0).any()
+        or overlaps(aliases.extents, buffers).any()
+        or subtract(round_out(aliases.original_extents), buffers).size
+    ):
+        raise RecordError(f"{record}: is damaged: its aliases do not fit its snapshots")
+    prologue.aliases = (prologue if epilogue is None else epilogue).aliases = aliases
 
 
 def load_snapshots(launch: RecordedLaunch) -> tuple[BufferTable, BufferTable | None]:
@@ -86,6 +106,7 @@ def load_snapshots(launch: RecordedLaunch) -> tuple[BufferTable, BufferTable | N
     for column in (prologue.addresses, prologue.sizes):
         if ((column < 0) | (column >= ADDRESS_LIMIT)).any():
             raise RecordError(f"{launch.prologue}: is damaged: no process has such addresses")
+    attach_aliases(launch.aliases, prologue, epilogue, launch.record)
     return prologue, epilogue
 
 

@@ -1,5 +1,6 @@
 """Records: each kernel's JSON, and the launches that it lists."""
 
+import copy
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import astuple, replace
 from numpy.typing import DTypeLike, NDArray
 
 import mneme
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
-from mneme._support.extents import Extents, from_pairs
+from mneme._support.extents import Extents, extents_of, from_pairs
 from mneme.arguments.arrays import DTypes, Places
 from mneme.arguments.description import Argument, describe_arguments
 from mneme.arguments.footprint import ArrayMap, ArrayUse, Footprint
@@ -21,10 +23,12 @@ from mneme.binary.signature.model import Parameter, Signature
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.details import DETAILS, LLNL_DETAILS, Details
-from mneme.records.directory import Json, find_records, locate, read_record
+from mneme.records.directory import Json, find_records, locate
 from mneme.records.findings import recall
-from mneme.records.launch import NEEDS_VARIANT, Changes, RecordedLaunch, Shape
+from mneme.records.journal import read_record
+from mneme.records.launch import NEEDS_VARIANT, Changes, RecordedLaunch, Shape, attach_aliases
 from mneme.records.schema import (
+    AliasFields,
     Allocation,
     InstanceFields,
     KernelFields,
@@ -33,6 +37,7 @@ from mneme.records.schema import (
     Text,
     validated,
 )
+from mneme.snapshots.aliases import NO_ALIASES, Aliases
 from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot, table_of
 from mneme.snapshots.table import check_belongs
 
@@ -52,6 +57,12 @@ class Source:
 
     def __str__(self) -> str:
         return self.file if self.line is None else f"{self.file}:{self.line}-{self.end_line}"
+
+
+def _aliases_of(listed: list[AliasFields]) -> Aliases:
+    rows = sorted((int(each.address, 16), each.size, int(each.original, 16)) for each in listed)
+    starts, sizes, originals = np.array(rows, np.int64).T
+    return Aliases(extents_of(starts, sizes), originals)
 
 
 class Instance:
@@ -82,6 +93,7 @@ class Instance:
         self.in_graph = bool(placement.in_graph)
         #: What may keep it from replaying, such as a texture object: a sentence for each kind.
         self.hazards = stored.hazards or {}
+        self._aliases = _aliases_of(stored.aliases) if stored.aliases else NO_ALIASES
         directory = kernel.path.parent
         self.prologue_path = locate(directory, stored.prologue)
         self.epilogue_path = locate(directory, stored.epilogue) if stored.epilogue else None
@@ -105,6 +117,7 @@ class Instance:
         before, after = table_of(self.prologue), table_of(self.epilogue) if self.epilogue else None
         if after is not None:
             check_belongs(after, before)
+        attach_aliases(self._aliases, before, after, self.kernel.path)
         return LaunchMemory(signature_of(self), before, after)
 
     @property
@@ -176,7 +189,8 @@ class Kernel:
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
-        stored = validated(read_record(self.path), KernelFields, f"{self.path}:")
+        self._json = read_record(self.path)
+        stored = validated(self._json, KernelFields, f"{self.path}:")
         directory = self.path.parent
         #: The symbol, which C++ compilers mangle.
         self.name = stored.kernel_name
@@ -191,9 +205,9 @@ class Kernel:
         self.ptx = locate(directory, stored.ptx) if stored.ptx else None
         self.source: Source | None = None
         if stored.source_file:
-            copy = locate(directory, stored.source_copy) if stored.source_copy else None
+            saved = locate(directory, stored.source_copy) if stored.source_copy else None
             self.source = Source(
-                stored.source_file, stored.source_line, stored.source_end_line, copy
+                stored.source_file, stored.source_line, stored.source_end_line, saved
             )
         self._stored = stored
         #: In the order of their launches.
@@ -236,6 +250,11 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.demangled_name}: {len(self.instances)} instances>"
+
+
+def json_of(kernel: Kernel) -> Json:
+    """A copy of the record as it was when it was opened."""
+    return copy.deepcopy(kernel._json)
 
 
 def snapshot_paths(instance: Instance) -> list[Path]:
@@ -303,6 +322,7 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         incomplete=instance.incomplete,
         fault=fault[1] if fault else None,
         changes=kernel._changes,
+        aliases=instance._aliases,
         program_time=instance.program_time,
     )
 

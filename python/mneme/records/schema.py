@@ -16,6 +16,7 @@ Text: TypeAlias = Annotated[str, Meta(pattern=r"^[^\0\ud800-\udc7f\udd00-\udfff]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Size: TypeAlias = Annotated[int, Meta(ge=0, lt=ADDRESS_LIMIT)]
 UInt32: TypeAlias = Annotated[int, Meta(ge=0, lt=2**32)]
+_Address: TypeAlias = Annotated[str, Meta(pattern=r"^(0x)?0*[0-9a-fA-F]{1,14}$")]
 
 
 def validated(value: object, kind: type[_T], what: str) -> _T:
@@ -43,6 +44,12 @@ class Placement(Fields, frozen=True):
     in_graph: bool | None = None
 
 
+class AliasFields(Fields, frozen=True):
+    address: _Address
+    size: Size
+    original: _Address
+
+
 class InstanceFields(Fields, frozen=True):
     grid_dims: Axes
     block_dims: Axes
@@ -57,6 +64,7 @@ class InstanceFields(Fields, frozen=True):
     launch: Placement | None = None
     hazards: dict[Text, Text] | None = None
     nanoseconds: Count | None = None
+    aliases: list[AliasFields] | None = None
 
 
 class KernelFields(Fields, frozen=True):
@@ -79,7 +87,7 @@ class KernelFields(Fields, frozen=True):
 
 
 class Allocation(Fields, frozen=True):
-    address: Annotated[str, Meta(pattern=r"^(0x)?0*[0-9a-fA-F]{1,14}$")]
+    address: _Address
     size: Size
     kind: Text
 

@@ -16,19 +16,21 @@ from pathlib import Path
 
 from mneme._support import progress
 from mneme.errors import RecordError
-from mneme.records.chunks import chunks_of, collect, copy_chunks, has_store
+from mneme.records.chunks import chunks_of, collect, copy_chunks, has_collectables
+from mneme.records.claims import Role, locked
 from mneme.records.directory import (
     find_records,
+    has_record,
     locate,
-    locked,
-    read_record,
     records_in,
     remove_scratch_files,
     replacing,
     with_ranks,
     write_record,
 )
-from mneme.records.model import Instance, Kernel, snapshot_paths
+from mneme.records.journal import forget_removed, read_record
+from mneme.records.model import Instance, Kernel, json_of, snapshot_paths
+from mneme.records.retirement import discard
 
 #: A JSON has this in front of its name while its files are being removed.
 _LEAVING = ".mneme-leaving-"
@@ -65,7 +67,7 @@ def _select(sources: Iterable[Path]) -> dict[Path, Path]:
 
 @contextmanager
 def _locking(changed: Iterable[Path], read: Iterable[Path] = ()) -> Iterator[None]:
-    """Locks in one order, so that two commands cannot wait for each other."""
+    """Locks in one order, so that two commands cannot wait for each other. Raises BusyError."""
     directories = {*changed, *(directory for directory in read if os.access(directory, os.W_OK))}
     with ExitStack() as stack:
         for directory in sorted(directories):
@@ -92,16 +94,31 @@ def _remove_empty(directory: Path, top: Path) -> None:
             directory = directory.parent
 
 
+def _remove_files(kernel: Kernel, needed: set[str]) -> None:
+    directory, code = kernel.path.parent, []
+    for file in kernel.files:
+        if not _is_inside(file.parent, directory):
+            warnings.warn(f"{file} is outside the record directory, and stays", stacklevel=2)
+        elif os.path.realpath(file) in needed or file.is_dir():
+            continue
+        elif file.parent == directory / "mneme-code":
+            code.append(str(file.relative_to(directory)))
+        else:
+            file.unlink(missing_ok=True)
+            _remove_empty(Path(os.path.realpath(file.parent)), directory)
+    # A recorder may have found the code there, and be about to name it.
+    discard(directory, code, Role.RECORDING)
+
+
 def _remove(kernels: list[Kernel], needed: set[str]) -> None:
-    leaving = [k.path.rename(k.path.with_name(_LEAVING + uuid.uuid4().hex)) for k in kernels]
+    leaving = [each.path.with_name(_LEAVING + uuid.uuid4().hex) for each in kernels]
     for kernel, json_path in zip(kernels, leaving, strict=True):
-        for file in kernel.files:
-            if not _is_inside(file.parent, kernel.path.parent):
-                warnings.warn(f"{file} is outside the record directory, and stays", stacklevel=2)
-            elif os.path.realpath(file) not in needed and not file.is_dir():
-                file.unlink(missing_ok=True)
-                _remove_empty(Path(os.path.realpath(file.parent)), kernel.path.parent)
-        json_path.unlink()
+        with suppress(FileNotFoundError):  # It has only a journal.
+            kernel.path.rename(json_path)
+    for kernel, json_path in zip(kernels, leaving, strict=True):
+        _remove_files(kernel, needed)
+        forget_removed(kernel.path)
+        json_path.unlink(missing_ok=True)
 
 
 def _leftovers(directory: Path) -> list[Path]:
@@ -115,7 +132,9 @@ def clean(sources: Sequence[Path]) -> int:
     """
     unfinished = {
         source: [
-            each.resolve() for each in with_ranks(source) if has_store(each) or _leftovers(each)
+            each.resolve()
+            for each in with_ranks(source)
+            if has_collectables(each) or _leftovers(each)
         ]
         for source in sources
         if source.is_dir()
@@ -131,6 +150,9 @@ def clean(sources: Sequence[Path]) -> int:
         _remove(kernels, _needed_by_others(kernels))
         for directory in directories:
             remove_scratch_files(directory)
+            for journal in directory.glob("[0-9]*.journal"):
+                if not has_record(path := journal.with_suffix(".json")):
+                    forget_removed(path)
     for directory in sorted(directories):
         collect(directory)
     return len(paths)
@@ -201,7 +223,7 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
         file = locate(kernel.path.parent, name).resolve()
         return _copy_file(file, file.relative_to(kernel.path.parent), target.parent)
 
-    record = read_record(kernel.path)
+    record = json_of(kernel)
     if kernel.modules:
         record["Modules"] = [bring(name) for name in record["Modules"]]
     named = [(record, "PTX"), (record, "SourceCopy")] if kernel.source else [(record, "PTX")]
@@ -209,7 +231,7 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
     for holder, key in named:
         if holder.get(key):
             holder[key] = bring(holder[key])
-    if target.exists():
+    if has_record(target):
         existing = read_record(target)
         merged = record | existing | {"instances": record["instances"] | existing["instances"]}
         if record.get("ChangedArguments") and existing.get("ChangedArguments") is not None:
@@ -240,7 +262,7 @@ def transfer(sources: Iterable[Path], destination: Path, *, move: bool) -> int:
 
     with _locking(changed, origins):
         kernels = [Kernel(path) for path in places]
-        arriving = {target: [Kernel(target)] for target in targets.values() if target.exists()}
+        arriving = {target: [Kernel(target)] for target in targets.values() if has_record(target)}
         for kernel in kernels:
             others_there = arriving.setdefault(targets[kernel.path], [])
             _check_transfer(kernel, targets[kernel.path], others_there)

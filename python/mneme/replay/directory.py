@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -12,6 +12,7 @@ from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAUL
 from mneme.arguments.arrays import DTypes, Places
 from mneme.arguments.memory import LaunchMemory
 from mneme.errors import InputError, MnemeError, RecordError
+from mneme.records.claims import reading
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.records.model import Instance, launch_of
 from mneme.records.selection import Selection, select_all
@@ -134,12 +135,29 @@ def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
                 yield load_memory(launch)
 
 
-def _with_progress(failures: list[Replayed], replays: _Replays, total: int) -> _Replays:
-    yield from failures
-    with progress.task("replaying") as advance, closing(replays):
-        for done, replayed in enumerate(replays, 1):
-            yield replayed
-            advance(done, total)
+def _with_progress(
+    failures: list[Replayed], replays: _Replays, total: int, claims: ExitStack
+) -> _Replays:
+    with claims:
+        yield from failures
+        with progress.task("replaying") as advance, closing(replays):
+            for done, replayed in enumerate(replays, 1):
+                yield replayed
+                advance(done, total)
+
+
+def _select(
+    records: StrPath | Iterable[Instance], kernel: str | None, record_id: str | None
+) -> tuple[Selection, ExitStack]:
+    """Returns the instances, and the claims that keep a recorder from replacing their files."""
+    with ExitStack() as claims:
+        if isinstance(records, str | os.PathLike):
+            claims.enter_context(reading(Path(records)))
+            return select_all(Path(records), kernel, record_id), claims.pop_all()
+    if kernel is not None or record_id is not None:
+        raise InputError("kernel and record_id choose from a path, and not from given instances")
+    instances = list(records)
+    return Selection(instances, {}), reading(*{each.kernel.path for each in instances})
 
 
 def replay_records(
@@ -174,12 +192,7 @@ def replay_records(
     workers = None if workers is None else whole_number("workers", workers, 1)
     timing = Timing(iterations, DEFAULT_MAX_TIME if max_time is None else max_time, l2=as_l2(l2))
     is_unspecified = iterations is None and max_time is None
-    if isinstance(records, str | os.PathLike):
-        chosen = select_all(Path(records), kernel, record_id)
-    elif kernel is None and record_id is None:
-        chosen = Selection(list(records), {})
-    else:
-        raise InputError("kernel and record_id choose from a path, and not from given instances")
+    chosen, claims = _select(records, kernel, record_id)
     if variant and len({each.kernel.name for each in chosen.instances}) > 1:
         raise InputError("the records are of several kernels; choose the variant's with -k")
     run = _Run(
@@ -203,4 +216,4 @@ def replay_records(
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(run.failure(number, path, None, Config(), unreadable))
     check_fit(run.policy, _memories(job.launch for job in jobs))
-    return _with_progress(failures, run.replay_all(jobs, workers), len(jobs))
+    return _with_progress(failures, run.replay_all(jobs, workers), len(jobs), claims)

@@ -19,7 +19,9 @@ def likely_causes(failure: Failure, report: TrialReport, launch: RecordedLaunch)
 
     noise, mismatch = report.nondeterminism, report.mismatch
     explained = (noise and noise.explains_mismatch) or (mismatch and mismatch.policy)
-    if launch.left_out_bytes and not explained and failure.kind is not FailureKind.NO_EPILOGUE:
+    # A hazard is the likelier cause, and taking all memory does not cure one.
+    is_open = not explained and not launch.hazards and failure.kind is not FailureKind.NO_EPILOGUE
+    if launch.left_out_bytes and is_open:
         causes.append(
             f"the record leaves out {format_size(launch.left_out_bytes)}, which "
             "`mneme record --capture-mode full` would take"

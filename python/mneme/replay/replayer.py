@@ -3,11 +3,13 @@
 import threading
 import weakref
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Self
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
 from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
+from mneme.records.claims import reading
 from mneme.records.model import Instance
 from mneme.replay.preparation import as_l2, as_variant, checked_record
 from mneme.replay.session import Session
@@ -23,9 +25,10 @@ from mneme.variants.candidates import Candidates
 from mneme.variants.variant import Variant
 
 
-def _close(supervisor: Supervisor, builder: Builder, gently: bool) -> None:
-    builder.close()
-    supervisor.retire(gently=gently)
+def _close(supervisor: Supervisor, builder: Builder, claim: ExitStack, gently: bool) -> None:
+    with claim:
+        builder.close()
+        supervisor.retire(gently=gently)
 
 
 class Replayer:
@@ -50,8 +53,9 @@ class Replayer:
             instance, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
         )
         check_seconds("the timeout", timeout)
-        self._parts = supervisor, builder = Supervisor(start_for([record.launch])), Builder()
+        supervisor, builder = Supervisor(start_for([record.launch])), Builder()
         self._session = Session(supervisor, record, timeout, Candidates(record.launch, builder))
+        self._parts = supervisor, builder, reading(instance.kernel.path)
         self._lock = threading.Lock()
         self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)
 

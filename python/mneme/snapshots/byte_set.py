@@ -194,6 +194,7 @@ class Numbering:
         self._rows = np.flatnonzero(table.sizes)
         #: Of the rows that are not empty.
         self.extents = extents_of(self.starts, table.sizes)[self._rows]
+        self._aliases = table.aliases
         self.nothing = ByteSet(np.zeros(self.page_count, np.int64))
 
     def set_of(self, extents: Extents) -> ByteSet:
@@ -221,6 +222,17 @@ class Numbering:
         order = np.argsort(homes[self._rows])
         own = self.extents[order]
         return extents_of(homes[self._rows][order], sizes_of(own)), own[:, 0]
+
+    def with_aliases(self, homes: Ints) -> tuple[Extents, Ints]:
+        """As `by_address`, and also with each further address at which bytes can be reached."""
+        rows, starts = self.by_address(homes)
+        extents, positions, aliases = [rows], [starts], self._aliases
+        for alias, original in zip(aliases.extents, aliases.original_extents, strict=True):
+            cells = intersect(rows, original[None])
+            extents.append(cells + (alias[0] - original[0]))
+            positions.append(self.at_addresses(homes, original[None])[:, 0])
+        order = np.argsort(np.concatenate(extents)[:, 0])
+        return np.concatenate(extents)[order], np.concatenate(positions)[order]
 
     def at_addresses(self, homes: Ints, addresses: Extents) -> Extents:
         """The positions of the rows' bytes that lie at these addresses, which ascend."""

@@ -100,6 +100,8 @@ def open_results(
             raise InputError(
                 f"{directory}: another search is using it; give each its own --results-dir"
             ) from None
+        except OSError:
+            pass  # Some file systems have no flock, and the lock only guards against a slip.
         results = Results(directory, log)
         log.seek(0)
         *lines, torn = log.read().split(b"\n")

@@ -12,6 +12,7 @@ from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_
 from mneme._support.text import counted, safe_name
 from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
+from mneme.records.claims import reading
 from mneme.records.model import Instance
 from mneme.replay.preparation import as_l2, as_variant, checked_record
 from mneme.rules.policy import policy_of
@@ -246,6 +247,7 @@ class Search:
         started, space, settings = time.monotonic(), self._space, self.settings()
         sampler = self._open_sampler(study_fingerprint(settings["fingerprint"]))
         with (
+            reading(self._instance.kernel.path),
             open_results(self.results_dir, settings, space, resume=self._resume) as results,
             Trials(
                 self._record, space, self._checks, self._launch_seconds or DEFAULT_TIMEOUT

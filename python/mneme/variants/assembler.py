@@ -33,7 +33,8 @@ def recorded_ptx(path: Path) -> bytes:
             return data
         with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
             shutil.copyfile(path, Path(scratch, "code.fatbin"))
-            command = (find_tool("cuobjdump"), "-xptx", "all", "code.fatbin")
+            # It needs no driver, and the newest reads every fatbin.
+            command = (find_tool("cuobjdump", 13), "-xptx", "all", "code.fatbin")
             run_tool("it", *command, cwd=Path(scratch))
             (text,) = Path(scratch).glob("*.ptx")
             return text.read_bytes().rstrip(b"\0")

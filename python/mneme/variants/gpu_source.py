@@ -8,15 +8,15 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.child import Child
-from mneme._support.installation import toolkits
+from mneme._support.installation import cuda_major, toolkits
 from mneme._support.text import encode
 from mneme.errors import MachineError
 from mneme.variants.tools import (
-    REMEDY,
     TIME_LIMIT,
     CompileError,
     cuda_includes,
     find_tool,
+    remedy,
     run_tool,
 )
 from mneme.variants.variant_file import VariantFile
@@ -26,6 +26,12 @@ _NEEDS_NVCC = re.compile(
     r"not allowed in JIT mode|cannot open source file|could not open source file"
     r"|unrecognized option"
 )
+
+
+def _nvrtc_library() -> str:
+    """A path, or else a name for the loader to find."""
+    name = f"libnvrtc.so.{cuda_major()}"
+    return next((str(path) for each in toolkits() for path in each.glob(f"lib*/{name}")), name)
 
 
 def _with_nvcc(file: VariantFile, instance: str, options: list[str]) -> tuple[bytes, str]:
@@ -59,7 +65,7 @@ class CudaCompiler:
         try:
             helper = self._idle.pop()
         except IndexError:
-            helper = Child("mneme.variants.nvrtc_helper")
+            helper = Child("mneme.variants.nvrtc_helper", _nvrtc_library())
             self._helpers.append(helper)
         words = list(map(encode, [*options, *cuda_includes()]))
         try:
@@ -72,7 +78,7 @@ class CudaCompiler:
             raise CompileError(f"NVRTC died of {file.path}: {helper.wait()}") from None
         self._idle.append(helper)
         if isinstance(answer, str):
-            raise MachineError(f"NVRTC is needed and cannot be loaded ({answer}); {REMEDY}")
+            raise MachineError(f"NVRTC is needed and cannot be loaded ({answer}); {remedy()}")
         ptx, log = answer[0], answer[1].decode(errors="replace")
         if ptx is None:
             raise CompileError(f"{file.path} does not compile with NVRTC", log)

@@ -1,45 +1,66 @@
 """The process that holds NVRTC, so that a source that crashes or hangs it costs nothing else.
 
+Its argument names the library, since cuda-bindings would load that of its own version of CUDA.
 For each (source, name, options, template instance) it answers with (PTX or None, log), or with a
 string if NVRTC is missing.
 """
 
-from collections.abc import Callable
-from typing import Any
+import ctypes
+import sys
+from ctypes import byref
+from pathlib import Path
 
 from mneme._support.child import connect
 
 
-def _text(program: Any, size_of: Callable[..., Any], get: Callable[..., Any]) -> bytes:
-    data = bytearray(size_of(program)[1])
-    get(program, data)
-    return bytes(data).rstrip(b"\0")
+def _load(library: str) -> ctypes.CDLL:
+    """Raises OSError and RuntimeError."""
+    try:
+        # NVRTC opens this by its name, and in a wheel the loader would not find it.
+        for builtins in (
+            Path(library).parent.glob("libnvrtc-builtins.so.*") if "/" in library else []
+        ):
+            ctypes.CDLL(builtins)
+        return ctypes.CDLL(library)
+    except OSError:
+        # It also knows conda's layout. What it loads may be of another version, and then not serve.
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        load_nvidia_dynamic_lib("nvrtc")
+        return ctypes.CDLL(library)
+
+
+def _text(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> bytes:
+    size = ctypes.c_size_t()
+    nvrtc[f"nvrtcGet{what}Size"](program, byref(size))
+    text = ctypes.create_string_buffer(size.value + 1)
+    nvrtc[f"nvrtcGet{what}"](program, text)
+    return text.value
 
 
 def _compile(
-    nvrtc: Any, source: bytes, name: bytes, options: list[bytes], instance: bytes
+    nvrtc: ctypes.CDLL, source: bytes, name: bytes, options: list[bytes], instance: bytes
 ) -> tuple[bytes | None, bytes]:
-    _, program = nvrtc.nvrtcCreateProgram(source, name, 0, [], [])
+    program = ctypes.c_void_p()
+    nvrtc.nvrtcCreateProgram(byref(program), source, name, 0, None, None)
     if instance:
         nvrtc.nvrtcAddNameExpression(program, instance)
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = _text(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-    ptx = None
-    if status == nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        ptx = _text(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
-    nvrtc.nvrtcDestroyProgram(program)
-    return ptx, log or (b"" if ptx else status.name.encode())
+    words = (ctypes.c_char_p * len(options))(*options)
+    status = nvrtc.nvrtcCompileProgram(program, len(options), words)
+    log = _text(nvrtc, program, "ProgramLog")
+    ptx = None if status else _text(nvrtc, program, "PTX")
+    nvrtc.nvrtcDestroyProgram(byref(program))
+    nvrtc.nvrtcGetErrorString.restype = ctypes.c_char_p
+    return ptx, log or (b"" if ptx else nvrtc.nvrtcGetErrorString(status))
 
 
 def main() -> None:
     connection = connect()
     missing = None
     try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()
-    except (ImportError, OSError, RuntimeError) as error:
-        missing = type(error).__name__
+        nvrtc = _load(sys.argv[2])
+    except (OSError, RuntimeError):
+        missing = f"{sys.argv[2]} was not found, or cannot be used"
     try:
         while True:
             job = connection.recv()

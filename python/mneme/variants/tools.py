@@ -7,12 +7,11 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from mneme._support.installation import toolkits
+from mneme._support.installation import cuda_major, is_too_new, toolkits
 from mneme.errors import InputError, MachineError
 
 #: Seconds for one compilation.
 TIME_LIMIT = 600
-REMEDY = "install the extra `mneme-gpu[variants]`, or set CUDA_HOME to a CUDA 13 toolkit"
 
 
 class CompileError(Exception):
@@ -25,12 +24,22 @@ class UnfitError(InputError):
     """The variant, or what is asked of it, does not fit the record."""
 
 
-def find_tool(name: str) -> Path:
-    """The path of one of NVIDIA's programs. Raises MachineError."""
-    found = shutil.which(name, path=os.pathsep.join(str(each / "bin") for each in toolkits()))
-    if not (found := found or shutil.which(name)):
-        raise MachineError(f"NVIDIA's {name} is needed and was not found; {REMEDY}")
-    return Path(found)
+def remedy(major: int | None = None) -> str:
+    """For a missing tool of this version of CUDA, which defaults to the machine's."""
+    major = major or cuda_major()
+    extra = "cuda12" if major < 13 else "variants"
+    return f"install the extra `mneme-gpu[{extra}]`, or set CUDA_HOME to a CUDA {major} toolkit"
+
+
+def find_tool(name: str, major: int | None = None) -> Path:
+    """One of NVIDIA's programs, whose code this machine's driver can load. Raises MachineError."""
+    major = major or cuda_major()
+    directories = [each / "bin" for each in toolkits(major)]
+    directories += [Path(each) for each in os.get_exec_path()]
+    for found in filter(None, (shutil.which(name, path=each) for each in directories)):
+        if not is_too_new(Path(found).resolve().parent.parent, major):
+            return Path(found)
+    raise MachineError(f"NVIDIA's {name} is needed and was not found; {remedy(major)}")
 
 
 def cuda_includes() -> list[str]:

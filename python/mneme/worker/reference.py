@@ -97,7 +97,7 @@ class Reference:
         if start >= stop:
             return from_pairs([])
         words, (starts, stops) = (
-            self.arrays.read_before(start, stop).view(np.int64),
+            self.memory.table.aliases.resolve(self.arrays.read_before(start, stop).view(np.int64)),
             self._recorded_extents.T,
         )
         owners = np.searchsorted(starts, words, side="right") - 1

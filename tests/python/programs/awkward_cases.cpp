@@ -64,6 +64,19 @@ bool lingers() {
   return wasReleased;
 }
 
+const std::array<int, 2> Primes{2, 3};
+const int *chosenTable = nullptr;
+
+void lookUp(Index /*index*/, int *x) { *x = chosenTable[*x]; }
+
+bool constantTable() {
+  chosenTable = Primes.data();
+  filled(0, 1 << 20); // Memory that the record leaves out.
+  int *x = filled(1);
+  host::launch(lookUp, {1}, {1}, x);
+  return *x == 3;
+}
+
 constexpr std::size_t Third = 1 << 20;
 
 void jitterTheEnds(Index /*index*/, float *x) {
@@ -97,6 +110,7 @@ bool runAwkwardCase(const Words &words) {
                     {"one_based_global", oneBasedGlobal},
                     {"mostly_zeros", mostlyZeros},
                     {"lingers", lingers},
+                    {"constant_table", constantTable},
                     {"large_jitter", largeJitter},
                     {"distant_jitter", distantJitter}};
   return cases.contains(words[0]) && cases.at(words[0])();

@@ -11,7 +11,7 @@
 // clang-format off
 // Each macro pastes the name itself. If it passed the name on to another, cuda.h's macros would add
 // a version to it.
-#define MNEME_ANY(id, own, gated, ...) {id, gated, own, __VA_ARGS__},
+#define MNEME_ANY(id, own, gated, ...) {id, #id, gated, own, __VA_ARGS__},
 #define MNEME_ROW(name, ...) MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name, false, __VA_ARGS__)
 #define MNEME_PTSZ(name, ...) MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name, false, __VA_ARGS__) \
                               MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name##_ptsz, true, __VA_ARGS__)

@@ -16,6 +16,7 @@ struct ThreadState {
   Capture *capture = nullptr;
   std::optional<Allocation> freeing;
   bool wasCapturing = false;
+  CUcontext endingContext = nullptr;
   const void *runtimeFunction = nullptr;
 };
 
@@ -44,6 +45,8 @@ struct DriverCall {
   using Handler = void (*)(const Site &site);
 
   CUpti_CallbackId id = 0;
+  /// As cupti_driver_cbid.h names the id. Empty for a call that is newer than that header.
+  const char *idName = "";
   /// Whether it can change or free memory, and so must wait for a capture.
   bool gated = false;
   /// Whether a null stream means the thread's own.
@@ -57,10 +60,12 @@ struct DriverCall {
 
 /// The tables. Supporting another call takes a row and, at most, a handler.
 std::span<const DriverCall> launchCalls();
+std::span<const DriverCall> streamCalls();
 std::span<const DriverCall> moduleCalls();
 std::span<const DriverCall> memoryCalls();
 std::span<const DriverCall> graphCalls();
-/// A row for a call that is newer than our headers, if its name says that it matters.
+/// A row for a call that the tables lack, if it is newer than our headers and its name says that it
+/// matters.
 std::optional<DriverCall> newerCall(CUpti_CallbackId id, std::string_view name);
 
 } // namespace mneme::recorder::cuda

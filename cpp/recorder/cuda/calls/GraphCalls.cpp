@@ -17,6 +17,23 @@ void destroying(const Site &site) {
   site.graphs->destroying(site.parameters<cuGraphExecDestroy_params>().hGraphExec);
 }
 
+template <class Parameters> void addedNode(const Site &site) {
+  const auto &from = site.parameters<Parameters>();
+  if (from.nodeParams->type != CU_GRAPH_NODE_TYPE_CONDITIONAL)
+    return;
+  const CUDA_CONDITIONAL_NODE_PARAMS &node = from.nodeParams->conditional;
+  site.graphs->conditionalBodies.added(*from.phGraphNode, from.hGraph,
+                                       {node.phGraph_out, node.phGraph_out + node.size});
+}
+
+void destroyingNode(const Site &site) {
+  site.graphs->conditionalBodies.destroyingNode(site.parameters<CUgraphNode>());
+}
+
+void destroyingGraph(const Site &site) {
+  site.graphs->conditionalBodies.destroyingGraph(site.parameters<CUgraph>());
+}
+
 CUgraphExec *executableOf(const Site &site) {
   return const_cast<CUgraphExec *>(&site.parameters<cuGraphLaunch_params>().hGraph);
 }
@@ -89,6 +106,11 @@ template <class Parameters> void changedNode(const Site &site) {
   MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name, false, Ungated, nullptr, changedNode<name##_params>)
 
 constexpr auto Table = std::to_array<DriverCall>({
+  MNEME_ROW(cuGraphAddNode, Ungated, nullptr, addedNode<cuGraphAddNode_params>)
+  MNEME_ROW(cuGraphAddNode_v2, Ungated, nullptr, addedNode<cuGraphAddNode_v2_params>)
+  MNEME_ROW(cuGraphDestroyNode, Ungated, destroyingNode)
+  MNEME_ROW(cuGraphDestroy, Ungated, destroyingGraph)
+
   MNEME_ROW(cuGraphInstantiate, Ungated, nullptr, instantiated)
   MNEME_ROW(cuGraphInstantiate_v2, Ungated, nullptr, instantiated)
   MNEME_ROW(cuGraphInstantiateWithFlags, Ungated, nullptr, instantiated)

@@ -1,4 +1,4 @@
-// Driver calls that launch kernels or other work, or capture streams.
+// Driver calls that launch kernels or other work.
 #include "recorder/cuda/CudaLaunch.hpp"
 #include "recorder/cuda/calls/DriverCallRows.hpp"
 
@@ -22,7 +22,7 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
     if (threadState().capture != nullptr)
       process.device.startTiming(call.stream);
   } catch (const std::exception &error) {
-    process.recorder->report().dropped("a launch", error.what());
+    process.drop(call.handle, error.what());
   }
 }
 
@@ -56,29 +56,21 @@ template <class Parameters> void launched(const Site &site) {
   if (threadState().capture != nullptr)
     site.process->device.stopTiming();
   // A launch into a capturing stream loads the kernel's module itself.
-  if (site.process->device.streamCaptures > 0)
+  if (site.process->device.streamCaptures.areSeen())
     site.process->kernels.attributeLoadTo(site.parameters<Parameters>().f);
 }
 
+constexpr const char *Deprecated = "launches through deprecated driver calls are not supported";
+
+/// Every such call has the function as its first parameter.
 void launchedByDeprecatedCall(const Site &site) {
-  site.process->recorder->report().dropped(
-      site.data->functionName, "launches through deprecated driver calls are not supported");
+  site.process->drop(site.parameters<CUfunction>(), Deprecated);
 }
 
-// Stream capture. Every form of these calls has the stream as its first parameter.
-
-void beganCapture(const Site &site) { ++site.process->device.streamCaptures; }
-
-bool streamIsCapturing(const Site &site) {
-  return site.process->isCapturing(site.streamOf(site.parameters<CUstream>()));
-}
-
-void endingCapture(const Site &site) { threadState().wasCapturing = streamIsCapturing(site); }
-
-/// Some failed calls end the stream's capture too.
-void endedCapture(const Site &site) {
-  if (threadState().wasCapturing && !streamIsCapturing(site))
-    --site.process->device.streamCaptures;
+void launchedOnSeveralDevices(const Site &site) {
+  const auto &from = site.parameters<cuLaunchCooperativeKernelMultiDevice_params>();
+  for (const CUDA_LAUNCH_PARAMS &each : std::span(from.launchParamsList, from.numDevices))
+    site.process->drop(each.function, Deprecated);
 }
 
 void madeTexture(const Site &site) { site.process->madeTextures = true; }
@@ -93,7 +85,7 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuLaunch, Gated, nullptr, launchedByDeprecatedCall)
   MNEME_ROW(cuLaunchGrid, Gated, nullptr, launchedByDeprecatedCall)
   MNEME_ROW(cuLaunchGridAsync, Gated, nullptr, launchedByDeprecatedCall)
-  MNEME_ROW(cuLaunchCooperativeKernelMultiDevice, Gated, nullptr, launchedByDeprecatedCall)
+  MNEME_ROW(cuLaunchCooperativeKernelMultiDevice, Gated, nullptr, launchedOnSeveralDevices)
 
   // Work that a capture would have to wait for, and that may wait for the application.
   MNEME_PTSZ(cuLaunchHostFunc, Gated)
@@ -101,11 +93,6 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_PTSZ(cuStreamWaitValue32, Gated) MNEME_PTSZ(cuStreamWaitValue32_v2, Gated)
   MNEME_PTSZ(cuStreamWaitValue64, Gated) MNEME_PTSZ(cuStreamWaitValue64_v2, Gated)
   MNEME_PTSZ(cuWaitExternalSemaphoresAsync, Gated)
-
-  MNEME_PTSZ(cuStreamBeginCapture, Gated, nullptr, beganCapture)
-  MNEME_PTSZ(cuStreamBeginCapture_v2, Gated, nullptr, beganCapture)
-  MNEME_PTSZ(cuStreamBeginCaptureToGraph, Gated, nullptr, beganCapture)
-  MNEME_PTSZ(cuStreamEndCapture, Ungated, endingCapture, endedCapture, endedCapture)
 
   MNEME_ROW(cuTexObjectCreate, Ungated, nullptr, madeTexture)
   MNEME_ROW(cuSurfObjectCreate, Ungated, nullptr, madeSurface)

@@ -85,7 +85,7 @@ void freed(const Site &site) {
     site.process->recorder->allocations().remove(*allocation);
 }
 
-// Memory of other processes
+// Memory of other processes, and virtual memory
 
 void exported(const Site &site) {
   site.process->recorder->allocations().markShared(
@@ -112,6 +112,11 @@ void madeForeignHandle(const Site &site) {
   site.process->foreignHandles.insert(*site.parameters<CUmemGenericAllocationHandle *>());
 }
 
+void createdBlock(const Site &site) {
+  const std::scoped_lock lock(site.process->mutex);
+  site.process->blocks[*site.parameters<cuMemCreate_params>().handle] = ++site.process->lastBlock;
+}
+
 void releasingHandle(const Site &site) {
   const std::scoped_lock lock(site.process->mutex);
   site.process->foreignHandles.erase(site.parameters<cuMemRelease_params>().handle);
@@ -122,6 +127,12 @@ void mapped(const Site &site) {
   const std::scoped_lock lock(site.process->mutex);
   if (site.process->foreignHandles.contains(from.handle))
     add(site, MemoryKind::Mapped, from.ptr, from.size, Origin::Foreign);
+  else if (const auto block = site.process->blocks.find(from.handle);
+           block != site.process->blocks.end())
+    site.process->recorder->allocations().map(
+        {.extent = {.begin = DeviceAddress{from.ptr}, .end = DeviceAddress{from.ptr + from.size}},
+         .block = block->second,
+         .offset = from.offset});
 }
 
 // Globals
@@ -185,7 +196,6 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuCtxDestroy, Gated)
   MNEME_ROW(cuCtxDestroy_v2, Gated)
   MNEME_ROW(cuCtxDetach, Gated)
-  MNEME_ROW(cuGreenCtxDestroy, Gated)
   MNEME_ROW(cuDevicePrimaryCtxRelease, Gated)
   MNEME_ROW(cuDevicePrimaryCtxRelease_v2, Gated)
   MNEME_ROW(cuDevicePrimaryCtxReset, Gated)
@@ -198,6 +208,7 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuMemPoolImportPointer, Ungated, nullptr, importedFromPool)
   MNEME_ROW(cuMemImportFromShareableHandle, Ungated, nullptr, madeForeignHandle)
   MNEME_ROW(cuMulticastCreate, Ungated, nullptr, madeForeignHandle)
+  MNEME_ROW(cuMemCreate, Ungated, nullptr, createdBlock)
   MNEME_ROW(cuMemRelease, Ungated, releasingHandle)
   MNEME_ROW(cuMemMap, Ungated, nullptr, mapped)
 

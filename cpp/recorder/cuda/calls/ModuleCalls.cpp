@@ -31,7 +31,18 @@ void loadedLibraryFromFile(const Site &site) {
 void gotModule(const Site &site) {
   const auto &from = site.parameters<cuLibraryGetModule_params>();
   site.process->kernels.attributeLoadTo(*from.pMod);
-  site.process->kernels.ptx.moduleOfLibrary(*from.pMod, from.library);
+  site.process->kernels.ptx.belongsTo(*from.pMod, from.library);
+}
+
+void gotKernel(const Site &site) {
+  const auto &from = site.parameters<cuLibraryGetKernel_params>();
+  site.process->kernels.ptx.belongsTo(*from.pKernel, from.library);
+}
+
+void gotKernels(const Site &site) {
+  const auto &from = site.parameters<cuLibraryEnumerateKernels_params>();
+  for (CUkernel kernel : std::span(from.kernels, from.numKernels))
+    site.process->kernels.ptx.belongsTo(kernel, from.lib);
 }
 
 void gotFunction(const Site &site) {
@@ -47,11 +58,10 @@ template <class Parameters> void setCacheConfig(const Site &site) {
     handle = reinterpret_cast<CUfunction>(from.kernel);
   else
     handle = from.hfunc;
-  const char *name = nullptr;
-  if (process.driver.cuKernelGetName(&name, reinterpret_cast<CUkernel>(handle)) != CUDA_SUCCESS)
-    MNEME_CUDA_CALL(process.driver, cuFuncGetName, &name, handle);
+  const char *name = symbolOf(process.driver, handle);
   const std::scoped_lock lock(process.mutex);
-  process.cacheConfigs[name] = from.config;
+  if (name != nullptr)
+    process.cacheConfigs[name] = from.config;
 }
 
 // clang-format off
@@ -63,6 +73,8 @@ constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuLibraryLoadData, Ungated, nullptr, loadedLibrary)
   MNEME_ROW(cuLibraryLoadFromFile, Ungated, nullptr, loadedLibraryFromFile)
   MNEME_ROW(cuLibraryGetModule, Ungated, nullptr, gotModule)
+  MNEME_ROW(cuLibraryGetKernel, Ungated, nullptr, gotKernel)
+  MNEME_ROW(cuLibraryEnumerateKernels, Ungated, nullptr, gotKernels)
   MNEME_ROW(cuKernelGetFunction, Ungated, nullptr, gotFunction)
   MNEME_ROW(cuFuncSetCacheConfig, Ungated, nullptr, setCacheConfig<cuFuncSetCacheConfig_params>)
   MNEME_ROW(cuKernelSetCacheConfig, Ungated, nullptr, setCacheConfig<cuKernelSetCacheConfig_params>)

@@ -19,6 +19,9 @@ void allocated(const Site &site) {
   site.process->recorder->report().problem(newer(site) + ", so records lack that memory");
 }
 
+void beganCapture(const Site &site) { site.process->device.streamCaptures.began(); }
+void endedCapture(const Site &site) { site.process->device.streamCaptures.ended(); }
+
 struct Family {
   std::string_view prefix;
   bool gated;
@@ -27,6 +30,8 @@ struct Family {
 
 /// The first row that matches a call's name applies.
 constexpr auto Families = std::to_array<Family>({
+    {"cuStreamBegin", Gated, beganCapture},
+    {"cuStreamEndCaptureTo", Ungated, endedCapture},
     {"cuGraphExec", Ungated, changedGraph},
     {"cuGraphNodeSetEnabled", Ungated, changedGraph},
     {"cuGraphLaunch", Gated, launched},
@@ -45,6 +50,10 @@ std::optional<DriverCall> newerCall(CUpti_CallbackId id, std::string_view name) 
   const auto *family = std::ranges::find_if(
       Families, [name](const Family &each) { return name.starts_with(each.prefix); });
   if (family == Families.end() || name.find("Get") != std::string_view::npos)
+    return std::nullopt;
+  // An id that our headers have is an older call's, except that cuStreamBeginCaptureToCig has taken
+  // over the id of a call that was withdrawn.
+  if (id < CUPTI_DRIVER_TRACE_CBID_SIZE && family->afterSuccess != beganCapture)
     return std::nullopt;
   return DriverCall{.id = id, .gated = family->gated, .afterSuccess = family->afterSuccess};
 }

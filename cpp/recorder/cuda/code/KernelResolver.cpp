@@ -7,6 +7,20 @@ namespace {
 thread_local unsigned modulesLoaded = 0;
 thread_local ModuleRegistry::Key lastModule{};
 
+/// What this thread has resolved lately, which spares most launches a lock and a search.
+struct Recent {
+  CUfunction handle;
+  CUcontext context;
+  std::uint64_t epoch;
+  ResolvedKernel resolved;
+};
+thread_local std::array<Recent, 31> recents{};
+
+std::uint64_t newEpoch() {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
+
 struct Identified {
   const char *name;
   CUfunction function;
@@ -24,15 +38,29 @@ Identified identify(const Driver &driver, CUfunction handle, PtxRegistry &ptx) {
   else
     MNEME_CUDA_CALL(driver, cuFuncGetName, &found.name, handle);
   MNEME_CUDA_CALL(driver, cuFuncGetModule, &found.module, found.function);
-  if (CUlibrary library = nullptr;
-      isKernel && driver.cuKernelGetLibrary(&library, asKernel) == CUDA_SUCCESS)
-    ptx.moduleOfLibrary(found.module, library);
+  if (isKernel && driver.cuKernelGetLibrary == nullptr)
+    ptx.belongsTo(found.module, asKernel); // The calls that gave the kernel have linked it.
+  else if (CUlibrary library = nullptr;
+           isKernel && driver.cuKernelGetLibrary(&library, asKernel) == CUDA_SUCCESS)
+    ptx.belongsTo(found.module, library);
   return found;
 }
 
 } // namespace
 
+KernelResolver::KernelResolver(Recorder &recorder, const Driver &driver)
+    : recorder_(&recorder), driver_(&driver), epoch_(newEpoch()) {}
+
 ResolvedKernel KernelResolver::resolve(CUfunction handle, CUcontext context) {
+  Recent &recent = recents.at(reinterpret_cast<std::uintptr_t>(handle) % recents.size());
+  const std::uint64_t epoch = epoch_;
+  if (recent.handle != handle || recent.context != context || recent.epoch != epoch)
+    recent = {
+        .handle = handle, .context = context, .epoch = epoch, .resolved = lookUp(handle, context)};
+  return recent.resolved;
+}
+
+ResolvedKernel KernelResolver::lookUp(CUfunction handle, CUcontext context) {
   {
     const std::scoped_lock lock(mutex_);
     if (const auto known = kernels_.find({handle, context}); known != kernels_.end())
@@ -95,6 +123,7 @@ void KernelResolver::contextDestroyed(CUcontext context) {
 void KernelResolver::forgetHandles() {
   const std::scoped_lock lock(mutex_);
   kernels_.clear();
+  epoch_ = newEpoch();
 }
 
 } // namespace mneme::recorder::cuda

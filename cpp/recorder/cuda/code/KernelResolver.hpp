@@ -19,8 +19,7 @@ struct ResolvedKernel {
 /// Finds the name and the code behind the driver's handles. Any thread may use it.
 class KernelResolver {
 public:
-  KernelResolver(Recorder &recorder, const Driver &driver)
-      : recorder_(&recorder), driver_(&driver) {}
+  KernelResolver(Recorder &recorder, const Driver &driver);
 
   /// \param handle A CUfunction or a CUkernel. It is loaded if need be.
   /// \throws std::runtime_error
@@ -41,12 +40,15 @@ public:
   PtxRegistry ptx;
 
 private:
+  ResolvedKernel lookUp(CUfunction handle, CUcontext context);
   /// A kernel that is filtered out needs its traits too, since it may allocate from the heap.
   KernelTraits cachedTraitsOf(const Kernel &kernel);
   void forgetHandles();
 
   Recorder *recorder_;
   const Driver *driver_;
+  /// Changes whenever a handle may have come to stand for something else.
+  std::atomic<std::uint64_t> epoch_;
   ModuleRegistry modules_;
   std::atomic<const Kernel *> heapUser_{nullptr};
   std::mutex mutex_; ///< Guards the rest. Never held across a driver call.

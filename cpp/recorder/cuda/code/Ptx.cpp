@@ -97,10 +97,10 @@ void PtxRegistry::unloaded(const void *handle) {
   std::erase_if(entries_, [handle](const auto &entry) { return entry.second.owner == handle; });
 }
 
-void PtxRegistry::moduleOfLibrary(const void *module, const void *library) {
+void PtxRegistry::belongsTo(const void *part, const void *whole) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = entries_.find(library); found != entries_.end())
-    entries_[module] = found->second;
+  if (const auto found = entries_.find(whole); found != entries_.end())
+    entries_[part] = found->second;
 }
 
 std::shared_ptr<const PortableCode> PtxRegistry::of(const void *module,

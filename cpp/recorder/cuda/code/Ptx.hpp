@@ -24,7 +24,8 @@ public:
   /// \param handle A CUlibrary or a CUmodule.
   void loaded(const void *handle, Ptx ptx);
   void unloaded(const void *handle);
-  void moduleOfLibrary(const void *module, const void *library);
+  /// Gives a module or a kernel the PTX of the library, or of the library's kernel, behind `whole`.
+  void belongsTo(const void *part, const void *whole);
 
   /// The newest that a GPU of this architecture could compile, or null.
   [[nodiscard]] std::shared_ptr<const PortableCode> of(const void *module,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recorder/cuda/Driver.hpp"
+#include "recorder/cuda/cupti/CuptiVersion.hpp"
 
 #include <cupti.h>
 #include <string>
@@ -11,9 +11,11 @@ namespace mneme::recorder::cuda {
 /// The process's one copy of libcupti, which stays loaded. Members throw std::runtime_error.
 class Cupti {
 public:
-  /// \param candidates Paths to try, unless the application has loaded it.
-  explicit Cupti(const std::vector<std::string> &candidates);
+  /// \param candidates Paths to try, unless the application has loaded it. Those of CUDA 13 are
+  /// left out under an older driver.
+  Cupti(const std::vector<std::string> &candidates, int driverVersion);
 
+  [[nodiscard]] const CuptiVersion &version() const { return version_; }
   [[nodiscard]] void *find(const char *function) const;
   void check(CUptiResult result) const;
 
@@ -22,6 +24,7 @@ public:
 
 private:
   void *library_ = nullptr;
+  CuptiVersion version_;
 };
 
 } // namespace mneme::recorder::cuda

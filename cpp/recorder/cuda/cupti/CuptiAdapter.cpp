@@ -1,5 +1,6 @@
 #include "recorder/cuda/cupti/CuptiAdapter.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cupti.h>
 
@@ -24,6 +25,21 @@ constexpr std::array<CUpti_CallbackId, 8> RuntimeLaunches{
     CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_ptsz_v11060,
 };
 
+/// Whether the error is that of a kernel that has failed, and not that of the call itself.
+bool isFault(CUresult result) {
+  constexpr std::array Faults{CUDA_ERROR_ILLEGAL_ADDRESS,
+                              CUDA_ERROR_LAUNCH_TIMEOUT,
+                              CUDA_ERROR_ASSERT,
+                              CUDA_ERROR_HARDWARE_STACK_ERROR,
+                              CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                              CUDA_ERROR_MISALIGNED_ADDRESS,
+                              CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                              CUDA_ERROR_INVALID_PC,
+                              CUDA_ERROR_LAUNCH_FAILED,
+                              CUDA_ERROR_TENSOR_MEMORY_LEAK};
+  return std::ranges::find(Faults, result) != Faults.end();
+}
+
 const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
   if (parameters == nullptr)
     return nullptr;
@@ -35,15 +51,18 @@ const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
 
 } // namespace
 
-CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver)
-    : process_(recorder, driver), graphs_(process_), calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
+CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver, CuptiVersion cupti)
+    : cupti_(cupti), process_(recorder, driver), graphs_(process_),
+      calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
   for (const std::span<const DriverCall> table :
-       {launchCalls(), moduleCalls(), memoryCalls(), graphCalls()})
+       {launchCalls(), streamCalls(), moduleCalls(), memoryCalls(), graphCalls()})
     for (const DriverCall &call : table)
       calls_.at(call.id) = call;
 }
 
 void CuptiAdapter::considerNewerCall(CUpti_CallbackId id, std::string_view name) {
+  if (id < calls_.size() && calls_[id].id == id)
+    return;
   if (std::optional<DriverCall> call = newerCall(id, name)) {
     calls_.resize(std::max<std::size_t>(calls_.size(), id + 1));
     calls_[id] = *call;
@@ -61,6 +80,14 @@ std::vector<CuptiAdapter::CallbackId> CuptiAdapter::callbacks() const {
     for (const CUpti_CallbackId id : RuntimeLaunches)
       wanted.push_back({.domain = CUPTI_CB_DOMAIN_RUNTIME_API, .id = id});
   return wanted;
+}
+
+std::string CuptiAdapter::nameIfGated(CallbackId callback) const {
+  constexpr std::string_view Prefix = "CUPTI_DRIVER_TRACE_CBID_";
+  if (callback.domain != CUPTI_CB_DOMAIN_DRIVER_API || !calls_.at(callback.id).gated)
+    return {};
+  const std::string_view name = calls_[callback.id].idName;
+  return std::string(name.substr(std::min(Prefix.size(), name.size())));
 }
 
 void CuptiAdapter::handle(CUpti_CallbackDomain domain, CUpti_CallbackId id,
@@ -115,7 +142,11 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
   } else if (state.depth > 1) {
     --state.depth;
   } else if (std::exchange(state.depth, 0) == 1) {
-    const bool succeeded = *static_cast<const CUresult *>(data.functionReturnValue) == CUDA_SUCCESS;
+    const CUresult result = *static_cast<const CUresult *>(data.functionReturnValue);
+    const bool succeeded = result == CUDA_SUCCESS;
+    if (const char *name = nullptr; !succeeded && isFault(result) &&
+                                    process_.driver.cuGetErrorName(result, &name) == CUDA_SUCCESS)
+      process_.recorder->report().fault(name);
     run(succeeded ? call.afterSuccess : call.afterFailure);
     if (state.insideGate)
       process_.recorder->gate().leave();
@@ -136,6 +167,7 @@ void CuptiAdapter::onRuntimeLaunch(CUpti_CallbackId id, const CUpti_CallbackData
 void CuptiAdapter::onResource(CUpti_CallbackId id, const CUpti_ResourceData &data) {
   if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
     process_.device.contextCreated(data.context);
+    cupti_.expectSupportFor(process_.driver);
     return;
   }
   if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {

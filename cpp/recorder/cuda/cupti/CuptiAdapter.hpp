@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/cuda/calls/DriverCalls.hpp"
+#include "recorder/cuda/cupti/CuptiVersion.hpp"
 
 namespace mneme::recorder::cuda {
 
@@ -13,13 +14,15 @@ public:
     CUpti_CallbackId id;
   };
 
-  CuptiAdapter(Recorder &recorder, const Driver &driver);
+  CuptiAdapter(Recorder &recorder, const Driver &driver, CuptiVersion cupti);
 
-  /// Announces a driver call that this CUPTI knows and our headers do not. Call it before any other
-  /// member.
+  /// Announces a driver call that this CUPTI knows, and that our headers may not. Call it before
+  /// any other member.
   void considerNewerCall(CUpti_CallbackId id, std::string_view name);
   /// The callbacks to enable.
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
+  /// The name of a driver call that can change memory. Empty for any other callback.
+  [[nodiscard]] std::string nameIfGated(CallbackId callback) const;
   /// Changes no call's result, and no parameter but the one that GraphRecorder replaces.
   void handle(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) noexcept;
 
@@ -28,6 +31,7 @@ private:
   void onRuntimeLaunch(CUpti_CallbackId id, const CUpti_CallbackData &data);
   void onResource(CUpti_CallbackId id, const CUpti_ResourceData &data);
 
+  CuptiVersion cupti_;
   Process process_;
   GraphRecorder graphs_;
   /// Indexed by the callback's id.

@@ -20,36 +20,44 @@ void CUPTIAPI forward(void * /*userData*/, CUpti_CallbackDomain domain, CUpti_Ca
 void tellOfNewerCalls(const Cupti &cupti, CuptiAdapter &adapter) {
   constexpr CUpti_CallbackId FarBeyond = 2 * CUPTI_DRIVER_TRACE_CBID_SIZE;
   const auto nameOf = MNEME_CUPTI(cupti, cuptiGetCallbackName);
-  for (CUpti_CallbackId id = CUPTI_DRIVER_TRACE_CBID_SIZE; id < FarBeyond; ++id)
+  for (CUpti_CallbackId id = 1; id < FarBeyond; ++id)
     if (const char *name = nullptr;
         nameOf(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) == CUPTI_SUCCESS && name != nullptr)
       adapter.considerNewerCall(id, name);
 }
 
-void warnOfOldDriver(Report &report) {
-  constexpr int Oldest = 13000;
-  if (const int version = Driver::version(); version < Oldest)
-    report.problem("the NVIDIA driver is for CUDA " + std::to_string(version / 1000) + "." +
-                   std::to_string(version % 1000 / 10) + ", which is too old; " + InstallDriver);
+/// Returns the calls that can change memory, and that the driver has and this CUPTI does not show.
+std::string enableCallbacks(const Cupti &cupti, CUpti_SubscriberHandle subscriber,
+                            const CuptiAdapter &adapter) {
+  const auto enable = MNEME_CUPTI(cupti, cuptiEnableCallback);
+  std::string unseen;
+  for (const CuptiAdapter::CallbackId callback : adapter.callbacks()) {
+    const CUptiResult result = enable(1, subscriber, callback.domain, callback.id);
+    if (result != CUPTI_ERROR_INVALID_PARAMETER)
+      cupti.check(result);
+    else if (const std::string name = adapter.nameIfGated(callback);
+             !name.ends_with("_ptsz") && Driver::exports(name))
+      unseen += (unseen.empty() ? "" : ", ") + name;
+  }
+  return unseen;
 }
 
 void watch(Recorder &recorder) {
-  const Cupti cupti(recorder.config().cuptiLibraries);
-  warnOfOldDriver(recorder.report());
   const Driver driver = Driver::load();
+  const Cupti cupti(recorder.config().cuptiLibraries, driver.version);
   CUpti_SubscriberHandle subscriber = cupti.subscribe(forward);
   if (recorder.config().survey) {
     surveyKernelTimes(cupti, recorder);
     return;
   }
-  auto adapter = std::make_unique<CuptiAdapter>(recorder, driver);
+  auto adapter = std::make_unique<CuptiAdapter>(recorder, driver, cupti.version());
   tellOfNewerCalls(cupti, *adapter);
-  const auto enableCallback = MNEME_CUPTI(cupti, cuptiEnableCallback);
-  for (const auto &[domain, id] : adapter->callbacks()) {
-    const CUptiResult result = enableCallback(1, subscriber, domain, id);
-    if (result != CUPTI_ERROR_INVALID_PARAMETER) // A call that is newer than this CUPTI.
-      cupti.check(result);
-  }
+  const std::string unseen = enableCallbacks(cupti, subscriber, *adapter);
+  if (!unseen.empty() && cupti.version().release < driver.version)
+    recorder.report().warn(
+        cupti.version().complain("is too old to show " + unseen +
+                                 ", so a record may be wrong if another thread makes such "
+                                 "a call during its capture"));
   ::pthread_atfork(nullptr, nullptr, [] { activeAdapter = nullptr; });
   activeAdapter = adapter.release();
 }

@@ -11,7 +11,7 @@ thread_local CUgraphExec trialSubstitute = nullptr;
 // CUPTI does not promise that, and without it the application's graph would run twice.
 bool canSubstitute(const Driver &driver, const GraphRecorder::Call &call, CUgraphExec nothing) {
   trialSubstitute = nothing;
-  const auto launch = call.perThreadStream ? driver.cuGraphLaunch_ptsz : driver.cuGraphLaunch;
+  const auto launch = call.perThreadStream ? driver.cuGraphLaunchPerThread : driver.cuGraphLaunch;
   const CUresult result = launch(nullptr, call.stream);
   trialSubstitute = nullptr;
   return result == CUDA_SUCCESS;
@@ -20,10 +20,11 @@ bool canSubstitute(const Driver &driver, const GraphRecorder::Call &call, CUgrap
 LaunchCall launchOf(const GraphNode &node, CUstream stream) {
   const CUDA_KERNEL_NODE_PARAMS_v3 &kernel = node.parameters.kernel;
   LaunchCall call = LaunchCall::shapedLike(kernel, stream);
-  call.handle = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
+  call.handle = handleOf(node);
   call.parameters = kernel.kernelParams;
   call.extra = kernel.extra;
   call.node = node.copy;
+  call.nodeContext = kernel.ctx;
   return call;
 }
 
@@ -34,7 +35,8 @@ Obstructed refusalBecause(const std::string &why) {
 } // namespace
 
 void GraphRecorder::instantiated(CUgraphExec executable, CUgraph graph, CUcontext context) {
-  auto entry = std::make_shared<Entry>(process_->driver, executable, graph, context);
+  auto entry =
+      std::make_shared<Entry>(process_->driver, conditionalBodies, executable, graph, context);
   const std::scoped_lock lock(mutex_);
   std::swap(entries_[executable], entry);
 }
@@ -108,13 +110,12 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
   std::vector<Chosen> chosen;
   for (std::size_t place = 0; place < shadow.nodes().size(); ++place) {
     const GraphNode &node = shadow.nodes()[place];
-    if (node.parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
-      process_->recorder->report().dropped("a conditional node's body",
-                                           "the driver does not show the kernels in it");
+    for (CUfunction handle : node.conditionalKernels)
+      process_->drop(handle, "it is in the body of a CUDA graph's conditional node");
     if (node.parameters.type != CU_GRAPH_NODE_TYPE_KERNEL || !node.enabled)
       continue;
     try {
-      CUcontext context = node.parameters.kernel.ctx;
+      CUcontext context = process_->device.greenContexts.ownerOf(node.parameters.kernel.ctx);
       if (context != nullptr && context != call.context)
         shadow.refuse("it has a kernel of another context or GPU");
       const LaunchCall launch = launchOf(node, call.stream);
@@ -126,7 +127,7 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
               *resolved.kernel, CudaLaunch(*process_, call.context, launch, resolved)))
         chosen.push_back({.place = place, .resolved = resolved, .choice = *choice});
     } catch (const std::exception &error) {
-      process_->recorder->report().dropped("a graph's kernel", error.what());
+      process_->drop(handleOf(node), error.what());
     }
   }
   return chosen;
@@ -139,7 +140,7 @@ std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<cons
   for (const Chosen &each : chosen)
     places.push_back(each.place);
   try {
-    expectStreamIn(call.context, driver, call.stream);
+    expectStreamIn(call.context, *process_, call.stream);
     if (!entry.nothing)
       entry.nothing = instantiateNothing(driver);
     if (!canSubstitute(driver, call, entry.nothing.get()))

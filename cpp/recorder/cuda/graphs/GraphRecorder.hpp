@@ -33,10 +33,13 @@ public:
   /// Takes the parameter of each cuGraphLaunch that is called from within a callback.
   static void launchingOwn(CUgraphExec *executable);
 
+  ConditionalBodies conditionalBodies;
+
 private:
   struct Entry {
-    Entry(const Driver &driver, CUgraphExec executable, CUgraph graph, CUcontext owner)
-        : context(owner), shadow(driver, executable, graph) {}
+    Entry(const Driver &driver, const ConditionalBodies &bodies, CUgraphExec executable,
+          CUgraph graph, CUcontext owner)
+        : context(owner), shadow(driver, bodies, executable, graph) {}
 
     CUcontext context;
     std::mutex mutex; ///< Guards the rest.

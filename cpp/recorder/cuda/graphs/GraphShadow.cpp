@@ -94,6 +94,11 @@ bool haveOneStructure(const GraphNode &left, const GraphNode &right) {
 
 } // namespace
 
+CUfunction handleOf(const GraphNode &node) {
+  const CUDA_KERNEL_NODE_PARAMS_v3 &kernel = node.parameters.kernel;
+  return kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
+}
+
 template <class Change> void GraphShadow::follow(const Change &change) {
   try {
     change();
@@ -102,8 +107,9 @@ template <class Change> void GraphShadow::follow(const Change &change) {
   }
 }
 
-GraphShadow::GraphShadow(const Driver &driver, CUgraphExec executable, CUgraph graph)
-    : driver_(&driver) {
+GraphShadow::GraphShadow(const Driver &driver, const ConditionalBodies &bodies,
+                         CUgraphExec executable, CUgraph graph)
+    : driver_(&driver), bodies_(&bodies) {
   follow([&] {
     nodes_ = read(graph);
     for (std::size_t place = 0; place < nodes_.size(); ++place)
@@ -169,6 +175,8 @@ void GraphShadow::readNode(GraphNode &node, const std::shared_ptr<CUgraph_st> &c
   MNEME_CUDA_CALL(*driver_, cuGraphNodeGetType, node.name, &to.type);
   if (const char *objection = objectionTo(to.type)) {
     refuse(objection);
+    if (to.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+      readConditional(node);
   } else if (to.type == CU_GRAPH_NODE_TYPE_KERNEL) {
     node.clone = clone;
     if (clone)
@@ -198,6 +206,20 @@ void GraphShadow::readKernel(GraphNode &node) const {
   MNEME_CUDA_CALL(*driver_, cuGraphKernelNodeGetParams,
                   node.copy != nullptr ? node.copy : node.name, &found);
   node.parameters = kernelParameters(found);
+}
+
+void GraphShadow::readConditional(GraphNode &node) {
+  const std::optional<std::vector<CUgraph>> bodies = bodies_->of(node.name);
+  if (!bodies) {
+    node.conditionalKernels = {nullptr};
+    return;
+  }
+  for (CUgraph body : *bodies)
+    for (const GraphNode &inner : read(body)) {
+      if (inner.parameters.type == CU_GRAPH_NODE_TYPE_KERNEL)
+        node.conditionalKernels.push_back(handleOf(inner));
+      std::ranges::copy(inner.conditionalKernels, std::back_inserter(node.conditionalKernels));
+    }
 }
 
 GraphNode &GraphShadow::find(CUgraphNode name) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recorder/cuda/Driver.hpp"
+#include "recorder/cuda/graphs/ConditionalBodies.hpp"
 
 #include <map>
 #include <memory>
@@ -26,14 +26,20 @@ struct GraphNode {
   /// A child graph is listed as this node, which does nothing, followed by this many of the child's
   /// nodes.
   std::size_t followers = 0;
+  /// The kernels inside a conditional node. A null stands for those of a body that is not known.
+  std::vector<CUfunction> conditionalKernels;
 };
+
+/// The CUfunction or the CUkernel of a kernel node.
+CUfunction handleOf(const GraphNode &node);
 
 /// What an executable graph will do when it is launched, which the driver does not tell. It follows
 /// the graph's updates. One thread at a time may use it.
 class GraphShadow {
 public:
   /// Neither this nor an update throws: what cannot be followed makes a refusal.
-  GraphShadow(const Driver &driver, CUgraphExec executable, CUgraph graph);
+  GraphShadow(const Driver &driver, const ConditionalBodies &bodies, CUgraphExec executable,
+              CUgraph graph);
 
   /// The nodes in an order in which they can run. A child graph is replaced by its own nodes.
   [[nodiscard]] std::span<const GraphNode> nodes() const { return nodes_; }
@@ -49,6 +55,7 @@ private:
   std::vector<GraphNode> read(CUgraph graph);
   void readNode(GraphNode &node, const std::shared_ptr<CUgraph_st> &clone);
   void readKernel(GraphNode &node) const;
+  void readConditional(GraphNode &node);
   /// The nodes that follow a child graph's own.
   std::vector<GraphNode> readChild(CUgraph graph);
   GraphNode &find(CUgraphNode name);
@@ -56,6 +63,7 @@ private:
   template <class Change> void follow(const Change &change);
 
   const Driver *driver_;
+  const ConditionalBodies *bodies_;
   std::vector<GraphNode> nodes_;
   std::map<CUgraphNode, std::size_t> places_;
   std::string refusal_;

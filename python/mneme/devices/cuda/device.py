@@ -8,10 +8,10 @@ import numpy as np
 from mneme import _core
 from mneme._support.extents import Extents, from_pairs
 from mneme.devices.cuda.driver import architecture_of, attribute_of, call, cu, device_count, member
-from mneme.devices.cuda.kernel import Stopwatch
 from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory, pinned_memory
 from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.devices.cuda.space import CudaSpace
+from mneme.devices.cuda.stopwatch import Stopwatch, green_stream
 from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
 from mneme.devices.cuda.tracer import CudaTracer
 from mneme.devices.interface import Tasks, TraceError
@@ -54,6 +54,8 @@ class CudaDevice:
         self._recorded.reserve(start.expected)
         self._own = OwnMemory(pages)
         self._first_limits: dict[str, int] = {}
+        #: By the number of multiprocessors. None where the GPU has no share of that size.
+        self._green_stopwatches: dict[int, Stopwatch | None] = {}
 
     # The next four are made on first use, so that they cannot take the first record's addresses.
     @cached_property
@@ -77,7 +79,9 @@ class CudaDevice:
         """Or else why there is none."""
         api = self._sanitizer_api
         try:
-            return api if isinstance(api, str) else CudaTracer(api, self._own)
+            return (
+                api if isinstance(api, str) else CudaTracer(api, self._own, self.ready.architecture)
+            )
         except TraceError as error:
             return str(error)
 
@@ -90,21 +94,38 @@ class CudaDevice:
             if current != wanted:
                 call(cu.cuCtxSetLimit, limit, wanted)
 
+    def _stopwatch_on(self, recorded: int | None) -> tuple[Stopwatch, list[str]]:
+        """One for that many multiprocessors; or else one for all, and a note that says so."""
+        present = attribute_of(self._device, "MULTIPROCESSOR_COUNT")
+        if recorded is None or recorded == present:
+            return self._stopwatch, []
+        if recorded < present and recorded not in self._green_stopwatches:
+            stream = green_stream(self._device, recorded)
+            self._green_stopwatches[recorded] = (
+                None if stream is None else Stopwatch(self._module, self.staging(8), stream)
+            )
+        if stopwatch := self._green_stopwatches.get(recorded):
+            return stopwatch, []
+        return self._stopwatch, [
+            f"it ran on {recorded} multiprocessors, and runs on {present} here"
+        ]
+
     def open(self, launch: RecordedLaunch, buffers: Extents) -> CudaSpace:
         assert isinstance(launch.details, CudaDetails)
         pinned = [launch.allocations.get(kind, from_pairs([])) for kind in _HOST_KINDS]
-        mapped = self._recorded.map(buffers, np.concatenate(pinned))
+        mapped = self._recorded.map(buffers, np.concatenate(pinned), launch.aliases)
         self._set_limits(launch.details.limits)
         self._tiles.forget_plans()
         # The driver gives no way to choose the address of managed memory.
         substituted = ["managed"] * ("managed" in launch.allocations)
         substituted += ["pinned"] * self._recorded.lacks_pinned_memory
+        stopwatch, differences = self._stopwatch_on(launch.details.multiprocessors)
         return CudaSpace(
             launch.details,
             mapped,
-            substituted,
+            [f"{kind} memory was replayed as device memory" for kind in substituted] + differences,
             device=self._device,
-            stopwatch=self._stopwatch,
+            stopwatch=stopwatch,
             memory=self._own,
             arena=self._arena,
             tracer=lambda: self._tracer,

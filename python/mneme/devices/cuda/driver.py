@@ -1,5 +1,6 @@
 """Checked calls into the CUDA driver."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -23,10 +24,11 @@ __all__ = [
     "device_count",
     "member",
     "name_of",
+    "nanoseconds_between",
 ]
 
-_OLDEST_DRIVER = 13000
-_INSTALL_DRIVER = "install one for CUDA 13, version 580 or later"
+_OLDEST_DRIVER = 12040
+_INSTALL_DRIVER = "install one for CUDA 12.4 or later, version 550 or later"
 
 
 class DriverError(MachineError):
@@ -67,6 +69,21 @@ def device_count() -> int:
     raise MachineError(
         f"a CUDA kernel needs an NVIDIA GPU, and this machine has none to use: {cause}"
     )
+
+
+@functools.cache
+def _elapsed_time() -> Callable[..., int]:
+    """The bindings call a form of it that came with CUDA 12.8."""
+    address, _ = call(cu.cuGetProcAddress, b"cuEventElapsedTime", _OLDEST_DRIVER, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(address)
+
+
+def nanoseconds_between(start: Any, end: Any) -> int:
+    """Of two events that have happened. Raises DriverError."""
+    milliseconds = ctypes.c_float()
+    if status := _elapsed_time()(ctypes.byref(milliseconds), int(start), int(end)):
+        raise DriverError("cuEventElapsedTime", cu.CUresult(status))
+    return round(milliseconds.value * 1e6)
 
 
 def start_early() -> None:

@@ -1,7 +1,7 @@
 """A kernel on an NVIDIA GPU, and its timed launch."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,46 +9,22 @@ import numpy as np
 
 from mneme._support.text import encode, format_dimensions
 from mneme.binary.elf import MachineCode, Variable
+from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
 from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
+from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Launch
 from mneme.errors import RecordError
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.failure import Failure, FailureKind, TrialError, fault
+from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import Code, Resources
 
 #: CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE.
 _BUFFER, _BUFFER_SIZE = 1, 2
 _DYNAMIC_SHARED = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
 _WARP_SIZE = 32
-
-
-class Stopwatch:
-    """Times work in the default stream, which is held until all of it is queued."""
-
-    def __init__(self, module: Any, pinned: Bytes) -> None:
-        self._hold = call(cu.cuModuleGetFunction, module, b"mnemeHoldStream")
-        self._events = [call(cu.cuEventCreate, 0) for _ in range(2)]
-        self._released = pinned.view(np.uint64)
-        self._released[0] = 0
-        self._values = np.array([pinned.ctypes.data, 0], np.uint64)
-        self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
-        self._parameters_at = self._parameters.ctypes.data
-
-    def time(self, queue: Callable[[], None]) -> int:
-        """In nanoseconds. Raises TrialError."""
-        start, end = self._events
-        self._values[1] += 1
-        call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, 0, self._parameters_at, 0)
-        call(cu.cuEventRecord, start, 0)
-        try:
-            queue()
-            call(cu.cuEventRecord, end, 0)
-            self._released[0] = self._values[1]
-            call(cu.cuCtxSynchronize)
-        except DriverError as error:
-            raise TrialError(fault(error.status.name)) from None
-        return round(float(call(cu.cuEventElapsedTime, start, end)) * 1e6)
+#: Of a CUlaunchAttributeValue.
+_ATTRIBUTE_SIZE = 64
 
 
 class CudaKernel:
@@ -61,7 +37,7 @@ class CudaKernel:
         machine_code: MachineCode,
         device: int,
         stopwatch: Stopwatch,
-        launch_attributes: dict[str, str],
+        launch_attributes: dict[int, bytes],
     ) -> None:
         """Raises DriverError."""
         self.code, self._device, self._stopwatch = code, device, stopwatch
@@ -127,13 +103,13 @@ class CudaKernel:
         config = cu.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = shape.grid
         config.blockDimX, config.blockDimY, config.blockDimZ = shape.block
-        config.sharedMemBytes = shape.shared_mem
+        config.sharedMemBytes, config.hStream = shape.shared_mem, self._stopwatch.stream
         attributes = []
-        for name, digits in self._launch_attributes.items():
+        for number, value in self._launch_attributes.items():
             attribute = cu.CUlaunchAttribute()
-            attribute.id = cu.CUlaunchAttributeID.__members__[name]
-            value = bytes.fromhex(digits)[:64]  # The size of the union.
-            ctypes.memmove(attribute.value.getPtr(), value, len(value))
+            # The bindings' own setter takes only the ids that they know.
+            ctypes.c_int.from_address(attribute.getPtr()).value = number
+            ctypes.memmove(attribute.value.getPtr(), value, min(len(value), _ATTRIBUTE_SIZE))
             attributes.append(attribute)
         config.attrs = attributes
         config.numAttrs = len(attributes)
@@ -161,7 +137,8 @@ class CudaKernel:
             try:
                 self.set_attribute(_DYNAMIC_SHARED, shape.shared_mem)
             except DriverError as error:
-                raise self._refusal(shape, error) from None
+                if SHARED_MEMORY_MODE not in self._launch_attributes:  # That may allow more.
+                    raise self._refusal(shape, error) from None
 
         def queue(_kept_alive: object = (size, packed, extra)) -> None:
             try:

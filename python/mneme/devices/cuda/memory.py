@@ -6,8 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mneme._support.extents import Extents, cut_at, from_pairs, overlaps, round_out, subtract
+from mneme._support.extents import (
+    Extents,
+    cut_at,
+    extents_of,
+    from_pairs,
+    overlaps,
+    round_out,
+    sizes_of,
+    subtract,
+)
 from mneme.devices.cuda.driver import DriverError, call, cu
+from mneme.errors import RecordError
+from mneme.snapshots.aliases import Aliases
 from mneme.snapshots.pieces import Bytes
 from mneme.trial.messages import AddressTakenError
 
@@ -53,7 +64,14 @@ class Pages:
 
     def map(self, start: int, size: int, *, on_host: bool = False) -> None:
         """Unmapping the addresses frees the memory."""
-        handle = call(cu.cuMemCreate, size, self._on_host if on_host else self._on_device, 0)
+        properties = self._on_host if on_host else self._on_device
+        self._attach(start, size, call(cu.cuMemCreate, size, properties, 0))
+
+    def map_again(self, start: int, size: int, original: int) -> None:
+        """`original` and `size` are those of an earlier call of `map`."""
+        self._attach(start, size, call(cu.cuMemRetainAllocationHandle, original))
+
+    def _attach(self, start: int, size: int, handle: Any) -> None:
         call(cu.cuMemMap, start, size, 0, handle, 0)
         call(cu.cuMemRelease, handle)
         call(cu.cuMemSetAccess, start, size, [self._access], 1)
@@ -97,6 +115,8 @@ class RecordedMemory:
         #: For each mapped run, whether it got the kind of memory that was asked for.
         self._runs: dict[_Run, bool] = {}
         self._starts = np.empty(0, np.int64)
+        #: The start and the size of each further mapping of a run.
+        self._aliased: list[tuple[int, int]] = []
 
     @property
     def lacks_pinned_memory(self) -> bool:
@@ -117,20 +137,27 @@ class RecordedMemory:
         self._reserved = from_pairs(sorted(map(tuple, reserved)))
         return taken
 
-    def map(self, buffers: Extents, pinned: Extents) -> Extents:
-        """Maps the buffers' pages, and unmaps all others. Returns what is now mapped.
+    def map(self, buffers: Extents, pinned: Extents, aliases: Aliases) -> Extents:
+        """Maps the buffers' pages and the aliases, and unmaps all else. Returns those pages.
 
-        Pages that overlap `pinned` get host memory. Raises AddressTakenError.
+        Pages that overlap `pinned` get host memory. Raises AddressTakenError and RecordError.
         """
-        for address in self.reserve(buffers):
+        if (np.append(aliases.extents, aliases.originals) % self._pages.size).any():
+            raise RecordError("the record's aliases are not whole pages of this GPU")
+        for address in self.reserve(np.concatenate([buffers, aliases.extents])):
             raise AddressTakenError(f"{address:#x}")
         # What lies just outside a buffer is reserved too, so that a write there faults.
         self.reserve(np.add(buffers, [-1, 1]))
         mapped, pinned = (round_out(each, self._pages.size) for each in (buffers, pinned))
-        cells = cut_at(mapped, np.concatenate([pinned, self._reserved]))
+        # Only a whole run can be mapped again, and no mapping can span two reservations.
+        shown = cut_at(aliases.extents, self._reserved)
+        originals = extents_of(aliases.resolve(shown[:, 0]), sizes_of(shown))
+        cells = cut_at(mapped, np.concatenate([pinned, self._reserved, originals]))
         runs = list(map(_Run, *cells.T.tolist(), overlaps(cells, pinned).tolist()))
 
         call(cu.cuCtxSynchronize)
+        while self._aliased:
+            call(cu.cuMemUnmap, *self._aliased.pop())
         for run in self._runs.keys() - set(runs):
             call(cu.cuMemUnmap, run.start, run.stop - run.start)
             del self._runs[run]
@@ -138,6 +165,10 @@ class RecordedMemory:
             if run not in self._runs:
                 self._runs[run] = self._map_run(run)
         self._starts = cells[:, 0].copy()
+        for start, (first, last) in zip(shown[:, 0].tolist(), originals.tolist(), strict=True):
+            for original, stop in self.split(first, last):
+                self._pages.map_again(start + original - first, stop - original, original)
+                self._aliased.append((start + original - first, stop - original))
         return mapped
 
     def _map_run(self, run: _Run) -> bool:

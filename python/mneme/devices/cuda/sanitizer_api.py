@@ -5,9 +5,9 @@ import functools
 import threading
 
 from mneme._support.installation import toolkits
+from mneme.variants.tools import remedy
 
 _LIBRARY = "libsanitizer-public.so"
-_MISSING = "tracing needs NVIDIA's Sanitizer API; install the extra `mneme-gpu[variants]`"
 
 _lock = threading.Lock()
 #: Only a subscriber may patch code. It enables no domain, so this is never called.
@@ -20,7 +20,7 @@ def _subscribe() -> ctypes.CDLL | str:
     try:
         library = ctypes.CDLL(next((str(path) for path in paths if path.is_file()), _LIBRARY))
     except OSError:
-        return _MISSING
+        return f"tracing needs NVIDIA's Sanitizer API; {remedy()}"
     if status := library.sanitizerSubscribe(ctypes.byref(ctypes.c_void_p()), _ignore, None):
         return f"the Sanitizer API is not available, as under another tool (error {status})"
     return library

@@ -7,10 +7,12 @@ import numpy as np
 
 from mneme._support.extents import Extents, round_out, subtract
 from mneme.binary.elf import MachineCode, is_compilers_own
+from mneme.devices.cuda.attributes import attributes_for_driver
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
 from mneme.devices.cuda.heap import find_heap
-from mneme.devices.cuda.kernel import CudaKernel, Stopwatch
+from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
+from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.cuda.tracer import CudaTracer
 from mneme.devices.interface import Launch, Program, TraceError, read_code
 from mneme.errors import RecordError
@@ -28,7 +30,7 @@ class CudaSpace:
         self,
         details: CudaDetails,
         mapped: Extents,
-        substituted: list[str],
+        differences: list[str],
         *,
         device: int,
         stopwatch: Stopwatch,
@@ -36,7 +38,7 @@ class CudaSpace:
         arena: range,
         tracer: Callable[[], CudaTracer | str],
     ) -> None:
-        """`substituted` are the kinds of memory that came back as plain device memory.
+        """`differences` say how the device is not as it was in the program.
 
         Small allocations are cut from `arena`, which spares a small record the driver's work.
         `tracer` gives the device's tracer, or else why it has none.
@@ -46,16 +48,9 @@ class CudaSpace:
         self._blocks: list[range] = []
         self._kernels: list[CudaKernel] = []
         self.mapped = mapped
-        known = cu.CUlaunchAttributeID.__members__
-        self._attributes = {k: v for k, v in details.attributes.items() if k in known}
-        left_out = [
-            *details.attributes_left_out,
-            *(k for k in details.attributes if k not in known),
-        ]
-        self.notes = [
-            f"{kind} memory was replayed as device memory, so the timing may differ"
-            for kind in substituted
-        ] + [f"{name} is not replayed, so the timing may differ" for name in left_out]
+        self._attributes = attributes = attributes_for_driver(details)
+        left_out = [f"{name} is not replayed" for name in attributes.left_out]
+        self.notes = [f"{each}, so the timing may differ" for each in differences + left_out]
 
     @property
     def tracer(self) -> CudaTracer | None:
@@ -67,7 +62,7 @@ class CudaSpace:
 
     def _load(self, code: Code, image: bytes, machine_code: MachineCode) -> CudaKernel:
         kernel = CudaKernel(
-            code, image, machine_code, self._device, self._stopwatch, self._attributes
+            code, image, machine_code, self._device, self._stopwatch, self._attributes.of_launch
         )
         self._kernels.append(kernel)
         if self._details.cache_config:
@@ -82,7 +77,7 @@ class CudaSpace:
             raise RecordError(
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
             ) from None
-        for name, value in self._details.function_attributes.items():
+        for name, value in self._attributes.of_function.items():
             kernel.set_attribute(name, value)
         return kernel
 
@@ -118,7 +113,7 @@ class CudaSpace:
         except DriverError as error:
             text = f"the driver cannot load the variant on {architecture_of(self._device)}: {error}"
             raise TrialError(Failure(FailureKind.UNFIT, text)) from None
-        for name, value in self._details.function_attributes.items():
+        for name, value in self._attributes.of_function.items():
             with suppress(DriverError):  # An attribute that the variant's source fixes stays.
                 kernel.set_attribute(name, value)
         if margin:

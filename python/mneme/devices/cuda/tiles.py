@@ -1,12 +1,14 @@
 """Runs plans on the GPU, with the kernels of cpp/replay/ReplayKernels.cu."""
 
 import ctypes
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from mneme import _core
-from mneme.devices.cuda.driver import call, cu
+from mneme._support.installation import driver_version
+from mneme.devices.cuda.driver import DriverError, call, cu
 from mneme.devices.cuda.memory import OwnMemory, pinned_memory
 from mneme.devices.interface import Tasks
 from mneme.snapshots.pieces import VECTOR_SIZE
@@ -17,7 +19,10 @@ _SUMMARY_SIZE = blank_summaries(1).nbytes
 
 
 def load_replay_kernels() -> Any:
-    return call(cu.cuModuleLoadData, _core.replay_kernels())
+    if driver_version() >= 13000:
+        with suppress(DriverError):  # It has machine code only for the common GPUs.
+            return call(cu.cuModuleLoadData, _core.replay_kernels())
+    return call(cu.cuModuleLoadData, _core.replay_kernels_ptx())
 
 
 class CudaTiles:

@@ -5,13 +5,17 @@ makes a kernel tens of times slower, and is undone after each trace.
 """
 
 import ctypes
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
 from mneme import _core
+from mneme._support import cache
 from mneme._support.extents import Extents, Ints
+from mneme._support.installation import cuda_major
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
@@ -19,11 +23,15 @@ from mneme.devices.interface import Accesses, Program, TraceError
 from mneme.errors import MachineError
 from mneme.snapshots.byte_set import BITMAP_SIZE, ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
+from mneme.variants.tools import CompileError, find_tool, run_tool
 
 #: By Sanitizer_InstructionId.
 _PATCHES = {
     3: b"mnemeOnAccess",
     14: b"mnemeOnAsyncCopy",
+}
+#: An older API lacks these. The footprint's proof then fails for a kernel that makes such copies.
+_NEWER_PATCHES = {
     30: b"mnemeOnBulkLoad",
     35: b"mnemeOnBulkStore",
     37: b"mnemeOnBulkReduction",
@@ -45,14 +53,32 @@ def _read(address: int, size: int) -> Bytes:
     return data
 
 
+def _patches(architecture: str) -> bytes:
+    """The embedded machine code is for CUDA 13, and the API takes no PTX. Raises TraceError."""
+    if cuda_major() >= 13:
+        return _core.trace_patches()
+    try:
+        ptxas, ptx = find_tool("ptxas"), _core.trace_patches_ptx()
+        if cached := cache.find(key := cache.digest(ptx, architecture, cache.stamp(ptxas))):
+            return cached.read_bytes()
+        with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+            source, code = Path(scratch, "patches.ptx"), Path(scratch, "patches.cubin")
+            source.write_bytes(ptx)
+            options = f"-arch={architecture}", "--compile-as-tools-patch", "-o", code
+            run_tool("the tracer", ptxas, *options, source)
+            return cache.store(key, code.read_bytes()).read_bytes()
+    except (CompileError, MachineError) as error:
+        raise TraceError(f"tracing needs ptxas: {error.args[0]}") from None
+
+
 class CudaTracer:
-    def __init__(self, library: ctypes.CDLL, memory: OwnMemory) -> None:
+    def __init__(self, library: ctypes.CDLL, memory: OwnMemory, architecture: str) -> None:
         """`library` was subscribed to before the driver started. Raises TraceError."""
         self._library, self._memory = library, memory
         self._scratch = range(0)
         #: Where the last trace left its pages' slots, and its marks.
         self._slots = self._marks = 0
-        self._call("sanitizerAddPatches", _core.trace_patches(), None)
+        self._call("sanitizerAddPatches", _patches(architecture), None)
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
@@ -97,6 +123,9 @@ class CudaTracer:
         module, function = (ctypes.c_void_p(int(each)) for each in program.handles)
         for instruction, name in _PATCHES.items():
             self._call("sanitizerPatchInstructions", instruction, module, name)
+        for instruction, name in _NEWER_PATCHES.items():
+            with suppress(TraceError):
+                self._call("sanitizerPatchInstructions", instruction, module, name)
         self._call("sanitizerPatchModule", module)
         try:
             self._call("sanitizerSetCallbackData", function, ctypes.c_void_p(job))
@@ -125,7 +154,7 @@ class CudaTracer:
         self, program: Program, numbering: Numbering, homes: Ints, launch: Callable[[], object]
     ) -> Accesses:
         # A first launch finds the pages, so that a pool of many GiB needs marks only for those.
-        spans, count = np.column_stack(numbering.by_address(homes)), numbering.page_count
+        spans, count = np.column_stack(numbering.with_aliases(homes)), numbering.page_count
         with self._tracing(program, launch, _PAGES, spans, count, np.zeros(0, np.int64)):
             pages = np.flatnonzero(_read(self._slots, 4 * count).view(np.int32) >= 0)
         with self._tracing(program, launch, _BYTES, spans, count, pages):
@@ -139,7 +168,7 @@ class CudaTracer:
         launch: Callable[[], object],
         within: ByteSet,
     ) -> ByteSet:
-        spans, count = np.column_stack(numbering.by_address(homes)), numbering.page_count
+        spans, count = np.column_stack(numbering.with_aliases(homes)), numbering.page_count
         pages = np.flatnonzero(within.pages)
         with self._tracing(program, launch, _WRITERS, spans, count, pages) as job:
             if not job[_HAS_SHARED_BYTES]:

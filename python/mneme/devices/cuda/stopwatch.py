@@ -1,0 +1,80 @@
+"""Times a launch, on all of the GPU's multiprocessors or on a share of them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from mneme.devices.cuda.driver import DriverError, call, cu, nanoseconds_between
+from mneme.snapshots.pieces import Bytes
+from mneme.trial.failure import TrialError, fault
+
+#: This flag allows smaller steps, but large clusters may then not run, so it is tried last.
+_IGNORE_COSCHEDULING = 1
+
+
+def _share_of(device: int, multiprocessors: int) -> Any:
+    """A resource of exactly that many, or None. Raises DriverError.
+
+    The driver rounds what it splits off, so some numbers come about only as what is left.
+    """
+    kind = cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+    whole = call(cu.cuDeviceGetDevResource, device, kind)
+    for flags in (0, _IGNORE_COSCHEDULING):
+        for count in (multiprocessors, whole.sm.smCount - multiprocessors):
+            groups, _, rest = call(cu.cuDevSmResourceSplitByCount, 1, whole, flags, count)
+            for part in (*groups, rest):
+                if part.sm.smCount == multiprocessors:
+                    return part
+    return None
+
+
+def green_stream(device: int, multiprocessors: int) -> Any:
+    """A stream whose kernels run on that many multiprocessors, or None if there can be none."""
+    with suppress(DriverError):
+        if share := _share_of(device, multiprocessors):
+            description = call(cu.cuDevResourceGenerateDesc, [share], 1)
+            flags = cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM.value
+            green = call(cu.cuGreenCtxCreate, description, device, flags)
+            # CUDA 12.4 has no call that makes a stream in a context that is not current.
+            call(cu.cuCtxPushCurrent, call(cu.cuCtxFromGreenCtx, green))
+            try:
+                return call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+            finally:
+                call(cu.cuCtxPopCurrent)
+    return None
+
+
+class Stopwatch:
+    """Times work in a stream, which is held until all of it is queued."""
+
+    def __init__(self, module: Any, pinned: Bytes, stream: Any = None) -> None:
+        """Without a `stream` it uses the default one, in which memory is restored too."""
+        self.stream, self._has_own_stream = stream or cu.CUstream(0), stream is not None
+        self._hold = call(cu.cuModuleGetFunction, module, b"mnemeHoldStream")
+        self._events = [call(cu.cuEventCreate, 0) for _ in range(2)]
+        self._released = pinned.view(np.uint64)
+        self._released[0] = 0
+        self._values = np.array([pinned.ctypes.data, 0], np.uint64)
+        self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
+        self._parameters_at = self._parameters.ctypes.data
+
+    def time(self, queue: Callable[[], None]) -> int:
+        """In nanoseconds. Raises TrialError."""
+        (start, end), stream = self._events, self.stream
+        if self._has_own_stream:
+            call(cu.cuCtxSynchronize)
+        self._values[1] += 1
+        call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters_at, 0)
+        call(cu.cuEventRecord, start, stream)
+        try:
+            queue()
+            call(cu.cuEventRecord, end, stream)
+            self._released[0] = self._values[1]
+            if self._has_own_stream:
+                call(cu.cuStreamSynchronize, stream)
+            call(cu.cuCtxSynchronize)
+        except DriverError as error:
+            raise TrialError(fault(error.status.name)) from None
+        return nanoseconds_between(start, end)

@@ -1,0 +1,98 @@
+"""What `mneme record` does in one directory of records when the program has ended.
+
+It moves the journals into the kernels' JSON files, with the source lines and signatures, and
+replaces the instances of earlier runs. Until then, and if that fails, every command finds the new
+instances in the journals.
+"""
+
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mneme.errors import InputError, RecordError
+from mneme.recording.replacement import Run, replace_earlier_instances, snapshot_names
+from mneme.recording.settings import Settings
+from mneme.recording.sources import copy_source, find_sources
+from mneme.records.chunks import collect, sync_chunks
+from mneme.records.claims import Claim, Role, locked
+from mneme.records.directory import Json, has_record, journal_of, records_in, sync, write_record
+from mneme.records.journal import read_with_entries, remove_entries
+from mneme.records.retirement import discard, retired_lists
+
+#: At the end of a run, a pack is rewritten only if that frees more than this share of it.
+_TOLERATED_WASTE = 0.25
+
+
+@dataclass
+class Finished:
+    """What all of a run's directories add up to."""
+
+    #: The demangled name of each kernel that the run has recorded, by the name of its JSON.
+    kernels: dict[str, str] = field(default_factory=dict)
+    #: These count instances of other runs.
+    replaced: int = 0
+    kept: int = 0
+    #: A replay for whose sake the replaced files stay.
+    reader: Claim | None = None
+
+
+def _records_of_run(directory: Path, run: Run) -> dict[Path, Json]:
+    records = {}
+    for path in records_in(directory) if directory.is_dir() else []:
+        try:
+            record, _ = read_with_entries(path, run.id)
+        except RecordError as error:
+            if journal_of(path).exists():
+                warnings.warn(f"{error}; move it away to use the new records", stacklevel=2)
+        else:
+            if any(map(run.has, record["instances"].values())):
+                records[path] = record
+    return records
+
+
+def _commit(path: Path, added: Json, settings: Settings, run: Run, finished: Finished) -> None:
+    """The caller holds the lock."""
+    if not has_record(path):  # Another command has moved or cleaned it.
+        return
+    record, entries = read_with_entries(path, run.id)
+    record |= added
+    if settings.options.copy_source and "SourceFile" in added:
+        record |= copy_source(Path(added["SourceFile"]), path.parent)
+    done = replace_earlier_instances(record, run)
+    # Nothing is given up before its replacement is on the disk.
+    for name in snapshot_names(done.new):
+        sync(path.parent / name)
+    write_record(path, record)
+    remove_entries(path, entries)
+    finished.replaced += len(done.old)
+    finished.kept += done.kept
+    reader = discard(path.parent, snapshot_names(done.old), Role.READING)
+    finished.reader = finished.reader or reader
+
+
+def finish_directory(
+    directory: Path, settings: Settings, run: Run, finished: Finished, *, may_have_waste: bool
+) -> None:
+    """Adds to `finished`. `may_have_waste` says that the run may have left chunks unused."""
+    records, patience = _records_of_run(directory, run), settings.options.capture_timeout
+    finished.kernels |= {path.name: record["DemangledName"] for path, record in records.items()}
+    additions = find_sources(records, to_copy=settings.options.copy_source)
+    replaced_before = finished.replaced
+    try:
+        if records:
+            # That can take seconds, so it is done before the lock is taken.
+            if any(replace_earlier_instances(record, run).old for record in records.values()):
+                sync_chunks(directory)
+            with locked(directory, patience):
+                for path in records:
+                    _commit(path, additions[path], settings, run, finished)
+    except (InputError, OSError) as error:
+        warnings.warn(
+            "the new records can be used, but replace no earlier ones and have no source lines: "
+            f"{error}",
+            stacklevel=2,
+        )
+        return
+    # Collecting reads every snapshot and index, so a run that has orphaned no chunk skips it.
+    if finished.replaced > replaced_before or may_have_waste or retired_lists(directory):
+        collect(directory, tolerated_waste=_TOLERATED_WASTE, patience=patience)
