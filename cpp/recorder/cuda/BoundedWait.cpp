@@ -18,10 +18,11 @@ void BoundedWait::contextDestroyed(CUcontext context) {
 std::future<CUresult> BoundedWait::start(CUcontext context) const {
   const auto result = std::make_shared<std::promise<CUresult>>();
   std::future<CUresult> future = result->get_future();
-  startDetached([result, context, setCurrent = driver_->cuCtxSetCurrent,
-                 synchronize = driver_->cuCtxSynchronize] {
-    const CUresult entered = setCurrent(context);
-    result->set_value(entered == CUDA_SUCCESS ? synchronize() : entered);
+  startDetached([result, context, named = driver_->cuCtxSynchronize_v2,
+                 setCurrent = driver_->cuCtxSetCurrent, ofCurrent = driver_->cuCtxSynchronize] {
+    // A green context should be current in only one thread, so the newer call is the better one.
+    const CUresult first = named != nullptr ? named(context) : setCurrent(context);
+    result->set_value(named != nullptr || first != CUDA_SUCCESS ? first : ofCurrent());
   });
   return future;
 }

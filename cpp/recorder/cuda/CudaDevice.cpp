@@ -28,8 +28,12 @@ const char *CudaDevice::obstacle() const {
 void CudaDevice::synchronize() {
   if (streamCaptures.areInAnyStream())
     throw Obstructed(DuringStreamCapture);
-  // A green context may be current in only one thread. Its primary context waits for it too.
-  idle_.wait(greenContexts.ownerOf(currentContext()));
+  CUcontext owner = greenContexts.ownerOf(currentContext());
+  idle_.wait(owner);
+  // A primary context does not wait for the graphs of its green ones, so it shows their faults
+  // late.
+  if (greenContexts.exist())
+    idle_.wait(owner);
 }
 
 void CudaDevice::startGather(std::span<const Extent> pieces, char *destination) {

@@ -59,6 +59,7 @@ Driver Driver::load() {
   MNEME_DRIVER_FUNCTIONS(MNEME_LOAD)
   required(driver.cuGraphLaunchPerThread, "cuGraphLaunch",
            CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+  optional(driver.cuCtxSynchronize_v2, "cuCtxSynchronize", 13000);
   optional(driver.cuKernelGetLibrary, "cuKernelGetLibrary", 12050);
   return driver;
 }

@@ -88,7 +88,9 @@ struct Driver {
   MNEME_DRIVER_FUNCTIONS(MNEME_MEMBER)
 #undef MNEME_MEMBER
   decltype(&::cuGraphLaunch) cuGraphLaunchPerThread = nullptr;
-  /// Optional: it is null before CUDA 12.5.
+  /// These are optional. They are null before CUDA 13.0 and 12.5.
+  decltype(&::cuCtxSynchronize_v2) cuCtxSynchronize_v2 =
+      nullptr; // NOLINT(readability-identifier-naming)
   decltype(&::cuKernelGetLibrary) cuKernelGetLibrary = nullptr;
   /// Of CUDA, such as 12040.
   int version = CUDA_VERSION;

@@ -2,7 +2,7 @@
 
 namespace mneme::recorder::cuda {
 
-void GreenContexts::created(CUgreenCtx green, CUdevice device) {
+CUcontext GreenContexts::created(CUgreenCtx green, CUdevice device) {
   CUcontext context = nullptr;
   CUcontext primary = nullptr;
   CUdevResource share{};
@@ -13,6 +13,7 @@ void GreenContexts::created(CUgreenCtx green, CUdevice device) {
   MNEME_CUDA_CALL(*driver_, cuDevicePrimaryCtxRelease, device);
   const std::scoped_lock lock(mutex_);
   greens_[context] = {.primary = primary, .multiprocessors = share.sm.smCount};
+  return context;
 }
 
 CUcontext GreenContexts::destroying(CUgreenCtx green) {
@@ -21,6 +22,11 @@ CUcontext GreenContexts::destroying(CUgreenCtx green) {
   const std::scoped_lock lock(mutex_);
   greens_.erase(context);
   return context;
+}
+
+bool GreenContexts::exist() const {
+  const std::scoped_lock lock(mutex_);
+  return !greens_.empty();
 }
 
 std::optional<GreenContexts::Green> GreenContexts::find(CUcontext context) const {

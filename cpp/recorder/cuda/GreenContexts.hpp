@@ -19,10 +19,11 @@ public:
 
   explicit GreenContexts(const Driver &driver) : driver_(&driver) {}
 
-  /// These two throw std::runtime_error. The second returns the CUcontext that stood for it.
-  void created(CUgreenCtx green, CUdevice device);
+  /// These two throw std::runtime_error. They return the CUcontext that stands for it.
+  CUcontext created(CUgreenCtx green, CUdevice device);
   CUcontext destroying(CUgreenCtx green);
 
+  [[nodiscard]] bool exist() const;
   /// Nothing if the context is not a green one.
   [[nodiscard]] std::optional<Green> find(CUcontext context) const;
   /// The context that owns the memory and the modules which this one uses.

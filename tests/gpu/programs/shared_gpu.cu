@@ -71,6 +71,7 @@ static bool green(Green how) {
   } else if (how != Green::Current) {
     churn<<<Size / 256, 256, 0, stream>>>(in, out);
   }
+  CHECK(cudaStreamSynchronize(stream));
   const bool isRight = valueAt(out + Size - 1) > 249;
   CHECK(cudaStreamDestroy(stream));
   CHECK(cuGreenCtxDestroy(context));

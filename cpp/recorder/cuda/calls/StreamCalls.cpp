@@ -26,7 +26,8 @@ void endedCapture(const Site &site) {
 
 void createdGreenContext(const Site &site) {
   const auto &from = site.parameters<cuGreenCtxCreate_params>();
-  site.process->device.greenContexts.created(*from.phCtx, from.dev);
+  CudaDevice &device = site.process->device;
+  device.contextCreated(device.greenContexts.created(*from.phCtx, from.dev));
 }
 
 void destroyingGreenContext(const Site &site) {

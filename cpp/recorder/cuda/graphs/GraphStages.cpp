@@ -17,8 +17,18 @@ public:
 
   CUgraphNode add(CUgraphNodeParams parameters, std::span<const CUgraphNode> dependencies) {
     CUgraphNode node = nullptr;
-    MNEME_CUDA_CALL(*driver_, cuGraphAddNode, &node, graph_.get(), dependencies.data(), nullptr,
-                    dependencies.size(), &parameters);
+    CUcontext current = nullptr;
+    MNEME_CUDA_CALL(*driver_, cuCtxGetCurrent, &current);
+    // A node that has a CUfunction gets the current context, whichever green one it names.
+    const bool isElsewhere = parameters.type == CU_GRAPH_NODE_TYPE_KERNEL &&
+                             parameters.kernel.ctx != nullptr && parameters.kernel.ctx != current;
+    if (isElsewhere)
+      MNEME_CUDA_CALL(*driver_, cuCtxSetCurrent, parameters.kernel.ctx);
+    const CUresult result = driver_->cuGraphAddNode(&node, graph_.get(), dependencies.data(),
+                                                    nullptr, dependencies.size(), &parameters);
+    if (isElsewhere)
+      MNEME_CUDA_CALL(*driver_, cuCtxSetCurrent, current);
+    driver_->check(result, "cuGraphAddNode");
     return node;
   }
 
