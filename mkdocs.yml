@@ -6,6 +6,7 @@ nav:
   - Tutorial: tutorial.md
   - Recording: recording.md
   - Real programs: programs.md
+  - Clusters: clusters.md
   - Replay and verification: verification.md
   - Arguments and places: arguments.md
   - Tolerances and rules: rules.md

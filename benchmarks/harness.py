@@ -63,11 +63,18 @@ class Bench:
         self.small = scratch / "small"
         self.sequence = scratch / "sequence"
         self.cpu = scratch / "cpu"
+        self.repeat = scratch / "repeat"
 
     def build(self, *, gpu: bool) -> None:
         settings = build_settings()
         flags = shlex.split(f"-std=c++20 -O2 {settings['cflags']} {settings['ldflags']}")
         commands = [[settings["cxx"], HERE / "cpu.cpp", *flags, "-o", self.cpu]]
+        # A host kernel must be in a shared library.
+        library, source = self.repeat.with_suffix(".so"), HERE / "repeat.cpp"
+        subprocess.run(
+            [settings["cxx"], "-shared", "-fPIC", source, *flags, "-o", library], check=True
+        )
+        commands.append([settings["cxx"], library, *flags, "-o", self.repeat])
         if gpu:
             nvcc = ["nvcc", "-O2", "-arch=native"]
             commands += [

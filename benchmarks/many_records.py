@@ -1,9 +1,10 @@
-"""The benchmarks of replaying many records, and records of many allocations."""
+"""The benchmarks of recording and replaying many records, and records of many allocations."""
 
 import json
 import statistics
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from harness import MNEME, Bench, Row, timed
 
@@ -32,3 +33,18 @@ def many(bench: Bench) -> Iterator[Row]:
         met = seconds <= most and set(statuses) == {"verified"}
         work = f"Replay of a record of {count:,} allocations"
         yield Row(work, timed(seconds), tally(statuses), f"{most} s", met)
+
+
+def growth(bench: Bench) -> Iterator[Row]:
+    earlier = None
+    for count in (200, 2000, 20_000):
+        flags = "--keep-repeats", "-mr", str(count)
+        (runs,) = bench.interleaved(partial(bench.record, [bench.repeat, count], *flags, only=""))
+        seconds = statistics.median(run.seconds for run in runs)
+        work = f"Recording {count:,} instances of one host kernel"
+        if earlier is None:
+            yield Row(work, timed(seconds))
+        else:
+            ratio = seconds / earlier
+            yield Row(work, timed(seconds), f"{ratio:.1f}x a tenth of them", "12x", ratio <= 12)
+        earlier = seconds

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
-from many_records import many, replay_all
+from many_records import growth, many, replay_all
 from variants import accuracy, ties, variants
 
 import mneme
@@ -200,6 +200,7 @@ PARTS = {
         variants,
         ties,
         accuracy,
+        growth,
         cpu,
     )
 }
@@ -224,7 +225,7 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     gpu = name_of_gpu()
-    parts = [name for name in options.parts or PARTS if gpu or name == "cpu"]
+    parts = [name for name in options.parts or PARTS if gpu or name in ("growth", "cpu")]
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         bench = Bench(Path(scratch), options.repeats)
         bench.build(gpu=gpu is not None)

@@ -83,6 +83,12 @@ def replay(path, *flags, status=0, **options):
     return [entry["Result"] for entry in (report if isinstance(report, list) else [report])]
 
 
+def copy_fixture(name, destination):
+    """Another test may be replaying the original, and its claim may vanish at any moment."""
+    ignore = shutil.ignore_patterns("*.lock")
+    return shutil.copytree(FIXTURES / name, destination, ignore=ignore, dirs_exist_ok=True)
+
+
 def instances(directory):
     return [instance for kernel in mneme.open_records(directory) for instance in kernel.instances]
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <string>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 int main(int /*count*/, char **arguments) {
@@ -17,10 +18,12 @@ int main(int /*count*/, char **arguments) {
       ignored += std::to_string(number) + " ";
   ::setenv("MNEME_IGNORED_SIGNALS", ignored.c_str(), 1);
 
+  // The command may be a link to the installation, or the installation a link to a cache.
   std::error_code missing;
-  const auto script =
-      std::filesystem::read_symlink("/proc/self/exe", missing).replace_filename("mneme-cli");
-  ::execv(script.c_str(), arguments);
-  std::perror(("mneme: error: cannot run " + script.string()).c_str());
+  const std::filesystem::path called = reinterpret_cast<const char *>(::getauxval(AT_EXECFN));
+  for (std::filesystem::path each : {std::filesystem::canonical(called, missing), called})
+    if (!each.empty())
+      ::execv(each.replace_filename("mneme-cli").c_str(), arguments);
+  std::perror(("mneme: error: cannot run mneme-cli, beside " + called.string()).c_str());
   return 3;
 }

@@ -1,19 +1,26 @@
-// Tells `mneme record` whether a signal that it got was sent to others too. It is started with all
-// signals blocked. For each signal's number on stdin, it writes the pid that sent it that signal,
-// or -1. See python/mneme/recording/signals.py.
+// Tells `mneme record` which signals are sent to others than itself. It is started with all signals
+// blocked, and writes the number and the sender of each that it gets, as two ints. See
+// python/mneme/recording/signals.py.
+#include <array>
 #include <csignal>
+#include <poll.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 int main() {
-  // A scheduler signals the processes of a job one after the other.
-  constexpr timespec Patience{.tv_sec = 0, .tv_nsec = 100'000'000};
-  for (unsigned char number = 0; ::read(STDIN_FILENO, &number, 1) == 1;) {
-    sigset_t wanted;
-    ::sigemptyset(&wanted);
-    ::sigaddset(&wanted, number);
-    siginfo_t received{};
-    const int sender = ::sigtimedwait(&wanted, &received, &Patience) < 0 ? -1 : received.si_pid;
-    if (::write(STDOUT_FILENO, &sender, sizeof sender) < 0)
+  sigset_t all;
+  ::sigfillset(&all);
+  const int signals = ::signalfd(-1, &all, 0);
+  std::array<pollfd, 2> awaited{{{.fd = signals, .events = POLLIN, .revents = 0},
+                                 {.fd = STDIN_FILENO, .events = POLLIN, .revents = 0}}};
+  // It ends when stdin does, which is when `mneme record` has ended.
+  while (signals >= 0 && awaited[1].revents == 0) {
+    signalfd_siginfo received{};
+    if (::poll(awaited.data(), awaited.size(), -1) <= 0 || awaited[0].revents == 0 ||
+        ::read(signals, &received, sizeof received) <= 0)
+      continue;
+    const std::array report{received.ssi_signo, received.ssi_pid};
+    if (::write(STDOUT_FILENO, report.data(), sizeof report) < 0)
       return 1;
   }
   return 0;

@@ -158,7 +158,6 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   capture->instance =
       journal_.begin(kernel.identity, launch.portableCode().get(), choice.claim, fields);
   capture->instance.bytes += stored.traffic.stored;
-  kernel.hasRecords = true;
   report_.started(kernel.identity.demangledName, capture->instance.bytes);
   reportTotals();
   reportCost("prologue", *capture, stored.traffic, start);
@@ -220,6 +219,7 @@ bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
       report_.withdrawn(capture->instance.bytes);
       return false;
     }
+    kernel->hasRecords = true;
     kernel->selector.bind(claim, capture->instance.prologue);
     try {
       if (outcome == Outcome::Threw)

@@ -45,7 +45,8 @@ def records(data, scratch):
     directory = scratch / "records"
     if not directory.exists():
         for name in ("chunked", "inline", "cuda"):
-            shutil.copytree(FIXTURES / name, directory, dirs_exist_ok=True)
+            claims = shutil.ignore_patterns("*.lock")  # Of a test that is replaying it.
+            shutil.copytree(FIXTURES / name, directory, ignore=claims, dirs_exist_ok=True)
     (directory / "1.json").write_bytes(data)
     with contextlib.suppress(MnemeError), contextlib.redirect_stdout(io.StringIO()):
         (kernel,) = open_records(directory / "1.json")

@@ -1,13 +1,12 @@
 """What earlier releases stored still opens. See tests/fixtures/README.md."""
 
 import platform
-import shutil
 
 import numpy as np
 import pytest
 
 import mneme
-from support import FIXTURES, needs, run_mneme
+from support import FIXTURES, copy_fixture, needs, run_mneme
 from variant_suite import trials_in
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they hold x86-64 code")
@@ -22,7 +21,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="they hold x8
     ],
 )
 def test_a_stored_record_opens_whole_and_can_be_copied(tmp_path, folder, layouts):
-    run_mneme("move", shutil.copytree(FIXTURES / folder, tmp_path / "old"), tmp_path / "new")
+    run_mneme("move", copy_fixture(folder, tmp_path / "old"), tmp_path / "new")
     (kernel,) = mneme.open_records(tmp_path / "new")
     (instance,) = kernel.instances
     before, after = instance.prologue, instance.epilogue
@@ -46,7 +45,7 @@ def test_a_stored_host_record_replays(folder):
 
 @on_x86
 def test_a_stored_search_resumes(tmp_path):
-    results = shutil.copytree(FIXTURES / "tuned", tmp_path / "tuned")
+    results = copy_fixture("tuned", tmp_path / "tuned")
     flags = "--block-sizes", "1,2,8", "--results-dir", results, "--resume", "-it", "5"
     run_mneme("tune", "-rdb", FIXTURES / "chunked", *flags)
     assert trials_in(results)[:2] == trials_in(FIXTURES / "tuned")
@@ -60,7 +59,7 @@ def test_a_stored_search_resumes(tmp_path):
     [(None, ""), ("policy.yaml", "another compare policy"), ("factor.hpp", "another variant")],
 )
 def test_a_stored_search_with_a_policy_a_variant_and_a_study_resumes(tmp_path, edited, refusal):
-    here = shutil.copytree(FIXTURES / "tuned_with_policy", tmp_path / "search")
+    here = copy_fixture("tuned_with_policy", tmp_path / "search")
     command = [
         *("tune", "-rdb", FIXTURES / "chunked", "--block-sizes", "2", "--param", "SPARE=1,2"),
         *("--variant", "variant.cpp", "-DUNUSED=3", "--compare-policy", "policy.yaml"),

@@ -3,7 +3,6 @@
 import json
 import os
 import pstats
-import shutil
 
 import pytest
 
@@ -14,7 +13,17 @@ from mneme.replay import spawning
 from mneme.replay.pool import WorkerPool
 from mneme.replay.supervisor import start_for
 from snapshot_files import meta, write_bytes
-from support import FIXTURES, editing, errors_of, instances, only_kernel, record, replay, run_mneme
+from support import (
+    FIXTURES,
+    copy_fixture,
+    editing,
+    errors_of,
+    instances,
+    only_kernel,
+    record,
+    replay,
+    run_mneme,
+)
 from variant_suite import RIGHT, OnHost, relax
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one CPU")
@@ -137,7 +146,7 @@ def test_a_variant_that_does_not_compile_is_reported_for_each_record(settled):
 
 def test_each_kind_of_failure_in_a_directory_has_its_own_status(tmp_path):
     for rank, name in enumerate(("chunked", "cuda", "inline", "inline")):
-        shutil.copytree(FIXTURES / name, tmp_path / f"rank{rank}")
+        copy_fixture(name, tmp_path / f"rank{rank}")
     only_kernel(tmp_path / "rank2").instances[0].prologue_path.write_bytes(b"MNEMESNP")
     with editing(only_kernel(tmp_path / "rank3").path) as (_, instance):
         instance["Launch"]["GlobalOffsets"] = {}
@@ -153,7 +162,7 @@ def test_each_kind_of_failure_in_a_directory_has_its_own_status(tmp_path):
 
 @pytest.mark.parametrize("address", [0x10, 1 << 47, 1 << 57, 1 << 63])
 def test_an_impossible_address_is_never_called_mnemes_bug(tmp_path, address):
-    (instance,) = instances(shutil.copytree(FIXTURES / "inline", tmp_path / "records"))
+    (instance,) = instances(copy_fixture("inline", tmp_path / "records"))
     arguments = instance.prologue.args
     for path in (instance.prologue_path, instance.epilogue_path):
         write_bytes(tmp_path / "new", [(address, b"1234", meta())], args=arguments).replace(path)

@@ -14,7 +14,16 @@ import texts
 from chunk_files import digest
 from mneme.rules.policy import ComparePolicy
 from snapshot_files import meta, u64, write_bytes
-from support import FIXTURES, file_contents, instances, only_kernel, run, run_mneme, tool
+from support import (
+    FIXTURES,
+    copy_fixture,
+    file_contents,
+    instances,
+    only_kernel,
+    run,
+    run_mneme,
+    tool,
+)
 
 #: Opens each file with each base, and prints those that it was not refused.
 OPENING = """
@@ -46,12 +55,12 @@ def open_within_limits(*paths):
 
 @pytest.fixture
 def stored(tmp_path):
-    return shutil.copytree(FIXTURES / "chunked", tmp_path / "records")
+    return copy_fixture("chunked", tmp_path / "records")
 
 
 @pytest.mark.parametrize("folder", ["chunked", "inline"])
 def test_every_truncation_is_refused(tmp_path, folder):
-    (instance,) = instances(shutil.copytree(FIXTURES / folder, tmp_path / folder))
+    (instance,) = instances(copy_fixture(folder, tmp_path / folder))
     prologue, epilogue = instance.prologue_path, instance.epilogue_path
     assert open_within_limits(prologue, prologue, epilogue) == ""
     whole = shutil.copyfile(epilogue, epilogue.with_name("whole"))
@@ -225,7 +234,7 @@ def test_only_replay_runs_recorded_code(stored, tmp_path):
 
 
 def test_tags_and_names_print_as_text_in_every_command(tmp_path):
-    records = shutil.copytree(FIXTURES / "inline", tmp_path / "records")
+    records = copy_fixture("inline", tmp_path / "records")
     kernel = only_kernel(records)
     (instance,) = kernel.instances
     tag, shown = b"\x1b[2J[red]\xff\x07", r"\x1b[2J[red]\udcff\x07"

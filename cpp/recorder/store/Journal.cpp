@@ -179,6 +179,7 @@ void Journal::abandon(const Instance &instance, const std::string &why) const {
 
 void Journal::remove(const Instance &instance) const {
   fs::remove(instance.entryPath);
+  ::rmdir(instance.entryPath.parent_path().c_str()); // Unless it has other entries.
   fs::remove(directory_ / instance.prologue);
 }
 

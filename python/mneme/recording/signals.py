@@ -2,14 +2,15 @@
 
 A terminal, a shell or a scheduler signals a whole process group or job, and so reaches the program
 by itself. `kill PID` reaches only us. Nothing in a signal tells these apart, so a *witness* stands
-beside the program: a small process that can be asked whether it got the same signal.
+beside the program: a small process that reports which signals it gets.
 """
 
 import os
 import select
 import signal
+import struct
 import subprocess
-import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -17,13 +18,15 @@ from mneme._support.installation import LIBRARY_DIRECTORY
 
 CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-#: Seconds. A witness that takes longer has been suspended.
-_LONGEST_ANSWER = 2
+#: A scheduler signals the processes of a job one after the other, within this many seconds.
+_SPREAD = 0.2
 
 
 class _Witness:
     def __init__(self, command: Sequence[str], group: int | None) -> None:
         """`group` is as Popen's `process_group`. The caller has blocked all signals."""
+        #: The signals that it has reported and that nobody has asked about, by number and sender.
+        self._unclaimed: Counter[tuple[int, ...]] = Counter()
         self._process = None
         with suppress(OSError):  # Without a witness, every signal is passed on.
             # With this command line, a `pkill -f` hits the witness exactly if it hits the program.
@@ -38,15 +41,19 @@ class _Witness:
             )
 
     def got(self, received: signal.struct_siginfo) -> bool:
-        if not (self._process and self._process.stdin and self._process.stdout):
+        key = received.si_signo, received.si_pid
+        reports = self._process.stdout if self._process else None
+        while (
+            reports and select.select([reports], [], [], 0 if self._unclaimed[key] else _SPREAD)[0]
+        ):
+            if not (data := reports.read(4096)):
+                break
+            self._unclaimed.update(struct.iter_unpack("II", data))
+        if not (count := self._unclaimed[key]):
             return False
-        with suppress(OSError):
-            self._process.stdin.write(bytes([received.si_signo]))
-            if select.select([self._process.stdout], [], [], _LONGEST_ANSWER)[0]:
-                # Any answer that came too late for its question is before this one.
-                sender = self._process.stdout.read(4096)[-4:]
-                return sender == received.si_pid.to_bytes(4, sys.byteorder)
-        return False
+        # Only real-time signals are queued. Several of any other kind may reach us as one.
+        self._unclaimed[key] = count - 1 if received.si_signo >= signal.SIGRTMIN else 0
+        return True
 
     def close(self) -> None:
         if self._process:

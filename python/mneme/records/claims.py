@@ -23,7 +23,7 @@ from mneme.errors import InputError
 #: For how many seconds a command waits for another.
 PATIENCE = 10.0
 _PAUSE = 0.02
-_PROCESS = r"([0-9]{1,9})\.([^.]*)\.([^.]*)"
+_PROCESS = r"([0-9]{1,9})\.[^.]*\.[^.]*"
 
 
 class Role(StrEnum):
@@ -43,7 +43,7 @@ class BusyError(InputError):
 def is_running(process: str) -> bool | None:
     """`process` is as `_core.process_name` gives it. None if this node cannot tell."""
     found = re.fullmatch(_PROCESS, process)
-    if not found or found[2] != _core.process_name().split(".")[1]:
+    if not found or process.partition(".")[2] != _core.process_name().partition(".")[2]:
         return None
     try:
         os.kill(int(found[1]), 0)

@@ -5,6 +5,9 @@ from mneme.records.launch import RecordedLaunch
 from mneme.trial.failure import Failure, FailureKind
 from mneme.trial.messages import TrialReport
 
+#: These hazards name a pointer to memory that a full capture would not take either.
+_POINTERS_OUTSIDE = {"imported", "library", "pageable", "untracked"}
+
 
 def likely_causes(failure: Failure, report: TrialReport, launch: RecordedLaunch) -> list[str]:
     """Sentences to add to the failure's message."""
@@ -19,9 +22,8 @@ def likely_causes(failure: Failure, report: TrialReport, launch: RecordedLaunch)
 
     noise, mismatch = report.nondeterminism, report.mismatch
     explained = (noise and noise.explains_mismatch) or (mismatch and mismatch.policy)
-    # A hazard is the likelier cause, and taking all memory does not cure one.
-    is_open = not explained and not launch.hazards and failure.kind is not FailureKind.NO_EPILOGUE
-    if launch.left_out_bytes and is_open:
+    is_open = not explained and _POINTERS_OUTSIDE.isdisjoint(launch.hazards)
+    if launch.left_out_bytes and is_open and failure.kind is not FailureKind.NO_EPILOGUE:
         causes.append(
             f"the record leaves out {format_size(launch.left_out_bytes)}, which "
             "`mneme record --capture-mode full` would take"

@@ -39,7 +39,11 @@ def find_tool(name: str, major: int | None = None) -> Path:
     for found in filter(None, (shutil.which(name, path=each) for each in directories)):
         if not is_too_new(Path(found).resolve().parent.parent, major):
             return Path(found)
-    raise MachineError(f"NVIDIA's {name} is needed and was not found; {remedy(major)}")
+    # No wheel has the nvcc of CUDA 12.
+    advice = (
+        "set CUDA_HOME to a CUDA 12 toolkit" if (name, major) == ("nvcc", 12) else remedy(major)
+    )
+    raise MachineError(f"NVIDIA's {name} is needed and was not found; {advice}")
 
 
 def cuda_includes() -> list[str]:
