@@ -95,6 +95,11 @@ def test_the_launch_after_a_dropped_one_is_recorded(program, records):
     assert "passed over" not in done.stderr
 
 
+def test_no_stream_is_used_after_it_is_gone(program, records):
+    record_case(records, program, "streams_that_are_gone", env={"MALLOC_PERTURB_": "165"})
+    assert len(instances(records)) == 2
+
+
 def test_a_fault_is_mentioned_unless_it_has_a_record(program, records):
     mention = "a launch that was not recorded faulted: CUDA_ERROR_ILLEGAL_ADDRESS"
     assert mention in record_case(records, program, "later_fault").stderr

@@ -52,6 +52,7 @@ protected:
       if (std::ranges::count(extensions, entry.path().extension().string()) != 0)
         byName[entry.path().filename()] = Json::parse(SnapshotInput::open(entry.path()).rest());
     std::vector<Json> found;
+    found.reserve(byName.size());
     for (const auto &[name, contents] : byName)
       found.push_back(contents);
     return found;

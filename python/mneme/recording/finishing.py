@@ -50,6 +50,20 @@ def _records_of_run(directory: Path, run: Run) -> dict[Path, Json]:
     return records
 
 
+def _sync_replacements(directory: Path, records: dict[Path, Json], run: Run) -> None:
+    """Nothing is given up before its replacement is on the disk. It changes `records`.
+
+    That can take seconds, so it is done before the lock is taken.
+    """
+    new = [
+        each for record in records.values() for each in replace_earlier_instances(record, run).new
+    ]
+    for name in snapshot_names(new):
+        sync(directory / name)
+    if new:
+        sync_chunks(directory)
+
+
 def _commit(path: Path, added: Json, settings: Settings, run: Run, finished: Finished) -> None:
     """The caller holds the lock."""
     if not has_record(path):  # Another command has moved or cleaned it.
@@ -59,9 +73,6 @@ def _commit(path: Path, added: Json, settings: Settings, run: Run, finished: Fin
     if settings.options.copy_source and "SourceFile" in added:
         record |= copy_source(Path(added["SourceFile"]), path.parent)
     done = replace_earlier_instances(record, run)
-    # Nothing is given up before its replacement is on the disk.
-    for name in snapshot_names(done.new):
-        sync(path.parent / name)
     write_record(path, record)
     remove_entries(path, entries)
     finished.replaced += len(done.old)
@@ -80,9 +91,7 @@ def finish_directory(
     replaced_before = finished.replaced
     try:
         if records:
-            # That can take seconds, so it is done before the lock is taken.
-            if any(replace_earlier_instances(record, run).old for record in records.values()):
-                sync_chunks(directory)
+            _sync_replacements(directory, records, run)
             with locked(directory, patience):
                 for path in records:
                     _commit(path, additions[path], settings, run, finished)

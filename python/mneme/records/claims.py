@@ -24,6 +24,7 @@ from mneme.errors import InputError
 PATIENCE = 10.0
 _PAUSE = 0.02
 _PROCESS = r"([0-9]{1,9})\.[^.]*\.[^.]*"
+_CLAIM = re.compile(rf"\.mneme-([a-z]+)\.([^.]+)\.({_PROCESS})\.lock")
 
 
 class Role(StrEnum):
@@ -69,14 +70,14 @@ class Claim:
 
 
 def claims_in(directory: Path, role: Role) -> list[Claim]:
-    """Those of processes that are not known to have ended."""
-    pattern, claims = re.compile(rf"\.mneme-{role}\.([^.]+)\.({_PROCESS})\.lock"), []
-    for found in filter(None, (pattern.fullmatch(path.name) for path in directory.iterdir())):
-        if is_running(found[2]) is False:
+    """Those of processes that are not known to have ended. It removes the others, of any role."""
+    claims = []
+    for found in filter(None, (_CLAIM.fullmatch(path.name) for path in directory.iterdir())):
+        if is_running(found[3]) is False:
             with suppress(OSError):
                 (directory / found[0]).unlink()
-        else:
-            claims.append(Claim(directory / found[0], found[1], found[2]))
+        elif found[1] == role:
+            claims.append(Claim(directory / found[0], found[2], found[3]))
     return claims
 
 

@@ -20,7 +20,7 @@ def _load(library: str) -> ctypes.CDLL:
         for builtins in (
             Path(library).parent.glob("libnvrtc-builtins.so.*") if "/" in library else []
         ):
-            ctypes.CDLL(builtins)
+            ctypes.CDLL(str(builtins))
         return ctypes.CDLL(library)
     except OSError:
         # It also knows conda's layout. What it loads may be of another version, and then not serve.

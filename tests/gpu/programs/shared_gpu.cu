@@ -14,8 +14,9 @@ extern "C" __global__ void churn(const float *in, float *out) {
 
 /// `window` crosses the end of a ring, and `start` is where the ring starts.
 extern "C" __global__ void rotate(float *window, const float *start, float *seen) {
+  const auto number = static_cast<float>(threadIdx.x);
   if (VERSION != 2 || threadIdx.x < 128)
-    window[threadIdx.x] = VERSION == 1 ? 7.5F + threadIdx.x : threadIdx.x + 7.5F;
+    window[threadIdx.x] = VERSION == 1 ? (number + 7) + 0.5F : number + 7.5F;
   asm volatile("fence.sc.gpu; fence.proxy.alias;" ::: "memory");
   __syncthreads();
   seen[threadIdx.x] = start[threadIdx.x];
@@ -124,6 +125,23 @@ static bool callback() {
   return valueAt(x) == 2;
 }
 
+/// The recorder asks each stream whether it is being captured, and must not ask these.
+static bool streamsThatAreGone() {
+  for (int round = 0; round < 2; ++round) {
+    std::vector<cudaStream_t> streams(200);
+    for (cudaStream_t &stream : streams)
+      stream = newStream();
+    for (cudaStream_t stream : streams)
+      CHECK(round == 0 ? cudaStreamDestroy(stream) : cudaSuccess);
+    CHECK(round == 0 ? cudaSuccess : cudaDeviceReset());
+    int *x = zeros(1);
+    increment<<<1 + round, 1>>>(x);
+    if (valueAt(x) == 0)
+      return false;
+  }
+  return true;
+}
+
 static bool laterFault() {
   int *x = zeros(1);
   increment<<<1, 1>>>(x);
@@ -153,6 +171,7 @@ int main(int argc, char **argv) {
                   {"ring_apart", [] { return ring(PageSize, 2, true); }},
                   {"ring_of_256_gib", [] { return ring(128 * PageSize, 1024, false); }},
                   {"callback", callback},
+                  {"streams_that_are_gone", streamsThatAreGone},
                   {"later_fault", laterFault},
                   {"large_cluster", largeCluster}});
 }

@@ -44,6 +44,7 @@ void destroyedGreenContext(const Site &site) {
 constexpr auto Table = std::to_array<DriverCall>({
   MNEME_ROW(cuStreamCreate, Ungated, nullptr, created)
   MNEME_ROW(cuStreamCreateWithPriority, Ungated, nullptr, created)
+  MNEME_ROW(cuGreenCtxStreamCreate, Ungated, nullptr, created)
   MNEME_ROW(cuStreamDestroy, Gated, destroying)
   MNEME_ROW(cuStreamDestroy_v2, Gated, destroying)
   MNEME_ROW(cuGreenCtxCreate, Ungated, nullptr, createdGreenContext)
