@@ -120,7 +120,8 @@ int main(int count, char **) {
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, nullptr);
   if (count > 1) setpgid(0, 0);
-  for (int number = 0; number != SIGRTMAX; number = sigwaitinfo(&all, nullptr))
+  const timespec limit{60, 0};
+  for (int number = 0; number >= 0 && number < SIGRTMAX; number = sigtimedwait(&all, 0, &limit))
     dprintf(1, "%d\n", number);
 }"""
 
@@ -161,6 +162,9 @@ def test_each_signal_arrives_once(counter, records, leads_group):
             for number in numbers:
                 send(process.pid, number)
                 assert int(process.stdout.readline()) == number
+            # Once this has come through, the others are dealt with, and cannot merge with the next.
+            process.send_signal(signal.SIGRTMIN + 2)
+            assert int(process.stdout.readline()) == signal.SIGRTMIN + 2
         process.send_signal(signal.SIGRTMAX)
         assert (process.stdout.read(), process.wait()) == (b"", 0)
 
