@@ -331,6 +331,22 @@ TEST_F(Adapter, TellsSameNamedKernelsApartOrRefusesThem) {
   EXPECT_EQ(kernelCount(), 2U);
 }
 
+TEST_F(Adapter, TellsSameNamedKernelsApartWhoseModulesArriveJustBeforeTheirLaunches) {
+  std::array<FakeModule, 2> modules{
+      {{2, makeCubin(kernel.name, "", 1)}, {3, makeCubin(kernel.name, "", 2)}}};
+  std::array<FakeKernel, 2> kernels{
+      {{kernel.name, modules.data(), {}}, {kernel.name, &modules[1], {}}}};
+  for (FakeKernel &each : kernels) {
+    auto *found = reinterpret_cast<CUkernel>(each.handle());
+    cuda.call(DRIVER(cuLibraryGetKernel),
+              cuLibraryGetKernel_params{&found, each.module->library(), each.name.c_str()});
+    cuda.load(*each.module);
+    launch(each);
+    EXPECT_EQ(SnapshotInput::open(file(entries().back()["Kernel"]["Modules"][0])).rest(),
+              each.module->cubin);
+  }
+}
+
 TEST_F(Adapter, AHandleMeansAnotherKernelAfterItsModuleIsUnloaded) {
   launch(kernel);
   cuda.unload(module);

@@ -2,6 +2,7 @@
 
 #include "recorder/Vendor.hpp"
 
+#include <atomic>
 #include <mutex>
 #include <set>
 
@@ -23,15 +24,19 @@ public:
 
 private:
   struct Scalar {
-    Parameter parameter;
-    std::uint64_t value;
+    Parameter parameter{};
+    std::uint64_t value = 0;
+    std::atomic<bool> hasChanged{false};
   };
 
-  mutable std::mutex mutex_; ///< Guards the rest.
-  std::optional<LaunchShape> firstShape_;
-  /// Those that have not changed yet.
-  std::vector<Scalar> steady_;
-  Changes changes_;
+  void noteFirst(const Launch &launch);
+
+  // Every launch comes by, so only the first takes the lock. It sets up the rest.
+  std::mutex mutex_;
+  std::atomic<bool> hasFirst_{false};
+  LaunchShape firstShape_{};
+  std::vector<Scalar> scalars_;
+  std::atomic<bool> shapeHasChanged_{false};
 };
 
 } // namespace mneme::recorder

@@ -7,13 +7,16 @@ namespace {
 
 template <class Parameters> void begin(const Site &site, LaunchCall call, const Parameters &from) {
   Process &process = *site.process;
-  if (from.f == nullptr || process.isCapturing(call.stream)) // Nothing runs.
+  if (from.f == nullptr)
     return;
   call.handle = from.f;
   call.parameters = from.kernelParams;
   if constexpr (requires { from.extra; })
     call.extra = from.extra;
   try {
+    process.kernels.launching(call.handle);
+    if (process.isCapturing(call.stream)) // Nothing runs.
+      return;
     const ResolvedKernel resolved = process.kernels.resolve(call.handle, site.data->context);
     const CudaLaunch launch(process, site.data->context, call, resolved,
                             threadState().runtimeFunction);

@@ -37,6 +37,7 @@ void gotModule(const Site &site) {
 void gotKernel(const Site &site) {
   const auto &from = site.parameters<cuLibraryGetKernel_params>();
   site.process->kernels.ptx.belongsTo(*from.pKernel, from.library);
+  KernelResolver::lookedUp(*from.pKernel);
 }
 
 void gotKernels(const Site &site) {

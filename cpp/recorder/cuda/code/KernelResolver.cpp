@@ -3,9 +3,16 @@
 namespace mneme::recorder::cuda {
 namespace {
 
-/// The modules that were loaded during this thread's current driver call.
-thread_local unsigned modulesLoaded = 0;
-thread_local ModuleRegistry::Key lastModule{};
+/// The modules that this thread has loaded since it entered its latest driver call.
+struct Loads {
+  unsigned count;
+  ModuleRegistry::Key last;
+  /// The kernel that this call has looked up, if it is such a call.
+  CUkernel lookedUp;
+  /// That of the call before, if exactly one module was loaded between the two.
+  CUkernel loadedAhead;
+};
+thread_local Loads loads{};
 
 /// What this thread has resolved lately, which spares most launches a lock and a search.
 struct Recent {
@@ -92,22 +99,36 @@ KernelTraits KernelResolver::cachedTraitsOf(const Kernel &kernel) {
   return traits_[&kernel] = traits;
 }
 
-void KernelResolver::beginCall() { modulesLoaded = 0; }
+void KernelResolver::beginCall() {
+  loads = {.count = 0,
+           .last = loads.last,
+           .lookedUp = nullptr,
+           .loadedAhead = loads.count == 1 ? loads.lookedUp : nullptr};
+}
+
+void KernelResolver::lookedUp(CUkernel kernel) { loads.lookedUp = kernel; }
+
+void KernelResolver::launching(CUfunction handle) {
+  if (loads.loadedAhead == reinterpret_cast<CUkernel>(handle)) {
+    CUmodule module = identify(*driver_, handle, ptx).module;
+    modules_.attribute(loads.last, module); // If that call has loaded the module, it is the last.
+  }
+}
 
 void KernelResolver::attributeLoadTo(CUmodule module) {
-  if (modulesLoaded == 1)
-    modules_.attribute(lastModule, module);
+  if (loads.count == 1)
+    modules_.attribute(loads.last, module);
 }
 
 void KernelResolver::attributeLoadTo(CUfunction handle) {
-  if (modulesLoaded == 1)
+  if (loads.count == 1)
     attributeLoadTo(identify(*driver_, handle, ptx).module);
 }
 
 void KernelResolver::loaded(ModuleRegistry::Key key, std::string cubin) {
   modules_.loaded(key, std::move(cubin));
-  ++modulesLoaded;
-  lastModule = key;
+  ++loads.count;
+  loads.last = key;
 }
 
 void KernelResolver::unloaded(ModuleRegistry::Key key) {

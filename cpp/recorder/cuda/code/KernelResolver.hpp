@@ -29,6 +29,12 @@ public:
 
   /// The calling thread enters a driver call.
   static void beginCall();
+  /// That call has found the kernel in its library.
+  static void lookedUp(CUkernel kernel);
+  /// That call launches the kernel. CUPTI 12 loads its module just before it reports the call, so a
+  /// cubin that has arrived since the kernel was looked up is the kernel's.
+  /// \throws std::runtime_error
+  void launching(CUfunction handle);
   /// If exactly one cubin has arrived during that call, it is `module`'s.
   void attributeLoadTo(CUmodule module);
   void attributeLoadTo(CUfunction handle);
