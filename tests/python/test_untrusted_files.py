@@ -126,6 +126,35 @@ def test_a_records_json_has_limits(tmp_path):
         mneme.open_records(path)
 
 
+def with_aliases(stored, *aliases):
+    """Its instance, with aliases given as (address, size, original) in bytes from a buffer."""
+    buffer, path = 0x7F70637A0000, only_kernel(stored).path
+    record = json.loads(path.read_text())
+    (instance,) = record["instances"].values()
+    instance["Aliases"] = [
+        {"Address": hex(buffer + address), "Size": size, "Original": hex(buffer + original)}
+        for address, size, original in aliases
+    ]
+    path.write_text(json.dumps(record))
+    return instances(stored)[0]
+
+
+def test_aliases_that_fit_the_snapshots_are_accepted(stored):
+    expected = instances(stored)[0].arguments
+    instance = with_aliases(stored, (0x1000, 32, 0), (0x1020, 32, 0))
+    assert len(instance.arguments) == len(expected) > 0
+
+
+@pytest.mark.parametrize(
+    "aliases",
+    [[(0x1000, 32, 0), (0x101F, 32, 0)], [(31, 32, 0)], [(0x1000, 33, 0)], [(0x1000, 32, 0x2000)]],
+    ids=["on another alias", "on a buffer", "longer than its original", "without an original"],
+)
+def test_aliases_that_do_not_fit_the_snapshots_are_refused(stored, aliases):
+    with pytest.raises(mneme.RecordError, match="its aliases do not fit its snapshots"):
+        _ = with_aliases(stored, *aliases).arguments
+
+
 @pytest.mark.parametrize("target", texts.TARGETS)
 def test_changed_files_raise_only_our_own_errors(tmp_path, target):
     generator = random.Random(0)
