@@ -14,6 +14,7 @@ from pathlib import Path
 from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
 from many_records import growth, many, replay_all
 from variants import accuracy, ties, variants
+from with_triton import triton_variants
 
 import mneme
 from mneme._support.text import format_size, tally
@@ -198,6 +199,7 @@ PARTS = {
         replay,
         many,
         variants,
+        triton_variants,
         ties,
         accuracy,
         growth,

@@ -6,7 +6,7 @@ import pytest
 import mneme
 
 pytest.register_assert_rewrite(
-    "check_suite", "many_records_suite", "rule_suite", "support", "variant_suite"
+    "check_suite", "edit_suite", "many_records_suite", "rule_suite", "support", "variant_suite"
 )
 
 from check_suite import second_launches  # noqa: E402

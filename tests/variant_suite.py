@@ -79,6 +79,8 @@ class Vendor:
 
 class OnHost(Vendor):
     SUFFIX = ".cpp"
+    #: Python that turns what a function gets into an array.
+    VIEW = "from numpy import from_dlpack as view"
     PRELUDE = """#include "mneme/MnemeHost.hpp"
 #define KERNEL void
 #define INDEX [[maybe_unused]] mneme::host::Index index,
@@ -90,6 +92,7 @@ class OnHost(Vendor):
 
 class OnGpu(Vendor):
     SUFFIX = ".cu"
+    VIEW = "from cupy import from_dlpack as view"
     PRELUDE = """#define KERNEL __global__ void
 #define INDEX
 #define THREAD blockIdx.x * blockDim.x + threadIdx.x
@@ -166,9 +169,9 @@ class VariantSuite(Vendor):
     @pytest.mark.parametrize(
         ("parameters", "error"),
         [
-            ("const float *in, float *out", "takes 2 parameters, and the record has 3"),
+            ("const float *x, float *out", "takes 2 parameters, and the record has 3"),
             ("const float *in, float *out, int n, int m", "takes 4 parameters"),
-            ("const float *in, float *out, long n", "8 bytes as parameter 2, and the record has 4"),
+            ("const float *in, float *out, long m", "8 bytes as parameter 2, and the record has 4"),
         ],
     )
     def test_parameters_must_fit_the_record(self, replayer, parameters, error):

@@ -18,6 +18,10 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme._support import strict_json
     from mneme._support.text import decode
     from mneme.binary.elf import MachineCode, function_name
+    from mneme.binary.fatbins import fatbins_in
+    from mneme.binary.line_tables import CompiledFile
+    from mneme.binary.signature.lambdas import captures_in
+    from mneme.binary.signature.triton_constants import recorded_constants
     from mneme.cli import descriptions
     from mneme.errors import MnemeError
     from mneme.export.folder import write_folder
@@ -29,6 +33,14 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.rules.policy import ComparePolicy
     from mneme.rules.resolution import regions_of
     from mneme.variants import ptx
+    from mneme.variants.compile_database import parse_database
+    from mneme.variants.expressions import constants_in, evaluate_sizes
+    from mneme.variants.own_command import bare_words, inputs_in
+    from mneme.variants.python.source import find_source, only_kernel
+    from mneme.variants.python.triton_grid import triton_grid
+    from mneme.variants.tools import CompileError
+    from mneme.variants.values import literal
+    from mneme.variants.variant import Variant, read_variant
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SEEDS = {
@@ -37,7 +49,12 @@ SEEDS = {
         *sorted(Path(__file__).parent.glob("*.yaml")),
         FIXTURES / "../../examples/filter.yaml",
     ],
-    "modules": [*sorted(Path(__file__).parent.glob("*.ptx")), *FIXTURES.glob("cuda/*/*.cubin")],
+    "modules": [*sorted(Path(__file__).parent.glob("*.ptx")), *FIXTURES.glob("cuda/*/*.*bin")],
+    "builds": [Path(__file__).parent / "commands.json"],
+    "edits": [
+        *sorted(Path(__file__).parent.glob("*.seed")),
+        FIXTURES / "../../examples/pytorch/layer_norm.py",
+    ],
 }
 
 
@@ -80,6 +97,9 @@ def modules(data, scratch):
     code = MachineCode(data)
     for kernel in code.kernels[:4]:
         code.count_parameters(kernel)
+        code.required_block(kernel)
+    for entries in fatbins_in(data):
+        assert all(each.start < each.payload <= each.stop <= len(data) for each in entries)
     text = ptx.without_comments(decode(data))
     rewrite = ptx.Rewrite(64, 2, 32, {0: bytes(8), 1: b"\xff", 2: bytes(4)}, ((2, 1, 1), (4, 1, 1)))
     for kernel in ptx.kernels_in(text)[:4]:
@@ -87,7 +107,29 @@ def modules(data, scratch):
         ptx.rewritten(text, kernel, rewrite)
 
 
-TARGETS = {target.__name__: target for target in (records, policies, modules)}
+def builds(data, scratch):
+    inputs_in(decode(data))
+    with contextlib.suppress(MnemeError):
+        for command in parse_database(data, scratch / "compile_commands.json")[:4]:
+            bare_words(command)
+
+
+def edits(data, scratch):
+    """The first line is also an expression and a number, and the whole is C++, Python and IR."""
+    first = decode(data).partition("\n")[0]
+    literal(first)
+    with contextlib.suppress(MnemeError):
+        evaluate_sizes("--grid", first, {"n": 100} | constants_in(data))
+    (scratch / "edit.cu").write_bytes(data)
+    captures_in([CompiledFile(str(scratch / "edit.cu"), frozenset(range(9)), None)])
+    with contextlib.suppress(MnemeError, CompileError), warnings.catch_warnings(action="ignore"):
+        source = find_source(read_variant(Variant("edit.py", source=data)), "kernel")
+        only_kernel(source)
+        triton_grid(source.definition, (4, 2, 1), {"n": 100}, {"BLOCK": 32}, {"BLOCK": 8})
+        recorded_constants(source.module, source.definition, decode(data), [])
+
+
+TARGETS = {target.__name__: target for target in (records, policies, modules, builds, edits)}
 
 if __name__ == "__main__":
     name = sys.argv.pop(1)

@@ -157,9 +157,10 @@ def test_the_headers_of_a_conda_environment_serve_where_there_is_no_toolkit(tmp_
     include = tmp_path / "targets" / f"{platform.machine()}-linux" / "include"
     include.mkdir(parents=True)
     (include / "cuda_runtime.h").touch()
+    (include / "cuda_runtime_api.h").write_text("#define CUDART_VERSION 13000")
     script = """import site
-from mneme.variants import tools
-tools.toolkits = site.getsitepackages = list
-print(*tools.cuda_includes())"""
+from mneme.variants import toolchain
+toolchain._roots = site.getsitepackages = list
+print(*toolchain.choose_toolchain().include_dirs)"""
     done = run(sys.executable, "-c", script, env={"CONDA_PREFIX": str(tmp_path)})
-    assert done.stdout.split()[0] == f"-I{include}"
+    assert done.stdout.split()[0] == str(include)

@@ -140,7 +140,8 @@ def test_only_the_tables_name_a_vendor():
         )
 
     found = {module for module, tree in MODULES.items() if names_one(tree)}
-    assert found == {"records.details", "devices.vendors"}
+    # Triton has the same name for its own backend.
+    assert found == {"records.details", "devices.vendors", "variants.python.triton_helper"}
 
 
 def test_each_vendor_is_in_every_table():

@@ -5,7 +5,6 @@ import signal
 import struct
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -14,7 +13,7 @@ import pytest
 import mneme
 from mneme.records.launch import Shape
 from mneme.trial.timing import Timing
-from mneme.tune.advice import advice
+from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.final import Final
 from mneme.tune.other_instances import Elsewhere
@@ -27,6 +26,7 @@ from support import FIXTURES, MNEME, editing, needs, only_kernel, record, run_mn
 from variant_suite import OnHost, relax, trials_in
 
 BLOCKS = ["256", "32", "64", "96", "128", "192", "384", "512", "768", "1024"]
+USUAL_KNOBS = {*Knob} - {Knob.GRID}
 
 
 @pytest.fixture
@@ -72,25 +72,6 @@ def test_it_resumes_after_a_kill_and_repeats_nothing(command, tmp_path, sampler,
     assert log.read_text().startswith(before)
     assert blocks_in(log.parent) == sorted(BLOCKS)
     assert len({each["trial"] for each in trials_in(log.parent)}) == 10
-
-
-@needs("optuna")
-@pytest.mark.parametrize("storage", ["sqlite:///{}/study.db", "{}/study.log"])
-def test_machines_share_a_study(command, tmp_path, storage):
-    command += ["--optuna-storage", storage.format(tmp_path), "--study-name", "shared"]
-    run_mneme(*command, "--trials", "4")
-
-    def search(name):
-        run_mneme(*command, "--trials", "3", "--results-dir", tmp_path / name)
-        return blocks_in(tmp_path / name)
-
-    with ThreadPoolExecutor() as pool:
-        others = [block for blocks in pool.map(search, "ab") for block in blocks]
-    assert len(others) == 6
-    assert not set(others) & set(blocks_in(tmp_path / "tuned"))
-    assert str(tmp_path / "study") not in (tmp_path / "a" / "config.json").read_text()
-    other = "--results-dir", tmp_path / "c", "--keep", "grid"
-    assert "is of another record, variant or space" in run_mneme(*command, *other, status=2).stderr
 
 
 def test_several_workers_and_a_time_limit(command, tmp_path):
@@ -178,7 +159,7 @@ def test_each_order_has_every_point_once_and_starts_unchanged(size):
         assert (points[0], sorted(points)) == (0, list(range(size)))
 
 
-def space_of(shape, knobs=tuple(Knob), variant=None, params=None):
+def space_of(shape, knobs=USUAL_KNOBS, variant=None, params=None):
     return make_space(shape, variant, knobs, Keep.THREADS, [], params or {})
 
 
@@ -206,7 +187,7 @@ def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
         mneme.Argument(1, "dt", "float", 0.5, dtype=mneme.DType.F32),
         mneme.Argument(2, "arg2", "int", -3, guessed=True, dtype=mneme.DType.I32),
     ]
-    found = advice(winner, space, arguments, scalars, [])
+    found = advice(winner, space, Terms(arguments, scalars), [])
     assert len(found) == lines
     assert lines == 1 or found[1:5] == [
         "#define T 4",

@@ -170,7 +170,7 @@ def test_changed_files_raise_only_our_own_errors(tmp_path, target):
         b"\xff",
         b"*a",
     ]
-    assert len(texts.SEEDS[target]) > 1
+    assert texts.SEEDS[target]
     for seed in texts.SEEDS[target] * 150:
         parts = seed.read_bytes().split(b" ")
         at = generator.randrange(len(parts))

@@ -7,10 +7,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import Any
 
 _STDERR = 2
 
@@ -82,3 +83,10 @@ def connect() -> Connection:
     descriptor = int(sys.argv[1])
     threading.Thread(target=_end_with_parent, args=(descriptor,), daemon=True).start()
     return Connection(descriptor)
+
+
+def answer_jobs(connection: Connection, answer: Callable[[Any], object]) -> None:
+    """Returns when the parent has closed the connection."""
+    with suppress(EOFError, ConnectionError):
+        while True:
+            connection.send(answer(connection.recv()))

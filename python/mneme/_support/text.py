@@ -3,6 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
+#: Starts a further line of a message, as for a table. No other line break is printed as one.
+CONTINUATION = "\n    "
+
 
 def decode(raw: bytes) -> str:
     """Text for a name or tag that need not be UTF-8. `encode` gives the bytes back."""

@@ -81,7 +81,7 @@ def _array_info(memory: LaunchMemory, array: Array, size: int) -> ArrayInfo:
     return ArrayInfo(array.address, size, typing.dtype, typing.is_guessed, written, elements)
 
 
-def _guessed_scalar(data: bytes) -> CType:
+def guessed_scalar(data: bytes) -> CType:
     """Prefers a float unless it would be tiny or huge, as the bits of an integer are."""
     for spelling, dtype in _GUESSED_SCALARS.get(len(data), []):
         value = abs(float(elements_of(np.frombuffer(data, np.uint8), dtype)[0]))
@@ -106,7 +106,7 @@ def _argument(
         address = int.from_bytes(data, "little")
         return Argument(index, name, spelling, address, ctype is None, info, fields)
     guessed = ctype is None
-    ctype = ctype or (CType("struct") if fields else _guessed_scalar(data))
+    ctype = ctype or (CType("struct") if fields else guessed_scalar(data))
     if ctype.dtype is None or ctype.members or not 0 < len(data) <= _LARGEST_VALUE:
         return Argument(index, name, ctype.spelling, data, guessed, None, fields)
     numbers = elements_of(np.frombuffer(data, np.uint8), ctype.dtype).tolist()

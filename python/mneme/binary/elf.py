@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,7 +23,9 @@ _VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!
 # A kernel's `.nv.info` is a list of attributes, which NVIDIA does not document. A test holds these
 # to what ptxas writes.
 _SIZED_FORMAT = 4
-_PARAMETER_ATTRIBUTES = (0x17, 0x45)
+_PARAMETER, _LARGE_PARAMETER, _REQUIRED_BLOCK = 0x17, 0x45, 0x10
+#: Where the header of a file has its type, and the type of one that is not linked yet.
+_TYPE, _RELOCATABLE = slice(16, 18), b"\1\0"
 #: Where the header of a section has its size.
 SECTION_SIZE_OFFSET = 32
 
@@ -58,6 +60,11 @@ def is_compilers_own(symbol: str) -> bool:
     return is_reserved or name.startswith(_LIBRARY_SCOPES) or bool(_BUILT_IN.match(name))
 
 
+def has_lambda(symbol: str) -> bool:
+    """Whether a kernel is a template's instance for a lambda."""
+    return bool(re.match(r"_Z.*Ul\w*E\d*_", _without_file_prefix(symbol)))
+
+
 def function_name(symbol: str) -> str:
     """The name by which source code would take its address, such as `ns::axpy<float>`."""
     name = source_name(symbol).removeprefix("void ")
@@ -67,6 +74,11 @@ def function_name(symbol: str) -> str:
         if depth == 0:
             return name[:at]
     return name
+
+
+def unqualified_name(symbol: str) -> str:
+    """Without its namespaces and its template's arguments, such as `axpy`."""
+    return function_name(symbol).partition("<")[0].rpartition("::")[2]
 
 
 @dataclass(frozen=True)
@@ -89,6 +101,8 @@ class MachineCode:
 
     def __init__(self, image: bytes) -> None:
         self._image = _core.CodeImage(image)
+        #: It was compiled with -rdc, and must be linked before it can be loaded.
+        self.is_relocatable = image[_TYPE] == _RELOCATABLE
 
     @cached_property
     def all_variables(self) -> list[Variable]:
@@ -118,6 +132,11 @@ class MachineCode:
         return next((size for _, _, at, size, is_code in rows if is_code and at == offset), 0)
 
     @cached_property
+    def functions(self) -> dict[str, int]:
+        """The offset of each function that it defines, by its symbol."""
+        return {decode(name): at for name, _, at, _, is_code in self._image.symbols() if is_code}
+
+    @cached_property
     def kernels(self) -> list[str]:
         """The kernels of a cubin. Of its functions, only they have a bank of launch constants."""
         return [
@@ -130,12 +149,28 @@ class MachineCode:
         """Whether the code calls this function, and leaves it to the loader to supply it."""
         return self._image.imports(encode(function))
 
-    def count_parameters(self, kernel: str) -> int:
-        """The driver shows the count only by failing a call, which compute-sanitizer reports."""
-        attributes = self._image.section(encode(f".nv.info.{kernel}"))
-        count = at = 0
+    def _attributes(self, kernel: str) -> Iterator[tuple[int, tuple[int, int, int]]]:
+        """Those that consist of three words."""
+        attributes, at = self._image.section(encode(f".nv.info.{kernel}")), 0
         while at + 4 <= len(attributes):
             form, attribute, size = struct.unpack_from("<BBH", attributes, at)
-            count += attribute in _PARAMETER_ATTRIBUTES
-            at += 4 + (size if form == _SIZED_FORMAT else 0)
-        return count
+            value = attributes[at + 4 : at + 4 + size] if form == _SIZED_FORMAT else b""
+            if len(value) == 12:
+                yield attribute, struct.unpack("<3I", value)
+            at += 4 + len(value)
+
+    def parameter_sizes(self, kernel: str) -> list[int]:
+        """The driver shows their count only by failing a call, which compute-sanitizer reports."""
+        sizes = {
+            place & 0xFFFF: flags >> 18 if attribute == _PARAMETER else flags & 0xFFFF
+            for attribute, (_, place, flags) in self._attributes(kernel)
+            if attribute in (_PARAMETER, _LARGE_PARAMETER)
+        }
+        return [sizes[number] for number in sorted(sizes)]
+
+    def count_parameters(self, kernel: str) -> int:
+        return len(self.parameter_sizes(kernel))
+
+    def required_block(self, kernel: str) -> tuple[int, int, int] | None:
+        """The only block that the kernel can be launched with, if there is only one."""
+        return dict(self._attributes(kernel)).get(_REQUIRED_BLOCK)

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,28 +26,56 @@ class LineRange:
     last: int
 
 
+@dataclass(frozen=True)
+class CompiledFile:
+    """A source file that a kernel has code from."""
+
+    path: str
+    lines: frozenset[int]
+    #: Its time of change in seconds, and its size, when it was compiled. Only nvcc stores them.
+    stamp: tuple[int, int] | None
+
+    @property
+    def is_unchanged(self) -> bool | None:
+        """Whether the file on the disk is the one that was compiled. None if that is not known."""
+        with suppress(OSError):
+            status = Path(self.path).stat()
+            return self.stamp and self.stamp == (int(status.st_mtime), status.st_size)
+        return None
+
+
+def _file_entry(header: Any, file: int) -> Any:
+    return header.file_entry[file - (header.version < 5)]
+
+
+def _path_of(header: Any, file: int, directory: bytes) -> str:
+    entry, counts_from = _file_entry(header, file), header.version < 5
+    parts = [directory, entry.name]
+    if entry.dir_index >= counts_from:
+        parts.insert(1, header.include_directory[entry.dir_index - counts_from])
+    return os.path.normpath(Path(*map(os.fsdecode, parts)))
+
+
 def _line_range(header: Any, rows: list[tuple[int, int]], directory: bytes) -> LineRange | None:
     """`rows` has the file number and line of the function's own code, its entry first."""
-    counts_from = 0 if header.version >= 5 else 1
     # Clang does not mark inlined code in a cubin, so a kernel may start in its header of threadIdx.
     rows = [
         (file, line)
         for file, line in rows
-        if line > 0 and b"__clang_cuda_" not in header.file_entry[file - counts_from].name
+        if line > 0 and b"__clang_cuda_" not in _file_entry(header, file).name
     ]
     if not rows:
         return None
     file, first = rows[0]
-    entry = header.file_entry[file - counts_from]
-    parts = [directory, entry.name]
-    if entry.dir_index >= counts_from:
-        parts.insert(1, header.include_directory[entry.dir_index - counts_from])
-    path = os.path.normpath(Path(*map(os.fsdecode, parts)))
-    return LineRange(path, first, max(line for other, line in rows if other == file))
+    last = max(line for other, line in rows if other == file)
+    return LineRange(_path_of(header, file, directory), first, last)
 
 
-def _own_cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[tuple[int, int]]:
-    """Decodes one sequence. pyelftools would drop the opcode that marks inlined code."""
+def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[tuple[int, int, bool]]:
+    """Decodes one sequence: each row's file and line, and whether its code is inlined.
+
+    pyelftools would drop the opcode that marks inlined code.
+    """
 
     def unsigned() -> int:
         return int(struct_parse(structs.Dwarf_uleb128(""), stream))
@@ -71,8 +100,8 @@ def _own_cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[t
         else:
             for _ in range(header.standard_opcode_lengths[opcode - 1]):
                 unsigned()
-        if (opcode >= header.opcode_base or opcode == dw.DW_LNS_copy) and not inlined:
-            yield file, line
+        if opcode >= header.opcode_base or opcode == dw.DW_LNS_copy:
+            yield file, line, inlined
 
 
 class LineTable:
@@ -83,7 +112,7 @@ class LineTable:
         symbols = self._elf.get_section_by_name(".symtab")
         self._symbols = list(symbols.iter_symbols()) if symbols else []
 
-    def in_cubin(self, kernel: str) -> LineRange | None:
+    def _rows_of(self, kernel: str) -> tuple[Any, list[tuple[int, int, bool]]]:
         """Every function starts at address 0, so only a relocation links one to its rows."""
         table = self._elf.get_section_by_name(".debug_line")
         sections = map(self._elf.get_section_by_name, (".rela.debug_line", ".rel.debug_line"))
@@ -95,7 +124,7 @@ class LineTable:
             if self._symbols[relocation["r_info_sym"]].name == kernel
         ]
         if not table or not offsets:
-            return None
+            return None, []
         stream = io.BytesIO(table.data())
         structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
         unit_end = 0
@@ -103,7 +132,24 @@ class LineTable:
             header = struct_parse(structs.Dwarf_lineprog_header, stream, unit_end)
             unit_end += structs.initial_length_field_size() + header.unit_length
         stream.seek(min(offsets) - _SET_ADDRESS_PREFIX)
-        return _line_range(header, list(_own_cubin_rows(stream, header, structs)), b"")
+        return header, list(_cubin_rows(stream, header, structs))
+
+    def in_cubin(self, kernel: str) -> LineRange | None:
+        header, rows = self._rows_of(kernel)
+        return _line_range(
+            header, [(file, line) for file, line, inlined in rows if not inlined], b""
+        )
+
+    def files_of(self, kernel: str) -> list[CompiledFile]:
+        """Of a cubin's kernel, and of all that is inlined into it."""
+        header, rows = self._rows_of(kernel)
+        files = []
+        for number in sorted({file for file, _, _ in rows}):
+            entry = _file_entry(header, number)
+            lines = frozenset(line for file, line, _ in rows if file == number)
+            stamp = (entry.mtime, entry.length) if entry.mtime else None
+            files.append(CompiledFile(_path_of(header, number, b""), lines, stamp))
+        return files
 
     def in_library(self, offset: int) -> LineRange | None:
         sizes = [symbol["st_size"] for symbol in self._symbols if symbol["st_value"] == offset]

@@ -21,10 +21,27 @@ IdOption: TypeAlias = Annotated[
 ]
 VariantOption: TypeAlias = Annotated[
     Path | None,
-    Option("--variant", metavar="FILE", help="An edited kernel: .cu, .ptx, .cubin or .cpp."),
+    Option(
+        "--variant",
+        metavar="FILE",
+        help="An edited kernel: a source or header, the rebuilt program, .ptx, .cubin, or "
+        "FILE.py:NAME for a Triton kernel or a function.",
+    ),
+]
+ArgsOption: TypeAlias = Annotated[
+    str | None,
+    Option("--args", metavar="LIST", help="A place or a number for each of its parameters."),
+]
+CompileCommandsOption: TypeAlias = Annotated[
+    Path | None,
+    Option(
+        "--compile-commands",
+        metavar="PATH",
+        help="The program's compile_commands.json, or none. [default: found near the source]",
+    ),
 ]
 DefineOption: TypeAlias = Annotated[
-    list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="A macro for it.")
+    list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="A macro or constant.")
 ]
 IncludeOption: TypeAlias = Annotated[
     list[Path] | None, Option("-I", "--include-dir", metavar="DIR", help="Where its headers are.")
@@ -72,12 +89,17 @@ def variant_of(
     include_dirs: list[Path] | None,
     flags: list[str] | None,
     kernel: str | None,
+    args: str | None,
+    compile_commands: Path | None,
 ) -> "Variant | None":
     from mneme.variants.variant import Variant
 
     if path is None:
-        if defines or include_dirs or flags or kernel:
-            raise InputError("-D, -I, --compiler-flag and --variant-kernel need a --variant")
+        if defines or include_dirs or flags or kernel or args is not None or compile_commands:
+            raise InputError(
+                "-D, -I, --args, --compile-commands, --compiler-flag and --variant-kernel need a "
+                "--variant"
+            )
         return None
     for directory in include_dirs or []:
         if not directory.is_dir():
@@ -93,4 +115,6 @@ def variant_of(
         include_dirs=include_dirs or [],
         flags=words,
         kernel=kernel,
+        args=args,
+        compile_commands=compile_commands,
     )

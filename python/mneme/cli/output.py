@@ -9,7 +9,7 @@ from typing import Annotated, TypeAlias
 import typer
 
 from mneme._support import strict_json
-from mneme._support.text import printable
+from mneme._support.text import CONTINUATION, printable
 from mneme.cli.progress_bars import ProgressBars
 
 
@@ -53,7 +53,9 @@ def say(message: str, least: Verbosity = Verbosity.WARN) -> None:
     if verbosity.level >= least.level:
         bars.erase()
         # One write, so that the lines of several ranks do not mix.
-        sys.stderr.write(f"mneme: {printable(message)}\n")
+        sys.stderr.write(
+            f"mneme: {CONTINUATION.join(map(printable, message.split(CONTINUATION)))}\n"
+        )
 
 
 def warn(message: str) -> None:

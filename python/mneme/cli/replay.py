@@ -1,10 +1,8 @@
 """mneme replay"""
 
-from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -12,19 +10,10 @@ from typer import Option
 import mneme
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
 from mneme._support.text import shorten
+from mneme.cli import launch_options as launch
 from mneme.cli import options, output
 from mneme.cli.interruption import Interruption
 from mneme.errors import InputError
-
-
-def _overridden(recorded: Sequence[int], axes: Sequence[int | None]) -> list[int] | None:
-    sizes = [new or old for old, new in zip(recorded, axes, strict=True)]
-    return sizes if any(axes) else None
-
-
-def _axis(kind: str, axis: str) -> Any:
-    names = f"-{kind[0]}id{axis}", f"--{kind}-dim-{axis}"
-    return Option(*names, min=1, metavar="N", help=f"The {kind}'s size in {axis}.")
 
 
 def _save(replayed: "mneme.Replayed", path: Path) -> None:
@@ -50,49 +39,24 @@ def replay(
     include_dirs: options.IncludeOption = None,
     flags: options.FlagOption = None,
     variant_kernel: options.VariantKernelOption = None,
-    grid_x: Annotated[int | None, _axis("grid", "x")] = None,
-    grid_y: Annotated[int | None, _axis("grid", "y")] = None,
-    grid_z: Annotated[int | None, _axis("grid", "z")] = None,
-    block_x: Annotated[int | None, _axis("block", "x")] = None,
-    block_y: Annotated[int | None, _axis("block", "y")] = None,
-    block_z: Annotated[int | None, _axis("block", "z")] = None,
-    shared_mem: Annotated[
-        int | None, Option("-shem", "--shared-mem", metavar="BYTES", help="Dynamic shared memory.")
-    ] = None,
-    codegen_opt: Annotated[
-        int | None,
-        Option("-co", "--codegen-opt", min=0, max=3, help="ptxas's level. It beats PASSES."),
-    ] = None,
-    launch_bounds: Annotated[
-        bool | None,
-        Option(
-            "--set-launch-bounds/--no-set-launch-bounds",
-            "-slb",
-            help="Compile for the block's size.",
-            show_default=False,
-        ),
-    ] = None,
-    max_threads: Annotated[
-        int | None, Option(metavar="N", help="Launch bounds: the most threads of a block.")
-    ] = None,
-    min_blocks: Annotated[
-        int | None,
-        Option(
-            "--min-threads-per-block",
-            metavar="N",
-            help="Launch bounds: the fewest blocks on a multiprocessor.",
-        ),
-    ] = None,
-    max_registers: Annotated[int | None, Option(metavar="N", help="For each thread.")] = None,
-    specialize: Annotated[bool, Option(help="Make constants of scalar arguments.")] = False,
-    specialize_dims: Annotated[
-        bool,
-        Option(
-            "--specialize-dims/--no-specialize-dims",
-            "-sdims",
-            help="Make constants of the grid's and block's sizes.",
-        ),
-    ] = False,
+    args: options.ArgsOption = None,
+    compile_commands: options.CompileCommandsOption = None,
+    grid: launch.Grid = None,
+    block: launch.Block = None,
+    grid_x: launch.GridX = None,
+    grid_y: launch.GridY = None,
+    grid_z: launch.GridZ = None,
+    block_x: launch.BlockX = None,
+    block_y: launch.BlockY = None,
+    block_z: launch.BlockZ = None,
+    shared_mem: launch.SharedMem = None,
+    codegen_opt: launch.CodegenOpt = None,
+    launch_bounds: launch.LaunchBounds = None,
+    max_threads: launch.MaxThreads = None,
+    min_blocks: launch.MinBlocks = None,
+    max_registers: launch.MaxRegisters = None,
+    specialize: launch.Specialize = False,
+    specialize_dims: launch.SpecializeDims = False,
     iterations: Annotated[
         int | None,
         Option(
@@ -142,26 +106,21 @@ def replay(
     check_seconds("--max-time", DEFAULT_MAX_TIME if max_time is None else max_time)
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
         raise InputError(f"--save-actual {save_actual}: must be a file whose name ends in .npz")
-    if launch_bounds is False and (max_threads or min_blocks):
-        output.warn("--no-set-launch-bounds leaves the bounds that were given unused")
-        max_threads = min_blocks = None
-    common = mneme.Config(
-        shared_mem=shared_mem,
-        opt_level=codegen_opt,
-        launch_bounds=bool(launch_bounds),
-        max_threads=max_threads or None,  # 0 is no bound.
-        min_blocks=min_blocks or None,
-        max_registers=max_registers,
-        specialize=specialize,
-        specialize_dims=specialize_dims,
+    config_of = launch.configs_of(
+        (grid, grid_x, grid_y, grid_z),
+        (block, block_x, block_y, block_z),
+        shared_mem,
+        codegen_opt,
+        launch_bounds,
+        max_threads,
+        min_blocks,
+        max_registers,
+        specialize,
+        specialize_dims,
     )
-
-    def config_of(instance: mneme.Instance) -> mneme.Config:
-        grid = _overridden(instance.grid, (grid_x, grid_y, grid_z))
-        block = _overridden(instance.block, (block_x, block_y, block_z))
-        return replace(common, grid=grid, block=block)
-
-    variant = options.variant_of(variant_path, defines, include_dirs, flags, variant_kernel)
+    variant = options.variant_of(
+        variant_path, defines, include_dirs, flags, variant_kernel, args, compile_commands
+    )
     is_directory = database.is_dir()
     replays = mneme.replay_records(
         database if is_directory else [select_one(database, kernel, record_id)],

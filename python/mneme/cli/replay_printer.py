@@ -28,7 +28,7 @@ class ReplayPrinter:
         result = replayed.result
         if replayed.note:
             output.say(f"note: {replayed.note}")
-        output.show_log(result.compile_log, is_error=result.status is Status.COMPILE_ERROR)
+        output.show_log(result.compile_log, is_error=result.failed)
         if instance := replayed.instance:
             name = short_name(instance.kernel.demangled_name)
             output.say(f"replayed {instance.id} of {name}", output.Verbosity.INFO)

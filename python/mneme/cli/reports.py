@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from mneme._support.dtypes import format_value
-from mneme._support.text import counted, format_dimensions, format_size, format_time
+from mneme._support.text import CONTINUATION, counted, format_dimensions, format_size, format_time
 from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.records.model import shape_of
@@ -122,15 +122,18 @@ def print_replay(replayed: Replayed) -> None:
     if instance is None:
         output.print_line(f"{verdict}: {replayed.record}")
     else:
-        grid, block = map(format_dimensions, shape_under(replayed.config, shape_of(instance))[:2])
+        shape = result.shape or shape_under(replayed.config, shape_of(instance))
+        grid, block = map(format_dimensions, shape[:2])
+        launch = f"grid {grid}, block {block}, " * bool(result.shape or not replayed.variant)
         output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
-        output.print_line(f"  grid {grid}, block {block}, id {instance.id}")
+        output.print_line(f"  {launch}id {instance.id}")
     is_candidate = replayed.variant or replayed.config != Config()
     was_checked = result.executed and (
         is_candidate or result.checks[Check.SANITIZE] != _UNSANITIZED
     )
     checks = f"checks: {describe_checks(result.checks)}" if was_checked else ""
-    for line in filter(None, (*_measurements(result), checks, result.error, *result.notes)):
+    error = result.error.partition(CONTINUATION)[0]  # All of it follows on stderr.
+    for line in filter(None, (*_measurements(result), checks, error, *result.notes)):
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.
     notable = [each for each in result.buffers if each.rule != Metadata()]

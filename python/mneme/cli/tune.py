@@ -8,8 +8,9 @@ from typer import Option
 
 import mneme
 from mneme._support.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
-from mneme._support.text import counted, format_time, tally
+from mneme._support.text import counted, format_time
 from mneme.binary.names import short_name
+from mneme.cli import launch_options as launch
 from mneme.cli import options, output
 from mneme.errors import InputError
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
@@ -43,11 +44,11 @@ def _print_plan(settings: dict[str, Any]) -> None:
 
 
 def _print_result(found: "mneme.SearchResult") -> None:
-    from mneme.tune.ranking import ranked_table
+    from mneme.tune.ranking import describe_trials, ranked_table
 
     time, device = format_time(found.baseline["median_time"]), found.baseline["device"]
     output.print_line(f"{short_name(found.kernel)}: {time} on {device}")
-    output.print_line(f"{counted(len(found.trials), 'trial')}: {tally(found.statuses)}")
+    output.print_line(describe_trials(found))
     if found.winner:
         output.print_table(*ranked_table(found, _MOST_ROWS))
         output.print_line("* Measured again after the search.")
@@ -65,12 +66,31 @@ def tune(
     include_dirs: options.IncludeOption = None,
     flags: options.FlagOption = None,
     variant_kernel: options.VariantKernelOption = None,
+    args: options.ArgsOption = None,
+    compile_commands: options.CompileCommandsOption = None,
+    grid: launch.Grid = None,
+    block: launch.Block = None,
+    grid_x: launch.GridX = None,
+    grid_y: launch.GridY = None,
+    grid_z: launch.GridZ = None,
+    block_x: launch.BlockX = None,
+    block_y: launch.BlockY = None,
+    block_z: launch.BlockZ = None,
+    shared_mem: launch.SharedMem = None,
+    codegen_opt: launch.CodegenOpt = None,
+    launch_bounds: launch.LaunchBounds = None,
+    max_threads: launch.MaxThreads = None,
+    min_blocks: launch.MinBlocks = None,
+    max_registers: launch.MaxRegisters = None,
+    specialize: launch.Specialize = False,
+    specialize_dims: launch.SpecializeDims = False,
     params: Annotated[
-        list[str] | None, Option("--param", metavar="NAME=V1,V2", help="A macro to search over.")
+        list[str] | None,
+        Option("--param", metavar="NAME=V1,V2", help="A macro or constant to search over."),
     ] = None,
     vary: Annotated[
         str | None,
-        Option(metavar="LIST", help=f"Of {', '.join(Knob)}; or none. [default: all that apply]"),
+        Option(metavar="LIST", help=f"Of {', '.join(Knob)}; or none. [default: all but grid]"),
     ] = None,
     block_sizes: Annotated[
         str | None, Option(metavar="LIST", help="The blocks to try, such as 64,128 or 32x4,16x16.")
@@ -121,13 +141,33 @@ def tune(
 
     Exits 1 if no trial is verified. Example: mneme tune -rdb records -k axpy --trials 50
     """
-    from mneme.records.selection import select_one
+    from mneme.records.selection import select_of_one_kernel
     from mneme.tune.space import parse_block
 
-    variant = options.variant_of(variant_path, defines, include_dirs, flags, variant_kernel)
+    config_of = launch.configs_of(
+        (grid, grid_x, grid_y, grid_z),
+        (block, block_x, block_y, block_z),
+        shared_mem,
+        codegen_opt,
+        launch_bounds,
+        max_threads,
+        min_blocks,
+        max_registers,
+        specialize,
+        specialize_dims,
+    )
+    variant = options.variant_of(
+        variant_path, defines, include_dirs, flags, variant_kernel, args, compile_commands
+    )
+    instances = select_of_one_kernel(database, kernel, record_id)
+    if len(set(map(config_of, instances))) > 1:
+        raise InputError(
+            "the instances differ in shape; give all of --grid or --block, or use -rid"
+        )
     search = mneme.Search(
-        select_one(database, kernel, record_id),
+        instances,
         variant,
+        config=config_of(instances[0]),
         params=_parse_params(params or []),
         vary=_parse_vary(vary),
         block_sizes=[parse_block(each) for each in block_sizes.split(",")] if block_sizes else [],
@@ -169,9 +209,10 @@ def tune(
     else:
         output.print_json(found.to_json())
     if not found.winner:
-        for failed in (*found.finalists, *found.trials)[:1]:
+        for failed in (*found.finalists, *found.trials, *found.skipped)[:1]:
             output.show_log(failed.result["compile_log"], is_error=True)
-            output.say(f"trial {failed.trial}: {failed.result['error']}", output.Verbosity.CRITICAL)
+            which = "a launch" if failed.trial is None else f"trial {failed.trial}"
+            output.say(f"{which}: {failed.result['error']}", output.Verbosity.CRITICAL)
         when = " in the last round, which runs all checks" if found.finalists else ""
         output.say(f"error: no trial was verified{when}", output.Verbosity.CRITICAL)
     raise typer.Exit(int(not found.winner))

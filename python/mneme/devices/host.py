@@ -7,12 +7,15 @@ import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mneme import _core
 from mneme._support.extents import Extents, from_pairs, round_out, sizes_of, subtract
@@ -94,7 +97,7 @@ class HostKernel:
         )
 
     def resources(self, shape: Shape) -> Resources:
-        return Resources(device=f"host CPU ({platform.machine()})")
+        return Resources(device=HostDevice.name)
 
 
 class Libraries:
@@ -182,19 +185,25 @@ class HostSpace:
         return HostKernel(code.path, library, kernel, invoker, addresses, [], None)
 
     def load_variant(self, code: Code) -> HostKernel:
-        """Its symbol is the array that variants/host_source.py describes."""
+        """Without an invoker, its symbol is the array that variants/host_source.py describes."""
         try:
             library = self._libraries.load(code.path)
         except OSError as error:
             message = f"the variant cannot be loaded: {error}"
             raise TrialError(Failure(FailureKind.UNFIT, message)) from None
-        bias, listed = library.bias, MachineCode(read_code(code.path)).all_variables
+        bias, machine_code = library.bias, MachineCode(read_code(code.path))
+        listed, sizes = machine_code.all_variables, None
         variables = {each.symbol: each for each in listed}
-        if (array := variables.pop(code.symbol, None)) is None:
+        if code.invoker:
+            kernel, invoker = (
+                bias + machine_code.functions[n] for n in (code.symbol, code.invoker)
+            )
+        elif array := variables.pop(code.symbol, None):
+            words = np.frombuffer(ctypes.string_at(bias + array.offset, array.size), np.uintp)
+            kernel, invoker, *sizes = words.tolist()
+        else:
             message = "the variant was stripped of its symbols; change its flags"
             raise TrialError(Failure(FailureKind.UNFIT, message))
-        words = np.frombuffer(ctypes.string_at(bias + array.offset, array.size), np.uintp)
-        kernel, invoker, *sizes = words.tolist()
         addresses = {symbol: bias + each.offset for symbol, each in variables.items()}
         return HostKernel(
             code.path,
@@ -209,6 +218,15 @@ class HostSpace:
 
     def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
         return variant
+
+    def array_at(self, address: int, dtype: np.dtype[Any], size: int) -> NDArray[Any]:
+        memory = (ctypes.c_char * (size * dtype.itemsize)).from_address(address)
+        return np.frombuffer(memoryview(memory), dtype)
+
+    def time_call(self, work: Callable[[], None]) -> int:
+        started = time.perf_counter_ns()
+        work()
+        return time.perf_counter_ns() - started
 
     def free_memory(self) -> int:
         found = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
@@ -246,6 +264,7 @@ class HostSpace:
 
 
 class HostDevice:
+    name = f"host CPU ({platform.machine()})"
     has_shared_memory = False
 
     def __init__(self, start: Start) -> None:

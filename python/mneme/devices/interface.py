@@ -7,7 +7,7 @@ closed before the next is opened, since records of one run overlap.
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,6 +138,12 @@ class AddressSpace(Protocol):
         If it returns another program, the given one is gone.
         """
 
+    def array_at(self, address: int, dtype: np.dtype[Any], size: int) -> object:
+        """That many elements, as a Python function gets them."""
+
+    def time_call(self, work: Callable[[], None]) -> int:
+        """The nanoseconds of all that it has the device do. Raises TrialError."""
+
     def free_memory(self) -> int:
         """In bytes."""
 
@@ -170,6 +176,8 @@ class AddressSpace(Protocol):
 
 class Device(Protocol):
     ready: Ready
+    #: As a result shows it.
+    name: str
     has_shared_memory: bool
 
     def open(self, launch: RecordedLaunch, buffers: Extents) -> AddressSpace:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from mneme._support.text import counted, shorten
-from mneme.binary.line_tables import LineRange, LineTable
+from mneme.binary.line_tables import LineRange
 from mneme.binary.signature.discovery import Module
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.records.details import DETAILS, Details
@@ -19,12 +19,6 @@ from mneme.records.schema import validated
 
 
 @functools.lru_cache(maxsize=1)  # The kernels of one module come together.
-def _table_of(code: Path) -> LineTable | None:
-    image = code.read_bytes()
-    return LineTable(image) if b".debug_line\0" in image else None
-
-
-@functools.lru_cache(maxsize=1)
 def _module_of(code: Path) -> Module:
     return Module(code.read_bytes())
 
@@ -35,7 +29,7 @@ def _details_of(path: Path, record: Json) -> Details:
 
 
 def _find_lines(path: Path, record: Json) -> LineRange | None:
-    table = _table_of(path.parent / record["Modules"][0])
+    table = _module_of(path.parent / record["Modules"][0]).line_table
     return _details_of(path, record).find_lines(table, record["KernelName"]) if table else None
 
 

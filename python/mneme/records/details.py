@@ -55,6 +55,7 @@ class HostDetails(Fields, frozen=True):
     hidden_parameters: ClassVar[int] = 1
     device: ClassVar[int] = 0
     device_name: ClassVar[str] = ""
+    multiprocessors: ClassVar[int | None] = None
     attributes: ClassVar[dict[str, str]] = {}
     overlaps_producer: ClassVar[bool] = False
 

@@ -76,6 +76,9 @@ class RecordedLaunch:
     aliases: Aliases = NO_ALIASES
     #: How many nanoseconds it took in the program, if that was measured.
     program_time: int | None = None
+    #: The kernel's source as its line table names it, and what `--copy-source` saved of it.
+    source_file: Path | None = None
+    source_copy: Path | None = None
 
 
 def attach_aliases(

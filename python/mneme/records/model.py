@@ -324,6 +324,8 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         changes=kernel._changes,
         aliases=instance._aliases,
         program_time=instance.program_time,
+        source_file=Path(kernel.source.file) if kernel.source else None,
+        source_copy=kernel.source.copy if kernel.source else None,
     )
 
 

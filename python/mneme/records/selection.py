@@ -6,6 +6,7 @@ from pathlib import Path
 from mneme import _core
 from mneme._support.text import shorten
 from mneme.binary.name_pattern import check_pattern
+from mneme.binary.names import short_name
 from mneme.errors import InputError, RecordError
 from mneme.records.directory import find_records
 from mneme.records.model import Instance, Kernel, in_listing_order, open_records
@@ -50,6 +51,16 @@ def _choose(
 def select_one(path: Path, pattern: str | None, record_id: str | None) -> Instance:
     """Raises InputError unless exactly one instance matches."""
     return _choose(path, open_records(path), pattern, record_id, several=False)[0]
+
+
+def select_of_one_kernel(path: Path, pattern: str | None, record_id: str | None) -> list[Instance]:
+    """Raises InputError unless all that match have one name."""
+    chosen = _choose(path, open_records(path), pattern, record_id, several=True)
+    if len({each.kernel.name for each in chosen}) > 1:
+        names = dict.fromkeys(short_name(each.kernel.demangled_name, 60) for each in chosen)
+        listed = shorten(", ".join(names), 400)
+        raise InputError(f"{path}: has several kernels; choose one with -k or -rid: {listed}")
+    return chosen
 
 
 def select_all(path: Path, pattern: str | None, record_id: str | None) -> Selection:

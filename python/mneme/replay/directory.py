@@ -33,7 +33,7 @@ from mneme.trial.result import Status
 from mneme.trial.timing import Timing, check_seconds
 from mneme.variants.builder import Builder
 from mneme.variants.candidates import Candidates, has_ptx
-from mneme.variants.variant import Variant
+from mneme.variants.variant import AnyVariant, Variant
 
 _Replays: TypeAlias = Generator[Replayed, None, None]
 
@@ -81,7 +81,7 @@ class _Run:
     def _attempt(self, supervisor: Supervisor, job: _Job) -> Attempt:
         if supervisor.start_error:  # Another worker would only find the device missing again.
             raise supervisor.start_error.with_traceback(None)
-        candidates = Candidates(job.launch, self.builder)
+        candidates = Candidates(job.launch, self.policy, self.builder)
         session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
         timing = self.timing if self.variant or job.config != Config() else self.plain_timing
         return run_at_level(
@@ -162,7 +162,7 @@ def _select(
 
 def replay_records(
     records: StrPath | Iterable[Instance],
-    variant: Variant | StrPath | None = None,
+    variant: AnyVariant = None,
     config: Config | Callable[[Instance], Config] | None = None,
     *,
     kernel: str | None = None,

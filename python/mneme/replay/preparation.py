@@ -6,9 +6,8 @@ from mneme.records.launch import load_memory
 from mneme.records.model import Instance, launch_of
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy
-from mneme.snapshots.snapshot import StrPath
 from mneme.trial.messages import Open
-from mneme.variants.variant import Variant
+from mneme.variants.variant import AnyVariant, Variant
 
 
 def checked_record(instance: Instance, policy: ComparePolicy) -> Open:
@@ -19,7 +18,7 @@ def checked_record(instance: Instance, policy: ComparePolicy) -> Open:
     return Open(launch, policy)
 
 
-def as_variant(variant: Variant | StrPath | None) -> Variant | None:
+def as_variant(variant: AnyVariant) -> Variant | None:
     return variant if isinstance(variant, Variant | None) else Variant(variant)
 
 

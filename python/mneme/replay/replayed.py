@@ -39,11 +39,13 @@ class Replayed:
     def to_json(self) -> dict[str, Any]:
         """What `mneme replay` prints for it."""
         instance = self.instance
-        config = config_json(self.config, shape_of(instance)) if instance else vars(self.config)
+        config = vars(self.config)
+        if instance:
+            config = config_json(self.config, shape_of(instance), self.result.shape)
         chosen = {
             "record": str(self.record),
             "record_id": instance and instance.id,
-            "variant": self.variant and str(self.variant.path),
+            "variant": self.variant and self.variant.name,
         }
         return {
             "Replay-config": config | chosen,

@@ -22,7 +22,7 @@ from mneme.trial.result import ReplayResult
 from mneme.trial.timing import Timing, check_seconds
 from mneme.variants.builder import Builder
 from mneme.variants.candidates import Candidates
-from mneme.variants.variant import Variant
+from mneme.variants.variant import AnyVariant
 
 
 def _close(supervisor: Supervisor, builder: Builder, claim: ExitStack, gently: bool) -> None:
@@ -54,14 +54,17 @@ class Replayer:
         )
         check_seconds("the timeout", timeout)
         supervisor, builder = Supervisor(start_for([record.launch])), Builder()
-        self._session = Session(supervisor, record, timeout, Candidates(record.launch, builder))
+        candidates = Candidates(record.launch, record.policy, builder)
+        self._session = Session(supervisor, record, timeout, candidates)
+        if record.launch.signature.constants:  # An edit of a Triton kernel is likely to be one.
+            builder.triton.start(1)
         self._parts = supervisor, builder, reading(instance.kernel.path)
         self._lock = threading.Lock()
         self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)
 
     def run(
         self,
-        variant: Variant | StrPath | None = None,
+        variant: AnyVariant = None,
         config: Config | None = None,
         *,
         iterations: int | None = None,
@@ -72,6 +75,8 @@ class Replayer:
         sanitize: bool = False,
     ) -> ReplayResult:
         """Verifies and times one trial. With neither of the first two, it is the recorded launch.
+
+        `variant` may also be what a Variant takes first: a path, or a Python function.
 
         Without `iterations`, it samples until the noise is under 0.5% or `max_time` seconds have
         passed. `skip_checks` names the checks to waive, and `sanitize` adds that check.

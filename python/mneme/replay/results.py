@@ -10,17 +10,18 @@ from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.reports import BufferReport
 from mneme.trial.checks import FAILED, Check, Checks, not_run, with_waiver
 from mneme.trial.failure import Failure, FailureKind
-from mneme.trial.messages import TrialReport
+from mneme.trial.messages import Function, TrialReport
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import speedup_of
-from mneme.variants.builder import Build
+from mneme.variants.plan import Plan
 
 _STATUSES = {
     FailureKind.UNFIT: Status.INVALID_CONFIG,
     FailureKind.REFUSED: Status.INVALID_LAUNCH,
     FailureKind.FAULT: Status.RUNTIME_ERROR,
     FailureKind.HANG: Status.RUNTIME_ERROR,
+    FailureKind.RAISED: Status.RUNTIME_ERROR,
     FailureKind.WORKER_DIED: Status.RUNTIME_ERROR,
     FailureKind.MISMATCH: Status.FAILED_VERIFICATION,
     FailureKind.STRAY_WRITE: Status.FAILED_VERIFICATION,
@@ -37,6 +38,7 @@ _STATUSES_OF_ERRORS = {
 }
 #: The statuses for which a result's `failed` is false.
 _RAN = (Status.VERIFIED, Status.FAILED_VERIFICATION, Status.INCONCLUSIVE)
+_WRONG_RESULTS = (FailureKind.MISMATCH, FailureKind.STRAY_WRITE, FailureKind.FAULT)
 #: The time in the program and that in a replay "differ much" beyond this ratio.
 _MOST_TIME_RATIO = 1.5
 
@@ -84,7 +86,7 @@ def result_of(
     checks: Checks,
     *,
     is_plain: bool = False,
-    build: Build | None = None,
+    plan: Plan | None = None,
     refusal: str = "",
     causes: Sequence[str] = (),
     notes: Sequence[str] = (),
@@ -103,6 +105,9 @@ def result_of(
     baseline = report.baseline_times if verified else ()
     timed = slice(report.warm_ups, None)
     recorded_times = (report.times if is_plain and verified else baseline)[timed]
+    plan, failure = plan or Plan(None, launch.shape), report.failure
+    if failure and failure.kind in _WRONG_RESULTS and not (failure.check or failure.of_baseline):
+        causes = [*causes, *plan.likely_causes()]
     absent = not_run("nothing was changed") if is_plain else _ENDED_EARLIER
     absent = not_run("the record can judge no candidate") if refusal else absent
     return ReplayResult(
@@ -112,7 +117,7 @@ def result_of(
         noop_verifies=report.noop_verifies,
         exec_time=list(report.times),
         error="; ".join([error, *causes]),
-        notes=[*report.notes, *notes],
+        notes=[*report.notes, *plan.notes, *notes],
         buffers=buffers,
         nondeterminism=report.nondeterminism,
         status=status,
@@ -121,12 +126,17 @@ def result_of(
         baseline_time=list(baseline),
         speedup=speedup_of(baseline[timed], report.times[timed]) if baseline else None,
         poisoned_bytes=report.poisoned_bytes,
-        spill_bytes=build.spills if build else None,
-        compile_log=build.log if build else "",
+        spill_bytes=plan.spills,
+        compile_log=plan.log + (failure.log if failure else ""),
         mismatch=report.mismatch,
-        warnings=[*report.warnings, *_time_warnings(launch, recorded_times)],
+        warnings=[
+            *report.warnings,
+            *plan.warnings * verified,
+            *_time_warnings(launch, recorded_times),
+        ],
         checks=_outcomes(report, checks, absent),
         program_time=launch.program_time,
+        shape=None if isinstance(plan.code, Function) else plan.shape,
         outputs=outputs,
         **vars(report.resources),
     )

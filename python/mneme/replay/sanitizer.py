@@ -15,7 +15,7 @@ from mneme.errors import MnemeError
 from mneme.replay.supervisor import Supervisor
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import Open, Start, Trial, TrialReport
+from mneme.trial.messages import Function, Open, Start, Trial, TrialReport
 
 _PROGRAM = "compute-sanitizer"
 _TOOLS = ("memcheck", "racecheck")
@@ -53,10 +53,16 @@ def first_report(log: str) -> str:
 
 def _watch(program: str, tool: str, start: Start, record: Open, trial: Trial) -> str:
     """Returns the tool's first report, or "". Raises NotRunError."""
-    symbol = trial.code.symbol if trial.code else record.launch.kernel_name
+    if isinstance(trial.code, Function):
+        kernels = "--kernel-name-exclude", "kns=mneme"
+    else:
+        kernels = (
+            "--kernel-name",
+            f"kne={trial.code.symbol if trial.code else record.launch.kernel_name}",
+        )
     with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
         log = Path(scratch, "log")
-        command = [program, "--tool", tool, "--kernel-name", f"kne={symbol}", "--print-limit", "1"]
+        command = [program, "--tool", tool, *kernels, "--print-limit", "1"]
         command += ["--report-api-errors", "no", "--show-backtrace", "no", "--demangle", "simple"]
         supervisor = Supervisor(start, [*command, "--log-file", str(log).replace("%", "%%")])
         try:

@@ -13,10 +13,11 @@ from mneme.snapshots.pieces import Pieces
 from mneme.snapshots.regions import Regions
 from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
 from mneme.trial.checks import FAILED, Check, Checks, with_waiver
-from mneme.trial.config import Config, shape_under
+from mneme.trial.config import Config
 from mneme.trial.failure import FailureKind, TrialError
 from mneme.trial.messages import (
     Code,
+    Function,
     Open,
     Prepare,
     Prepared,
@@ -27,8 +28,8 @@ from mneme.trial.messages import (
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import Timing
-from mneme.variants.builder import Build
 from mneme.variants.candidates import Candidates, check_candidate
+from mneme.variants.plan import Plan
 from mneme.variants.tools import CompileError, UnfitError
 from mneme.variants.variant import Variant
 
@@ -74,14 +75,14 @@ class Session:
         self.record, self._launch, self._candidates = record, record.launch, candidates
         self._keeps_actual, self._reopenings = keeps_actual, 0
         #: Seconds for one launch.
-        self.timeout = timeout
+        self.timeout = self._first_timeout = timeout
         self.findings = known or Findings()
         self._baseline: ReplayResult | None = None
         self._prepared: Prepared | None = None
         self._ready: Ready | None = None
         self._regions: Regions | None = None
         self._passing: list[BufferReport] | None = None
-        self._variants: set[Code | None] = set()
+        self._variants: set[Code] = set()
         supervisor.open(record, timeout)
 
     @property
@@ -109,14 +110,17 @@ class Session:
     def _attempt(self, trial: Trial) -> TrialReport:
         try:
             self._regions = self.supervisor.regions(self.timeout)
+            # A function's first call may import libraries and compile kernels.
+            timeout = self._first_timeout if isinstance(trial.code, Function) else self.timeout
             report: TrialReport = self.supervisor.ask(
-                replace(trial, keeps_actual=self._keeps_actual), self.timeout
+                replace(trial, keeps_actual=self._keeps_actual), max(timeout, self.timeout)
             )
             if not trial.is_candidate and self._add_outputs(report.outputs):
                 return self._attempt(trial)
         except TrialError as error:
             return TrialReport(failure=error.failure)
-        self._variants.add(trial.code)
+        if isinstance(trial.code, Code):
+            self._variants.add(trial.code)
         is_spoilt = report.failure is not None and report.failure.ends_worker
         if is_spoilt or len(self._variants) > _MOST_VARIANTS:
             self._variants.clear()
@@ -209,46 +213,54 @@ class Session:
         assert self._prepared
         return _why_vacuous(self._prepared, checks)
 
-    def build(self, variant: Variant | None, config: Config) -> Build | ReplayResult | None:
-        """Returns None if the recorded code serves, and a result if there is nothing to run.
+    def plan(self, variant: Variant | None, config: Config) -> Plan | ReplayResult:
+        """Compiles a candidate. Returns a result if there is nothing to run.
 
         Once `ready` is known, any thread may call it.
         """
         try:
             check_candidate(self._launch, variant, config)
             architecture = self._launch.details.architecture or self.ready.architecture
-            return self._candidates.build(variant, config, architecture)
+            return self._candidates.plan(variant, config, architecture)
         except UnfitError as error:
             return result_without_trial(Status.INVALID_CONFIG, str(error))
         except CompileError as error:
             return result_without_trial(Status.COMPILE_ERROR, error.message, error.log)
 
-    def judge(
-        self, build: Build | None, config: Config, timing: Timing, checks: Checks, *, is_edit: bool
-    ) -> ReplayResult:
-        """Runs a candidate. It `is_edit` if the build is a variant's.
+    def _judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> ReplayResult:
+        refusal = self.refusal(checks)
+        trial = Trial(
+            plan.shape,
+            timing,
+            plan.code,
+            is_candidate=not refusal,
+            checks=checks,
+            is_edit=is_edit,
+            operands=plan.operands,
+        )
+        report = self._attempt(trial)
+        if refusal and self._prepared and _why_vacuous(self._prepared, checks):
+            report = replace(report, checks={Check.VACUOUS: FAILED})
+        return self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)
+
+    def judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> ReplayResult:
+        """Runs a candidate. It `is_edit` if the plan is a variant's.
 
         Where the record cannot judge it, it still runs, since the user may want to know whether it
         faults.
         """
-        refusal = self.refusal(checks)
-        code = Code(build.path, build.symbol) if build else None
-        shape = shape_under(config, self._launch.shape)
-        trial = Trial(shape, timing, code, is_candidate=not refusal, checks=checks, is_edit=is_edit)
-        report = self._attempt(trial)
-        if refusal and self._prepared and _why_vacuous(self._prepared, checks):
-            report = replace(report, checks={Check.VACUOUS: FAILED})
-        notes = self._candidates.notes(config)
-        return self._result(
-            self._sanitized(report, trial), checks, build=build, refusal=refusal, notes=notes
-        )
+        result = self._judge(plan, timing, checks, is_edit=is_edit)
+        if result.verified or not plan.fallback:
+            return result
+        other = self._judge(plan.fallback, timing, checks, is_edit=is_edit)
+        return other if other.verified else result
 
     def run(
         self, variant: Variant | None, config: Config, timing: Timing, checks: Checks
     ) -> ReplayResult:
-        build = self.build(variant, config)
-        if isinstance(build, ReplayResult):
-            return build
-        if build is None and config == Config():
+        plan = self.plan(variant, config)
+        if isinstance(plan, ReplayResult):
+            return plan
+        if plan.code is None and config == Config():
             return self.replay(timing, checks)
-        return self.judge(build, config, timing, checks, is_edit=variant is not None)
+        return self.judge(plan, timing, checks, is_edit=variant is not None)

@@ -1,6 +1,8 @@
 """How a trial differs from the recorded launch, apart from its source."""
 
+import ast
 import operator
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -16,6 +18,12 @@ _RANGES = {
     "max_threads": (1, 1024),
     "min_blocks": (1, 32),
     "max_registers": (16, 255),
+}
+#: The options whose names differ from their settings'.
+_OPTIONS = {
+    "opt_level": "--codegen-opt",
+    "launch_bounds": "--set-launch-bounds",
+    "min_blocks": "--min-threads-per-block",
 }
 
 
@@ -38,12 +46,31 @@ def dimensions(name: str, value: int | Sequence[int]) -> Dimensions:
     return x, y, z
 
 
+def parse_sizes(name: str, text: str) -> list[ast.expr]:
+    """The expression for each dimension. Raises InputError."""
+    is_plain = re.fullmatch(r"\s*[1-9]\d*(\s*[xX]\s*\d+)+\s*", text)
+    try:
+        listed = ast.parse(
+            re.sub("[xX]", ",", text).strip() if is_plain else text.strip(), "", "eval"
+        )
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        example = "such as 'cdiv(n, 128)' or '32, 8'"
+        raise InputError(f"{name} must be expressions, {example} (got {text!r})") from None
+    match listed.body:
+        case ast.Tuple(elts=sizes) | ast.Call(func=ast.Name(id="dim3"), args=sizes):
+            if not 1 <= len(sizes) <= 3:
+                raise InputError(f"{name} must have one to three dimensions (got {text!r})")
+            return sizes
+    return [listed.body]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """What is left at its default stays as recorded. Raises InputError for a bad value."""
 
-    grid: int | Sequence[int] | None = None
-    block: int | Sequence[int] | None = None
+    #: Either may be text with up to three expressions, such as "cdiv(n, TILE), rows".
+    grid: int | Sequence[int] | str | None = None
+    block: int | Sequence[int] | str | None = None
     #: Dynamic shared memory, in bytes.
     shared_mem: int | None = None
 
@@ -63,7 +90,12 @@ class Config:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and name in ("grid", "block"):
+            if isinstance(value, str) and name in ("grid", "block"):
+                sizes = parse_sizes(name, value)
+                if numbers := [each.value for each in sizes if isinstance(each, ast.Constant)]:
+                    value = dimensions(name, numbers) if len(numbers) == len(sizes) else value  # type: ignore[arg-type]
+                object.__setattr__(self, name, value)
+            elif value is not None and name in ("grid", "block"):
                 object.__setattr__(self, name, dimensions(name, value))
             elif value is not None and name in _RANGES:
                 object.__setattr__(self, name, whole_number(name, value, *_RANGES[name]))
@@ -78,15 +110,32 @@ def ptx_settings(config: Config) -> list[str]:
     ]
 
 
+def options_needing_ptx(config: Config) -> str:
+    """For a message: the command's options for `ptx_settings`."""
+    names = ptx_settings(config)
+    return ", ".join(_OPTIONS.get(name, f"--{name.replace('_', '-')}") for name in names)
+
+
 def shape_under(config: Config, recorded: Shape) -> Shape:
+    """A grid or a block that is still an expression counts as not given."""
+    grid, block = (
+        old if new is None or isinstance(new, str) else dimensions("a size", new)
+        for new, old in ((config.grid, recorded.grid), (config.block, recorded.block))
+    )
     return Shape(
-        dimensions("grid", config.grid) if config.grid else recorded.grid,
-        dimensions("block", config.block) if config.block else recorded.block,
-        recorded.shared_mem if config.shared_mem is None else config.shared_mem,
+        grid, block, recorded.shared_mem if config.shared_mem is None else config.shared_mem
     )
 
 
-def config_json(config: Config, recorded: Shape) -> dict[str, Any]:
-    grid, block, shared_mem = shape_under(config, recorded)
-    shape = {"grid": dimensions_json(grid), "block": dimensions_json(block)}
-    return vars(config) | shape | {"shared_mem": shared_mem}
+def shape_json(shape: Shape) -> dict[str, Any]:
+    grid, block, shared_mem = shape
+    return {
+        "grid": dimensions_json(grid),
+        "block": dimensions_json(block),
+        "shared_mem": shared_mem,
+    }
+
+
+def config_json(config: Config, recorded: Shape, launched: Shape | None) -> dict[str, Any]:
+    """`launched` is what its expressions and its variant came to, if it got that far."""
+    return vars(config) | shape_json(launched or shape_under(config, recorded))

@@ -13,6 +13,8 @@ class FailureKind(Enum):
     REFUSED = auto()
     FAULT = auto()
     HANG = auto()
+    #: A Python function raised an exception. The device is unharmed.
+    RAISED = auto()
     #: The worker ended while no kernel was running.
     WORKER_DIED = auto()
     MISMATCH = auto()
@@ -35,6 +37,8 @@ class Failure:
     of_baseline: bool = False
     #: The check that found it. None for a launch on the recorded inputs.
     check: Check | None = None
+    #: A Python function's traceback.
+    log: str = ""
 
     @property
     def ends_worker(self) -> bool:

@@ -12,8 +12,10 @@ an exception, after which it answers nothing more.
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from mneme._support.defaults import L2, WARM_UPS
+from mneme._support.dtypes import DType
 from mneme._support.extents import Extents
 from mneme.records.findings import Findings
 from mneme.records.launch import RecordedLaunch, Shape
@@ -24,6 +26,7 @@ from mneme.snapshots.judge import Differences
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.trial.checks import Check, Checks
 from mneme.trial.failure import Failure
+from mneme.trial.operands import Operand
 from mneme.trial.result import Nondeterminism
 from mneme.trial.timing import Timing
 
@@ -85,6 +88,35 @@ class Prepared:
 class Code:
     path: Path
     symbol: str
+    #: In a library of host kernels that the user has built, the function that calls the kernel.
+    invoker: str = ""
+    #: The blocks of a cluster, if its compiler has chosen that in place of the recorded launch.
+    clusters: int | None = None
+
+
+class Passed(NamedTuple):
+    """How a Python function gets one of its arguments."""
+
+    #: Empty to pass it by position.
+    keyword: str
+    #: That of the number or of the array's elements. None for a structure or a null pointer.
+    dtype: DType | None
+    is_pointer: bool = False
+    #: The array's elements. None if the argument is no array of the record.
+    elements: int | None = None
+    is_bool: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Python function in place of a kernel."""
+
+    #: The file, its text, and the function's name in it; or else the function, pickled.
+    origin: tuple[str, str, str] | bytes
+    #: Where the caller's imports look.
+    import_path: tuple[str, ...]
+    passed: tuple[Passed, ...]
+    keywords: dict[str, object] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +124,7 @@ class Trial:
     shape: Shape
     timing: Timing
     #: None for the recorded code.
-    code: Code | None = None
+    code: Code | Function | None = None
     #: It meets the checks, and takes turns with the recorded kernel.
     is_candidate: bool = False
     checks: Checks = field(default_factory=Checks)
@@ -102,6 +134,8 @@ class Trial:
     is_for_tool: bool = False
     #: After a mismatch, all that the launch left is examined and reported, and not a sample.
     keeps_actual: bool = False
+    #: One for each parameter. None if the kernel takes the recorded arguments as they are.
+    operands: tuple[Operand, ...] | None = None
 
 
 @dataclass(frozen=True)

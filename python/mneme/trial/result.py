@@ -12,8 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.dtypes import DType
 from mneme.errors import InputError
+from mneme.records.launch import Shape
 from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
 from mneme.snapshots.reports import BufferReport, buffers_json
+from mneme.trial.config import shape_json
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.timing import Speedup, noise_of
 
@@ -28,7 +30,7 @@ class Status(StrEnum):
     #: The variant or the configuration does not fit the record.
     INVALID_CONFIG = "invalid_config"
     COMPILE_ERROR = "compile_error"
-    #: A fault or a hang.
+    #: A fault, a hang, or an exception in a Python function.
     RUNTIME_ERROR = "runtime_error"
     # A replay of several records reports the rest as results. A replay of one raises them.
     #: The record is damaged, or cannot be replayed as it is.
@@ -114,7 +116,7 @@ class ReplayResult:
     spill_bytes: int | None = None
     #: The share of a multiprocessor's threads that this launch can keep resident.
     occupancy: float | None = None
-    #: What the compiler printed.
+    #: What the compiler printed, or the traceback of a Python function.
     compile_log: str = ""
     #: Set if values differ from the record's.
     mismatch: Mismatch | None = None
@@ -126,6 +128,9 @@ class ReplayResult:
     checks: dict[str, str] = field(default_factory=dict)
     #: The nanoseconds that the recorded launch took in the program. None if the record lacks them.
     program_time: int | None = None
+    #: The grid, the block and the dynamic shared memory that it ran with. None if it got no trial,
+    #: and for a Python function.
+    shape: Shape | None = None
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs
@@ -169,6 +174,7 @@ def result_json(
     return vars(result) | {
         "median_time": result.median_time,
         "noise": result.noise,
+        "shape": result.shape and shape_json(result.shape),
         "mismatch": mismatch_json(result.mismatch),
         "speedup": msgspec.to_builtins(result.speedup),
         "buffers": buffers_json(result.buffers if buffers is None else buffers),

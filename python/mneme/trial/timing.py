@@ -79,6 +79,12 @@ class Speedup:
         return f"{self.ratio:.3f}x ({self.low:.3f} to {self.high:.3f}), {self.verdict}"
 
 
+def verdict_of(low: float, high: float, baseline: float) -> Literal["faster", "slower", "tie"]:
+    """For an interval of speed-ups over a kernel that takes `baseline` nanoseconds."""
+    margin = 1 + max(_TIE_SHARE, _TIE_TIME / max(baseline, 1))
+    return "faster" if low > margin else "slower" if high < 1 / margin else "tie"
+
+
 def speedup_of(baseline: Sequence[int], samples: Sequence[int]) -> Speedup:
     """The median ratio of neighbouring launches, which neither drift nor outliers move.
 
@@ -90,7 +96,4 @@ def speedup_of(baseline: Sequence[int], samples: Sequence[int]) -> Speedup:
         return Speedup(ratio, None, None, None)
     outside = max(math.floor((ratios.size - 1.96 * math.sqrt(ratios.size) - 1) / 2), 0)
     low, high = float(ratios[outside]), float(ratios[-1 - outside])
-    margin = 1 + max(_TIE_SHARE, _TIE_TIME / max(min(baseline), 1))
-    return Speedup(
-        ratio, low, high, "faster" if low > margin else "slower" if high < 1 / margin else "tie"
-    )
+    return Speedup(ratio, low, high, verdict_of(low, high, min(baseline)))

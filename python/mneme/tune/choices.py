@@ -21,6 +21,7 @@ class Keep(StrEnum):
 
 class Knob(StrEnum):
     BLOCK = "block"
+    GRID = "grid"
     BOUNDS = "bounds"
     REGISTERS = "registers"
     SPECIALIZE = "specialize"

@@ -78,7 +78,7 @@ class Final:
     def _crown(self, index: int) -> Outcome:
         """The measurement that chose the winner is biased in its favour, so this is a new one."""
         outcome = self._measure(index, Stage.WINNER)
-        if not outcome.speedup or not (index or self._space.variant):
+        if not outcome.speedup or not self._space.is_changed(index):
             return outcome
         self.elsewhere = self._verify_elsewhere(outcome.params)
         if not self.elsewhere.failure:
@@ -105,7 +105,7 @@ class Final:
             for other in found:
                 is_alike = is_hopeless and self._source_of(other) == source
                 if other != index and (
-                    other == best or (is_alike and (other or self._space.variant))
+                    other == best or (is_alike and self._space.is_changed(other))
                 ):
                     known = self._measured.get(other) or replace(
                         outcome, trial=self._numbers.get(other), params=self._space.point(other)
@@ -118,4 +118,4 @@ class Final:
 
 def _rejected(outcome: Outcome, status: Status, error: str) -> Outcome:
     result = outcome.result | {"verified": False, "status": status, "error": error, "speedup": None}
-    return replace(outcome, status=status, result=result, speedup=None)
+    return replace(outcome, status=status, result=result, speedup=None, instances={})

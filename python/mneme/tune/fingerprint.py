@@ -5,13 +5,15 @@ texts that are digested are a stored format. They are spelled out here, where re
 adding a field cannot change them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.defaults import L2
+from mneme.records.launch import RecordedLaunch
 from mneme.rules.policy import ComparePolicy
+from mneme.trial.config import Config
 from mneme.trial.messages import Open
 from mneme.tune.space import Space
 from mneme.variants.variant import Variant, read_variant
@@ -64,16 +66,22 @@ def digest_of(variant: Variant | None) -> str:
     return read_variant(variant).digest if variant else ""
 
 
-def fingerprint(record: Open, space: Space, l2: L2) -> dict[str, str]:
-    launch = record.launch
+def _record(launch: RecordedLaunch) -> list[object]:
     grid, block, shared_mem = launch.shape
     shape = f"Shape(grid={grid}, block={block}, shared_mem={shared_mem})"
     ends = [_end_of(path) for path in (launch.prologue, launch.epilogue) if path]
+    return [launch.record.name, shape.encode(), *ends]
+
+
+def fingerprint(records: Sequence[Open], space: Space, l2: L2) -> dict[str, str]:
+    start = [
+        each for each in sorted(vars(space.start).items()) if each not in vars(Config()).items()
+    ]
     return {
-        "record": cache.digest(launch.record.name, shape.encode(), *ends),
+        "record": cache.digest(*(part for each in records for part in _record(each.launch))),
         "variant": digest_of(space.variant),
-        "space": cache.digest(space.axes, _member("Keep", space.keep).encode()),
-        "compare policy": cache.digest(_policy(record.policy).encode()),
+        "space": cache.digest(space.axes, _member("Keep", space.keep).encode(), *start),
+        "compare policy": cache.digest(_policy(records[0].policy).encode()),
         "L2 state": l2,
     }
 

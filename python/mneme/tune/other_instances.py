@@ -1,7 +1,7 @@
 """Verifies the winner of a search on the kernel's other recorded instances."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,18 +40,18 @@ def _config_for(other: Instance, space: Space, point: Point) -> Config | None:
     """None unless the point means the same there as for the tuned instance."""
     shape, config = shape_of(other), space.config(point)
     is_same_block = shape.block == space.recorded.block
-    if config.specialize_dims and shape[:2] != space.recorded[:2]:
+    is_fixed = config.specialize_dims or isinstance(space.start.grid, tuple)
+    if is_fixed and shape[:2] != space.recorded[:2]:
         return None
-    if config.block == space.recorded.block and (is_same_block or not config.launch_bounds):
-        return replace(config, grid=shape.grid, block=shape.block, shared_mem=shape.shared_mem)
-    return replace(space, recorded=shape).config(point) if is_same_block else None
+    if not is_same_block and (config.launch_bounds or config.block):
+        return None
+    return replace(space, recorded=shape).config(point)
 
 
 def verify_elsewhere(
-    tuned: Instance, space: Space, point: Point, options: Mapping[str, Any]
+    others: Sequence[Instance], space: Space, point: Point, options: Mapping[str, Any]
 ) -> Elsewhere:
     """`options` are those of `replay_records`, such as the rules."""
-    others = [each for each in tuned.kernel.instances if each.id != tuned.id]
     configs = {each: config for each in others if (config := _config_for(each, space, point))}
     counts = Counter({_VERIFIED: 0, _UNFIT: len(others) - len(configs), _UNJUDGED: len(configs)})
     try:

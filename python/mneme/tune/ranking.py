@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mneme._support.text import format_time
+from mneme._support.text import counted, format_time, tally
 from mneme.tune.results import Outcome
 
 
@@ -33,6 +33,10 @@ class SearchResult:
     #: Of the kernel's other instances, how many the winner is "verified" on, how many are
     #: "unfit" for its launch, and how many are "unjudged". Zeros are left out.
     other_instances: dict[str, int] = field(default_factory=dict)
+    #: How often each of the tuned instances occurs, by its id. Times are weighted by that.
+    instances: dict[str, int] = field(default_factory=dict)
+    #: The points that could not be launched. They do not count as trials.
+    skipped: list[Outcome] = field(default_factory=list)
 
     @property
     def winner(self) -> Outcome | None:
@@ -69,8 +73,17 @@ class SearchResult:
                 for each in self.ranked()
             ],
             "other_instances": self.other_instances,
+            "instances": self.instances,
+            "skipped": len(self.skipped),
             "report": str(self.report),
         }
+
+
+def describe_trials(found: SearchResult) -> str:
+    text = counted(len(found.trials), "trial") + f": {tally(found.statuses)}" * bool(found.trials)
+    skipped = f"; {len(found.skipped):,} more cannot be launched" * bool(found.skipped)
+    several = f"; times are means of {len(found.instances)} instances, weighted by their launches"
+    return text + skipped + several * (len(found.instances) > 1)
 
 
 def ranked_table(found: SearchResult, most: int) -> tuple[list[str], list[list[str]]]:

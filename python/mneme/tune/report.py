@@ -2,16 +2,20 @@
 
 import html
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from mneme._support.text import counted, format_time, printable, shorten, tally
-from mneme.tune.ranking import SearchResult, ranked_table
+from mneme._support.text import counted, format_time, printable, shorten
+from mneme.tune.ranking import SearchResult, describe_trials, ranked_table
 from mneme.tune.results import Outcome
 
 _MOST_ROWS = 50
 _WIDTH, _HEIGHT = 760, 280
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 12, 72
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 12, 84
+#: The height of the strip for failed trials.
+_STRIP = 24
+_MOST_STEPS, _LEAST_SPAN = 6, 0.05
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -25,6 +29,7 @@ h1 { font-size: 1.3em; overflow-wrap: anywhere }
 h2 { font-size: 1.1em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15em .7em; text-align: left; border-bottom: 1px solid #8884 }
+.ranking { overflow-x: auto; white-space: nowrap }
 svg { max-width: 100%; font-size: 12px }
 svg text { fill: currentColor }
 line { stroke: #8884 }
@@ -51,40 +56,56 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
 
 
+def round_ticks(low: float, high: float) -> list[float]:
+    """Multiples of 1, 2 or 5 times a power of ten, from at most `low` to at least `high`."""
+    least = max(high - low, _LEAST_SPAN) / _MOST_STEPS
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
+    first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
+    return [
+        round(at * step, 6) for at in range(first - (first == last), last + 1 + (first == last))
+    ]
+
+
 def _plot(
     title: str, points: Sequence[tuple[int, Outcome]], labels: Sequence[object], *, best: bool
 ) -> Iterator[str]:
-    """Speed-ups over the positions of `labels`. Trials that were not verified lie at 0."""
-    top = 1.05 * max([1, *(outcome.speedup or 0 for _, outcome in points)])
-    floor = _HEIGHT - _BOTTOM
+    """Speed-ups over the positions of `labels`. Trials that were not verified lie in a strip."""
+    speedups = [1, *(outcome.speedup for _, outcome in points if outcome.speedup)]
+    ticks, floor = round_ticks(min(speedups), max(speedups)), _HEIGHT - _BOTTOM
+    has_failures = len(speedups) <= len(points)
+    lowest = floor - _STRIP * has_failures
 
     def x(position: int) -> str:
         return f"{_LEFT + (position + 0.5) / len(labels) * (_WIDTH - _LEFT - _RIGHT):.1f}"
 
-    def y(speedup: float) -> str:
-        return f"{floor - speedup / top * (floor - _TOP):.1f}"
+    def y(speedup: float | None) -> str:
+        share = ((speedup or 0) - ticks[0]) / (ticks[-1] - ticks[0])
+        return f"{floor if speedup is None else lowest - share * (lowest - _TOP):.1f}"
 
     def rule(speedup: float, kind: str = "") -> str:
         ends = f'x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y(speedup)}" y2="{y(speedup)}"'
         return f'<line class="{kind}" {ends}/>'
 
+    def caption(speedup: float | None, text: str) -> str:
+        return f'<text x="{_LEFT - 6}" y="{y(speedup)}" dy="4" text-anchor="end">{text}</text>'
+
     yield _tag("h2", title)
     yield f'<svg role="img" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
-    for tick in (top * step / 4 for step in range(5)):
-        yield rule(tick)
-        yield f'<text x="{_LEFT - 6}" y="{y(tick)}" dy="4" text-anchor="end">{tick:.2f}x</text>'
-    yield rule(1, "one")
+    yield from (rule(tick) + caption(tick, f"{tick:g}x") for tick in ticks)
+    yield caption(None, "failed") * has_failures + rule(1, "one")
     for position in range(0, len(labels), -(-len(labels) // 40)):
-        place = f"translate({x(position)} {floor + 14}) rotate(-40)"
+        place = f"translate({x(position)} {floor + 18}) rotate(-40)"
         label = _text(shorten(str(labels[position]), 17))
         yield f'<text transform="{place}" text-anchor="end">{label}</text>'
     if best:
         highs = itertools.accumulate((outcome.speedup or 0 for _, outcome in points), max)
-        corners = (f"{x(at)},{y(high)}" for (at, _), high in zip(points, highs, strict=True))
+        pairs = zip(points, highs, strict=True)
+        corners = (f"{x(at)},{y(high)}" for (at, _), high in pairs if high)
         yield f'<polyline points="{" ".join(corners)}"/>'
     for position, outcome in points:
         settings = ", ".join(f"{name}: {value}" for name, value in outcome.params.items())
-        place = f'cx="{x(position)}" cy="{y(outcome.speedup or 0)}" r="3.5"'
+        place = f'cx="{x(position)}" cy="{y(outcome.speedup)}" r="3.5"'
         hint = _tag("title", f"trial {outcome.trial}, {outcome.status}; {settings}")
         yield f'<circle class="{"" if outcome.speedup else "failed"}" {place}>{hint}</circle>'
     yield "</svg>"
@@ -98,26 +119,27 @@ def _body(found: SearchResult) -> Iterator[str]:
         "p",
         f"The baseline takes {format_time(baseline['median_time'])} on {baseline['device']}"
         + (f", with a {baseline['l2']} L2 cache. " if baseline["l2"] else ". ")
-        + f"{counted(len(found.trials), 'trial')} of {found.space_size:,}: "
-        + f"{tally(found.statuses)}.",
+        + f"The space has {counted(found.space_size, 'point')}. {describe_trials(found)}.",
     )
     if found.winner:
         yield _tag("h2", "What to change")
         yield "<ul>" + "".join(_tag("li", line) for line in found.advice) + "</ul>"
         yield _tag("h2", "Ranking")
-        yield _table(*ranked_table(found, _MOST_ROWS))
+        yield f'<div class="ranking">{_table(*ranked_table(found, _MOST_ROWS))}</div>'
         yield _tag("p", "* Measured again after the search.")
     if found.trials:
         in_order = sorted(found.trials, key=lambda outcome: outcome.trial or 0)
         numbers = [outcome.trial for outcome in in_order]
         yield from _plot("Speed-up by trial", list(enumerate(in_order)), numbers, best=True)
-        yield _tag("p", "Dashed: the baseline. Green: the best so far. Red, at 0: not verified.")
+        yield _tag(
+            "p", "Dashed: the baseline. Green: the best so far. Red, below the axis: not verified."
+        )
     for axis, values in found.axes.items():
         points = [(values.index(outcome.params[axis]), outcome) for outcome in found.trials]
         yield from _plot(f"Speed-up by {axis}", points, values, best=False)
     failures = Counter(
         (each.status, shorten(each.result["error"], 300))
-        for each in (*found.trials, *found.finalists)
+        for each in (*found.trials, *found.finalists, *found.skipped)
         if not each.speedup
     )
     if failures:

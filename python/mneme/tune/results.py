@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,6 +34,8 @@ class Outcome:
     result: dict[str, Any]
     #: None unless it was verified.
     speedup: float | None
+    #: In a search of several instances, each one's weight, time and speed-up, if it was verified.
+    instances: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class Results:
@@ -41,6 +43,8 @@ class Results:
         self.directory = directory
         self._log = log
         self.outcomes: list[Outcome] = []
+        #: The points that could not be launched. They are not trials, and are not stored.
+        self.skipped: list[Outcome] = []
 
     def write(self, name: str, contents: object) -> None:
         text = contents if isinstance(contents, str) else strict_json.dumps(contents) + "\n"

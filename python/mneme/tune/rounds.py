@@ -1,11 +1,14 @@
 """The first round of a search: its trials, which compile and run side by side."""
 
+import itertools
 import math
 import os
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 
 from mneme._support import progress
+from mneme.trial.result import Status
 from mneme.trial.timing import Timing
 from mneme.tune.results import Outcome, Results
 from mneme.tune.samplers import Sampler
@@ -14,6 +17,13 @@ from mneme.tune.trials import Stage, Trials
 
 #: A sampler that learns cannot use trials that have not ended, so only this many compile ahead.
 _LEARNING_LEAD = 3
+#: A search gives up after this many points that cannot be launched, for each trial that it wants.
+_MOST_SKIPPED = 50
+
+
+def compilers() -> int:
+    """How many trials may compile at once."""
+    return max(len(os.sched_getaffinity(0)) - 2, 1)
 
 
 def run_trials(
@@ -27,13 +37,16 @@ def run_trials(
     *,
     learns: bool,
 ) -> None:
-    """Until `results` holds `count` trials, the space is exhausted or the time is up."""
+    """Until `results` holds `count` trials, the space is exhausted or the time is up.
+
+    A point that the driver refuses to launch is no trial.
+    """
     for outcome in results.outcomes:
         sampler.tell(space.index(outcome.params), outcome.speedup)
     deadline = time.monotonic() + (seconds or math.inf)
-    cpus = len(os.sched_getaffinity(0))
-    width = len(trials.sessions) + min(max(cpus - 2, 1), _LEARNING_LEAD if learns else cpus)
-    number = max((each.trial or 0 for each in results.outcomes), default=-1) + 1
+    width = trials.devices + min(compilers(), _LEARNING_LEAD if learns else compilers())
+    first = max((each.trial or 0 for each in results.outcomes), default=-1) + 1
+    numbers = itertools.count(first)
     running: dict[Future[Outcome], int] = {}
     with ThreadPoolExecutor(width) as pool, progress.task("tuning") as advance:
         try:
@@ -41,16 +54,20 @@ def run_trials(
                 while (
                     len(running) < min(width, count - len(results.outcomes))
                     and time.monotonic() < deadline
+                    and len(results.skipped) < _MOST_SKIPPED * count
                     and (index := sampler.ask()) is not None
                 ):
-                    running[pool.submit(trials.run, number, index, timing, Stage.TRIAL)] = index
-                    number += 1
+                    running[pool.submit(trials.run, None, index, timing, Stage.TRIAL)] = index
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    results.add(future.result())
-                    sampler.tell(running.pop(future), future.result().speedup)
+                    if (outcome := future.result()).status is Status.INVALID_LAUNCH:
+                        results.skipped.append(outcome)
+                    else:
+                        results.add(replace(outcome, trial=next(numbers)))
+                    sampler.tell(running.pop(future), outcome.speedup)
                 advance(len(results.outcomes), count)
         except BaseException:
             trials.interrupt()
+            sampler.release()
             raise

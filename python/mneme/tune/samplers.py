@@ -17,6 +17,9 @@ class Sampler(Protocol):
     def found_elsewhere(self) -> dict[int, float]:
         """The speed-ups of verified points, from all machines of a shared study."""
 
+    def release(self) -> None:
+        """Leaves the points that it has given, and has not been told of, to other machines."""
+
 
 def shuffled(size: int, seed: int) -> Iterator[int]:
     """Point 0, and then every other point once.
@@ -54,3 +57,6 @@ class InOrder:
 
     def found_elsewhere(self) -> dict[int, float]:
         return {}
+
+    def release(self) -> None:
+        pass

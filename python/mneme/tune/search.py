@@ -3,73 +3,58 @@
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from enum import StrEnum
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
 from mneme._support.text import counted, safe_name
 from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
 from mneme.records.claims import reading
-from mneme.records.model import Instance
-from mneme.replay.preparation import as_l2, as_variant, checked_record
+from mneme.records.model import Instance, Kernel
+from mneme.replay.preparation import as_l2, as_variant
 from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
 from mneme.trial.checks import checks_of
 from mneme.trial.config import Config, dimensions, whole_number
-from mneme.trial.result import result_json
 from mneme.trial.timing import Timing, check_seconds
-from mneme.tune.advice import advice
+from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
+from mneme.tune.coverage import describe_coverage
 from mneme.tune.final import Final
 from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
+from mneme.tune.knobs import Writer, choice, knobs_of, writer_of
 from mneme.tune.other_instances import verify_elsewhere
 from mneme.tune.ranking import SearchResult, winner_of
 from mneme.tune.report import report_html
-from mneme.tune.results import Results, open_results, stored_blocks
-from mneme.tune.rounds import run_trials
+from mneme.tune.results import Outcome, Results, open_results, stored_blocks
+from mneme.tune.rounds import compilers, run_trials
 from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
-from mneme.tune.space import make_space, parse_block, runs_along_y
+from mneme.tune.space import make_space, parse_block, runs_along_y, telling_grids
 from mneme.tune.trials import Trials
+from mneme.tune.workload import preferences, workload_of
 from mneme.variants.candidates import check_candidate, has_ptx
 from mneme.variants.kinds import suffixes_for
+from mneme.variants.plan import Plan
 from mneme.variants.scalars import scalars_of
-from mneme.variants.variant import Variant
-
-_Choice = TypeVar("_Choice", bound=StrEnum)
-
-
-def _choice(option: str, kind: type[_Choice], value: str) -> _Choice:
-    if value not in list(kind):
-        raise InputError(f"{option} takes {', '.join(kind)} (got {value!r})")
-    return kind(value)
-
-
-def _knobs(vary: Iterable[str] | None, possible: list[Knob]) -> list[Knob]:
-    if vary is None:
-        return possible
-    knobs = [_choice("--vary", Knob, name) for name in ([vary] if isinstance(vary, str) else vary)]
-    for knob in knobs:
-        if knob not in possible:
-            raise InputError(
-                f"--vary {knob} needs PTX, in the record or as a .cu or .ptx --variant"
-            )
-    return knobs
+from mneme.variants.values import RecordedValues
+from mneme.variants.variant import AnyVariant
 
 
 class Search:
-    """A search for the fastest verified configuration of one launch, as `mneme tune` runs it.
+    """A search for the fastest verified configuration of one kernel, as `mneme tune` runs it.
 
     Making it checks the arguments and raises InputError. Nothing runs, and nothing is written,
     until `run` is called. The arguments are the command's options; see docs/tuning.md.
+    `config` is where the search starts.
     """
 
     def __init__(
         self,
-        instance: Instance,
-        variant: Variant | StrPath | None = None,
+        instance: Instance | Kernel | Iterable[Instance],
+        variant: AnyVariant = None,
         *,
         params: Mapping[str, Iterable[object]] | None = None,
         vary: Iterable[str] | None = None,
@@ -96,6 +81,7 @@ class Search:
         ignore: Places = (),
         unordered: Places = (),
         skip_checks: str | Iterable[str] = (),
+        config: Config | None = None,
     ) -> None:
         for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
             check_seconds(name, 1 if seconds is None else seconds)
@@ -109,14 +95,18 @@ class Search:
             "skip_checks": self._checks.waived,
             "timeout": launch_timeout or DEFAULT_TIMEOUT,
         }
-        self._instance, self._record = instance, checked_record(instance, policy)
-        launch, variant = self._record.launch, as_variant(variant)
-        check_candidate(launch, variant, Config())
-        knobs = _knobs(vary, list(Knob) if has_ptx(launch, variant) else [Knob.BLOCK])
+        given = instance.instances if isinstance(instance, Kernel) else instance
+        self._given = [given] if isinstance(given, Instance) else list(dict.fromkeys(given))
+        self._members = workload_of(self._given, policy)
+        self._instance, self._record = self._members[0].instance, self._members[0].record
+        launch, variant, start = self._record.launch, as_variant(variant), config or Config()
+        check_candidate(launch, variant, start)
+        self._writer = writer_of(launch, variant)
+        knobs = knobs_of(vary, launch, variant, self._writer, start)
         blocks = [dimensions("a block size", each) for each in block_sizes]
         if blocks and Knob.BLOCK not in knobs:
             raise InputError("--block-sizes needs block in --vary")
-        self.results_dir = Path(results_dir or f"mneme-tune-{safe_name(instance.id)}")
+        self.results_dir = Path(results_dir or f"mneme-tune-{safe_name(self._instance.id)}")
         if resume and not blocks and runs_along_y(launch.shape):
             # A stored search of such a launch may have other usual blocks than a new one gets.
             blocks = list(map(parse_block, stored_blocks(self.results_dir)))
@@ -130,13 +120,15 @@ class Search:
             launch.shape,
             variant,
             knobs,
-            _choice("--keep", Keep, keep),
+            choice("--keep", Keep, keep),
             blocks,
             params or {},
             unsound,
+            start,
+            self._telling_grids() if Knob.GRID in knobs else [],
         )
         self._timing = Timing(iterations, max_time, warm_ups, as_l2(l2))
-        self._sampler, self._seed = _choice("--sampler", SamplerName, sampler), seed
+        self._sampler, self._seed = choice("--sampler", SamplerName, sampler), seed
         self._seconds, self._launch_seconds = timeout, launch_timeout
         self._workers, self._resume = workers, resume
         self._study_name, self._storage = study_name, optuna_storage
@@ -150,7 +142,9 @@ class Search:
         could_have_ptx = suffixes_for(launch.details.vendor, with_ptx=True)
         #: What the search leaves out without being asked to. Empty if it leaves out nothing.
         self.note = ""
-        if vary is None and could_have_ptx and not has_ptx(launch, variant):
+        if self._writer in (Writer.TRITON, Writer.FUNCTION):
+            self.note = "there is one trial; give values to search with --param" * (size == 1)
+        elif vary is None and could_have_ptx and not has_ptx(launch, variant):
             self.note = "there is no PTX, so bounds, registers and constants are not tried"
         elif Knob.SPECIALIZE in knobs:
             shapes = ["the grid and the block are not specialised, since the program changes them"]
@@ -160,14 +154,22 @@ class Search:
             if scalars.doubt:
                 warnings.warn(scalars.doubt, stacklevel=2)
 
+    def _telling_grids(self) -> list[str]:
+        launch = self._record.launch
+        arguments = RecordedValues(launch, self._record.policy).arguments
+        numbers = {each.name: each.number for each in arguments}
+        return telling_grids(numbers, launch.details.multiprocessors)
+
     def settings(self) -> dict[str, Any]:
         """What config.json holds. The storage is left out, since its URL may hold a password."""
         variant = self._space.variant
         return {
             "record": str(self._record.launch.record),
             "record_id": self._instance.id,
+            "instances": {each.name: each.weight for each in self._members},
+            "start": vars(self._space.start),
             "kernel": self._instance.kernel.demangled_name,
-            "variant": variant and str(variant.path),
+            "variant": variant and variant.name,
             "defines": variant
             and {k: v if type(v) is int else str(v) for k, v in variant.defines.items()},
             "space": self._space.axes,
@@ -185,7 +187,9 @@ class Search:
             "l2": self._timing.l2,
             "results_dir": str(self.results_dir),
             "study_name": self._study_name,
-            "fingerprint": fingerprint(self._record, self._space, self._timing.l2),
+            "fingerprint": fingerprint(
+                [each.record for each in self._members], self._space, self._timing.l2
+            ),
         }
 
     def _open_sampler(self, digest: str) -> Sampler:
@@ -206,6 +210,17 @@ class Search:
             fingerprint=digest,
         )
 
+    def _advice(
+        self, trials: Trials, winner: Outcome, results: Results, evidence: list[str]
+    ) -> list[str]:
+        terms = Terms(self._instance.arguments, self._scalars, self._writer)
+        terms = replace(terms, has_several_instances=len(trials.members) > 1)
+        if isinstance(plan := trials.plan(winner.params)[1], Plan):
+            terms = replace(terms, parameters=plan.parameters, shape=plan.shape)
+        evidence = [*filter(None, [describe_coverage(trials.space)]), *evidence]
+        preferred = preferences(trials.members, winner, results.outcomes)
+        return [*advice(winner, trials.space, terms, evidence), *preferred]
+
     def _conclude(
         self,
         trials: Trials,
@@ -214,12 +229,18 @@ class Search:
         baseline: dict[str, Any],
         started: float,
     ) -> SearchResult:
-        space, kernel = self._space, self._instance.kernel.demangled_name
+        space, kernel = trials.space, self._instance.kernel.demangled_name
         found = sampler.found_elsewhere()
         found |= {
             space.index(each.params): each.speedup for each in results.outcomes if each.speedup
         }
-        elsewhere = partial(verify_elsewhere, self._instance, space, options=self._options)
+        tuned = {(each.instance.kernel.path, each.instance.id) for each in trials.members}
+        every = {
+            (each.kernel.path, each.id): each
+            for each in (*self._instance.kernel.instances, *self._given)
+        }
+        others = [each for key, each in every.items() if key not in tuned]
+        elsewhere = partial(verify_elsewhere, others, space, options=self._options)
         final = Final(trials, space, results, self._timing, elsewhere)
         finalists = final.run(found)
         winner = winner_of(finalists)
@@ -229,14 +250,14 @@ class Search:
             baseline=baseline,
             trials=results.outcomes,
             finalists=finalists,
-            advice=advice(
-                winner, space, self._instance.arguments, self._scalars, final.elsewhere.describe()
-            )
+            advice=self._advice(trials, winner, results, final.elsewhere.describe())
             if winner
             else [],
             seconds=round(time.monotonic() - started, 3),
             report=self.results_dir / "report.html",
             other_instances=final.elsewhere.counts if winner else {},
+            instances={each.name: each.weight for each in trials.members},
+            skipped=results.skipped,
         )
 
     def run(self) -> SearchResult:
@@ -247,16 +268,19 @@ class Search:
         started, space, settings = time.monotonic(), self._space, self.settings()
         sampler = self._open_sampler(study_fingerprint(settings["fingerprint"]))
         with (
-            reading(self._instance.kernel.path),
+            reading(*{each.kernel.path for each in self._given}),
             open_results(self.results_dir, settings, space, resume=self._resume) as results,
             Trials(
-                self._record, space, self._checks, self._launch_seconds or DEFAULT_TIMEOUT
+                self._members, space, self._checks, self._launch_seconds or DEFAULT_TIMEOUT
             ) as trials,
         ):
-            baseline = result_json(trials.start(self._timing, self._workers, self._launch_seconds))
+            if self._writer is Writer.TRITON:
+                trials.builder.triton.start(min(self.trials, compilers()))
+            baseline = trials.start(self._timing, self._workers, self._launch_seconds)
             results.write("baseline.json", baseline)
-            if len(trials.sessions) < (self._workers or 0):
-                devices = counted(len(trials.sessions), "device")
+            trials.learn_launch()
+            if trials.devices < (self._workers or 0):
+                devices = counted(trials.devices, "device")
                 warnings.warn(f"--workers is more than this machine's {devices}", stacklevel=2)
             learns = self._sampler is SamplerName.TPE
             limits = self.trials, self._seconds

@@ -1,29 +1,41 @@
 """What a search may vary, and the trial that each choice stands for."""
 
+import ast
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 from mneme._support.text import format_dimensions
 from mneme.errors import InputError
 from mneme.records.launch import Dimensions, Shape
-from mneme.trial.config import Config, dimensions
+from mneme.trial.config import Config, dimensions, parse_sizes, shape_under
 from mneme.tune.choices import Keep, Knob
+from mneme.variants.expressions import cdiv
 from mneme.variants.variant import Variant
 
 #: A value for each axis of a space.
 Point: TypeAlias = dict[str, str]
+#: For each axis of a block, the axis of the grid that it continues. None if it continues none, as
+#: when a block's threads share one row.
+Coverage: TypeAlias = tuple[int | None, ...]
 
 _LINEAR_BLOCKS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _MOST_THREADS, _MOST_DEPTH = 1024, 64
 #: Launch bounds and register limits share one axis, since ptxas heeds only one of them at a time.
-_LIMITS = {
-    Knob.BOUNDS: {"bounds": Config(launch_bounds=True)}
-    | {f"bounds, {n} blocks": Config(launch_bounds=True, min_blocks=n) for n in (2, 4, 8)},
-    Knob.REGISTERS: {f"{n} registers": Config(max_registers=n) for n in (24, 32, 48, 64, 128)},
+_LIMITS: dict[Knob, dict[str, dict[str, Any]]] = {
+    Knob.BOUNDS: {"bounds": {"launch_bounds": True}}
+    | {f"bounds, {n} blocks": {"launch_bounds": True, "min_blocks": n} for n in (2, 4, 8)},
+    Knob.REGISTERS: {f"{n} registers": {"max_registers": n} for n in (24, 32, 48, 64, 128)},
 }
+_NO_LIMITS: dict[str, Any] = {"launch_bounds": False} | dict.fromkeys(
+    ("max_threads", "min_blocks", "max_registers")
+)
+_MOST_COUNTS = 4
+_SAME_GRID = "*1"
+_GRID_FACTORS = ("/16", "/8", "/4", "/2", "*2", "*4", "*8", "*16", "*32", "*64", "*128")
+_BLOCKS_PER_MULTIPROCESSOR = (1, 2, 4, 8)
 _OWN_AXES = ("block", "limit", "specialize", "specialize_dims")
 
 
@@ -55,13 +67,44 @@ def _usual_blocks(recorded: Shape) -> list[Dimensions]:
     ]
 
 
+def usual_coverage(recorded: Shape) -> Coverage:
+    """What a launch's shape suggests."""
+    return (0, 0, 2) if runs_along_y(recorded) else (0, 1, 2)
+
+
+def _scaled_grid(config: Config, label: str) -> str:
+    """The expression for a value of the axis "grid", which changes only x."""
+    grid = config.grid or "gridDim.x, gridDim.y, gridDim.z"
+    x, *rest = (
+        map(ast.unparse, parse_sizes("grid", grid))
+        if isinstance(grid, str)
+        else map(str, dimensions("grid", grid))
+    )
+    if label[0] in "*/":
+        label = f"({x}) * {label[1:]}" if label[0] == "*" else f"cdiv({x}, {label[1:]})"
+    return ", ".join([label, *rest])
+
+
 @dataclass(frozen=True)
 class Space:
-    #: The values of each axis. The first is as recorded or, for a macro, as first given.
+    #: The values of each axis. The first is as in `start` or, for a macro, as first given.
     axes: dict[str, list[str]]
     recorded: Shape
     keep: Keep
     variant: Variant | None
+    #: What point 0 stands for.
+    start: Config = field(default_factory=Config)
+    #: None until launches have shown it.
+    coverage: Coverage | None = None
+
+    @property
+    def first_shape(self) -> Shape:
+        """Of point 0, as far as it is known without compiling."""
+        return shape_under(self.start, self.recorded)
+
+    def is_changed(self, index: int) -> bool:
+        """Whether that point differs from the recorded launch."""
+        return bool(index or self.variant or self.start != Config())
 
     @property
     def size(self) -> int:
@@ -69,10 +112,12 @@ class Space:
 
     @property
     def macros(self) -> list[str]:
-        return [name for name in self.axes if name not in _OWN_AXES]
+        """A macro may be named `grid`, if that is not varied."""
+        own = (*_OWN_AXES, "grid") if self.axes.get("grid", [""])[0] == _SAME_GRID else _OWN_AXES
+        return [name for name in self.axes if name not in own]
 
     def point(self, index: int) -> Point:
-        """The first axis runs fastest, and point 0 changes nothing."""
+        """The first axis runs fastest, and point 0 is the start."""
         point = {}
         for name, values in self.axes.items():
             index, at = divmod(index, len(values))
@@ -86,29 +131,45 @@ class Space:
             index = index * len(values) + values.index(str(point[name]))
         return index
 
-    def _shaped(self, config: Config, block: Dimensions) -> Config:
-        recorded = self.recorded
-        grid = list(recorded.grid)
-        if self.keep is Keep.THREADS and runs_along_y(recorded) and block[::2] == (1, 1):
-            grid[0] = -(-grid[0] * recorded.block[1] // block[1])
-        elif self.keep is Keep.THREADS:
-            grid = [-(-n * old // new) for n, old, new in zip(*recorded[:2], block, strict=True)]
+    def with_block(self, config: Config, block: Dimensions) -> Config:
+        """The grid follows the block, unless it is an expression or is to be kept."""
+        first = self.first_shape
+        grid = list(first.grid)
+        coverage = self.coverage or (usual_coverage(first) if block[::2] == (1, 1) else (0, 1, 2))
+        for axis in range(3) if self.keep is Keep.THREADS else ():
+            old, new = (
+                math.prod(
+                    size for size, covered in zip(sizes, coverage, strict=True) if covered == axis
+                )
+                for sizes in (first.block, block)
+            )
+            grid[axis] = cdiv(grid[axis] * old, new)
         # Kernels often take a fixed amount of shared memory for each thread, so it grows with the
         # block. It never shrinks, since too little of it might go unnoticed.
-        per_thread, rest = divmod(recorded.shared_mem, recorded.threads)
-        shared = max(recorded.shared_mem, 0 if rest else per_thread * math.prod(block))
-        return replace(config, grid=grid, block=block, shared_mem=shared)
+        per_thread, rest = divmod(first.shared_mem, first.threads)
+        shared = max(first.shared_mem, 0 if rest else per_thread * math.prod(block))
+        own = config.grid if isinstance(config.grid, str) else grid
+        return replace(config, grid=own, block=block, shared_mem=shared)
+
+    def changes(self, point: Point, axis: str) -> bool:
+        return axis in point and point[axis] != self.axes[axis][0]
 
     def config(self, point: Point) -> Config:
         """Raises InputError if the grid would be too large."""
-        limits = {name: each for kind in _LIMITS.values() for name, each in kind.items()}
+        config = self.start
+        if self.changes(point, "limit"):
+            limits = {name: each for kind in _LIMITS.values() for name, each in kind.items()}
+            config = replace(config, **_NO_LIMITS | limits[point["limit"]])
         config = replace(
-            limits.get(point.get("limit", ""), Config()),
-            specialize=point.get("specialize") == "on",
-            specialize_dims=point.get("specialize_dims") == "on",
+            config,
+            specialize=config.specialize or point.get("specialize") == "on",
+            specialize_dims=config.specialize_dims or point.get("specialize_dims") == "on",
         )
-        block = parse_block(point["block"]) if "block" in point else self.recorded.block
-        return self._shaped(config, block)
+        if self.changes(point, "block"):
+            config = self.with_block(config, parse_block(point["block"]))
+        if "grid" not in self.macros and self.changes(point, "grid"):
+            config = replace(config, grid=_scaled_grid(config, point["grid"]))
+        return config
 
     def variant_at(self, point: Point) -> Variant | None:
         if not self.variant:
@@ -135,6 +196,13 @@ def _macro_axes(
     return axes
 
 
+def telling_grids(numbers: Mapping[str, object], multiprocessors: int | None) -> list[str]:
+    """A block for each of something that an argument counts, and a few on each multiprocessor."""
+    counts = {v: k for k, v in reversed([*numbers.items()]) if type(v) is int and 1 < v < 2**31}
+    per_device = (n * multiprocessors for n in _BLOCKS_PER_MULTIPROCESSOR if multiprocessors)
+    return [*[*reversed(counts.values())][:_MOST_COUNTS], *map(str, per_device)]
+
+
 def make_space(
     recorded: Shape,
     variant: Variant | None,
@@ -143,20 +211,30 @@ def make_space(
     blocks: Sequence[Dimensions],
     params: Mapping[str, Iterable[object]],
     unsound: Collection[str] = (),
+    start: Config | None = None,
+    grids: Sequence[str] = (),
 ) -> Space:
     """Without `blocks`, it takes the usual ones. It leaves out the `unsound` axes.
 
-    Raises InputError.
+    `grids` are from `telling_grids`. Raises InputError.
     """
-    axes = {}
+    axes, start = {}, start or Config()
     if Knob.BLOCK in knobs:
-        sizes = [recorded.block, *(blocks or _usual_blocks(recorded))]
+        first = shape_under(start, recorded)
+        sizes = [first.block, *(blocks or _usual_blocks(first))]
         axes["block"] = list(dict.fromkeys(map(format_dimensions, sizes)))
+    if Knob.GRID in knobs:
+        if "grid" in params:
+            raise InputError("--param grid: that name is already in use")
+        axes["grid"] = [_SAME_GRID, *grids, *_GRID_FACTORS]
     axes |= _macro_axes(params, variant)
     if limits := [name for knob, kind in _LIMITS.items() if knob in knobs for name in kind]:
-        axes["limit"] = ["none", *limits]
+        has_own = replace(start, **_NO_LIMITS) != start
+        axes["limit"] = ["as given" if has_own else "none", *limits]
     if Knob.SPECIALIZE in knobs:
         axes |= {
-            name: ["off", "on"] for name in ("specialize", "specialize_dims") if name not in unsound
+            name: ["off", "on"]
+            for name in ("specialize", "specialize_dims")
+            if name not in unsound and not getattr(start, name)
         }
-    return Space(axes, recorded, keep, variant)
+    return Space(axes, recorded, keep, variant, start)

@@ -1,50 +1,44 @@
-"""Sampling through Optuna: its TPE, and studies that several machines share."""
+"""Sampling through Optuna: its TPE, and studies that several machines share.
 
-import warnings
-from collections.abc import Iterable
+A machine *claims* a point by adding a running trial for it. The storage numbers the trials, so all
+machines agree on which claim of a point came first, and the others withdraw.
+"""
+
+import os
+import socket
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from mneme.errors import InputError, MachineError
 from mneme.tune.space import Space
+from mneme.tune.storage import open_study, storage_error
 
-try:
-    import optuna
-    from optuna.storages import journal
-    from optuna.trial import TrialState
-except ImportError:
-    raise MachineError(
-        "--sampler tpe and --optuna-storage need Optuna; install the extra `mneme-gpu[optuna]`"
-    ) from None
+# isort: split
+import optuna
+from optuna.trial import FrozenTrial, TrialState
 
 #: TPE often suggests a point that was tried already. After this many such points in a row, an
 #: untried one is taken.
 _MOST_REPEATS = 5
+#: After this many seconds, a claim from another machine counts as that of a killed search.
+_LIFE_OF_A_CLAIM = 900
+_OWNER = "owner"
 
 
-def _open(storage: str | None, name: str, seed: int) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    backend: Any = storage
-    try:
-        if storage and "://" not in storage:
-            lock = journal.JournalFileOpenLock(storage)
-            backend = optuna.storages.JournalStorage(journal.JournalFileBackend(storage, lock))
-        with warnings.catch_warnings(action="ignore"):  # That an option is experimental.
-            sampler = optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
-        return optuna.create_study(
-            storage=backend,
-            study_name=name,
-            sampler=sampler,
-            direction="maximize",
-            load_if_exists=True,
-        )
-    except Exception as error:  # Each database has errors of its own.
-        # Their text may repeat the URL, and so its password.
-        cause = (str(error) or repr(error)).splitlines()[0].replace(storage or "\0", "it")
-        raise InputError(f"--optuna-storage cannot be opened: {cause}") from None
+def _is_alive(owner: dict[str, Any]) -> bool:
+    if owner["machine"] == socket.gethostname():
+        return Path(f"/proc/{owner['process']}").exists()
+    return bool(time.time() - owner["time"] < _LIFE_OF_A_CLAIM)
 
 
 class Study:
-    """A point that was not verified counts as a speed-up of 0, so that TPE learns to avoid it."""
+    """A point that was not verified counts as a speed-up of 0, so that TPE learns to avoid it.
+
+    Its methods raise InputError.
+    """
 
     def __init__(
         self,
@@ -57,65 +51,91 @@ class Study:
         seed: int,
         fingerprint: str,
     ) -> None:
-        """`order` has each point once. Raises InputError."""
-        self._space, self._order, self._tpe = space, iter(order), tpe
-        self._study = _open(storage, name, seed)
-        if self._study.user_attrs.get("fingerprint", fingerprint) != fingerprint:
-            raise InputError(
-                f"the study {name!r} is of another record, variant or space; choose another "
-                "--study-name"
-            )
-        self._study.set_user_attr("fingerprint", fingerprint)
+        """`order` has each point once."""
+        self._space, self._order, self._tpe, self._storage = space, iter(order), tpe, storage
+        self._study = open_study(storage, name, seed, fingerprint)
         self._axes: dict[str, Any] = {
             axis: optuna.distributions.CategoricalDistribution(values)
             for axis, values in space.axes.items()
         }
-        self._asked: dict[int, optuna.Trial] = {}
-        #: Points that another machine had begun. They are tried last, in case that machine was
-        #: killed.
+        #: The number of the trial by which it has claimed each point that is under way.
+        self._claims: dict[int, int] = {}
+        #: Points that another machine had claimed. That machine may yet be killed.
         self._passed_over: list[int] = []
 
-    def _in_state(self, state: TrialState) -> dict[int, float]:
+    @contextmanager
+    def _using_storage(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Each database has errors of its own.
+            if not self._storage:
+                raise
+            raise storage_error("failed; go on with --resume", self._storage, error) from None
+
+    def _trials(self, *states: TrialState) -> list[tuple[int, FrozenTrial]]:
+        """Each with its point, the earliest first."""
+        found = self._study.get_trials(deepcopy=False, states=states)
+        return [(self._space.index(t.params), t) for t in found if len(t.params) == len(self._axes)]
+
+    def _holders(self) -> dict[int, FrozenTrial]:
+        """For each point that is done or claimed, the first trial that counts."""
         return {
-            self._space.index(trial.params): trial.value or 0
-            for trial in self._study.get_trials(deepcopy=False, states=[state])
-            if len(trial.params) == len(self._axes)
+            index: trial
+            for index, trial in reversed(self._trials(TrialState.COMPLETE, TrialState.RUNNING))
+            if trial.state is TrialState.COMPLETE
+            or (_OWNER in trial.user_attrs and _is_alive(trial.user_attrs[_OWNER]))
         }
 
-    def _next_in_order(self, done: Iterable[int]) -> int | None:
-        taken, running = {*done, *self._asked}, self._in_state(TrialState.RUNNING)
-        for index in (index for index in self._order if index not in taken):
-            if index not in running:
-                return index
-            self._passed_over.append(index)
-        return next((index for index in self._passed_over if index not in taken), None)
+    def _add(self, index: int, **fields: Any) -> None:
+        point = self._space.point(index)
+        self._study.add_trial(
+            optuna.trial.create_trial(params=point, distributions=self._axes, **fields)
+        )
+
+    def _claim(self, index: int) -> bool:
+        owner = {"machine": socket.gethostname(), "process": os.getpid(), "time": time.time()}
+        owner["token"] = uuid.uuid4().hex
+        self._add(index, state=TrialState.RUNNING, user_attrs={_OWNER: owner})
+        running = (trial for _, trial in self._trials(TrialState.RUNNING))
+        number = next(each.number for each in running if each.user_attrs.get(_OWNER) == owner)
+        if self._holders()[index].number != number:
+            self._study.tell(number, state=TrialState.FAIL)
+            return False
+        self._claims[index] = number
+        return True
+
+    def _suggestions(self) -> Iterator[int]:
+        for _ in range(_MOST_REPEATS):
+            trial = self._study.ask(self._axes)
+            self._study.tell(trial, state=TrialState.FAIL)
+            yield self._space.index(trial.params)
 
     def ask(self) -> int | None:
-        done = self._in_state(TrialState.COMPLETE)
-        repeats = 0
-        while True:
-            if not self._tpe or repeats >= _MOST_REPEATS or not (done or self._asked):
-                if (index := self._next_in_order(done)) is None:
-                    return None
-                self._study.enqueue_trial(self._space.point(index))
-            # It may be one that another machine has just queued, which then gets ours.
-            trial = self._study.ask(self._axes)
-            index = self._space.index(trial.params)
-            if index not in done and index not in self._asked:
-                self._asked[index] = trial
-                return index
-            self._study.tell(trial, state=TrialState.FAIL)
-            repeats += 1
+        with self._using_storage():
+            taken = self._holders()
+            for index in self._suggestions() if self._tpe and taken else ():
+                if index not in taken and self._claim(index):
+                    return index
+            for index in self._order:
+                if index not in taken and self._claim(index):
+                    return index
+                self._passed_over.append(index)
+            taken = self._holders()
+            left = (index for index in self._passed_over if index not in taken)
+            return next(filter(self._claim, left), None)
 
     def tell(self, index: int, speedup: float | None) -> None:
-        if index in self._asked:
-            self._study.tell(self._asked[index], speedup or 0, skip_if_finished=True)
-        elif index not in self._in_state(TrialState.COMPLETE):
-            self._study.add_trial(
-                optuna.trial.create_trial(
-                    params=self._space.point(index), distributions=self._axes, value=speedup or 0
-                )
-            )
+        with self._using_storage():
+            if index in self._claims:
+                self._study.tell(self._claims.pop(index), speedup or 0, skip_if_finished=True)
+            elif index not in dict(self._trials(TrialState.COMPLETE)):
+                self._add(index, value=speedup or 0)
+
+    def release(self) -> None:
+        with suppress(Exception):  # The storage may be what has failed.
+            for number in self._claims.values():
+                self._study.tell(number, state=TrialState.FAIL)
 
     def found_elsewhere(self) -> dict[int, float]:
-        return {at: value for at, value in self._in_state(TrialState.COMPLETE).items() if value}
+        with self._using_storage():
+            return {at: each.value for at, each in self._trials(TrialState.COMPLETE) if each.value}

@@ -1,9 +1,12 @@
 """Runs the points of a space, on a warm worker for each device."""
 
 import queue
+import statistics
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 
 from mneme.devices.vendors import VENDORS
 from mneme.errors import InputError, MachineError, MnemeError
@@ -16,10 +19,13 @@ from mneme.trial.config import Config, config_json
 from mneme.trial.messages import Open
 from mneme.trial.result import ReplayResult, Status, result_json
 from mneme.trial.timing import Timing
+from mneme.tune.coverage import learn_coverage
 from mneme.tune.results import Outcome
-from mneme.tune.space import Space
+from mneme.tune.space import Point, Space
+from mneme.tune.workload import Member, combined
 from mneme.variants.builder import Builder
 from mneme.variants.candidates import Candidates
+from mneme.variants.plan import Plan
 
 
 class InconclusiveError(MnemeError):
@@ -37,95 +43,141 @@ class Stage(Enum):
 
 
 class Trials:
-    def __init__(self, record: Open, space: Space, checks: Checks, timeout: float) -> None:
-        """`timeout` is in seconds, for each launch."""
-        self._record, self._space, self._builder = record, space, Builder()
-        self._checks = replace(checks, is_searching=True)
-        self.candidates = Candidates(record.launch, self._builder)
-        self._first = self._session_on(0, timeout, Findings())
-        self.sessions = [self._first]
-        self._idle: queue.SimpleQueue[Session] = queue.SimpleQueue()
-        self._baseline_time = 1.0
+    """Each device has a worker for each instance, of which only one runs at a time."""
 
-    def _session_on(self, rank: int, timeout: float, known: Findings) -> Session:
-        supervisor = Supervisor(start_for([self._record.launch], rank))
-        return Session(
-            supervisor, self._record, timeout, self.candidates, known, keeps_actual=False
+    def __init__(self, members: list[Member], space: Space, checks: Checks, timeout: float) -> None:
+        """`timeout` is in seconds, for each launch."""
+        self.members, self.space, self.builder = members, space, Builder()
+        self._checks, self._timeout = replace(checks, is_searching=True), timeout
+        self._candidates = {
+            each.name: Candidates(each.record.launch, each.record.policy, self.builder)
+            for each in members
+        }
+        self._sessions: list[Session] = []
+        self._first = [self._session(each, each.record, 0, timeout, Findings()) for each in members]
+        self.devices = 1
+        self._idle: queue.SimpleQueue[list[Session]] = queue.SimpleQueue()
+        self._baseline_times: list[float] = []
+
+    def _session(
+        self, member: Member, record: Open, rank: int, timeout: float, known: Findings
+    ) -> Session:
+        supervisor, candidates = (
+            Supervisor(start_for([record.launch], rank)),
+            self._candidates[member.name],
         )
+        session = Session(supervisor, record, timeout, candidates, known, keeps_actual=False)
+        self._sessions.append(session)
+        return session
+
+    def _like(self, member: Member, first: Session, rank: int) -> Session:
+        """On another device. It takes over what the first has found out."""
+        session = self._session(member, first.record, rank, self._timeout, first.findings)
+        session.timeout = first.timeout
+        return session
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._builder.close()
-        for session in self.sessions:
+        self.builder.close()
+        for session in self._sessions:
             session.supervisor.retire(gently=failure is None)
 
     def interrupt(self) -> None:
         """Ends the trials that are under way."""
-        self._builder.interrupt()
-        for session in self.sessions:
+        self.builder.interrupt()
+        for session in self._sessions:
             session.supervisor.kill()
 
-    def start(self, timing: Timing, workers: int | None, timeout: float | None) -> ReplayResult:
-        """Returns the baseline. Raises InconclusiveError, InputError and MachineError."""
-        first, start = self._first, self._space.point(0)
-        if refusal := first.refusal(self._checks):
-            raise InconclusiveError(f"no trial could be judged, since {refusal}")
-        if self._record.launch.code:
-            baseline = first.replay(timing)
+    def _baseline(self, session: Session, timing: Timing) -> ReplayResult | str:
+        """Or else why the session can judge no trial."""
+        if refusal := session.refusal(self._checks):
+            return f", since {refusal}"
+        if session.record.launch.code:
+            baseline = session.replay(timing)
         else:
-            baseline = first.run(self._space.variant_at(start), Config(), timing, self._checks)
-        if not baseline.verified:
-            raise InconclusiveError(f"no trial could be judged; the baseline: {baseline.error}")
-        self._baseline_time = baseline.median_time or 1
-        first.timeout = timeout or patience_for(baseline)
-        self._record = first.record
-        count = VENDORS[self._record.launch.details.vendor].workers(workers, first.ready.devices)
-        self.sessions += [
-            self._session_on(n, first.timeout, first.findings) for n in range(1, count)
-        ]
-        for session in self.sessions:
-            self._idle.put(session)
-        return baseline
+            variant = self.space.variant_at(self.space.point(0))
+            baseline = session.run(variant, self.space.start, timing, self._checks)
+        return baseline if baseline.verified else f"; the baseline: {baseline.error}"
 
-    def _run(self, index: int, timing: Timing, checks: Checks) -> tuple[Config, ReplayResult]:
-        point = self._space.point(index)
+    def start(self, timing: Timing, workers: int | None, timeout: float | None) -> dict[str, Any]:
+        """Returns the baseline's result. Raises InconclusiveError, InputError and MachineError."""
+        found = [self._baseline(session, timing) for session in self._first]
+        if not (baselines := [each for each in found if isinstance(each, ReplayResult)]):
+            raise InconclusiveError(f"no trial could be judged{found[0]}")
+        for member, session, why in list(zip(self.members, self._first, found, strict=True)):
+            if isinstance(why, str):
+                warnings.warn(f"instance {member.name} is left out{why}", stacklevel=2)
+                session.supervisor.retire(gently=True)
+                self.members, self._first = (
+                    [m for m in self.members if m is not member],
+                    [s for s in self._first if s is not session],
+                )
+        self._baseline_times = [each.median_time or 1 for each in baselines]
+        for session, baseline in zip(self._first, baselines, strict=True):
+            session.timeout = timeout or patience_for(baseline)
+        vendor = VENDORS[self.members[0].record.launch.details.vendor]
+        self.devices = vendor.workers(workers, self._first[0].ready.devices)
+        self._idle.put(self._first)
+        for rank in range(1, self.devices):
+            pairs = zip(self.members, self._first, strict=True)
+            self._idle.put([self._like(member, session, rank) for member, session in pairs])
+        weights = [each.weight for each in self.members]
+        mean = statistics.fmean(self._baseline_times, weights)
+        return result_json(baselines[0]) | ({"median_time": mean} if weights[1:] else {})
+
+    def learn_launch(self) -> None:
+        """Finds out how the grid must follow the block. No trial may be under way."""
+        variant, session = self.space.variant_at(self.space.point(0)), self._first[0]
+        timing, checks = Timing(1, warm_ups=0), replace(self._checks, is_brief=True)
+
+        def verifies(config: Config) -> bool | None:
+            with suppress(MachineError):
+                result = session.run(variant, config, timing, checks)
+                return None if result.status is Status.INVALID_LAUNCH else result.verified
+            return None
+
+        self.space = replace(self.space, coverage=learn_coverage(self.space, verifies))
+
+    def plan(self, point: Point, member: int = 0) -> tuple[Config, Plan | ReplayResult]:
+        """Compiles a point. It gives a result if there is nothing to run."""
+        session = self._first[member]
         try:
-            config = self._space.config(point)
+            config = replace(self.space, recorded=session.record.launch.shape).config(point)
         except InputError as error:
             return Config(), result_without_trial(Status.INVALID_CONFIG, str(error))
-        build = self._first.build(self._space.variant_at(point), config)
-        if isinstance(build, ReplayResult):
-            return config, build
-        session = self._idle.get()
+        return config, session.plan(self.space.variant_at(point), config)
+
+    def _judge(
+        self, plans: list[Plan | ReplayResult], timing: Timing, checks: Checks
+    ) -> list[ReplayResult]:
+        """Up to the first that is not verified. Only the first instance is sanitized."""
+        results, sessions, is_edit = [], self._idle.get(), bool(self.space.variant)
         try:
-            return config, session.judge(
-                build, config, timing, checks, is_edit=bool(self._space.variant)
-            )
+            for session, plan in zip(sessions, plans, strict=True):
+                if isinstance(plan, Plan):
+                    plan = session.judge(plan, timing, checks, is_edit=is_edit)
+                results.append(plan)
+                checks = replace(checks, sanitizes=False)
+                if not plan.verified:
+                    break
         except MachineError as error:  # The baseline ran, so this trial asks too much.
-            return config, result_without_trial(Status.RUNTIME_ERROR, str(error))
+            results.append(result_without_trial(Status.RUNTIME_ERROR, str(error)))
         finally:
-            self._idle.put(session)
+            self._idle.put(sessions)
+        return results
 
     def run(self, number: int | None, index: int, timing: Timing, stage: Stage) -> Outcome:
         """Any thread may call it. Raises InputError and MachineError."""
-        is_changed = bool(index or self._space.variant)
         checks = replace(
             self._checks,
             is_brief=stage is Stage.TRIAL,
-            sanitizes=stage is Stage.WINNER and is_changed,
+            sanitizes=stage is Stage.WINNER and self.space.is_changed(index),
         )
-        config, result = self._run(index, timing, checks)
-        speedup = None
-        if result.verified:
-            by_time = self._baseline_time / (result.median_time or 1)
-            speedup = result.speedup.ratio if result.speedup else by_time
-        return Outcome(
-            number,
-            result.status,
-            self._space.point(index),
-            config_json(config, self._space.recorded),
-            result_json(result, [report for report in result.buffers if not report.passed]),
-            speedup,
-        )
+        point = self.space.point(index)
+        planned = [self.plan(point, member) for member in range(len(self.members))]
+        results = self._judge([plan for _, plan in planned], timing, checks)
+        config = config_json(planned[0][0], self.members[0].record.launch.shape, results[0].shape)
+        together = combined(self.members, self._baseline_times, results)
+        return Outcome(number, results[-1].status, point, config, *together)

@@ -1,25 +1,40 @@
 """Turns PTX into a cubin, with ptxas."""
 
 import re
-import shutil
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.text import decode, encode
+from mneme.binary.fatbins import FATBIN_MAGIC
 from mneme.errors import RecordError
 from mneme.variants.builder import Build, Builder, Target
+from mneme.variants.device_link import Definer, defines_nothing, linked
 from mneme.variants.kernel_choice import choose_kernel, name_of
 from mneme.variants.ptx import kernels_in, rewritten, without_comments
-from mneme.variants.tools import CompileError, find_tool, run_tool
+from mneme.variants.tools import CompileError, find_tool, find_tools, run_tool
 from mneme.variants.variant_file import VariantFile
 
-_FATBIN_MAGIC = b"\x50\xed\x55\xba"
+_TOO_NEW = re.compile(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'")
 
 
 def with_all_features(architecture: str) -> str:
     """The code runs on exactly this architecture, so it may use what only that one has."""
     return f"{architecture}a" if re.fullmatch(r"sm_(9\d|\d{3})", architecture) else architecture
+
+
+def unpacked(fatbin: bytes, what: str) -> bytes:
+    """The only entry of a fatbin, which is "ptx" or "elf". Raises CompileError and MachineError."""
+    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+        (packed := Path(scratch, "code.fatbin")).write_bytes(fatbin)
+        # It needs no driver, and the newest reads every fatbin.
+        command = (find_tool("cuobjdump", 13), f"-x{what}", "all", packed.name)
+        log = run_tool("a fatbin", *command, cwd=Path(scratch))
+        for extracted in set(Path(scratch).iterdir()) - {packed}:
+            return extracted.read_bytes()
+    raise CompileError("a fatbin is damaged", log)
 
 
 def recorded_ptx(path: Path) -> bytes:
@@ -29,47 +44,85 @@ def recorded_ptx(path: Path) -> bytes:
     """
     try:
         data = path.read_bytes()
-        if not data.startswith(_FATBIN_MAGIC):
-            return data
-        with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
-            shutil.copyfile(path, Path(scratch, "code.fatbin"))
-            # It needs no driver, and the newest reads every fatbin.
-            command = (find_tool("cuobjdump", 13), "-xptx", "all", "code.fatbin")
-            run_tool("it", *command, cwd=Path(scratch))
-            (text,) = Path(scratch).glob("*.ptx")
-            return text.read_bytes().rstrip(b"\0")
+        return unpacked(data, "ptx").rstrip(b"\0") if data.startswith(FATBIN_MAGIC) else data
     except OSError as error:
         raise RecordError(f"{path}: cannot be read: {error.strerror}") from None
-    except (CompileError, ValueError):
+    except CompileError:
         raise RecordError(f"{path}: is damaged; cuobjdump finds no PTX in it") from None
 
 
-def assemble(
-    builder: Builder, text: bytes, file: VariantFile | None, target: Target, log: str = ""
-) -> Build:
-    """`text` is the PTX of `file`, or else the record's. `log` is from compiling to that PTX."""
-    ptx = without_comments(decode(text))
-    ptxas = [
-        str(find_tool("ptxas")),
-        f"-arch={with_all_features(target.architecture)}",
-        "--verbose",
-    ]
-    ptxas += [] if target.level is None else [f"-O{target.level}"]
-    kernels = kernels_in(ptx)
-    # If no kernel is found, ptxas runs all the same, since it says best what is wrong.
-    symbol = choose_kernel(kernels, target.kernel, file) if kernels else None
+def _run(what: str, ptxas: Path, ptx: str, options: Sequence[str]) -> tuple[bytes, str]:
+    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+        Path(scratch, "kernel.ptx").write_bytes(encode(ptx))
+        command = [ptxas, *options, "kernel.ptx", "-o", "kernel.cubin"]
+        report = run_tool(what, *command, cwd=Path(scratch))
+        return Path(scratch, "kernel.cubin").read_bytes(), report
 
-    def run_ptxas() -> tuple[bytes, str]:
-        with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
-            source = rewritten(ptx, symbol, target.rewrite) if symbol else ptx
-            Path(scratch, "kernel.ptx").write_bytes(encode(source))
-            only = ["--entry", symbol] if symbol else []
-            command = [*ptxas, *only, "kernel.ptx", "-o", "kernel.cubin"]
-            report = run_tool(name_of(file), *command, cwd=Path(scratch))
-            return Path(scratch, "kernel.cubin").read_bytes(), report
 
-    key = cache.digest(text, symbol, target.rewrite, ptxas, cache.stamp(Path(ptxas[0])))
-    path, report = builder.cached(key, run_ptxas)
-    spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
-    log += "".join(re.findall(r"^ptxas.*warning.*\n", report, re.M))
-    return Build(path, symbol or choose_kernel([], target.kernel, file), log, spills)
+def _run_fitting_ptxas(what: str, ptx: str, options: Sequence[str]) -> tuple[bytes, str]:
+    """Takes the first ptxas that knows the PTX's version.
+
+    A compiler states its own version, whether or not the code uses anything new. So if none knows
+    it, the newest gets the same PTX with the version that it does know.
+    """
+    versions = {}
+    for ptxas in find_tools("ptxas"):
+        try:
+            return _run(what, ptxas, ptx, options)
+        except CompileError as error:
+            if not (found := _TOO_NEW.search(error.log)):
+                raise
+            stated, versions[ptxas] = found.groups()
+    ptxas = max(versions, key=lambda each: list(map(int, versions[each].split("."))))
+    try:
+        lowered = re.sub(r"\.version\s+[\d.]+", f".version {versions[ptxas]}", ptx, count=1)
+        return _run(what, ptxas, lowered, options)
+    except CompileError as error:
+        raise CompileError(
+            f"{error.message}; it is PTX {stated}, and the newest ptxas here knows "
+            f"{versions[ptxas]}; set CUDA_HOME to the toolkit that made it",
+            error.log,
+        ) from None
+
+
+def run_ptxas(builder: Builder, what: str, ptx: str, options: Sequence[str]) -> tuple[Path, str]:
+    """The cubin and what ptxas printed. Raises CompileError and MachineError."""
+    key = cache.digest(encode(ptx), list(options), cache.stamp(find_tool("ptxas")))
+    return builder.cached(key, lambda: _run_fitting_ptxas(what, ptx, options))
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """PTX, with all that assembling it needs."""
+
+    builder: Builder
+    text: bytes
+    #: None for the record's PTX.
+    file: VariantFile | None = None
+    flags: Sequence[str] = ()
+    #: From compiling to this PTX.
+    log: str = ""
+    #: For functions that it calls and does not define.
+    definer: Definer = defines_nothing
+
+    def build(self, target: Target) -> Build:
+        """Raises CompileError, UnfitError and MachineError."""
+        ptx, what = without_comments(decode(self.text)), name_of(self.file)
+        architecture = with_all_features(target.architecture)
+        options = [f"-arch={architecture}", "--verbose", *self.flags]
+        options += [] if target.level is None else [f"-O{target.level}"]
+        if not (kernels := kernels_in(ptx)):
+            run_ptxas(self.builder, what, ptx, options)  # It says best what is wrong.
+        symbol = choose_kernel(kernels, target.kernel, self.file)
+        ptx = rewritten(ptx, symbol, target.rewrite)
+        try:
+            path, report = run_ptxas(self.builder, what, ptx, [*options, "--entry", symbol])
+        except CompileError as error:
+            if "Unresolved extern" not in error.log:
+                raise
+            unit, report = run_ptxas(self.builder, what, ptx, [*options, "--compile-only"])
+            path = linked(self.builder, what, unit.read_bytes(), architecture, self.definer)
+        spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
+        if not {"-v", "--verbose"} & {*self.flags}:
+            report = "".join(re.findall(r"^ptxas.*warning.*\n", report, re.M))
+        return Build(path, symbol, self.log + report, spills, reassemble=self.build)

@@ -1,4 +1,4 @@
-"""What all kinds of variant are built with: the cache, and NVRTC's helper processes."""
+"""What all kinds of variant are built with: the cache, and the compilers' helper processes."""
 
 import json
 import threading
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme.variants.gpu_source import CudaCompiler
+from mneme.variants.helpers import Helpers
 from mneme.variants.ptx import Rewrite
 from mneme.variants.variant_file import VariantFile
 
@@ -24,17 +25,50 @@ class Target:
     #: These two apply only to code that passes through PTX. The level is ptxas's.
     rewrite: Rewrite = field(default_factory=Rewrite)
     level: int | None = None
+    #: The recorded machine code, if there is any.
+    recorded_code: Path | None = None
 
 
 @dataclass(frozen=True)
 class Build:
     #: A cubin or a shared library. Its name is the digest of its contents.
     path: Path
-    #: The kernel in a cubin. In a library, the array that describes the kernel.
+    #: The kernel in a cubin. In a library, the kernel or the array that describes it.
     symbol: str
     log: str = ""
     #: Bytes that each thread stores for lack of registers. Only ptxas reports them.
     spills: int | None = None
+    #: As in Code.
+    invoker: str = ""
+    #: The kernel's symbol, if `symbol` is the array that describes it and the kernel is known.
+    kernel: str = ""
+    notes: tuple[str, ...] = ()
+    #: Builds it again from its PTX, with other settings. None if it has no PTX.
+    reassemble: Callable[[Target], "Build"] | None = None
+    #: Builds it again with debug information. None if that cannot be done.
+    with_debug_info: Callable[[], "Build"] | None = None
+
+
+def stored(data: bytes) -> Path:
+    """A file in the cache with these contents, whose name is their digest."""
+    return cache.store(cache.digest(data), data)
+
+
+def keep(key: str, data: bytes, log: str) -> tuple[Path, str]:
+    path = stored(data)
+    cache.store(key, json.dumps([path.stem, log]).encode())
+    return path, log
+
+
+def recall(key: str) -> tuple[Path, str] | None:
+    """What `keep` returned for that key."""
+    with suppress(OSError, TypeError, ValueError):  # Damage costs a compilation.
+        if entry := cache.find(key):
+            contents, log = json.loads(entry.read_bytes())
+            path = cache.find(contents)
+            if path and cache.digest(path.read_bytes()) == contents:
+                return path, log
+    return None
 
 
 class Builder:
@@ -42,22 +76,17 @@ class Builder:
 
     def __init__(self) -> None:
         self.cuda = CudaCompiler()
+        self.triton = Helpers("Triton", "mneme.variants.python.triton_helper")
         self._locks: dict[str, threading.Lock] = {}
 
+    def lock(self, key: str) -> threading.Lock:
+        """Threads that would build the same wait for the first."""
+        return self._locks.setdefault(key, threading.Lock())
+
     def cached(self, key: str, make: Callable[[], tuple[bytes, str]]) -> tuple[Path, str]:
-        """The file that `make` builds, and its log. Threads with one key wait for the first."""
-        with self._locks.setdefault(key, threading.Lock()):
-            with suppress(OSError, TypeError, ValueError):  # Damage costs a compilation.
-                if entry := cache.find(key):
-                    contents, log = json.loads(entry.read_bytes())
-                    path = cache.find(contents)
-                    if path and cache.digest(path.read_bytes()) == contents:
-                        return path, log
-            data, log = make()
-            contents = cache.digest(data)
-            path = cache.store(contents, data)
-            cache.store(key, json.dumps([contents, log]).encode())
-            return path, log
+        """The file that `make` builds, and its log."""
+        with self.lock(key):
+            return recall(key) or keep(key, *make())
 
     def compiled(
         self, file: VariantFile, setting: object, make: Callable[[], tuple[bytes, str]]
@@ -67,7 +96,10 @@ class Builder:
         return self.cached(key, make)
 
     def interrupt(self) -> None:
-        self.cuda.interrupt()
+        """Ends the compilations that are under way in helpers."""
+        self.cuda.helpers.interrupt()
+        self.triton.interrupt()
 
     def close(self) -> None:
-        self.cuda.close()
+        self.cuda.helpers.close()
+        self.triton.close()

@@ -1,87 +1,104 @@
-"""Works out what a variant and a configuration ask of the compilers. It needs no device."""
+"""Works out the trial that a variant and a configuration stand for. It needs no device."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch
-from mneme.trial.config import Config, ptx_settings, shape_under
-from mneme.variants.assembler import assemble, recorded_ptx
-from mneme.variants.builder import Build, Builder, Target
-from mneme.variants.kinds import KINDS, suffixes_for
-from mneme.variants.ptx import Rewrite
+from mneme.rules.policy import ComparePolicy
+from mneme.trial.config import Config, options_needing_ptx, ptx_settings
+from mneme.trial.messages import Code
+from mneme.variants.assembler import Assembly, recorded_ptx
+from mneme.variants.builder import Build, Builder
+from mneme.variants.compiled_plan import CompiledPlanner, with_settings
+from mneme.variants.expressions import shape_for
+from mneme.variants.kinds import Kind, Language, kind_for, suffixes_for
+from mneme.variants.plan import Plan, Request
 from mneme.variants.scalars import Scalars, scalars_of
 from mneme.variants.tools import UnfitError
-from mneme.variants.variant import Variant, read_variant
+from mneme.variants.values import RecordedValues
+from mneme.variants.variant import Variant, language_of, read_variant
 
-#: The options whose names differ from their settings'.
-_OPTIONS = {
-    "opt_level": "--codegen-opt",
-    "launch_bounds": "--set-launch-bounds",
-    "min_blocks": "--min-threads-per-block",
-}
+
+def _kind_of(launch: RecordedLaunch, variant: Variant) -> Kind:
+    vendor = launch.details.vendor
+    if not (kind := kind_for(vendor, language_of(variant), variant.suffix)):
+        raise UnfitError(
+            f"{variant.name}: a variant of a {vendor} kernel is {suffixes_for(vendor)}"
+        )
+    return kind
 
 
 def has_ptx(launch: RecordedLaunch, variant: Variant | None) -> bool:
-    return KINDS[variant.suffix].has_ptx if variant else bool(launch.ptx)
+    """A rebuilt program is taken to have it if the recorded one had."""
+    if not variant or (language := language_of(variant)) is Language.PROGRAM:
+        return bool(launch.ptx)
+    kind = kind_for(launch.details.vendor, language, variant.suffix)
+    return bool(kind and kind.has_ptx)
 
 
 def check_candidate(launch: RecordedLaunch, variant: Variant | None, config: Config) -> None:
     """Raises UnfitError if the variant is for another vendor, or a setting lacks its PTX."""
-    vendor = launch.details.vendor
-    if variant and KINDS[variant.suffix].vendor != vendor:
-        wanted = suffixes_for(vendor)
-        raise UnfitError(f"{variant.path}: a variant of a {vendor} kernel is {wanted}")
+    vendor, language = launch.details.vendor, variant and _kind_of(launch, variant).language
     if not variant and not launch.code:
         raise UnfitError(f"{launch.record}: {NEEDS_VARIANT}")
-    if (settings := ptx_settings(config)) and not has_ptx(launch, variant):
-        options = [_OPTIONS.get(name, f"--{name.replace('_', '-')}") for name in settings]
-        remedy = f"for a {vendor} kernel, use --compiler-flag"
-        if suffixes := suffixes_for(vendor, with_ptx=True):
-            remedy = f"give a {suffixes} --variant, or record a build that has PTX"
-        raise UnfitError(
-            f"{', '.join(options)} cannot apply, since "
-            f"{variant.path if variant else 'the record'} has no PTX; {remedy}"
-        )
+    if not ptx_settings(config) or has_ptx(launch, variant) or language is Language.PROGRAM:
+        return
+    options = options_needing_ptx(config)
+    if language is Language.PYTHON:
+        raise UnfitError(f"{options} cannot apply to Python; Triton takes options as -D maxnreg=64")
+    remedy = f"for a {vendor} kernel, use --compiler-flag"
+    if suffixes := suffixes_for(vendor, with_ptx=True):
+        remedy = f"give a {suffixes} --variant, or record a build that has PTX"
+    holder = variant.name if variant else "the record"
+    raise UnfitError(f"{options} cannot apply, since {holder} has no PTX; {remedy}")
 
 
 class Candidates:
-    """Builds the candidates of one recorded launch. Any thread may use it."""
+    """Plans the candidates of one recorded launch. Any thread may use it."""
 
-    def __init__(self, launch: RecordedLaunch, builder: Builder) -> None:
+    def __init__(self, launch: RecordedLaunch, policy: ComparePolicy, builder: Builder) -> None:
         self._launch, self._builder = launch, builder
+        self._recorded = RecordedValues(launch, policy)
 
     @cached_property
     def scalars(self) -> Scalars:
         return scalars_of(self._launch)
-
-    def notes(self, config: Config) -> list[str]:
-        return (
-            list(filter(None, (self.scalars.left_out, self.scalars.doubt)))
-            if config.specialize
-            else []
-        )
 
     @cached_property
     def _recorded_ptx(self) -> bytes:
         assert self._launch.ptx
         return recorded_ptx(self._launch.ptx)
 
-    def build(self, variant: Variant | None, config: Config, architecture: str) -> Build | None:
-        """For what passed `check_candidate`. Returns None if the recorded machine code serves.
+    def _as_recorded(self, request: Request) -> Plan:
+        shape = shape_for(request.config, self._launch.shape, request.numbers)
+        if not ptx_settings(request.config):
+            return Plan(None, shape)
+        target = with_settings(request.target, request.config, shape, lambda: self.scalars)
+        build = Assembly(self._builder, self._recorded_ptx).build(target)
+        return Plan(Code(build.path, build.symbol), shape, log=build.log, spills=build.spills)
+
+    def _of_variant(self, request: Request, variant: Variant) -> Plan:
+        def build_source(path: str) -> Build:
+            source = Variant(path)
+            compiler = _kind_of(self._launch, source).build
+            assert compiler
+            return compiler(self._builder, read_variant(source), request.target)
+
+        file = read_variant(variant)
+        if compiler := _kind_of(self._launch, variant).build:
+            return CompiledPlanner(
+                request, file, compiler, build_source, lambda: self.scalars
+            ).plan()
+        from mneme.variants.python.planning import plan_python
+
+        return plan_python(request, file)
+
+    def plan(self, variant: Variant | None, config: Config, architecture: str) -> Plan:
+        """For what passed `check_candidate`.
 
         Raises CompileError, UnfitError, InputError and MachineError.
         """
-        if not variant and not ptx_settings(config):
-            return None
-        shape = shape_under(config, self._launch.shape)
-        bounded = config.launch_bounds or config.max_threads or config.min_blocks
-        rewrite = Rewrite(
-            max_threads=config.max_threads or shape.threads if bounded else None,
-            min_blocks=config.min_blocks,
-            max_registers=config.max_registers,
-            constants=self.scalars.steady if config.specialize else None,
-            dimensions=(shape.grid, shape.block) if config.specialize_dims else None,
-        )
-        target = Target(self._launch.kernel_name, architecture, rewrite, config.opt_level)
-        if variant:
-            return KINDS[variant.suffix].build(self._builder, read_variant(variant), target)
-        return assemble(self._builder, self._recorded_ptx, None, target)
+        request = Request(self._builder, self._launch, self._recorded, config, architecture)
+        plan = self._of_variant(request, variant) if variant else self._as_recorded(request)
+        remarks = (self.scalars.left_out, self.scalars.doubt) if config.specialize else ()
+        return replace(plan, notes=(*plan.notes, *filter(None, remarks)))

@@ -1,37 +1,25 @@
-"""Compiles CUDA C++ to PTX: with NVRTC, which is fast, or with nvcc if there is host code."""
+"""Compiles CUDA C++ to PTX: with NVRTC, which is fast, or else with nvcc, which takes anything."""
 
 import os
 import re
 import tempfile
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 
 from mneme._support import cache
-from mneme._support.child import Child
-from mneme._support.installation import cuda_major, toolkits
 from mneme._support.text import encode
 from mneme.errors import MachineError
-from mneme.variants.tools import (
-    TIME_LIMIT,
-    CompileError,
-    cuda_includes,
-    find_tool,
-    remedy,
-    run_tool,
-)
+from mneme.variants.flags import for_front_end
+from mneme.variants.helpers import Helpers
+from mneme.variants.toolchain import Toolchain, choose_toolchain
+from mneme.variants.tools import CompileError, find_tool, remedy, run_tool, usable_toolkits
 from mneme.variants.variant_file import VariantFile
 
-#: How NVRTC says that a source needs a host compiler, or that an option is nvcc's.
-_NEEDS_NVCC = re.compile(
-    r"not allowed in JIT mode|cannot open source file|could not open source file"
-    r"|unrecognized option"
-)
-
-
-def _nvrtc_library() -> str:
-    """A path, or else a name for the loader to find."""
-    name = f"libnvrtc.so.{cuda_major()}"
-    return next((str(path) for each in toolkits() for path in each.glob(f"lib*/{name}")), name)
+#: Wheels of one major version may differ in their minor one, which CUB would take for an error.
+_ALLOW_MINOR_VERSIONS = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"
+#: The first two only make nvcc accept more, and programs with lambdas need them.
+_FOR_NVCC = ("--extended-lambda", "--expt-relaxed-constexpr", "-allow-unsupported-compiler", "-ptx")
 
 
 def _with_nvcc(file: VariantFile, instance: str, options: list[str]) -> tuple[bytes, str]:
@@ -41,85 +29,82 @@ def _with_nvcc(file: VariantFile, instance: str, options: list[str]) -> tuple[by
     with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
         source, ptx = Path(scratch, "variant.cu"), Path(scratch, "variant.ptx")
         source.write_bytes(text)
-        command = [find_tool("nvcc"), "-ptx", "-allow-unsupported-compiler", *options]
-        log = run_tool(file.path, *command, source, "-o", ptx)
+        log = run_tool(file.path, find_tool("nvcc"), *_FOR_NVCC, *options, source, "-o", ptx)
         return ptx.read_bytes(), log
 
 
 class CudaCompiler:
-    """Any thread may use it. Each compilation that is under way has a helper process."""
+    """Any thread may use it."""
 
     def __init__(self) -> None:
-        self._idle: list[Child] = []
-        self._helpers: list[Child] = []
+        self.helpers = Helpers("NVRTC", "mneme.variants.nvrtc_helper")
 
     @cached_property
-    def installed(self) -> list[tuple[str, int, int]]:
-        """A value that changes whenever nvcc or NVRTC does, for the cache's keys."""
-        names = "bin/nvcc", "lib*/libnvrtc.so.*"
-        return [cache.stamp(p) for each in toolkits() for name in names for p in each.glob(name)]
+    def _toolchain(self) -> Toolchain:
+        return choose_toolchain()
+
+    @cached_property
+    def installed(self) -> object:
+        """A value that changes whenever nvcc, NVRTC or the headers do, for the cache's keys."""
+        names = "bin/nvcc", "lib*/libnvrtc.so.*", "include/cuda_runtime.h"
+        files = (path for each in usable_toolkits() for name in names for path in each.glob(name))
+        added = [os.environ.get(f"NVCC_{where}_FLAGS") for where in ("PREPEND", "APPEND")]
+        return list(map(cache.stamp, files)), added
 
     def _with_nvrtc(
         self, file: VariantFile, instance: str, options: list[str]
     ) -> tuple[bytes, str]:
-        try:
-            helper = self._idle.pop()
-        except IndexError:
-            helper = Child("mneme.variants.nvrtc_helper", _nvrtc_library())
-            self._helpers.append(helper)
-        words = list(map(encode, [*options, *cuda_includes()]))
-        try:
-            helper.connection.send((file.contents, os.fsencode(file.path), words, encode(instance)))
-            if not helper.connection.poll(TIME_LIMIT):
-                helper.kill()
-                raise CompileError(f"NVRTC did not finish {file.path} within {TIME_LIMIT} s")
-            answer = helper.connection.recv()
-        except (EOFError, OSError):
-            raise CompileError(f"NVRTC died of {file.path}: {helper.wait()}") from None
-        self._idle.append(helper)
-        if isinstance(answer, str):
+        includes = (f"-I{directory}" for directory in self._toolchain.include_dirs)
+        words, name = list(map(encode, [*options, *includes])), os.fsencode(file.path)
+        job = self._toolchain.nvrtc, file.contents, name, words, encode(instance)
+        if isinstance(answer := self.helpers.ask(file.path, job), str):
             raise MachineError(f"NVRTC is needed and cannot be loaded ({answer}); {remedy()}")
         ptx, log = answer[0], answer[1].decode(errors="replace")
         if ptx is None:
             raise CompileError(f"{file.path} does not compile with NVRTC", log)
         return ptx, log
 
+    def _attempts(
+        self, file: VariantFile, kernel: str, architecture: str
+    ) -> Iterator[Callable[[], tuple[bytes, str]]]:
+        flags = for_front_end(file.options)
+        options = [
+            f"-arch={architecture.replace('sm_', 'compute_')}",
+            _ALLOW_MINOR_VERSIONS,
+            *flags,
+        ]
+        has_standard = any(re.match("--?std", flag) for flag in flags)
+        newest = [] if has_standard else ["-std=c++20"]
+        # The variant of a template need not be one, and no source can name a lambda's type.
+        is_nameable = "<" in kernel and "{" not in kernel
+        instances = [kernel] * is_nameable + [""] * (not is_nameable or not file.kernel)
+        for instance in instances:
+            yield partial(self._with_nvrtc, file, instance, options + newest)
+            yield partial(_with_nvcc, file, instance, options + newest)
+        if newest:  # Some sources are C++17, which is nvcc's default, and are not C++20.
+            yield from (partial(_with_nvcc, file, each, options) for each in instances)
+
     def compile(self, file: VariantFile, kernel: str, architecture: str) -> tuple[bytes, str]:
         """Returns the PTX and the log. Raises CompileError and MachineError."""
-        options = [f"-arch={architecture.replace('sm_', 'compute_')}", *file.options]
-        if not any(re.match("--?std", flag) for flag in file.options):
-            options.append("-std=c++20")
-        try:
-            return self._instantiate(file, kernel if "<" in kernel else "", options)
-        except CompileError as error:
-            if "<" not in kernel or file.kernel:
-                raise
-            try:  # The variant of a template need not be one.
-                return self._instantiate(file, "", options)
-            except CompileError as plain:
-                raise plain from error
-
-    def _instantiate(
-        self, file: VariantFile, instance: str, options: list[str]
-    ) -> tuple[bytes, str]:
-        try:
-            return self._with_nvrtc(file, instance, options)
-        except CompileError as error:
-            if not _NEEDS_NVCC.search(error.log):
-                raise
-        except MachineError as error:
+        failures: list[CompileError] = []
+        missing: list[MachineError] = []
+        for attempt in self._attempts(file, kernel, architecture):
             try:
-                find_tool("nvcc")
-            except MachineError:
-                raise error from None
-        return _with_nvcc(file, instance, options)
+                return attempt()
+            except CompileError as error:
+                if not error.log:  # The compiler hung, or was ended.
+                    raise
+                failures.append(error)
+            except MachineError as error:
+                missing.append(error)
+        if not failures:
+            raise missing[0]
+        # The attempt that got furthest says best what is wrong with the source itself.
+        best = min(reversed(failures), key=_distance_from_success)
+        raise CompileError("; ".join([best.message, *map(str, missing[:1])]), best.log)
 
-    def interrupt(self) -> None:
-        """Ends the compilations that are under way."""
-        for helper in self._helpers:
-            helper.kill()
 
-    def close(self) -> None:
-        self._idle.clear()
-        while self._helpers:
-            self._helpers.pop().close()
+def _distance_from_success(failure: CompileError) -> tuple[bool, int]:
+    lacks_host = re.search("JIT mode|not open source file|unrecognized option", failure.log)
+    has_no_host_compiler = "Failed to preprocess host compiler" in failure.log
+    return bool(lacks_host or has_no_host_compiler), failure.log.count("error")

@@ -13,28 +13,29 @@ def name_of(file: VariantFile | None) -> str:
     return file.path if file else "the record's PTX"
 
 
+def namesakes(kernels: Sequence[str], recorded: str, file: VariantFile | None) -> list[str]:
+    """Those with the name that the user gives, or else those most like the recorded one's."""
+    if file and file.kernel:
+        spelling = file.kernel.replace(" ", "")
+        return [k for k in kernels if spelling in (k, function_name(k).replace(" ", ""))]
+    for name in (str, source_name, function_name):
+        if same := [k for k in kernels if name(k) == name(recorded)]:
+            return same
+    return []
+
+
 def choose_kernel(kernels: Sequence[str], recorded: str, file: VariantFile | None) -> str:
     """`kernels`, `recorded` and the result are symbols. Raises UnfitError."""
     wanted = file.kernel if file else None
-    if wanted:
-        spelling = wanted.replace(" ", "")
-        found = [k for k in kernels if spelling in (k, function_name(k).replace(" ", ""))]
-    else:
-        found = next(
-            (
-                same
-                for name in (str, source_name, function_name)
-                if (same := [k for k in kernels if name(k) == name(recorded)])
-            ),
-            list(kernels) if file else [],
-        )
+    found = namesakes(kernels, recorded, file) or (list(kernels) if file and not wanted else [])
     if len(found) == 1:
         return found[0]
     if not kernels:
         raise UnfitError(f"{name_of(file)} defines no kernel")
     names = sorted(map(function_name, found or kernels))
     names = names if len(set(names)) == len(names) else sorted(found or kernels)
+    name = shorten(wanted or function_name(recorded), 200)
     raise UnfitError(
-        f"{name_of(file)} has no single kernel named {wanted or function_name(recorded)}; choose "
-        f"one with --variant-kernel: {shorten(', '.join(names), 400)}"
+        f"{name_of(file)} has no single kernel named {name}; choose one with --variant-kernel: "
+        + shorten(", ".join(names), 400)
     )

@@ -1,18 +1,20 @@
 """The process that holds NVRTC, so that a source that crashes or hangs it costs nothing else.
 
-Its argument names the library, since cuda-bindings would load that of its own version of CUDA.
-For each (source, name, options, template instance) it answers with (PTX or None, log), or with a
+Each job is (library, source, name, options, template instance). It names the library, since
+cuda-bindings would load that of its own version of CUDA. The answer is (PTX or None, log), or a
 string if NVRTC is missing.
 """
 
 import ctypes
-import sys
+import functools
 from ctypes import byref
 from pathlib import Path
+from typing import Any
 
-from mneme._support.child import connect
+from mneme._support.child import answer_jobs, connect
 
 
+@functools.cache
 def _load(library: str) -> ctypes.CDLL:
     """Raises OSError and RuntimeError."""
     try:
@@ -54,20 +56,13 @@ def _compile(
     return ptx, log or (b"" if ptx else nvrtc.nvrtcGetErrorString(status))
 
 
-def main() -> None:
-    connection = connect()
-    missing = None
+def _answer(library: str, *job: Any) -> tuple[bytes | None, bytes] | str:
     try:
-        nvrtc = _load(sys.argv[2])
+        nvrtc = _load(library)
     except (OSError, RuntimeError):
-        missing = f"{sys.argv[2]} was not found, or cannot be used"
-    try:
-        while True:
-            job = connection.recv()
-            connection.send(missing or _compile(nvrtc, *job))
-    except (EOFError, ConnectionError):
-        return
+        return f"{library} was not found, or cannot be used"
+    return _compile(nvrtc, *job)
 
 
 if __name__ == "__main__":
-    main()
+    answer_jobs(connect(), lambda job: _answer(*job))

@@ -31,30 +31,31 @@ def remedy(major: int | None = None) -> str:
     return f"install the extra `mneme-gpu[{extra}]`, or set CUDA_HOME to a CUDA {major} toolkit"
 
 
-def find_tool(name: str, major: int | None = None) -> Path:
-    """One of NVIDIA's programs, whose code this machine's driver can load. Raises MachineError."""
+def usable_toolkits(major: int | None = None) -> list[Path]:
+    """A driver for CUDA 13 also loads what the tools of CUDA 12 make, so those come after."""
+    return list(dict.fromkeys([*toolkits(major or cuda_major()), *toolkits(12)]))
+
+
+def find_tools(name: str, major: int | None = None) -> list[Path]:
+    """Each copy of one of NVIDIA's programs whose code this machine's driver can load.
+
+    Raises MachineError if there is none.
+    """
     major = major or cuda_major()
-    directories = [each / "bin" for each in toolkits(major)]
+    directories = [each / "bin" for each in usable_toolkits(major)]
     directories += [Path(each) for each in os.get_exec_path()]
-    for found in filter(None, (shutil.which(name, path=each) for each in directories)):
-        if not is_too_new(Path(found).resolve().parent.parent, major):
-            return Path(found)
-    # No wheel has the nvcc of CUDA 12.
-    advice = (
-        "set CUDA_HOME to a CUDA 12 toolkit" if (name, major) == ("nvcc", 12) else remedy(major)
-    )
+    found = map(Path, filter(None, (shutil.which(name, path=each) for each in directories)))
+    if usable := [each for each in found if not is_too_new(each.resolve().parent.parent, major)]:
+        return list(dict.fromkeys(usable))
+    # No wheel has these two for CUDA 12.
+    is_toolkits = major == 12 and name in ("nvcc", "nvlink")
+    advice = "set CUDA_HOME to a CUDA 12 toolkit" if is_toolkits else remedy(major)
     raise MachineError(f"NVIDIA's {name} is needed and was not found; {advice}")
 
 
-def cuda_includes() -> list[str]:
-    directories = [each / part for each in toolkits() for part in ("include", "include/cccl")]
-    if not any((directory / "cuda_runtime.h").is_file() for directory in directories):
-        # It also knows conda's layout, and toolkits that only the loader can find.
-        from cuda.pathfinder import find_nvidia_header_directory
-
-        found = map(find_nvidia_header_directory, ("cudart", "cccl"))
-        directories += map(Path, filter(None, found))
-    return [f"-I{directory}" for directory in directories if directory.is_dir()]
+def find_tool(name: str, major: int | None = None) -> Path:
+    """The first of `find_tools`."""
+    return find_tools(name, major)[0]
 
 
 def run_tool(what: str, *command: object, cwd: Path | None = None) -> str:

@@ -1,94 +1,198 @@
 """An edited kernel."""
 
+import functools
+import hashlib
+import inspect
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from mneme._support import cache
 from mneme._support.text import encode
+from mneme.binary.fatbins import COMPILED_MAGICS
 from mneme.errors import InputError
 from mneme.snapshots.snapshot import StrPath
+from mneme.variants.compile_database import find_database
+from mneme.variants.flags import for_front_end
 from mneme.variants.includes import headers_of, may_read_other_files
-from mneme.variants.kinds import KINDS
-from mneme.variants.variant_file import VariantFile
+from mneme.variants.kinds import KINDS, Language
+from mneme.variants.variant_file import VariantFile, as_utf8, read_file
+
+#: In place of a compile database, this keeps Mneme from looking for one.
+_NO_DATABASE = "none"
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A file to run in place of the recorded kernel. It is read again for each run."""
+    """What runs in place of the recorded kernel. A file is read again for each run."""
 
-    #: Its suffix says what it is: `.cu`, `.ptx`, `.cubin`, or `.cpp` on the host vendor.
-    path: StrPath
+    #: A source, `.ptx` or `.cubin` file; a rebuilt program, library, object or fatbin;
+    #: `FILE.py:NAME`; or a Python function or Triton kernel itself.
+    path: StrPath | Callable[..., object]
     _: KW_ONLY
     #: The contents, for a file that is not on the disk.
     source: str | bytes | None = field(default=None, repr=False)
+    #: Macros; a Triton kernel's constants and options; or a function's keyword arguments.
     defines: Mapping[str, object] = field(default_factory=dict)
     include_dirs: Sequence[StrPath] = ()
     #: Further words for the compiler, such as `--use_fast_math`.
     flags: Sequence[str] = ()
     #: Its name, where that is not the recorded kernel's.
     kernel: str | None = None
+    #: A place or a number for each parameter, as a list or with commas between them.
+    args: str | Sequence[str | int | float | None] | None = None
+    #: The program's compile_commands.json or its directory, or "none" to use none.
+    compile_commands: StrPath | None = None
 
     def __post_init__(self) -> None:
-        if self.suffix not in KINDS:
-            raise InputError(f"{self.path}: a variant must end in one of {', '.join(KINDS)}")
+        if not callable(self.path) and not isinstance(self.path, str | os.PathLike):
+            raise InputError(f"a variant is a path or a function (got {self.path!r})")
+        language = language_of(self)
         for name in ("include_dirs", "flags"):
             if isinstance(getattr(self, name), str | os.PathLike):
                 raise InputError(f"{name} must be a list (got {getattr(self, name)!r})")
         for name in self.defines:
             if not re.fullmatch(r"[A-Za-z_]\w*(\(.*\))?", name):
                 raise InputError(f"{name!r} is not the name of a macro")
-        if not self.is_source and (self.defines or self.include_dirs or self.flags):
+        flags = for_front_end(self.flags) if language is Language.PTX else self.flags
+        if language is Language.PYTHON and (flags or _named_database(self)):
+            raise InputError(f"{self.name}: is Python, so it takes no compiler flags or commands")
+        if not self.is_source and (
+            self.defines or self.include_dirs or flags or _named_database(self)
+        ):
             raise InputError(
-                f"{self.path}: is already compiled, so it takes no macros, include directories or "
+                f"{self.name}: is already compiled, so it takes no macros, include directories or "
                 "compiler flags"
             )
 
     @property
+    def name(self) -> str:
+        """The path, or the function's name."""
+        if callable(self.path):
+            own = _innermost(self.path)
+            return getattr(own, "__qualname__", None) or type(own).__name__
+        return os.fspath(self.path)
+
+    @property
     def suffix(self) -> str:
-        return Path(self.path).suffix.lower()
+        return ".py" if callable(self.path) else Path(_file_and_name(self)[0]).suffix.lower()
 
     @property
     def is_source(self) -> bool:
-        return KINDS[self.suffix].is_source
+        return language_of(self) in (Language.CPP, Language.PYTHON)
 
 
-def _contents_of(variant: Variant) -> bytes:
-    """Text comes as UTF-8 with no byte order mark."""
-    if isinstance(variant.source, str):
-        data = encode(variant.source)
-    else:
-        try:
-            data = Path(variant.path).read_bytes() if variant.source is None else variant.source
-        except OSError as error:
-            raise InputError(f"{variant.path}: cannot be read: {error.strerror}") from None
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(b"\xef\xbb\xbf")
+#: What stands for a Variant wherever one is taken.
+AnyVariant: TypeAlias = Variant | StrPath | Callable[..., object] | None
+
+
+def _innermost(function: Callable[..., object]) -> Callable[..., object]:
+    """Triton's decorators each keep what they wrap as `fn`."""
+    while type(function).__module__.startswith("triton.") and hasattr(function, "fn"):
+        function = function.fn
+    return function
+
+
+def _file_and_name(variant: Variant) -> tuple[str, str | None]:
+    """A function has no file, unless it is a Triton kernel."""
+    if not callable(variant.path):
+        found = re.fullmatch(r"(.*\.py)::?\s*(\w*)\s*", variant.name, re.I | re.S)
+        return (found[1], found[2] or variant.kernel) if found else (variant.name, variant.kernel)
+    if (own := _innermost(variant.path)) is variant.path:
+        return variant.name, None
+    return inspect.getfile(own), own.__name__
+
+
+def _named_database(variant: Variant) -> Path | None:
+    named = variant.compile_commands
+    return None if named is None or os.fspath(named) == _NO_DATABASE else Path(named)
+
+
+def language_of(variant: Variant) -> Language:
+    """The suffix decides, or else the file's first bytes. Raises InputError."""
+    if variant.suffix in KINDS:
+        return KINDS[variant.suffix].language
+    path = Path(variant.name)
+    is_readable = variant.source is None and (os.path.isfile(path) or not variant.suffix)  # noqa: PTH113
+    if is_readable and read_file(path, max(map(len, COMPILED_MAGICS))).startswith(COMPILED_MAGICS):
+        return Language.PROGRAM
+    if _named_database(variant):
+        return Language.CPP
+    raise InputError(
+        f"{path}: a variant must end in one of {', '.join(KINDS)}, or be a compiled program"
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _digest_of_program(stamp: tuple[str, int, int]) -> bytes:
+    with Path(stamp[0]).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _contents_of(variant: Variant, language: Language, path: str) -> bytes:
+    """Text comes as UTF-8 with no byte order mark. Only its digest stands for a program."""
+    if language is Language.PROGRAM:
+        if variant.source is not None:
+            raise InputError(f"{path}: a compiled program must be on the disk")
+        read_file(path, 0)
+        return _digest_of_program(cache.stamp(Path(path)))
+    if callable(variant.path):
+        import linecache
+
+        is_kernel = _innermost(variant.path) is not variant.path
+        linecache.checkcache(path)  # It also holds the cells of a notebook.
+        return encode("".join(linecache.getlines(path))) if is_kernel else b""
+    source = variant.source
+    data = read_file(path) if source is None else source
+    return as_utf8(encode(data) if isinstance(data, str) else data)
+
+
+def _args_of(variant: Variant) -> list[str] | None:
+    if isinstance(variant.args, str):
+        return [each.strip() for each in variant.args.split(",")] if variant.args.strip() else []
+    return None if variant.args is None else list(map(str, variant.args))
 
 
 def read_variant(variant: Variant) -> VariantFile:
     """Raises InputError."""
-    contents, beside = _contents_of(variant), Path(variant.path).parent
+    language, (path, kernel), args = (
+        language_of(variant),
+        _file_and_name(variant),
+        _args_of(variant),
+    )
+    contents, beside = _contents_of(variant, language, path), Path(path).parent
     directories = [each.absolute() for each in (beside, *map(Path, variant.include_dirs))]
-    headers = list(headers_of(contents, beside, directories)) if variant.is_source else []
+    is_cpp, is_on_disk = language is Language.CPP, variant.source is None
+    headers = list(headers_of(contents, beside, directories)) if is_cpp else []
     found = [header for header in headers if header]
     # Stored searches hold this digest, so what goes into it must not change.
-    settings = sorted(variant.defines.items()), list(variant.flags), variant.kernel, variant.suffix
-    parts = [part for path, text in found for part in (path.name, text)]
+    settings = sorted(variant.defines.items()), list(variant.flags), kernel, variant.suffix
+    parts: list[object] = [part for header, text in found for part in (header.name, text)]
+    function = variant.path if callable(variant.path) and not contents else None
+    parts += [each for each in (args, function and variant.name) if each is not None]
     values = {k: int(v) if isinstance(v, bool) else v for k, v in variant.defines.items()}
+    macros = [f"-D{name}={value}" for name, value in values.items()]
+    own, *includes = (f"-I{directory}" for directory in directories)
+    may_find = is_cpp and is_on_disk and variant.compile_commands is None
     return VariantFile(
-        path=os.fspath(variant.path),
+        path=path,
         contents=contents,
-        options=[
-            *(f"-D{name}={value}" for name, value in values.items()),
-            *(f"-I{directory}" for directory in directories),
-            *variant.flags,
-        ],
-        kernel=variant.kernel,
+        options=[*macros, own, *includes, *variant.flags],
+        kernel=kernel,
         digest=cache.digest(contents, settings, *parts),
         is_cacheable=all(headers)
         and not may_read_other_files([contents, *(text for _, text in found)], variant.flags),
+        is_source=is_cpp,
+        headers=found,
+        defines=variant.defines,
+        given_options=[*macros, *includes, *variant.flags],
+        include_dirs=directories[1:],
+        args=args,
+        database=find_database(Path(path)) if may_find else _named_database(variant),
+        is_database_named=not may_find,
+        is_on_disk=is_on_disk,
+        function=function,
     )

@@ -1,15 +1,16 @@
 """Launches one kernel again and again from the prologue, and verifies each launch."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
 from mneme.devices.interface import Device, Launch, Program
 from mneme.records.launch import Shape
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
+from mneme.snapshots.pieces import Bytes
 from mneme.trial.failure import TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
 from mneme.worker.memory.alterations import AS_RECORDED, Setup
@@ -18,6 +19,8 @@ from mneme.worker.memory.variables import Variables
 from mneme.worker.memory.verdict import Verdict
 
 _T = TypeVar("_T")
+#: Makes a variant's arguments from the recorded ones, and from where it has each row.
+Arrangement: TypeAlias = Callable[[Sequence[Bytes], Ints], Sequence[Bytes]]
 
 #: For each turn: NaN in every float type, and a large finite number.
 _SHARED_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
@@ -42,11 +45,13 @@ class Launcher:
         shape: Shape,
         role: Running,
         variables: Variables | None = None,
+        arrange: Arrangement | None = None,
     ) -> None:
-        """Only a variant has `variables`. Raises TrialError."""
+        """Only a variant has the last two. Raises TrialError."""
         self._device, self._state, self._heartbeat, self._role = device, state, heartbeat, role
         self.program, self.shape, self.variables = program, shape, variables
-        self._kernel = program.bind((variables or state).arguments, shape)
+        self._arrange = arrange
+        self._kernel = self._bind((variables or state).arguments)
         #: How many launches there were, timed or not.
         self.launches = 0
         self.times: list[int] = []
@@ -66,11 +71,15 @@ class Launcher:
         """Whether an earlier launch with the inputs of the last one matched the record."""
         return bool(self._passes[self.last])
 
+    def _bind(self, recorded: Sequence[Bytes]) -> Launch:
+        arguments = self._arrange(recorded, self.homes) if self._arrange else recorded
+        return self.program.bind(arguments, self.shape)
+
     def _kernel_for(self, setup: Setup) -> Launch:
         if not setup.arguments:
             return self._kernel
         recorded = enumerate((self.variables or self._state).arguments)
-        return self.program.bind([setup.arguments.get(*each) for each in recorded], self.shape)
+        return self._bind([setup.arguments.get(*each) for each in recorded])
 
     def _set_up(self, turn: int, setup: Setup) -> None:
         (self.variables or self._state).restore(turn)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mneme.devices.interface import Program
 from mneme.records.launch import RecordedLaunch
 from mneme.trial.messages import Trial
+from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import ReplayState
 
@@ -18,6 +19,8 @@ def notes_on(
 ) -> Iterator[str]:
     """It asks nothing of the device, which may have faulted."""
     variables = subject.variables
+    if isinstance(subject.program, FunctionProgram) and subject.program.has_returned_a_value:
+        yield "what the function returns is ignored; it must write its outputs in place"
     if state.streams:
         yield "copies of the record do not fit in memory, so it is read again for each launch"
     if trial.is_candidate and not recorded:

@@ -4,20 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from mneme._support.text import counted
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
-from mneme.devices.interface import Accesses, Device, Program
+from mneme.devices.interface import Accesses, Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.records.findings import Findings
 from mneme.records.launch import Shape, load_snapshots
 from mneme.rules.resolution import regions_of
-from mneme.snapshots.pieces import NO_PIECES, Bytes, Pieces
+from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.heartbeat import Heartbeat, Running
-from mneme.trial.messages import Code, Open, Prepared, StaleWorkerError, Trial, TrialReport
+from mneme.trial.messages import (
+    Code,
+    Function,
+    Open,
+    Prepared,
+    StaleWorkerError,
+    Trial,
+    TrialReport,
+)
+from mneme.trial.operands import Operand
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.table import CheckTable
@@ -28,10 +36,10 @@ from mneme.worker.launcher import Launcher, MismatchError
 from mneme.worker.measurement import measure
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
-from mneme.worker.memory.variables import Variables
 from mneme.worker.reference import Reference, Steps
 from mneme.worker.remarks import notes_on, warnings_on
 from mneme.worker.silence import silence
+from mneme.worker.subjects import Subjects, misfit
 
 #: A variant is launched this often, however few launches are timed. That catches one that goes
 #: wrong only after some calls.
@@ -39,17 +47,6 @@ _LEAST_LAUNCHES = 12
 
 _NO_KERNEL = Outcome(not_run("the record has no kernel to compare with"))
 _ONLY_NOOP = Outcome(f"{PASSED}, but for zeros")
-
-
-def _misfit(program: Program, arguments: Sequence[Bytes]) -> str:
-    """How the kernel's parameters differ from the record's arguments, if they do."""
-    sizes, recorded = program.parameter_sizes, [argument.size for argument in arguments]
-    if sizes is None or sizes == recorded:
-        return ""
-    if len(sizes) != len(recorded):
-        return f"takes {counted(len(sizes), 'parameter')}, and the record has {len(recorded)}"
-    at = next(at for at, size in enumerate(sizes) if size != recorded[at])
-    return f"takes {sizes[at]} bytes as parameter {at}, and the record has {recorded[at]}"
 
 
 def _has_excuse(report: TrialReport) -> bool:
@@ -72,9 +69,9 @@ class TrialRunner:
         self.regions = regions_of(job.policy, memory)
         self._state = ReplayState(device, space, uploader, self._recorded, tables, self.regions)
         self._examiner = Examiner(self._state, memory, job.policy, self._is_scratch)
-        if self._recorded and _misfit(self._recorded, self._state.arguments):
+        if self._recorded and misfit(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
-        self._variants: dict[Code, tuple[Program, Variables]] = {}
+        self._subjects = Subjects(device, space, self._state, heartbeat, self._is_written)
         self._checks: CheckTable | None = None
         self._prepared: Prepared | None = None
         self._wrote_astray = False
@@ -92,18 +89,28 @@ class TrialRunner:
         self._space.close()
 
     def _launcher(
-        self, program: Program, shape: Shape, role: Running, variables: Variables | None = None
+        self,
+        code: Code | Function | None,
+        shape: Shape,
+        role: Running,
+        operands: Sequence[Operand] | None = None,
     ) -> Launcher:
-        return Launcher(self._device, self._state, self._heartbeat, program, shape, role, variables)
+        """Without `code` it is for the recorded kernel. Raises TrialError."""
+        parts = self._device, self._state, self._heartbeat
+        if code is None:
+            assert self._recorded
+            return Launcher(*parts, self._recorded, shape, role)
+        program, variables = self._subjects.load(code)
+        arrange = self._subjects.arrangement(program, operands)
+        return Launcher(*parts, program, shape, role, variables, arrange)
 
     def _baseline(self) -> Launcher:
-        assert self._recorded
-        return self._launcher(self._recorded, self._launch.shape, Running.BASELINE)
+        return self._launcher(None, self._launch.shape, Running.BASELINE)
 
     def _baseline_as_variant(self) -> Launcher:
         assert self._launch.code
-        program, variables = self._variant(Code(self._launch.code, self._launch.kernel_name))
-        return self._launcher(program, self._launch.shape, Running.BASELINE, variables)
+        code = Code(self._launch.code, self._launch.kernel_name)
+        return self._launcher(code, self._launch.shape, Running.BASELINE)
 
     @cached_property
     def _reference(self) -> Reference:
@@ -117,23 +124,6 @@ class TrialRunner:
                 self._checks.footprint.written.counts(arrays.extents[arrays.rows == row]).any()
             )
         return any(map(self._memory.written, self._memory.arrays.in_row(row)))
-
-    def _variant(self, code: Code) -> tuple[Program, Variables]:
-        """Raises TrialError."""
-        if code not in self._variants:
-            with self._heartbeat.running(Running.SUBJECT):  # A library has constructors.
-                program = self._space.load_variant(code)
-            if misfit := _misfit(program, self._state.arguments):
-                raise TrialError(Failure(FailureKind.UNFIT, f"the variant's kernel {misfit}"))
-            variables_of = partial(
-                Variables, self._device, self._space, self._state, is_written=self._is_written
-            )
-            variables = variables_of(program)
-            if variables.to_borrow:
-                program = self._space.lend(program, variables.to_borrow)
-                variables = variables_of(program) if program.borrowed else variables
-            self._variants[code] = program, variables
-        return self._variants[code]
 
     @cached_property
     def _accesses(self) -> Accesses | None:
@@ -263,18 +253,21 @@ class TrialRunner:
     def run(self, trial: Trial) -> TrialReport:
         assert self._prepared or not trial.is_candidate, "a candidate needs the checks set up"
         try:
-            program, variables = self._variant(trial.code) if trial.code else (self._recorded, None)
-            assert program
-            launchers = [self._launcher(program, trial.shape, Running.SUBJECT, variables)]
+            launchers = [self._launcher(trial.code, trial.shape, Running.SUBJECT, trial.operands)]
         except TrialError as error:
             return TrialReport(failure=error.failure)
-        resources = program.resources(trial.shape)  # After a fault, the device no longer answers.
+        # After a fault, the device no longer answers.
+        resources = launchers[0].program.resources(trial.shape)
         outcomes: dict[Check, Outcome] = {}
         try:
             launchers += [self._baseline()] if trial.is_candidate and self._recorded else []
             report = self._judge(launchers, trial, outcomes)
         except TrialError as error:
-            has_run = error.failure.kind not in (FailureKind.FAULT, FailureKind.REFUSED)
+            has_run = error.failure.kind not in (
+                FailureKind.FAULT,
+                FailureKind.REFUSED,
+                FailureKind.RAISED,
+            )
             report = TrialReport(
                 failure=error.failure, executed=has_run and bool(launchers[0].times)
             )

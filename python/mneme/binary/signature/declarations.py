@@ -23,7 +23,7 @@ _NOT_A_NAME = re.compile(r"(?:const|volatile|__restrict|__restrict__|restrict)\Z
 _SPECIAL_LAYOUT = re.compile(r"#|\(\s*\*|\b(?:virtual|union|struct\s*\{|alignas|__a\w+__)")
 
 
-def _without_comments(text: str) -> str:
+def without_comments(text: str) -> str:
     """Strings go too. Every line keeps its number."""
     return _COMMENT_OR_TEXT.sub(lambda found: "\n" * found[0].count("\n") or " ", text)
 
@@ -35,7 +35,7 @@ def _qualifier_macros(text: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{'|'.join([r'[A-Z_]*RESTRICT', *names])})\b[ \t]*")
 
 
-def _closing(text: str, opening: int) -> int:
+def closing(text: str, opening: int) -> int:
     """Where the bracket closes that opens at that place, or else the end of the text."""
     pair, depth = ("()" if text[opening] == "(" else "{}"), 0
     for bracket in re.compile(f"[{pair}]").finditer(text, opening):
@@ -71,7 +71,7 @@ def _alignment(ctype: CType) -> int:
 def _data_members(body: str) -> Iterator[str]:
     """The declarations of a structure's body, without those that take no room in it."""
     while method := re.search(r"\)[^;{}()]*\{", body):
-        body = f"{body[: method.start() + 1]};{body[_closing(body, method.end() - 1) + 1 :]}"
+        body = f"{body[: method.start() + 1]};{body[closing(body, method.end() - 1) + 1 :]}"
     for statement in re.sub(r"\b(public|private|protected)\s*:", "", body).split(";"):
         takes_no_room = re.match(r"\s*(static|using|typedef|friend|template)\b|[^=]*\(", statement)
         if statement.strip() and not takes_no_room:
@@ -81,12 +81,12 @@ def _data_members(body: str) -> Iterator[str]:
 
 
 class SourceFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, contents: bytes | None = None) -> None:
         """It also reads the headers that the file includes from beside it. Raises OSError."""
-        own = decode(path.read_bytes()).removeprefix("\ufeff")
+        own = decode(path.read_bytes() if contents is None else contents).removeprefix("\ufeff")
         names = set(re.findall(r'#\s*include\s*"([^"\n\0]+)"', own))
         headers = [decode(p.read_bytes()) for name in names if (p := path.parent / name).is_file()]
-        texts = list(map(_without_comments, [own, *headers]))
+        texts = list(map(without_comments, [own, *headers]))
         qualifiers = _qualifier_macros("\n".join(texts))
         texts = [qualifiers.sub("", each) for each in texts]
         self._own, self._all = texts[0], "\n".join(texts)
@@ -96,7 +96,7 @@ class SourceFile:
         """The name and type of each parameter, in the function's definition nearest to the line."""
         text, definitions = self._own, []
         for found in re.finditer(rf"\b{re.escape(function)}\s*(?:<[^<>;(]*>\s*)?\(", text):
-            end = _closing(text, found.end() - 1)
+            end = closing(text, found.end() - 1)
             if re.compile(r"\)[\s\w]*\{").match(text, end):
                 first, last = (text.count("\n", 0, at) + 1 for at in (found.start(), end))
                 definitions.append((max(first - line, line - last, 0), text[found.end() : end]))
@@ -104,6 +104,11 @@ class SourceFile:
             return None
         declared = map(_declared, split_list(listed))
         return [(name, spelling + "*" * bool(sizes)) for spelling, name, sizes in declared]
+
+    def defines(self, name: str) -> bool:
+        """Whether the file itself, and not a header, defines such a function or device variable."""
+        variable = rf"^(?!.*extern).*__(?:device|constant)__[^;(]*\b{re.escape(name)}\s*[\[=;{{]"
+        return self.parameters(name, 0) is not None or bool(re.search(variable, self._own, re.M))
 
     def global_type(self, name: str) -> CType | None:
         """For an array, the type of its elements."""
@@ -133,7 +138,7 @@ class SourceFile:
         found = list(re.finditer(rf"\b(?:struct|class)\s+{name}\s*\{{", self._all))
         if len(found) != 1 or re.search(r"#\s*pragma\s+pack", self._all):
             return None
-        body = self._all[found[0].end() : (end := _closing(self._all, found[0].end() - 1))]
+        body = self._all[found[0].end() : (end := closing(self._all, found[0].end() - 1))]
         if _SPECIAL_LAYOUT.search(body) or re.compile(r"\}\s*__").match(self._all, end):
             return None
         members, size = [], 0

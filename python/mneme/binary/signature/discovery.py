@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from mneme.binary.elf import MachineCode, demangle, function_name, source_name
-from mneme.binary.line_tables import LineRange
+from mneme.binary.elf import MachineCode, demangle, has_lambda, source_name, unqualified_name
+from mneme.binary.line_tables import CompiledFile, LineRange, LineTable
 from mneme.binary.signature.declarations import SourceFile
-from mneme.binary.signature.dwarf import DebugInfo
+from mneme.binary.signature.dwarf import Closure, DebugInfo
+from mneme.binary.signature.lambdas import captures_in
 from mneme.binary.signature.model import CType, Parameter, Signature, shallow
 from mneme.binary.signature.spelling import parameter_spellings, signature_of_name, type_of
-from mneme.binary.signature.triton import triton_parameters
+from mneme.binary.signature.triton import triton_constants, triton_parameters
 
 
 @functools.lru_cache(maxsize=8)
@@ -22,12 +23,18 @@ def _source_file(path: str) -> SourceFile | None:
     return None
 
 
-def _from_source(source: SourceFile, symbol: str, line: int) -> list[Parameter]:
-    """The types come from the demangled name if it has them, since they are the compiler's."""
-    function = function_name(symbol).partition("<")[0].rpartition("::")[2]
-    declared = source.parameters(function, line) or []
+def parameters_in_source(
+    source: SourceFile, symbol: str, line: int, hidden: int
+) -> list[Parameter]:
+    """Without the first `hidden`, for which the source may have a macro.
+
+    The types come from the demangled name if it has them, since they are the compiler's.
+    """
+    declared = source.parameters(unqualified_name(symbol), line) or []
     spellings = parameter_spellings(demangle(symbol)) or [spelling for _, spelling in declared]
-    names = [name for name, _ in declared] if len(declared) == len(spellings) else []
+    spellings = spellings[hidden:]
+    extra = len(declared) - len(spellings)
+    names = [name for name, _ in declared[extra:]] if extra in (0, hidden) else []
     return [
         Parameter(name, type_of(spelling, source.lookup))
         for name, spelling in zip(names or [""] * len(spellings), spellings, strict=True)
@@ -39,8 +46,11 @@ class Module:
 
     def __init__(self, code: bytes) -> None:
         self._code = code
-        self._debug = DebugInfo(code) if b".debug_info\0" in code else None
         self._globals: dict[SourceFile | None, dict[str, CType]] = {}
+
+    @functools.cached_property
+    def _debug(self) -> DebugInfo | None:
+        return DebugInfo(self._code) if b".debug_info\0" in self._code else None
 
     def _global_types(self, source: SourceFile | None) -> dict[str, CType]:
         if source not in self._globals:
@@ -53,18 +63,40 @@ class Module:
                     types[variable.symbol] = found
         return self._globals[source]
 
+    @functools.cached_property
+    def line_table(self) -> LineTable | None:
+        return LineTable(self._code) if b".debug_line\0" in self._code else None
+
+    def files_of(self, symbol: str) -> list[CompiledFile]:
+        return self.line_table.files_of(symbol) if self.line_table else []
+
+    def closures(self, symbol: str) -> list[Closure]:
+        return self._debug.closures(symbol) if self._debug else []
+
+    def lambdas(self, symbol: str, *, is_fresh: bool = False) -> tuple[tuple[str, ...], ...]:
+        """As `Signature.lambdas`. The code `is_fresh` if it is known to be of today's sources."""
+        if not has_lambda(symbol):
+            return ()
+        if closures := self.closures(symbol):
+            return tuple(sorted(tuple(c.name for c in each.captures) for each in closures))
+        files = self.files_of(symbol)
+        return captures_in(each for each in files if is_fresh or each.is_unchanged is not False)
+
     def signature(
         self, symbol: str, address: int | None, lines: LineRange | None, hidden: int, count: int
     ) -> Signature:
         """The launch gives `count` arguments, and none to the first `hidden` parameters."""
         source = _source_file(lines.file) if lines else None
+        path = Path(lines.file) if lines else None
         of_name = signature_of_name(demangle(symbol), hidden)
         best_first: tuple[Callable[[], list[Parameter]], ...] = (
             lambda: self._debug.parameters(symbol, address)[hidden:] if self._debug else [],
-            lambda: triton_parameters(
-                symbol, self._code, Path(lines.file) if lines else None, count
+            lambda: triton_parameters(symbol, self._code, path, count),
+            lambda: (
+                parameters_in_source(source, symbol, lines.first, hidden)
+                if source and lines
+                else []
             ),
-            lambda: _from_source(source, symbol, lines.first)[hidden:] if source and lines else [],
         )
         fitting = (tuple(found) for read in best_first if len(found := read()) == count)
         parameters = tuple(
@@ -72,4 +104,6 @@ class Module:
             for each in next(fitting, of_name.parameters)
         )
         variables = {name: shallow(each) for name, each in self._global_types(source).items()}
-        return Signature(parameters, variables, of_name.mentions)
+        lambdas = self.lambdas(symbol) if address is None else ()
+        constants = triton_constants(symbol, self._code, path)
+        return Signature(parameters, variables, of_name.mentions, lambdas, constants)

@@ -1,8 +1,9 @@
 """Reads parameters and globals from the DWARF of a cubin (`nvcc -G`) or a library (`-g`)."""
 
 import io
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from elftools.dwarf import constants as dw
 from elftools.dwarf.dwarf_expr import DWARFExprParser
@@ -15,8 +16,26 @@ from mneme.binary.signature.model import CType, Member, Parameter, array_of, as_
 from mneme.binary.signature.spelling import number_type, pointer_to_storage
 
 _STRUCTURES = ("DW_TAG_structure_type", "DW_TAG_class_type")
+_ALIASES = ("DW_TAG_typedef", "DW_TAG_volatile_type", "DW_TAG_restrict_type")
+#: nvcc names a lambda's type by its symbol.
+_CLOSURE = re.compile(r"_ZZ.*EUl\w*E\d*_")
 #: An entry that defines something may leave its name and type to the entry that declares it.
 _DECLARATIONS = ("DW_AT_abstract_origin", "DW_AT_specification")
+
+
+class Capture(NamedTuple):
+    name: str
+    #: In the parameter.
+    offset: int
+    size: int
+    alignment: int
+
+
+class Closure(NamedTuple):
+    """A lambda's captures, which are a kernel's parameter or a part of one."""
+
+    parameter: int
+    captures: tuple[Capture, ...]
 
 
 def _holder(die: Any, attribute: str) -> Any:
@@ -52,13 +71,43 @@ def _offset(member: Any) -> int | None:
     return int(first.args[0]) if is_plain and "DW_AT_bit_size" not in member.attributes else None
 
 
-def _members(die: Any, pointers: int) -> Iterator[Member]:
-    for child in die.iter_children():
+def _parts(structure: Any) -> Iterator[tuple[str, int, Any]]:
+    """The name, the offset and the type's entry of each member and base class."""
+    for child in structure.iter_children():
         is_part = child.tag in ("DW_TAG_member", "DW_TAG_inheritance")
         if is_part and (offset := _offset(child)) is not None:
             # nvcc makes a base class a member `__b_BASE`, and GCC puts `__` before a capture.
             name = "" if _name(child).startswith("__b_") else _name(child).removeprefix("__")
-            yield Member(name, offset, _type(_target(child), pointers))
+            yield name, offset, _target(child)
+
+
+def _members(die: Any, pointers: int) -> Iterator[Member]:
+    return (Member(name, offset, _type(part, pointers)) for name, offset, part in _parts(die))
+
+
+def _alignment(die: Any) -> int:
+    while die.tag in (*_ALIASES, "DW_TAG_const_type", "DW_TAG_array_type"):
+        die = _target(die)
+    if die.tag not in (*_STRUCTURES, "DW_TAG_union_type"):
+        return _type(die, 2).size or 1
+    # nvcc does not state that CUDA's vectors are aligned to their size.
+    vector = number_type(_name(die))
+    least = min(vector.size, 16) if vector and vector.size % 3 else 1
+    return max([_value(die, "DW_AT_alignment", least), *(_alignment(p) for *_, p in _parts(die))])
+
+
+def _closures(die: Any, start: int) -> Iterator[tuple[Capture, ...]]:
+    """Those in a value of this type, and not those that other closures have captured."""
+    while die and die.tag in (*_ALIASES, "DW_TAG_const_type"):
+        die = _target(die)
+    if die and die.tag in _STRUCTURES and _CLOSURE.fullmatch(_name(die)):
+        yield tuple(
+            Capture(name, start + offset, _type(part, 2).size, _alignment(part))
+            for name, offset, part in _parts(die)
+        )
+    elif die and die.tag in _STRUCTURES:
+        for _, offset, part in _parts(die):
+            yield from _closures(part, start + offset)
 
 
 def _length(subrange: Any) -> int:
@@ -83,7 +132,7 @@ def _type(die: Any, pointers: int = 0) -> CType:
         for subrange in reversed(list(die.iter_children())):
             array = array_of(array, _length(subrange))
         return array
-    if die.tag in ("DW_TAG_typedef", "DW_TAG_volatile_type", "DW_TAG_restrict_type"):
+    if die.tag in _ALIASES:
         return _type(_target(die), pointers)
     if (number := number_type(name)) and number.size == size:
         return number
@@ -126,7 +175,7 @@ class DebugInfo:
             self._by_symbol.setdefault(decode(symbol) if symbol else _name(die), die)
             self._by_address[_value(die, "DW_AT_low_pc", -1)] = die
 
-    def parameters(self, symbol: str, address: int | None) -> list[Parameter]:
+    def _parameters(self, symbol: str, address: int | None) -> list[Any]:
         """GCC gives a private function no symbol here, so that is found by its address."""
         die = self._by_symbol.get(symbol) or (address and self._by_address.get(address))
         if not die:
@@ -134,7 +183,18 @@ class DebugInfo:
         # An optimised copy of a function may list fewer parameters, or list them in another order.
         if "DW_AT_abstract_origin" in die.attributes:
             die = die.get_DIE_from_attribute("DW_AT_abstract_origin")
-        return [Parameter(_name(each), _type(_target(each))) for each in _formal_parameters(die)]
+        return list(_formal_parameters(die))
+
+    def parameters(self, symbol: str, address: int | None) -> list[Parameter]:
+        found = self._parameters(symbol, address)
+        return [Parameter(_name(each), _type(_target(each))) for each in found]
+
+    def closures(self, symbol: str) -> list[Closure]:
+        return [
+            Closure(number, captures)
+            for number, parameter in enumerate(self._parameters(symbol, None))
+            for captures in _closures(_target(parameter), 0)
+        ]
 
     def global_type(self, symbol: str) -> CType | None:
         """For an array, the type of its elements."""

@@ -54,6 +54,10 @@ class Signature(_Stored, frozen=True):
     globals: dict[str, CType] = field(default_factory=dict)
     #: The float types that the kernel's name mentions. They help to guess an array's type.
     mentions: tuple[DType, ...] = ()
+    #: For each lambda in the kernel, the variables that it may capture, in the order of capture.
+    lambdas: tuple[tuple[str, ...], ...] = ()
+    #: What a Triton kernel was compiled with: its constants and Triton's options, as Python text.
+    constants: dict[str, str] = field(default_factory=dict)
 
 
 def pointer_to(pointee: CType) -> CType:

@@ -1,5 +1,6 @@
 """Turns a record's launch attributes into those that this driver takes."""
 
+import struct
 from typing import NamedTuple
 
 from mneme._support.installation import driver_version
@@ -44,3 +45,12 @@ def attributes_for_driver(details: CudaDetails) -> Attributes:
         elif number != SHARED_MEMORY_MODE:
             found.left_out.append(name)
     return found
+
+
+def with_clusters(of_launch: dict[int, bytes], blocks: int | None) -> dict[int, bytes]:
+    """With clusters of that many blocks along x. None leaves them as recorded."""
+    if blocks is None:
+        return of_launch
+    dimension = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION.value
+    others = {number: value for number, value in of_launch.items() if number != dimension}
+    return others | ({dimension: struct.pack("<3I", blocks, 1, 1)} if blocks > 1 else {})

@@ -7,7 +7,15 @@ import numpy as np
 
 from mneme import _core
 from mneme._support.extents import Extents, from_pairs
-from mneme.devices.cuda.driver import architecture_of, attribute_of, call, cu, device_count, member
+from mneme.devices.cuda.driver import (
+    architecture_of,
+    attribute_of,
+    call,
+    cu,
+    device_count,
+    member,
+    name_of,
+)
 from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory, pinned_memory
 from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.devices.cuda.space import CudaSpace
@@ -46,6 +54,7 @@ class CudaDevice:
         suitable = suitable_devices(start.architecture, start.preferred)
         self._device = suitable[start.rank]
         self.ready = Ready(architecture_of(self._device), len(suitable))
+        self.name = name_of(self._device)
         self._context = call(cu.cuDevicePrimaryCtxRetain, self._device)
         call(cu.cuCtxSetCurrent, self._context)
         pages = Pages(self._device)

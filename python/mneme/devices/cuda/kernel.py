@@ -51,6 +51,7 @@ class CudaKernel:
             call(cu.cuFuncGetParamInfo, self._function, index)
             for index in range(self._machine_code.count_parameters(code.symbol))
         ]
+        self._required_block = machine_code.required_block(code.symbol)
         self.parameter_sizes = [size for _, size in self._layout]
 
     @property
@@ -118,8 +119,12 @@ class CudaKernel:
     def _refusal(self, shape: Shape, error: DriverError) -> TrialError:
         text = f"the driver refused the launch: {error.status.name}"
         most = self._attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")
-        if shape.threads > most:
-            block = format_dimensions(shape.block)
+        block, required = format_dimensions(shape.block), self._required_block
+        if required and required != shape.block:
+            text += (
+                f"; this kernel requires the block {format_dimensions(required)}, and not {block}"
+            )
+        elif shape.threads > most:
             text += f"; a block of this kernel has at most {most} threads, and not {block}"
         elif shape.shared_mem > self._attribute(_DYNAMIC_SHARED):
             text += f"; the GPU has no room for {shape.shared_mem} bytes of shared memory"

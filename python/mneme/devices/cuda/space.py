@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from mneme._support.extents import Extents, round_out, subtract
 from mneme.binary.elf import MachineCode, is_compilers_own
-from mneme.devices.cuda.attributes import attributes_for_driver
+from mneme.devices.cuda.arrays import DeviceArray
+from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel
@@ -61,9 +63,8 @@ class CudaSpace:
         return tracer if isinstance(tracer := self._tracer(), str) else ""
 
     def _load(self, code: Code, image: bytes, machine_code: MachineCode) -> CudaKernel:
-        kernel = CudaKernel(
-            code, image, machine_code, self._device, self._stopwatch, self._attributes.of_launch
-        )
+        attributes = with_clusters(self._attributes.of_launch, code.clusters)
+        kernel = CudaKernel(code, image, machine_code, self._device, self._stopwatch, attributes)
         self._kernels.append(kernel)
         if self._details.cache_config:
             kernel.set_cache_config(self._details.cache_config)
@@ -122,6 +123,12 @@ class CudaSpace:
         elif has_constants:
             kernel.constant_margin = None
         return kernel
+
+    def array_at(self, address: int, dtype: np.dtype[Any], size: int) -> DeviceArray:
+        return DeviceArray(address, dtype, size, self._device)
+
+    def time_call(self, work: Callable[[], None]) -> int:
+        return self._stopwatch.time_every_stream(work)
 
     def free_memory(self) -> int:
         return int(call(cu.cuMemGetInfo)[0])

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from mneme._support.installation import driver_version
 from mneme.devices.cuda.driver import DriverError, call, cu, nanoseconds_between
 from mneme.snapshots.pieces import Bytes
 from mneme.trial.failure import TrialError, fault
 
 #: This flag allows smaller steps, but large clusters may then not run, so it is tried last.
 _IGNORE_COSCHEDULING = 1
+#: The first driver with events that concern a whole context.
+_HAS_CONTEXT_EVENTS = 12050
 
 
 def _share_of(device: int, multiprocessors: int) -> Any:
@@ -60,14 +63,48 @@ class Stopwatch:
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
         self._parameters_at = self._parameters.ctypes.data
 
+    def _start(self, stream: Any) -> None:
+        """The hold ends by itself after about a millisecond."""
+        self._values[1] += 1
+        call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters_at, 0)
+        call(cu.cuEventRecord, self._events[0], stream)
+
+    def time_every_stream(self, work: Callable[[], None]) -> int:
+        """As `time`, from the start of the first work in any stream to the end of the last.
+
+        An older driver cannot hold all streams, so there the CPU's time to queue the work counts.
+        """
+        (start, end), context = self._events, call(cu.cuCtxGetCurrent)
+        holds_all = driver_version() >= _HAS_CONTEXT_EVENTS
+        if holds_all:
+            self._start(cu.CUstream(0))
+            call(cu.cuCtxWaitEvent, context, start)
+        else:
+            call(cu.cuEventRecord, start, 0)
+            call(cu.cuCtxSynchronize)
+        try:
+            try:
+                work()
+            finally:  # A fault explains any exception that the work has raised.
+                call(cu.cuCtxSetCurrent, context)
+                if holds_all:
+                    call(cu.cuCtxRecordEvent, context, end)
+                    self._released[0] = self._values[1]
+                else:
+                    call(cu.cuCtxSynchronize)
+                    call(cu.cuEventRecord, end, 0)
+                call(cu.cuCtxSynchronize)
+            call(cu.cuEventSynchronize, end)
+        except DriverError as error:
+            raise TrialError(fault(error.status.name)) from None
+        return nanoseconds_between(start, end)
+
     def time(self, queue: Callable[[], None]) -> int:
         """In nanoseconds. Raises TrialError."""
         (start, end), stream = self._events, self.stream
         if self._has_own_stream:
             call(cu.cuCtxSynchronize)
-        self._values[1] += 1
-        call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters_at, 0)
-        call(cu.cuEventRecord, start, stream)
+        self._start(stream)
         try:
             queue()
             call(cu.cuEventRecord, end, stream)

@@ -28,6 +28,7 @@ from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.remembering import variable_relied_on
 from mneme.worker.checks.second_inputs import SecondInputs
+from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Setup
 from mneme.worker.memory.other_result import NoRoomError, OtherResult
@@ -162,11 +163,14 @@ class Inputs:
 
     def _refuse_remembered(self, candidate: Launcher) -> None:
         """Raises TrialError."""
-        if not (candidate.variables and candidate.variables.remembers):
-            return
-        if name := variable_relied_on(candidate, self._state, self._reference.device):
+        name, verb = None, "depends"
+        if isinstance(candidate.program, FunctionProgram):
+            name, verb = candidate.program.remembered, "may depend"
+        elif candidate.variables and candidate.variables.remembers:
+            name = variable_relied_on(candidate, self._state, self._reference.device)
+        if name:
             message = (
-                f"its result depends on what an earlier launch left in {name}, and not all of the "
+                f"its result {verb} on what an earlier launch left in {name}, and not all of the "
                 "kernel's inputs could be changed to show that this is kept up to date"
             )
             raise TrialError(Failure(FailureKind.UNPROVEN, message, check=Check.INPUTS))

@@ -13,6 +13,7 @@ from mneme.snapshots.byte_set import ByteSet
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
+from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Setup
 from mneme.worker.reference import Reference
@@ -37,6 +38,8 @@ class Overlap:
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
         reference = self._reference
+        if isinstance(candidate.program, FunctionProgram):
+            return Outcome(not_run("a function chooses its own launches"))
         if candidate.shape[:2] == reference.launch.shape[:2]:
             return Outcome(not_run("the grid and the block are as recorded"))
         if not reference.space.tracer:

@@ -1,0 +1,106 @@
+"""How a variant's arguments are made from the recorded ones.
+
+The worker makes them anew for each setup, so that an argument which a check changes, or a pointer
+to a global that has moved, reaches the variant too.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from mneme._support.dtypes import DType, numpy_type
+from mneme._support.extents import Ints
+from mneme._support.text import counted
+from mneme.snapshots.pieces import Bytes
+
+_SCRATCH_ALIGNMENT = 256
+
+
+class Supplies(NamedTuple):
+    arguments: Sequence[Bytes]
+    #: Where the kernel has each row of the record.
+    homes: Ints
+    #: Gives the address of that many bytes of the device's memory.
+    allocate: Callable[[int], int]
+
+
+def _pointer(address: int) -> Bytes:
+    return np.array([address], np.uint64).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some bytes of a recorded argument, or all of them."""
+
+    argument: int
+    offset: int
+    size: int
+
+    def value(self, supplies: Supplies) -> Bytes:
+        return supplies.arguments[self.argument][self.offset : self.offset + self.size]
+
+
+@dataclass(frozen=True)
+class Constant:
+    data: bytes
+
+    def value(self, supplies: Supplies) -> Bytes:
+        return np.frombuffer(self.data, np.uint8)
+
+
+@dataclass(frozen=True)
+class AddressOf:
+    row: int
+    offset: int
+
+    def value(self, supplies: Supplies) -> Bytes:
+        return _pointer(int(supplies.homes[self.row]) + self.offset)
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A pointer to memory that is no part of the record."""
+
+    size: int
+
+    def value(self, supplies: Supplies) -> Bytes:
+        address = supplies.allocate(self.size + _SCRATCH_ALIGNMENT)
+        return _pointer(address + -address % _SCRATCH_ALIGNMENT)
+
+
+@dataclass(frozen=True)
+class Converted:
+    number: "Operand"
+    recorded: DType
+    wanted: DType
+
+    def convert(self, number: Bytes) -> Bytes:
+        return number.view(numpy_type(self.recorded)).astype(numpy_type(self.wanted)).view(np.uint8)
+
+    def value(self, supplies: Supplies) -> Bytes:
+        return self.convert(self.number.value(supplies))
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A structure with its members in another order."""
+
+    parts: tuple[Part | Constant, ...]
+
+    def value(self, supplies: Supplies) -> Bytes:
+        return np.concatenate([each.value(supplies) for each in self.parts])
+
+
+Operand: TypeAlias = Part | Constant | AddressOf | Scratch | Converted | Joined
+
+
+def size_misfit(sizes: Sequence[int], recorded: Sequence[int]) -> str:
+    """How a kernel's parameters differ from the arguments, if they do. A size of 0 is not known."""
+    if len(sizes) != len(recorded):
+        return f"takes {counted(len(sizes), 'parameter')}, and the record has {len(recorded)}"
+    for at, (size, wanted) in enumerate(zip(sizes, recorded, strict=True)):
+        if size not in (0, wanted):
+            return f"takes {size} bytes as parameter {at}, and the record has {wanted}"
+    return ""

@@ -1,0 +1,80 @@
+"""Which settings a search of a kernel can vary, and which it varies unless it is told."""
+
+from collections.abc import Iterable
+from enum import Enum, StrEnum, auto
+from typing import TypeVar
+
+from mneme.errors import InputError
+from mneme.records.launch import RecordedLaunch
+from mneme.trial.config import Config
+from mneme.tune.choices import Knob
+from mneme.variants.candidates import has_ptx
+from mneme.variants.kinds import Language
+from mneme.variants.python.planning import is_triton
+from mneme.variants.tools import CompileError
+from mneme.variants.variant import Variant, language_of, read_variant
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+
+class Writer(Enum):
+    """What the kernel is written with."""
+
+    CUDA = auto()
+    KOKKOS = auto()
+    RAJA = auto()
+    TRITON = auto()
+    FUNCTION = auto()
+
+
+def choice(option: str, kind: type[_Choice], value: str) -> _Choice:
+    if value not in list(kind):
+        raise InputError(f"{option} takes {', '.join(kind)} (got {value!r})")
+    return kind(value)
+
+
+def writer_of(launch: RecordedLaunch, variant: Variant | None) -> Writer:
+    """Raises InputError."""
+    if variant and language_of(variant) is Language.PYTHON:
+        try:
+            is_kernel = is_triton(read_variant(variant), launch.kernel_name)
+        except CompileError as error:
+            raise InputError(f"{error.message}: {error.log}") from None
+        return Writer.TRITON if is_kernel else Writer.FUNCTION
+    if launch.kernel_name.startswith("_ZN4RAJA"):
+        return Writer.RAJA
+    return Writer.KOKKOS if "N6Kokkos4Impl" in launch.kernel_name else Writer.CUDA
+
+
+def _why_not(knob: Knob, writer: Writer, start: Config, *, with_ptx: bool) -> str:
+    if writer is Writer.FUNCTION:
+        return "does not apply to a function; use --param"
+    if knob is Knob.GRID:
+        return ""
+    if writer is Writer.TRITON:
+        return "does not apply to Triton; use --param, as with num_warps=2,4,8"
+    if knob is Knob.BLOCK:
+        return "does not apply if --block is an expression" * isinstance(start.block, str)
+    return "needs PTX, in the record or as a .cu or .ptx --variant" * (not with_ptx)
+
+
+def knobs_of(
+    vary: Iterable[str] | None,
+    launch: RecordedLaunch,
+    variant: Variant | None,
+    writer: Writer,
+    start: Config,
+) -> list[Knob]:
+    """The grid is varied only on request, since most kernels need exactly theirs.
+
+    Raises InputError.
+    """
+    with_ptx = has_ptx(launch, variant)
+    reasons = {knob: _why_not(knob, writer, start, with_ptx=with_ptx) for knob in Knob}
+    if vary is None:
+        return [knob for knob in Knob if not reasons[knob] and knob is not Knob.GRID]
+    knobs = [choice("--vary", Knob, name) for name in ([vary] if isinstance(vary, str) else vary)]
+    for knob in knobs:
+        if reasons[knob]:
+            raise InputError(f"--vary {knob} {reasons[knob]}")
+    return knobs

@@ -1,0 +1,115 @@
+"""The instances that a search is for, and what their results come to together."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mneme._support.text import counted, format_dimensions
+from mneme.errors import InputError
+from mneme.records.model import Instance
+from mneme.replay.preparation import checked_record
+from mneme.rules.policy import ComparePolicy
+from mneme.trial.messages import Open
+from mneme.trial.result import ReplayResult, result_json
+from mneme.trial.timing import Speedup, verdict_of
+from mneme.tune.results import Outcome
+
+#: Each has a worker, and its memory, on the device. The winner is verified on the others.
+_MOST_INSTANCES = 8
+#: An instance wants other settings only if those are surely faster by this factor.
+_NOTABLE = 1.05
+
+
+@dataclass(frozen=True)
+class Member:
+    instance: Instance
+    record: Open
+    #: The instance's id, with a number if an earlier member has the same.
+    name: str
+
+    @property
+    def weight(self) -> int:
+        return self.instance.occurrences or 1
+
+
+def workload_of(given: Sequence[Instance], policy: ComparePolicy) -> list[Member]:
+    """The one that takes the most of the program's time comes first. Raises InputError."""
+    if len({each.kernel.name for each in given}) != 1:
+        raise InputError("a search is of one kernel; choose it with -k")
+    instances = sorted(given, key=lambda each: -(each.occurrences or 1) * (each.program_time or 1))
+    members, seen = [], Counter[str]()
+    for each in instances[:_MOST_INSTANCES]:
+        seen[each.id] += 1
+        name = each.id + f" ({seen[each.id]})" * (seen[each.id] > 1)
+        members.append(Member(each, checked_record(each, policy), name))
+    return members
+
+
+def _overall(shares: Sequence[float], ratios: Sequence[float | None]) -> float | None:
+    """The speed-up of a program whose time is shared out in that way."""
+    known = [ratio for ratio in ratios if ratio]
+    if len(known) < len(ratios):
+        return None
+    return sum(shares) / sum(share / ratio for share, ratio in zip(shares, known, strict=True))
+
+
+def combined(
+    members: Sequence[Member], baselines: Sequence[float], results: Sequence[ReplayResult]
+) -> tuple[dict[str, Any], float | None, dict[str, dict[str, Any]]]:
+    """An Outcome's `result`, `speedup` and `instances`. `baselines` are the recorded times.
+
+    The results end at the first that is not verified.
+    """
+    shown = results[0] if results[-1].verified else results[-1]
+    if len(members) > 1 and not shown.verified:
+        shown = replace(shown, error=f"on instance {members[len(results) - 1].name}, {shown.error}")
+    result = result_json(shown, [report for report in shown.buffers if not report.passed])
+    if not shown.verified:
+        return result, None, {}
+    speedups = [
+        each.speedup or Speedup(baseline / (each.median_time or 1), None, None, None)
+        for baseline, each in zip(baselines, results, strict=True)
+    ]
+    if len(members) == 1:
+        return result, speedups[0].ratio, {}
+    weights = [each.weight for each in members]
+    shares = [weight * baseline for weight, baseline in zip(weights, baselines, strict=True)]
+    ratio, low, high = (
+        _overall(shares, [getattr(each, name) for each in speedups])
+        for name in ("ratio", "low", "high")
+    )
+    times = [weight * (r.median_time or 0) for weight, r in zip(weights, results, strict=True)]
+    verdict = verdict_of(low, high, sum(shares) / sum(weights)) if low and high else None
+    result["speedup"] = {"ratio": ratio, "low": low, "high": high, "verdict": verdict}
+    result["median_time"] = sum(times) / sum(weights)
+    result["warnings"] = list(dict.fromkeys(text for each in results for text in each.warnings))
+    own = {
+        member.name: {"weight": member.weight, "median_time": each.median_time} | vars(speedup)
+        for member, each, speedup in zip(members, results, speedups, strict=True)
+    }
+    return result, ratio, own
+
+
+def preferences(
+    members: Sequence[Member], winner: Outcome, trials: Sequence[Outcome]
+) -> Iterator[str]:
+    """A sentence for each instance on which another trial is clearly faster than the winner."""
+    for member in (each for each in members if each.name in winner.instances):
+        name, ratio = member.name, winner.instances[member.name]["ratio"]
+        rivals = [
+            each for each in trials if name in each.instances and each.params != winner.params
+        ]
+        best = max(rivals, key=lambda each: each.instances[name]["low"] or 0, default=None)
+        if best and (best.instances[name]["low"] or 0) > _NOTABLE * ratio:
+            settings = ", ".join(
+                f"{k}={v}" for k, v in best.params.items() if winner.params[k] != v
+            )
+            grid, launches = (
+                format_dimensions(member.instance.grid),
+                counted(member.weight, "launch"),
+            )
+            yield (
+                f"Instance {name} (grid {grid}, {launches}) wants other settings: it gains "
+                f"{best.instances[name]['ratio']:.2f}x with {settings}, against {ratio:.2f}x."
+            )

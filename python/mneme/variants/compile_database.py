@@ -1,0 +1,118 @@
+"""Finds and reads a compile_commands.json."""
+
+import functools
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from mneme._support import cache
+from mneme._support.text import decode
+from mneme.errors import InputError
+from mneme.variants.flags import take
+from mneme.variants.includes import headers_of
+from mneme.variants.variant_file import read_file
+
+NAME = "compile_commands.json"
+_OPTION_FILES = ("--options-file", "-optf")
+
+
+class _Entry(msgspec.Struct):
+    directory: str
+    file: str
+    command: str = ""
+    arguments: list[str] = []
+
+
+@dataclass(frozen=True)
+class Command:
+    """How the program compiles one source file."""
+
+    directory: Path
+    source: Path
+    #: As the database has it: the words, or one line for a shell.
+    stated: tuple[str, ...] | str
+
+    def _expanded(self, words: list[str]) -> Iterator[str]:
+        rest = iter(words)
+        for word in rest:
+            option, _, value = word.partition("=")
+            if option in _OPTION_FILES or word.startswith("@"):
+                name = word[1:] if word.startswith("@") else value or next(rest, "")
+                yield from shlex.split(decode(read_file(self.directory / name)))
+            else:
+                yield word
+
+    @property
+    def words(self) -> list[str]:
+        """With the contents of any files of options. Raises InputError."""
+        try:
+            stated = self.stated
+            return list(
+                self._expanded(shlex.split(stated) if isinstance(stated, str) else [*stated])
+            )
+        except ValueError as error:
+            cause = str(error).lower()
+            raise InputError(f"the command for {self.source} cannot be read: {cause}") from None
+
+    @cached_property
+    def output(self) -> Path | None:
+        """The object file that the program's own build makes."""
+        with suppress(InputError):
+            return next((self.directory / name for name in take(self.words, ["-o"])[0]), None)
+        return None
+
+    def includes(self, header: Path) -> bool:
+        """Whether `#include` lines lead from its source to that file."""
+        with suppress(OSError, InputError):
+            separate, others = take(self.words, ("-I", "-isystem", "-iquote", "--include-path"))
+            listed = [*(word[2:] for word in others if word.startswith("-I")), *separate]
+            directories = [self.directory / each for each in listed]
+            found = headers_of(self.source.read_bytes(), self.source.parent, directories)
+            return any(each and each[0].resolve() == header for each in found)
+        return False
+
+
+def find_database(source: Path) -> Path | None:
+    """The nearest one beside or above the source, or in `build` there.
+
+    Its commands are run, so it must belong to the user, to root or to the source's owner.
+    """
+    with suppress(OSError):
+        trusted = {os.getuid(), 0, source.stat().st_uid}
+        for directory in Path(os.path.abspath(source)).parents:  # noqa: PTH100
+            for path in (directory / NAME, directory / "build" / NAME):
+                if os.path.isfile(path) and path.stat().st_uid in trusted:  # noqa: PTH113
+                    return path
+    return None
+
+
+def parse_database(text: bytes, path: Path) -> list[Command]:
+    """Raises InputError."""
+    try:
+        entries = msgspec.convert(json.loads(text), list[_Entry])
+        commands = []
+        for each in entries:
+            directory = path.absolute().parent / each.directory
+            source = Path(os.path.realpath(directory / each.file))
+            commands.append(Command(directory, source, tuple(each.arguments) or each.command))
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise InputError(f"{path}: is not a compile database: {error}") from None
+    return [each for each in commands if each.stated]
+
+
+@functools.lru_cache(maxsize=4)
+def _read(path: Path, _stamp: object) -> list[Command]:
+    return parse_database(read_file(path), path)
+
+
+def read_database(path: Path) -> list[Command]:
+    """`path` may also be its directory. Raises InputError."""
+    path = path / NAME if path.is_dir() else path
+    return _read(path, cache.stamp(path) if path.exists() else None)

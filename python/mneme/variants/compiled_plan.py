@@ -1,0 +1,197 @@
+"""Plans the trial of a variant that is, or becomes, one compiled kernel."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mneme._support.text import format_dimensions
+from mneme.binary.elf import has_lambda
+from mneme.binary.signature.triton import HIDDEN_PARAMETERS
+from mneme.records.launch import Shape
+from mneme.trial.config import Config, options_needing_ptx, ptx_settings
+from mneme.trial.messages import Code
+from mneme.trial.operands import Constant, Converted, Operand, Part
+from mneme.variants.builder import Build, Target
+from mneme.variants.declared import declared_parameters, machine_code_of
+from mneme.variants.expressions import Names, constants_in, shape_for
+from mneme.variants.kinds import Compiler
+from mneme.variants.matching import Declared, Match, match, operands_for
+from mneme.variants.plan import Plan, Request, remarks_on
+from mneme.variants.ptx import Rewrite
+from mneme.variants.scalars import Scalars
+from mneme.variants.tools import UnfitError
+from mneme.variants.unedited import other_options
+from mneme.variants.values import Value, null
+from mneme.variants.variant_file import VariantFile
+
+
+def _fixed_value(operand: Operand, steady: Mapping[Operand, bytes]) -> bytes | None:
+    if isinstance(operand, Converted):
+        number = _fixed_value(operand.number, steady)
+        return number and operand.convert(np.frombuffer(number, np.uint8)).tobytes()
+    return operand.data if isinstance(operand, Constant) else steady.get(operand)
+
+
+def with_settings(
+    target: Target,
+    config: Config,
+    shape: Shape,
+    scalars: Callable[[], Scalars],
+    operands: Sequence[Operand] | None = None,
+) -> Target:
+    """With what the configuration asks of the PTX."""
+    bounded = config.launch_bounds or config.max_threads or config.min_blocks
+    constants = scalars().steady if config.specialize else None
+    if constants is not None and operands is not None:
+        steady: dict[Operand, bytes] = {
+            Part(at, 0, len(value)): value for at, value in constants.items()
+        }
+        values = (_fixed_value(each, steady) for each in operands)
+        constants = {at: value for at, value in enumerate(values) if value}
+    rewrite = Rewrite(
+        max_threads=config.max_threads or shape.threads if bounded else None,
+        min_blocks=config.min_blocks,
+        max_registers=config.max_registers,
+        constants=constants,
+        dimensions=(shape.grid, shape.block) if config.specialize_dims else None,
+    )
+    return replace(target, rewrite=rewrite, level=config.opt_level)
+
+
+def _shared_memory_by_triton(file: VariantFile) -> int | None:
+    """Triton's cache has it beside each cubin and each PTX file."""
+    with suppress(OSError, KeyError, TypeError, ValueError):
+        metadata = json.loads(Path(file.path).with_suffix(".json").read_bytes())
+        return int(metadata["shared"]) if "num_warps" in metadata and not file.is_source else None
+    return None
+
+
+class CompiledPlanner:
+    """Its methods raise as `Candidates.plan` does."""
+
+    def __init__(
+        self,
+        request: Request,
+        file: VariantFile,
+        compiler: Compiler,
+        build_source: Callable[[str], Build],
+        scalars: Callable[[], Scalars],
+    ) -> None:
+        """`build_source` builds another file, as if it were the variant."""
+        self._request, self._file, self._launch = request, file, request.launch
+        self._build_source, self._scalars = build_source, scalars
+        self._build = build = compiler(request.builder, file, request.target)
+        self._parameters = declared_parameters(build, file, self._launch.details.hidden_parameters)
+        self._shared_mem = _shared_memory_by_triton(file)
+
+    def _with_debug_info(self) -> Build | None:
+        """A program cannot be built again, but the source that its line table names can."""
+        from mneme.variants.captures import files_with_lambdas
+
+        builds = [self._build]
+        if not self._file.is_source:
+            builds = list(map(self._build_source, files_with_lambdas(self._build)[:1]))
+        return next((each.with_debug_info() for each in builds if each.with_debug_info), None)
+
+    def _for_lambda(self, parameters: list[Declared]) -> Plan:
+        from mneme.variants.captures import match_captures
+
+        file, recorded = self._file, self._request.recorded
+        captures = match_captures(
+            self._launch,
+            self._build,
+            (recorded.sizes, [each.size for each in parameters]),
+            self._with_debug_info,
+            is_fresh=file.is_on_disk if file.is_source else None,
+        )
+        plan = self._plan(captures.operands) if captures.operands else self._matched(parameters)
+        return replace(
+            plan,
+            notes=(*plan.notes, *filter(None, [captures.note])),
+            warnings=(*plan.warnings, *filter(None, [captures.warning])),
+            likely_causes=lambda: [*plan.likely_causes(), *filter(None, [captures.likely_cause])],
+        )
+
+    def _match(self, parameters: list[Declared]) -> Match:
+        args, recorded = self._file.args, self._request.recorded
+        try:
+            return match(parameters, args, recorded)
+        except UnfitError:
+            if self._shared_mem is None:
+                raise
+        found = match(parameters[: -len(HIDDEN_PARAMETERS)], args, recorded)
+        return Match([*found.values, *map(null, HIDDEN_PARAMETERS)])
+
+    def _matched(self, parameters: list[Declared]) -> Plan:
+        found, arguments = self._match(parameters), self._request.recorded.arguments
+
+        def plan_with(values: list[Value], *, converts: bool) -> Plan:
+            raw = tuple(each.operand for each in values)
+            operands = operands_for(parameters, values) if converts else raw
+            is_same = operands == tuple(each.operand for each in arguments)
+            return self._plan(None if is_same else operands, parameters, values)
+
+        plan = plan_with(found.values, converts=found.is_by_name or self._file.args is not None)
+        fallback = plan_with(found.by_position, converts=False) if found.by_position else None
+        notes, warnings = remarks_on(found)
+        return replace(plan, notes=(*plan.notes, *notes), warnings=warnings, fallback=fallback)
+
+    def _likely_causes(self) -> Iterator[str]:
+        if self._request.config == Config() and self._file.args is None:
+            kernel = self._build.kernel or self._build.symbol
+            yield from other_options(self._file, self._launch, kernel)
+
+    def _plan(
+        self,
+        operands: tuple[Operand, ...] | None,
+        parameters: Sequence[Declared] = (),
+        values: Sequence[Value] = (),
+    ) -> Plan:
+        request, file, build, usual = self._request, self._file, self._build, self._launch.shape
+        config, notes = request.config, build.notes
+
+        def names() -> Names:
+            texts = [*(text for _, text in file.headers), file.contents] * file.is_source
+            defined = {name: value for text in texts for name, value in constants_in(text).items()}
+            return {**defined, **request.numbers(parameters, values), **file.defines}
+
+        required = machine_code_of(build.path).required_block(build.symbol)
+        usual = Shape(usual.grid, required or usual.block, self._shared_mem or usual.shared_mem)
+        shape = shape_for(config, usual, names)
+        if required and shape.block == required != self._launch.shape.block:
+            notes += (f"its block is {format_dimensions(required)}, which the kernel requires",)
+        if ptx_settings(config):
+            if not build.reassemble:
+                raise UnfitError(
+                    f"{options_needing_ptx(config)} cannot apply, since {file.path} has no PTX; "
+                    "build it with PTX, or give its source as the --variant"
+                )
+            settings = with_settings(request.target, config, shape, self._scalars, operands)
+            build = build.reassemble(settings)
+        code = Code(build.path, build.symbol, build.invoker)
+        takers = {value.operand: each for each, value in zip(parameters, values, strict=True)}
+        whole = enumerate(each.operand for each in request.recorded.arguments if takers)
+        return Plan(
+            code,
+            shape,
+            operands,
+            build.log,
+            build.spills,
+            notes,
+            likely_causes=self._likely_causes,
+            parameters={at: takers[operand] for at, operand in whole if operand in takers},
+        )
+
+    def plan(self) -> Plan:
+        if self._parameters is None and self._file.args is not None:
+            raise UnfitError(f"--args: the parameters of {self._file.path} cannot be read")
+        if self._parameters is None:  # The worker checks their sizes.
+            return self._plan(None)
+        is_lambda = has_lambda(self._build.symbol) and has_lambda(self._launch.kernel_name)
+        if is_lambda and self._file.args is None and not self._build.invoker:
+            return self._for_lambda(self._parameters)
+        return self._matched(self._parameters)

@@ -1,0 +1,45 @@
+"""Sorts the flags of nvcc and Clang by the step of the compilation that they are for."""
+
+from collections.abc import Collection, Sequence
+
+_FOR_PTXAS = ("-Xptxas", "--ptxas-options", "-Xcuda-ptxas")
+_REGISTERS = ("-maxrregcount", "--maxrregcount")
+_TARGETS = ("-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code")
+#: What nvcc tells ptxas for these.
+_IMPLIED = {
+    ("-G", "--device-debug"): ["-g", "--dont-merge-basicblocks", "--return-at-end"],
+    ("-lineinfo", "--generate-line-info"): ["--generate-line-info"],
+}
+
+
+def take(words: Sequence[str], options: Collection[str]) -> tuple[list[str], list[str]]:
+    """Returns the values of these options, and the other words.
+
+    A value follows its option, after `=` or as the next word.
+    """
+    values, others, rest = [], [], iter(words)
+    for word in rest:
+        option, equals, value = word.partition("=")
+        if option in options:
+            values.append(value if equals else next(rest, ""))
+        else:
+            others.append(word)
+    return values, others
+
+
+def for_ptxas(words: Sequence[str]) -> list[str]:
+    """What the compiler would pass on to ptxas."""
+    listed, others = take(words, _FOR_PTXAS)
+    flags = [
+        flag for names, implied in _IMPLIED.items() if {*names} & {*others} for flag in implied
+    ]
+    flags += [f"--fmad={value}" for value in take(others, ("-fmad", "--fmad"))[0][-1:]]
+    flags += [f"-maxrregcount={value}" for value in take(others, _REGISTERS)[0][-1:]]
+    return flags + [flag for each in listed for flag in each.replace(",", " ").split()]
+
+
+def for_front_end(words: Sequence[str]) -> list[str]:
+    """Those that apply up to the PTX. Mneme itself names the target and the kind of output."""
+    others = take(words, (*_FOR_PTXAS, *_REGISTERS, *_TARGETS))[1]
+    others = [word for word in others if word not in ("-c", "-cubin", "-ptx", "-dlto")]
+    return ["-rdc=true" if word in ("-dc", "--device-c") else word for word in others]

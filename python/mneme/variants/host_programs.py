@@ -1,0 +1,83 @@
+"""Takes a host kernel out of a library, an object, or the libraries of an executable."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from mneme._support.text import shorten
+from mneme.binary.elf import MachineCode, demangle, source_name, unqualified_name
+from mneme.binary.signature.spelling import parameter_spellings, split_list
+from mneme.variants import host_source
+from mneme.variants.builder import Build, Builder, Target, stored
+from mneme.variants.kernel_choice import choose_kernel, namesakes
+from mneme.variants.programs import libraries_with
+from mneme.variants.tools import UnfitError, run_tool
+from mneme.variants.variant_file import VariantFile, read_file
+
+_INVOKER = re.compile(r"mneme::host::detail::Signature<(.*)>::invoke\(")
+
+
+def _whole_functions(code: MachineCode) -> list[str]:
+    """Without the parts and copies that an optimiser makes, such as `f.cold`."""
+    return [each for each in code.functions if "." not in each]
+
+
+def host_kernels(code: MachineCode) -> list[str]:
+    """The functions that may be kernels. One that is `extern "C"` does not show its parameters."""
+    return [
+        each
+        for each in _whole_functions(code)
+        if not each.startswith("_")
+        or (
+            "5Index" in each
+            and "mneme::host::Index" in (parameter_spellings(demangle(each)) or [""])[0]
+        )
+    ]
+
+
+def _invokers(code: MachineCode) -> dict[str, list[str]]:
+    """The types of the arguments that each passes on."""
+    symbols = (each for each in _whole_functions(code) if "6invoke" in each)
+    found = ((each, _INVOKER.match(demangle(each))) for each in symbols)
+    return {symbol: split_list(match[1]) for symbol, match in found if match}
+
+
+def _as_library(file: VariantFile) -> bytes:
+    image = read_file(file.path)
+    if not (MachineCode(image).is_relocatable or image.startswith(b"!<arch>")):
+        return image
+    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+        library = Path(scratch, "variant.so")
+        whole = "-Wl,--whole-archive", Path(file.path).absolute(), "-Wl,--no-whole-archive"
+        run_tool(
+            file.path, *host_source.command(), *whole, "-o", library, *host_source.link_flags()
+        )
+        return library.read_bytes()
+
+
+def described(library: Path, log: str, file: VariantFile, target: Target) -> Build:
+    """For a library that was compiled with `host_source.with_description`."""
+    found = namesakes(host_kernels(MachineCode(library.read_bytes())), target.kernel, file)
+    return Build(library, host_source.DESCRIPTION, log, kernel=found[0] if len(found) == 1 else "")
+
+
+def build_from_host_program(builder: Builder, file: VariantFile, target: Target) -> Build:
+    def has_kernel(image: bytes) -> bool:
+        return bool(namesakes(host_kernels(MachineCode(image)), target.kernel, file))
+
+    if not has_kernel(image := _as_library(file)):
+        libraries = libraries_with(Path(file.path), unqualified_name(file.kernel or target.kernel))
+        image = next(filter(has_kernel, map(read_file, libraries)), image)
+    code = MachineCode(image)
+    kernels = host_kernels(code)
+    if not has_kernel(image):
+        kernels = [each for each in kernels if each.startswith("_Z")]
+    symbol, invokers = choose_kernel(kernels, target.kernel, file), _invokers(code)
+    spellings = parameter_spellings(demangle(symbol))
+    fitting = [k for k, types in invokers.items() if spellings is None or types == spellings[1:]]
+    if len(fitting) != 1:
+        raise UnfitError(
+            f"{file.path}: does not show how {shorten(source_name(symbol))} is launched; it must "
+            "have its symbols and a launch of that kernel, or give the source as the --variant"
+        )
+    return Build(stored(image), symbol, invoker=fitting[0])

@@ -1,0 +1,67 @@
+"""A candidate that is ready for a worker, and what it was made from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from mneme.records.launch import RecordedLaunch, Shape
+from mneme.trial.config import Config
+from mneme.trial.messages import Code, Function
+from mneme.trial.operands import Operand
+from mneme.variants.builder import Builder, Target
+from mneme.variants.matching import Declared, Match
+from mneme.variants.values import RecordedValues, Value
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: None for the recorded machine code.
+    code: Code | Function | None
+    shape: Shape
+    #: As in Trial.
+    operands: tuple[Operand, ...] | None = None
+    #: As in Build.
+    log: str = ""
+    spills: int | None = None
+    notes: tuple[str, ...] = ()
+    #: For a result that is verified.
+    warnings: tuple[str, ...] = ()
+    #: Gives sentences for a result that differs from the record's, or that is a fault.
+    likely_causes: Callable[[], Iterable[str]] = tuple
+    #: The variant's parameter that each of these recorded arguments goes to, by its position.
+    parameters: Mapping[int, Declared] = field(default_factory=dict)
+    #: The same with its parameters in the recorded order, if they could be meant that way too.
+    fallback: "Plan | None" = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that planning needs beside the variant."""
+
+    builder: Builder
+    launch: RecordedLaunch
+    recorded: RecordedValues
+    config: Config
+    architecture: str
+
+    @property
+    def target(self) -> Target:
+        """With none of the settings that need PTX."""
+        return Target(self.launch.kernel_name, self.architecture, recorded_code=self.launch.code)
+
+    def numbers(
+        self, parameters: Sequence[Declared] = (), values: Sequence[Value] = ()
+    ) -> dict[str, int | float]:
+        """The scalar arguments, by the record's names and by the variant's."""
+        own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}
+        named = self.recorded.named | own
+        return {name: each.number for name, each in named.items() if each.number is not None}
+
+
+def remarks_on(found: Match) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The notes and the warnings on how the parameters were matched."""
+    if not found.is_by_name:
+        return (), ()
+    text = f"its parameters are matched by name, and get {', '.join(v.name for v in found.values)}"
+    if found.by_position is None:
+        return (text,), ()
+    return (), (f"{text}; the program's launch must pass them in that order",)

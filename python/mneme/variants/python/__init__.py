@@ -1,0 +1,1 @@
+"""Variants that are written in Python: Triton kernels, and functions."""

@@ -1,0 +1,48 @@
+"""What is asked of the process that holds Triton, and what it answers. It imports no numpy."""
+
+import ast
+from typing import Any, NamedTuple
+
+
+class Argument(NamedTuple):
+    """The value of a parameter that is no `constexpr`."""
+
+    #: As Triton names it, such as "*bf16" or "i32".
+    type: str
+    #: A pointer's is its address, or None.
+    value: int | float | None
+
+
+class Job(NamedTuple):
+    #: As `run_as_module` takes them.
+    path: str
+    text: str
+    part: ast.Module
+    import_path: list[str]
+    name: str
+    #: Such as 90.
+    architecture: int
+    arguments: dict[str, Argument]
+    #: The constants and options that the user gives, which beat the kernel's heuristics, and the
+    #: others. Both are Python text.
+    given: dict[str, str]
+    usual: dict[str, str]
+    #: The `triton_meta` of a kernel from torch.compile.
+    inductors: dict[str, Any]
+
+
+class Compiled(NamedTuple):
+    cubin: bytes
+    #: The names of the parameters that are left, each with its type.
+    parameters: dict[str, str]
+    constants: dict[str, str]
+    #: Triton's own, such as "shared" and "num_warps".
+    metadata: dict[str, Any]
+
+
+class Failed(NamedTuple):
+    message: str
+    log: str = ""
+    #: The options are at fault, and not the source.
+    is_unfit: bool = False
+    lacks_triton: bool = False

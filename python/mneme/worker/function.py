@@ -1,0 +1,132 @@
+"""A Python function in place of a kernel."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import FunctionType, MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from mneme._support.dtypes import numpy_type
+from mneme._support.user_code import (
+    MODULE_NAME,
+    prepare_imports,
+    run_as_module,
+    summary_of,
+    users_traceback,
+)
+from mneme.binary.elf import Variable
+from mneme.devices.interface import AddressSpace, Launch
+from mneme.errors import RecordError
+from mneme.records.launch import Shape
+from mneme.snapshots.pieces import Bytes
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.messages import Function, Passed, Resources
+
+#: How far into containers and objects a function's state is looked at.
+_STATE_DEPTH = 3
+_LONGEST_CONTAINER = 64
+
+
+@contextmanager
+def _reporting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        message = f"{what} raised {summary_of(error)}"
+        raise TrialError(Failure(FailureKind.RAISED, message, log=users_traceback(error))) from None
+
+
+def _load(function: Function) -> Any:
+    prepare_imports(list(function.import_path))
+    if isinstance(function.origin, bytes):
+        return pickle.loads(function.origin)
+    path, text, name = function.origin
+    return getattr(run_as_module(path, text), name)
+
+
+def _outline(value: Any, depth: int = _STATE_DEPTH) -> object:
+    """Changes if something is stored in the value. An array's elements do not count."""
+    if hasattr(type(value), "cache_info"):
+        return value.cache_info().currsize
+    if isinstance(value, int | float | str):
+        return value
+    parts: Any = ()
+    if isinstance(value, dict | list | tuple | set):
+        parts = value.values() if isinstance(value, dict) else value
+    elif isinstance(value, FunctionType):
+        cells = (cell.cell_contents for cell in value.__closure__ or ())
+        parts = [*cells, value.__defaults__, value.__kwdefaults__, vars(value)]
+    elif type(value).__module__ in (MODULE_NAME, "__main__") or isinstance(value, type):
+        parts = getattr(value, "__dict__", {}).values()
+    inner = list(parts)[:_LONGEST_CONTAINER] if depth else []
+    return id(value), len(parts), [_outline(each, depth - 1) for each in inner]
+
+
+class FunctionProgram:
+    """A Program. It is loaded anew for each trial, so nothing stays from the trial before."""
+
+    parameter_sizes = thread_locals = None
+    borrowed: Mapping[str, int] = MappingProxyType({})
+    constant_margin = range(0)
+    instructions = b""
+
+    def __init__(self, function: Function, space: AddressSpace, device_name: str) -> None:
+        """Raises TrialError."""
+        self._described, self._space, self._device_name = function, space, device_name
+        self.variables: list[Variable] = []
+        self.has_returned_a_value = False
+        with _reporting("loading the function"):
+            self._function = _load(function)
+            self._first_state = self._state()
+
+    def _state(self) -> dict[str, object]:
+        own = getattr(self._function, "__globals__", {})
+        names = {name: each for name, each in own.items() if not name.startswith("__")}
+        # Triton's kernels keep their compiled code, which is no result.
+        names = {k: v for k, v in names.items() if not type(v).__module__.startswith("triton.")}
+        return {k: _outline(v) for k, v in (names | {"the function": self._function}).items()}
+
+    @property
+    def remembered(self) -> str | None:
+        """The name of a variable in which the function has stored something."""
+        return next((k for k, v in self._state().items() if self._first_state.get(k) != v), None)
+
+    def reset_thread_locals(self) -> None:
+        pass
+
+    def find_global(self, name: str, size: int) -> int:
+        raise RecordError(f"a function has no global {name}")
+
+    def _value(self, passed: Passed, data: Bytes) -> object:
+        address = int.from_bytes(data, "little") if passed.is_pointer else 0
+        if not passed.dtype:
+            return (address or None) if passed.is_pointer else data.tobytes()
+        dtype = (
+            np.dtype(bool)
+            if passed.is_bool and passed.dtype.size == 1
+            else numpy_type(passed.dtype)
+        )
+        if passed.elements is not None:
+            return self._space.array_at(address, dtype, passed.elements)
+        number = data.view(dtype)[0].item()
+        return bool(number) if passed.is_bool else number
+
+    def _call(self, positional: list[object], keywords: dict[str, object]) -> None:
+        with _reporting("the function"):
+            result = self._function(*positional, **keywords)
+        self.has_returned_a_value |= result is not None
+
+    def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
+        positional, keywords = [], dict(self._described.keywords)
+        for passed, data in zip(self._described.passed, arguments, strict=True):
+            if passed.keyword:
+                keywords[passed.keyword] = self._value(passed, data)
+            else:
+                positional.append(self._value(passed, data))
+        return partial(self._space.time_call, partial(self._call, positional, keywords))
+
+    def resources(self, shape: Shape) -> Resources:
+        return Resources(device=self._device_name)

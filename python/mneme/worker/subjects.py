@@ -1,0 +1,71 @@
+"""Loads the variants of one record, and makes their arguments."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mneme._support.extents import Ints
+from mneme.devices.interface import AddressSpace, Device, Program
+from mneme.snapshots.pieces import Bytes
+from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.heartbeat import Heartbeat, Running
+from mneme.trial.messages import Code, Function
+from mneme.trial.operands import Operand, Supplies, size_misfit
+from mneme.worker.function import FunctionProgram
+from mneme.worker.launcher import Arrangement
+from mneme.worker.memory.state import ReplayState
+from mneme.worker.memory.variables import Variables
+
+
+def misfit(program: Program, arguments: Sequence[Bytes]) -> str:
+    """How the kernel's parameters differ from the arguments, if they do."""
+    sizes = program.parameter_sizes
+    return "" if sizes is None else size_misfit(sizes, [each.size for each in arguments])
+
+
+class Subjects:
+    """Its methods raise TrialError."""
+
+    def __init__(
+        self,
+        device: Device,
+        space: AddressSpace,
+        state: ReplayState,
+        heartbeat: Heartbeat,
+        is_written: Callable[[int], bool],
+    ) -> None:
+        """`is_written` says whether the recorded launch writes a row."""
+        self._device, self._space, self._heartbeat = device, space, heartbeat
+        self._variables_of = partial(Variables, device, space, state, is_written=is_written)
+        self._loaded: dict[Code, tuple[Program, Variables]] = {}
+        self._scratch = range(0)
+
+    def load(self, code: Code | Function) -> tuple[Program, Variables]:
+        if isinstance(code, Function):
+            with self._heartbeat.running(Running.SUBJECT):
+                function = FunctionProgram(code, self._space, self._device.name)
+            return function, self._variables_of(function)
+        if code not in self._loaded:
+            with self._heartbeat.running(Running.SUBJECT):  # A library has constructors.
+                program = self._space.load_variant(code)
+            variables = self._variables_of(program)
+            if variables.to_borrow:
+                program = self._space.lend(program, variables.to_borrow)
+                variables = self._variables_of(program) if program.borrowed else variables
+            self._loaded[code] = program, variables
+        return self._loaded[code]
+
+    def _allocate(self, size: int) -> int:
+        """Launches never overlap, so they all share the largest block."""
+        if size > len(self._scratch):
+            self._scratch = range(start := self._space.allocate(size), start + size)
+        return self._scratch.start
+
+    def arrangement(self, program: Program, operands: Sequence[Operand] | None) -> Arrangement:
+        def arrange(recorded: Sequence[Bytes], homes: Ints) -> Sequence[Bytes]:
+            supplies = Supplies(recorded, homes, self._allocate)
+            arguments = recorded if operands is None else [o.value(supplies) for o in operands]
+            if problem := misfit(program, arguments):
+                raise TrialError(Failure(FailureKind.UNFIT, f"the variant's kernel {problem}"))
+            return arguments
+
+        return arrange
