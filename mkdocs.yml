@@ -4,6 +4,7 @@ hooks: [scripts/doxygen_hook.py]
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - PyTorch tutorial: tutorial-pytorch.md
   - Recording: recording.md
   - Real programs: programs.md
   - Clusters: clusters.md
@@ -11,6 +12,8 @@ nav:
   - Arguments and places: arguments.md
   - Tolerances and rules: rules.md
   - Edited kernels: variants.md
+  - Your program's own build: own-build.md
+  - Triton and Python: triton.md
   - Checks: checks.md
   - Tuning: tuning.md
   - Command line: cli.md

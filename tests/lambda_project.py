@@ -19,13 +19,13 @@ target_compile_definitions(app PRIVATE THREADS=128)
 target_compile_options(app PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda;-lineinfo>")
 """,
     "include/forall.hpp": """#pragma once
-__device__ float twice(float x);
+__host__ __device__ float twice(float x);
 template <class Body> __global__ void forall(int n, Body body) {
   if (const int i = blockIdx.x * THREADS + threadIdx.x; i < n)
     body(i);
 }
 """,
-    "src/twice.cu": "__device__ float twice(float x) { return 2 * x; }\n",
+    "src/twice.cu": "__host__ __device__ float twice(float x) { return 2 * x; }\n",
     "src/main.cpp": "int update();\nint main() { return update(); }\n",
     "src/update.cpp": f"""#include "forall.hpp"
 int update() {{
@@ -38,7 +38,7 @@ int update() {{
   cudaMallocManaged(&d, 4 * n);
   for (int i = 0; i < n; ++i)
     a[i] = 1 + i, b[i] = 5 * i;
-  forall<<<n / THREADS, THREADS>>>(n, [=] __device__(int i) {{
+  forall<<<n / THREADS, THREADS>>>(n, [=] __host__ __device__(int i) {{
     {BODY}
   }});
   return cudaDeviceSynchronize();

@@ -84,7 +84,7 @@ class Block:
     def run(self, sandbox, tmp_path):
         here = shutil.copytree(sandbox, tmp_path / "sandbox", symlinks=True)
         text = re.sub(r"\b(axpy|flux|foo)\b", "relax", self.text)
-        if "sqlite" in text:
+        if "optuna" in text:
             pytest.importorskip("optuna")
         getattr(self, f"_run_{self.language}")(text, here)
 
@@ -134,10 +134,10 @@ def skip_unless_tool_works(name, *program):
 
 
 def blocks(*, on_gpu):
-    """`text` is output or syntax. The tutorial's blocks build on each other, so they run apart."""
+    """`text` is output or syntax. A tutorial's blocks build on each other, so they run apart."""
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("docs/dev/*.md")]
     found = []
-    for page in sorted(set(pages) - {ROOT / "docs" / "tutorial.md"}):
+    for page in sorted(set(pages) - set(ROOT.glob("docs/tutorial*.md"))):
         text = page.read_text()
         for block in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
             if block[1] != "text" and bool(_NEEDS_GPU.search(block[2])) == on_gpu:

@@ -1,4 +1,4 @@
-"""The tutorial, and those blocks of the manual that need a GPU."""
+"""The tutorials, and those blocks of the manual that need a GPU."""
 
 import re
 import shutil
@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import manual
-from support import ROOT, run, tool
+from support import ROOT, needs, run, tool
 
 
 @pytest.fixture(scope="module")
@@ -20,15 +20,31 @@ def test_a_block_of_the_manual_runs(block, sandbox, tmp_path):
     block.run(sandbox, tmp_path)
 
 
+def follow(page, example, directory):
+    shutil.copytree(ROOT / "examples" / example, directory, dirs_exist_ok=True)
+    printed = ""
+    for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
+        done = run("bash", "-ec", block, cwd=directory)
+        printed += f"{block}{done.stdout}{done.stderr}\n"
+    print(printed)  # For the page's figures.
+    return printed
+
+
+@needs("torch")
+@needs("triton")
+@pytest.mark.whole_gpu
+def test_the_tutorial_for_pytorch_ends_with_a_faster_kernel(tmp_path):
+    printed = follow("tutorial-pytorch.md", "pytorch", tmp_path)
+    verdicts = re.findall(r"^(NOT VERIFIED|verified):", printed, re.M)
+    assert verdicts == ["NOT VERIFIED", "verified", "verified", "NOT VERIFIED"]
+    assert "12 trials: 8 verified, 4 failed_verification" in printed
+    assert "Launch layer_norm.py:with_triton with BLOCK=" in printed
+
+
 @pytest.mark.whole_gpu
 def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
     tool("nvcc")
-    shutil.copytree(ROOT / "examples" / "heat", tmp_path, dirs_exist_ok=True)
-    printed = ""
-    for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S):
-        done = run("bash", "-ec", block, cwd=tmp_path)
-        printed += f"{block}{done.stdout}{done.stderr}\n"
-    print(printed)  # For the page's figures.
+    printed = follow("tutorial.md", "heat", tmp_path)
     totals = re.findall(r"total heat (\S+)", printed)
     assert (len(totals), len(set(totals))) == (4, 1)
     assert printed.count("NOT VERIFIED") == 2

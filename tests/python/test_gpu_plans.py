@@ -109,7 +109,12 @@ def test_flags_for_ptxas_reach_it(plan):
 
 
 def test_a_function_of_another_file_is_linked_and_programs_give_their_kernel(plan, tmp_path):
-    (tmp_path / "a.cu").write_text(SCALE % ("__device__ float twice(float);", "twice(factor)"))
+    (tmp_path / "a.cu").write_text(
+        SCALE % ("__device__ float twice(float); int main() {}", "twice(factor)")
+    )
+    (tmp_path / "other.cu").write_text(
+        "__device__ float twice(float x) { return x; } int main() {}"
+    )
     with pytest.raises(CompileError, match=r"needs twice\(float\) from another file"):
         plan(tmp_path / "a.cu")
     (tmp_path / "b.cu").write_text("__device__ float twice(float x) { return 2 * x; }")
@@ -143,7 +148,7 @@ def test_captures_are_put_in_the_edits_order(builder, tmp_path):
         return compiler(builder, read_variant(variant), Target(symbol, "sm_90"))
 
     def bytes_for(built):
-        sizes = [4, 32], MachineCode(built.path.read_bytes()).parameter_sizes(built.symbol)
+        sizes = [4, 40], MachineCode(built.path.read_bytes()).parameter_sizes(built.symbol)
         found = match_captures(launch, built, sizes, built.with_debug_info, is_fresh=True)
         return found.operands[1].value(Supplies([None, recorded], None, None)).tobytes()
 
@@ -158,14 +163,14 @@ def test_captures_are_put_in_the_edits_order(builder, tmp_path):
     lambdas = Module(build(lambda_project.BODY).path.read_bytes()).lambdas(symbol)
     assert lambdas == (("c", "a", "times", "b"),)
     launch = SimpleNamespace(signature=Signature(lambdas=lambdas))
-    recorded = np.frombuffer(b"ccccccccaaaaaaaatttt....bbbbbbbb", np.uint8)
+    recorded = np.frombuffer(b"ccccccccaaaaaaaatttt....bbbbbbbb--------", np.uint8)
     built = build(lambda_project.RIGHT)
-    assert bytes_for(built) == b"tttt\0\0\0\0bbbbbbbbccccccccaaaaaaaa"
+    assert bytes_for(built) == b"tttt\0\0\0\0bbbbbbbbccccccccaaaaaaaa--------"
 
     with pytest.raises(UnfitError, match=r"start the lambda with `\(void\)c; \(void\)a; "):
-        match_captures(launch, built, ([4, 32], [4, 32]), lambda: None, is_fresh=True)
+        match_captures(launch, built, ([4, 40], [4, 40]), lambda: None, is_fresh=True)
     nameless = SimpleNamespace(signature=Signature(), code=None, kernel_name=symbol)
-    found = match_captures(nameless, built, ([4, 32], [4, 32]), lambda: None, is_fresh=True)
+    found = match_captures(nameless, built, ([4, 40], [4, 40]), lambda: None, is_fresh=True)
     assert "an edit that swaps two variables is not seen" in found.warning
 
 

@@ -107,7 +107,9 @@ def result_of(
     recorded_times = (report.times if is_plain and verified else baseline)[timed]
     plan, failure = plan or Plan(None, launch.shape), report.failure
     if failure and failure.kind in _WRONG_RESULTS and not (failure.check or failure.of_baseline):
-        causes = [*causes, *plan.likely_causes()]
+        arrays = report.mismatch.arrays if report.mismatch else []
+        is_rounding = bool(arrays) and all(each.is_rounding for each in arrays)
+        causes = [*causes, *plan.likely_causes(), *plan.suspicions * (not is_rounding)]
     absent = not_run("nothing was changed") if is_plain else _ENDED_EARLIER
     absent = not_run("the record can judge no candidate") if refusal else absent
     return ReplayResult(

@@ -96,6 +96,14 @@ class Joined:
 Operand: TypeAlias = Part | Constant | AddressOf | Scratch | Converted | Joined
 
 
+def keeps_arguments(operands: Sequence[Operand] | None) -> bool:
+    """Whether each parameter gets the recorded argument in its own position, or else nothing."""
+    return all(
+        each.argument == at if isinstance(each, Part) else each == Constant(bytes(8))
+        for at, each in enumerate(operands or ())
+    )
+
+
 def size_misfit(sizes: Sequence[int], recorded: Sequence[int]) -> str:
     """How a kernel's parameters differ from the arguments, if they do. A size of 0 is not known."""
     if len(sizes) != len(recorded):

@@ -31,7 +31,7 @@ def learn_coverage(space: Space, verifies: Callable[[Config], bool | None]) -> C
 
     An axis keeps its usual guess if no guess verifies.
     """
-    if "block" not in space.axes or space.keep is Keep.GRID or isinstance(space.start.grid, str):
+    if not space.varies("block") or space.keep is Keep.GRID or isinstance(space.start.grid, str):
         return None
     first = space.first_shape
     coverage = list(usual_coverage(first))

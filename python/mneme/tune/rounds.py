@@ -57,14 +57,16 @@ def run_trials(
                     and len(results.skipped) < _MOST_SKIPPED * count
                     and (index := sampler.ask()) is not None
                 ):
-                    running[pool.submit(trials.run, None, index, timing, Stage.TRIAL)] = index
+                    running[pool.submit(trials.run, next(numbers), index, timing, Stage.TRIAL)] = (
+                        index
+                    )
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     if (outcome := future.result()).status is Status.INVALID_LAUNCH:
-                        results.skipped.append(outcome)
+                        results.skipped.append(replace(outcome, trial=None))
                     else:
-                        results.add(replace(outcome, trial=next(numbers)))
+                        results.add(outcome)
                     sampler.tell(running.pop(future), outcome.speedup)
                 advance(len(results.outcomes), count)
         except BaseException:

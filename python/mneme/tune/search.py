@@ -174,7 +174,7 @@ class Search:
             and {k: v if type(v) is int else str(v) for k, v in variant.defines.items()},
             "space": self._space.axes,
             "space_size": self._space.size,
-            "specialized": self._scalars.steady_names if "specialize" in self._space.axes else [],
+            "specialized": self._scalars.steady_names if self._space.varies("specialize") else [],
             "keep": self._space.keep,
             "skip_checks": sorted(self._checks.waived),
             "sampler": self._sampler,

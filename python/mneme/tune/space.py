@@ -36,7 +36,6 @@ _MOST_COUNTS = 4
 _SAME_GRID = "*1"
 _GRID_FACTORS = ("/16", "/8", "/4", "/2", "*2", "*4", "*8", "*16", "*32", "*64", "*128")
 _BLOCKS_PER_MULTIPROCESSOR = (1, 2, 4, 8)
-_OWN_AXES = ("block", "limit", "specialize", "specialize_dims")
 
 
 def parse_block(text: str) -> Dimensions:
@@ -92,6 +91,8 @@ class Space:
     recorded: Shape
     keep: Keep
     variant: Variant | None
+    #: Those of the axes that are the variant's.
+    macros: tuple[str, ...] = ()
     #: What point 0 stands for.
     start: Config = field(default_factory=Config)
     #: None until launches have shown it.
@@ -110,11 +111,9 @@ class Space:
     def size(self) -> int:
         return math.prod(map(len, self.axes.values()))
 
-    @property
-    def macros(self) -> list[str]:
-        """A macro may be named `grid`, if that is not varied."""
-        own = (*_OWN_AXES, "grid") if self.axes.get("grid", [""])[0] == _SAME_GRID else _OWN_AXES
-        return [name for name in self.axes if name not in own]
+    def varies(self, axis: str) -> bool:
+        """For one of Mneme's own axes. A macro may have its name if it is not varied."""
+        return axis in self.axes and axis not in self.macros
 
     def point(self, index: int) -> Point:
         """The first axis runs fastest, and point 0 is the start."""
@@ -152,7 +151,7 @@ class Space:
         return replace(config, grid=own, block=block, shared_mem=shared)
 
     def changes(self, point: Point, axis: str) -> bool:
-        return axis in point and point[axis] != self.axes[axis][0]
+        return self.varies(axis) and point[axis] != self.axes[axis][0]
 
     def config(self, point: Point) -> Config:
         """Raises InputError if the grid would be too large."""
@@ -162,12 +161,12 @@ class Space:
             config = replace(config, **_NO_LIMITS | limits[point["limit"]])
         config = replace(
             config,
-            specialize=config.specialize or point.get("specialize") == "on",
-            specialize_dims=config.specialize_dims or point.get("specialize_dims") == "on",
+            specialize=config.specialize or self.changes(point, "specialize"),
+            specialize_dims=config.specialize_dims or self.changes(point, "specialize_dims"),
         )
         if self.changes(point, "block"):
             config = self.with_block(config, parse_block(point["block"]))
-        if "grid" not in self.macros and self.changes(point, "grid"):
+        if self.changes(point, "grid"):
             config = replace(config, grid=_scaled_grid(config, point["grid"]))
         return config
 
@@ -189,7 +188,7 @@ def _macro_axes(
         values = [str(int(v) if isinstance(v, bool) else v) for v in (given if is_list else [])]
         if not values or not all(values):
             raise InputError(f"--param {name}: must be a name and values, as in TILE=8,16")
-        if name in (*variant.defines, *_OWN_AXES):
+        if name in variant.defines:
             raise InputError(f"--param {name}: that name is already in use")
         replace(variant, defines={name: ""})  # Checks the name.
         axes[name] = list(dict.fromkeys(values))
@@ -224,10 +223,8 @@ def make_space(
         sizes = [first.block, *(blocks or _usual_blocks(first))]
         axes["block"] = list(dict.fromkeys(map(format_dimensions, sizes)))
     if Knob.GRID in knobs:
-        if "grid" in params:
-            raise InputError("--param grid: that name is already in use")
         axes["grid"] = [_SAME_GRID, *grids, *_GRID_FACTORS]
-    axes |= _macro_axes(params, variant)
+    macros, before = _macro_axes(params, variant), dict(axes)
     if limits := [name for knob, kind in _LIMITS.items() if knob in knobs for name in kind]:
         has_own = replace(start, **_NO_LIMITS) != start
         axes["limit"] = ["as given" if has_own else "none", *limits]
@@ -237,4 +234,6 @@ def make_space(
             for name in ("specialize", "specialize_dims")
             if name not in unsound and not getattr(start, name)
         }
-    return Space(axes, recorded, keep, variant, start)
+    for name in macros.keys() & axes.keys():
+        raise InputError(f"--param {name}: that name is already in use; see --vary")
+    return Space(before | macros | axes, recorded, keep, variant, tuple(macros), start)

@@ -103,7 +103,8 @@ def _parts(
     done = shift = 0
     for closure in sorted(closures, key=lambda each: each.captures[0].offset):
         by_name, start = {each.name: each for each in closure.captures}, closure.captures[0].offset
-        order = [by_name[name] for name in _most_alike([*by_name], old) if name in by_name]
+        names = [*_most_alike(closure.names, old), ""]
+        order = [by_name[name] for name in names if name in by_name]
         offsets, old_end = _layout(order, start + shift)
         yield Part(number, done + shift, start - done)
         done, new_end = start, _layout(closure.captures, start)[1]
@@ -135,7 +136,7 @@ def match_captures(
     if new == old:
         return Captures()
     closures = [each for each in _closures(build, with_debug_info) if each.captures]
-    exact = [tuple(capture.name for capture in each.captures) for each in closures]
+    exact = [each.names for each in closures]
     if not new and not exact:
         return _unknown("the variant")
     for names in exact:

@@ -113,7 +113,7 @@ class CompiledPlanner:
             plan,
             notes=(*plan.notes, *filter(None, [captures.note])),
             warnings=(*plan.warnings, *filter(None, [captures.warning])),
-            likely_causes=lambda: [*plan.likely_causes(), *filter(None, [captures.likely_cause])],
+            suspicions=tuple(filter(None, [captures.likely_cause])),
         )
 
     def _match(self, parameters: list[Declared]) -> Match:

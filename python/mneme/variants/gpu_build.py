@@ -32,25 +32,27 @@ def _defines(path: Path, name: str) -> bool:
     return False
 
 
+def _relocatable(builder: Builder, file: VariantFile, target: Target, path: Path) -> Path:
+    ptx, _ = _ptx_of(builder, read_beside(file, path).with_flags("-rdc=true"), "", target)
+    options = [f"-arch={with_all_features(target.architecture)}", "--compile-only"]
+    return run_ptxas(builder, str(path), decode(ptx), [*options, *for_ptxas(file.options)])[0]
+
+
 def _from_neighbour(
     builder: Builder, file: VariantFile, target: Target, neighbours: list[Path], symbol: str
 ) -> bytes | None:
     """Compiles the .cu file beside the variant that defines a symbol, and adds it to the list."""
     name, own = unqualified_name(symbol), Path(file.path)
     found = [path for path in own.parent.glob("*.cu") if path != own and _defines(path, name)]
+    if SourceFile(own, file.contents).defines("main"):  # Another `main` is another program.
+        found = [path for path in found if not _defines(path, "main")]
     if len(found) > 1:
         raise UnfitError(
             f"{file.path} needs {name}, which {' and '.join(sorted(map(str, found)))} each define; "
             "give the rebuilt program as the --variant, or use --compile-commands"
         )
-    for path in found:
-        neighbours.append(path)
-        neighbour = read_beside(file, path)
-        ptx, _ = _ptx_of(builder, neighbour.with_flags("-rdc=true"), "", target)
-        options = [f"-arch={with_all_features(target.architecture)}", "--compile-only"]
-        options += for_ptxas(file.options)
-        return run_ptxas(builder, str(path), decode(ptx), options)[0].read_bytes()
-    return None
+    neighbours += found
+    return _relocatable(builder, file, target, found[0]).read_bytes() if found else None
 
 
 def _build(builder: Builder, file: VariantFile, target: Target, neighbours: list[Path]) -> Build:

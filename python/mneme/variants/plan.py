@@ -27,6 +27,8 @@ class Plan:
     warnings: tuple[str, ...] = ()
     #: Gives sentences for a result that differs from the record's, or that is a fault.
     likely_causes: Callable[[], Iterable[str]] = tuple
+    #: As that, but not for a difference that looks like rounding.
+    suspicions: tuple[str, ...] = ()
     #: The variant's parameter that each of these recorded arguments goes to, by its position.
     parameters: Mapping[int, Declared] = field(default_factory=dict)
     #: The same with its parameters in the recorded order, if they could be meant that way too.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mneme.devices.interface import Program
 from mneme.records.launch import RecordedLaunch
 from mneme.trial.messages import Trial
+from mneme.trial.operands import keeps_arguments
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import ReplayState
@@ -39,7 +40,7 @@ def notes_on(
             )
         if variables.edited:
             yield f"the variant keeps its own initialiser of {', '.join(variables.edited)}"
-        elif code and code == recorded.instructions:
+        elif code and code == recorded.instructions and keeps_arguments(trial.operands):
             yield (
                 "the variant's machine code is the same as the recorded kernel's; host code is not "
                 "replayed, so an edit there has no effect on this result"

@@ -78,7 +78,7 @@ class Module:
         if not has_lambda(symbol):
             return ()
         if closures := self.closures(symbol):
-            return tuple(sorted(tuple(c.name for c in each.captures) for each in closures))
+            return tuple(sorted(each.names for each in closures))
         files = self.files_of(symbol)
         return captures_in(each for each in files if is_fresh or each.is_unchanged is not False)
 

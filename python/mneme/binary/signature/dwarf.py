@@ -35,7 +35,12 @@ class Closure(NamedTuple):
     """A lambda's captures, which are a kernel's parameter or a part of one."""
 
     parameter: int
+    #: nvcc ends those of a `__host__ __device__` lambda with a pointer that has no name.
     captures: tuple[Capture, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.captures if each.name)
 
 
 def _holder(die: Any, attribute: str) -> Any:

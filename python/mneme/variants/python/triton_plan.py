@@ -198,7 +198,7 @@ class TritonPlanner:
         if self._request.config.grid is None and not (is_as_recorded and self._recorded):
             grid = format_dimensions(shape.grid)
             causes = [f"its grid is taken to be {grid}; if it needs another, give that with --grid"]
-        return Plan(code, shape, tuple(operands), notes=(note,), likely_causes=lambda: causes)
+        return Plan(code, shape, tuple(operands), notes=(note,), suspicions=tuple(causes))
 
     def plan(self) -> Plan:
         parameters = self._parameters()
