@@ -50,3 +50,9 @@ def test_drift_and_outliers_do_not_move_it():
 
 def test_few_samples_give_no_verdict():
     assert speedup_of([200] * 4, [100] * 4).verdict is None
+
+
+@pytest.mark.parametrize(("rival", "is_done"), [(0, False), (2.1, False), (3, True)])
+def test_a_trial_that_is_clearly_behind_another_is_not_sampled_further(rival, is_done):
+    series = [[950, 1050] * 5, [2000] * 10]
+    assert (Timing(rival=rival).progress(series, 0) >= 1) == is_done

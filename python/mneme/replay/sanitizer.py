@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from mneme.errors import MnemeError
 from mneme.replay.supervisor import Supervisor
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import Function, Open, Start, Trial, TrialReport
+from mneme.trial.messages import Code, Function, Open, Start, Trial, TrialReport
 
 _PROGRAM = "compute-sanitizer"
 _TOOLS = ("memcheck", "racecheck")
@@ -51,34 +52,58 @@ def first_report(log: str) -> str:
     raise NotRunError(f"{_PROGRAM} failed" + (f": {shorten(error[1], 200)}" if error else ""))
 
 
-def _watch(program: str, tool: str, start: Start, record: Open, trial: Trial) -> str:
-    """Returns the tool's first report, or "". Raises NotRunError."""
-    if isinstance(trial.code, Function):
-        kernels = "--kernel-name-exclude", "kns=mneme"
-    else:
-        kernels = (
-            "--kernel-name",
-            f"kne={trial.code.symbol if trial.code else record.launch.kernel_name}",
-        )
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
-        log = Path(scratch, "log")
+class _Watch:
+    """One launch under one tool."""
+
+    def __init__(self, program: str, tool: str, start: Start, record: Open, trial: Trial) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="mneme-")
+        self._log, self._record, self._trial = Path(self._scratch.name, "log"), record, trial
+        if isinstance(trial.code, Function):
+            kernels = "--kernel-name-exclude", "kns=mneme"
+        else:
+            symbol = trial.code.symbol if trial.code else record.launch.kernel_name
+            kernels = "--kernel-name", f"kne={symbol}"
         command = [program, "--tool", tool, *kernels, "--print-limit", "1"]
         command += ["--report-api-errors", "no", "--show-backtrace", "no", "--demangle", "simple"]
-        supervisor = Supervisor(start, [*command, "--log-file", str(log).replace("%", "%%")])
+        self.supervisor = Supervisor(
+            start, [*command, "--log-file", str(self._log).replace("%", "%%")]
+        )
+
+    def run(self) -> str:
+        """Returns the tool's first report, or "". Raises NotRunError."""
+        supervisor, trial = self.supervisor, replace(self._trial, is_for_tool=True)
+        with self._scratch:
+            try:
+                supervisor.open(self._record, _LEAST_TIME)
+                report: TrialReport = supervisor.ask(trial, _LEAST_TIME)
+                supervisor.retire(gently=True)
+            except MnemeError as error:
+                raise NotRunError(f"under {_PROGRAM}, {error}") from None
+            except TrialError as error:
+                raise NotRunError(f"under {_PROGRAM}, {error.failure.message}") from None
+            finally:
+                supervisor.retire(gently=False)
+            found = first_report(
+                self._log.read_text(errors="replace") if self._log.exists() else ""
+            )
+        if report.failure and not found:
+            raise NotRunError(f"under {_PROGRAM}, {report.failure.message}")
+        return found
+
+
+def _side_by_side(watches: dict[str, _Watch]) -> dict[str, str]:
+    """The reports of those that ran. The device may have no room for all at once."""
+    with ThreadPoolExecutor(len(watches)) as threads:
+        runs = {tool: threads.submit(each.run) for tool, each in watches.items()}
         try:
-            supervisor.open(record, _LEAST_TIME)
-            report: TrialReport = supervisor.ask(replace(trial, is_for_tool=True), _LEAST_TIME)
-            supervisor.retire(gently=True)
-        except MnemeError as error:
-            raise NotRunError(f"under {_PROGRAM}, {error}") from None
-        except TrialError as error:
-            raise NotRunError(f"under {_PROGRAM}, {error.failure.message}") from None
-        finally:
-            supervisor.retire(gently=False)
-        found = first_report(log.read_text(errors="replace") if log.exists() else "")
-    if report.failure and not found:
-        raise NotRunError(f"under {_PROGRAM}, {report.failure.message}")
-    return found
+            ended = [
+                tool for tool in progress.each("sanitizing", [*runs]) if not runs[tool].exception()
+            ]
+        except BaseException:
+            for each in watches.values():
+                each.supervisor.kill()
+            raise
+    return {tool: runs[tool].result() for tool in ended}
 
 
 def sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> str | Failure:
@@ -91,16 +116,20 @@ def sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> str | Failur
     supervisor.retire(gently=True)
     trial, recorded = replace(trial, is_candidate=False), Trial(launch.shape, trial.timing)
     is_recorded = trial.code is None and trial.shape == launch.shape
+    # On a matrix product, racecheck alone takes several times as long as the search.
+    is_race_free = isinstance(trial.code, Code) and trial.code.has_automatic_barriers
+    tools = _TOOLS[:1] if is_race_free and trial.checks.is_searching else _TOOLS
     excused = []
+
+    def watch(tool: str, launched: Trial) -> _Watch:
+        return _Watch(program, tool, supervisor.start, record, launched)
+
     try:
-        for tool in progress.each("sanitizing", _TOOLS):
-            if not (found := _watch(program, tool, supervisor.start, record, trial)):
+        reports = _side_by_side({tool: watch(tool, trial) for tool in tools})
+        for tool in tools:
+            if not (found := reports[tool] if tool in reports else watch(tool, trial).run()):
                 continue
-            if (
-                is_recorded
-                or not launch.code
-                or not _watch(program, tool, supervisor.start, record, recorded)
-            ):
+            if is_recorded or not launch.code or not watch(tool, recorded).run():
                 message = f"{_PROGRAM}'s {tool} reports: {found}"
                 return Failure(FailureKind.MISMATCH, message, check=Check.SANITIZE)
             excused.append(tool)
@@ -108,4 +137,4 @@ def sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> str | Failur
         return not_run(str(error))
     if excused:
         return not_run(f"{' and '.join(excused)} would fail the recorded kernel too")
-    return PASSED
+    return PASSED if tools == _TOOLS else f"{PASSED}, but for racecheck"

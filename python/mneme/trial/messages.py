@@ -92,6 +92,8 @@ class Code:
     invoker: str = ""
     #: The blocks of a cluster, if its compiler has chosen that in place of the recorded launch.
     clusters: int | None = None
+    #: Its author cannot touch shared memory, and its compiler places the barriers, as Triton does.
+    has_automatic_barriers: bool = False
 
 
 class Passed(NamedTuple):

@@ -14,6 +14,7 @@ from mneme.trial.config import whole_number
 
 _LEAST_SAMPLES = 10
 _TARGET_NOISE = 0.005
+_CLEARLY_BEHIND = 1.1
 #: With fewer pairs of launches there is no confidence interval, since even their whole range would
 #: miss the true median too often.
 _LEAST_PAIRS = 5
@@ -34,6 +35,8 @@ class Timing:
     max_time: float = DEFAULT_MAX_TIME
     warm_ups: int = WARM_UPS
     l2: L2 = L2.WARM
+    #: A speed-up that another trial has reached. One that is clearly behind is not sampled further.
+    rival: float = 0
 
     def __post_init__(self) -> None:
         if self.iterations is not None:
@@ -46,7 +49,9 @@ class Timing:
         return self.iterations or _LEAST_SAMPLES
 
     def progress(self, series: Sequence[Sequence[int]], seconds: float) -> float:
-        """1 or more once there are enough samples. The series are equally long."""
+        """1 or more once there are enough samples. The series are equally long, and any second
+        one is the baseline's.
+        """
         count = len(series[0])
         if self.iterations or count < _LEAST_SAMPLES:
             return count / self.least_samples
@@ -54,6 +59,10 @@ class Timing:
         due = count % (1 + count // 64) == 0
         if due and all(noise_of(each) < _TARGET_NOISE for each in series):
             return 1
+        if count == _LEAST_SAMPLES and self.rival and len(series) == 2:
+            high = speedup_of(series[1], series[0]).high
+            if high and high * _CLEARLY_BEHIND < self.rival:
+                return 1
         return seconds / self.max_time
 
 

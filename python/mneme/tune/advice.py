@@ -13,7 +13,7 @@ from mneme.trial.checks import describe_checks
 from mneme.trial.config import Config, shape_under
 from mneme.tune.knobs import Writer
 from mneme.tune.results import Outcome
-from mneme.tune.space import Space
+from mneme.tune.space import Point, Space
 from mneme.variants.matching import Declared
 from mneme.variants.scalars import Scalars
 
@@ -57,12 +57,13 @@ def _grid_text(config: Config, shape: Shape) -> str:
     return text if shape.grid[1:] == (1, 1) else f"dim3({text})"
 
 
-def _launch(config: Config, shape: Shape, space: Space, terms: Terms) -> Iterator[str]:
+def _launch(point: Point, shape: Shape, space: Space, terms: Terms) -> Iterator[str]:
+    config = space.config(point)
     shared = f", {shape.shared_mem}" if shape.shared_mem else ""
     if shape != space.recorded:
         yield f"Launch it with <<<{_grid_text(config, shape)}, {_dim3(shape.block)}{shared}>>>."
-    is_numeric = _grid_text(config, shape) == _dim3(shape.grid)
-    if terms.has_several_instances and is_numeric and shape.grid != space.recorded.grid:
+    is_relative = not space.start.grid and not space.replaces_grid(point)
+    if terms.has_several_instances and is_relative and shape.grid != space.recorded.grid:
         yield f"That grid replaces {_dim3(space.recorded.grid)}; scale the other grids alike."
     if config.launch_bounds or config.max_threads or config.min_blocks:
         blocks = f", {config.min_blocks}" if config.min_blocks else ""
@@ -71,8 +72,9 @@ def _launch(config: Config, shape: Shape, space: Space, terms: Terms) -> Iterato
         yield f"Declare it with __maxnreg__({config.max_registers}), and no __launch_bounds__."
 
 
-def _policy(config: Config, shape: Shape, space: Space, terms: Terms) -> Iterator[str]:
+def _policy(point: Point, shape: Shape, space: Space, terms: Terms) -> Iterator[str]:
     """Kokkos and RAJA launch the kernel, and take the block from a policy."""
+    config = space.config(point)
     is_bounded = config.launch_bounds or config.max_threads or config.min_blocks
     if shape.block != space.recorded.block or is_bounded:
         if terms.writer is Writer.RAJA:
@@ -119,7 +121,9 @@ def _changes(winner: Outcome, space: Space, terms: Terms) -> Iterator[str]:
     if space.variant:
         yield f"Use the kernel of {space.variant.name}."
     yield from (f"#define {name} {winner.params[name]}" for name in space.macros)
-    yield from (_launch if terms.writer is Writer.CUDA else _policy)(config, shape, space, terms)
+    yield from (_launch if terms.writer is Writer.CUDA else _policy)(
+        winner.params, shape, space, terms
+    )
     if config.opt_level is not None:
         yield f"Compile it with -Xptxas -O{config.opt_level}."
     if config.specialize and scalars.steady:

@@ -153,6 +153,10 @@ class Space:
     def changes(self, point: Point, axis: str) -> bool:
         return self.varies(axis) and point[axis] != self.axes[axis][0]
 
+    def replaces_grid(self, point: Point) -> bool:
+        """Whether its grid owes nothing to the first one."""
+        return self.varies("grid") and point["grid"] not in (_SAME_GRID, *_GRID_FACTORS)
+
     def config(self, point: Point) -> Config:
         """Raises InputError if the grid would be too large."""
         config = self.start

@@ -58,6 +58,8 @@ class Trials:
         self.devices = 1
         self._idle: queue.SimpleQueue[list[Session]] = queue.SimpleQueue()
         self._baseline_times: list[float] = []
+        #: The best speed-up so far. It stays 0 with several instances, which each have their own.
+        self._best = 0.0
 
     def _session(
         self, member: Member, record: Open, rank: int, timeout: float, known: Findings
@@ -154,6 +156,7 @@ class Trials:
     ) -> list[ReplayResult]:
         """Up to the first that is not verified. Only the first instance is sanitized."""
         results, sessions, is_edit = [], self._idle.get(), bool(self.space.variant)
+        timing = replace(timing, rival=self._best) if checks.is_brief else timing
         try:
             for session, plan in zip(sessions, plans, strict=True):
                 if isinstance(plan, Plan):
@@ -180,4 +183,6 @@ class Trials:
         results = self._judge([plan for _, plan in planned], timing, checks)
         config = config_json(planned[0][0], self.members[0].record.launch.shape, results[0].shape)
         together = combined(self.members, self._baseline_times, results)
+        if checks.is_brief and not self.members[1:]:
+            self._best = max(self._best, together[1] or 0)
         return Outcome(number, results[-1].status, point, config, *together)

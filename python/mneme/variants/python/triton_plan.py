@@ -190,7 +190,12 @@ class TritonPlanner:
         hidden: list[Operand] = [Scratch(size * math.prod(shape.grid)) if size else nothing]
         count = MachineCode(compiled.cubin).count_parameters(metadata["name"])
         operands = [*operands, *hidden, *[nothing] * count][:count]
-        code = Code(stored(compiled.cubin), metadata["name"], clusters=metadata["num_ctas"])
+        code = Code(
+            stored(compiled.cubin),
+            metadata["name"],
+            clusters=metadata["num_ctas"],
+            has_automatic_barriers=True,
+        )
         shown = compiled.constants | {name: metadata[name] for name in ("num_warps", "num_stages")}
         note = "Triton compiles it with " + ", ".join(f"{k}={v}" for k, v in shown.items())
         is_as_recorded = all(self._recorded.get(k) == v for k, v in compiled.constants.items())
