@@ -42,6 +42,10 @@ class EditSuite(Vendor):
         )
         assert (right.status, wrong.status) == ("verified", "failed_verification")
         assert "its parameters are matched by name, and get n, out, in" in right.notes
+        as_float = replayer.run(
+            self.variant(relax(RIGHT, "const float *in, float *out, float n")), **QUICK
+        )
+        assert (as_float.status, as_float.warnings) == ("verified", [])
 
     def test_names_in_another_order_go_by_name_and_else_by_position(self, replayer):
         by_name = replayer.run(self.variant(relax(RIGHT, SWAPPED)), **QUICK)

@@ -1,13 +1,18 @@
+import fcntl
+
 import pytest
 
 from support import HOST_PROGRAMS, build_cmake_project
 
 
 @pytest.fixture(scope="session")
-def app(tmp_path_factory):
-    """The host-vendor program of programs/, built against the installed package."""
-    build = tmp_path_factory.mktemp("host cases")
-    build_cmake_project(HOST_PROGRAMS, build, "-DCMAKE_BUILD_TYPE=Release")
+def app(shared):
+    """The host-vendor program of programs/, built once against the installed package."""
+    build = shared / "host cases"
+    with (shared / "host cases.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (build / "app").exists():
+            build_cmake_project(HOST_PROGRAMS, build, "-DCMAKE_BUILD_TYPE=Release")
     return build / "app"
 
 

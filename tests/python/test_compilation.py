@@ -10,6 +10,7 @@ import pytest
 from mneme import Variant
 from mneme.binary.elf import MachineCode, source_name
 from mneme.errors import RecordError
+from mneme.variants import toolchain
 from mneme.variants.assembler import recorded_ptx
 from mneme.variants.builder import Builder, Target
 from mneme.variants.kinds import KINDS
@@ -164,3 +165,23 @@ toolchain._roots = site.getsitepackages = list
 print(*toolchain.choose_toolchain().include_dirs)"""
     done = run(sys.executable, "-c", script, env={"CONDA_PREFIX": str(tmp_path)})
     assert done.stdout.split()[0] == str(include)
+
+
+def test_the_whole_headers_get_the_nvrtc_of_their_version(tmp_path, monkeypatch):
+    def install(name, version, *folders):
+        for folder in ("lib", "include", *(f"include/{each}" for each in folders)):
+            (tmp_path / name / folder).mkdir(parents=True)
+        major, minor = version
+        header = f"#define CUDART_VERSION {1000 * major + 10 * minor}"
+        (tmp_path / name / "include/cuda_runtime_api.h").write_text(header)
+        for library in (f"libnvrtc.so.{major}", f"libnvrtc-builtins.so.{major}.{minor}"):
+            (tmp_path / name / "lib" / library).touch()
+        return tmp_path / name
+
+    roots = [install("of torch", (13, 2)), install("toolkit", (12, 8), "crt", "cub")]
+    monkeypatch.setattr(toolchain, "_roots", lambda: roots)
+    chosen = toolchain.choose_toolchain()
+    assert (chosen.nvrtc, chosen.include_dirs) == (
+        str(roots[1] / "lib/libnvrtc.so.12"),
+        [roots[1] / "include"],
+    )

@@ -8,7 +8,9 @@ import pytest
 
 import mneme
 from edit_suite import QUICK, EditSuite
+from mneme.variants.compile_database import parse_database
 from mneme.variants.expressions import constants_in, evaluate_sizes
+from mneme.variants.own_command import bare_words
 from support import build_flags, by_name, record, run, tool
 from variant_suite import OnHost
 
@@ -152,3 +154,13 @@ def test_an_expression_is_worked_out_as_in_cpp(text, sizes):
 def test_a_bad_expression_names_its_fault(text, message):
     with pytest.raises(mneme.InputError, match=message):
         evaluate_sizes("--grid", text, {"n": 100, "LOOP": "LOOP + 1"})
+
+
+@pytest.mark.parametrize(
+    "command", [" ", "a.cu", "ccache -c", "nvcc 'a.cu", "nvcc \0", "nvcc @absent"]
+)
+def test_a_command_that_cannot_be_run_is_named(tmp_path, command):
+    text = json.dumps([{"directory": ".", "file": "a.cu", "command": command}])
+    (entry,) = parse_database(text.encode(), tmp_path / "compile_commands.json")
+    with pytest.raises(mneme.InputError, match=r"the command for .*a\.cu|absent: cannot be read"):
+        bare_words(entry)

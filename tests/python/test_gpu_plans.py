@@ -4,6 +4,7 @@ The record is that of `scale(const int *in, float *out, float factor)`, on 2 blo
 """
 
 import ast
+import runpy
 from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -200,6 +201,15 @@ class TestTriton:
         constants = triton_constants(name, found.code.path.read_bytes(), script)
         wanted = {"block": "128", "has_bias": "False", "bias": "None", "stride": "1"}
         assert constants.items() >= (wanted | {"num_warps": "4"}).items()
+
+    def test_a_kernel_is_given_as_the_object_that_its_decorators_made(self, plan, tmp_path):
+        text = TRITON.replace("torch_is_not_needed, ", "").replace(
+            "torch_is_not_needed.randn()", "1"
+        )
+        text = text.replace("torch_is_not_needed.configs", "[]").partition("raise")[0]
+        (tmp_path / "script.py").write_text(text)
+        kernel = runpy.run_path(str(tmp_path / "script.py"))["kernel"]
+        assert plan(kernel, launch=self.RECORDED).code.symbol == "kernel"
 
     def test_an_edited_launch_beats_the_record(self, plan):
         source = TRITON + "kernel[(9,)](x, y, 1.5, BLOCK=2)"

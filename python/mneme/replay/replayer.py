@@ -56,8 +56,6 @@ class Replayer:
         supervisor, builder = Supervisor(start_for([record.launch])), Builder()
         candidates = Candidates(record.launch, record.policy, builder)
         self._session = Session(supervisor, record, timeout, candidates)
-        if record.launch.signature.constants:  # An edit of a Triton kernel is likely to be one.
-            builder.triton.start(1)
         self._parts = supervisor, builder, reading(instance.kernel.path)
         self._lock = threading.Lock()
         self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)

@@ -57,6 +57,7 @@ def storage_error(what: str, storage: str | None, error: BaseException) -> Input
     ):
         error = error.__cause__
     cause = (str(error) or repr(error)).splitlines()[0].replace(storage or "\0", "it")
+    cause = re.sub(r"://\S*@", "://", cause)
     if isinstance(error, ImportError) and "psycopg" in cause:
         cause += "; install the extra `mneme-gpu[postgresql]`"
     return InputError(f"--optuna-storage {what}: {cause}")

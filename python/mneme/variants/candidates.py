@@ -1,4 +1,7 @@
-"""Works out the trial that a variant and a configuration stand for. It needs no device."""
+"""Works out the trial that a variant and a configuration stand for. It needs no device.
+
+The planners are imported when they are needed, so that a plain replay starts sooner.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,9 +10,7 @@ from mneme.records.launch import NEEDS_VARIANT, RecordedLaunch
 from mneme.rules.policy import ComparePolicy
 from mneme.trial.config import Config, options_needing_ptx, ptx_settings
 from mneme.trial.messages import Code
-from mneme.variants.assembler import Assembly, recorded_ptx
 from mneme.variants.builder import Build, Builder
-from mneme.variants.compiled_plan import CompiledPlanner, with_settings
 from mneme.variants.expressions import shape_for
 from mneme.variants.kinds import Kind, Language, kind_for, suffixes_for
 from mneme.variants.plan import Plan, Request
@@ -17,6 +18,7 @@ from mneme.variants.scalars import Scalars, scalars_of
 from mneme.variants.tools import UnfitError
 from mneme.variants.values import RecordedValues
 from mneme.variants.variant import Variant, language_of, read_variant
+from mneme.variants.variant_file import VariantFile
 
 
 def _kind_of(launch: RecordedLaunch, variant: Variant) -> Kind:
@@ -66,6 +68,8 @@ class Candidates:
 
     @cached_property
     def _recorded_ptx(self) -> bytes:
+        from mneme.variants.assembler import recorded_ptx
+
         assert self._launch.ptx
         return recorded_ptx(self._launch.ptx)
 
@@ -73,25 +77,29 @@ class Candidates:
         shape = shape_for(request.config, self._launch.shape, request.numbers)
         if not ptx_settings(request.config):
             return Plan(None, shape)
+        from mneme.variants.assembler import Assembly
+        from mneme.variants.compiled_plan import with_settings
+
         target = with_settings(request.target, request.config, shape, lambda: self.scalars)
         build = Assembly(self._builder, self._recorded_ptx).build(target)
         return Plan(Code(build.path, build.symbol), shape, log=build.log, spills=build.spills)
 
     def _of_variant(self, request: Request, variant: Variant) -> Plan:
+        def build(own: Variant, file: VariantFile) -> Build:
+            return _kind_of(self._launch, own).build(self._builder, file, request.target)
+
         def build_source(path: str) -> Build:
-            source = Variant(path)
-            compiler = _kind_of(self._launch, source).build
-            assert compiler
-            return compiler(self._builder, read_variant(source), request.target)
+            return build(source := Variant(path), read_variant(source))
 
         file = read_variant(variant)
-        if compiler := _kind_of(self._launch, variant).build:
-            return CompiledPlanner(
-                request, file, compiler, build_source, lambda: self.scalars
-            ).plan()
-        from mneme.variants.python.planning import plan_python
+        if language_of(variant) is Language.PYTHON:
+            from mneme.variants.python.planning import plan_python
 
-        return plan_python(request, file)
+            return plan_python(request, file)
+        from mneme.variants.compiled_plan import CompiledPlanner
+
+        built = build(variant, file)
+        return CompiledPlanner(request, file, built, build_source, lambda: self.scalars).plan()
 
     def plan(self, variant: Variant | None, config: Config, architecture: str) -> Plan:
         """For what passed `check_candidate`.

@@ -6,6 +6,7 @@ would verify if it were given the recorded bytes.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,12 +18,14 @@ from mneme.binary.signature.lambdas import captures_in
 from mneme.records.launch import RecordedLaunch
 from mneme.trial.operands import Constant, Joined, Operand, Part
 from mneme.variants.builder import Build
-from mneme.variants.tools import CompileError, UnfitError
+from mneme.variants.tools import UnfitError
 
 _Lambdas: TypeAlias = tuple[tuple[str, ...], ...]
 
 _BY_POSITION = "the lambda's captures are taken by position, since {} does not have their names"
 _REMEDY = "build with -lineinfo, so that they are matched by name"
+#: A Module reads through one stream, so threads take turns.
+_reading = threading.Lock()
 
 
 class Captures(NamedTuple):
@@ -52,7 +55,7 @@ def files_with_lambdas(build: Build) -> list[str]:
 
 
 def _closures(build: Build, with_debug_info: Callable[[], Build | None]) -> list[Closure]:
-    with suppress(CompileError, UnfitError):
+    with suppress(Exception):  # Of pyelftools, or of a source that does not build with -G.
         if own := _module(build.path).closures(build.symbol):
             return own
         if other := with_debug_info():
@@ -117,19 +120,13 @@ def _parts(
     yield Part(number, done + shift, size - done)
 
 
-def match_captures(
+def _match(
     launch: RecordedLaunch,
     build: Build,
     sizes: tuple[Sequence[int], Sequence[int]],
     with_debug_info: Callable[[], Build | None],
-    *,
     is_fresh: bool | None,
 ) -> Captures:
-    """`sizes` are those of the recorded arguments and of the variant's parameters.
-
-    The build `is_fresh` if it is of the sources on the disk, and None if only its line table can
-    tell. Raises UnfitError.
-    """
     if not (old := launch.signature.lambdas or _lambdas(launch.code, launch.kernel_name)):
         return _unknown("the record")
     new = () if is_fresh is False else _lambdas(build.path, build.symbol, is_fresh=bool(is_fresh))
@@ -161,3 +158,20 @@ def match_captures(
         return Captures()
     note = f"the lambda's captures are matched by name; their order is now {', '.join(moved[0])}"
     return Captures(tuple(operands), note)
+
+
+def match_captures(
+    launch: RecordedLaunch,
+    build: Build,
+    sizes: tuple[Sequence[int], Sequence[int]],
+    with_debug_info: Callable[[], Build | None],
+    *,
+    is_fresh: bool | None,
+) -> Captures:
+    """`sizes` are those of the recorded arguments and of the variant's parameters.
+
+    The build `is_fresh` if it is of the sources on the disk, and None if only its line table can
+    tell. Raises UnfitError.
+    """
+    with _reading:
+        return _match(launch, build, sizes, with_debug_info, is_fresh)

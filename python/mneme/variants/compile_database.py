@@ -53,10 +53,11 @@ class Command:
     def words(self) -> list[str]:
         """With the contents of any files of options. Raises InputError."""
         try:
-            stated = self.stated
-            return list(
-                self._expanded(shlex.split(stated) if isinstance(stated, str) else [*stated])
-            )
+            listed = shlex.split(self.stated) if isinstance(self.stated, str) else [*self.stated]
+            words = list(self._expanded(listed))
+            if not words or "\0" in "".join(words):
+                raise ValueError("it is empty, or not text")
+            return words
         except ValueError as error:
             cause = str(error).lower()
             raise InputError(f"the command for {self.source} cannot be read: {cause}") from None

@@ -18,7 +18,6 @@ from mneme.trial.operands import Constant, Converted, Operand, Part
 from mneme.variants.builder import Build, Target
 from mneme.variants.declared import declared_parameters, machine_code_of
 from mneme.variants.expressions import Names, constants_in, shape_for
-from mneme.variants.kinds import Compiler
 from mneme.variants.matching import Declared, Match, match, operands_for
 from mneme.variants.plan import Plan, Request, remarks_on
 from mneme.variants.ptx import Rewrite
@@ -77,14 +76,14 @@ class CompiledPlanner:
         self,
         request: Request,
         file: VariantFile,
-        compiler: Compiler,
+        build: Build,
         build_source: Callable[[str], Build],
         scalars: Callable[[], Scalars],
     ) -> None:
         """`build_source` builds another file, as if it were the variant."""
         self._request, self._file, self._launch = request, file, request.launch
         self._build_source, self._scalars = build_source, scalars
-        self._build = build = compiler(request.builder, file, request.target)
+        self._build = build
         self._parameters = declared_parameters(build, file, self._launch.details.hidden_parameters)
         self._shared_mem = _shared_memory_by_triton(file)
 

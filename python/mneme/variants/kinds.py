@@ -1,26 +1,11 @@
 """The table of the kinds of variant. A row turns a file into code that a worker can load."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
 
-from mneme._support import cache
-from mneme.binary.elf import MachineCode, function_name
 from mneme.records.details import CudaDetails, HostDetails
-from mneme.variants import host_source
-from mneme.variants.assembler import Assembly
 from mneme.variants.builder import Build, Builder, Target
-from mneme.variants.flags import for_ptxas
-from mneme.variants.gpu_build import build_cuda_source
-from mneme.variants.host_programs import build_from_host_program, described
-from mneme.variants.kernel_choice import choose_kernel
-from mneme.variants.programs import build_from_program
-from mneme.variants.project import project_of
 from mneme.variants.variant_file import VariantFile
-
-#: Raises CompileError, UnfitError, InputError and MachineError.
-Compiler: TypeAlias = Callable[[Builder, VariantFile, Target], Build]
 
 
 class Language(Enum):
@@ -42,50 +27,31 @@ class Kind:
     #: The vendor whose kernels it can replace.
     vendor: str
     language: Language
-    #: None for Python, whose code depends on the recorded arguments.
-    build: Compiler | None
+    #: Its function's name in compilers.py. Empty for Python, whose code depends on the record.
+    compiler: str
     #: It passes through PTX, so that limits and specialisation can apply.
     has_ptx: bool = False
 
+    def build(self, builder: Builder, file: VariantFile, target: Target) -> Build:
+        """Raises CompileError, UnfitError, InputError and MachineError."""
+        from mneme.variants import compilers  # A replay without a variant is spared them.
 
-def _build_cuda_source(builder: Builder, file: VariantFile, target: Target) -> Build:
-    project = project_of(builder, file, target)
-    return project.build_for_cuda() if project else build_cuda_source(builder, file, target)
-
-
-def _build_ptx(builder: Builder, file: VariantFile, target: Target) -> Build:
-    flags = for_ptxas(file.given_options)
-    return Assembly(builder, file.contents, file, flags).build(target)
-
-
-def _build_cubin(builder: Builder, file: VariantFile, target: Target) -> Build:
-    symbol = choose_kernel(MachineCode(file.contents).kernels, target.kernel, file)
-    path, _ = builder.cached(cache.digest("cubin", file.contents), lambda: (file.contents, ""))
-    return Build(path, symbol)
-
-
-def _build_host_source(builder: Builder, file: VariantFile, target: Target) -> Build:
-    if project := project_of(builder, file, target):
-        return project.build_for_host()
-    name = file.kernel or function_name(target.kernel)
-    path, log = builder.compiled(
-        file, (name, host_source.command()), lambda: host_source.compile_library(file, name)
-    )
-    return described(path, log, file, target)
+        build: Build = getattr(compilers, self.compiler)(builder, file, target)
+        return build
 
 
 _CPP = (".cpp", ".cc", ".cxx", ".h", ".hpp", ".hh", ".hxx", ".inl", ".inc", ".ipp", ".tpp")
 _PROGRAMS = (".so", ".o", ".a")
 _CUDA, _HOST = CudaDetails.vendor, HostDetails.vendor
 _ROWS = (
-    Kind((".cu", ".cuh", *_CPP), _CUDA, Language.CPP, _build_cuda_source, has_ptx=True),
-    Kind((".ptx",), _CUDA, Language.PTX, _build_ptx, has_ptx=True),
-    Kind((".cubin",), _CUDA, Language.CUBIN, _build_cubin),
-    Kind((".py",), _CUDA, Language.PYTHON, None),
-    Kind((*_PROGRAMS, ".fatbin"), _CUDA, Language.PROGRAM, build_from_program),
-    Kind(_CPP, _HOST, Language.CPP, _build_host_source),
-    Kind((".py",), _HOST, Language.PYTHON, None),
-    Kind(_PROGRAMS, _HOST, Language.PROGRAM, build_from_host_program),
+    Kind((".cu", ".cuh", *_CPP), _CUDA, Language.CPP, "cuda_source", has_ptx=True),
+    Kind((".ptx",), _CUDA, Language.PTX, "ptx", has_ptx=True),
+    Kind((".cubin",), _CUDA, Language.CUBIN, "cubin"),
+    Kind((".py",), _CUDA, Language.PYTHON, ""),
+    Kind((*_PROGRAMS, ".fatbin"), _CUDA, Language.PROGRAM, "cuda_program"),
+    Kind(_CPP, _HOST, Language.CPP, "host_source"),
+    Kind((".py",), _HOST, Language.PYTHON, ""),
+    Kind(_PROGRAMS, _HOST, Language.PROGRAM, "host_program"),
 )
 #: By suffix. Where several vendors take one, this is the last one's row.
 KINDS = {suffix: kind for kind in _ROWS for suffix in kind.suffixes}

@@ -137,6 +137,14 @@ def _in_order(parameters: Sequence[Declared], recorded: RecordedValues) -> list[
     return values if may_be_hidden and not size_misfit(*sizes) else None
 
 
+def _is_other_number(parameter: Declared, value: Value) -> bool:
+    """Whether the value's bytes would mean another number to the parameter."""
+    wanted = _number_type(parameter, value)
+    if not wanted or not value.dtype or value.is_guessed:
+        return False
+    return wanted != value.dtype and (wanted.is_float or value.dtype.is_float)
+
+
 def match(
     parameters: Sequence[Declared], args: Sequence[str] | None, recorded: RecordedValues
 ) -> Match:
@@ -146,7 +154,8 @@ def match(
     in_order = _in_order(parameters, recorded)
     namesakes = [recorded.namesake(each.name) if each.name else None for each in parameters]
     fitting = [v for p, v in zip(parameters, namesakes, strict=True) if v and operand_for(p, v)]
-    if len({id(each) for each in fitting}) == len(parameters) and fitting != in_order:
+    is_whole = len({id(each) for each in fitting}) == len(parameters)
+    if is_whole and (fitting != in_order or any(map(_is_other_number, parameters, fitting))):
         return Match(fitting, is_by_name=True, by_position=in_order)
     if in_order is not None:
         return Match(in_order)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.text import decode
+from mneme.errors import InputError
 from mneme.variants.builder import Builder, keep, recall, stored
 from mneme.variants.compile_database import Command
 from mneme.variants.flags import take
@@ -48,12 +49,15 @@ def bare_words(command: Command) -> list[str]:
     """
     words = command.words
     words = take(words[Path(words[0]).name in _LAUNCHERS :], _OUTPUT_OPTIONS)[1]
-    compiler, *flags = (
+    kept = [
         re.sub(r"\blto_(?=\d)", "sm_", word) if "code" in word else word
         for word in words
         if not _OUTPUT_FLAGS.fullmatch(word)
         and os.path.realpath(command.directory / word) != str(command.source)
-    )
+    ]
+    if not kept:
+        raise InputError(f"the command for {command.source} names no compiler")
+    compiler, *flags = kept
     if "nvcc" not in Path(compiler).name and any(map(_OF_NVCC.fullmatch, flags)):
         return _for_nvcc(compiler, flags)
     return [compiler, *flags]

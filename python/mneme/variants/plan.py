@@ -64,6 +64,6 @@ def remarks_on(found: Match) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if not found.is_by_name:
         return (), ()
     text = f"its parameters are matched by name, and get {', '.join(v.name for v in found.values)}"
-    if found.by_position is None:
+    if found.by_position in (None, found.values):
         return (text,), ()
     return (), (f"{text}; the program's launch must pass them in that order",)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import linecache
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -48,7 +49,7 @@ class Variant:
     compile_commands: StrPath | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.path) and not isinstance(self.path, str | os.PathLike):
+        if not isinstance(self.path, str | os.PathLike) and not callable(_innermost(self.path)):
             raise InputError(f"a variant is a path or a function (got {self.path!r})")
         language = language_of(self)
         for name in ("include_dirs", "flags"):
@@ -71,14 +72,14 @@ class Variant:
     @property
     def name(self) -> str:
         """The path, or the function's name."""
-        if callable(self.path):
-            own = _innermost(self.path)
-            return getattr(own, "__qualname__", None) or type(own).__name__
-        return os.fspath(self.path)
+        if isinstance(self.path, str | os.PathLike):
+            return os.fspath(self.path)
+        own = _innermost(self.path)
+        return getattr(own, "__qualname__", None) or type(own).__name__
 
     @property
     def suffix(self) -> str:
-        return ".py" if callable(self.path) else Path(_file_and_name(self)[0]).suffix.lower()
+        return Path(_file_and_name(self)[0]).suffix.lower() if _object_of(self) is None else ".py"
 
     @property
     def is_source(self) -> bool:
@@ -87,6 +88,11 @@ class Variant:
 
 #: What stands for a Variant wherever one is taken.
 AnyVariant: TypeAlias = Variant | StrPath | Callable[..., object] | None
+
+
+def _object_of(variant: Variant) -> Callable[..., object] | None:
+    """The function or the Triton kernel. None if the variant is a file."""
+    return None if isinstance(variant.path, str | os.PathLike) else variant.path
 
 
 def _innermost(function: Callable[..., object]) -> Callable[..., object]:
@@ -98,10 +104,10 @@ def _innermost(function: Callable[..., object]) -> Callable[..., object]:
 
 def _file_and_name(variant: Variant) -> tuple[str, str | None]:
     """A function has no file, unless it is a Triton kernel."""
-    if not callable(variant.path):
+    if (given := _object_of(variant)) is None:
         found = re.fullmatch(r"(.*\.py)::?\s*(\w*)\s*", variant.name, re.I | re.S)
         return (found[1], found[2] or variant.kernel) if found else (variant.name, variant.kernel)
-    if (own := _innermost(variant.path)) is variant.path:
+    if (own := _innermost(given)) is given:
         return variant.name, None
     return inspect.getfile(own), own.__name__
 
@@ -139,10 +145,8 @@ def _contents_of(variant: Variant, language: Language, path: str) -> bytes:
             raise InputError(f"{path}: a compiled program must be on the disk")
         read_file(path, 0)
         return _digest_of_program(cache.stamp(Path(path)))
-    if callable(variant.path):
-        import linecache
-
-        is_kernel = _innermost(variant.path) is not variant.path
+    if (given := _object_of(variant)) is not None:
+        is_kernel = _innermost(given) is not given
         linecache.checkcache(path)  # It also holds the cells of a notebook.
         return encode("".join(linecache.getlines(path))) if is_kernel else b""
     source = variant.source
@@ -171,7 +175,7 @@ def read_variant(variant: Variant) -> VariantFile:
     # Stored searches hold this digest, so what goes into it must not change.
     settings = sorted(variant.defines.items()), list(variant.flags), kernel, variant.suffix
     parts: list[object] = [part for header, text in found for part in (header.name, text)]
-    function = variant.path if callable(variant.path) and not contents else None
+    function = None if contents else _object_of(variant)
     parts += [each for each in (args, function and variant.name) if each is not None]
     values = {k: int(v) if isinstance(v, bool) else v for k, v in variant.defines.items()}
     macros = [f"-D{name}={value}" for name, value in values.items()]

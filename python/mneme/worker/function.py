@@ -1,10 +1,11 @@
 """A Python function in place of a kernel."""
 
+import itertools
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from types import FunctionType, MappingProxyType
+from types import CellType, FunctionType, MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import Function, Passed, Resources
 
 #: How far into containers and objects a function's state is looked at.
-_STATE_DEPTH = 3
+_STATE_DEPTH = 4
 _LONGEST_CONTAINER = 64
 
 
@@ -47,21 +48,26 @@ def _load(function: Function) -> Any:
     return getattr(run_as_module(path, text), name)
 
 
+def _parts_of(value: Any) -> Collection[object]:
+    if isinstance(value, dict | list | tuple | set):
+        return value.values() if isinstance(value, dict) else value
+    if isinstance(value, FunctionType):
+        return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__, vars(value)]
+    if isinstance(value, CellType):
+        with suppress(ValueError):  # Its variable has no value yet.
+            return [value.cell_contents]
+    is_users = getattr(value, "__module__", None) in (MODULE_NAME, "__main__")
+    return getattr(value, "__dict__", {}).values() if is_users else ()
+
+
 def _outline(value: Any, depth: int = _STATE_DEPTH) -> object:
     """Changes if something is stored in the value. An array's elements do not count."""
     if hasattr(type(value), "cache_info"):
         return value.cache_info().currsize
     if isinstance(value, int | float | str):
-        return value
-    parts: Any = ()
-    if isinstance(value, dict | list | tuple | set):
-        parts = value.values() if isinstance(value, dict) else value
-    elif isinstance(value, FunctionType):
-        cells = (cell.cell_contents for cell in value.__closure__ or ())
-        parts = [*cells, value.__defaults__, value.__kwdefaults__, vars(value)]
-    elif type(value).__module__ in (MODULE_NAME, "__main__") or isinstance(value, type):
-        parts = getattr(value, "__dict__", {}).values()
-    inner = list(parts)[:_LONGEST_CONTAINER] if depth else []
+        return repr(value)
+    parts = _parts_of(value)
+    inner = itertools.islice(parts, _LONGEST_CONTAINER if depth else 0)
     return id(value), len(parts), [_outline(each, depth - 1) for each in inner]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import os
 import re
 import sys
 import types
@@ -142,5 +143,6 @@ def _warm_up() -> None:
 
 if __name__ == "__main__":
     connection = connect()
+    os.environ.pop("TRITON_INTERPRET", None)  # With it, a kernel cannot be compiled.
     _warm_up()
     answer_jobs(connection, _answer)

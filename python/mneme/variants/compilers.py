@@ -1,0 +1,39 @@
+"""The function that builds each kind of variant. kinds.py names them."""
+
+from mneme._support import cache
+from mneme.binary.elf import MachineCode, function_name
+from mneme.variants.assembler import Assembly
+from mneme.variants.builder import Build, Builder, Target
+from mneme.variants.flags import for_ptxas
+from mneme.variants.gpu_build import build_cuda_source
+from mneme.variants.host_programs import build_from_host_program, described
+from mneme.variants.host_source import command, compile_library
+from mneme.variants.kernel_choice import choose_kernel
+from mneme.variants.programs import build_from_program
+from mneme.variants.project import project_of
+from mneme.variants.variant_file import VariantFile
+
+cuda_program, host_program = build_from_program, build_from_host_program
+
+
+def cuda_source(builder: Builder, file: VariantFile, target: Target) -> Build:
+    project = project_of(builder, file, target)
+    return project.build_for_cuda() if project else build_cuda_source(builder, file, target)
+
+
+def ptx(builder: Builder, file: VariantFile, target: Target) -> Build:
+    return Assembly(builder, file.contents, file, for_ptxas(file.given_options)).build(target)
+
+
+def cubin(builder: Builder, file: VariantFile, target: Target) -> Build:
+    symbol = choose_kernel(MachineCode(file.contents).kernels, target.kernel, file)
+    path, _ = builder.cached(cache.digest("cubin", file.contents), lambda: (file.contents, ""))
+    return Build(path, symbol)
+
+
+def host_source(builder: Builder, file: VariantFile, target: Target) -> Build:
+    if project := project_of(builder, file, target):
+        return project.build_for_host()
+    name = file.kernel or function_name(target.kernel)
+    path, log = builder.compiled(file, (name, command()), lambda: compile_library(file, name))
+    return described(path, log, file, target)
