@@ -61,7 +61,7 @@ def build(root):
 def project(original, tmp_path):
     root = shutil.copytree(original, tmp_path / "a project")
     entry = {"directory": str(root / "build"), "file": "../count.cpp"}
-    entry["command"] = shlex.join(command_in(root))
+    entry["command"] = shlex.join(["sccache", *command_in(root)])
     (root / "build" / "compile_commands.json").write_text(json.dumps([entry]), "utf-8-sig")
     with mneme.Replayer(by_name(root / "records")["count"]) as replayer:
         yield root, replayer
@@ -87,6 +87,14 @@ def test_a_header_is_built_by_the_command_that_includes_it(project, monkeypatch)
     assert result.status == "compile_error"
     with pytest.raises(mneme.InputError, match="is not a compile database"):
         replayer.run(mneme.Variant(header, compile_commands=header))
+
+
+def test_a_database_from_another_machine_is_passed_over_with_a_warning(project):
+    root, replayer = project
+    entry = {"directory": str(root), "file": "count.cpp", "command": "/absent/c++ -c count.cpp"}
+    (root / "compile_commands.json").write_text(json.dumps([entry]))
+    with pytest.warns(UserWarning, match=r"needs /absent/c\+\+, which is not here; it is not used"):
+        assert replayer.run(root / "count.cpp").status == "compile_error"
 
 
 def test_the_kernel_is_taken_out_of_what_was_rebuilt(project):

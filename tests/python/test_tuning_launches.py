@@ -20,7 +20,7 @@ from mneme.tune.space import make_space
 from mneme.tune.workload import Member, combined, preferences
 from mneme.variants.matching import Declared
 from mneme.variants.scalars import Scalars
-from support import build_for_host, only_kernel, record, run_mneme
+from support import FIXTURES, build_for_host, copy_fixture, editing, only_kernel, record, run_mneme
 from variant_suite import OnHost, trials_in
 
 #: A block takes a row, or several if the grid is small.
@@ -70,6 +70,15 @@ def test_a_trial_must_be_right_on_every_instance(kernel, tmp_path):
     (wrong,) = (each for each in found.trials if not each.speedup)
     assert wrong.result["error"].startswith(f"on instance {kernel.instances[0].id}, ")
     assert found.winner.params == {"WRONG_AT": "0"}
+
+
+@pytest.mark.filterwarnings("ignore:this record does not say")
+def test_what_differs_between_the_instances_of_two_ranks_is_not_specialised(tmp_path):
+    with editing(only_kernel(copy_fixture("cuda", tmp_path)).path) as (_, instance):
+        instance["GridDims"]["x"] += 1
+    first, second = (only_kernel(each).instances[0] for each in (FIXTURES / "cuda", tmp_path))
+    assert "specialize_dims" in mneme.Search(first).settings()["space"]
+    assert "specialize_dims" not in mneme.Search([first, second]).settings()["space"]
 
 
 def test_it_starts_from_replays_options_and_varies_the_grid(kernel, tmp_path):

@@ -111,9 +111,13 @@ class Search:
             # A stored search of such a launch may have other usual blocks than a new one gets.
             blocks = list(map(parse_block, stored_blocks(self.results_dir)))
         self._scalars = scalars = scalars_of(launch)
+        # A record knows only of its own process, and the instances may be of several ranks.
+        others = [each.record.launch for each in self._members[1:]]
         is_unsound = {
-            "specialize": scalars.is_certain and not scalars.steady,
-            "specialize_dims": launch.changes.shape,
+            "specialize": (scalars.is_certain and not scalars.steady)
+            or any(scalars_of(each).steady != scalars.steady for each in others),
+            "specialize_dims": launch.changes.shape
+            or any(each.shape[:2] != launch.shape[:2] for each in others),
         }
         unsound = [name for name, value in is_unsound.items() if value]
         self._space = make_space(

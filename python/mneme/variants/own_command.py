@@ -64,8 +64,8 @@ def bare_words(command: Command) -> list[str]:
 
 
 def compiler_of(command: Command) -> str | None:
-    """Its path. None if this machine does not have it."""
-    name = command.words[0]
+    """Its path. None if this machine does not have it. Raises InputError."""
+    name = bare_words(command)[0]
     return shutil.which(command.directory / name if "/" in name else name)
 
 

@@ -44,7 +44,7 @@ def libraries_with(program: Path, name: str) -> list[Path]:
     with suppress(OSError):
         command = ["ldd", str(program.absolute())]
         listing = subprocess.run(command, capture_output=True, check=False).stdout
-        found = re.findall(r"^\s*(?:.* => )?(/.*) \(0x", decode(listing), re.M)
+        found = re.findall(r"^\s*(?:.* => )?(\S*/.*) \(0x", decode(listing), re.M)
         return [path for path in map(Path, found) if mentions(path, name)]
     return []
 
@@ -171,13 +171,13 @@ def _units_with_kernel(builder: Builder, file: VariantFile, target: Target) -> l
     path = Path(file.path)
     units = units_in(path, target.architecture)
     if units and not any(each.kernels for each in units) and Form.LTO_IR in units[0].forms:
-        first, *others = (u.relocatable(builder, file.path, target.architecture) for u in units)
+        left = [each.relocatable(builder, file.path, target.architecture) for each in units]
         cubin = linked(
             builder,
             file.path,
-            first,
+            left.pop(0),
             target.architecture,
-            lambda _: (others and others.pop()) or None,
+            lambda _: left.pop() if left else None,
         )
         return [Unit({Form.CUBIN: cubin.read_bytes()}, 0)]
 

@@ -68,12 +68,18 @@ class Project:
 
     @property
     def has_file(self) -> bool:
-        """Whether the program is built from the variant's file, by a compiler that is here."""
+        """Whether the program is built from the variant's file.
+
+        Raises InputError if that is so, and this machine cannot run the command.
+        """
         found = self._own or itertools.chain(
             self._including(self._with_kernel), self._including(self._commands)
         )
         first = next(iter(found), None)
-        return bool(first and compiler_of(first) and first.directory.is_dir())
+        if first and not (compiler_of(first) and first.directory.is_dir()):
+            missing = first.directory if compiler_of(first) else bare_words(first)[0]
+            raise InputError(f"{self._file.database}: needs {missing}, which is not here")
+        return first is not None
 
     def _words(self, command: Command, flags: Sequence[str]) -> list[str]:
         # A scratch copy must find the headers beside the file that it stands for.
