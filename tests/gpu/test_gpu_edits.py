@@ -63,13 +63,16 @@ class TestOnGpu(OnGpu, EditSuite):
         assert "faulted: CUDA_ERROR_ILLEGAL_ADDRESS" in replayer.run(variant).error
         assert replayer.run(self.function("y[:n] = 2 * x[:n] + 1"), **QUICK).verified
 
-    def test_a_functions_work_on_another_stream_is_awaited_and_timed(self, replayer):
+    @pytest.mark.parametrize("driver", ["stopwatch.driver_version()", 12040])
+    def test_a_functions_work_on_another_stream_is_awaited_and_timed(self, replayer, driver):
         code = """extern "C" __global__ void k(const float *x, float *y) {
           unsigned long long start, now;
           asm volatile("mov.u64 %0, %globaltimer;" : "=l"(start));
           do asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now)); while (now - start < 3000000);
           int i = blockIdx.x * blockDim.x + threadIdx.x; y[i] = 2 * x[i] + 1; }"""
         body = f"""import cupy
+    from mneme.devices.cuda import stopwatch
+    stopwatch.driver_version = lambda version={driver}: version
     with cupy.cuda.Stream(non_blocking=True):
         cupy.RawKernel({code!r}, "k")((40,), (1000,), (x, y))"""
         result = replayer.run(self.function(body), iterations=3)

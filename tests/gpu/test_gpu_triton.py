@@ -69,6 +69,28 @@ def test_an_edit_keeps_the_recorded_constants_and_gets_its_launch_from_triton(re
     assert (typo.status, "factr" in typo.compile_log) == ("compile_error", True)
 
 
+def test_clusters_scratch_memory_and_a_cubin_get_what_triton_asks_for(
+    recorded, architecture, tmp_path, monkeypatch
+):
+    if architecture < 90:
+        pytest.skip("it needs clusters and tensor descriptors")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    load = "tl.load(a + rows[:, None] * k + inner[None, :])"
+    described = (
+        "tl.make_tensor_descriptor(a, [m, k], [k, 1], [tile_m, tile_k])"
+        ".load([tl.program_id(0) // across * tile_m, start])"
+    )
+    with mneme.Replayer(recorded["product"], rtol=1e-3, atol=1e-2) as replayer:
+        deeper = replayer.run(edited(SCRIPT, "product", defines={"num_stages": 5}), **QUICK)
+        cubin = replayer.run(next(tmp_path.glob("*/product.cubin")), **QUICK)
+        defines = {"num_ctas": 2, "tile_m": 128, "tile_n": 128}
+        clustered = replayer.run(edited(SCRIPT, "product", defines=defines), **QUICK)
+        with_scratch = replayer.run(edited(SCRIPT, "product", load, described), **QUICK)
+    assert [each.error for each in (deeper, cubin, clustered, with_scratch)] == [""] * 4
+    assert cubin.shape.shared_mem == deeper.shape.shared_mem > recorded["product"].shared_mem
+    assert clustered.shape.grid == (128, 1, 1)
+
+
 def test_a_search_of_tiles_passes_over_those_that_do_not_fit(recorded, tmp_path):
     done = run_mneme(
         *("tune", "-rdb", recorded["product"].kernel.path, "--variant", f"{SCRIPT}:product"),

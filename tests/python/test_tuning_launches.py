@@ -1,6 +1,7 @@
 """Searches of the grid, from a given launch, and over several instances."""
 
 import json
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.coverage import learn_coverage
 from mneme.tune.knobs import Writer
-from mneme.tune.report import round_ticks
+from mneme.tune.report import report_html, round_ticks
 from mneme.tune.results import Outcome
 from mneme.tune.space import make_space
 from mneme.tune.workload import Member, combined, preferences
@@ -144,7 +145,7 @@ def test_instances_are_weighed_by_their_time_and_may_want_other_settings():
 def test_the_advice_is_in_the_authors_terms(writer, line):
     recorded, start = (
         Shape((8, 1, 1), (1, 32, 1), 0),
-        mneme.Config(grid="cdiv(n, 64)", specialize=True),
+        mneme.Config(grid="cdiv(n, blockDim.y)", specialize=True),
     )
     space = make_space(
         recorded, mneme.Variant("k.cu"), [Knob.BLOCK], Keep.THREADS, [], {"TILE": [4]}
@@ -172,3 +173,22 @@ def test_the_advice_is_in_the_authors_terms(writer, line):
 )
 def test_the_ticks_of_a_plot_are_round_and_span_its_values(low, high, ticks):
     assert round_ticks(low, high) == ticks
+
+
+def test_neither_a_failed_trial_nor_a_distant_baseline_flattens_a_plot():
+    def trial(speedup):
+        result = {"error": "wrong", "median_time": 1, "speedup": None, "reg_usage": None}
+        return Outcome(0, "verified" if speedup else "runtime_error", {}, {}, result, speedup)
+
+    found = mneme.SearchResult(
+        kernel="k",
+        axes={},
+        baseline={"median_time": 1, "device": "a GPU", "l2": None},
+        trials=[trial(23.1), trial(None), trial(27.4)],
+        finalists=[],
+        advice=[],
+        seconds=1,
+        report=None,
+    )
+    captions = re.findall(r">([\d.]+x|failed)<", report_html(found))
+    assert captions == ["23x", "24x", "25x", "26x", "27x", "28x", "failed"]

@@ -54,6 +54,8 @@ def _grid_text(config: Config, shape: Shape) -> str:
     if not isinstance(config.grid, str) or "gridDim" in config.grid:
         return _dim3(shape.grid)
     text = config.grid.removesuffix(", 1, 1")
+    for axis, size in zip("xyz", shape.block, strict=True):  # Host code has no blockDim.
+        text = text.replace(f"blockDim.{axis}", str(size))
     return text if shape.grid[1:] == (1, 1) else f"dim3({text})"
 
 

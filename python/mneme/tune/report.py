@@ -24,7 +24,7 @@ _HEAD = """<!DOCTYPE html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
 :root { color-scheme: light dark }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 60em; margin: 2em auto; padding: 0 1em }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.3em; overflow-wrap: anywhere }
 h2 { font-size: 1.1em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -71,9 +71,14 @@ def _plot(
     title: str, points: Sequence[tuple[int, Outcome]], labels: Sequence[object], *, best: bool
 ) -> Iterator[str]:
     """Speed-ups over the positions of `labels`. Trials that were not verified lie in a strip."""
-    speedups = [1, *(outcome.speedup for _, outcome in points if outcome.speedup)]
-    ticks, floor = round_ticks(min(speedups), max(speedups)), _HEIGHT - _BOTTOM
-    has_failures = len(speedups) <= len(points)
+    speedups = [outcome.speedup for _, outcome in points if outcome.speedup]
+    low, high = min(speedups, default=1), max(speedups, default=1)
+    # A baseline that lies far from all trials would flatten their differences.
+    reach = max(high - low, _LEAST_SPAN)
+    ticks = round_ticks(
+        *((min(low, 1), max(high, 1)) if low - reach <= 1 <= high + reach else (low, high))
+    )
+    floor, has_failures = _HEIGHT - _BOTTOM, len(speedups) < len(points)
     lowest = floor - _STRIP * has_failures
 
     def x(position: int) -> str:
@@ -93,7 +98,7 @@ def _plot(
     yield _tag("h2", title)
     yield f'<svg role="img" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
     yield from (rule(tick) + caption(tick, f"{tick:g}x") for tick in ticks)
-    yield caption(None, "failed") * has_failures + rule(1, "one")
+    yield caption(None, "failed") * has_failures + rule(1, "one") * (ticks[0] <= 1 <= ticks[-1])
     for position in range(0, len(labels), -(-len(labels) // 40)):
         place = f"translate({x(position)} {floor + 18}) rotate(-40)"
         label = _text(shorten(str(labels[position]), 17))
@@ -131,9 +136,7 @@ def _body(found: SearchResult) -> Iterator[str]:
         in_order = sorted(found.trials, key=lambda outcome: outcome.trial or 0)
         numbers = [outcome.trial for outcome in in_order]
         yield from _plot("Speed-up by trial", list(enumerate(in_order)), numbers, best=True)
-        yield _tag(
-            "p", "Dashed: the baseline. Green: the best so far. Red, below the axis: not verified."
-        )
+        yield _tag("p", "Green: the best so far. Red: not verified. Dashed, if near: the baseline.")
     for axis, values in found.axes.items():
         points = [(values.index(outcome.params[axis]), outcome) for outcome in found.trials]
         yield from _plot(f"Speed-up by {axis}", points, values, best=False)
