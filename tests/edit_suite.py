@@ -53,7 +53,8 @@ class EditSuite(Vendor):
         assert "the program's launch must pass them in that order" in by_name.warnings[0]
         misnamed = relax("if (i < n) in[i] = 2 * out[i] + 1;", "const float *out, float *in, int n")
         by_position = replayer.run(self.variant(misnamed), **QUICK)
-        assert (by_position.status, by_position.warnings) == ("verified", [])
+        assert by_position.verified
+        assert "in the recorded order, and not as its names suggest" in by_position.warnings[0]
 
     def test_args_gives_places_and_numbers(self, replayer):
         source = relax(

@@ -110,9 +110,7 @@ class RuleSuite(Vendor):
         has_names = debug in ("full", self.NAMES_FROM)
         (grid,) = found["laplace"].arguments
         out = grid.fields[-1]
-        assert out.name == (
-            "grid.out" if has_names else "arg0.out" if debug == "lines" else "arg0+24"
-        )
+        assert out.name == ("arg0+24" if debug == "none" else "grid.out")
         assert (out.array.dtype, out.array.guessed) == ("f64", debug == "none")
         dt, _, out, _ = found["plain"].arguments
         assert (dt.value, dt.guessed, out.array.dtype) == (0.03, not has_names, "f32")

@@ -20,7 +20,8 @@ def build_rules(tmp_path_factory):
 
 
 class TestOnHost(OnHost, RuleSuite):
-    #: A macro hides one parameter from the source's declaration, so only DWARF has the names.
+    #: A macro hides one parameter from the source's declaration, so for an `extern "C"` kernel
+    #: only DWARF has the names.
     NAMES_FROM = "full"
 
     def test_halves_that_are_declared_as_float4_are_judged_as_halves(self, build_rules, records):

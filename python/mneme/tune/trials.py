@@ -64,10 +64,8 @@ class Trials:
     def _session(
         self, member: Member, record: Open, rank: int, timeout: float, known: Findings
     ) -> Session:
-        supervisor, candidates = (
-            Supervisor(start_for([record.launch], rank)),
-            self._candidates[member.name],
-        )
+        supervisor = Supervisor(start_for([record.launch], rank))
+        candidates = self._candidates[member.name]
         session = Session(supervisor, record, timeout, candidates, known, keeps_actual=False)
         self._sessions.append(session)
         return session
@@ -112,10 +110,8 @@ class Trials:
             if isinstance(why, str):
                 warnings.warn(f"instance {member.name} is left out{why}", stacklevel=2)
                 session.supervisor.retire(gently=True)
-                self.members, self._first = (
-                    [m for m in self.members if m is not member],
-                    [s for s in self._first if s is not session],
-                )
+                self.members = [each for each in self.members if each is not member]
+                self._first.remove(session)
         self._baseline_times = [each.median_time or 1 for each in baselines]
         for session, baseline in zip(self._first, baselines, strict=True):
             session.timeout = timeout or patience_for(baseline)

@@ -19,7 +19,7 @@ from mneme.variants.builder import Build, Target
 from mneme.variants.declared import declared_parameters, machine_code_of
 from mneme.variants.expressions import Names, constants_in, shape_for
 from mneme.variants.matching import Declared, Match, match, operands_for
-from mneme.variants.plan import Plan, Request, remarks_on
+from mneme.variants.plan import Plan, Request, as_fallback, remarks_on
 from mneme.variants.ptx import Rewrite
 from mneme.variants.scalars import Scalars
 from mneme.variants.tools import UnfitError
@@ -135,7 +135,9 @@ class CompiledPlanner:
             return self._plan(None if is_same else operands, parameters, values)
 
         plan = plan_with(found.values, converts=found.is_by_name or self._file.args is not None)
-        fallback = plan_with(found.by_position, converts=False) if found.by_position else None
+        fallback = None
+        if found.by_position:
+            fallback = as_fallback(plan_with(found.by_position, converts=False), found)
         notes, warnings = remarks_on(found)
         return replace(plan, notes=(*plan.notes, *notes), warnings=warnings, fallback=fallback)
 

@@ -1,7 +1,7 @@
 """A candidate that is ready for a worker, and what it was made from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.trial.config import Config
@@ -57,6 +57,15 @@ class Request:
         own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}
         named = self.recorded.named | own
         return {name: each.number for name, each in named.items() if each.number is not None}
+
+
+def as_fallback(plan: Plan, found: Match) -> Plan:
+    """For the plan that takes the arguments by position, against what the names say."""
+    if found.by_position == found.values:
+        text = "a parameter has another type than the recorded argument, and gets its bytes"
+    else:
+        text = "it verifies with the arguments in the recorded order, and not as its names suggest"
+    return replace(plan, warnings=(f"{text}; check what the program's launch passes",))
 
 
 def remarks_on(found: Match) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -14,7 +14,7 @@ from mneme._support.user_code import python_value, summary_of
 from mneme.trial.config import Config
 from mneme.trial.messages import Function, Passed
 from mneme.variants.matching import Declared, match
-from mneme.variants.plan import Plan, Request, remarks_on
+from mneme.variants.plan import Plan, Request, as_fallback, remarks_on
 from mneme.variants.python.source import PythonSource
 from mneme.variants.tools import UnfitError
 from mneme.variants.values import RecordedValues, Value
@@ -141,5 +141,5 @@ def plan_function(request: Request, file: VariantFile, source: PythonSource | No
         )
 
     notes, warnings = remarks_on(found)
-    fallback = plan_with(found.by_position) if found.by_position else None
+    fallback = as_fallback(plan_with(found.by_position), found) if found.by_position else None
     return replace(plan_with(found.values), notes=notes + warnings, fallback=fallback)
