@@ -10,7 +10,7 @@ import pytest
 import mneme
 from mneme.recording import finishing
 from mneme.recording.options import RecordOptions
-from mneme.recording.replacement import Run
+from mneme.recording.superseding import Run
 from mneme.recording.settings import settle
 from mneme.recording.sources import find_sources
 from mneme.records.journal import read_record

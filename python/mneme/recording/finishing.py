@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mneme.errors import InputError, RecordError
-from mneme.recording.replacement import Run, replace_earlier_instances, snapshot_names
+from mneme.recording.superseding import Run, replace_earlier_instances, snapshot_names
 from mneme.recording.settings import Settings
 from mneme.recording.sources import copy_source, find_sources
 from mneme.records.chunks import collect, sync_chunks

@@ -17,7 +17,7 @@ from mneme.recording.finishing import Finished, finish_directory
 from mneme.recording.messages import Messages
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program
-from mneme.recording.replacement import Run
+from mneme.recording.superseding import Run
 from mneme.recording.reports import Report, ended_cleanly, is_running, read_process_files
 from mneme.recording.settings import Settings, settle
 from mneme.recording.summary import summarise, summarise_survey

@@ -13,7 +13,7 @@ from mneme.binary.name_pattern import check_pattern
 from mneme.errors import InputError
 from mneme.recording.filter_file import Filter, Ranks, parse_ranks, read_filter_file
 from mneme.recording.options import FilterMode, RecordOptions
-from mneme.recording.replacement import Run
+from mneme.recording.superseding import Run
 
 _T = TypeVar("_T")
 #: The ways to give one setting, the strongest first: each one's name and text.

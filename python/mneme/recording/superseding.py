@@ -27,7 +27,7 @@ class Run:
 
 
 @dataclass
-class Replacement:
+class Superseded:
     #: The instances that were taken out of the record, and those that took their places.
     old: list[Json] = field(default_factory=list)
     new: list[Json] = field(default_factory=list)
@@ -40,9 +40,9 @@ def snapshot_names(instances: Iterable[Json]) -> list[str]:
     return [name for name in names if isinstance(name, str)]
 
 
-def replace_earlier_instances(record: Json, run: Run) -> Replacement:
+def replace_earlier_instances(record: Json, run: Run) -> Superseded:
     """Changes `record`, and no file."""
-    instances, done = record["instances"], Replacement()
+    instances, done = record["instances"], Superseded()
     rivals = defaultdict(list)
     for key, instance in instances.items():
         if isinstance(instance, dict) and not run.has(instance):
