@@ -3,6 +3,7 @@
 #include "binary/Hash.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <cxxabi.h>
@@ -91,6 +92,22 @@ CodeImage::Contents CodeImage::read(std::string_view image) {
 std::uint64_t CodeImage::hash() const {
   std::call_once(hashed_, [this] { hash_ = Hash().add(bytes_).value(); });
   return hash_;
+}
+
+std::uint64_t CodeImage::digestOfCode(std::string_view kernel) const {
+  constexpr std::array<std::string_view, 7> Prefixes{
+      ".text", ".rodata", ".data", ".nv.constant", ".nv.global", ".rel.nv.", ".rela.nv."};
+  // A sum does not depend on the order of the sections, which follows their names.
+  std::uint64_t sum = 0;
+  for (const auto &[name, bytes] : contents().sections)
+    if (name.find("debug") == std::string_view::npos &&
+        std::ranges::any_of(Prefixes, [&](auto prefix) { return name.starts_with(prefix); }))
+      sum += Hash().add(bytes).value();
+  Hash digest;
+  digest.add(sum);
+  for (const Symbol &symbol : std::ranges::equal_range(symbols(), kernel, {}, &Symbol::name))
+    digest.add(section(symbol.section)).add(symbol.value);
+  return digest.value();
 }
 
 const CodeImage::Contents &CodeImage::contents() const {

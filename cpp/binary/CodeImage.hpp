@@ -30,6 +30,10 @@ public:
 
   [[nodiscard]] std::string_view bytes() const { return bytes_; }
   [[nodiscard]] std::uint64_t hash() const;
+  /// Tells one kernel's code from any other. It covers the instructions and the data of the whole
+  /// file, but not names, paths and debug information, which differ between builds of one source.
+  /// Saved replacements hold it, so it must never change.
+  [[nodiscard]] std::uint64_t digestOfCode(std::string_view kernel) const;
   /// Defined functions and variables, sorted by name. None, if the file is no well-formed ELF.
   [[nodiscard]] const std::vector<Symbol> &symbols() const { return contents().symbols; }
   /// The functions that it calls and does not define.

@@ -25,6 +25,12 @@ void bindCode(nb::module_ &module) {
           },
           "name"_a)
       .def(
+          "digest_of_code",
+          [](const CodeImage &self, const nb::bytes &kernel) {
+            return self.digestOfCode(toString(kernel));
+          },
+          "kernel"_a)
+      .def(
           "imports",
           [](const CodeImage &self, const nb::bytes &name) {
             return std::ranges::count(self.imports(), toString(name), &Symbol::name) != 0;

@@ -1,5 +1,6 @@
 #include "bindings/Bindings.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
+#include "snapshot/Flipped.hpp"
 #include "snapshot/chunks/ChunkedContents.hpp"
 
 #include <bit>
@@ -99,6 +100,28 @@ void gather(const Snapshot &snapshot, const Table<4> &pieces, const WritableByte
   });
 }
 
+void writeFlipped(Snapshot epilogue, const Snapshot &prologue, const Table<3> &pieces,
+                  const ReadableBytes &bytes, const nb::bytes &path) {
+  std::map<std::size_t, Flips> byEntry;
+  std::string_view rest(reinterpret_cast<const char *>(bytes.data()), bytes.size());
+  for (const auto &[entry, offset, size] : rowsOf<3>(pieces)) {
+    byEntry[entry][offset] = rest.substr(0, size);
+    rest = rest.substr(size);
+  }
+  const std::size_t blobs = epilogue.blobs.size();
+  for (auto &[entry, flips] : byEntry) {
+    ContentsPtr &contents = entry < blobs ? epilogue.blobs[entry].contents
+                                          : epilogue.globals.at(entry - blobs).contents;
+    contents = flipped(contents, std::move(flips));
+  }
+  epilogue.manifest = nullptr;
+  withFileErrors([&] {
+    OutputFile file(toString(path));
+    writeEpilogue(epilogue, prologue, EpilogueFormat::Diff, file);
+    file.finish();
+  });
+}
+
 template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const char *name) {
   return nb::class_<Entry>(module, name)
       .def_prop_ro("address", [](const Entry &self) { return toInteger(self.address); })
@@ -141,6 +164,9 @@ void bindFiles(nb::module_ &module) {
            "The address, size and rule's number of each blob and then each global; and the rules.")
       .def("non_zeros", nonZerosOf)
       .def("changes_from", changesFrom, "before"_a, "counterparts"_a)
+      .def("write_flipped", writeFlipped, "prologue"_a, "pieces"_a, "flips"_a, "path"_a,
+           "Writes an epilogue with some bits flipped. A piece is an entry's number, an offset and "
+           "a size.")
       .def("gather", gather, "pieces"_a, "destination"_a.noconvert(),
            "A piece is an entry's number, an offset in it, a size and a place in the destination.");
 

@@ -36,7 +36,11 @@ add_library(mneme_recorder_core STATIC
   cuda/graphs/GraphRecorder.cpp
   cuda/graphs/GraphShadow.cpp
   cuda/graphs/GraphStages.cpp
+  cuda/replace/CodeLoader.cpp
+  cuda/replace/GraphReplacer.cpp
+  cuda/replace/LaunchReplacer.cpp
   host/HostAdapter.cpp
+  host/HostReplacer.cpp
   memory/Aliases.cpp
   memory/AllocationTable.cpp
   memory/AnnotationMap.cpp
@@ -45,6 +49,8 @@ add_library(mneme_recorder_core STATIC
   memory/PointerSearch.cpp
   memory/Reachability.cpp
   memory/Scanner.cpp
+  replace/Case.cpp
+  replace/Replacements.cpp
   select/ChangeWatch.cpp
   select/Rank.cpp
   select/Selector.cpp

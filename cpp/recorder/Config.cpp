@@ -42,6 +42,8 @@ Config Config::load(const std::string &path) {
   config.epilogueFormat = formats.at(json.at("epilogue_format"));
   config.verbosity = json.at("verbosity");
   json.at("cupti_libraries").get_to(config.cuptiLibraries);
+  config.replacements = json.value("replacements", nlohmann::json::array()).dump();
+  config.samples = json.value("samples", std::uint64_t{0});
   return config;
 }
 

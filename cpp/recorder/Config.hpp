@@ -26,8 +26,8 @@ struct Override {
 
 enum class Verbosity : std::uint8_t { Silent, Warnings, Progress, Debug };
 
-/// What `mneme record` hands to each process, checked and with every precedence settled.
-/// python/mneme/recording/settings.py writes it.
+/// What `mneme record` or `mneme run` hands to each process, checked and with every precedence
+/// settled. python/mneme/recording/settings.py writes it.
 struct Config {
   /// Tells this run's instances from those that it may replace.
   std::string runId;
@@ -56,8 +56,15 @@ struct Config {
   Verbosity verbosity = Verbosity::Warnings;
   std::vector<std::string> cuptiLibraries;
 
+  /// The JSON that Replacements reads. If it lists any, only samples of their launches are
+  /// captured.
+  std::string replacements = "[]";
+  /// How many launches of each replacement `mneme run --check` wants.
+  std::uint64_t samples = 0;
+
   /// \throws std::exception
   static Config load(const std::string &path);
+  [[nodiscard]] bool isReplacing() const { return replacements != "[]"; }
   [[nodiscard]] bool enablesRank(std::uint64_t rank) const;
 };
 

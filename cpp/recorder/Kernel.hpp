@@ -1,6 +1,7 @@
 #pragma once
 
 #include "binary/CodeImage.hpp"
+#include "recorder/replace/Replacements.hpp"
 #include "recorder/select/ChangeWatch.hpp"
 #include "recorder/select/Selector.hpp"
 
@@ -20,10 +21,13 @@ struct KernelIdentity {
 
 /// One kernel, through whatever handles it is launched. It lives as long as the recorder.
 struct Kernel {
-  Kernel(KernelIdentity what, std::optional<Counts> counts, bool keepRepeats)
-      : identity(std::move(what)), selector(counts, keepRepeats) {}
+  Kernel(KernelIdentity what, std::optional<Counts> counts, bool keepRepeats,
+         std::unique_ptr<Candidates> verified)
+      : identity(std::move(what)), candidates(std::move(verified)), selector(counts, keepRepeats) {}
 
   const KernelIdentity identity;
+  /// Null unless `mneme run` has a replacement for a kernel of this name.
+  const std::unique_ptr<Candidates> candidates;
   Selector selector;
   ChangeWatch watch;
   std::atomic<bool> hasRecords{false};

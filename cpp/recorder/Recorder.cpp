@@ -25,6 +25,7 @@ Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocatio
     : config_(std::move(config)), rank_(rank), allocations_(&allocations), fileName_(timedName()),
       report_(config_, fileName_, rank),
       survey_(config_.runDirectory + "/" + fileName_ + ".survey"),
+      replacements_(config_, fileName_, report_),
       journal_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
                config_, config_.runDirectory + "/" + fileName_),
       store_(journal_.directory(), config_.reserve) {}
@@ -57,22 +58,29 @@ Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
                           .code = std::move(code),
                           .staticHash = hash};
   const std::optional<Counts> counts = countsFor(name, identity.demangledName);
+  std::unique_ptr<Candidates> candidates = replacements_.candidatesFor(name, *identity.code);
   std::unique_lock lock(mutex_);
-  Kernel &kernel =
-      kernels_.try_emplace(hash, std::move(identity), counts, config_.keepRepeats).first->second;
+  Kernel &kernel = kernels_
+                       .try_emplace(hash, std::move(identity), counts, config_.keepRepeats,
+                                    std::move(candidates))
+                       .first->second;
   lock.unlock();
   reportTotals();
   return kernel;
 }
 
-std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch) noexcept {
+std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch,
+                                       std::optional<Sample> sample) noexcept {
+  const bool isReplacing = replacements_.exist();
+  if (isReplacing && (config_.samples == 0 || !kernel.candidates))
+    return std::nullopt;
   if (!kernel.selector.isExcluded())
     kernel.watch.note(launch);
   try {
     if (const auto claim = kernel.selector.admit(
             {.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
-            !config_.scoped || isInEnabledScope(launch)))
-      return Choice{.kernel = &kernel, .claim = *claim};
+            isReplacing ? sample.has_value() : !config_.scoped || isInEnabledScope(launch)))
+      return Choice{.kernel = &kernel, .claim = *claim, .sample = sample};
   } catch (const std::exception &error) {
     report_.dropped(kernel.identity.demangledName, error.what());
   }
@@ -86,6 +94,10 @@ void Recorder::drop(const Choice &choice, const std::exception &why) noexcept {
 }
 
 void Recorder::dropByName(const std::string &name, std::string_view why) noexcept {
+  if (replacements_.exist()) {
+    replacements_.leaveAlone(name, why);
+    return;
+  }
   try {
     const std::scoped_lock lock(mutex_);
     const auto [entry, isNew] = droppedNames_.try_emplace(name);
@@ -121,8 +133,9 @@ std::unique_ptr<Capture> Recorder::capture(const Choice &choice, const Launch &l
 }
 
 std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &launch,
-                                                Device &device) noexcept {
-  const std::optional<Choice> choice = choose(kernel, launch);
+                                                Device &device,
+                                                std::optional<Sample> sample) noexcept {
+  const std::optional<Choice> choice = choose(kernel, launch, sample);
   if (!choice)
     return nullptr;
   try {
@@ -148,7 +161,11 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   const auto start = std::chrono::steady_clock::now();
   Scanner scanner(device);
   capture->state = DeviceState::find(launch, std::move(memory), config_.captureAll, scanner);
-  const Json fields = capture->state.describe(launch);
+  Json fields = capture->state.describe(launch);
+  if (choice.sample)
+    fields["Sample"] = {{"Process", fileName_},
+                        {"Replacement", choice.sample->replacement},
+                        {"Number", choice.sample->number}};
 
   const SnapshotStore::Stored stored = takeSnapshot(*capture, scanner);
   OutputFile file(journal_.freshSnapshotPath());
@@ -211,7 +228,7 @@ void Recorder::reportCost(const char *role, const Capture &capture, const Traffi
 }
 
 bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
-  const auto &[kernel, claim] = capture->choice;
+  const auto &[kernel, claim, sample] = capture->choice;
   try {
     if (outcome == Outcome::Refused) {
       drop(capture->choice, Obstructed("the driver refused the launch"));
@@ -267,6 +284,7 @@ void Recorder::finish() noexcept {
   } catch (const std::exception &error) {
     report_.problem(error.what());
   }
+  replacements_.save();
   report_.finished();
 }
 

@@ -15,6 +15,7 @@ namespace mneme::recorder {
 struct Choice {
   Kernel *kernel;
   Selector::Claim claim;
+  std::optional<Sample> sample;
 };
 
 /// A launch whose prologue is committed.
@@ -49,25 +50,29 @@ public:
   Gate &gate() { return gate_; }
   Report &report() { return report_; }
   Survey &survey() { return survey_; }
+  Replacements &replacements() { return replacements_; }
 
   /// Returns the same object for the same name and code. It is slow, so adapters keep the result.
   /// \throws std::exception
   Kernel &kernel(DeviceVendors vendor, const std::string &name,
                  std::shared_ptr<const CodeImage> code);
 
-  /// Reports a launch that cannot be captured, of a kernel of which only the symbol is known.
+  /// Reports a launch that cannot be captured or replaced, of a kernel of which only the symbol is
+  /// known.
   void dropByName(const std::string &name, std::string_view why) noexcept;
 
   /// Counts the launch and, if the policy selects it, commits its prologue. A failure is reported.
-  std::unique_ptr<Capture> beginCapture(Kernel &kernel, const Launch &launch,
-                                        Device &device) noexcept;
+  /// Under `mneme run`, the policy selects the launches that are given with a sample.
+  std::unique_ptr<Capture> beginCapture(Kernel &kernel, const Launch &launch, Device &device,
+                                        std::optional<Sample> sample = {}) noexcept;
   /// Returns whether the epilogue was stored, in which case the device is known to be idle.
   bool endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
 
   // The steps of beginCapture(), for an adapter that submits several launches at once.
 
   /// Counts the launch. A choice must go to capture() or to drop().
-  std::optional<Choice> choose(Kernel &kernel, const Launch &launch) noexcept;
+  std::optional<Choice> choose(Kernel &kernel, const Launch &launch,
+                               std::optional<Sample> sample = {}) noexcept;
   /// \throws std::exception if a capture now would disturb the application.
   ClosedGate closeGate(const Device &device);
   /// Call it with the gate closed. If the capture fails, it drops the choice and returns null.
@@ -100,6 +105,7 @@ private:
   std::atomic<bool> gateIsJammed_{false};
   Report report_;
   Survey survey_;
+  Replacements replacements_;
   Journal journal_;
   SnapshotStore store_;
 

@@ -35,6 +35,7 @@ Report::Report(const Config &config, const std::string &prefix, std::uint64_t ra
     : path_(config.runDirectory + "/" + prefix + ".report"),
       messagesPath_(config.runDirectory + "/messages/" + prefix), rank_(rank),
       rankEnabled_(config.enablesRank(rank)), verbosity_(config.verbosity),
+      warnsOfDropped_(verbosity_ >= Verbosity::Warnings && !config.isReplacing()),
       process_(processName()) {
   update([] { return true; });
 }
@@ -95,7 +96,7 @@ void Report::dropped(std::string_view kernel, std::string_view reason,
                      std::uint64_t launches) noexcept {
   update([&] {
     auto &kernels = dropped_[std::string(reason)];
-    if (kernels.empty() && verbosity_ >= Verbosity::Warnings)
+    if (kernels.empty() && warnsOfDropped_)
       say("warning: " + shortened(kernel) + " is not recorded: " + std::string(reason));
     return (kernels[std::string(kernel)] += launches) == launches;
   });

@@ -50,6 +50,8 @@ private:
   std::uint64_t rank_;
   bool rankEnabled_;
   Verbosity verbosity_;
+  /// The summary of `mneme run` says what was dropped, in its own words.
+  bool warnsOfDropped_;
   std::string process_;
 
   std::mutex mutex_; ///< Guards the rest.

@@ -4,6 +4,7 @@ add_library(mneme_snapshot OBJECT
   DiffLayout.cpp
   DiffRanges.cpp
   Fields.cpp
+  Flipped.cpp
   OutputFile.cpp
   ProcessName.cpp
   Snapshot.cpp

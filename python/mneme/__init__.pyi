@@ -13,6 +13,8 @@ from .records.model import Instance as Instance
 from .records.model import Kernel as Kernel
 from .records.model import open_records as open_records
 from .replay.directory import replay_records as replay_records
+from .replay.junit import write_junit as write_junit
+from .replay.replayed import Change as Change
 from .replay.replayed import Replayed as Replayed
 from .replay.replayer import Replayer as Replayer
 from .rules.comparison import Comparison as Comparison

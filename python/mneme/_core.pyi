@@ -75,6 +75,21 @@ class Snapshot:
             NDArray[numpy.int64], dict(shape=(None, 1), order="C", device="cpu", writable=False)
         ],
     ) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 3))]: ...
+    def write_flipped(
+        self,
+        prologue: Snapshot,
+        pieces: Annotated[
+            NDArray[numpy.int64], dict(shape=(None, 3), order="C", device="cpu", writable=False)
+        ],
+        flips: Annotated[
+            NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)
+        ],
+        path: bytes,
+    ) -> None:
+        """
+        Writes an epilogue with some bits flipped. A piece is an entry's number, an offset and a size.
+        """
+
     def gather(
         self,
         pieces: Annotated[
@@ -111,6 +126,7 @@ def demangle(symbol: bytes) -> bytes: ...
 class CodeImage:
     def __init__(self, image: bytes) -> None: ...
     def section(self, name: bytes) -> bytes: ...
+    def digest_of_code(self, kernel: bytes) -> int: ...
     def imports(self, function: bytes) -> bool: ...
     def symbols(self) -> list[tuple[bytes, bytes, int, int, bool]]:
         """

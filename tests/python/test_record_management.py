@@ -10,9 +10,9 @@ import pytest
 import mneme
 from mneme.recording import finishing
 from mneme.recording.options import RecordOptions
-from mneme.recording.superseding import Run
 from mneme.recording.settings import settle
 from mneme.recording.sources import find_sources
+from mneme.recording.superseding import Run
 from mneme.records.journal import read_record
 from snapshot_files import write_llnl_record
 from support import (

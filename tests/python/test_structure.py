@@ -35,11 +35,12 @@ PYTHON_LAYERS = [
     {"rules"},
     {"recording"},
     {"trial"},
+    {"replacement"},
     {"variants"},
     {"devices"},
     {"worker"},
     {"replay"},
-    {"tune", "export", "demo"},
+    {"tune", "running", "export", "demo"},
     {"cli"},
     {"__main__"},
 ]

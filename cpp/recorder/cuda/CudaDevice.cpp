@@ -116,11 +116,7 @@ bool CudaDevice::canScan(const Allocation &allocation, Extent part) {
 void CudaDevice::loadKernels(Resources &own) {
   if (own.scanKernel != nullptr)
     return;
-  CUmodule module = nullptr;
-  const EmbeddedCode code = scanKernelCode();
-  if (driver_->version < CUDA_VERSION ||
-      driver_->cuModuleLoadData(&module, code.fatbin.data()) != CUDA_SUCCESS)
-    MNEME_CUDA_CALL(*driver_, cuModuleLoadData, &module, code.ptx.data());
+  CUmodule module = loadOwnKernels(*driver_);
   MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.delayKernel, module, "mnemeDelay");
   MNEME_CUDA_CALL(*driver_, cuModuleGetFunction, &own.scanKernel, module, "mnemeScan");
 }

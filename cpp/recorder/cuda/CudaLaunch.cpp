@@ -159,15 +159,43 @@ bool CudaLaunch::isKernelOf(const runtime::Scope &scope) const {
                                    .demangledName = &resolved_.kernel->identity.demangledName});
 }
 
+Grouping CudaLaunch::grouping() const {
+  Grouping found{.cooperative = call_->cooperative};
+  const auto note = [&](const CUlaunchAttribute &attribute) {
+    const auto &cluster = attribute.value.clusterDim;
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+      found.cooperative = attribute.value.cooperative != 0;
+    else if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      found.cluster = {cluster.x, cluster.y, cluster.z};
+  };
+  std::ranges::for_each(call_->attributes, note);
+  if (call_->node != nullptr)
+    std::ranges::for_each(attributesOf(*driver_, call_->node), note);
+  return found;
+}
+
+bool CudaLaunch::overlapsProducer() const {
+  const auto isIn = [](std::span<const CUlaunchAttribute> attributes) {
+    return std::ranges::count(attributes, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                              &CUlaunchAttribute::id) != 0;
+  };
+  return call_->node != nullptr ? isIn(attributesOf(*driver_, call_->node))
+                                : isIn(call_->attributes);
+}
+
 std::vector<Parameter> CudaLaunch::parameters() const {
   const RelaxedCaptureMode relaxed(*driver_);
+  return parametersOf(*driver_, resolved_.function);
+}
+
+std::vector<Parameter> parametersOf(const Driver &driver, CUfunction function) {
   std::vector<Parameter> parameters;
   for (Parameter next{};; ++next.index) {
     const CUresult result =
-        driver_->cuFuncGetParamInfo(resolved_.function, next.index, &next.offset, &next.size);
+        driver.cuFuncGetParamInfo(function, next.index, &next.offset, &next.size);
     if (result == CUDA_ERROR_INVALID_VALUE) // There is no other way to learn their number.
       return parameters;
-    driver_->check(result, "cuFuncGetParamInfo");
+    driver.check(result, "cuFuncGetParamInfo");
     parameters.push_back(next);
   }
 }

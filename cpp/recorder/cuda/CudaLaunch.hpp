@@ -31,11 +31,25 @@ struct LaunchCall {
     call.stream = stream;
     return call;
   }
+
+  static LaunchCall ofNode(const CUDA_KERNEL_NODE_PARAMS_v3 &kernel, CUgraphNode node,
+                           CUstream stream) {
+    LaunchCall call = shapedLike(kernel, stream);
+    call.handle = kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
+    call.parameters = kernel.kernelParams;
+    call.extra = kernel.extra;
+    call.node = node;
+    call.nodeContext = kernel.ctx;
+    return call;
+  }
 };
 
 /// Returns the stream's own context, which is `context` or a green context within it.
 /// \throws std::runtime_error for a stream of another context, whose errors a capture would miss.
 CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream stream);
+
+/// \throws std::runtime_error
+std::vector<Parameter> parametersOf(const Driver &driver, CUfunction function);
 
 /// Reads a launch's details from the driver. It lives within one callback, as do its arguments.
 class CudaLaunch final : public Launch {
@@ -44,6 +58,13 @@ public:
              const void *runtimeFunction = nullptr)
       : process_(&process), driver_(&process.driver), context_(context), call_(&call),
         resolved_(resolved), runtimeFunction_(runtimeFunction) {}
+
+  [[nodiscard]] const LaunchCall &call() const { return *call_; }
+  [[nodiscard]] CUcontext context() const { return context_; }
+  [[nodiscard]] const ResolvedKernel &resolved() const { return resolved_; }
+  [[nodiscard]] Grouping grouping() const;
+  /// Whether it may start before the kernel that it depends on has ended.
+  [[nodiscard]] bool overlapsProducer() const;
 
   [[nodiscard]] LaunchShape shape() const override { return call_->shape; }
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override;

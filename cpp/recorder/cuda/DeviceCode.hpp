@@ -1,10 +1,10 @@
 #pragma once
 
-#include "binary/Embed.hpp"
+#include "recorder/cuda/Driver.hpp"
 
 namespace mneme::recorder::cuda {
 
-/// Of ScanKernel.cu.
-EmbeddedCode scanKernelCode();
+/// Loads ScanKernel.cu into the current context. \throws std::runtime_error
+CUmodule loadOwnKernels(const Driver &driver);
 
 } // namespace mneme::recorder::cuda

@@ -96,6 +96,22 @@ void Driver::check(CUresult result, const char *call) const {
                            (known ? name : "error " + std::to_string(result)));
 }
 
+std::vector<CUgraphNode> nodesOf(const Driver &driver, CUgraph graph) {
+  std::size_t count = 0;
+  MNEME_CUDA_CALL(driver, cuGraphGetNodes, graph, nullptr, &count);
+  std::vector<CUgraphNode> nodes(count);
+  if (count != 0)
+    MNEME_CUDA_CALL(driver, cuGraphGetNodes, graph, nodes.data(), &count);
+  return nodes;
+}
+
+std::shared_ptr<CUgraph_st> cloneOf(const Driver &driver, CUgraph graph) {
+  CUgraph clone = nullptr;
+  if (driver.cuGraphClone(&clone, graph) != CUDA_SUCCESS)
+    return nullptr;
+  return {clone, driver.cuGraphDestroy};
+}
+
 Dependencies dependenciesOf(const Driver &driver, CUgraphNode node) {
   std::size_t count = 0;
   MNEME_CUDA_CALL(driver, cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);

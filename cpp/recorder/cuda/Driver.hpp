@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -29,6 +30,7 @@
   X(cuFuncGetModule) \
   X(cuFuncGetName) \
   X(cuFuncGetParamInfo) \
+  X(cuFuncSetAttribute) \
   X(cuGetErrorName) \
   X(cuGraphAddNode) \
   X(cuGraphChildGraphNodeGetGraph) \
@@ -39,6 +41,8 @@
   X(cuGraphEventWaitNodeGetEvent) \
   X(cuGraphExecDestroy) \
   X(cuGraphExecGetFlags) \
+  X(cuGraphExecNodeSetParams) \
+  X(cuGraphExecUpdate) \
   X(cuGraphGetNodes) \
   X(cuGraphHostNodeGetParams) \
   X(cuGraphInstantiateWithFlags) \
@@ -68,6 +72,7 @@
   X(cuModuleGetFunction) \
   X(cuModuleGetGlobal) \
   X(cuModuleLoadData) \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuPointerGetAttribute) \
   X(cuStreamCreate) \
   X(cuStreamDestroy) \
@@ -132,6 +137,12 @@ struct Dependencies {
 
 /// \throws std::runtime_error
 Dependencies dependenciesOf(const Driver &driver, CUgraphNode node);
+
+/// \throws std::runtime_error
+std::vector<CUgraphNode> nodesOf(const Driver &driver, CUgraph graph);
+
+/// Null if the driver cannot clone it.
+std::shared_ptr<CUgraph_st> cloneOf(const Driver &driver, CUgraph graph);
 
 /// Such as "12.4" for 12040.
 std::string versionText(int version);

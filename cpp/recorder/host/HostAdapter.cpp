@@ -50,16 +50,16 @@ LaunchShape shapeOf(const host::detail::Launch &launch) {
   return {.grid = {grid.x, grid.y, grid.z}, .block = {block.x, block.y, block.z}, .sharedBytes = 0};
 }
 
-std::chrono::nanoseconds executeTimed(const host::detail::Launch &launch) {
+template <class Work> std::chrono::nanoseconds timeOf(const Work &work) {
   const auto start = std::chrono::steady_clock::now();
-  runtime::execute(launch);
+  work();
   return std::chrono::steady_clock::now() - start;
 }
 
 class HostLaunch final : public Launch {
 public:
-  HostLaunch(const host::detail::Launch &launch, const LoadedObject &library, const CodeImage &code)
-      : launch_(&launch), library_(&library), code_(&code) {}
+  HostLaunch(const host::detail::Launch &launch, LoadedObject library, const CodeImage &code)
+      : launch_(&launch), library_(std::move(library)), code_(&code) {}
 
   [[nodiscard]] LaunchShape shape() const override { return shapeOf(*launch_); }
 
@@ -86,7 +86,7 @@ public:
       const void *moved = symbol.isExported ? ::dlsym(RTLD_DEFAULT, name.c_str()) : nullptr;
       globals.push_back({.name = name,
                          .address = moved != nullptr ? addressOf(moved)
-                                                     : DeviceAddress{library_->bias + symbol.value},
+                                                     : DeviceAddress{library_.bias + symbol.value},
                          .size = symbol.size});
     }
     return globals;
@@ -102,7 +102,7 @@ public:
       std::uint64_t word = 0;
       for (; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
         bytes.copy(reinterpret_cast<char *>(&word), sizeof word);
-        if (word - library_->bias < size && !findings.isInGlobal(DeviceAddress{word}))
+        if (word - library_.bias < size && !findings.isInGlobal(DeviceAddress{word}))
           found.emplace("library", holder + " points to a constant or a function of the kernel's "
                                             "library, which replay loads at another address");
       }
@@ -123,14 +123,14 @@ public:
     utsname system{};
     ::uname(&system);
     return {{"Architecture", std::string(system.machine)},
-            {"KernelOffset", library_->offsetOf(codeOf(launch_->kernel))},
-            {"InvokerOffset", library_->offsetOf(codeOf(launch_->invoker))},
+            {"KernelOffset", library_.offsetOf(codeOf(launch_->kernel))},
+            {"InvokerOffset", library_.offsetOf(codeOf(launch_->invoker))},
             {"GlobalOffsets", offsets}};
   }
 
 private:
   const host::detail::Launch *launch_;
-  const LoadedObject *library_;
+  LoadedObject library_;
   const CodeImage *code_;
 };
 
@@ -176,7 +176,7 @@ Kernel &HostAdapter::kernelAt(const LoadedObject &object, const void *function) 
   return *kernel;
 }
 
-std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &launch) noexcept {
+HostAdapter::Start HostAdapter::start(const host::detail::Launch &launch) noexcept {
   try {
     const auto library = LoadedObject::containing(codeOf(launch.kernel));
     constexpr const char *Misplaced = "a host kernel and its launch must be in one shared library";
@@ -185,18 +185,29 @@ std::unique_ptr<Capture> HostAdapter::beginCapture(const host::detail::Launch &l
     Kernel &kernel = kernelAt(*library, codeOf(launch.kernel));
     if (library->name.empty() || library != LoadedObject::containing(codeOf(launch.invoker))) {
       recorder_->dropByName(kernel.identity.name, Misplaced);
-      return nullptr;
+      return {};
     }
-    return recorder_->beginCapture(kernel, HostLaunch(launch, *library, *kernel.identity.code),
-                                   memory_);
+    const HostLaunch original(launch, *library, *kernel.identity.code);
+    Start started;
+    std::optional<Sample> sample;
+    if (kernel.candidates) {
+      const HostReplacer::Outcome outcome = replacer_.decide(kernel, original, library->bias);
+      if (outcome.replacement != nullptr)
+        started.replacement = [&launch, &kernel, original, loaded = outcome.replacement] {
+          loaded->run(launch, kernel.candidates->argumentsOf(original));
+        };
+      sample = recorder_->replacements().count(outcome.decision);
+    }
+    started.capture = recorder_->beginCapture(kernel, original, memory_, sample);
+    return started;
   } catch (const std::exception &error) {
     recorder_->report().dropped("a launch", error.what());
-    return nullptr;
+    return {};
   }
 }
 
 void HostAdapter::survey(const host::detail::Launch &launch) {
-  const std::chrono::nanoseconds taken = executeTimed(launch);
+  const std::chrono::nanoseconds taken = timeOf([&] { runtime::execute(launch); });
   try {
     if (const auto object = LoadedObject::containing(codeOf(launch.kernel)))
       recorder_->survey().add(kernelAt(*object, codeOf(launch.kernel)).identity.name,
@@ -215,7 +226,8 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
     survey(launch);
     return;
   }
-  std::unique_ptr<Capture> capture = beginCapture(launch);
+  auto [capture, replacement] = start(launch);
+  const auto run = [&] { replacement ? replacement() : runtime::execute(launch); };
   if (!capture)
     recorder_->gate().enter();
   const auto end = [&](Recorder::Outcome outcome) {
@@ -229,9 +241,9 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
   insideKernel = true;
   try {
     if (capture)
-      memory_.kernelTime = executeTimed(launch);
+      memory_.kernelTime = timeOf(run);
     else
-      runtime::execute(launch);
+      run();
   } catch (...) {
     end(Recorder::Outcome::Threw);
     throw;

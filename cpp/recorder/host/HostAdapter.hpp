@@ -1,18 +1,20 @@
 #pragma once
 
 #include "recorder/LoadedObject.hpp"
-#include "recorder/Recorder.hpp"
+#include "recorder/host/HostReplacer.hpp"
 
 namespace mneme::recorder {
 
 /// Connects MnemeHost.hpp to the recorder. Any thread may use it.
 class HostAdapter {
 public:
-  explicit HostAdapter(Recorder &recorder) : recorder_(&recorder) {}
+  explicit HostAdapter(Recorder &recorder)
+      : recorder_(&recorder), replacer_(recorder.replacements()) {}
 
   void allocated(DeviceAddress address, std::uint64_t size);
   void releasing(DeviceAddress address);
-  /// Runs the kernel whether or not it can be recorded. Only its own exception passes through.
+  /// Runs the kernel or its replacement, whether or not that can be recorded. Only its own
+  /// exception passes through.
   void launch(const host::detail::Launch &launch);
 
 private:
@@ -31,11 +33,19 @@ private:
     std::map<std::uint64_t, Kernel *> kernels;
   };
 
+  /// What is settled before a kernel runs.
+  struct Start {
+    std::unique_ptr<Capture> capture;
+    /// Runs the replacement. It is empty if the original runs.
+    std::function<void()> replacement;
+  };
+
   void survey(const host::detail::Launch &launch);
   Kernel &kernelAt(const LoadedObject &object, const void *function);
-  std::unique_ptr<Capture> beginCapture(const host::detail::Launch &launch) noexcept;
+  Start start(const host::detail::Launch &launch) noexcept;
 
   Recorder *recorder_;
+  HostReplacer replacer_;
   Memory memory_;
   std::mutex mutex_; ///< Guards libraries_.
   std::map<LoadedObject, Library> libraries_;

@@ -18,6 +18,7 @@ _COMPILERS_OWN = ("__", *_OF_ONE_BUILD)
 _LIBRARY_SCOPES = ("std::", "cuda::", "thrust::", "cub::", "desul::")
 #: Clang's built-in variables, and the strings of Triton.
 _BUILT_IN = re.compile(r"(?:threadIdx|blockIdx|blockDim|gridDim|warpSize)\Z|_\$_str")
+_TRITONS_STRING = re.compile(r"_\$_str|(?:assert(?:Message|File|Func)|printf(?:Format|Prefix))_\d")
 _VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!0)")
 
 # A kernel's `.nv.info` is a list of attributes, which NVIDIA does not document. A test holds these
@@ -58,6 +59,12 @@ def is_compilers_own(symbol: str) -> bool:
     is_reserved = _without_file_prefix(symbol).startswith(_COMPILERS_OWN)
     name = source_name(symbol)
     return is_reserved or name.startswith(_LIBRARY_SCOPES) or bool(_BUILT_IN.match(name))
+
+
+def is_constant_of_compiler(symbol: str) -> bool:
+    """Whether the variable is one of the compiler's strings or tables, which nothing writes."""
+    own = _without_file_prefix(symbol)
+    return own.startswith((*_OF_ONE_BUILD, "__cudart_")) or bool(_TRITONS_STRING.match(own))
 
 
 def has_lambda(symbol: str) -> bool:
@@ -126,10 +133,24 @@ class MachineCode:
         parts = (".text.", ".nv.constant2.")
         return b"".join(self._image.section(encode(part + kernel)) for part in parts)
 
+    def digest_of_code(self, kernel: str) -> str:
+        """What the recorder knows a kernel's code by; see cpp/binary/CodeImage.hpp."""
+        return f"{self._image.digest_of_code(encode(kernel)):016x}"
+
+    @cached_property
+    def called_code(self) -> set[bytes]:
+        """The instructions of a cubin's functions that are no kernels, and no part of one."""
+        return {self.instructions(name) for name in self.functions.keys() - self.kernels} - {b""}
+
     def function_size(self, offset: int) -> int:
         """Of the function at that offset of a shared library. 0 if no symbol gives it."""
         rows = self._image.symbols()
         return next((size for _, _, at, size, is_code in rows if is_code and at == offset), 0)
+
+    @cached_property
+    def function_sizes(self) -> dict[str, int]:
+        rows = self._image.symbols()
+        return {decode(name): size for name, _, _, size, is_code in rows if is_code}
 
     @cached_property
     def functions(self) -> dict[str, int]:

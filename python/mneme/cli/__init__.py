@@ -8,7 +8,7 @@ import typer
 
 import mneme
 from mneme._support import progress
-from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, tune
+from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, run, tune
 from mneme.cli.streams import harden_streams
 from mneme.errors import MnemeError, as_internal_error
 
@@ -51,6 +51,7 @@ def _common_options(
 app.command(context_settings={"allow_interspersed_args": False})(record.record)
 app.command()(replay.replay)
 app.command()(tune.tune)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(export.export)
 app.command("list")(inspect.list_records)
 app.command()(inspect.inspect)

@@ -1,5 +1,6 @@
 """mneme replay"""
 
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +24,21 @@ def _save(replayed: "mneme.Replayed", path: Path) -> None:
     assert replayed.instance
     keys = shorten(", ".join(write_actual(outputs_of(replayed.result), path)))
     output.say(f"saved what instance {replayed.instance.id} left in {keys} to {path}")
+
+
+def _percentage(text: str) -> float:
+    return float(text.strip().removesuffix("%"))
+
+
+def _report_saved(directory: Path) -> None:
+    from mneme.cli.reports import run_command
+    from mneme.replacement.store import open_replacement
+    from mneme.running.summary import describe_cases
+
+    output.say(f"saved in {directory}, for these launches:")
+    for line in describe_cases(open_replacement(directory).manifest.cases):
+        output.say(f"  {line}")
+    output.say(f"next: {run_command(directory)}")
 
 
 def replay(
@@ -85,6 +101,18 @@ def replay(
     save_actual: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Keep the outputs of a launch that fails.")
     ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Save a verified candidate for `mneme run`.")
+    ] = None,
+    fail_slower: Annotated[
+        float | None,
+        Option(
+            metavar="PERCENT", parser=_percentage, help="Exit 1 if it is surely that much slower."
+        ),
+    ] = None,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")
+    ] = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="How long one launch may take.")
     ] = DEFAULT_TIMEOUT,
@@ -106,6 +134,8 @@ def replay(
     check_seconds("--max-time", DEFAULT_MAX_TIME if max_time is None else max_time)
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
         raise InputError(f"--save-actual {save_actual}: must be a file whose name ends in .npz")
+    if junit and os.path.lexists(junit) and not junit.is_file():
+        raise InputError(f"--junit {junit}: is not a regular file")
     config_of = launch.configs_of(
         (grid, grid_x, grid_y, grid_z),
         (block, block_x, block_y, block_z),
@@ -142,11 +172,15 @@ def replay(
         workers=workers,
         skip_checks=skip_checks or (),
         sanitize=sanitize,
+        save=save,
+        fail_slower=fail_slower,
     )
     printer = ReplayPrinter(as_table=output.wants_table(report_format), is_directory=is_directory)
+    reported: list[mneme.Replayed] = []
     with Interruption() as interruption, closing(replays):
         try:
             for replayed in interruption.until_signal(replays):
+                reported += [replayed] if junit else []
                 if replayed.error and not is_directory:
                     raise replayed.error
                 printer.add(replayed)
@@ -155,8 +189,14 @@ def replay(
                     save_actual = None
         finally:
             printer.finish()
+            if junit:
+                mneme.write_junit(reported, junit)
     if save_actual:
         output.say(f"note: no result differs from the record's, so {save_actual} is not written")
+    if save and (printer.exit_status or interruption.signal):
+        output.say(f"note: nothing is saved in {save}, since not every instance has passed")
+    elif save:
+        _report_saved(save)
     if interruption.signal:
         output.say("interrupted; only the instances that had finished are reported")
     raise typer.Exit(128 + interruption.signal if interruption.signal else printer.exit_status)

@@ -8,8 +8,12 @@ from mneme._support.text import counted, tally
 from mneme.binary.names import short_name
 from mneme.cli import output, reports
 from mneme.errors import InputError, MnemeError
-from mneme.replay.replayed import Replayed
+from mneme.replay.replayed import Change, Replayed
 from mneme.trial.result import Status
+
+
+def _was_spared(replayed: Replayed) -> bool:
+    return replayed.change is Change.UNCHANGED and not replayed.result.exec_time
 
 
 class ReplayPrinter:
@@ -17,11 +21,14 @@ class ReplayPrinter:
         """The JSON of a directory is a list, and that of a single instance is an object."""
         self._as_table, self._is_directory = as_table, is_directory
         self._statuses: Counter[str] = Counter()
+        #: With a variant, a row for each instance, and how many instances each change has.
+        self._rows: dict[int, tuple[str, ...]] = {}
+        self._changes: Counter[Change] = Counter()
         self._errors: dict[str, MnemeError] = {}
         #: The list keeps the order of the instances, so JSON that comes early waits here.
         self._waiting: dict[int, str] = {}
         self._listed = 0
-        self._ends_in_policy = False
+        self._ends_in_policy = self._was_any_spared = False
         self.exit_status = 0
 
     def _say_remarks(self, replayed: Replayed) -> None:
@@ -42,6 +49,25 @@ class ReplayPrinter:
         sys.stdout.write((",\n" if self._listed else "[\n") + self._waiting.pop(number))
         self._listed += 1
 
+    def _note_change(self, replayed: Replayed, change: Change) -> None:
+        instance, speedup = replayed.instance, replayed.result.speedup
+        self._changes[change] += 1
+        self._was_any_spared |= _was_spared(replayed)
+        self._rows[replayed.number] = (
+            short_name(instance.kernel.demangled_name, 60) if instance else str(replayed.record),
+            instance.id if instance else "",
+            change + ", beyond the limit" * bool(replayed.too_slow),
+            f"{speedup.ratio:.3f}" if speedup else "",
+            f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else "",
+        )
+        if not self._as_table and (replayed.too_slow or change is Change.MISSING):
+            problem = replayed.too_slow or replayed.result.error
+            output.say(f"{self._rows[replayed.number][0]}: {problem}")
+
+    def _print_changes(self) -> None:
+        headings = "Kernel", "Instance", "Change", "Speed-up", "95% interval"
+        output.print_table(headings, (self._rows[number] for number in sorted(self._rows)))
+
     def add(self, replayed: Replayed) -> None:
         self._say_remarks(replayed)
         self._statuses[replayed.result.status] += 1
@@ -50,8 +76,15 @@ class ReplayPrinter:
             self._errors[replayed.result.error] = replayed.error or InputError(
                 replayed.result.error
             )
+        if replayed.change:
+            self._note_change(replayed, replayed.change)
         if self._as_table:
-            reports.print_replay(replayed)
+            # The closing table says all that there is to say of these.
+            if (
+                not (replayed.change is Change.MISSING or _was_spared(replayed))
+                or not self._is_directory
+            ):
+                reports.print_replay(replayed)
             found = replayed.result.nondeterminism
             self._ends_in_policy = bool(found and found.policy)
         elif self._is_directory:
@@ -68,6 +101,12 @@ class ReplayPrinter:
         if self._is_directory and self._as_table:
             total = counted(self._statuses.total(), "instance")
             counts = tally(dict(self._statuses.most_common()))
+            if len({row[0] for row in self._rows.values()}) > 1 or self._was_any_spared:
+                self._print_changes()
+                counts = tally(
+                    {each: self._changes[each] for each in Change if self._changes[each]}
+                )
+                self._ends_in_policy = False
             # After a compare policy it is a comment, so that the policy can be copied to the end.
             comment = "# " * self._ends_in_policy
             output.print_line(f"{comment}{total}: {counts}" if counts else total)
@@ -78,3 +117,10 @@ class ReplayPrinter:
         sys.stdout.flush()
         for error in self._errors.values():
             output.fail(error)
+        if list(self._changes) == [Change.MISSING]:
+            self.exit_status = InputError.exit_status
+            output.fail(
+                InputError(
+                    "the variant has none of the recorded kernels' names; choose one kernel with -k"
+                )
+            )

@@ -1,7 +1,9 @@
 """How verdicts are shown, by `replay`, `compare` and `demo` alike."""
 
+import shlex
 import statistics
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from mneme._support.dtypes import format_value
 from mneme._support.text import CONTINUATION, counted, format_dimensions, format_size, format_time
@@ -113,6 +115,11 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
         yield f"{format_size(result.poisoned_bytes)} of output poisoned"
 
 
+def run_command(replacement: Path) -> str:
+    """The command that runs a program with the replacement."""
+    return f"mneme run --use {shlex.quote(str(replacement))} -- CMD..."
+
+
 def print_replay(replayed: Replayed) -> None:
     instance, result = replayed.instance, replayed.result
     verdict = "verified" if result.verified else "NOT VERIFIED"
@@ -133,7 +140,9 @@ def print_replay(replayed: Replayed) -> None:
     )
     checks = f"checks: {describe_checks(result.checks)}" if was_checked else ""
     error = result.error.partition(CONTINUATION)[0]  # All of it follows on stderr.
-    for line in filter(None, (*_measurements(result), checks, error, *result.notes)):
+    for line in filter(
+        None, (*_measurements(result), checks, error, replayed.too_slow, *result.notes)
+    ):
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.
     notable = [each for each in result.buffers if each.rule != Metadata()]

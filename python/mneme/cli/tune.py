@@ -141,6 +141,7 @@ def tune(
 
     Exits 1 if no trial is verified. Example: mneme tune -rdb records -k axpy --trials 50
     """
+    from mneme.cli import reports
     from mneme.records.selection import select_of_one_kernel
     from mneme.tune.space import parse_block
 
@@ -208,7 +209,12 @@ def tune(
         _print_result(found)
     else:
         output.print_json(found.to_json())
-    if not found.winner:
+    if found.replacement:
+        command = reports.run_command(found.replacement)
+        output.print_line(command) if as_table else output.say(f"next: {command}")
+    elif found.winner:
+        output.say(f"note: no replacement is saved: {found.why_no_replacement}")
+    else:
         for failed in (*found.finalists, *found.trials, *found.skipped)[:1]:
             output.show_log(failed.result["compile_log"], is_error=True)
             which = "a launch" if failed.trial is None else f"trial {failed.trial}"

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mneme.errors import InputError, RecordError
-from mneme.recording.superseding import Run, replace_earlier_instances, snapshot_names
 from mneme.recording.settings import Settings
 from mneme.recording.sources import copy_source, find_sources
+from mneme.recording.superseding import Run, replace_earlier_instances, snapshot_names
 from mneme.records.chunks import collect, sync_chunks
 from mneme.records.claims import Claim, Role, locked
 from mneme.records.directory import Json, has_record, journal_of, records_in, sync, write_record

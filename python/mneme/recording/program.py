@@ -3,10 +3,12 @@
 import os
 import signal
 import subprocess
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from mneme._support.installation import RECORDER_LIBRARY
 from mneme.errors import InputError
 from mneme.recording.signals import CATCHABLE, Forwarder
 
@@ -25,6 +27,22 @@ def inherited_environment() -> dict[str, str]:
                 if entry.startswith(b"LC_CTYPE="):
                     environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
     return environment
+
+
+def with_recorder(environment: Mapping[str, str], config: Path) -> dict[str, str]:
+    """The environment in which a program loads the recorder, which then reads `config`."""
+    if environment.get("CUDA_INJECTION64_PATH", str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY):
+        warnings.warn(
+            "CUDA_INJECTION64_PATH names another tool, which cannot run beside the recorder and "
+            "is turned off",
+            stacklevel=2,
+        )
+    return {
+        **environment,
+        "CUDA_INJECTION64_PATH": str(RECORDER_LIBRARY),
+        "MNEME_RECORDER_LIBRARY": str(RECORDER_LIBRARY),
+        "MNEME_RECORDER_CONFIG": str(config),
+    }
 
 
 def run_program(

@@ -11,12 +11,12 @@ from mneme.records import claims
 Report: TypeAlias = dict[str, Any]
 
 
-def read_process_files(run_directory: Path, suffix: str) -> list[Any]:
-    """The JSON that each process has left there under this suffix."""
-    contents = []
+def read_process_files(run_directory: Path, suffix: str) -> dict[str, Any]:
+    """The JSON that each process has left there under this suffix, by the file's stem."""
+    contents = {}
     for path in run_directory.glob(f"*{suffix}"):
         with suppress(OSError, ValueError):  # The disk was full from the start.
-            contents.append(json.loads(path.read_bytes()))
+            contents[path.stem] = json.loads(path.read_bytes())
     return contents
 
 

@@ -11,16 +11,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from mneme._support.installation import RECORDER_LIBRARY
 from mneme.errors import InputError
 from mneme.recording.finishing import Finished, finish_directory
 from mneme.recording.messages import Messages
 from mneme.recording.options import RecordOptions
-from mneme.recording.program import inherited_environment, run_program
-from mneme.recording.superseding import Run
+from mneme.recording.program import inherited_environment, run_program, with_recorder
 from mneme.recording.reports import Report, ended_cleanly, is_running, read_process_files
 from mneme.recording.settings import Settings, settle
 from mneme.recording.summary import summarise, summarise_survey
+from mneme.recording.superseding import Run
 from mneme.recording.survey import Survey
 from mneme.records.claims import Role, claiming, claims_in
 
@@ -30,6 +29,7 @@ class Outcome:
     #: The program's, or 128 + N if signal N killed it.
     exit_status: int
     summary: list[str]
+    has_failed_check: bool = False
 
 
 def _start_run(directory: Path, run_id: str, stack: ExitStack) -> Run:
@@ -39,7 +39,7 @@ def _start_run(directory: Path, run_id: str, stack: ExitStack) -> Run:
     return Run(run_id, started, frozenset(c.token for c in claims_in(directory, Role.RECORDING)))
 
 
-def _finish_records(settings: Settings, run: Run, reports: list[Report]) -> Finished:
+def finish_records(settings: Settings, run: Run, reports: list[Report]) -> Finished:
     finished = Finished()
     for rank in sorted({report["rank"] for report in reports if report["rank_enabled"]}):
         directory = settings.directory / (f"rank{rank}" if rank else "")
@@ -48,7 +48,7 @@ def _finish_records(settings: Settings, run: Run, reports: list[Report]) -> Fini
     return finished
 
 
-def _outcome(status: int, summary: list[str]) -> Outcome:
+def outcome_of(status: int, summary: list[str]) -> Outcome:
     if status >= 0:
         return Outcome(status, summary)
     return Outcome(128 - status, [f"the program was killed by signal {-status}", *summary])
@@ -62,17 +62,7 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
     # Inside the record directory, which every node of a job can reach.
     run_directory = settings.directory.absolute() / f".mneme-run-{run_id}"
     config = run_directory / "config"
-    if environment.get("CUDA_INJECTION64_PATH", str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY):
-        warnings.warn(
-            "CUDA_INJECTION64_PATH names another tool, which cannot run beside the recorder and "
-            "is turned off",
-            stacklevel=2,
-        )
-    injection = {
-        "CUDA_INJECTION64_PATH": str(RECORDER_LIBRARY),
-        "MNEME_RECORDER_LIBRARY": str(RECORDER_LIBRARY),
-        "MNEME_RECORDER_CONFIG": str(config),
-    }
+    injected = with_recorder(environment, config)
     reports: list[Report] = []
     claims = ExitStack()
     try:
@@ -87,10 +77,10 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
                 raise InputError(problem) from None
             # A job may have waited hours for its turn, so a full disk must not cost its result.
             warnings.warn(f"{problem}; the program runs, and is not recorded", stacklevel=2)
-            return _outcome(run_program(command, environment), ["recorded nothing"])
-        status = run_program(command, environment | injection, messages.print_beside_program)
+            return outcome_of(run_program(command, environment), ["recorded nothing"])
+        status = run_program(command, injected, messages.print_beside_program)
         messages.print_new()
-        reports = read_process_files(run_directory, ".report")
+        reports = list(read_process_files(run_directory, ".report").values())
         survey = Survey.read(run_directory)
     finally:
         claims.close()
@@ -100,5 +90,5 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
     if options.survey:
         summary = summarise_survey(settings, reports, survey, command)
     else:
-        summary = summarise(settings, reports, _finish_records(settings, run, reports))
-    return _outcome(status, summary)
+        summary = summarise(settings, reports, finish_records(settings, run, reports))
+    return outcome_of(status, summary)

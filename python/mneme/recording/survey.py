@@ -50,7 +50,7 @@ class Survey:
     def read(cls, run_directory: Path) -> Self:
         """What cpp/recorder/Survey.cpp writes."""
         kernels: dict[str, SurveyedKernel] = {}
-        for entry in itertools.chain(*read_process_files(run_directory, ".survey")):
+        for entry in itertools.chain(*read_process_files(run_directory, ".survey").values()):
             name = entry["name"]
             kernel = kernels.setdefault(name, SurveyedKernel(name, entry["demangled_name"]))
             for row in entry["shapes"]:

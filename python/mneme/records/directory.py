@@ -79,7 +79,7 @@ def _is_too_deep(value: object) -> bool:
     return bool(level)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, what: str = "a kernel's JSON") -> Any:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -90,7 +90,7 @@ def read_json(path: Path) -> Any:
     except OSError as error:
         raise RecordError(f"{path}: cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise RecordError(f"{path}: is not a kernel's JSON, or is damaged: {error}") from None
+        raise RecordError(f"{path}: is not {what}, or is damaged: {error}") from None
     if _is_too_deep(record):
         raise RecordError(f"{path}: is nested more than {_DEEPEST} deep; it is damaged")
     return record

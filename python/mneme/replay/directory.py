@@ -1,11 +1,12 @@
 """Replays many records, with one warm worker for each device."""
 
+import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from mneme._support import progress
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
@@ -16,9 +17,11 @@ from mneme.records.claims import reading
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.records.model import Instance, launch_of
 from mneme.records.selection import Selection, select_all
-from mneme.replay.passes import Attempt, level_of, run_at_level
+from mneme.replacement.rules import policy_from
+from mneme.replacement.store import open_replacement
+from mneme.replay.passes import level_of, run_at_level
 from mneme.replay.pool import WorkerPool
-from mneme.replay.preparation import as_l2, as_variant
+from mneme.replay.preparation import as_l2, as_variant, check_saving
 from mneme.replay.replayed import Replayed
 from mneme.replay.results import result_of_error
 from mneme.replay.session import Session
@@ -30,10 +33,14 @@ from mneme.trial.checks import Checks, checks_of
 from mneme.trial.config import Config, whole_number
 from mneme.trial.messages import Open, StaleWorkerError
 from mneme.trial.result import Status
-from mneme.trial.timing import Timing, check_seconds
+from mneme.trial.timing import LEAST_PAIRS, Timing, check_seconds
 from mneme.variants.builder import Builder
 from mneme.variants.candidates import Candidates, has_ptx
-from mneme.variants.variant import AnyVariant, Variant
+from mneme.variants.kinds import Language
+from mneme.variants.variant import AnyVariant, Variant, language_of, read_variant
+
+if TYPE_CHECKING:
+    from mneme.replay.saving import Drafts
 
 _Replays: TypeAlias = Generator[Replayed, None, None]
 
@@ -44,6 +51,13 @@ class _Job:
     instance: Instance
     launch: RecordedLaunch
     config: Config
+
+
+def _is_unchanged(session: Session) -> bool:
+    from mneme.variants.sameness import is_unchanged
+
+    last = session.last
+    return bool(last and not last.globals.edited and is_unchanged(last.plan, session.record.launch))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +73,12 @@ class _Run:
     policy: ComparePolicy
     timeout: float
     builder: Builder
+    #: The variant is given for several kernels.
+    is_for_several: bool
+    spares_unchanged: bool
+    fail_slower: float | None
+    #: Gets the candidates that are verified.
+    drafts: "Drafts | None"
 
     def failure(
         self,
@@ -78,38 +98,51 @@ class _Run:
             error=error,
         )
 
-    def _attempt(self, supervisor: Supervisor, job: _Job) -> Attempt:
+    def _attempt(self, supervisor: Supervisor, job: _Job) -> Replayed:
         if supervisor.start_error:  # Another worker would only find the device missing again.
             raise supervisor.start_error.with_traceback(None)
-        candidates = Candidates(job.launch, self.policy, self.builder)
+        candidates = Candidates(
+            job.launch, self.policy, self.builder, needs_namesake=self.is_for_several
+        )
         session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
         timing = self.timing if self.variant or job.config != Config() else self.plain_timing
-        return run_at_level(
-            lambda config: session.run(self.variant, config, timing, self.checks),
+        config, result, note = run_at_level(
+            lambda config: session.run(
+                self.variant, config, timing, self.checks, spares_unchanged=self.spares_unchanged
+            ),
             job.config,
             self.level,
             has_variant=self.variant is not None,
             has_ptx=has_ptx(job.launch, self.variant),
         )
-
-    def replay(self, supervisor: Supervisor, job: _Job) -> Replayed:
-        record = job.launch.record
-        try:
-            try:
-                config, result, note = self._attempt(supervisor, job)
-            except StaleWorkerError:  # The next worker is fresh, and so cannot raise this.
-                config, result, note = self._attempt(supervisor, job)
-        except MnemeError as error:
-            return self.failure(job.number, record, job.instance, job.config, error)
+        is_same = bool(self.variant) and _is_unchanged(session)
+        if (
+            self.drafts
+            and result.verified
+            and session.last
+            and not (is_same and self.is_for_several)
+        ):
+            self.drafts.add(session, job.instance, self.variant, config)
         return Replayed(
             number=job.number,
-            record=record,
+            record=job.launch.record,
             instance=job.instance,
             variant=self.variant,
             config=config,
             result=result,
             note=note,
+            is_unchanged=is_same,
+            fail_slower=self.fail_slower,
         )
+
+    def replay(self, supervisor: Supervisor, job: _Job) -> Replayed:
+        try:
+            try:
+                return self._attempt(supervisor, job)
+            except StaleWorkerError:  # The next worker is fresh, and so cannot raise this.
+                return self._attempt(supervisor, job)
+        except MnemeError as error:
+            return self.failure(job.number, job.launch.record, job.instance, job.config, error)
 
     def replay_all(self, jobs: list[_Job], workers: int | None) -> _Replays:
         by_device: dict[tuple[str, str], list[_Job]] = {}
@@ -146,6 +179,40 @@ def _with_progress(
                 advance(done, total)
 
 
+def _saving(replays: _Replays, drafts: "Drafts", directory: Path) -> _Replays:
+    are_all_good = True
+    with closing(replays):
+        for replayed in replays:
+            are_all_good &= not replayed.exit_status
+            yield replayed
+    if are_all_good and not drafts.all and not drafts.refusal:
+        raise InputError(f"every kernel is unchanged, so there is nothing to save in {directory}")
+    if are_all_good:
+        drafts.write(directory)
+
+
+def _check_several(variant: Variant) -> None:
+    """For a variant that is given for several kernels."""
+    file = read_variant(variant)
+    if file.kernel or file.args is not None or not isinstance(variant.path, str | os.PathLike):
+        raise InputError("the records are of several kernels; choose the variant's with -k")
+
+
+def _percentage(given: float | None, timing: Timing) -> float | None:
+    if given is not None and not 0 <= given < math.inf:
+        raise InputError(f"--fail-slower must be a percentage that is at least 0 (got {given})")
+    if given is not None and timing.least_samples < LEAST_PAIRS:
+        raise InputError(f"--fail-slower needs at least {LEAST_PAIRS} iterations to judge a time")
+    return given
+
+
+def _policy_for(variant: Variant | None, given: ComparePolicy) -> ComparePolicy:
+    """A saved replacement brings its rules, unless the user gives others."""
+    if variant and given == ComparePolicy() and language_of(variant) is Language.SAVED:
+        return policy_from(open_replacement(Path(variant.name)).manifest.rules)
+    return given
+
+
 def _select(
     records: StrPath | Iterable[Instance], kernel: str | None, record_id: str | None
 ) -> tuple[Selection, ExitStack]:
@@ -171,7 +238,7 @@ def replay_records(
     iterations: int | None = None,
     max_time: float | None = None,
     l2: str = L2.WARM,
-    compare_policy: StrPath | None = None,
+    compare_policy: StrPath | ComparePolicy | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     workers: int | None = None,
     rtol: float | None = None,
@@ -181,11 +248,16 @@ def replay_records(
     unordered: Places = (),
     skip_checks: str | Iterable[str] = (),
     sanitize: bool = False,
+    save: "StrPath | Drafts | None" = None,
+    fail_slower: float | None = None,
 ) -> Generator[Replayed, None, None]:
     """Replays the instances of a directory or a JSON, or the given ones, as `mneme replay` does.
 
     Yields each as it finishes. Whatever goes wrong with one instance is in its `Replayed`, and the
     others still run. Raises InputError at once for a bad argument, or if no instance matches.
+
+    If every instance is verified, the candidate is saved in the directory `save` after the last
+    one. That raises InputError if it cannot replace its kernel.
     """
     variant, level = as_variant(variant), level_of(passes)
     check_seconds("the timeout", timeout)
@@ -193,22 +265,40 @@ def replay_records(
     timing = Timing(iterations, DEFAULT_MAX_TIME if max_time is None else max_time, l2=as_l2(l2))
     is_unspecified = iterations is None and max_time is None
     chosen, claims = _select(records, kernel, record_id)
-    if variant and len({each.kernel.name for each in chosen.instances}) > 1:
-        raise InputError("the records are of several kernels; choose the variant's with -k")
+    is_for_several = bool(variant) and len({each.kernel.name for each in chosen.instances}) > 1
+    if variant and is_for_several:
+        _check_several(variant)
+    configs = [
+        config(each) if callable(config) else config or Config() for each in chosen.instances
+    ]
+    if fail_slower is not None and not variant and Config() in configs:
+        raise InputError("--fail-slower needs a --variant, or an option that changes the launch")
+    directory, drafts = (Path(save), None) if isinstance(save, str | os.PathLike) else (None, save)
+    if directory:
+        from mneme.replay.saving import Drafts
+
+        check_saving(directory, variant, configs)
+        drafts = Drafts()
     run = _Run(
         variant=variant,
         level=level,
         plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
         timing=timing,
         checks=checks_of(skip_checks, sanitize),
-        policy=policy_of(compare_policy, rtol, atol, dtype, ignore, unordered),
+        policy=_policy_for(
+            variant, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
+        ),
         timeout=timeout,
         builder=Builder(),
+        is_for_several=is_for_several,
+        spares_unchanged=is_for_several
+        or (bool(variant) and fail_slower is not None and not drafts),
+        fail_slower=_percentage(fail_slower, timing),
+        drafts=drafts,
     )
 
     jobs, failures = [], []
-    for number, instance in enumerate(chosen.instances):
-        own = config(instance) if callable(config) else config or Config()
+    for number, (instance, own) in enumerate(zip(chosen.instances, configs, strict=True)):
         try:
             jobs.append(_Job(number, instance, launch_of(instance), own))
         except RecordError as error:
@@ -216,4 +306,5 @@ def replay_records(
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(run.failure(number, path, None, Config(), unreadable))
     check_fit(run.policy, _memories(job.launch for job in jobs))
-    return _with_progress(failures, run.replay_all(jobs, workers), len(jobs), claims)
+    replays = _with_progress(failures, run.replay_all(jobs, workers), len(jobs), claims)
+    return _saving(replays, drafts, directory) if directory and drafts else replays

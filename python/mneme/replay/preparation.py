@@ -1,11 +1,16 @@
 """Checks what a caller gives, before any worker starts."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 from mneme._support.defaults import L2
 from mneme.errors import InputError
 from mneme.records.launch import load_memory
 from mneme.records.model import Instance, launch_of
+from mneme.replacement.store import check_destination
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy
+from mneme.trial.config import Config
 from mneme.trial.messages import Open
 from mneme.variants.variant import AnyVariant, Variant
 
@@ -20,6 +25,13 @@ def checked_record(instance: Instance, policy: ComparePolicy) -> Open:
 
 def as_variant(variant: AnyVariant) -> Variant | None:
     return variant if isinstance(variant, Variant | None) else Variant(variant)
+
+
+def check_saving(directory: Path, variant: Variant | None, configs: Iterable[Config]) -> None:
+    """Raises InputError for what no verdict could change."""
+    if not variant and Config() in configs:
+        raise InputError("--save needs a --variant, or an option that changes the launch")
+    check_destination(directory)
 
 
 def as_l2(l2: str) -> L2:

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
@@ -11,7 +12,7 @@ from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
 from mneme.records.claims import reading
 from mneme.records.model import Instance
-from mneme.replay.preparation import as_l2, as_variant, checked_record
+from mneme.replay.preparation import as_l2, as_variant, check_saving, checked_record
 from mneme.replay.session import Session
 from mneme.replay.supervisor import Supervisor, start_for
 from mneme.rules.policy import policy_of
@@ -57,7 +58,7 @@ class Replayer:
         candidates = Candidates(record.launch, record.policy, builder)
         self._session = Session(supervisor, record, timeout, candidates)
         self._parts = supervisor, builder, reading(instance.kernel.path)
-        self._lock = threading.Lock()
+        self._instance, self._lock = instance, threading.Lock()
         self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)
 
     def run(
@@ -71,24 +72,36 @@ class Replayer:
         l2: str = L2.WARM,
         skip_checks: str | Iterable[str] = (),
         sanitize: bool = False,
+        save: StrPath | None = None,
     ) -> ReplayResult:
         """Verifies and times one trial. With neither of the first two, it is the recorded launch.
 
         `variant` may also be what a Variant takes first: a path, or a Python function.
 
         Without `iterations`, it samples until the noise is under 0.5% or `max_time` seconds have
-        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check.
+        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check. If the
+        trial is verified, it is saved for `mneme run` in the directory `save`.
 
         Whatever is wrong with a variant is a result, whose `status` says what. Raises
-        InputError for a file that cannot be read, and MachineError if this machine lacks a device
-        or a compiler.
+        InputError for a file that cannot be read or a candidate that cannot be saved, and
+        MachineError if this machine lacks a device or a compiler.
         """
         variant, timing = as_variant(variant), Timing(iterations, max_time, warm_ups, as_l2(l2))
         checks = checks_of(skip_checks, sanitize)
+        config = config or Config()
+        if save is not None:
+            check_saving(Path(save), variant, [config])
         with self._lock:
             if not self._finalizer.alive:
                 raise InputError("this replayer is closed")
-            return self._session.run(variant, config or Config(), timing, checks)
+            result = self._session.run(variant, config, timing, checks)
+            if save is not None and result.verified:
+                from mneme.replay.saving import Drafts
+
+                drafts = Drafts()
+                drafts.add(self._session, self._instance, variant, config)
+                drafts.write(Path(save))
+            return result
 
     def close(self) -> None:
         """Ends its processes, and so frees the device."""

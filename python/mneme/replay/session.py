@@ -1,7 +1,7 @@
 """The trials of one record: builds each, has a worker run it, and makes its result."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mneme.errors import MachineError
 from mneme.records.findings import Findings, recall, remember
@@ -18,6 +18,7 @@ from mneme.trial.failure import FailureKind, TrialError
 from mneme.trial.messages import (
     Code,
     Function,
+    Globals,
     Open,
     Prepare,
     Prepared,
@@ -30,7 +31,7 @@ from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import Timing
 from mneme.variants.candidates import Candidates, check_candidate
 from mneme.variants.plan import Plan
-from mneme.variants.tools import CompileError, UnfitError
+from mneme.variants.tools import CompileError, MissingKernelError, UnfitError
 from mneme.variants.variant import Variant
 
 #: A worker keeps a record's variants loaded, so it is replaced when it holds this many.
@@ -54,6 +55,14 @@ def _why_vacuous(prepared: Prepared, checks: Checks) -> str:
     return with_waiver(zeros, Check.VACUOUS) * prepared.zeros_verify
 
 
+class Judged(NamedTuple):
+    """A candidate's trial."""
+
+    plan: Plan
+    result: ReplayResult
+    globals: Globals
+
+
 class Session:
     """For one thread at a time. The supervisor's worker starts to load the record at once.
 
@@ -72,7 +81,7 @@ class Session:
         keeps_actual: bool = True,
     ) -> None:
         self.supervisor = supervisor
-        self.record, self._launch, self._candidates = record, record.launch, candidates
+        self.record, self._launch, self.candidates = record, record.launch, candidates
         self._keeps_actual, self._reopenings = keeps_actual, 0
         #: Seconds for one launch.
         self.timeout = self._first_timeout = timeout
@@ -83,6 +92,8 @@ class Session:
         self._regions: Regions | None = None
         self._passing: list[BufferReport] | None = None
         self._variants: set[Code] = set()
+        #: The trial behind the latest result of `judge` or `run`. None if that had no candidate.
+        self.last: Judged | None = None
         supervisor.open(record, timeout)
 
     @property
@@ -216,18 +227,20 @@ class Session:
     def plan(self, variant: Variant | None, config: Config) -> Plan | ReplayResult:
         """Compiles a candidate. Returns a result if there is nothing to run.
 
-        Once `ready` is known, any thread may call it.
+        Once `ready` is known, any thread may call it. Raises MissingKernelError.
         """
         try:
             check_candidate(self._launch, variant, config)
             architecture = self._launch.details.architecture or self.ready.architecture
-            return self._candidates.plan(variant, config, architecture)
+            return self.candidates.plan(variant, config, architecture)
+        except MissingKernelError:
+            raise
         except UnfitError as error:
             return result_without_trial(Status.INVALID_CONFIG, str(error))
         except CompileError as error:
             return result_without_trial(Status.COMPILE_ERROR, error.message, error.log)
 
-    def _judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> ReplayResult:
+    def _judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> Judged:
         refusal = self.refusal(checks)
         trial = Trial(
             plan.shape,
@@ -241,7 +254,8 @@ class Session:
         report = self._attempt(trial)
         if refusal and self._prepared and _why_vacuous(self._prepared, checks):
             report = replace(report, checks={Check.VACUOUS: FAILED})
-        return self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)
+        result = self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)
+        return Judged(plan, result, report.globals)
 
     def judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> ReplayResult:
         """Runs a candidate. It `is_edit` if the plan is a variant's.
@@ -249,18 +263,42 @@ class Session:
         Where the record cannot judge it, it still runs, since the user may want to know whether it
         faults.
         """
-        result = self._judge(plan, timing, checks, is_edit=is_edit)
-        if result.verified or not plan.fallback:
-            return result
-        other = self._judge(plan.fallback, timing, checks, is_edit=is_edit)
-        return other if other.verified else result
+        self.last = self._judge(plan, timing, checks, is_edit=is_edit)
+        if not self.last.result.verified and plan.fallback:
+            other = self._judge(plan.fallback, timing, checks, is_edit=is_edit)
+            self.last = other if other.result.verified else self.last
+        return self.last.result
+
+    def _confirm(self, plan: Plan, checks: Checks) -> ReplayResult | None:
+        """Verifies the recorded code in a variant's module. None if that needs a whole trial."""
+        trial = Trial(
+            plan.shape, Timing(1, warm_ups=0), plan.code, checks=checks, operands=plan.operands
+        )
+        report = self._attempt(trial)
+        if report.failure or report.globals.edited:
+            return None
+        report = self._sanitized(replace(report, times=(), noop_verifies=False), trial)
+        self.last = Judged(plan, self._result(report, checks, is_plain=True), report.globals)
+        return self.last.result
 
     def run(
-        self, variant: Variant | None, config: Config, timing: Timing, checks: Checks
+        self,
+        variant: Variant | None,
+        config: Config,
+        timing: Timing,
+        checks: Checks,
+        *,
+        spares_unchanged: bool = False,
     ) -> ReplayResult:
-        plan = self.plan(variant, config)
+        """With `spares_unchanged`, a variant with the recorded code is neither checked nor timed."""
+        self.last, plan = None, self.plan(variant, config)
         if isinstance(plan, ReplayResult):
             return plan
-        if plan.code is None and config == Config():
+        if not variant and plan.code is None and config == Config():
             return self.replay(timing, checks)
+        if spares_unchanged:
+            from mneme.variants.sameness import is_unchanged
+
+            if is_unchanged(plan, self._launch) and (result := self._confirm(plan, checks)):
+                return result
         return self.judge(plan, timing, checks, is_edit=variant is not None)

@@ -15,7 +15,7 @@ from mneme.rules.case import Case
 from mneme.rules.explanation import mismatch_of
 from mneme.rules.fit import check_fit
 from mneme.rules.mismatch import Mismatch
-from mneme.rules.policy import policy_of
+from mneme.rules.policy import ComparePolicy, policy_of
 from mneme.rules.remedies import find_remedies
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.judge import Judge, failed
@@ -66,7 +66,7 @@ def _memory_of(expected: Snapshot) -> LaunchMemory:
 def compare(
     expected: Snapshot | StrPath,
     actual: Snapshot | StrPath,
-    policy: StrPath | None = None,
+    policy: StrPath | ComparePolicy | None = None,
     *,
     rtol: float | None = None,
     atol: float | None = None,

@@ -26,7 +26,8 @@ def check_fit(policy: ComparePolicy, launches: Iterable[LaunchMemory]) -> None:
     default_is_idle = bool(policy.default)
     known_places: dict[str, None] = {}
     is_checked = False
-    for memory in launches if tags or addresses or places or default_is_idle else ():
+    has_entries = tags or addresses or places or default_is_idle
+    for memory in launches if has_entries and policy.must_fit else ():
         is_checked = True
         for tag in filter(None, (rule.tag for rule in memory.table.rules)):
             tags.pop(tag, None)

@@ -66,6 +66,8 @@ class ComparePolicy:
     tolerance: Fields = field(default_factory=dict)
     #: The type of the arrays that nothing declares or annotates.
     unknown_type: DType | None = None
+    #: Whether an entry that matches nothing is an error.
+    must_fit: bool = True
 
     @classmethod
     def load(cls, path: StrPath | None, *, has_tolerance: bool = False) -> Self:

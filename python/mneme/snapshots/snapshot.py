@@ -15,6 +15,7 @@ from mneme._support.dtypes import viewed_as
 from mneme._support.native import file_errors
 from mneme._support.text import decode
 from mneme.snapshots.metadata import Metadata, metadata_from_native
+from mneme.snapshots.pieces import Bytes, Pieces
 from mneme.snapshots.table import BufferTable
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -124,6 +125,18 @@ def base_of(snapshot: Snapshot) -> Snapshot | None:
     """The prologue that it was opened with, unless that is the snapshot itself."""
     base = snapshot._base
     return base if base and base.path != snapshot.path else None
+
+
+def write_flipped(
+    epilogue: Snapshot, prologue: Snapshot, pieces: Pieces, flips: Bytes, path: Path
+) -> None:
+    """Writes the epilogue with the exclusive or of `flips` in these pieces of its table's rows.
+
+    Raises SnapshotError.
+    """
+    rows = np.stack([pieces.owners, pieces.offsets, pieces.sizes], axis=1)
+    with file_errors():
+        epilogue._native.write_flipped(prologue._native, rows, flips, os.fsencode(path))
 
 
 def table_of(snapshot: Snapshot) -> BufferTable:

@@ -152,6 +152,18 @@ class Resources:
     occupancy: float | None = None
 
 
+@dataclass(frozen=True)
+class Globals:
+    """The variables of a variant, by their symbols."""
+
+    #: For each that stands for one of the record's: that one's symbol, and its size.
+    shared: dict[str, tuple[str, int]] = field(default_factory=dict)
+    #: Those that keep another initialiser than the record's global has.
+    edited: list[str] = field(default_factory=list)
+    #: Those that a kernel could write, and that the record lacks.
+    own: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrialReport:
     """What happened in a trial. The caller makes the user's ReplayResult from it."""
@@ -177,6 +189,7 @@ class TrialReport:
     poisoned_bytes: int = 0
     #: The outcomes of the checks that ran and did not fail, or that could not run.
     checks: dict[Check, str] = field(default_factory=dict)
+    globals: Globals = field(default_factory=Globals)
 
 
 class AddressTakenError(Exception):

@@ -17,7 +17,7 @@ _TARGET_NOISE = 0.005
 _CLEARLY_BEHIND = 1.1
 #: With fewer pairs of launches there is no confidence interval, since even their whole range would
 #: miss the true median too often.
-_LEAST_PAIRS = 5
+LEAST_PAIRS = 5
 #: Two copies of one kernel, at different addresses, differ steadily by up to this share or these
 #: nanoseconds. No number of samples would show that to be no gain.
 _TIE_SHARE, _TIE_TIME = 0.01, 200
@@ -101,7 +101,7 @@ def speedup_of(baseline: Sequence[int], samples: Sequence[int]) -> Speedup:
     """
     ratios = np.sort(np.maximum(baseline, 1) / np.maximum(samples, 1))
     ratio = statistics.median(ratios.tolist())  # numpy.median would take 0.1 s to import.
-    if ratios.size < _LEAST_PAIRS:
+    if ratios.size < LEAST_PAIRS:
         return Speedup(ratio, None, None, None)
     outside = max(math.floor((ratios.size - 1.96 * math.sqrt(ratios.size) - 1) / 2), 0)
     low, high = float(ratios[outside]), float(ratios[-1 - outside])

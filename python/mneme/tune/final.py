@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from mneme._support import progress
+from mneme.replay.saving import Drafts
 from mneme.trial.result import Status
 from mneme.trial.timing import Timing
 from mneme.tune.other_instances import Elsewhere
@@ -35,7 +36,7 @@ class Final:
         space: Space,
         results: Results,
         timing: Timing,
-        verify_elsewhere: Callable[[Point], Elsewhere],
+        verify_elsewhere: Callable[[Point, Drafts], Elsewhere],
     ) -> None:
         self._trials, self._space, self._verify_elsewhere = trials, space, verify_elsewhere
         self._timing = replace(
@@ -48,9 +49,13 @@ class Final:
         self._measured: dict[int, Outcome] = {}
         #: How the winner did on the kernel's other instances.
         self.elsewhere = Elsewhere({})
+        #: The winner as a replacement. It is empty if the winner is the recorded launch.
+        self.drafts = Drafts()
 
-    def _measure(self, index: int, stage: Stage = Stage.FINALIST) -> Outcome:
-        return self._trials.run(self._numbers.get(index), index, self._timing, stage)
+    def _measure(
+        self, index: int, stage: Stage = Stage.FINALIST, drafts: Drafts | None = None
+    ) -> Outcome:
+        return self._trials.run(self._numbers.get(index), index, self._timing, stage, drafts)
 
     def _finalists(self, found: Mapping[int, float]) -> list[Outcome]:
         """Those that are verified again, the fastest first."""
@@ -77,10 +82,11 @@ class Final:
 
     def _crown(self, index: int) -> Outcome:
         """The measurement that chose the winner is biased in its favour, so this is a new one."""
-        outcome = self._measure(index, Stage.WINNER)
-        if not outcome.speedup or not self._space.is_changed(index):
+        self.drafts, is_changed = Drafts(), self._space.is_changed(index)
+        outcome = self._measure(index, Stage.WINNER, self.drafts if is_changed else None)
+        if not outcome.speedup or not is_changed:
             return outcome
-        self.elsewhere = self._verify_elsewhere(outcome.params)
+        self.elsewhere = self._verify_elsewhere(outcome.params, self.drafts)
         if not self.elsewhere.failure:
             return outcome
         instance, result = self.elsewhere.failure

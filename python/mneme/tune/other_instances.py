@@ -10,6 +10,7 @@ from mneme._support.text import counted
 from mneme.errors import InputError
 from mneme.records.model import Instance, shape_of
 from mneme.replay.directory import replay_records
+from mneme.replay.saving import Drafts
 from mneme.trial.checks import FAILED, Check
 from mneme.trial.config import Config
 from mneme.trial.result import ReplayResult, Status
@@ -49,14 +50,23 @@ def _config_for(other: Instance, space: Space, point: Point) -> Config | None:
 
 
 def verify_elsewhere(
-    others: Sequence[Instance], space: Space, point: Point, options: Mapping[str, Any]
+    others: Sequence[Instance],
+    space: Space,
+    point: Point,
+    drafts: Drafts,
+    options: Mapping[str, Any],
 ) -> Elsewhere:
-    """`options` are those of `replay_records`, such as the rules."""
+    """`options` are those of `replay_records`, such as the rules.
+
+    `drafts` gets the instances on which the point is verified.
+    """
     configs = {each: config for each in others if (config := _config_for(each, space, point))}
     counts = Counter({_VERIFIED: 0, _UNFIT: len(others) - len(configs), _UNJUDGED: len(configs)})
     try:
         variant = space.variant_at(point)
-        replays = replay_records(configs, variant, configs.__getitem__, iterations=1, **options)
+        replays = replay_records(
+            configs, variant, configs.__getitem__, iterations=1, save=drafts, **options
+        )
     except InputError:  # A policy may name addresses that only the tuned instance has.
         return Elsewhere(dict(+counts))
     with closing(replays):

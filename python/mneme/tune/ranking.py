@@ -37,6 +37,9 @@ class SearchResult:
     instances: dict[str, int] = field(default_factory=dict)
     #: The points that could not be launched. They do not count as trials.
     skipped: list[Outcome] = field(default_factory=list)
+    #: The directory for `mneme run --use`. If it is None, the next field says why.
+    replacement: Path | None = None
+    why_no_replacement: str = ""
 
     @property
     def winner(self) -> Outcome | None:
@@ -76,6 +79,7 @@ class SearchResult:
             "instances": self.instances,
             "skipped": len(self.skipped),
             "report": str(self.report),
+            "replacement": self.replacement and str(self.replacement),
         }
 
 

@@ -15,6 +15,7 @@ from mneme._support import strict_json
 from mneme._support.text import encode
 from mneme.errors import InputError
 from mneme.records.directory import replacing
+from mneme.replacement.store import IN_RESULTS, remove_replacement
 from mneme.trial.result import Status
 from mneme.tune.space import Point, Space
 
@@ -126,6 +127,7 @@ def open_results(
         log.truncate(os.fstat(log.fileno()).st_size - len(torn))
         for name in _CONCLUSIONS:
             (directory / name).unlink(missing_ok=True)
+        remove_replacement(directory / IN_RESULTS)
         results.write("config.json", settings)
         yield results
 

@@ -14,7 +14,9 @@ from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
 from mneme.records.claims import reading
 from mneme.records.model import Instance, Kernel
+from mneme.replacement.store import IN_RESULTS, remove_replacement
 from mneme.replay.preparation import as_l2, as_variant
+from mneme.replay.saving import Drafts
 from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
 from mneme.trial.checks import checks_of
@@ -225,6 +227,16 @@ class Search:
         preferred = preferences(trials.members, winner, results.outcomes)
         return [*advice(winner, trials.space, terms, evidence), *preferred]
 
+    def _save(self, drafts: Drafts) -> str:
+        """Returns why the winner is not saved, if it is not."""
+        if not drafts.all and not drafts.refusal:
+            return "the winner is the recorded launch as it is"
+        try:
+            drafts.write(self.results_dir / IN_RESULTS)
+        except InputError as error:
+            return str(error)
+        return ""
+
     def _conclude(
         self,
         trials: Trials,
@@ -248,6 +260,7 @@ class Search:
         final = Final(trials, space, results, self._timing, elsewhere)
         finalists = final.run(found)
         winner = winner_of(finalists)
+        why_not = self._save(final.drafts) if winner else "no trial was verified"
         return SearchResult(
             kernel=kernel,
             axes=space.axes,
@@ -262,6 +275,8 @@ class Search:
             other_instances=final.elsewhere.counts if winner else {},
             instances={each.name: each.weight for each in trials.members},
             skipped=results.skipped,
+            replacement=None if why_not else self.results_dir,
+            why_no_replacement=why_not,
         )
 
     def run(self) -> SearchResult:
@@ -291,6 +306,7 @@ class Search:
             run_trials(trials, space, sampler, results, self._timing, *limits, learns=learns)
             found = self._conclude(trials, sampler, results, baseline, started)
             if digest_of(space.variant) != settings["fingerprint"]["variant"]:
+                remove_replacement(self.results_dir / IN_RESULTS)
                 raise InputError(
                     "the variant was edited during the search, so its trials cannot be ranked; "
                     "start again with a new --results-dir"

@@ -3,6 +3,7 @@
 import queue
 import statistics
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -12,6 +13,7 @@ from mneme.devices.vendors import VENDORS
 from mneme.errors import InputError, MachineError, MnemeError
 from mneme.records.findings import Findings
 from mneme.replay.results import result_without_trial
+from mneme.replay.saving import Drafts
 from mneme.replay.session import Session, patience_for
 from mneme.replay.supervisor import Supervisor, start_for
 from mneme.trial.checks import Checks
@@ -148,9 +150,16 @@ class Trials:
         return config, session.plan(self.space.variant_at(point), config)
 
     def _judge(
-        self, plans: list[Plan | ReplayResult], timing: Timing, checks: Checks
+        self,
+        plans: list[Plan | ReplayResult],
+        timing: Timing,
+        checks: Checks,
+        verified: Callable[[int, Session], None],
     ) -> list[ReplayResult]:
-        """Up to the first that is not verified. Only the first instance is sanitized."""
+        """Up to the first that is not verified. Only the first instance is sanitized.
+
+        `verified` gets each member's number and session, as soon as it has verified its plan.
+        """
         results, sessions, is_edit = [], self._idle.get(), bool(self.space.variant)
         timing = replace(timing, rival=self._best) if checks.is_brief else timing
         try:
@@ -161,14 +170,22 @@ class Trials:
                 checks = replace(checks, sanitizes=False)
                 if not plan.verified:
                     break
+                verified(len(results) - 1, session)
         except MachineError as error:  # The baseline ran, so this trial asks too much.
             results.append(result_without_trial(Status.RUNTIME_ERROR, str(error)))
         finally:
             self._idle.put(sessions)
         return results
 
-    def run(self, number: int | None, index: int, timing: Timing, stage: Stage) -> Outcome:
-        """Any thread may call it. Raises InputError and MachineError."""
+    def run(
+        self,
+        number: int | None,
+        index: int,
+        timing: Timing,
+        stage: Stage,
+        drafts: Drafts | None = None,
+    ) -> Outcome:
+        """`drafts` gets what is verified. Any thread may call it. Raises InputError and MachineError."""
         checks = replace(
             self._checks,
             is_brief=stage is Stage.TRIAL,
@@ -176,7 +193,13 @@ class Trials:
         )
         point = self.space.point(index)
         planned = [self.plan(point, member) for member in range(len(self.members))]
-        results = self._judge([plan for _, plan in planned], timing, checks)
+
+        def verified(member: int, session: Session) -> None:
+            if drafts:
+                variant, config = self.space.variant_at(point), planned[member][0]
+                drafts.add(session, self.members[member].instance, variant, config)
+
+        results = self._judge([plan for _, plan in planned], timing, checks, verified)
         config = config_json(planned[0][0], self.members[0].record.launch.shape, results[0].shape)
         together = combined(self.members, self._baseline_times, results)
         if checks.is_brief and not self.members[1:]:

@@ -40,6 +40,10 @@ def has_ptx(launch: RecordedLaunch, variant: Variant | None) -> bool:
 
 def check_candidate(launch: RecordedLaunch, variant: Variant | None, config: Config) -> None:
     """Raises UnfitError if the variant is for another vendor, or a setting lacks its PTX."""
+    if variant and language_of(variant) is Language.SAVED:
+        if config != Config():
+            raise UnfitError(f"{variant.name}: is a saved replacement, which has its own launch")
+        return
     vendor, language = launch.details.vendor, variant and _kind_of(launch, variant).language
     if not variant and not launch.code:
         raise UnfitError(f"{launch.record}: {NEEDS_VARIANT}")
@@ -58,9 +62,17 @@ def check_candidate(launch: RecordedLaunch, variant: Variant | None, config: Con
 class Candidates:
     """Plans the candidates of one recorded launch. Any thread may use it."""
 
-    def __init__(self, launch: RecordedLaunch, policy: ComparePolicy, builder: Builder) -> None:
-        self._launch, self._builder = launch, builder
-        self._recorded = RecordedValues(launch, policy)
+    def __init__(
+        self,
+        launch: RecordedLaunch,
+        policy: ComparePolicy,
+        builder: Builder,
+        *,
+        needs_namesake: bool = False,
+    ) -> None:
+        """With `needs_namesake`, a variant's only kernel does not stand for one of another name."""
+        self._launch, self._builder, self._needs_namesake = launch, builder, needs_namesake
+        self.recorded = RecordedValues(launch, policy)
 
     @cached_property
     def scalars(self) -> Scalars:
@@ -74,15 +86,17 @@ class Candidates:
         return recorded_ptx(self._launch.ptx)
 
     def _as_recorded(self, request: Request) -> Plan:
-        shape = shape_for(request.config, self._launch.shape, request.numbers)
+        shape, used = shape_for(request.config, self._launch.shape, request.numbers)
+        plan = Plan(None, shape, reliance=request.reliance_of(shape, used))
         if not ptx_settings(request.config):
-            return Plan(None, shape)
+            return plan
         from mneme.variants.assembler import Assembly
         from mneme.variants.compiled_plan import with_settings
 
         target = with_settings(request.target, request.config, shape, lambda: self.scalars)
         build = Assembly(self._builder, self._recorded_ptx).build(target)
-        return Plan(Code(build.path, build.symbol), shape, log=build.log, spills=build.spills)
+        code = Code(build.path, build.symbol)
+        return replace(plan, code=code, log=build.log, spills=build.spills)
 
     def _of_variant(self, request: Request, variant: Variant) -> Plan:
         def build(own: Variant, file: VariantFile) -> Build:
@@ -91,7 +105,11 @@ class Candidates:
         def build_source(path: str) -> Build:
             return build(source := Variant(path), read_variant(source))
 
-        file = read_variant(variant)
+        file = replace(read_variant(variant), needs_namesake=self._needs_namesake)
+        if language_of(variant) is Language.SAVED:
+            from mneme.variants.saved import plan_saved
+
+            return plan_saved(request, file)
         if language_of(variant) is Language.PYTHON:
             from mneme.variants.python.planning import plan_python
 
@@ -106,7 +124,7 @@ class Candidates:
 
         Raises CompileError, UnfitError, InputError and MachineError.
         """
-        request = Request(self._builder, self._launch, self._recorded, config, architecture)
+        request = Request(self._builder, self._launch, self.recorded, config, architecture)
         plan = self._of_variant(request, variant) if variant else self._as_recorded(request)
         remarks = (self.scalars.left_out, self.scalars.doubt) if config.specialize else ()
         return replace(plan, notes=(*plan.notes, *filter(None, remarks)))

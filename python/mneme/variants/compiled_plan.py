@@ -162,7 +162,7 @@ class CompiledPlanner:
 
         required = machine_code_of(build.path).required_block(build.symbol)
         usual = Shape(usual.grid, required or usual.block, self._shared_mem or usual.shared_mem)
-        shape = shape_for(config, usual, names)
+        shape, used = shape_for(config, usual, names)
         if required and shape.block == required != self._launch.shape.block:
             notes += (f"its block is {format_dimensions(required)}, which the kernel requires",)
         if ptx_settings(config):
@@ -176,6 +176,9 @@ class CompiledPlanner:
         code = Code(build.path, build.symbol, build.invoker)
         takers = {value.operand: each for each, value in zip(parameters, values, strict=True)}
         whole = enumerate(each.operand for each in request.recorded.arguments if takers)
+        reliance = request.reliance_of(shape, used, parameters, values)
+        if self._shared_mem is not None:  # Nothing says what Triton has compiled it for.
+            reliance = replace(reliance, integers=True, alignment=True)
         return Plan(
             code,
             shape,
@@ -185,6 +188,7 @@ class CompiledPlanner:
             notes,
             likely_causes=self._likely_causes,
             parameters={at: takers[operand] for at, operand in whole if operand in takers},
+            reliance=reliance,
         )
 
     def plan(self) -> Plan:

@@ -7,10 +7,11 @@ from mneme.variants.builder import Build, Builder, Target
 from mneme.variants.flags import for_ptxas
 from mneme.variants.gpu_build import build_cuda_source
 from mneme.variants.host_programs import build_from_host_program, described
-from mneme.variants.host_source import command, compile_library
-from mneme.variants.kernel_choice import choose_kernel
+from mneme.variants.host_source import command, compile_library, lacks_only_kernel
+from mneme.variants.kernel_choice import choose_kernel, missing_kernel
 from mneme.variants.programs import build_from_program
 from mneme.variants.project import project_of
+from mneme.variants.tools import CompileError
 from mneme.variants.variant_file import VariantFile
 
 cuda_program, host_program = build_from_program, build_from_host_program
@@ -35,5 +36,10 @@ def host_source(builder: Builder, file: VariantFile, target: Target) -> Build:
     if project := project_of(builder, file, target):
         return project.build_for_host()
     name = file.kernel or function_name(target.kernel)
-    path, log = builder.compiled(file, (name, command()), lambda: compile_library(file, name))
+    try:
+        path, log = builder.compiled(file, (name, command()), lambda: compile_library(file, name))
+    except CompileError as error:
+        if file.needs_namesake and lacks_only_kernel(error.log):
+            raise missing_kernel(file, target.kernel) from None
+        raise
     return described(path, log, file, target)

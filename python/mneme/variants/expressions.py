@@ -48,16 +48,17 @@ def constants_in(source: bytes) -> dict[str, str]:
     return {name: text for name, text in pairs if names.count(name) == 1}
 
 
-def _evaluate(node: ast.expr, names: Names) -> object:
+def _evaluate(node: ast.expr, names: Names, used: set[str]) -> object:
     import simpleeval
 
     def value_of(reference: ast.expr) -> object:
         if (name := ast.unparse(reference)) not in names:
             known = shorten(", ".join(names), 400) or "none"
             raise ValueError(f"no scalar argument or macro is named {name}; the names are {known}")
+        used.add(name)
         if isinstance(value := names[name], str):
             text = re.sub(r"(?<=\d)[uUlL]+\b", "", value.strip())
-            return _evaluate(ast.parse(text, mode="eval").body, names)
+            return _evaluate(ast.parse(text, mode="eval").body, names, used)
         return value
 
     evaluator = simpleeval.SimpleEval(functions=_FUNCTIONS)
@@ -71,10 +72,15 @@ def _evaluate(node: ast.expr, names: Names) -> object:
         raise ValueError(str(error)) from None
 
 
-def evaluate_sizes(option: str, text: str, names: Names) -> Dimensions:
-    """Raises UnfitError."""
+def evaluate_sizes(
+    option: str, text: str, names: Names, used: set[str] | None = None
+) -> Dimensions:
+    """Adds the names that it uses to `used`. Raises UnfitError."""
     try:
-        sizes = [_evaluate(each, names) for each in parse_sizes(option, text)]
+        sizes = [
+            _evaluate(each, names, set() if used is None else used)
+            for each in parse_sizes(option, text)
+        ]
         whole = (int(n) if isinstance(n, float) and n.is_integer() else n for n in sizes)
         return dimensions("a size", list(whole))  # type: ignore[arg-type]
     except RecursionError:
@@ -83,19 +89,21 @@ def evaluate_sizes(option: str, text: str, names: Names) -> Dimensions:
         raise UnfitError(f"{option} {text!r}: {error}") from None
 
 
-def shape_for(config: Config, usual: Shape, names: Callable[[], Names]) -> Shape:
-    """What the configuration leaves open is as in `usual`. Raises UnfitError.
+def shape_for(config: Config, usual: Shape, names: Callable[[], Names]) -> tuple[Shape, set[str]]:
+    """Returns the shape, and the names that its expressions use. Raises UnfitError.
 
-    `names` is called only if there is an expression.
+    What the configuration leaves open is as in `usual`. `names` is called only if there is an
+    expression.
     """
+    used: set[str] = set()
     grid, block, shared_mem = shape_under(config, usual)
     if isinstance(config.block, str):
-        block = evaluate_sizes("--block", config.block, names())
+        block = evaluate_sizes("--block", config.block, names(), used)
     if isinstance(config.grid, str):
         built_in = {
             f"{name}.{axis}": size
             for name, sizes in (("blockDim", block), ("gridDim", usual.grid))
             for axis, size in zip("xyz", sizes, strict=True)
         }
-        grid = evaluate_sizes("--grid", config.grid, {**names(), **built_in})
-    return Shape(grid, block, shared_mem)
+        grid = evaluate_sizes("--grid", config.grid, {**names(), **built_in}, used)
+    return Shape(grid, block, shared_mem), used

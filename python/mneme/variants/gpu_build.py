@@ -17,6 +17,8 @@ from mneme.variants.variant_file import VariantFile, read_beside
 
 def _ptx_of(builder: Builder, file: VariantFile, name: str, target: Target) -> tuple[bytes, str]:
     architecture = with_all_features(target.architecture)
+    # Only a template must be named to the compiler, so a file's other kernels share one build.
+    name = name if "<" in name else ""
     setting = name, architecture, file.options, builder.cuda.installed
     # Line tables have the file's name, and so does a message.
     path, log = builder.compiled(

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from mneme._support.text import shorten
 from mneme.binary.elf import function_name, source_name
-from mneme.variants.tools import UnfitError
+from mneme.binary.names import short_name
+from mneme.variants.tools import MissingKernelError, UnfitError
 from mneme.variants.variant_file import VariantFile
 
 
@@ -24,10 +25,19 @@ def namesakes(kernels: Sequence[str], recorded: str, file: VariantFile | None) -
     return []
 
 
+def missing_kernel(file: VariantFile, recorded: str) -> MissingKernelError:
+    return MissingKernelError(
+        f"{file.path} has no kernel named {short_name(function_name(recorded))}"
+    )
+
+
 def choose_kernel(kernels: Sequence[str], recorded: str, file: VariantFile | None) -> str:
     """`kernels`, `recorded` and the result are symbols. Raises UnfitError."""
     wanted = file.kernel if file else None
-    found = namesakes(kernels, recorded, file) or (list(kernels) if file and not wanted else [])
+    found = namesakes(kernels, recorded, file)
+    if not found and file and file.needs_namesake:
+        raise missing_kernel(file, recorded)
+    found = found or (list(kernels) if file and not wanted else [])
     if len(found) == 1:
         return found[0]
     if not kernels:

@@ -18,6 +18,8 @@ class Language(Enum):
     PROGRAM = auto()
     #: A Triton kernel or a function. Its macros are constants or keyword arguments.
     PYTHON = auto()
+    #: The directory of a saved replacement. It is ready to run, and so has no row.
+    SAVED = auto()
 
 
 @dataclass(frozen=True)

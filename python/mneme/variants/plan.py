@@ -1,15 +1,46 @@
 """A candidate that is ready for a worker, and what it was made from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from mneme.records.launch import RecordedLaunch, Shape
+from mneme.replacement.model import Condition
 from mneme.trial.config import Config
 from mneme.trial.messages import Code, Function
-from mneme.trial.operands import Operand
+from mneme.trial.operands import Operand, Part
 from mneme.variants.builder import Builder, Target
+from mneme.variants.expressions import cdiv
 from mneme.variants.matching import Declared, Match
 from mneme.variants.values import RecordedValues, Value
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """What a candidate takes for granted of the arguments, beyond what its operands show."""
+
+    #: Its code or its shape was made for the values of these.
+    values: frozenset[Operand] = frozenset()
+    #: Its shape or its constants may suit only the recorded problem, and nothing says which of the
+    #: arguments describe that.
+    integers: bool = False
+    #: Triton compiles for the pointers and integers that are multiples of 16.
+    alignment: bool = False
+    #: Those of the saved replacement that it comes from.
+    conditions: tuple[Condition, ...] = ()
+
+
+def _does_same_work(shape: Shape, recorded: Shape) -> bool:
+    """Whether it only groups the recorded threads into other blocks."""
+    extents = map(operator.mul, recorded.grid, recorded.block)
+    threads = math.prod(recorded.grid) * recorded.threads
+    by_axis = shape.grid == tuple(map(cdiv, extents, shape.block))
+    is_linear = shape.grid[1:] == recorded.grid[1:] == (1, 1)
+    scaled = recorded.shared_mem * shape.threads // recorded.threads
+    return (by_axis or (is_linear and shape.grid[0] == cdiv(threads, shape.threads))) and (
+        shape.shared_mem in (recorded.shared_mem, scaled)
+    )
 
 
 @dataclass(frozen=True)
@@ -33,6 +64,7 @@ class Plan:
     parameters: Mapping[int, Declared] = field(default_factory=dict)
     #: The same with its parameters in the recorded order, if they could be meant that way too.
     fallback: "Plan | None" = None
+    reliance: Reliance = Reliance()
 
 
 @dataclass(frozen=True)
@@ -50,13 +82,34 @@ class Request:
         """With none of the settings that need PTX."""
         return Target(self.launch.kernel_name, self.architecture, recorded_code=self.launch.code)
 
+    def _named(self, parameters: Sequence[Declared], values: Sequence[Value]) -> dict[str, Value]:
+        own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}
+        return self.recorded.named | own
+
     def numbers(
         self, parameters: Sequence[Declared] = (), values: Sequence[Value] = ()
     ) -> dict[str, int | float]:
         """The scalar arguments, by the record's names and by the variant's."""
-        own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}
-        named = self.recorded.named | own
+        named = self._named(parameters, values)
         return {name: each.number for name, each in named.items() if each.number is not None}
+
+    def reliance_of(
+        self,
+        shape: Shape,
+        used: Collection[str],
+        parameters: Sequence[Declared] = (),
+        values: Sequence[Value] = (),
+    ) -> Reliance:
+        """`used` are the names in the expressions that gave the shape."""
+        named = self._named(parameters, values) if used else {}
+        sizes = frozenset(named[name].operand for name in used if name in named)
+        is_explained = (
+            isinstance(self.config.grid, str)
+            and any(isinstance(each, Part) for each in sizes)
+            and not any(name.startswith("gridDim") for name in used)
+            and self.config.shared_mem is None
+        )
+        return Reliance(sizes, not is_explained and not _does_same_work(shape, self.launch.shape))
 
 
 def as_fallback(plan: Plan, found: Match) -> Plan:

@@ -6,9 +6,10 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
+from mneme._support import cache
 from mneme._support.text import decode, encode
 from mneme.binary.elf import MachineCode, source_name, unqualified_name
 from mneme.binary.fatbins import ELF_MAGIC, Entry, Form, best_of, fatbins_in
@@ -105,13 +106,18 @@ def _unit_of(contents: bytes | mmap.mmap, entries: list[Entry], architecture: in
     return Unit(forms, len(forms[Form.CUBIN]) - (cubin.stop - cubin.payload) if cubin else 0)
 
 
+@lru_cache(maxsize=4)
+def _read_units(stamp: tuple[str, int, int], number: int) -> tuple[list[list[Entry]], list[Unit]]:
+    """A program may be asked for each of its kernels in turn, and its units are slow to unpack."""
+    with mapped(Path(stamp[0])) as contents:
+        fatbins = list(fatbins_in(contents))
+        return fatbins, [_unit_of(contents, entries, number) for entries in fatbins]
+
+
 def units_in(path: Path, architecture: str) -> list[Unit]:
     """Those with code that the GPU can run. Raises InputError, and UnfitError if that is none."""
-    number = int(re.sub(r"\D", "", architecture) or 0)
     try:
-        with mapped(path) as contents:
-            fatbins = list(fatbins_in(contents))
-            units = [_unit_of(contents, entries, number) for entries in fatbins]
+        fatbins, units = _read_units(cache.stamp(path), int(re.sub(r"\D", "", architecture) or 0))
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
     built_for = sorted({each.architecture for entries in fatbins for each in entries})

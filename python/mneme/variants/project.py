@@ -18,7 +18,7 @@ from mneme.variants.host_programs import described
 from mneme.variants.kernel_choice import namesakes
 from mneme.variants.own_command import Compiled, bare_words, compile_with, compiler_of
 from mneme.variants.programs import Unit, build_of_units, mentions, units_in
-from mneme.variants.tools import CompileError, UnfitError
+from mneme.variants.tools import CompileError, MissingKernelError, UnfitError
 from mneme.variants.variant_file import VariantFile
 
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
@@ -113,12 +113,13 @@ class Project:
     def _no_kernel(self, tried: list[Command]) -> UnfitError:
         name = shorten(self._file.kernel or function_name(self._target.kernel), 200)
         where = ", ".join(str(each.source) for each in tried) or "any file"
-        return UnfitError(f"{self._file.database}: the kernel {name} is not compiled from {where}")
+        kind = MissingKernelError if self._file.needs_namesake else UnfitError
+        return kind(f"{self._file.database}: the kernel {name} is not compiled from {where}")
 
     def _check_used(self) -> None:
         """An edit that the kernel does not depend on would verify, however wrong it is."""
         if self._file.is_on_disk and self._inputs and self._path not in self._inputs:
-            raise UnfitError(
+            raise (MissingKernelError if self._file.needs_namesake else UnfitError)(
                 f"{self._file.path}: the recorded kernel is not built from this file, according to "
                 f"{self._file.database}; edit the program's own file"
             )

@@ -24,6 +24,10 @@ class UnfitError(InputError):
     """The variant, or what is asked of it, does not fit the record."""
 
 
+class MissingKernelError(UnfitError):
+    """A variant that is given for several kernels lacks one of them."""
+
+
 def remedy(major: int | None = None) -> str:
     """For a missing tool of this version of CUDA, which defaults to the machine's."""
     major = major or cuda_major()

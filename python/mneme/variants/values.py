@@ -1,7 +1,9 @@
 """What a record can give to a variant's parameters: its arguments, their fields and its arrays."""
 
 import ast
+import itertools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +15,7 @@ from mneme.arguments.arrays import Array, normal_place
 from mneme.arguments.description import guessed_scalar
 from mneme.arguments.memory import LaunchMemory
 from mneme.arguments.pointers import parameters_of
-from mneme.binary.signature.model import POINTER_SIZE, CType
+from mneme.binary.signature.model import MOST_MEMBERS, POINTER_SIZE, CType
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.rules.policy import ComparePolicy
@@ -92,22 +94,22 @@ class RecordedValues:
         self._launch, self._policy = launch, policy
 
     @cached_property
-    def _memory(self) -> LaunchMemory:
+    def memory(self) -> LaunchMemory:
         return load_memory(self._launch)
 
     @cached_property
     def sizes(self) -> list[int]:
-        return list(map(len, self._memory.table.arguments))
+        return list(map(len, self.memory.table.arguments))
 
     @cached_property
     def _pointers(self) -> dict[tuple[int | str, int], Array]:
         """What those in the arguments point to, by their argument and their offset in it."""
-        arrays = self._memory.arrays
+        arrays = self.memory.arrays
         own = (each for each in arrays.pointers if not each.is_indirect)
         return {(each.holder, each.offset): arrays.at(each.row, each.start) for each in own}
 
     def _part(self, name: str, part: Part, ctype: CType | None) -> Value:
-        data = self._memory.table.arguments[part.argument][part.offset :][: part.size]
+        data = self.memory.table.arguments[part.argument][part.offset :][: part.size]
         array = self._pointers.get((part.argument, part.offset))
         if len(data) == POINTER_SIZE and (array or (ctype and ctype.pointee)):
             spelling = ctype.spelling if ctype else "void*"
@@ -120,7 +122,7 @@ class RecordedValues:
 
     @cached_property
     def arguments(self) -> list[Value]:
-        parameters = parameters_of(self._launch.signature, self._memory.table.arguments)
+        parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
         return [
             self._part(each.name, Part(at, 0, size), each.type)
             for at, (each, size) in enumerate(zip(parameters, self.sizes, strict=True))
@@ -136,7 +138,7 @@ class RecordedValues:
         """The arguments, their known fields, and the numbers that Triton has compiled in."""
         constants = {name: literal(text) for name, text in self._launch.signature.constants.items()}
         found = {name: replace(each, name=name) for name, each in constants.items() if each}
-        parameters = parameters_of(self._launch.signature, self._memory.table.arguments)
+        parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
         for at, (value, parameter) in enumerate(zip(self.arguments, parameters, strict=True)):
             for name in (f"arg{at}", value.name):
                 found[name] = value
@@ -146,6 +148,41 @@ class RecordedValues:
                         part = Part(at, member.offset, member.type.size)
                         found[path] = self._part(path, part, member.type)
         return found
+
+    def _fields_of(self, value: Value, ctype: CType | None) -> Iterator[Value]:
+        part, members = value.operand, ctype.members if ctype else ()
+        assert isinstance(part, Part)
+        if 0 < len(members) < MOST_MEMBERS and all(each.type.size for each in members):
+            for each in members:
+                name = value.name + ("" if each.name.startswith("[") else ".") + each.name
+                inner = self._part(
+                    name, Part(part.argument, each.offset, each.type.size), each.type
+                )
+                yield from self._fields_of(inner, None)
+            return
+        within = range(part.offset, part.offset + part.size - POINTER_SIZE + 1)
+        starts = [at for holder, at in self._pointers if holder == part.argument and at in within]
+        if value.is_pointer or not starts:
+            yield value
+            return
+        ends = (at + POINTER_SIZE for at in starts)
+        for start, stop in itertools.pairwise(
+            sorted({part.offset, part.offset + part.size, *starts, *ends})
+        ):
+            name = f"{value.name}+{start - part.offset}"
+            yield self._part(name, Part(part.argument, start, stop - start), None)
+
+    @cached_property
+    def fields(self) -> list[Value]:
+        """The arguments, with structures cut into their members and pointers as far as known.
+
+        They cover all bytes but those that are known to be padding.
+        """
+        parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
+        pairs = zip(self.arguments, parameters, strict=True)
+        return [
+            each for value, parameter in pairs for each in self._fields_of(value, parameter.type)
+        ]
 
     def _at_offset(self, place: str, size: int) -> Value | None:
         name, plus, digits = place.rpartition("+")
@@ -166,9 +203,9 @@ class RecordedValues:
         place = normal_place(place)
         if found := self.named.get(place) or self._at_offset(place, size):
             return found
-        if not self._memory.arrays.find(place):
+        if not self.memory.arrays.find(place):
             return None
-        array, size = self._memory.locate(place)
+        array, size = self.memory.locate(place)
         data, whole = array.address.to_bytes(POINTER_SIZE, "little"), array.start + size
         operand = AddressOf(array.row, array.start)
         return Value(place, operand, data, "void*", None, False, True, replace(array, stop=whole))
@@ -186,15 +223,15 @@ class RecordedValues:
     @property
     def places(self) -> list[str]:
         scalars = [each.name for each in self.named.values() if each.dtype]
-        names = [*(each.name for each in self.arguments), *scalars, *self._memory.arrays.places]
+        names = [*(each.name for each in self.arguments), *scalars, *self.memory.arrays.places]
         return list(dict.fromkeys(names))
 
     def places_in(self, argument: Value) -> list[str]:
         """Those of the pointers in a structure."""
         holder = argument.operand.argument if isinstance(argument.operand, Part) else None
-        own = (each for each in self._memory.arrays.pointers if each.holder == holder)
+        own = (each for each in self.memory.arrays.pointers if each.holder == holder)
         return [] if argument.is_pointer else [each.places[0] for each in own]
 
     def element_type(self, array: Array) -> DType:
         """As the user's rules give it, or the declaration, or else the values."""
-        return typing_under(self._policy, self._memory, array).dtype
+        return typing_under(self._policy, self.memory, array).dtype

@@ -15,6 +15,7 @@ from mneme._support import cache
 from mneme._support.text import encode
 from mneme.binary.fatbins import COMPILED_MAGICS
 from mneme.errors import InputError
+from mneme.replacement.store import find_manifest
 from mneme.snapshots.snapshot import StrPath
 from mneme.variants.compile_database import find_database
 from mneme.variants.flags import for_front_end
@@ -31,7 +32,7 @@ class Variant:
     """What runs in place of the recorded kernel. A file is read again for each run."""
 
     #: A source, `.ptx` or `.cubin` file; a rebuilt program, library, object or fatbin;
-    #: `FILE.py:NAME`; or a Python function or Triton kernel itself.
+    #: `FILE.py:NAME`; a Python function or Triton kernel itself; or a saved replacement.
     path: StrPath | Callable[..., object]
     _: KW_ONLY
     #: The contents, for a file that is not on the disk.
@@ -119,6 +120,8 @@ def _named_database(variant: Variant) -> Path | None:
 
 def language_of(variant: Variant) -> Language:
     """The suffix decides, or else the file's first bytes. Raises InputError."""
+    if variant.source is None and not _object_of(variant) and find_manifest(Path(variant.name)):
+        return Language.SAVED
     if variant.suffix in KINDS:
         return KINDS[variant.suffix].language
     path = Path(variant.name)
@@ -140,6 +143,8 @@ def _digest_of_program(stamp: tuple[str, int, int]) -> bytes:
 
 def _contents_of(variant: Variant, language: Language, path: str) -> bytes:
     """Text comes as UTF-8 with no byte order mark. Only its digest stands for a program."""
+    if language is Language.SAVED:
+        return read_file(find_manifest(Path(path)) or path)
     if language is Language.PROGRAM:
         if variant.source is not None:
             raise InputError(f"{path}: a compiled program must be on the disk")

@@ -42,6 +42,8 @@ class VariantFile:
     is_on_disk: bool = True
     #: Set if the variant is a Python object, and no file.
     function: Callable[..., object] | None = None
+    #: It is given for several kernels, so only one of the recorded name will do.
+    needs_namesake: bool = False
 
     @property
     def import_path(self) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ class Launcher:
         variables: Variables | None = None,
         arrange: Arrangement | None = None,
     ) -> None:
-        """Only a variant has the last two. Raises TrialError."""
+        """Only a variant has `variables`. Raises TrialError."""
         self._device, self._state, self._heartbeat, self._role = device, state, heartbeat, role
         self.program, self.shape, self.variables = program, shape, variables
         self._arrange = arrange

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mneme.binary.elf import source_name
 from mneme.devices.interface import Program
 from mneme.records.launch import RecordedLaunch
 from mneme.trial.messages import Trial
@@ -38,8 +39,8 @@ def notes_on(
                 f"the program had written {', '.join(variables.overwritten)} before this launch, "
                 "so the variant's other initialiser is not tested"
             )
-        if variables.edited:
-            yield f"the variant keeps its own initialiser of {', '.join(variables.edited)}"
+        if edited := ", ".join(map(source_name, variables.globals.edited)):
+            yield f"the variant keeps its own initialiser of {edited}"
         elif code and code == recorded.instructions and keeps_arguments(trial.operands):
             yield (
                 "the variant's machine code is the same as the recorded kernel's; host code is not "

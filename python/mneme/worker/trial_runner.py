@@ -19,6 +19,7 @@ from mneme.trial.heartbeat import Heartbeat, Running
 from mneme.trial.messages import (
     Code,
     Function,
+    Globals,
     Open,
     Prepared,
     StaleWorkerError,
@@ -99,7 +100,8 @@ class TrialRunner:
         parts = self._device, self._state, self._heartbeat
         if code is None:
             assert self._recorded
-            return Launcher(*parts, self._recorded, shape, role)
+            own = self._subjects.arrangement(self._recorded, operands) if operands else None
+            return Launcher(*parts, self._recorded, shape, role, arrange=own)
         program, variables = self._subjects.load(code)
         arrange = self._subjects.arrangement(program, operands)
         return Launcher(*parts, program, shape, role, variables, arrange)
@@ -287,6 +289,7 @@ class TrialRunner:
             baseline_times=tuple(launchers[1].times) if launchers[1:] else (),
             noop_verifies=noop_verifies,
             poisoned_bytes=poisoned_bytes,
+            globals=launchers[0].variables.globals if launchers[0].variables else Globals(),
             checks={check: outcome.text for check, outcome in outcomes.items()},
         )
 

@@ -14,6 +14,7 @@ struct ThreadState {
   unsigned depth = 0;
   bool insideGate = false;
   Capture *capture = nullptr;
+  Substitution *substitution = nullptr;
   std::optional<Allocation> freeing;
   bool wasCapturing = false;
   CUcontext endingContext = nullptr;
@@ -32,6 +33,7 @@ struct DriverCall {
   struct Site {
     Process *process;
     GraphRecorder *graphs;
+    LaunchReplacer *replacer;
     const CUpti_CallbackData *data;
     bool perThreadStream;
 

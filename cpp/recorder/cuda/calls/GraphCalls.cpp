@@ -49,13 +49,12 @@ void launchingOwn(const Site &site) { GraphRecorder::launchingOwn(executableOf(s
 
 void updated(const Site &site) {
   const auto &from = site.parameters<cuGraphExecUpdate_v2_params>();
-  site.graphs->update(from.hGraphExec, [&](GraphShadow &shadow) { shadow.update(from.hGraph); });
+  site.graphs->updated(from.hGraphExec, from.hGraph);
 }
 
 void setEnabled(const Site &site) {
   const auto &from = site.parameters<cuGraphNodeSetEnabled_params>();
-  site.graphs->update(from.hGraphExec,
-                      [&](GraphShadow &shadow) { shadow.enable(from.hNode, from.isEnabled != 0); });
+  site.graphs->enabled(from.hGraphExec, from.hNode, from.isEnabled != 0);
 }
 
 // The new parameters that each of these calls gives to its node.
@@ -96,8 +95,7 @@ CUgraphNodeParams changeOf(const cuGraphExecEventWaitNodeSetEvent_params &call) 
 
 template <class Parameters> void changedNode(const Site &site) {
   const auto &from = site.parameters<Parameters>();
-  site.graphs->update(from.hGraphExec,
-                      [&](GraphShadow &shadow) { shadow.update(from.hNode, changeOf(from)); });
+  site.graphs->changed(from.hGraphExec, from.hNode, changeOf(from));
 }
 
 // The calls for semaphore and memory operation nodes need no row, since those graphs are refused.

@@ -5,6 +5,24 @@
 namespace mneme::recorder::cuda {
 namespace {
 
+/// Gives the driver the launch's replacement, if one fits. Says whether to capture the launch.
+template <class Parameters>
+std::optional<Sample> replace(const Site &site, const CudaLaunch &launch, const Parameters &from) {
+  const Replaced replaced = site.replacer->submit(launch);
+  if (replaced.isReplaced()) {
+    threadState().substitution =
+        new Substitution(*replaced.decision.chosen, *replaced.loaded, launch);
+    threadState().substitution->applyToCall(const_cast<Parameters &>(from));
+  }
+  return site.process->recorder->replacements().count(replaced.decision);
+}
+
+void launchingOwn(const Site &site) {
+  if (Substitution *trial = LaunchReplacer::trial())
+    trial->applyToCall(
+        const_cast<cuLaunchKernel_params &>(site.parameters<cuLaunchKernel_params>()));
+}
+
 template <class Parameters> void begin(const Site &site, LaunchCall call, const Parameters &from) {
   Process &process = *site.process;
   if (from.f == nullptr)
@@ -15,13 +33,15 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
     call.extra = from.extra;
   try {
     process.kernels.launching(call.handle);
-    if (process.isCapturing(call.stream)) // Nothing runs.
+    if (process.isCapturing(call.stream)) // Nothing runs, and GraphReplacer replaces the node.
       return;
     const ResolvedKernel resolved = process.kernels.resolve(call.handle, site.data->context);
     const CudaLaunch launch(process, site.data->context, call, resolved,
                             threadState().runtimeFunction);
+    const std::optional<Sample> sample =
+        resolved.kernel->candidates ? replace(site, launch, from) : std::nullopt;
     threadState().capture =
-        process.recorder->beginCapture(*resolved.kernel, launch, process.device).release();
+        process.recorder->beginCapture(*resolved.kernel, launch, process.device, sample).release();
     if (threadState().capture != nullptr)
       process.device.startTiming(call.stream);
   } catch (const std::exception &error) {
@@ -81,7 +101,7 @@ void madeSurface(const Site &site) { site.process->madeSurfaces = true; }
 
 // clang-format off
 constexpr auto Table = std::to_array<DriverCall>({
-  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>)
+  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>, nullptr, launchingOwn)
   MNEME_PTSZ(cuLaunchKernelEx, Gated, launchEx, launched<cuLaunchKernelEx_params>)
   MNEME_PTSZ(cuLaunchCooperativeKernel, Gated, launchCooperative,
              launched<cuLaunchCooperativeKernel_params>)

@@ -27,6 +27,9 @@ public:
   /// The first kernel that was resolved and uses the device heap, or null.
   [[nodiscard]] const Kernel *heapUser() const { return heapUser_; }
 
+  /// Changes whenever a handle may have come to stand for something else.
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+
   /// The calling thread enters a driver call.
   static void beginCall();
   /// That call has found the kernel in its library.
@@ -53,7 +56,6 @@ private:
 
   Recorder *recorder_;
   const Driver *driver_;
-  /// Changes whenever a handle may have come to stand for something else.
   std::atomic<std::uint64_t> epoch_;
   ModuleRegistry modules_;
   std::atomic<const Kernel *> heapUser_{nullptr};

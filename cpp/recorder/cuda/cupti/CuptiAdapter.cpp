@@ -52,7 +52,7 @@ const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
 } // namespace
 
 CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver, CuptiVersion cupti)
-    : cupti_(cupti), process_(recorder, driver), graphs_(process_),
+    : cupti_(cupti), process_(recorder, driver), replacer_(process_), graphs_(process_, replacer_),
       calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
   for (const std::span<const DriverCall> table :
        {launchCalls(), streamCalls(), moduleCalls(), memoryCalls(), graphCalls()})
@@ -122,6 +122,7 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
         relaxed.emplace(process_.driver);
       handler({.process = &process_,
                .graphs = &graphs_,
+               .replacer = &replacer_,
                .data = &data,
                .perThreadStream = call.perThreadStream});
     } catch (const std::exception &error) {
@@ -148,6 +149,7 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
                                     process_.driver.cuGetErrorName(result, &name) == CUDA_SUCCESS)
       process_.recorder->report().fault(name);
     run(succeeded ? call.afterSuccess : call.afterFailure);
+    delete std::exchange(state.substitution, nullptr);
     if (state.insideGate)
       process_.recorder->gate().leave();
     if (state.capture != nullptr)
@@ -176,6 +178,7 @@ void CuptiAdapter::onResource(CUpti_CallbackId id, const CUpti_ResourceData &dat
     process_.device.contextDestroyed(data.context);
     process_.scopes.forget();
     graphs_.contextDestroyed(data.context);
+    replacer_.loader.contextDestroyed(data.context);
     return;
   }
   const auto &module = *static_cast<const CUpti_ModuleResourceData *>(data.resourceDescriptor);

@@ -23,7 +23,8 @@ public:
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
   /// The name of a driver call that can change memory. Empty for any other callback.
   [[nodiscard]] std::string nameIfGated(CallbackId callback) const;
-  /// Changes no call's result, and no parameter but the one that GraphRecorder replaces.
+  /// Changes no call's result. It changes parameters only to run a graph in stages, and to replace
+  /// a kernel.
   void handle(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) noexcept;
 
 private:
@@ -33,6 +34,7 @@ private:
 
   CuptiVersion cupti_;
   Process process_;
+  LaunchReplacer replacer_;
   GraphRecorder graphs_;
   /// Indexed by the callback's id.
   std::vector<DriverCall> calls_;

@@ -53,7 +53,8 @@ void watch(Recorder &recorder) {
   auto adapter = std::make_unique<CuptiAdapter>(recorder, driver, cupti.version());
   tellOfNewerCalls(cupti, *adapter);
   const std::string unseen = enableCallbacks(cupti, subscriber, *adapter);
-  if (!unseen.empty() && cupti.version().release < driver.version)
+  if (!unseen.empty() && cupti.version().release < driver.version &&
+      !recorder.config().isReplacing())
     recorder.report().warn(
         cupti.version().complain("is too old to show " + unseen +
                                  ", so a record may be wrong if another thread makes such "
@@ -70,7 +71,9 @@ void subscribe(Recorder &recorder) {
     if (!hasTried.exchange(true))
       watch(recorder);
   } catch (const std::exception &error) {
-    recorder.report().problem(std::string("CUDA kernels cannot be recorded: ") + error.what());
+    recorder.report().problem(std::string("CUDA kernels cannot be ") +
+                              (recorder.config().isReplacing() ? "replaced: " : "recorded: ") +
+                              error.what());
   }
 }
 

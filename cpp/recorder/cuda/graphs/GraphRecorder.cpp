@@ -18,14 +18,7 @@ bool canSubstitute(const Driver &driver, const GraphRecorder::Call &call, CUgrap
 }
 
 LaunchCall launchOf(const GraphNode &node, CUstream stream) {
-  const CUDA_KERNEL_NODE_PARAMS_v3 &kernel = node.parameters.kernel;
-  LaunchCall call = LaunchCall::shapedLike(kernel, stream);
-  call.handle = handleOf(node);
-  call.parameters = kernel.kernelParams;
-  call.extra = kernel.extra;
-  call.node = node.copy;
-  call.nodeContext = kernel.ctx;
-  return call;
+  return LaunchCall::ofNode(node.parameters.kernel, node.copy, stream);
 }
 
 Obstructed refusalBecause(const std::string &why) {
@@ -37,6 +30,8 @@ Obstructed refusalBecause(const std::string &why) {
 void GraphRecorder::instantiated(CUgraphExec executable, CUgraph graph, CUcontext context) {
   auto entry =
       std::make_shared<Entry>(process_->driver, conditionalBodies, executable, graph, context);
+  if (auto replacer = replacerOf(executable, *entry))
+    replacer->instantiated();
   const std::scoped_lock lock(mutex_);
   std::swap(entries_[executable], entry);
 }
@@ -47,12 +42,41 @@ std::shared_ptr<GraphRecorder::Entry> GraphRecorder::find(CUgraphExec executable
   return found == entries_.end() ? nullptr : found->second;
 }
 
-void GraphRecorder::update(CUgraphExec executable,
-                           const std::function<void(GraphShadow &)> &change) {
+std::optional<GraphReplacer> GraphRecorder::replacerOf(CUgraphExec executable, Entry &entry) {
+  if (!process_->recorder->replacements().exist())
+    return std::nullopt;
+  return GraphReplacer(*process_, *replacer_, executable, entry.context, entry.shadow);
+}
+
+void GraphRecorder::update(CUgraphExec executable, const std::function<void(Entry &)> &change) {
   if (const std::shared_ptr<Entry> entry = find(executable)) {
     const std::scoped_lock lock(entry->mutex);
-    change(entry->shadow);
+    change(*entry);
   }
+}
+
+void GraphRecorder::updated(CUgraphExec executable, CUgraph graph) {
+  update(executable, [&](Entry &entry) {
+    std::optional<GraphReplacer> replacer = replacerOf(executable, entry);
+    if (!entry.shadow.update(graph))
+      for (GraphNode &node : entry.shadow.nodes())
+        node.replaced.decision.leaveAlone(entry.shadow.refusal());
+    else if (replacer)
+      replacer->updated(graph);
+  });
+}
+
+void GraphRecorder::changed(CUgraphExec executable, CUgraphNode name,
+                            const CUgraphNodeParams &parameters) {
+  update(executable, [&](Entry &entry) {
+    std::optional<GraphReplacer> replacer = replacerOf(executable, entry);
+    if (entry.shadow.update(name, parameters) && replacer)
+      replacer->changed(name, parameters);
+  });
+}
+
+void GraphRecorder::enabled(CUgraphExec executable, CUgraphNode name, bool isEnabled) {
+  update(executable, [&](Entry &entry) { entry.shadow.enable(name, isEnabled); });
 }
 
 void GraphRecorder::refuseAll(const std::string &why) {
@@ -60,7 +84,7 @@ void GraphRecorder::refuseAll(const std::string &why) {
   const auto all = entries_;
   lock.unlock();
   for (const auto &[executable, entry] : all)
-    update(executable, [&](GraphShadow &shadow) { shadow.refuse(why); });
+    update(executable, [&](Entry &each) { each.shadow.refuse(why); });
 }
 
 void GraphRecorder::destroying(CUgraphExec executable) {
@@ -106,7 +130,19 @@ void GraphRecorder::launching(const Call &call) {
   }
 }
 
+std::optional<Sample> GraphRecorder::countReplaced(const GraphNode &node,
+                                                   std::set<const LoadedCase *> &current,
+                                                   CUstream stream) {
+  const auto &[decision, loaded] = node.replaced;
+  if (node.replaced.isReplaced() && !loaded->constants.empty() && current.insert(loaded).second)
+    replacer_->copyConstants(*loaded, stream);
+  return process_->recorder->replacements().count(decision);
+}
+
 std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, const Call &call) {
+  Recorder &recorder = *process_->recorder;
+  const bool capturesNothing = recorder.replacements().exist() && recorder.config().samples == 0;
+  std::set<const LoadedCase *> withCurrentConstants;
   std::vector<Chosen> chosen;
   for (std::size_t place = 0; place < shadow.nodes().size(); ++place) {
     const GraphNode &node = shadow.nodes()[place];
@@ -115,6 +151,9 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
     if (node.parameters.type != CU_GRAPH_NODE_TYPE_KERNEL || !node.enabled)
       continue;
     try {
+      const std::optional<Sample> sample = countReplaced(node, withCurrentConstants, call.stream);
+      if (capturesNothing)
+        continue;
       CUcontext context = process_->device.greenContexts.ownerOf(node.parameters.kernel.ctx);
       if (context != nullptr && context != call.context)
         shadow.refuse("it has a kernel of another context or GPU");
@@ -123,8 +162,8 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
           process_->kernels.resolve(launch.handle, context != nullptr ? context : call.context);
       if (resolved.traits.launchesWork)
         shadow.refuse("one of its kernels launches work from the device");
-      if (const auto choice = process_->recorder->choose(
-              *resolved.kernel, CudaLaunch(*process_, call.context, launch, resolved)))
+      if (const auto choice = recorder.choose(
+              *resolved.kernel, CudaLaunch(*process_, call.context, launch, resolved), sample))
         chosen.push_back({.place = place, .resolved = resolved, .choice = *choice});
     } catch (const std::exception &error) {
       process_->drop(handleOf(node), error.what());
@@ -145,8 +184,19 @@ std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<cons
       entry.nothing = instantiateNothing(driver);
     if (!canSubstitute(driver, call, entry.nothing.get()))
       throw std::runtime_error("this driver does not let Mneme stand in for a graph's launch");
-    return std::make_unique<GraphStages>(driver, call.context, call.stream, entry.shadow.nodes(),
-                                         places);
+    // The stages must run what the executable graph would.
+    std::vector<GraphNode> nodes(entry.shadow.nodes().begin(), entry.shadow.nodes().end());
+    std::deque<Substitution> substitutions;
+    for (GraphNode &node : nodes) {
+      if (!node.replaced.isReplaced())
+        continue;
+      const LaunchCall launch = launchOf(node, call.stream);
+      const CudaLaunch original(*process_, call.context, launch,
+                                process_->kernels.resolve(launch.handle, call.context));
+      substitutions.emplace_back(*node.replaced.decision.chosen, *node.replaced.loaded, original)
+          .applyToNode(node.parameters.kernel);
+    }
+    return std::make_unique<GraphStages>(driver, call.context, call.stream, nodes, places);
   } catch (const std::exception &error) {
     entry.shadow.refuse(error.what());
     throw refusalBecause(error.what());

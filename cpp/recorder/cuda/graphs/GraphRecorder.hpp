@@ -2,6 +2,7 @@
 
 #include "recorder/cuda/Process.hpp"
 #include "recorder/cuda/graphs/GraphStages.hpp"
+#include "recorder/cuda/replace/GraphReplacer.hpp"
 
 namespace mneme::recorder::cuda {
 
@@ -19,10 +20,13 @@ public:
     bool perThreadStream;
   };
 
-  explicit GraphRecorder(Process &process) : process_(&process) {}
+  GraphRecorder(Process &process, LaunchReplacer &replacer)
+      : process_(&process), replacer_(&replacer) {}
 
   void instantiated(CUgraphExec executable, CUgraph graph, CUcontext context);
-  void update(CUgraphExec executable, const std::function<void(GraphShadow &)> &change);
+  void updated(CUgraphExec executable, CUgraph graph);
+  void changed(CUgraphExec executable, CUgraphNode name, const CUgraphNodeParams &parameters);
+  void enabled(CUgraphExec executable, CUgraphNode name, bool isEnabled);
   /// For a change that cannot be traced to one graph.
   void refuseAll(const std::string &why);
   void destroying(CUgraphExec executable);
@@ -55,6 +59,12 @@ private:
   };
 
   std::shared_ptr<Entry> find(CUgraphExec executable);
+  void update(CUgraphExec executable, const std::function<void(Entry &)> &change);
+  /// Nothing unless this is `mneme run`.
+  std::optional<GraphReplacer> replacerOf(CUgraphExec executable, Entry &entry);
+  /// Counts the launch of a node, and submits the copies of its replacement's constants.
+  std::optional<Sample> countReplaced(const GraphNode &node, std::set<const LoadedCase *> &current,
+                                      CUstream stream);
   std::vector<Chosen> choose(GraphShadow &shadow, const Call &call);
   std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const Chosen> chosen,
                                        const Call &call);
@@ -65,6 +75,7 @@ private:
   bool finish(GraphStages &stages, const Call &call);
 
   Process *process_;
+  LaunchReplacer *replacer_;
   std::mutex mutex_; ///< Guards the rest. Never held across a driver call.
   std::map<CUgraphExec, std::shared_ptr<Entry>> entries_;
   /// Entries whose context was destroyed. Their handles ended with it, and must not be destroyed

@@ -35,15 +35,6 @@ const char *objectionTo(CUgraphNodeType type) {
   }
 }
 
-std::vector<CUgraphNode> nodesOf(const Driver &driver, CUgraph graph) {
-  std::size_t count = 0;
-  MNEME_CUDA_CALL(driver, cuGraphGetNodes, graph, nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  if (count != 0)
-    MNEME_CUDA_CALL(driver, cuGraphGetNodes, graph, nodes.data(), &count);
-  return nodes;
-}
-
 struct Vertex {
   CUgraphNode node;
   std::size_t rank;
@@ -79,14 +70,6 @@ std::vector<Vertex> inRunningOrder(const Driver &driver, CUgraph graph) {
   return ordered;
 }
 
-/// Null if the driver cannot clone it.
-std::shared_ptr<CUgraph_st> cloneOf(const Driver &driver, CUgraph graph) {
-  CUgraph clone = nullptr;
-  if (driver.cuGraphClone(&clone, graph) != CUDA_SUCCESS)
-    return nullptr;
-  return {clone, driver.cuGraphDestroy};
-}
-
 bool haveOneStructure(const GraphNode &left, const GraphNode &right) {
   return left.parameters.type == right.parameters.type && left.rank == right.rank &&
          left.dependencies == right.dependencies;
@@ -95,15 +78,16 @@ bool haveOneStructure(const GraphNode &left, const GraphNode &right) {
 } // namespace
 
 CUfunction handleOf(const GraphNode &node) {
-  const CUDA_KERNEL_NODE_PARAMS_v3 &kernel = node.parameters.kernel;
-  return kernel.func != nullptr ? kernel.func : reinterpret_cast<CUfunction>(kernel.kern);
+  return LaunchCall::ofNode(node.parameters.kernel, nullptr, nullptr).handle;
 }
 
-template <class Change> void GraphShadow::follow(const Change &change) {
+template <class Change> bool GraphShadow::follow(const Change &change) {
   try {
     change();
+    return true;
   } catch (const std::exception &error) {
     refuse(error.what());
+    return false;
   }
 }
 
@@ -132,7 +116,7 @@ std::vector<GraphNode> GraphShadow::read(CUgraph graph) {
   std::map<CUgraphNode, std::size_t> ends;
   for (auto &[name, rank, dependencies] : inRunningOrder(*driver_, graph)) {
     GraphNode node;
-    node.name = name;
+    node.name = node.source = name;
     node.rank = rank;
     for (CUgraphNode dependency : dependencies)
       node.dependencies.push_back(nodes.size() - ends.at(dependency));
@@ -243,18 +227,19 @@ void GraphShadow::replace(std::span<GraphNode> old, std::vector<GraphNode> fresh
   }
 }
 
-void GraphShadow::update(CUgraph graph) {
-  follow([&] { replace(nodes_, read(graph)); });
+bool GraphShadow::update(CUgraph graph) {
+  return follow([&] { replace(nodes_, read(graph)); });
 }
 
-void GraphShadow::update(CUgraphNode name, const CUgraphNodeParams &parameters) {
-  follow([&] {
+bool GraphShadow::update(CUgraphNode name, const CUgraphNodeParams &parameters) {
+  return follow([&] {
     GraphNode &node = find(name);
     if (parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
       replace({&node + 1, node.followers}, readChild(parameters.graph.graph));
       return;
     }
     node.parameters = parameters;
+    node.source = name;
     if (node.copy != nullptr) {
       MNEME_CUDA_CALL(*driver_, cuGraphNodeSetParams, node.copy, &node.parameters);
       readKernel(node);

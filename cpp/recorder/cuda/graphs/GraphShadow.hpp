@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/cuda/graphs/ConditionalBodies.hpp"
+#include "recorder/cuda/replace/LaunchReplacer.hpp"
 
 #include <map>
 #include <memory>
@@ -12,6 +13,8 @@ namespace mneme::recorder::cuda {
 struct GraphNode {
   /// The application's node, by which its updates name this one. Null if that is not known.
   CUgraphNode name = nullptr;
+  /// The node that it was last read from or set through. It is valid only during that call.
+  CUgraphNode source = nullptr;
   /// Its place among the nodes of its own graph, which decides how updates pair nodes.
   std::size_t rank = 0;
   /// How far back in the list each node that it depends on lies.
@@ -28,6 +31,8 @@ struct GraphNode {
   std::size_t followers = 0;
   /// The kernels inside a conditional node. A null stands for those of a body that is not known.
   std::vector<CUfunction> conditionalKernels;
+  /// What the executable graph runs in place of the kernel, under `mneme run`.
+  Replaced replaced;
 };
 
 /// The CUfunction or the CUkernel of a kernel node.
@@ -43,12 +48,14 @@ public:
 
   /// The nodes in an order in which they can run. A child graph is replaced by its own nodes.
   [[nodiscard]] std::span<const GraphNode> nodes() const { return nodes_; }
+  std::span<GraphNode> nodes() { return nodes_; }
   /// Why the nodes cannot be run one by one. Empty if they can.
   [[nodiscard]] const std::string &refusal() const { return refusal_; }
   void refuse(const std::string &why);
 
-  void update(CUgraph graph);
-  void update(CUgraphNode name, const CUgraphNodeParams &parameters);
+  /// These two return whether they could follow the change.
+  bool update(CUgraph graph);
+  bool update(CUgraphNode name, const CUgraphNodeParams &parameters);
   void enable(CUgraphNode name, bool enabled);
 
 private:
@@ -60,7 +67,7 @@ private:
   std::vector<GraphNode> readChild(CUgraph graph);
   GraphNode &find(CUgraphNode name);
   void replace(std::span<GraphNode> old, std::vector<GraphNode> fresh);
-  template <class Change> void follow(const Change &change);
+  template <class Change> bool follow(const Change &change);
 
   const Driver *driver_;
   const ConditionalBodies *bodies_;

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mneme._support.text import shorten
+from mneme.variants.kernel_choice import missing_kernel
 from mneme.variants.tools import CompileError, UnfitError
 from mneme.variants.variant_file import VariantFile
 
@@ -93,9 +94,13 @@ def find_source(file: VariantFile, recorded: str) -> PythonSource:
         usable = {f.name: f for f in functions if f in module.body or _is_triton(f, module)}
         found = {k: PythonSource(text, module, k, f) for k, f in usable.items()} | found
     choices = [name for name, each in found.items() if each.is_triton] or list(found)
-    name = file.kernel or (choices[0] if len(choices) == 1 else recorded)
+    name = file.kernel or (
+        choices[0] if len(choices) == 1 and not file.needs_namesake else recorded
+    )
     if name in found:
         return found[name]
+    if file.needs_namesake:
+        raise missing_kernel(file, recorded)
     if file.kernel and {name, "*"} & {*_bound_by(texts[-1][1])}:
         return PythonSource(*texts[-1], name, None)
     listed = f"it defines {shorten(', '.join(found), 400)}" if found else "it defines none"

@@ -1,5 +1,6 @@
 """Plans the trial of a Triton kernel."""
 
+import ast
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -153,8 +154,8 @@ class TritonPlanner:
             raise UnfitError(f"{self._name}: {answer.message}")
         raise CompileError(f"{self._name} {answer.message}", answer.log)
 
-    def _shape(self, compiled: Compiled, numbers: Mapping[str, object]) -> Shape:
-        """Users count a grid in programs, as Triton does. Each program may be several blocks."""
+    def _shape(self, compiled: Compiled, numbers: Mapping[str, object]) -> tuple[Shape, set[str]]:
+        """As `shape_for`. Users count a grid in programs, and each may be several blocks."""
         metadata, (x, y, z) = compiled.metadata, self._launch.shape.grid
         old = _positive({k: v for k, v in self._recorded.items() if k not in OPTIONS})
         programs = max(x // _positive(self._recorded).get("num_ctas", 1), 1), y, z
@@ -163,11 +164,11 @@ class TritonPlanner:
         grid = triton_grid(self._kernel, programs, _positive(numbers), old, new)
         usual = Shape(grid, (metadata["num_warps"] * _WARP_SIZE, 1, 1), metadata["shared"])
         names = {**self._file.defines, **numbers, **metadata}
-        shape = shape_for(self._request.config, usual, lambda: names)
+        shape, used = shape_for(self._request.config, usual, lambda: names)
         if shape.block != usual.block:
             raise UnfitError(f"{self._name}: Triton chooses its block; use -D num_warps=N")
         (x, y, z), block, shared_mem = shape
-        return Shape((x * metadata["num_ctas"], y, z), block, shared_mem)
+        return Shape((x * metadata["num_ctas"], y, z), block, shared_mem), used
 
     def _operands(self, compiled: Compiled, values: Mapping[str, Value]) -> Iterator[Operand]:
         for name, own in compiled.parameters.items():
@@ -184,7 +185,7 @@ class TritonPlanner:
             compiled.metadata,
             {p.name: v for p, v in zip(parameters, values, strict=True)},
         )
-        shape = self._shape(compiled, self._request.numbers(parameters, values))
+        shape, used = self._shape(compiled, self._request.numbers(parameters, values))
         operands = list(self._operands(compiled, own))
         nothing, size = Constant(bytes(POINTER_SIZE)), metadata["global_scratch_size"]
         hidden: list[Operand] = [Scratch(size * math.prod(shape.grid)) if size else nothing]
@@ -203,7 +204,21 @@ class TritonPlanner:
         if self._request.config.grid is None and not (is_as_recorded and self._recorded):
             grid = format_dimensions(shape.grid)
             causes = [f"its grid is taken to be {grid}; if it needs another, give that with --grid"]
-        return Plan(code, shape, tuple(operands), notes=(note,), suspicions=tuple(causes))
+        reliance = self._request.reliance_of(shape, used, parameters, values)
+        if is_as_recorded and self._recorded and shape.grid == self._launch.shape.grid:
+            reliance = replace(reliance, integers=False)  # Only Triton's options differ.
+        elif self._request.config.grid is None or any(
+            "heuristics" in ast.unparse(each) for each in self._kernel.decorator_list
+        ):
+            reliance = replace(reliance, integers=True)
+        return Plan(
+            code,
+            shape,
+            tuple(operands),
+            notes=(note,),
+            suspicions=tuple(causes),
+            reliance=replace(reliance, alignment=True),
+        )
 
     def plan(self) -> Plan:
         parameters = self._parameters()

@@ -14,6 +14,7 @@ from mneme.snapshots.pieces import Bytes, batches, cut_up, pack
 from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.tiles import plan_of
 from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.messages import Globals
 from mneme.worker.memory.state import LARGEST_INITIALISER, ReplayState
 
 #: About how many bytes of buffers are read at once, to rewrite the pointers in them.
@@ -88,8 +89,7 @@ class Variables:
         self._device, self._space, self._state, self._program = device, space, state, program
         #: Where the variant has each row of the record.
         self.homes = state.homes.copy()
-        #: The globals whose initialisers differ from the recorded ones, and are kept.
-        self.edited: list[str] = []
+        self.globals = Globals()
         #: The globals whose initialisers may have been edited, but yield to the recorded values.
         self.overwritten: list[str] = []
         self._borrowable: dict[Variable, int] = {}
@@ -139,13 +139,14 @@ class Variables:
         state = self._state
         symbol = None if variable.is_of_one_build else _counterpart(variable, state.moves)
         if symbol is None:
+            self.globals.own.extend([variable.symbol] * (not variable.is_constant))
             return False, True
         row, size, name = state.rows[symbol], state.moves[symbol].size, source_name(symbol)
         address = self._addresses[variable]
         initial = read_from(self._device, loaded_at, min(variable.size, LARGEST_INITIALISER))
         differs = size <= LARGEST_INITIALISER and not np.array_equal(initial, state.before(row))
         is_edited = differs and row in state.pristine_rows
-        self.edited += [name] * is_edited
+        self.globals.edited.extend([variable.symbol] * is_edited)
         if differs and not is_edited:
             original = state.initial_values.get(row, np.zeros_like(initial))
             self.overwritten += [name] * (not np.array_equal(initial, original))
@@ -159,6 +160,7 @@ class Variables:
                 "record"
             )
         self.homes[row] = address
+        self.globals.shared[variable.symbol] = symbol, size
         if not (is_edited or variable.is_constant):
             self._borrowable[variable] = int(state.homes[row])
         return True, is_edited

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "recorder/cuda/CudaLaunch.hpp"
+
+#include <deque>
+
+namespace mneme::recorder::cuda {
+
+/// A case of a replacement, loaded beside one module of the program.
+///
+/// Its code is patched to use the program's `__device__` variables. Each module has a constant bank
+/// of its own, so `__constant__` variables are copied before each launch.
+struct LoadedCase {
+  struct Copy {
+    CUdeviceptr own;
+    CUdeviceptr programs;
+    std::size_t size;
+  };
+
+  /// Null if the original code runs, with another shape.
+  CUfunction function = nullptr;
+  /// Those of the case's variables in the program.
+  std::vector<std::uint64_t> addresses;
+  std::vector<Copy> constants;
+  /// Set if it could not be loaded.
+  Tally::Counter *failures = nullptr;
+  /// For a case with variables of its own: stands for the one stream that it may run in.
+  std::atomic<const void *> stream{nullptr};
+};
+
+/// Any thread may use it. What it loads stays until its context ends, since graphs may hold it.
+class CodeLoader {
+public:
+  explicit CodeLoader(Process &process) : process_(&process) {}
+
+  /// For a decision that has chosen a case. A failure is reported, and is in the result.
+  LoadedCase &load(const Decision &decision, const CudaLaunch &original);
+  void contextDestroyed(CUcontext context);
+
+private:
+  using Key = std::tuple<CUcontext, const Case *, std::vector<std::uint64_t>>;
+
+  LoadedCase &lookUp(const Decision &decision, const CudaLaunch &original);
+  void loadModule(const Case &verified, CUfunction original, LoadedCase &loaded) const;
+  void expectLaunchable(const Case &verified, CUfunction function) const;
+
+  Process *process_;
+  std::mutex mutex_; ///< Guards the rest. Never held across a driver call.
+  std::map<Key, LoadedCase *> loaded_;
+  std::deque<LoadedCase> storage_;
+};
+
+} // namespace mneme::recorder::cuda

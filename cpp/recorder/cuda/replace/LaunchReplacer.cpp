@@ -1,0 +1,106 @@
+#include "recorder/cuda/replace/LaunchReplacer.hpp"
+
+#include "recorder/cuda/DeviceCode.hpp"
+
+namespace mneme::recorder::cuda {
+namespace {
+
+thread_local Substitution *trialSubstitution = nullptr;
+
+bool isDefault(CUstream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+/// The default streams have no handles of their own.
+const void *identityOf(CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD)
+    return static_cast<const void *>(&trialSubstitution);
+  return stream == nullptr ? CU_STREAM_LEGACY : stream;
+}
+
+} // namespace
+
+Substitution *LaunchReplacer::trial() { return trialSubstitution; }
+
+// CUPTI does not promise it. The call has no kernel, no shape and no arguments, so it can only
+// succeed if the driver takes all three from the callback.
+bool LaunchReplacer::canSubstitute() const {
+  const Driver &driver = process_->driver;
+  const RelaxedCaptureMode relaxed(driver);
+  CUfunction delay = nullptr;
+  MNEME_CUDA_CALL(driver, cuModuleGetFunction, &delay, loadOwnKernels(driver), "mnemeDelay");
+  KernelResolver::beginCall();
+  CUstream stream = nullptr;
+  MNEME_CUDA_CALL(driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  std::uint64_t nanoseconds = 0;
+  void *argument = &nanoseconds;
+  Substitution substitution(delay, &argument);
+  trialSubstitution = &substitution;
+  const CUresult result =
+      driver.cuLaunchKernel(nullptr, 0, 0, 0, 0, 0, 0, 0, stream, nullptr, nullptr);
+  trialSubstitution = nullptr;
+  driver.cuStreamDestroy(stream);
+  return result == CUDA_SUCCESS;
+}
+
+Replaced LaunchReplacer::decide(const CudaLaunch &launch) noexcept {
+  Candidates *candidates = launch.resolved().kernel->candidates.get();
+  if (candidates == nullptr)
+    return {};
+  try {
+    Replaced replaced{.decision = candidates->decide(launch, launch.grouping())};
+    if (replaced.isReplaced() &&
+        (replaced.loaded = &loader.load(replaced.decision, launch))->failures != nullptr) {
+      replaced.decision.chosen = nullptr;
+      replaced.decision.counter = replaced.loaded->failures;
+    }
+    return replaced;
+  } catch (const std::exception &error) {
+    return {.decision = candidates->leftAlone(error.what())};
+  }
+}
+
+const char *LaunchReplacer::obstacleTo(const CudaLaunch &launch, const Replaced &replaced) {
+  if (substitution_ == Support::Unknown)
+    substitution_ = canSubstitute() ? Support::Works : Support::Fails;
+  if (substitution_ == Support::Fails)
+    return "this driver does not let Mneme stand in for a launch";
+  CUstream stream = launch.call().stream;
+  // The program's handle may serve every context, but ours belongs to one.
+  if (CUcontext own = nullptr;
+      !isDefault(stream) && (process_->driver.cuStreamGetCtx(stream, &own) != CUDA_SUCCESS ||
+                             (own != launch.context() &&
+                              process_->device.greenContexts.ownerOf(own) != launch.context())))
+    return "its stream does not belong to the current context";
+  if (const void *only = nullptr;
+      replaced.decision.chosen->hasState &&
+      !replaced.loaded->stream.compare_exchange_strong(only, identityOf(stream)) &&
+      only != identityOf(stream))
+    return "the replacement has globals of its own, so it runs in only one stream";
+  return nullptr;
+}
+
+void LaunchReplacer::copyConstants(const LoadedCase &loaded, CUstream stream) const {
+  if (loaded.constants.empty())
+    return;
+  const RelaxedCaptureMode relaxed(process_->driver);
+  for (const auto &[own, programs, size] : loaded.constants)
+    MNEME_CUDA_CALL(process_->driver, cuMemcpyAsync, own, programs, size, stream);
+}
+
+Replaced LaunchReplacer::submit(const CudaLaunch &launch) noexcept {
+  Replaced replaced = decide(launch);
+  if (!replaced.isReplaced())
+    return replaced;
+  try {
+    if (const char *obstacle = obstacleTo(launch, replaced))
+      replaced.decision.leaveAlone(obstacle);
+    else
+      copyConstants(*replaced.loaded, launch.call().stream);
+  } catch (const std::exception &error) {
+    replaced.decision.leaveAlone(error.what());
+  }
+  return replaced;
+}
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "recorder/cuda/replace/Substitution.hpp"
+
+namespace mneme::recorder::cuda {
+
+/// What becomes of a launch or of a graph's node.
+struct Replaced {
+  Decision decision;
+  /// Set once a case has been loaded for it.
+  LoadedCase *loaded = nullptr;
+
+  [[nodiscard]] bool isReplaced() const { return decision.chosen != nullptr; }
+};
+
+/// Decides which launches are replaced, and gets their code ready. Any thread may use it.
+class LaunchReplacer {
+public:
+  explicit LaunchReplacer(Process &process) : loader(process), process_(&process) {}
+
+  /// Goes by the kernel, the shape and the arguments alone, and loads the case that it chooses.
+  Replaced decide(const CudaLaunch &launch) noexcept;
+  /// As decide(), for a launch that is about to be submitted to its stream. If it is replaced, the
+  /// copies of its constants have been submitted.
+  Replaced submit(const CudaLaunch &launch) noexcept;
+  /// \throws std::runtime_error
+  void copyConstants(const LoadedCase &loaded, CUstream stream) const;
+
+  /// While this thread tests that the driver launches what a callback puts in its parameters, what
+  /// to put there. Otherwise null.
+  static Substitution *trial();
+
+  CodeLoader loader;
+
+private:
+  [[nodiscard]] bool canSubstitute() const;
+  /// Why the launch must run the original, or null.
+  const char *obstacleTo(const CudaLaunch &launch, const Replaced &replaced);
+
+  enum class Support : std::uint8_t { Unknown, Works, Fails };
+
+  Process *process_;
+  std::atomic<Support> substitution_{Support::Unknown};
+};
+
+} // namespace mneme::recorder::cuda

@@ -1,0 +1,186 @@
+#include "recorder/replace/Case.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+namespace mneme::recorder {
+namespace {
+
+constexpr std::size_t WordBits = 64;
+
+ArgumentPart partIn(const Json &json) {
+  return {.argument = json.at(0), .offset = json.at(1), .size = json.at(2)};
+}
+
+LaunchShape shapeIn(const Json &json) {
+  return {.grid = json.at(0), .block = json.at(1), .sharedBytes = json.at(2)};
+}
+
+NumberType typeIn(const Json &json) { return {.kind = json.at(0), .size = json.at(1)}; }
+
+Condition conditionIn(const Json &json, Tally &tally) {
+  const Json whole = json.at("part");
+  return {.test = json.at("test"),
+          .part = partIn(whole),
+          .bytes = bytesIn(json.value("bytes", Json::array())),
+          .least = json.value("least", std::uint64_t{0}),
+          .span = json.value("span", std::uint64_t{0}),
+          .divisor = json.value("divisor", std::uint64_t{1}),
+          .other = partIn(json.value("other", whole)),
+          .failures = &tally.leftAlone(json.at("reason").get<std::string>())};
+}
+
+Piece pieceIn(const Json &json) {
+  const Json zeros{0, 0, 0};
+  return {.source = json.at("source"),
+          .part = partIn(json.value("part", zeros)),
+          .from = typeIn(json.value("from", zeros)),
+          .to = typeIn(json.value("to", zeros)),
+          .bytes = bytesIn(json.value("bytes", Json::array())),
+          .variable = json.value("variable", std::size_t{0}),
+          .offset = json.value("offset", std::uint64_t{0})};
+}
+
+SharedVariable variableIn(const Json &json) {
+  SharedVariable variable{.name = bytesIn(json.at("name")),
+                          .size = json.at("size"),
+                          .copy = bytesIn(json.at("copy")),
+                          .patches = {}};
+  for (const Json &each : json.at("patches"))
+    variable.patches.push_back(
+        {.position = each.at(0), .addend = each.at(1), .first = each.at(2), .size = each.at(3)});
+  return variable;
+}
+
+template <class Number> std::uint64_t bitsAs(NumberType type, Number number) {
+  if (type.kind != NumberType::Kind::Float)
+    return static_cast<std::uint64_t>(number);
+  return type.size == sizeof(float) ? std::bit_cast<std::uint32_t>(static_cast<float>(number))
+                                    : std::bit_cast<std::uint64_t>(static_cast<double>(number));
+}
+
+/// A float only ever becomes another float, and a condition keeps an integer within its new type.
+std::uint64_t converted(std::uint64_t bits, NumberType from, NumberType to) {
+  const std::size_t unused = WordBits - (8 * from.size);
+  if (from.kind == NumberType::Kind::Signed)
+    return bitsAs(to, static_cast<std::int64_t>(bits << unused) >> unused);
+  if (from.kind == NumberType::Kind::Unsigned)
+    return bitsAs(to, bits);
+  return from.size == sizeof(float)
+             ? bitsAs(to, std::bit_cast<float>(static_cast<std::uint32_t>(bits)))
+             : bitsAs(to, std::bit_cast<double>(bits));
+}
+
+std::size_t sizeOfPiece(const Piece &piece) {
+  switch (piece.source) {
+  case Piece::Source::Part:
+    return piece.part.size;
+  case Piece::Source::Converted:
+    return piece.to.size;
+  case Piece::Source::Constant:
+    return piece.bytes.size();
+  default:
+    return sizeof(std::uint64_t);
+  }
+}
+
+} // namespace
+
+std::string bytesIn(const Json &list) {
+  const auto bytes = list.get<std::vector<unsigned char>>();
+  return {bytes.begin(), bytes.end()};
+}
+
+std::uint64_t addressIn(std::span<const GlobalVariable> programs, const SharedVariable &variable) {
+  const auto found = std::ranges::find(programs, variable.name, &GlobalVariable::name);
+  if (found == programs.end() || found->size != variable.size)
+    throw std::runtime_error("the program's global " + variable.name + " is not the recorded one");
+  return toInteger(found->address);
+}
+
+std::string_view OriginalArguments::bytes(const ArgumentPart &part) const {
+  const std::string_view whole = launch->argument(parameters[part.argument]);
+  return whole.substr(std::min(part.offset, whole.size()), part.size);
+}
+
+std::uint64_t OriginalArguments::word(const ArgumentPart &part) const {
+  std::uint64_t word = 0;
+  bytes(part).copy(reinterpret_cast<char *>(&word), sizeof word);
+  return word;
+}
+
+bool Condition::holds(const OriginalArguments &arguments) const {
+  switch (test) {
+  case Test::Equals:
+    return arguments.bytes(part) == bytes;
+  case Test::Between:
+    return ((arguments.word(part) - least) & (~std::uint64_t{0} >> (WordBits - (8 * part.size)))) <=
+           span;
+  case Test::MultipleOf:
+    return arguments.word(part) % divisor == 0;
+  default:
+    return arguments.bytes(part) == arguments.bytes(other);
+  }
+}
+
+void Arguments::arrange(std::span<const std::vector<Piece>> operands,
+                        const OriginalArguments &original,
+                        std::span<const std::uint64_t> addresses) {
+  const auto linesFor = [](const std::vector<Piece> &operand) {
+    return 1 + (Case::sizeOf(operand) / sizeof(Line));
+  };
+  std::size_t lines = 0;
+  for (const std::vector<Piece> &operand : operands)
+    lines += linesFor(operand);
+  lines_.assign(lines, {});
+  pointers_.reserve(operands.size());
+  Line *line = lines_.data();
+  for (const std::vector<Piece> &operand : operands) {
+    char *next = reinterpret_cast<char *>(line);
+    pointers_.push_back(next);
+    line += linesFor(operand);
+    for (const Piece &piece : operand) {
+      std::uint64_t word = 0;
+      std::string_view bytes(reinterpret_cast<const char *>(&word), sizeof word);
+      if (piece.source == Piece::Source::Part)
+        bytes = original.bytes(piece.part);
+      else if (piece.source == Piece::Source::Constant)
+        bytes = piece.bytes;
+      else if (piece.source == Piece::Source::Converted)
+        word = converted(original.word(piece.part), piece.from, piece.to);
+      else
+        word = addresses[piece.variable] + piece.offset;
+      bytes.copy(next, sizeOfPiece(piece));
+      next += sizeOfPiece(piece);
+    }
+  }
+}
+
+Case::Case(const Json &json, const std::string &directory, Tally &tally)
+    : recordedDigest(json.at("recorded_digest")), recordedShape(shapeIn(json.at("recorded_shape"))),
+      grouping{.cluster = json.at("cluster"), .cooperative = json.at("cooperative")},
+      argumentSizes(json.at("argument_sizes").get<std::vector<std::size_t>>()),
+      shape(shapeIn(json.at("shape"))), symbol(bytesIn(json.at("symbol"))),
+      invoker(bytesIn(json.at("invoker"))), keepsArguments(json.at("keeps_arguments")),
+      hasState(json.at("has_state")) {
+  if (!json.at("file").is_null())
+    file = directory + "/" + json.at("file").get<std::string>();
+  if (!json.at("obstacle").is_null())
+    obstacle = &tally.leftAlone(json.at("obstacle").get<std::string>());
+  for (const Json &each : json.at("conditions"))
+    conditions.push_back(conditionIn(each, tally));
+  for (const Json &operand : json.at("operands"))
+    std::ranges::transform(operand, std::back_inserter(operands.emplace_back()), pieceIn);
+  std::ranges::transform(json.at("variables"), std::back_inserter(variables), variableIn);
+}
+
+std::size_t Case::sizeOf(const std::vector<Piece> &operand) {
+  std::size_t size = 0;
+  for (const Piece &piece : operand)
+    size += sizeOfPiece(piece);
+  return size;
+}
+
+} // namespace mneme::recorder

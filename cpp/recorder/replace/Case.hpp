@@ -1,0 +1,153 @@
+/// \file
+/// What `mneme run` tells the recorder of a replacement. python/mneme/running/instructions.py
+/// writes it, and has checked that every part lies within its argument.
+#pragma once
+
+#include "recorder/Vendor.hpp"
+#include "recorder/replace/Tally.hpp"
+
+namespace mneme::recorder {
+
+/// Some bytes of one of the original kernel's arguments.
+struct ArgumentPart {
+  std::size_t argument = 0;
+  std::size_t offset = 0;
+  std::size_t size = 0;
+};
+
+/// The arguments of one launch of the original kernel.
+struct OriginalArguments {
+  const Launch *launch;
+  std::span<const Parameter> parameters;
+
+  /// It is shorter than the part where the launch leaves out padding.
+  [[nodiscard]] std::string_view bytes(const ArgumentPart &part) const;
+  /// For a part of at most eight bytes.
+  [[nodiscard]] std::uint64_t word(const ArgumentPart &part) const;
+};
+
+struct Condition {
+  enum class Test : std::uint8_t { Equals, Between, MultipleOf, SameAs };
+
+  [[nodiscard]] bool holds(const OriginalArguments &arguments) const;
+
+  Test test;
+  ArgumentPart part;
+  std::string bytes; ///< For Equals.
+  /// For Between. They count modulo the part's size, and so serve signed numbers too.
+  std::uint64_t least;
+  std::uint64_t span;
+  std::uint64_t divisor;
+  ArgumentPart other; ///< For SameAs.
+  Tally::Counter *failures;
+};
+
+struct NumberType {
+  enum class Kind : std::uint8_t { Signed, Unsigned, Float };
+
+  Kind kind;
+  std::size_t size;
+};
+
+/// Some bytes of one of the replacement's arguments.
+struct Piece {
+  enum class Source : std::uint8_t { Part, Converted, Constant, Address };
+
+  Source source;
+  ArgumentPart part;
+  NumberType from;
+  NumberType to;
+  std::string bytes; ///< For Constant.
+  /// For Address: its place among the case's variables, and the offset in it.
+  std::size_t variable;
+  std::uint64_t offset;
+};
+
+/// A global variable of the program that the replacement uses.
+struct SharedVariable {
+  /// Writes the bytes from `first` on of the variable's address plus `addend` into the code.
+  struct Patch {
+    std::size_t position;
+    std::uint64_t addend;
+    std::size_t first;
+    std::size_t size;
+  };
+
+  std::string name;
+  std::uint64_t size;
+  /// The symbol of the replacement's own copy, which must be kept current. Empty if it has none.
+  std::string copy;
+  std::vector<Patch> patches;
+};
+
+/// Where the program has the variable. \throws std::runtime_error
+std::uint64_t addressIn(std::span<const GlobalVariable> programs, const SharedVariable &variable);
+
+/// How the blocks of a launch work together.
+struct Grouping {
+  std::array<std::uint32_t, 3> cluster{};
+  bool cooperative = false;
+
+  bool operator==(const Grouping &) const = default;
+};
+
+/// The replacement's arguments for one launch.
+class Arguments {
+public:
+  Arguments() = default;
+  Arguments(const Arguments &) = delete;
+  Arguments &operator=(const Arguments &) = delete;
+
+  /// \param addresses Those of the case's variables in the program.
+  void arrange(std::span<const std::vector<Piece>> operands, const OriginalArguments &original,
+               std::span<const std::uint64_t> addresses);
+  [[nodiscard]] void **pointers() { return pointers_.data(); }
+
+private:
+  /// Each argument starts at one of these, which suits any type.
+  struct alignas(128) Line {
+    std::array<char, 128> bytes;
+  };
+
+  std::vector<Line> lines_;
+  std::vector<void *> pointers_;
+};
+
+/// One configuration on which a replacement was verified.
+struct Case {
+  /// \param directory Holds the file that `json` names.
+  /// \throws std::exception
+  Case(const Json &json, const std::string &directory, Tally &tally);
+
+  [[nodiscard]] static std::size_t sizeOf(const std::vector<Piece> &operand);
+
+  // What a launch must be like.
+  std::uint64_t recordedDigest;
+  LaunchShape recordedShape;
+  Grouping grouping;
+  std::vector<std::size_t> argumentSizes;
+  std::vector<Condition> conditions;
+  /// Set if the case can replace no launch at all.
+  Tally::Counter *obstacle = nullptr;
+
+  // What runs in its place.
+  LaunchShape shape;
+  /// Empty if the original code runs, with the other shape.
+  std::string file;
+  std::string symbol;
+  /// On the host vendor. If it is empty, the symbol is an array that starts with the addresses of
+  /// the kernel and its invoker.
+  std::string invoker;
+  /// One for each parameter.
+  std::vector<std::vector<Piece>> operands;
+  /// The operands are the original arguments as they are.
+  bool keepsArguments;
+  std::vector<SharedVariable> variables;
+  /// It has variables that the original lacks, so two of its launches must not overlap.
+  bool hasState;
+};
+
+/// JSON text must be UTF-8, and so names and values come as lists of bytes.
+std::string bytesIn(const Json &list);
+
+} // namespace mneme::recorder

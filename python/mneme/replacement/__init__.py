@@ -1,0 +1,1 @@
+"""Saved replacements: a verified candidate, and the launches that it may stand in for."""

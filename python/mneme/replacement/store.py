@@ -1,0 +1,217 @@
+"""Reads and writes the directory of a replacement. It may come from anyone, as a record may."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mneme.errors import InputError, RecordError
+from mneme.records.details import DETAILS
+from mneme.records.directory import read_json, replacing
+from mneme.records.schema import validated
+from mneme.replacement.model import (
+    MOST_ARGUMENT_BYTES,
+    Address,
+    Between,
+    Case,
+    Copied,
+    Equals,
+    Fixed,
+    Manifest,
+    Number,
+    Piece,
+    SameAs,
+    Span,
+    can_convert,
+)
+from mneme.rules.policy import THRESHOLD_FIELDS, TOLERANCE_FIELDS
+
+VERSION = 1
+MANIFEST = "replacement.json"
+#: Where a search keeps its winner, in its results directory.
+IN_RESULTS = "replacement"
+_CODE = "code"
+_WORD = 8
+
+
+def _checksum(stored: dict[str, Any]) -> str:
+    """It does not depend on how the file is indented, or on the order of its keys."""
+    rest = {key: value for key, value in stored.items() if key != "Checksum"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
+
+
+def size_of(piece: Piece) -> int:
+    match piece:
+        case Copied(span):
+            return span.size
+        case Number(wanted=wanted):
+            return wanted.size
+        case Fixed(value):
+            return len(value) // 2
+    return _WORD
+
+
+def _faults_of(case: Case) -> Iterator[str]:
+    """The recorder relies on there being none."""
+    original, sizes = case.original, case.original.argument_sizes
+    pieces = [piece for argument in case.arguments or () for piece in argument]
+    spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
+    for each in original.conditions:
+        spans += [each.span, *([each.other] if isinstance(each, SameAs) else [])]
+        if not isinstance(each, Equals | SameAs) and not 1 <= each.span.size <= _WORD:
+            yield "a condition is on no number"
+        elif isinstance(each, Between) and not 0 <= each.most - each.least < 256**each.span.size:
+            yield "a condition has no range"
+    if any(s.argument >= len(sizes) or s.offset + s.size > sizes[s.argument] for s in spans):
+        yield "it names bytes that the kernel's arguments do not have"
+    if sum(map(size_of, pieces)) > MOST_ARGUMENT_BYTES:
+        yield "its arguments are too large"
+    if case.arguments is not None and not case.code:
+        yield "it changes the arguments of the original code"
+    variables = {each.name for each in case.variables}
+    for piece in pieces:
+        if isinstance(piece, Address) and piece.variable not in variables:
+            yield f"it does not list the global {piece.variable}"
+        if isinstance(piece, Number) and not (
+            can_convert(piece.recorded, piece.wanted) and piece.span.size == piece.recorded.size
+        ):
+            yield f"it converts {piece.recorded} to {piece.wanted}"
+
+
+def _check(manifest: Manifest, path: Path) -> None:
+    rules = manifest.rules
+    for entry, allowed in ((rules.default, THRESHOLD_FIELDS), (rules.tolerance, TOLERANCE_FIELDS)):
+        if any(
+            v is not None and k not in allowed for k, v in msgspec.structs.asdict(entry).items()
+        ):
+            raise InputError(f"{path}: is damaged: its general rules have fields of an array's")
+    for case in manifest.cases:
+        if case.original.vendor not in DETAILS:
+            raise InputError(f"{path}: its vendor, {case.original.vendor}, needs a newer Mneme")
+        for fault in _faults_of(case):
+            raise InputError(f"{path}: is damaged: {fault}")
+
+
+@dataclass(frozen=True)
+class Replacement:
+    #: As the user named it. It may be a search's results directory.
+    name: Path
+    directory: Path
+    manifest: Manifest
+
+    def code_of(self, case: Case) -> bytes:
+        """For a case that has code. Raises InputError."""
+        assert case.code
+        path = self.directory / _CODE / case.code.sha256
+        try:
+            if not path.is_file():
+                raise InputError(f"{path}: is missing")
+            with path.open("rb") as file:  # A wrong file may be of any size.
+                if hashlib.file_digest(file, "sha256").hexdigest() != case.code.sha256:
+                    raise InputError(f"{path}: is damaged: it is not the code that was verified")
+            return path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def find_manifest(name: Path) -> Path | None:
+    places = name / MANIFEST, name / IN_RESULTS / MANIFEST, *[name] * (name.name == MANIFEST)
+    return next(filter(os.path.lexists, places), None)
+
+
+def _why_none(name: Path) -> str:
+    if not os.path.isdir(name):  # noqa: PTH112
+        return "is not a directory" if os.path.lexists(name) else "no such directory"
+    if os.path.lexists(name / "trials.jsonl"):
+        return (
+            "is a search that has saved no replacement; run the same `mneme tune` again with "
+            "--resume, which saves the winner or says why not"
+        )
+    return "holds no replacement; make one with `mneme replay --save` or `mneme tune`"
+
+
+def open_replacement(name: Path) -> Replacement:
+    """Reads no code. Raises InputError."""
+    if not (path := find_manifest(name)):
+        raise InputError(f"{name}: {_why_none(name)}")
+    try:
+        stored = read_json(path, "a replacement's JSON")
+        if not isinstance(stored, dict) or type(stored.get("Version")) is not int:
+            raise InputError(f"{path}: is not a replacement's JSON: it has no Version")
+        if stored["Version"] != VERSION:
+            raise InputError(
+                f"{path}: has version {stored['Version']}, and this Mneme reads {VERSION}; "
+                "upgrade Mneme"
+            )
+        if stored.get("Checksum") != _checksum(stored):
+            raise InputError(f"{path}: is damaged, or was edited after it was verified")
+        manifest = validated(stored, Manifest, f"{path}:")
+    except RecordError as error:
+        raise InputError(str(error)) from None
+    _check(manifest, path)
+    return Replacement(name, path.parent, manifest)
+
+
+def check_destination(directory: Path) -> None:
+    """Raises InputError unless a replacement can be saved there without any loss."""
+    if os.path.lexists(directory) and not directory.is_dir():
+        raise InputError(f"{directory}: is not a directory, so no replacement can be saved in it")
+    if not directory.is_dir():
+        nearest = next(each for each in directory.absolute().parents if os.path.lexists(each))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"{directory}: cannot be created in {nearest}")
+    elif not (directory / MANIFEST).is_file() and any(map(_is_foreign, directory.rglob("*"))):
+        raise InputError(f"{directory}: holds other files; save the replacement in a new directory")
+
+
+def _is_code(path: Path) -> bool:
+    return path.parent.name == _CODE and bool(re.fullmatch(r"[0-9a-f]{64}", path.name))
+
+
+def _is_foreign(path: Path) -> bool:
+    """A command that was killed may have left code and scratch files."""
+    is_ours = path.name == _CODE and path.is_dir()
+    return not (is_ours or _is_code(path) or re.fullmatch(r"\.mneme-\w+\.part", path.name))
+
+
+def _remove_code(directory: Path, but: Mapping[str, bytes]) -> None:
+    if not (directory / _CODE).is_symlink():
+        for path in filter(_is_code, directory.glob(f"{_CODE}/*")):
+            if path.name not in but:
+                path.unlink()
+
+
+def stored_json(manifest: Manifest) -> dict[str, Any]:
+    stored: dict[str, Any] = msgspec.to_builtins(manifest)
+    return stored | {"Checksum": _checksum(stored)}
+
+
+def write_replacement(
+    directory: Path, manifest: Manifest, code: Mapping[str, bytes]
+) -> Replacement:
+    """`code` is by its SHA-256. An earlier replacement stays whole until this one is.
+
+    Raises InputError and OSError.
+    """
+    check_destination(directory)
+    _check(manifest, directory / MANIFEST)
+    for name, image in code.items():
+        with replacing(directory / _CODE / name) as scratch:
+            scratch.write_bytes(image)
+    with replacing(directory / MANIFEST) as scratch:
+        scratch.write_text(json.dumps(stored_json(manifest), indent=2) + "\n")
+    _remove_code(directory, but=code)
+    return Replacement(directory, directory, manifest)
+
+
+def remove_replacement(directory: Path) -> None:
+    """Removes only what `write_replacement` writes."""
+    if (directory / MANIFEST).is_file():
+        (directory / MANIFEST).unlink()
+        _remove_code(directory, but={})

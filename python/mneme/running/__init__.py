@@ -1,0 +1,1 @@
+"""`mneme run`: a program, with saved replacements in place of its kernels."""

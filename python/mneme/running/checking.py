@@ -1,0 +1,173 @@
+"""`mneme run --check`: judges samples of the replaced launches against the original kernel.
+
+A sample is a record of the original launch, whose epilogue is what the replacement left. So a plain
+replay of it compares the two. Where they differ, the original's result becomes the epilogue, which
+makes a true record on which the replacement fails.
+"""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mneme._support.text import counted
+from mneme.records.chunks import collect
+from mneme.records.directory import Json, with_ranks, write_record
+from mneme.records.model import Instance, Kernel, json_of, open_records, snapshot_paths
+from mneme.replacement.rules import policy_from
+from mneme.replay.directory import replay_records
+from mneme.rules.comparison import compare
+from mneme.rules.policy import ComparePolicy
+from mneme.running.instructions import Target
+from mneme.snapshots.snapshot import load_snapshot, write_flipped
+from mneme.trial.result import ReplayResult, outputs_of
+
+
+@dataclass(frozen=True)
+class Sample:
+    instance: Instance
+    target: int
+    #: Its place among the replaced launches of its process, above 0 and at most 1.
+    position: float
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    instance: Instance
+    text: str
+    #: The fields that make the instance a true record.
+    corrections: Json
+
+
+@dataclass
+class Verdicts:
+    """Of one target's samples."""
+
+    agreed: int = 0
+    disagreements: list[Disagreement] = field(default_factory=list)
+    #: How many could not be judged, by the reason.
+    unjudged: Counter[str] = field(default_factory=Counter)
+
+
+def samples_in(directory: Path, tallies: Mapping[str, list[dict[str, Any]]]) -> Iterator[Sample]:
+    """`tallies` has those of each process, by its name. Raises InputError."""
+    for kernel in open_records(directory):
+        stored = json_of(kernel)["instances"]
+        for instance in kernel.instances:
+            mark = stored[instance.id]["Sample"]
+            target, number, own = (
+                mark["Replacement"],
+                mark["Number"] + 1,
+                tallies.get(mark["Process"]),
+            )
+            yield Sample(
+                instance, target, number / max(number, own[target]["replaced"] if own else 0)
+            )
+
+
+def spread(samples: Sequence[Sample], count: int) -> list[Instance]:
+    """The nearest to the ends of `count` equal parts of the run, and any that did not end."""
+    chosen = [each for each in samples if each.instance.incomplete]
+    left = [each for each in samples if not each.instance.incomplete]
+    for part in range(min(count, len(left)), 0, -1):
+        chosen.append(min(left, key=lambda each: abs(each.position - part / count)))
+        left.remove(chosen[-1])
+    return [each.instance for each in sorted(chosen, key=lambda each: each.position)]
+
+
+def _disagreement(
+    instance: Instance, result: ReplayResult, policy: ComparePolicy
+) -> Disagreement | None:
+    """For a result with a mismatch. None if the replacement's is within the original's tolerance."""
+    actual, replaced = outputs_of(result).actual, instance.epilogue
+    assert replaced
+    if not actual.is_complete:
+        why = "the replacement's result differed from the original's in too many bytes to keep"
+        return Disagreement(
+            instance, "much of its result differs", {"Epilogue": None, "Incomplete": why}
+        )
+    path = replaced.path.with_suffix(".original.mneme")
+    write_flipped(replaced, instance.prologue, actual.tiles, actual.flips, path)
+    comparison = compare(load_snapshot(path, instance.prologue), replaced, policy)
+    return (
+        None
+        if comparison.passed
+        else Disagreement(instance, comparison.error, {"Epilogue": path.name})
+    )
+
+
+def judge(target: Target, instances: Sequence[Instance]) -> Verdicts:
+    """Raises InputError."""
+    policy, verdicts = policy_from(target.replacement.manifest.rules), Verdicts()
+    replays = replay_records(instances, iterations=1, compare_policy=policy)
+    with closing(replays):
+        for each in sorted(replays, key=lambda each: each.number):
+            instance, result, found = instances[each.number], each.result, None
+            is_noise = result.nondeterminism and result.nondeterminism.explains_mismatch
+            if instance.incomplete and "faulted" in instance.incomplete and result.executed:
+                text = f"{instance.incomplete}, and the original kernel does not"
+                found = Disagreement(instance, text, {})
+            elif result.mismatch and not is_noise:
+                found = _disagreement(instance, result, policy)
+            elif not result.verified:
+                verdicts.unjudged[instance.incomplete or result.error] += 1
+                continue
+            verdicts.disagreements += [found] if found else []
+            verdicts.agreed += not found
+    return verdicts
+
+
+def _keep_of(kernel: Kernel, kept: Mapping[tuple[Path, str], Disagreement]) -> None:
+    record = json_of(kernel)
+    for instance in kernel.instances:
+        stored = record["instances"].pop(instance.id)
+        if found := kept.get((kernel.path, instance.id)):
+            # The time was the replacement's.
+            own = {
+                key: value for key, value in stored.items() if key not in ("Sample", "Nanoseconds")
+            }
+            record["instances"][instance.id] = own | found.corrections
+        for path in () if found else snapshot_paths(instance):
+            path.unlink()
+            path.with_suffix(".original.mneme").unlink(missing_ok=True)
+    if record["instances"]:
+        write_record(kernel.path, record)
+    else:
+        kernel.path.unlink()
+
+
+def keep_only(directory: Path, disagreements: Sequence[Disagreement]) -> None:
+    """Makes a directory of samples one of true records. Raises InputError and OSError."""
+    kept = {(each.instance.kernel.path, each.instance.id): each for each in disagreements}
+    for kernel in open_records(directory):
+        _keep_of(kernel, kept)
+    for each in with_ranks(directory):
+        collect(each)
+
+
+def describe(verdicts: Verdicts, target: Target, moved: Mapping[Path, Path]) -> Iterator[str]:
+    """`moved` says where the JSON of each disagreement is now."""
+    wrong, total = len(verdicts.disagreements), verdicts.agreed + len(verdicts.disagreements)
+    if wrong:
+        yield f"  CHECK FAILED: {wrong} of {counted(total, 'checked launch')} did not match the original kernel"
+    elif total:
+        yield f"  checked {counted(total, 'launch')}: all match the original kernel"
+    for each in verdicts.disagreements:
+        yield f"    launch {each.instance.launch_number}: {each.text}"
+    for first in (each.instance for each in verdicts.disagreements[:1]):
+        words = [
+            "-rdb",
+            moved[first.kernel.path],
+            "-rid",
+            first.id,
+            "--variant",
+            target.replacement.name,
+        ]
+        yield f"    to reproduce it: mneme replay {shlex.join(map(str, words))}"
+    for reason, count in verdicts.unjudged.most_common():
+        yield f"  could not check {counted(count, 'launch')}: {reason}"
+    if not total and not verdicts.unjudged:
+        yield "  checked no launch"

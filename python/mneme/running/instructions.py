@@ -1,0 +1,150 @@
+"""What the recorder is told of the replacements. cpp/recorder/replace/Case.cpp reads it."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import astuple
+
+from mneme._support.dtypes import DType
+from mneme._support.text import encode, printable
+from mneme.binary.elf import demangle
+from mneme.binary.names import short_name
+from mneme.errors import InputError
+from mneme.replacement.model import (
+    Between,
+    Case,
+    Condition,
+    Copied,
+    Equals,
+    Fixed,
+    MultipleOf,
+    Number,
+    Piece,
+    Span,
+)
+from mneme.replacement.store import Replacement
+from mneme.replacement.variables import Linkage, link
+from mneme.running.summary import describe_shape
+
+#: As cpp/recorder/replace/Replacements.cpp says it.
+_CANNOT_LOAD = "the replacement cannot be loaded"
+
+
+@dataclass(frozen=True)
+class Target:
+    """The cases that one directory has for the kernels of one name."""
+
+    replacement: Replacement
+    cases: list[Case]
+
+    @property
+    def title(self) -> str:
+        return printable(short_name(demangle(self.cases[0].original.kernel)))
+
+
+def targets_of(replacements: Iterable[Replacement]) -> list[Target]:
+    found: dict[tuple[Path, str], Target] = {}
+    for each in {each.directory.resolve(): each for each in replacements}.values():
+        for case in each.manifest.cases:
+            key = each.directory, case.original.kernel
+            found.setdefault(key, Target(each, [])).cases.append(case)
+    return list(found.values())
+
+
+def _condition(condition: Condition) -> dict[str, Any]:
+    reason = printable(f"it was verified only where {condition.text}")
+    common = {"part": astuple(condition.span), "reason": reason}
+    match condition:
+        case Equals(value=value):
+            return common | {"test": 0, "bytes": list(bytes.fromhex(value))}
+        case Between(least=least, most=most):
+            return common | {"test": 1, "least": least % 2**64, "span": most - least}
+        case MultipleOf(divisor=divisor):
+            return common | {"test": 2, "divisor": divisor}
+    return common | {"test": 3, "other": astuple(condition.other)}
+
+
+def _number_type(dtype: DType) -> tuple[int, int]:
+    return "iuf".index(dtype[0]), dtype.size
+
+
+def _piece(piece: Piece, variables: list[str]) -> dict[str, Any]:
+    match piece:
+        case Copied(span):
+            return {"source": 0, "part": astuple(span)}
+        case Number(span, recorded, wanted):
+            types = {"from": _number_type(recorded), "to": _number_type(wanted)}
+            return {"source": 1, "part": astuple(span), **types}
+        case Fixed(value):
+            return {"source": 2, "bytes": list(bytes.fromhex(value))}
+    return {"source": 3, "variable": variables.index(piece.variable), "offset": piece.offset}
+
+
+def _case(case: Case, linkage: Linkage | None, file: str) -> dict[str, Any]:
+    original, code, names = case.original, case.code, [each.name for each in case.variables]
+    usual = tuple((Copied(Span(at, 0, size)),) for at, size in enumerate(original.argument_sizes))
+    arguments = usual if case.arguments is None else case.arguments
+    return {
+        "recorded_digest": int(original.digest, 16),
+        "recorded_shape": original.launch.shape,
+        "cluster": original.cluster,
+        "cooperative": original.cooperative,
+        "argument_sizes": original.argument_sizes,
+        "conditions": list(map(_condition, original.conditions)),
+        "obstacle": _CANNOT_LOAD if code and not linkage else None,
+        "shape": case.launch.shape,
+        "file": file if linkage else None,
+        "symbol": list(encode(code.symbol if code else "")),
+        "invoker": list(encode(code.invoker if code else "")),
+        "has_state": bool(code and code.has_state),
+        "keeps_arguments": arguments == usual,
+        "operands": [[_piece(piece, names) for piece in each] for each in arguments],
+        "variables": [
+            {
+                "name": list(encode(each.name)),
+                "size": each.size,
+                "copy": list(encode(each.symbol))
+                if linkage and each.symbol in linkage.copies
+                else [],
+                "patches": linkage.patches.get(each.symbol, []) if linkage else [],
+            }
+            for each in case.variables
+        ],
+    }
+
+
+def _linkage(target: Target, case: Case) -> Linkage | None:
+    try:
+        return link(target.replacement.code_of(case), case.variables, case.original.vendor)
+    except InputError as error:
+        warnings.warn(
+            f"the replacement of {target.title} cannot be loaded, so the original runs: {error}",
+            stacklevel=2,
+        )
+        return None
+
+
+def instructions_for(target: Target, number: int, run_directory: Path) -> dict[str, Any]:
+    """Copies the code into the run's directory, where nothing changes it. Raises OSError."""
+    cases, files = [], dict[bytes, str]()
+    for case in target.cases:
+        linkage, file = _linkage(target, case) if case.code else None, ""
+        if linkage:
+            file = files.setdefault(linkage.image, f"{number}.{len(files)}.code")
+            (run_directory / file).write_bytes(linkage.image)
+        cases.append(_case(case, linkage, file))
+    shapes = "; ".join(dict.fromkeys(describe_shape(each.original) for each in target.cases))
+    architectures = " or ".join(sorted({each.original.architecture for each in target.cases}))
+    return {
+        "kernel": list(encode(target.cases[0].original.kernel)),
+        "title": target.title,
+        "other_code": printable(
+            "the program has other code for it than was recorded, as after a rebuild or on another "
+            f"architecture than {architectures}"
+        ),
+        "other_shape": f"it was verified only for {shapes}",
+        "cases": cases,
+    }

@@ -1,0 +1,56 @@
+"""Tells whether a candidate is the recorded kernel over again."""
+
+import io
+from functools import lru_cache
+from pathlib import Path
+
+from mneme.binary.elf import MachineCode
+from mneme.records.launch import RecordedLaunch
+from mneme.trial.messages import Code
+from mneme.trial.operands import keeps_arguments
+from mneme.variants.host_programs import host_kernels
+from mneme.variants.plan import Plan
+from mneme.variants.variant_file import read_file
+
+
+@lru_cache(maxsize=4)
+def _read(path: Path) -> tuple[bytes, MachineCode]:
+    """Such a file is named after its contents, and so never changes."""
+    image = read_file(path)
+    return image, MachineCode(image)
+
+
+def _host_code(path: Path, symbol: str) -> tuple[bytes, dict[str, int]] | None:
+    """The kernel's instructions, and the sizes of the functions that it may call.
+
+    Their instructions would not do, since they change wherever other code moves.
+    """
+    from elftools.elf.elffile import ELFFile  # It is slow to import.
+
+    image, code = _read(path)
+    if symbol not in code.functions:
+        return None
+    start = next(ELFFile(io.BytesIO(image)).address_offsets(code.functions[symbol]), 0)
+    kernels, sizes = (
+        {each for each in host_kernels(code) if each.startswith("_Z")},
+        code.function_sizes,
+    )
+    return image[start : start + sizes[symbol]], {
+        k: v for k, v in sizes.items() if k not in kernels
+    }
+
+
+def is_unchanged(plan: Plan, launch: RecordedLaunch) -> bool:
+    """Whether it has the recorded instructions, shape and arguments. Raises InputError."""
+    if plan.shape != launch.shape or not keeps_arguments(plan.operands) or not launch.code:
+        return False
+    if not isinstance(plan.code, Code):
+        return plan.code is None
+    (_, old), (_, new), symbol = _read(launch.code), _read(plan.code.path), plan.code.symbol
+    if own := new.instructions(symbol):
+        return own == old.instructions(launch.kernel_name) and new.called_code <= old.called_code
+    before = _host_code(launch.code, launch.kernel_name)
+    after = _host_code(plan.code.path, symbol if plan.code.invoker else launch.kernel_name)
+    if not before or not after or before[0] != after[0]:
+        return False
+    return all(before[1].get(name, size) == size for name, size in after[1].items())
