@@ -1,3 +1,5 @@
+import fcntl
+import hashlib
 import os
 import signal
 
@@ -6,7 +8,13 @@ import pytest
 import mneme
 
 pytest.register_assert_rewrite(
-    "check_suite", "edit_suite", "many_records_suite", "rule_suite", "support", "variant_suite"
+    "check_suite",
+    "edit_suite",
+    "many_records_suite",
+    "replacement_suite",
+    "rule_suite",
+    "support",
+    "variant_suite",
 )
 
 from check_suite import second_launches  # noqa: E402
@@ -35,6 +43,21 @@ def shared(tmp_path_factory):
     """A directory that all of pytest's workers have."""
     own = tmp_path_factory.getbasetemp()
     return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session")
+def once(shared):
+    """Has a function make a path, once for each key and for all of pytest's workers."""
+
+    def made(key, make):
+        path = shared / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                make(path)
+        return path
+
+    return made
 
 
 @pytest.fixture

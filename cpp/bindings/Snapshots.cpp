@@ -165,7 +165,7 @@ void bindFiles(nb::module_ &module) {
       .def("non_zeros", nonZerosOf)
       .def("changes_from", changesFrom, "before"_a, "counterparts"_a)
       .def("write_flipped", writeFlipped, "prologue"_a, "pieces"_a, "flips"_a, "path"_a,
-           "Writes an epilogue with some bits flipped. A piece is an entry's number, an offset and "
+           "Writes an epilogue with bits flipped. A piece is an entry's number, an offset and "
            "a size.")
       .def("gather", gather, "pieces"_a, "destination"_a.noconvert(),
            "A piece is an entry's number, an offset in it, a size and a place in the destination.");

@@ -87,7 +87,7 @@ class Snapshot:
         path: bytes,
     ) -> None:
         """
-        Writes an epilogue with some bits flipped. A piece is an entry's number, an offset and a size.
+        Writes an epilogue with bits flipped. A piece is an entry's number, an offset and a size.
         """
 
     def gather(

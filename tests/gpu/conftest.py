@@ -1,10 +1,10 @@
 import fcntl
-import hashlib
 from pathlib import Path
 
 import pytest
 
 from mneme.errors import MachineError
+from rule_suite import PROGRAMS
 from support import GPU_PROGRAMS, run, tool
 
 
@@ -38,18 +38,20 @@ def turn_on_the_gpu(request):
 
 
 @pytest.fixture(scope="session")
-def nvcc(shared):
+def nvcc(once):
     """Builds a program from the files of programs/, once for all of pytest's workers."""
 
     def build(*arguments):
-        program = shared / hashlib.sha256(repr(arguments).encode()).hexdigest()[:16]
-        with program.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not program.exists():
-                run(tool("nvcc"), *arguments, "-o", program, cwd=GPU_PROGRAMS)
-        return program
+        return once(arguments, lambda to: run(tool("nvcc"), *arguments, "-o", to, cwd=GPU_PROGRAMS))
 
     return build
+
+
+@pytest.fixture(scope="session")
+def build(nvcc, architecture):
+    """Builds a file of the programs that both vendors share."""
+    usual = f"-arch=sm_{architecture}", "-std=c++20", "-lineinfo", f"-I{PROGRAMS}"
+    return lambda name, *options: nvcc(*usual, *options, PROGRAMS / name)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,8 @@ import fcntl
 
 import pytest
 
-from support import HOST_PROGRAMS, build_cmake_project
+from rule_suite import PROGRAMS
+from support import HOST_PROGRAMS, build_cmake_project, build_for_host
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +15,20 @@ def app(shared):
         if not (build / "app").exists():
             build_cmake_project(HOST_PROGRAMS, build, "-DCMAKE_BUILD_TYPE=Release")
     return build / "app"
+
+
+@pytest.fixture(scope="session")
+def build(once):
+    """Builds a file of the programs that both vendors share."""
+
+    def built(name, *options):
+        def make(directory):
+            directory.mkdir()
+            build_for_host(PROGRAMS / name, directory, "-g", *options)
+
+        return once((name, options, "for the host"), make) / name.removesuffix(".cu")
+
+    return built
 
 
 @pytest.fixture(scope="session")

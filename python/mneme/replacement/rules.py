@@ -13,7 +13,9 @@ from mneme.rules.resolution import rows_of
 
 def _stored(fields: Fields) -> RuleFields:
     """JSON has no infinity, which a threshold may be."""
-    finite = {k: min(v, sys.float_info.max) for k, v in fields.items() if isinstance(v, float)}
+    finite: Fields = {
+        k: min(v, sys.float_info.max) for k, v in fields.items() if isinstance(v, float)
+    }
     return RuleFields(**fields | finite)
 
 

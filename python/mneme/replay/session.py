@@ -290,7 +290,7 @@ class Session:
         *,
         spares_unchanged: bool = False,
     ) -> ReplayResult:
-        """With `spares_unchanged`, a variant with the recorded code is neither checked nor timed."""
+        """With `spares_unchanged`, the recorded code in a variant is not checked or timed."""
         self.last, plan = None, self.plan(variant, config)
         if isinstance(plan, ReplayResult):
             return plan

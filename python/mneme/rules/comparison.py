@@ -27,7 +27,7 @@ from mneme.snapshots.reports import (
     with_differences,
 )
 from mneme.snapshots.snapshot import Snapshot, StrPath, as_snapshot, base_of, table_of
-from mneme.snapshots.table import shape_differences
+from mneme.snapshots.table import BufferTable, shape_differences
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _memory_of(expected: Snapshot) -> LaunchMemory:
 def compare(
     expected: Snapshot | StrPath,
     actual: Snapshot | StrPath,
-    policy: StrPath | ComparePolicy | None = None,
+    policy: StrPath | None = None,
     *,
     rtol: float | None = None,
     atol: float | None = None,
@@ -79,7 +79,12 @@ def compare(
     Buffers are matched by address and globals by name. Raises InputError for a bad rule.
     """
     memory, found = _memory_of(as_snapshot(expected)), table_of(as_snapshot(actual))
-    wanted, rules = memory.table, policy_of(policy, rtol, atol, dtype, ignore, unordered)
+    return compare_tables(memory, found, policy_of(policy, rtol, atol, dtype, ignore, unordered))
+
+
+def compare_tables(memory: LaunchMemory, found: BufferTable, rules: ComparePolicy) -> Comparison:
+    """`memory` has what is expected. Raises InputError."""
+    wanted = memory.table
     check_fit(rules, [memory])
     counterparts = wanted.counterparts_in(found)
     regions = regions_of(rules, memory, np.append(found.sizes, -1)[counterparts] == wanted.sizes)

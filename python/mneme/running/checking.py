@@ -14,15 +14,23 @@ from pathlib import Path
 from typing import Any
 
 from mneme._support.text import counted
+from mneme.arguments.memory import LaunchMemory
 from mneme.records.chunks import collect
 from mneme.records.directory import Json, with_ranks, write_record
-from mneme.records.model import Instance, Kernel, json_of, open_records, snapshot_paths
+from mneme.records.model import (
+    Instance,
+    Kernel,
+    json_of,
+    open_records,
+    signature_of,
+    snapshot_paths,
+)
 from mneme.replacement.rules import policy_from
 from mneme.replay.directory import replay_records
-from mneme.rules.comparison import compare
+from mneme.rules.comparison import compare_tables
 from mneme.rules.policy import ComparePolicy
 from mneme.running.instructions import Target
-from mneme.snapshots.snapshot import load_snapshot, write_flipped
+from mneme.snapshots.snapshot import load_snapshot, table_of, write_flipped
 from mneme.trial.result import ReplayResult, outputs_of
 
 
@@ -81,7 +89,7 @@ def spread(samples: Sequence[Sample], count: int) -> list[Instance]:
 def _disagreement(
     instance: Instance, result: ReplayResult, policy: ComparePolicy
 ) -> Disagreement | None:
-    """For a result with a mismatch. None if the replacement's is within the original's tolerance."""
+    """For a mismatch. None if the replacement's result is within the original's tolerance."""
     actual, replaced = outputs_of(result).actual, instance.epilogue
     assert replaced
     if not actual.is_complete:
@@ -91,7 +99,9 @@ def _disagreement(
         )
     path = replaced.path.with_suffix(".original.mneme")
     write_flipped(replaced, instance.prologue, actual.tiles, actual.flips, path)
-    comparison = compare(load_snapshot(path, instance.prologue), replaced, policy)
+    original = table_of(load_snapshot(path, instance.prologue))
+    memory = LaunchMemory(signature_of(instance), table_of(instance.prologue), original)
+    comparison = compare_tables(memory, table_of(replaced), policy)
     return (
         None
         if comparison.passed
@@ -152,7 +162,8 @@ def describe(verdicts: Verdicts, target: Target, moved: Mapping[Path, Path]) -> 
     """`moved` says where the JSON of each disagreement is now."""
     wrong, total = len(verdicts.disagreements), verdicts.agreed + len(verdicts.disagreements)
     if wrong:
-        yield f"  CHECK FAILED: {wrong} of {counted(total, 'checked launch')} did not match the original kernel"
+        launches = counted(total, "checked launch")
+        yield f"  CHECK FAILED: {wrong} of {launches} did not match the original kernel"
     elif total:
         yield f"  checked {counted(total, 'launch')}: all match the original kernel"
     for each in verdicts.disagreements:

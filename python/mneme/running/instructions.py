@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from mneme._support.dtypes import DType
 from mneme._support.text import encode, printable
-from mneme.binary.elf import demangle
+from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
 from mneme.errors import InputError
 from mneme.replacement.model import (
@@ -42,7 +42,7 @@ class Target:
 
     @property
     def title(self) -> str:
-        return printable(short_name(demangle(self.cases[0].original.kernel)))
+        return printable(short_name(function_name(self.cases[0].original.kernel)))
 
 
 def targets_of(replacements: Iterable[Replacement]) -> list[Target]:

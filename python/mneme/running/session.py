@@ -112,7 +112,7 @@ def _run_in(
 
 def _run_alone(command: Sequence[str], error: OSError) -> Outcome:
     warnings.warn(
-        f"cannot write a scratch directory: {error.strerror}; the program runs with its own kernels",
+        f"cannot write a scratch directory: {error.strerror}; the original kernels run",
         stacklevel=2,
     )
     return outcome_of(run_program(command, inherited_environment()), ["replaced nothing"])
@@ -125,7 +125,7 @@ def run(
     verbosity: int,
     say: Callable[[str], None],
 ) -> Outcome:
-    """`checks` is how many launches of each kernel to check, and `verbosity` is as in RecordOptions.
+    """`checks` is how many launches of each kernel to check. `verbosity` is as in RecordOptions.
 
     `say` prints a recorder's message. Raises InputError, and only before the program starts.
     """

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from mneme._support.text import counted, format_dimensions, shorten
-from mneme.binary.elf import demangle
+from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
 from mneme.recording.reports import Report
 from mneme.replacement.model import Case, Original
@@ -24,7 +24,7 @@ def describe_cases(cases: Iterable[Case]) -> Iterator[str]:
     for original in (each.original for each in cases):
         demands = shorten(", ".join(each.text for each in original.conditions), 400)
         where = f", where {demands}" * bool(demands)
-        yield f"{short_name(demangle(original.kernel), 60)} with {describe_shape(original)}{where}"
+        yield f"{short_name(function_name(original.kernel), 60)} with {describe_shape(original)}{where}"
 
 
 def summarise_kernel(title: str, source: str, tallies: Sequence[dict[str, Any]]) -> Iterator[str]:

@@ -185,7 +185,10 @@ class Trials:
         stage: Stage,
         drafts: Drafts | None = None,
     ) -> Outcome:
-        """`drafts` gets what is verified. Any thread may call it. Raises InputError and MachineError."""
+        """Any thread may call it. Raises InputError and MachineError.
+
+        `drafts` gets each instance on which the point is verified.
+        """
         checks = replace(
             self._checks,
             is_brief=stage is Stage.TRIAL,

@@ -31,13 +31,9 @@ def _host_code(path: Path, symbol: str) -> tuple[bytes, dict[str, int]] | None:
     if symbol not in code.functions:
         return None
     start = next(ELFFile(io.BytesIO(image)).address_offsets(code.functions[symbol]), 0)
-    kernels, sizes = (
-        {each for each in host_kernels(code) if each.startswith("_Z")},
-        code.function_sizes,
-    )
-    return image[start : start + sizes[symbol]], {
-        k: v for k, v in sizes.items() if k not in kernels
-    }
+    uncalled = {"main", *(each for each in host_kernels(code) if each.startswith("_Z"))}
+    others = {name: size for name, size in code.function_sizes.items() if name not in uncalled}
+    return image[start : start + code.function_sizes[symbol]], others
 
 
 def is_unchanged(plan: Plan, launch: RecordedLaunch) -> bool:

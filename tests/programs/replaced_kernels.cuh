@@ -1,0 +1,43 @@
+// Kernels for `mneme run`. Each edit adds 1 to *witness, so that a program can tell how many of its
+// launches were really replaced. EDIT 1 is right. EDIT 2 is right until step 50.
+#pragma once
+
+#include "vendor_macros.cuh"
+
+constexpr int Count = 1000;
+
+CONSTANT float gain;
+DEVICE float offset;
+DEVICE int calls;
+
+struct Doubling {};
+struct Arrays {
+  const float *x;
+  float *y;
+  int n;
+};
+
+inline DEVICE void testify(int thread, int *witness) {
+  if (EDIT != 0 && thread == 0)
+    atomicAdd(witness, 1);
+}
+
+KERNEL axpy(INDEX int n, float a, const float *x, float *y, int step, int *witness) {
+  if (const int i = THREAD; i < n)
+    y[i] += (a * x[i]) + static_cast<float>(EDIT == 2 && step >= 50 && i == 7);
+  testify(THREAD, witness);
+}
+
+KERNEL weigh(INDEX const float *x, float *y, int *witness) {
+  if (const int i = THREAD; i < Count)
+    y[i] += (gain * x[i]) + offset;
+  if (THREAD == 0)
+    calls += 1;
+  testify(THREAD, witness);
+}
+
+KERNEL apply(INDEX Doubling /*functor*/, Arrays arrays, int *witness) {
+  if (const int i = THREAD; i < arrays.n)
+    arrays.y[i] += 2 * arrays.x[i];
+  testify(THREAD, witness);
+}

@@ -1,0 +1,12 @@
+"""`mneme run` and the gate over many kernels, on the host vendor."""
+
+from replacement_suite import GateSuite, ReplacementSuite
+from variant_suite import OnHost
+
+
+class TestOnHost(OnHost, ReplacementSuite):
+    pass
+
+
+class TestGateOnHost(OnHost, GateSuite):
+    pass
