@@ -61,6 +61,7 @@ class Bench:
         self.kernels = scratch / "kernels"
         self.large = scratch / "large"
         self.small = scratch / "small"
+        self.tiny = scratch / "tiny"
         self.sequence = scratch / "sequence"
         self.cpu = scratch / "cpu"
         self.repeat = scratch / "repeat"
@@ -83,6 +84,7 @@ class Bench:
                 [*nvcc, HERE / "kernels.cu", "-o", self.kernels],
                 [*nvcc, HERE / "large.cu", "-o", self.large],
                 [*nvcc, HERE / "small.cu", "-o", self.small],
+                [*nvcc, HERE / "tiny.cu", "-o", self.tiny],
                 [*nvcc, PROGRAMS / "sequence.cu", "-lcuda", "-o", self.sequence],
             ]
         compilers = [subprocess.Popen(command) for command in commands]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
 from many_records import growth, many, replay_all
+from replacing import replaced
 from variants import accuracy, ties, variants
 from with_triton import triton_variants
 
@@ -202,6 +203,7 @@ PARTS = {
         triton_variants,
         ties,
         accuracy,
+        replaced,
         growth,
         cpu,
     )

@@ -5,6 +5,7 @@
 
 import contextlib
 import io
+import json
 import shutil
 import sys
 import tempfile
@@ -29,9 +30,13 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.records import transfer as record_transfer
     from mneme.records.launch import load_memory, load_snapshots
     from mneme.records.model import launch_of, open_records
+    from mneme.replacement.rules import policy_from
+    from mneme.replacement.store import checksum_of, open_replacement
     from mneme.rules.fit import check_fit
     from mneme.rules.policy import ComparePolicy
     from mneme.rules.resolution import regions_of
+    from mneme.running.instructions import instructions_for, targets_of
+    from mneme.running.summary import describe_cases
     from mneme.variants import ptx
     from mneme.variants.compile_database import parse_database
     from mneme.variants.expressions import constants_in, evaluate_sizes
@@ -50,6 +55,10 @@ SEEDS = {
         FIXTURES / "../../examples/filter.yaml",
     ],
     "modules": [*sorted(Path(__file__).parent.glob("*.ptx")), *FIXTURES.glob("cuda/*/*.*bin")],
+    "replacements": [
+        FIXTURES / "replacement" / "replacement.json",
+        Path(__file__).parent / "replacement.json",
+    ],
     "builds": [Path(__file__).parent / "commands.json"],
     "edits": [
         *sorted(Path(__file__).parent.glob("*.seed")),
@@ -129,7 +138,25 @@ def edits(data, scratch):
         recorded_constants(source.module, source.definition, decode(data), [])
 
 
-TARGETS = {target.__name__: target for target in (records, policies, modules, builds, edits)}
+def replacements(data, scratch):
+    """The checksum is made right, since a hostile file's would be."""
+    directory = scratch / "replacement"
+    shutil.copytree(FIXTURES / "replacement", directory, dirs_exist_ok=True)
+    with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
+        stored = json.loads(data)
+        data = json.dumps(stored | {"Checksum": checksum_of(stored)}).encode()
+    (directory / "replacement.json").write_bytes(data)
+    with contextlib.suppress(MnemeError), warnings.catch_warnings(action="ignore"):
+        replacement = open_replacement(directory)
+        policy_from(replacement.manifest.rules)
+        list(describe_cases(replacement.manifest.cases))
+        for number, target in enumerate(targets_of([replacement])):
+            strict_json.dumps(instructions_for(target, number, scratch))
+
+
+TARGETS = {
+    target.__name__: target for target in (records, policies, modules, builds, edits, replacements)
+}
 
 if __name__ == "__main__":
     name = sys.argv.pop(1)

@@ -39,6 +39,7 @@ def test_the_tutorial_for_pytorch_ends_with_a_faster_kernel(tmp_path):
     assert verdicts == ["NOT VERIFIED", "verified", "verified", "NOT VERIFIED"]
     assert "12 trials: 8 verified, 4 failed_verification" in printed
     assert "Launch layer_norm.py:with_triton with BLOCK=" in printed
+    assert "replaced 4,010 of 4,010 launches" in printed
 
 
 @pytest.mark.whole_gpu
@@ -46,7 +47,8 @@ def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
     tool("nvcc")
     printed = follow("tutorial.md", "heat", tmp_path)
     totals = re.findall(r"total heat (\S+)", printed)
-    assert (len(totals), len(set(totals))) == (4, 1)
+    assert (len(totals), len(set(totals))) == (5, 1)
+    assert "replaced 2,000 of 2,000 launches of diffuse" in printed
     assert printed.count("NOT VERIFIED") == 2
     assert printed.count("that looks like rounding; it would pass with --rtol") == 1
     assert "Launch it with <<<" in printed

@@ -16,12 +16,14 @@ using recorder::Json;
 
 class Adapter : public testing::Test {
 protected:
-  explicit Adapter(std::chrono::milliseconds timeout = std::chrono::minutes(1))
-      : core(configIn(directory.path(), timeout), 0, allocations) {}
+  explicit Adapter(std::chrono::milliseconds timeout = std::chrono::minutes(1),
+                   const Json &replacements = Json::array())
+      : core(configIn(directory.path(), timeout, replacements), 0, allocations) {}
 
-  static recorder::Config configIn(const std::string &directory,
-                                   std::chrono::milliseconds timeout) {
+  static recorder::Config configIn(const std::string &directory, std::chrono::milliseconds timeout,
+                                   const Json &replacements) {
     recorder::Config config;
+    config.replacements = replacements.dump();
     config.runId = "run";
     config.recordDirectory = config.runDirectory = directory;
     config.verbosity = recorder::Verbosity::Silent;

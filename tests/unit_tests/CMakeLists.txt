@@ -16,6 +16,7 @@ add_executable(mneme_unit_tests
   Ptx.cpp
   Reachability.cpp
   ReadWriteSnapshot.cpp
+  Replacing.cpp
   Waiting.cpp)
 
 set(traits "${CMAKE_CURRENT_SOURCE_DIR}/traits.cu")

@@ -145,8 +145,16 @@ recorder::cuda::Driver FakeCuda::driver() {
     *name = kernelOf(kernel).name.c_str();
     return kernelOf(kernel).fromLibrary ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
   };
-  table.cuLaunchKernel = [](CUfunction, unsigned, unsigned, unsigned, unsigned threads, unsigned,
-                            unsigned, unsigned, CUstream, void **parameters, void **) {
+  table.cuOccupancyMaxActiveBlocksPerMultiprocessor = [](int *blocks, CUfunction, int,
+                                                         std::size_t) {
+    return answer("cuOccupancyMaxActiveBlocksPerMultiprocessor", blocks, 1);
+  };
+  table.cuLaunchKernel = [](CUfunction function, unsigned, unsigned, unsigned, unsigned threads,
+                            unsigned, unsigned, unsigned, CUstream, void **parameters, void **) {
+    if (cuLaunchKernel_params given{}; function == nullptr) {
+      current->call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, given);
+      return given.f == nullptr ? CUDA_ERROR_INVALID_HANDLE : resultOf("substitution");
+    }
     if (resultOf("cuLaunchKernel") == CUDA_SUCCESS && threads == recorder::cuda::ScanBlockThreads)
       runScanKernel(*static_cast<const recorder::cuda::ScanJob *>(*parameters));
     return resultOf("cuLaunchKernel");

@@ -124,6 +124,11 @@ void addFakeGraphs(recorder::cuda::Driver &table) {
     nodeOf(node).set(*given);
     return CUDA_SUCCESS;
   };
+  table.cuGraphExecNodeSetParams = [](CUgraphExec, CUgraphNode node, CUgraphNodeParams *given) {
+    if (resultOf("cuGraphExecNodeSetParams") == CUDA_SUCCESS)
+      nodeOf(node).set(*given);
+    return resultOf("cuGraphExecNodeSetParams");
+  };
   table.cuGraphLaunch = [](CUgraphExec executable, CUstream stream) {
     const CUresult chosen = resultOf("cuGraphLaunch");
     return chosen != CUDA_SUCCESS ? chosen : launchFakeGraph(executable, stream);

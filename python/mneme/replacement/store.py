@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from mneme._support import strict_json
 from mneme.errors import InputError, RecordError
 from mneme.records.details import DETAILS
 from mneme.records.directory import read_json, replacing
@@ -40,7 +41,7 @@ _CODE = "code"
 _WORD = 8
 
 
-def _checksum(stored: dict[str, Any]) -> str:
+def checksum_of(stored: dict[str, Any]) -> str:
     """It does not depend on how the file is indented, or on the order of its keys."""
     rest = {key: value for key, value in stored.items() if key != "Checksum"}
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
@@ -149,7 +150,7 @@ def open_replacement(name: Path) -> Replacement:
                 f"{path}: has version {stored['Version']}, and this Mneme reads {VERSION}; "
                 "upgrade Mneme"
             )
-        if stored.get("Checksum") != _checksum(stored):
+        if stored.get("Checksum") != checksum_of(stored):
             raise InputError(f"{path}: is damaged, or was edited after it was verified")
         manifest = validated(stored, Manifest, f"{path}:")
     except RecordError as error:
@@ -187,11 +188,6 @@ def _remove_code(directory: Path, but: Mapping[str, bytes]) -> None:
                 path.unlink()
 
 
-def stored_json(manifest: Manifest) -> dict[str, Any]:
-    stored: dict[str, Any] = msgspec.to_builtins(manifest)
-    return stored | {"Checksum": _checksum(stored)}
-
-
 def write_replacement(
     directory: Path, manifest: Manifest, code: Mapping[str, bytes]
 ) -> Replacement:
@@ -204,8 +200,9 @@ def write_replacement(
     for name, image in code.items():
         with replacing(directory / _CODE / name) as scratch:
             scratch.write_bytes(image)
+    stored = msgspec.to_builtins(manifest)
     with replacing(directory / MANIFEST) as scratch:
-        scratch.write_text(json.dumps(stored_json(manifest), indent=2) + "\n")
+        scratch.write_text(strict_json.dumps(stored | {"Checksum": checksum_of(stored)}) + "\n")
     _remove_code(directory, but=code)
     return Replacement(directory, directory, manifest)
 

@@ -24,7 +24,8 @@ def describe_cases(cases: Iterable[Case]) -> Iterator[str]:
     for original in (each.original for each in cases):
         demands = shorten(", ".join(each.text for each in original.conditions), 400)
         where = f", where {demands}" * bool(demands)
-        yield f"{short_name(function_name(original.kernel), 60)} with {describe_shape(original)}{where}"
+        name = short_name(function_name(original.kernel), 60)
+        yield f"{name} with {describe_shape(original)}{where}"
 
 
 def summarise_kernel(title: str, source: str, tallies: Sequence[dict[str, Any]]) -> Iterator[str]:

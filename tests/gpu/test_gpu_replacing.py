@@ -1,0 +1,149 @@
+"""`mneme run` and the gate over many kernels, on a GPU."""
+
+import re
+import sys
+
+import pytest
+
+import mneme
+from replacement_suite import GateSuite, ReplacementSuite, Replacing, printed, run_with
+from rule_suite import PROGRAMS
+from support import GPU_PROGRAMS, ROOT, by_name, instances, needs, record, run, run_mneme, tool
+from variant_suite import OnGpu
+
+EXAMPLES = ROOT / "examples" / "pytorch"
+
+
+class TestOnGpu(OnGpu, ReplacementSuite):
+    def test_a_specialised_kernel_steps_aside_when_its_argument_changes(
+        self, program, recorded, tmp_path
+    ):
+        # The record is of a run in which `a` and `n` never change.
+        fast = self.save(recorded("threads"), self.edit(), mneme.Config(specialize=True))
+        said = self.expect(fast, program, "loop", 60)
+        assert "left 20 launches alone: it was verified only where a is 2" in said
+
+    def test_the_recorded_code_gets_another_launch(self, program, recorded):
+        fast = self.save(recorded("loop"), None, mneme.Config(grid=16, block=64))
+        said = self.expect(fast, program, "loop", 0, check=2)
+        assert "replaced 90 of 100" in said
+        assert "checked 2 launches: all match" in said
+
+    @pytest.mark.parametrize("form", ["ptx", "cubin"])
+    def test_compiled_code_is_a_replacement(self, program, recorded, architecture, tmp_path, form):
+        options = f"-{form}", f"-arch=sm_{architecture}", "-DEDIT=1", "-x", "cu"
+        run(tool("nvcc"), *options, PROGRAMS / "replaced_kernels.cuh", "-o", f"edit.{form}")
+        self.expect(self.save(recorded("globals"), f"edit.{form}"), program, "globals", 100)
+
+    @pytest.mark.parametrize("option", ["-rdc=true", "-G"])
+    def test_addresses_in_instructions_lead_to_the_programs_globals(
+        self, program, build, recorded, option
+    ):
+        fast = self.save(recorded("globals"), build("replaced.cu", "-DEDIT=1", option))
+        self.expect(fast, program, "globals", 100)
+
+    def test_a_fault_of_the_replacement_is_found_by_a_check(self, program, recorded):
+        body = "if (i < n) y[step < 5 ? i : 1L << 40] += a * x[i];"
+        variant = self.rewritten(
+            "int n, float a, const float *x, float *y, int step, int *witness", body
+        )
+        said = run_with(
+            self.save(recorded("loop"), variant), program, "loop", check=8, status=None
+        ).stderr
+        assert re.search(
+            "launch 5: the kernel faulted .*, and the original kernel does not", said
+        ), said
+
+
+class TestGateOnGpu(OnGpu, GateSuite):
+    pass
+
+
+class TestEveryKindOfLaunch(OnGpu, Replacing):
+    @pytest.fixture
+    def program(self, nvcc, architecture):
+        return nvcc(f"-arch=sm_{architecture}", "-lineinfo", "replaced_launches.cu", "-lcuda")
+
+    @pytest.fixture
+    def both(self, program, once):
+        """That of `axpy` has other parameters and another shape, and is only for n = 1000."""
+
+        def make(directory):
+            record(directory / "records", [program, "plain"])
+            found = by_name(directory / "records")
+            variant = self.rewritten(
+                "int *witness, float *y, const float *x, double a, long n, int step",
+                "if (i < n && step >= 0) y[i] += (float)a * x[i];",
+                args="witness,y,x,a,1000,step",
+            )
+            self.save(found["axpy"], variant, mneme.Config(grid=8, block=128), directory / "axpy")
+            self.save(found["weigh"], self.edit(), directory=directory / "weigh")
+
+        directory = once((program, "both"), make)
+        return "--use", directory / "axpy", "--use", directory / "weigh"
+
+    @pytest.mark.parametrize(
+        ("case", "witnessed", "said"),
+        [
+            ("capture", 10, "replaced 10 of 15"),
+            ("nodes", 4, "replaced 4 of 6"),
+            ("child", 3, "replaced 3 of 4"),
+            ("update", 3, "replaced 3 of 4"),
+            ("pool", 2, "replaced 2 of 2"),
+            ("constants", 3, "replaced 3 of 3"),
+            ("copying", 0, "left 2 launches alone: the replacement has __constant__ variables"),
+            ("calling", 3, "replaced 3 of 4"),
+            ("reset", 2, "replaced 2 of 2"),
+        ],
+    )
+    def test_it_is_replaced_and_checked(self, program, both, case, witnessed, said):
+        expected = printed(run(program, case)) | {"witnessed": witnessed}
+        for flags in ((), ("--check", 2)):
+            done = run_mneme("run", *both, *flags, "--", program, case)
+            assert (printed(done), said in done.stderr) == (expected, True), done.stderr
+        is_checked = case not in ("pool", "copying")
+        assert ("checked 2 launches: all match" in done.stderr) == is_checked, done.stderr
+
+
+@needs("torch")
+@needs("triton")
+class TestInPyTorch(OnGpu, Replacing):
+    def test_triton_replaces_an_aten_kernel_eagerly_and_in_a_graph(self, records):
+        record(
+            records, [sys.executable, EXAMPLES / "model.py"], env={"MNEME_RR_KERNELS": "layer_norm"}
+        )
+        variant = mneme.Variant(f"{EXAMPLES}/layer_norm.py:with_triton", defines={"BLOCK": 4096})
+        with mneme.Replayer(instances(records)[0], rtol=0.02, atol=1e-4) as replayer:
+            assert replayer.run(variant, iterations=1, save="fast").error == ""
+        done = run_with("fast", sys.executable, EXAMPLES / "timed.py", check=4)
+        assert re.search(r"replaced ([\d,]{5}) of \1 launches", done.stderr), done.stderr
+        assert "checked 4 launches: all match" in done.stderr
+
+    def test_a_triton_kernel_replaces_its_own_and_scratch_memory_is_refused(
+        self, records, tmp_path, architecture
+    ):
+        script = GPU_PROGRAMS / "triton_kernels.py"
+        cache = {"MNEME_RR_KERNELS": "^(scale|product)$", "TRITON_CACHE_DIR": str(tmp_path / "one")}
+        record(records, [sys.executable, script], env=cache)
+        with mneme.Replayer(by_name(records)["scale"]) as replayer:
+            variant = mneme.Variant(f"{script}:scale", defines={"block": 2048, "num_warps": 8})
+            assert replayer.run(variant, iterations=1, save="scale").error == ""
+        deeper = mneme.Variant(f"{script}:product", defines={"num_stages": 5})
+        text = script.read_text().replace(
+            "tl.load(a + rows[:, None] * k + inner[None, :])",
+            "tl.make_tensor_descriptor(a, [m, k], [k, 1], [tile_m, tile_k])"
+            ".load([tl.program_id(0) // across * tile_m, start])",
+        )
+        with mneme.Replayer(by_name(records)["product"], rtol=1e-3, atol=1e-2) as replayer:
+            assert replayer.run(deeper, iterations=1, save="product").error == ""
+            if architecture >= 90:
+                with pytest.raises(mneme.InputError, match="needs scratch memory from Triton"):
+                    replayer.run(
+                        mneme.Variant(f"{script}:product", source=text), iterations=1, save="x"
+                    )
+        options = "--use", "scale", "--use", "product", "--check", 1
+        other_cache = {"TRITON_CACHE_DIR": str(tmp_path / "two")}
+        said = run_mneme("run", *options, "--", sys.executable, script, env=other_cache).stderr
+        assert said.count("replaced 1 of 1 launch") == said.count("checked 1 launch: all") == 2, (
+            said
+        )

@@ -1,0 +1,186 @@
+"""The directory of a replacement: what is refused, and what damage does."""
+
+import json
+import platform
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+import mneme
+from mneme._support.installation import LIBRARY_DIRECTORY
+from mneme.binary.elf import MachineCode
+from mneme.replacement.store import checksum_of, open_replacement
+from replacement_suite import Replacing, run_with
+from support import FIXTURES, copy_fixture, file_contents, run, run_mneme, tool
+from variant_suite import RIGHT, OnHost, relax
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the fixture is x86-64 code")
+
+RUNTIME = {"LD_LIBRARY_PATH": str(LIBRARY_DIRECTORY)}
+OWN_RESULT = "sum 6, first difference at 2\n"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return copy_fixture("replacement", tmp_path / "stored")
+
+
+@pytest.fixture
+def run_released(once, tmp_path):
+    """Runs the program that the stored replacement is for."""
+
+    def link(path):
+        main, library = (
+            'extern "C" void run(); int main() { run(); }',
+            FIXTURES / "linked/libprogram.so",
+        )
+        run(tool("c++"), "-xc++", "-", "-xnone", library, "-o", path, input=main, env=RUNTIME)
+
+    program = once("the released program", link)
+    return lambda replacement, **options: run_with(
+        replacement, program, env=RUNTIME, cwd=tmp_path, **options
+    )
+
+
+def rewrite(directory, change, *, seals=True):
+    content = json.loads((path := directory / "replacement.json").read_text())
+    change(content, content["Cases"][0])
+    path.write_text(json.dumps(content | ({"Checksum": checksum_of(content)} if seals else {})))
+
+
+def test_a_stored_replacement_of_version_1_runs_also_as_an_editor_saves_it(stored, run_released):
+    text = json.dumps(
+        json.loads((stored / "replacement.json").read_text()), sort_keys=True, indent=8
+    )
+    (stored / "replacement.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    done = run_released(stored, check=3)
+    assert done.stdout == OWN_RESULT
+    assert "replaced 3 of 3 launches of add" in done.stderr
+    assert "checked 3 launches: all match" in done.stderr
+
+
+def test_the_digest_of_a_cubins_code_never_changes():
+    (kernel,) = mneme.open_records(FIXTURES / "cuda")
+    assert (
+        MachineCode(kernel.modules[0].read_bytes()).digest_of_code(kernel.name)
+        == "852bda084bfbe59f"
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "seals", "said"),
+    [
+        (
+            lambda _, case: case["Launch"].update(Grid=[1, 1, 1]),
+            False,
+            "was edited after it was verified",
+        ),
+        (lambda whole, _: whole.update(Version=2), True, "has version 2, and this Mneme reads 1"),
+        (lambda whole, _: whole.update(Cases=[]), True, r"is damaged: .*\$.Cases"),
+        (lambda _, case: case["Code"].update(Sha256="../../x"), True, "is damaged: .*Sha256"),
+        (lambda _, case: case["Launch"].update(Block=[0, 1, 1]), True, "is damaged: .*Block"),
+        (lambda _, case: case["Arguments"][1][0].update(Span=[0, 4, 8]), True, "do not have"),
+        (lambda _, case: case["Arguments"][1][0].update(Span=[2, 0, 1]), True, "do not have"),
+        (lambda _, case: case["Arguments"][0][0].update(Wanted="i32"), True, "converts f32 to i32"),
+        (lambda _, case: case["Original"].update(Vendor="hip"), True, "needs a newer Mneme"),
+    ],
+)
+def test_a_damaged_or_hostile_manifest_is_refused(stored, change, seals, said):
+    rewrite(stored, change, seals=seals)
+    with pytest.raises(mneme.InputError, match=said):
+        open_replacement(stored)
+
+
+def test_the_program_does_not_start_without_a_replacement(tmp_path):
+    for directory, said in (
+        (tmp_path / "absent", "no such directory"),
+        (FIXTURES / "chunked", "holds no replacement"),
+        (FIXTURES / "tuned", "run the same `mneme tune` again with --resume"),
+    ):
+        done = run_with(directory, "echo", "started", status=2)
+        assert (done.stdout, said in done.stderr) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda stored: shutil.rmtree(stored / "code"), "is missing"),
+        (
+            lambda stored: next(stored.glob("code/*")).write_bytes(b"x"),
+            "not the code that was verified",
+        ),
+        (
+            lambda stored: rewrite(stored, lambda _, case: case["Code"].update(Symbol="x")),
+            "not define x",
+        ),
+    ],
+)
+def test_code_that_cannot_be_loaded_leaves_the_original_running(stored, run_released, damage, said):
+    damage(stored)
+    done = run_released(stored)
+    assert done.stdout == OWN_RESULT
+    (warning,) = [line for line in done.stderr.splitlines() if "warning" in line]
+    assert "cannot be loaded, so the original runs" in warning
+    assert said in warning
+    assert "left 3 launches alone: the replacement cannot be loaded" in done.stderr
+
+
+class TestSaving(OnHost, Replacing):
+    def test_only_a_verified_candidate_takes_the_place_of_an_earlier_one(self, replayer, stored):
+        before = file_contents(stored)
+        assert not replayer.run(self.variant(relax("")), iterations=1, save=stored).verified
+        assert file_contents(stored) == before
+        assert replayer.run(self.variant(relax(RIGHT)), iterations=1, save=stored).verified
+        (case,) = open_replacement(stored).manifest.cases
+        assert [each.name for each in stored.glob("code/*")] == [case.code.sha256]
+        assert (case.evidence[0].checks["inputs"], (stored / "add.cpp").exists()) == (
+            "passed",
+            True,
+        )
+
+    def test_what_cannot_be_saved_is_refused_by_name(self, replayer, tmp_path):
+        source = f"{self.VIEW}\ndef edit(x, y, n): view(y)[:n] = 2 * view(x)[:n] + 1"
+        (tmp_path / "taken").mkdir()
+        (tmp_path / "taken" / "thesis.tex").touch()
+        for variant, directory, said in (
+            (mneme.Variant("a.py:edit", source=source), "fast", "it is a Python function"),
+            (None, "fast", "--save needs a --variant"),
+            (self.variant(relax(RIGHT)), "taken", "holds other files"),
+            (self.variant(relax(RIGHT)), "taken/thesis.tex/fast", "cannot be created"),
+        ):
+            with pytest.raises(mneme.InputError, match=said):
+                replayer.run(variant, iterations=1, save=directory)
+        assert list(file_contents(tmp_path)) == ["taken/thesis.tex"]
+
+    def test_a_rule_for_an_address_becomes_one_for_a_place(self, program, recorded, tmp_path):
+        instance = recorded("loop")
+        address = int.from_bytes(instance.prologue.args[5], "little")
+        (tmp_path / "rules.json").write_text(
+            json.dumps({"Addresses": {hex(address): {"Ignore": True}}})
+        )
+        with mneme.Replayer(instance, compare_policy="rules.json") as replayer:
+            assert replayer.run(self.edit(), iterations=1, save="fast").verified
+        assert "checked 1 launch: all match" in self.expect("fast", program, "loop", 90, check=1)
+
+    def test_a_report_for_ci_keeps_text_as_text(self, settled, tmp_path):
+        (path := tmp_path / "<a & \x1b b>.cpp").write_text('#error "]]> \x01 <oops>"')
+        record = settled["relax"].kernel.path
+        run_mneme("replay", "-rdb", record, "--variant", path, "--junit", "report.xml", status=2)
+        (error,) = ElementTree.parse("report.xml").iter("error")
+        assert (error.get("type"), "<oops>" in error.text) == ("compile_error", True)
+        assert r"<a & \x1b b>.cpp" in error.get("message")
+
+    @pytest.mark.parametrize(
+        ("options", "said"),
+        [
+            ({"fail_slower": -1}, "at least 0"),
+            ({"fail_slower": 5, "iterations": 3}, "needs at least 5 iterations"),
+            ({"fail_slower": 5, "variant": None}, "needs a --variant"),
+        ],
+    )
+    def test_a_limit_that_could_never_fail_is_refused(self, settled, options, said):
+        with pytest.raises(mneme.InputError, match=said):
+            mneme.replay_records(
+                [settled["relax"]], **{"variant": self.variant(relax(RIGHT))} | options
+            )
