@@ -104,6 +104,18 @@ class TestEveryKindOfLaunch(OnGpu, Replacing):
         is_checked = case not in ("pool", "copying")
         assert ("checked 2 launches: all match" in done.stderr) == is_checked, done.stderr
 
+    def test_one_with_a_counter_of_its_own_stays_in_one_stream(self, program, both):
+        source = """#include "replaced_kernels.cuh"
+__device__ unsigned ticket;
+KERNEL other(int n, float a, const float *x, float *y, int, int *witness) {
+  if (THREAD < n) y[THREAD] += a * x[THREAD];
+  if (threadIdx.x == 0 && atomicInc(&ticket, gridDim.x - 1) == 0) ++*witness;
+}"""
+        instance = by_name(both[1].with_name("records"))["axpy"]
+        fast = self.save(instance, self.edit(source=source, kernel="other"))
+        assert "so it runs in only one stream" in self.expect(fast, program, "calling", 1)
+        assert "so it does not run in a CUDA graph" in self.expect(fast, program, "pool", 0)
+
 
 @needs("torch")
 @needs("triton")

@@ -212,7 +212,7 @@ def test_bad_arguments_are_refused_before_anything_runs(settled, tmp_path):
         (directory, {"kernel": "absent"}, "no kernel matches"),
         (directory, {"workers": 0}, "workers must be at least 1"),
         (directory, {"l2": "tepid"}, "l2 must be warm or cold"),
-        (directory, {"variant": "edited.cpp"}, "several kernels"),
+        (directory, {"variant": mneme.Variant("a.cpp", source="", args="x")}, "several kernels"),
         ([settled["relax"]], {"kernel": "relax"}, "choose from a path"),
     ]:
         with pytest.raises(mneme.InputError, match=message):

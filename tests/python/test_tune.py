@@ -199,14 +199,14 @@ def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
 
 def final_round(space, run, found):
     trials, results = SimpleNamespace(run=run), SimpleNamespace(outcomes=[])
-    return Final(trials, space, results, Timing(), lambda point: Elsewhere({})).run(found)
+    return Final(trials, space, results, Timing(), lambda point, drafts: Elsewhere({})).run(found)
 
 
 def test_luck_a_flaky_trial_and_a_useless_setting_do_not_win():
     space = space_of(Shape((8, 1, 1), (256, 1, 1), 0))
     runs = []
 
-    def run(number, index, timing, stage):
+    def run(number, index, timing, stage, drafts):
         point = space.point(index)
         runs.append(point["block"])
         flaky = 3 if runs.count("32") < 3 else None
@@ -227,7 +227,7 @@ def test_a_source_that_fails_as_the_winner_is_given_up_and_not_ranked():
     found = {at: 1 + at for at in range(space.size)}
     crowned = []
 
-    def run(number, index, timing, stage):
+    def run(number, index, timing, stage, drafts):
         point = space.point(index)
         crowned.extend([point["RACY"]] * (stage is Stage.WINNER))
         speedup = None if stage is Stage.WINNER and point["RACY"] == "1" else found[index]

@@ -124,9 +124,15 @@ class TestOnHost(OnHost, VariantSuite):
         done = run_mneme("replay", "-rdb", settled["relax"].kernel.path, *flags, status=2)
         assert message in done.stderr
 
-    def test_a_variant_is_for_one_kernel_of_a_directory(self, settled, saved):
+    def test_a_variant_is_looked_up_by_name_for_each_kernel_of_a_directory(self, settled, saved):
         flags = "-rdb", settled["relax"].kernel.path.parent, "--variant", saved(relax(RIGHT))
-        assert "choose the variant's with -k" in run_mneme("replay", *flags, status=2).stderr
+        table = run_mneme("replay", *flags, "--format", "table", status=1).stdout
+        assert table.endswith(", 4 missing\n")
+        refusal = run_mneme("replay", *flags, "--variant-kernel", "relax", status=2).stderr
+        assert "choose the variant's with -k" in refusal
+        saved(relax(RIGHT, name="renamed"))
+        assert "has none of the recorded kernels" in run_mneme("replay", *flags, status=2).stderr
+        saved(relax(RIGHT))
         run_mneme("replay", *flags, "-k", "relax")
 
     @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -165,7 +165,8 @@ Grouping CudaLaunch::grouping() const {
     const auto &cluster = attribute.value.clusterDim;
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
       found.cooperative = attribute.value.cooperative != 0;
-    else if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    else if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION &&
+             cluster.x * cluster.y * cluster.z > 1)
       found.cluster = {cluster.x, cluster.y, cluster.z};
   };
   std::ranges::for_each(call_->attributes, note);

@@ -85,6 +85,7 @@ std::uint64_t addressIn(std::span<const GlobalVariable> programs, const SharedVa
 
 /// How the blocks of a launch work together.
 struct Grouping {
+  /// Zeros, unless a cluster has several blocks.
   std::array<std::uint32_t, 3> cluster{};
   bool cooperative = false;
 

@@ -1,5 +1,7 @@
 #include "recorder/replace/Replacements.hpp"
 
+#include "snapshot/FileDescriptor.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <nlohmann/json.hpp>
@@ -120,9 +122,10 @@ void Replacements::save() noexcept {
     for (const Replacement &each : all_)
       tallies.push_back(
           {{"replaced", each.tally.replaced.load()}, {"left_alone", each.tally.reasons()}});
+    // The text only ever grows, so it can be written in place.
     if (exist())
-      replaceFile(path_, tallies.dump(-1, ' ', false, Json::error_handler_t::replace),
-                  path_ + "-scratch");
+      writeAt(FileDescriptor(path_, O_WRONLY | O_CREAT).get(),
+              tallies.dump(-1, ' ', false, Json::error_handler_t::replace), 0, path_);
   } catch (const std::exception &error) {
     report_->problem(std::string("the launches cannot be counted: ") + error.what());
   }

@@ -61,8 +61,8 @@ class ReplayPrinter:
             f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else "",
         )
         if not self._as_table and (replayed.too_slow or change is Change.MISSING):
-            problem = replayed.too_slow or replayed.result.error
-            output.say(f"{self._rows[replayed.number][0]}: {problem}")
+            name = self._rows[replayed.number][0]
+            output.say(f"{name}: {replayed.too_slow}" if speedup else replayed.result.error)
 
     def _print_changes(self) -> None:
         headings = "Kernel", "Instance", "Change", "Speed-up", "95% interval"

@@ -279,6 +279,7 @@ def replay_records(
 
         check_saving(directory, variant, configs)
         drafts = Drafts()
+    is_gate = fail_slower is not None and variant is not None and variant.args is None
     run = _Run(
         variant=variant,
         level=level,
@@ -291,8 +292,7 @@ def replay_records(
         timeout=timeout,
         builder=Builder(),
         is_for_several=is_for_several,
-        spares_unchanged=is_for_several
-        or (bool(variant) and fail_slower is not None and not drafts),
+        spares_unchanged=is_for_several or (is_gate and not drafts),
         fail_slower=_percentage(fail_slower, timing),
         drafts=drafts,
     )

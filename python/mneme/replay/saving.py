@@ -84,6 +84,11 @@ def _variables(plan: Plan, found: Globals, memory: LaunchMemory) -> list[model.S
     return list(shared.values())
 
 
+def _has_state(found: Globals) -> bool:
+    own = (s for s in found.scratch if not is_compilers_own(s) and not is_constant_of_compiler(s))
+    return found.remembers or any(own)
+
+
 def _check_copies(plan: Plan, variables: list[model.SharedVariable], memory: LaunchMemory) -> None:
     """A host kernel works on copies of the globals, to which the program's pointers do not lead."""
     rows = {each.row for each in memory.arrays.pointers}
@@ -130,13 +135,10 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
     if isinstance(plan.code, Code):
         image = read_file(plan.code.path)
         link(image, variables, vendor)
-        own = [
-            s
-            for s in judged.globals.own
-            if not is_compilers_own(s) and not is_constant_of_compiler(s)
-        ]
         digest = hashlib.sha256(image).hexdigest()
-        code = model.StoredCode(digest, plan.code.symbol, plan.code.invoker, has_state=bool(own))
+        code = model.StoredCode(
+            digest, plan.code.symbol, plan.code.invoker, _has_state(judged.globals)
+        )
     if vendor == HostDetails.vendor:
         _check_copies(plan, variables, memory)
     arguments = None
@@ -156,7 +158,7 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
         conditions_of(
             plan, recorded.fields, recorded.sizes, specialised, lambda part: _ignores(session, part)
         ),
-        (x, y, z),
+        (x, y, z) if x * y * z > 1 else (0, 0, 0),
         bool(*_attribute(launch, "COOPERATIVE", 1)),
     )
     evidence = (_evidence(judged, instance, variant, config),)

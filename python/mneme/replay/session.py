@@ -12,7 +12,7 @@ from mneme.replay.supervisor import Supervisor
 from mneme.snapshots.pieces import Pieces
 from mneme.snapshots.regions import Regions
 from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
-from mneme.trial.checks import FAILED, Check, Checks, with_waiver
+from mneme.trial.checks import FAILED, Check, Checks, not_run, with_waiver
 from mneme.trial.config import Config
 from mneme.trial.failure import FailureKind, TrialError
 from mneme.trial.messages import (
@@ -270,16 +270,35 @@ class Session:
         return self.last.result
 
     def _confirm(self, plan: Plan, checks: Checks) -> ReplayResult | None:
-        """Verifies the recorded code in a variant's module. None if that needs a whole trial."""
-        trial = Trial(
-            plan.shape, Timing(1, warm_ups=0), plan.code, checks=checks, operands=plan.operands
-        )
-        report = self._attempt(trial)
-        if report.failure or report.globals.edited:
+        """Verifies a kernel with the recorded instructions. None if that needs a whole trial.
+
+        If anything else in its module differs, it may read other data, and so gets the checks.
+        """
+        from mneme.variants.sameness import has_recorded_module, is_unchanged
+
+        if not is_unchanged(plan, self._launch):
             return None
-        report = self._sanitized(replace(report, times=(), noop_verifies=False), trial)
-        self.last = Judged(plan, self._result(report, checks, is_plain=True), report.globals)
-        return self.last.result
+        once = Timing(1, warm_ups=0)
+        if has_recorded_module(plan, self._launch):
+            trial = Trial(plan.shape, once, plan.code, checks=checks, operands=plan.operands)
+            report = self._sanitized(self._attempt(trial), trial)
+            judged = Judged(plan, self._result(report, checks, is_plain=True), report.globals)
+        else:
+            lenient = replace(checks, waived=checks.waived | {Check.VACUOUS})
+            judged = self._judge(plan, once, lenient, is_edit=True)
+        if not judged.result.verified or judged.globals.edited:
+            return None
+        result = replace(
+            judged.result,
+            exec_time=[],
+            baseline_time=[],
+            speedup=None,
+            noop_verifies=False,
+            warnings=[],
+            checks=judged.result.checks | {str(Check.VACUOUS): not_run("the kernel is unchanged")},
+        )
+        self.last = Judged(plan, result, judged.globals)
+        return result
 
     def run(
         self,
@@ -290,15 +309,12 @@ class Session:
         *,
         spares_unchanged: bool = False,
     ) -> ReplayResult:
-        """With `spares_unchanged`, the recorded code in a variant is not checked or timed."""
+        """With `spares_unchanged`, the recorded code in a variant is not timed."""
         self.last, plan = None, self.plan(variant, config)
         if isinstance(plan, ReplayResult):
             return plan
         if not variant and plan.code is None and config == Config():
             return self.replay(timing, checks)
-        if spares_unchanged:
-            from mneme.variants.sameness import is_unchanged
-
-            if is_unchanged(plan, self._launch) and (result := self._confirm(plan, checks)):
-                return result
+        if spares_unchanged and (result := self._confirm(plan, checks)):
+            return result
         return self.judge(plan, timing, checks, is_edit=variant is not None)

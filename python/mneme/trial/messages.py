@@ -160,8 +160,11 @@ class Globals:
     shared: dict[str, tuple[str, int]] = field(default_factory=dict)
     #: Those that keep another initialiser than the record's global has.
     edited: list[str] = field(default_factory=list)
-    #: Those that a kernel could write, and that the record lacks.
-    own: list[str] = field(default_factory=list)
+    #: Those that the record lacks, and that start as zeros. Unlike tables, they are there to be
+    #: written, even if each launch leaves them as it found them.
+    scratch: list[str] = field(default_factory=list)
+    #: A launch has changed one that the record lacks.
+    remembers: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,3 +50,11 @@ def is_unchanged(plan: Plan, launch: RecordedLaunch) -> bool:
     if not before or not after or before[0] != after[0]:
         return False
     return all(before[1].get(name, size) == size for name, size in after[1].items())
+
+
+def has_recorded_module(plan: Plan, launch: RecordedLaunch) -> bool:
+    """For a plan that is unchanged: whether all other code and data are as recorded too."""
+    if not isinstance(plan.code, Code) or not launch.code:
+        return True
+    old, new = (_read(path)[1] for path in (launch.code, plan.code.path))
+    return old.digest_of_code(launch.kernel_name) == new.digest_of_code(launch.kernel_name)

@@ -1,6 +1,7 @@
 """The global variables of a variant: those that it shares with the record, and its own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ class Variables:
         self._device, self._space, self._state, self._program = device, space, state, program
         #: Where the variant has each row of the record.
         self.homes = state.homes.copy()
-        self.globals = Globals()
+        self._globals = Globals()
         #: The globals whose initialisers may have been edited, but yield to the recorded values.
         self.overwritten: list[str] = []
         self._borrowable: dict[Variable, int] = {}
@@ -139,14 +140,17 @@ class Variables:
         state = self._state
         symbol = None if variable.is_of_one_build else _counterpart(variable, state.moves)
         if symbol is None:
-            self.globals.own.extend([variable.symbol] * (not variable.is_constant))
+            start = read_from(self._device, loaded_at, min(variable.size, LARGEST_INITIALISER))
+            self._globals.scratch.extend(
+                [variable.symbol] * (not variable.is_constant and not start.any())
+            )
             return False, True
         row, size, name = state.rows[symbol], state.moves[symbol].size, source_name(symbol)
         address = self._addresses[variable]
         initial = read_from(self._device, loaded_at, min(variable.size, LARGEST_INITIALISER))
         differs = size <= LARGEST_INITIALISER and not np.array_equal(initial, state.before(row))
         is_edited = differs and row in state.pristine_rows
-        self.globals.edited.extend([variable.symbol] * is_edited)
+        self._globals.edited.extend([variable.symbol] * is_edited)
         if differs and not is_edited:
             original = state.initial_values.get(row, np.zeros_like(initial))
             self.overwritten += [name] * (not np.array_equal(initial, original))
@@ -160,10 +164,14 @@ class Variables:
                 "record"
             )
         self.homes[row] = address
-        self.globals.shared[variable.symbol] = symbol, size
+        self._globals.shared[variable.symbol] = symbol, size
         if not (is_edited or variable.is_constant):
             self._borrowable[variable] = int(state.homes[row])
         return True, is_edited
+
+    @property
+    def globals(self) -> Globals:
+        return replace(self._globals, remembers=self.has_remembered)
 
     @property
     def to_borrow(self) -> dict[str, int]:
