@@ -16,6 +16,8 @@ nav:
   - Triton and Python: triton.md
   - Checks: checks.md
   - Tuning: tuning.md
+  - Running with a replacement: replacing.md
+  - A regression gate: gate.md
   - Command line: cli.md
   - Python: python.md
   - C++: cpp.md

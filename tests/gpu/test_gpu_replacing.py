@@ -14,7 +14,46 @@ from variant_suite import OnGpu
 EXAMPLES = ROOT / "examples" / "pytorch"
 
 
+#: It has a managed variable, clusters, and more shared memory than a kernel gets unasked.
+DEMANDING = """#include <cstdio>
+__managed__ int bias;
+__global__ void mirror(int *y, int *witness) {
+  extern __shared__ int row[];
+  row[threadIdx.x * 100] = y[blockIdx.x * blockDim.x + threadIdx.x] + bias;
+  __syncthreads();
+  y[blockIdx.x * blockDim.x + threadIdx.x] = row[(255 - threadIdx.x) * 100] + threadIdx.x;
+  if (EDIT && blockIdx.x + threadIdx.x == 0) ++*witness;
+}
+int main() {
+  int *y, *witness, result[2];
+  cudaMalloc(&y, 4096), cudaMalloc(&witness, 4), cudaMemset(y, 1, 4096), cudaMemset(witness, 0, 4);
+  cudaFuncSetAttribute(mirror, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10);
+  cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
+  for (unsigned blocks : {2, 2, 4}) {
+    cluster.val.clusterDim = {blocks, 1, 1};
+    const cudaLaunchConfig_t config{4, 256, 100 << 10, nullptr, &cluster, 1};
+    bias += 7;
+    cudaLaunchKernelEx(&config, mirror, y, witness);
+    cudaDeviceSynchronize();
+  }
+  cudaMemcpy(result, y, 4, cudaMemcpyDefault);
+  cudaMemcpy(result + 1, witness, 4, cudaMemcpyDefault);
+  std::printf("first %d\\nwitnessed %d\\n", result[0], result[1]);
+  return cudaGetLastError();
+}
+"""
+
+
 class TestOnGpu(OnGpu, ReplacementSuite):
+    def test_managed_globals_clusters_and_much_shared_memory(self, architecture, records, tmp_path):
+        if architecture < 90:
+            pytest.skip("it needs clusters")
+        (source := tmp_path / "demanding.cu").write_text(DEMANDING)
+        run(tool("nvcc"), f"-arch=sm_{architecture}", "-lineinfo", "-DEDIT=0", source, "-o", "app")
+        record(records, ["./app"])
+        fast = self.save(instances(records)[0], mneme.Variant(source, defines={"EDIT": 1}))
+        assert "clusters of 2" in self.expect(fast, "./app", "", 2, check=2)
+
     def test_a_specialised_kernel_steps_aside_when_its_argument_changes(
         self, program, recorded, tmp_path
     ):
