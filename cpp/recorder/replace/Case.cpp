@@ -21,7 +21,7 @@ LaunchShape shapeIn(const Json &json) {
 NumberType typeIn(const Json &json) { return {.kind = json.at(0), .size = json.at(1)}; }
 
 Condition conditionIn(const Json &json, Tally &tally) {
-  const Json whole = json.at("part");
+  const Json &whole = json.at("part");
   return {.test = json.at("test"),
           .part = partIn(whole),
           .bytes = bytesIn(json.value("bytes", Json::array())),

@@ -64,6 +64,7 @@ LoadedCase &CodeLoader::lookUp(const Decision &decision, const CudaLaunch &origi
   std::vector<std::uint64_t> addresses;
   const auto globals =
       verified.variables.empty() ? std::vector<GlobalVariable>() : original.globals();
+  addresses.reserve(verified.variables.size());
   for (const SharedVariable &variable : verified.variables)
     addresses.push_back(addressIn(globals, variable));
   const Key key{original.context(), &verified, addresses};

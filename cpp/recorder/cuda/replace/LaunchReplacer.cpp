@@ -24,7 +24,7 @@ Substitution *LaunchReplacer::trial() { return trialSubstitution; }
 
 // CUPTI does not promise it. The call has no kernel, no shape and no arguments, so it can only
 // succeed if the driver takes all three from the callback.
-bool LaunchReplacer::canSubstitute() const {
+bool LaunchReplacer::canSubstitute() const try {
   const Driver &driver = process_->driver;
   const RelaxedCaptureMode relaxed(driver);
   CUfunction delay = nullptr;
@@ -41,6 +41,9 @@ bool LaunchReplacer::canSubstitute() const {
   trialSubstitution = nullptr;
   driver.cuStreamDestroy(stream);
   return result == CUDA_SUCCESS;
+} catch (const std::exception &error) {
+  process_->recorder->report().problem(error.what());
+  return false;
 }
 
 Replaced LaunchReplacer::decide(const CudaLaunch &launch) noexcept {
@@ -49,8 +52,10 @@ Replaced LaunchReplacer::decide(const CudaLaunch &launch) noexcept {
     return {};
   try {
     Replaced replaced{.decision = candidates->decide(launch, launch.grouping())};
-    if (replaced.isReplaced() &&
-        (replaced.loaded = &loader.load(replaced.decision, launch))->failures != nullptr) {
+    if (!replaced.isReplaced())
+      return replaced;
+    replaced.loaded = &loader.load(replaced.decision, launch);
+    if (replaced.loaded->failures != nullptr) {
       replaced.decision.chosen = nullptr;
       replaced.decision.counter = replaced.loaded->failures;
     }
