@@ -17,6 +17,7 @@ int LLVMFuzzerTestOneInput(const std::uint8_t *data, std::size_t size) {
     if (symbol.isFunction && ++kernels <= 4) {
       require(image.definesFunction(symbol.name));
       cuda::traitsOf(image, image.functionAt(symbol.value));
+      static_cast<void>(image.digestOfCode(symbol.name));
     }
   }
   return 0;

@@ -194,7 +194,10 @@ def replay(
     if save_actual:
         output.say(f"note: no result differs from the record's, so {save_actual} is not written")
     if save and (printer.exit_status or interruption.signal):
-        output.say(f"note: nothing is saved in {save}, since not every instance has passed")
+        earlier = "; what it held before is unchanged" * save.exists()
+        output.say(
+            f"note: nothing is saved in {save}, since not every instance has passed{earlier}"
+        )
     elif save:
         _report_saved(save)
     if interruption.signal:

@@ -1,163 +1,40 @@
-"""Replays many records, with one warm worker for each device."""
+"""`replay_records`: checks what is asked of many records, and yields their results."""
 
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from mneme._support import progress
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
 from mneme.arguments.arrays import DTypes, Places
 from mneme.arguments.memory import LaunchMemory
-from mneme.errors import InputError, MnemeError, RecordError
+from mneme.errors import InputError, RecordError
 from mneme.records.claims import reading
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.records.model import Instance, launch_of
 from mneme.records.selection import Selection, select_all
 from mneme.replacement.rules import policy_from
 from mneme.replacement.store import open_replacement
-from mneme.replay.passes import level_of, run_at_level
-from mneme.replay.pool import WorkerPool
+from mneme.replay.jobs import Job, JobRunner, Replays
+from mneme.replay.passes import level_of
 from mneme.replay.preparation import as_l2, as_variant, check_saving
 from mneme.replay.replayed import Replayed
-from mneme.replay.results import result_of_error
-from mneme.replay.session import Session
-from mneme.replay.supervisor import Supervisor, start_for
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy, policy_of
 from mneme.snapshots.snapshot import StrPath
-from mneme.trial.checks import Checks, checks_of
+from mneme.trial.checks import checks_of
 from mneme.trial.config import Config, whole_number
-from mneme.trial.messages import Open, StaleWorkerError
-from mneme.trial.result import Status
 from mneme.trial.timing import LEAST_PAIRS, Timing, check_seconds
 from mneme.variants.builder import Builder
-from mneme.variants.candidates import Candidates, has_ptx
 from mneme.variants.kinds import Language
 from mneme.variants.variant import AnyVariant, Variant, language_of, read_variant
 
 if TYPE_CHECKING:
     from mneme.replay.saving import Drafts
-
-_Replays: TypeAlias = Generator[Replayed, None, None]
-
-
-@dataclass(frozen=True)
-class _Job:
-    number: int
-    instance: Instance
-    launch: RecordedLaunch
-    config: Config
-
-
-def _is_unchanged(session: Session) -> bool:
-    from mneme.variants.sameness import is_unchanged
-
-    last = session.last
-    return bool(last and not last.globals.edited and is_unchanged(last.plan, session.record.launch))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Run:
-    """What all jobs of one call share."""
-
-    variant: Variant | None
-    level: int | None
-    #: For the recorded launch as it was, and for a candidate.
-    plain_timing: Timing
-    timing: Timing
-    checks: Checks
-    policy: ComparePolicy
-    timeout: float
-    builder: Builder
-    #: The variant is given for several kernels.
-    is_for_several: bool
-    spares_unchanged: bool
-    fail_slower: float | None
-    #: Gets the candidates that are verified.
-    drafts: "Drafts | None"
-
-    def failure(
-        self,
-        number: int,
-        record: Path,
-        instance: Instance | None,
-        config: Config,
-        error: MnemeError,
-    ) -> Replayed:
-        return Replayed(
-            number=number,
-            record=record,
-            instance=instance,
-            variant=self.variant,
-            config=config,
-            result=result_of_error(error),
-            error=error,
-        )
-
-    def _attempt(self, supervisor: Supervisor, job: _Job) -> Replayed:
-        if supervisor.start_error:  # Another worker would only find the device missing again.
-            raise supervisor.start_error.with_traceback(None)
-        candidates = Candidates(
-            job.launch, self.policy, self.builder, needs_namesake=self.is_for_several
-        )
-        session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
-        timing = self.timing if self.variant or job.config != Config() else self.plain_timing
-        config, result, note = run_at_level(
-            lambda config: session.run(
-                self.variant, config, timing, self.checks, spares_unchanged=self.spares_unchanged
-            ),
-            job.config,
-            self.level,
-            has_variant=self.variant is not None,
-            has_ptx=has_ptx(job.launch, self.variant),
-        )
-        is_same = bool(self.variant) and _is_unchanged(session)
-        if (
-            self.drafts
-            and result.verified
-            and session.last
-            and not (is_same and self.is_for_several)
-        ):
-            self.drafts.add(session, job.instance, self.variant, config)
-        return Replayed(
-            number=job.number,
-            record=job.launch.record,
-            instance=job.instance,
-            variant=self.variant,
-            config=config,
-            result=result,
-            note=note,
-            is_unchanged=is_same,
-            fail_slower=self.fail_slower,
-        )
-
-    def replay(self, supervisor: Supervisor, job: _Job) -> Replayed:
-        try:
-            try:
-                return self._attempt(supervisor, job)
-            except StaleWorkerError:  # The next worker is fresh, and so cannot raise this.
-                return self._attempt(supervisor, job)
-        except MnemeError as error:
-            return self.failure(job.number, job.launch.record, job.instance, job.config, error)
-
-    def replay_all(self, jobs: list[_Job], workers: int | None) -> _Replays:
-        by_device: dict[tuple[str, str], list[_Job]] = {}
-        for job in jobs:
-            details = job.launch.details
-            by_device.setdefault((details.vendor, details.architecture), []).append(job)
-        with closing(self.builder):
-            for group in by_device.values():
-                pool = WorkerPool(
-                    start_for([job.launch for job in group]),
-                    self.replay,
-                    lambda each: each.result.status is Status.MACHINE_ERROR,
-                    self.builder.interrupt,
-                )
-                yield from pool.run(group, workers)
 
 
 def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
@@ -169,8 +46,8 @@ def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
 
 
 def _with_progress(
-    failures: list[Replayed], replays: _Replays, total: int, claims: ExitStack
-) -> _Replays:
+    failures: list[Replayed], replays: Replays, total: int, claims: ExitStack
+) -> Replays:
     with claims:
         yield from failures
         with progress.task("replaying") as advance, closing(replays):
@@ -179,7 +56,7 @@ def _with_progress(
                 advance(done, total)
 
 
-def _saving(replays: _Replays, drafts: "Drafts", directory: Path) -> _Replays:
+def _saving(replays: Replays, drafts: "Drafts", directory: Path) -> Replays:
     are_all_good = True
     with closing(replays):
         for replayed in replays:
@@ -280,7 +157,7 @@ def replay_records(
         check_saving(directory, variant, configs)
         drafts = Drafts()
     is_gate = fail_slower is not None and variant is not None and variant.args is None
-    run = _Run(
+    run = JobRunner(
         variant=variant,
         level=level,
         plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
@@ -300,7 +177,7 @@ def replay_records(
     jobs, failures = [], []
     for number, (instance, own) in enumerate(zip(chosen.instances, configs, strict=True)):
         try:
-            jobs.append(_Job(number, instance, launch_of(instance), own))
+            jobs.append(Job(number, instance, launch_of(instance), own))
         except RecordError as error:
             failures.append(run.failure(number, instance.kernel.path, instance, own, error))
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
