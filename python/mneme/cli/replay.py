@@ -27,7 +27,10 @@ def _save(replayed: "mneme.Replayed", path: Path) -> None:
 
 
 def _percentage(text: str) -> float:
-    return float(text.strip().removesuffix("%"))
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a percentage, such as 5 or 2.5%") from None
 
 
 def _report_saved(directory: Path) -> None:

@@ -34,7 +34,7 @@ def summarise_kernel(title: str, source: str, tallies: Sequence[dict[str, Any]])
     reasons = sum((Counter(each["left_alone"]) for each in tallies), Counter[str]())
     total = counted(replaced + reasons.total(), "launch")
     if not replaced and not reasons:
-        yield f"replaced no launch of {title}: the program launched no kernel of that name"
+        yield f"replaced no launch of {title}: no kernel of that name was seen"
         return
     yield f"replaced {replaced:,} of {total} of {title}, with {source}"
     for reason, count in reasons.most_common():
