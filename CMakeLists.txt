@@ -18,6 +18,12 @@ function(mneme_set_warnings)
   endforeach()
 endfunction()
 
+# Most of the time of the compiler, and of clang-tidy, goes into headers that all files of a target
+# share. So these targets are compiled in batches, and their private names must be distinct.
+function(mneme_compile_in_batches target size)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${size})
+endfunction()
+
 include(cmake/Dependencies.cmake)
 include(cmake/DeviceCode.cmake)
 

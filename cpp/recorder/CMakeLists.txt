@@ -68,3 +68,4 @@ target_link_options(mneme_recorder PRIVATE
 set_target_properties(mneme_recorder PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS mneme_recorder LIBRARY DESTINATION lib)
 mneme_set_warnings(mneme_recorder_core mneme_recorder)
+mneme_compile_in_batches(mneme_recorder_core 27)

@@ -5,3 +5,4 @@ mneme_embed_kernels(ReplayKernels.cu DeviceCode.cpp MNEME_KERNELS)
 mneme_embed_kernels(TracePatches.cu DeviceCode.cpp MNEME_PATCHES OPTIONS --compile-as-tools-patch
   ARCHITECTURES 75)
 mneme_set_warnings(mneme_replay)
+mneme_compile_in_batches(mneme_replay 20)

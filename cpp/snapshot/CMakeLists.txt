@@ -20,3 +20,4 @@ add_library(mneme_snapshot OBJECT
 target_include_directories(mneme_snapshot PUBLIC include)
 install(DIRECTORY include/ DESTINATION include)
 mneme_set_warnings(mneme_snapshot)
+mneme_compile_in_batches(mneme_snapshot 20)

@@ -44,3 +44,4 @@ mneme_set_warnings(mneme_unit_tests)
 # Unoptimised, the tests compile in half the time and avoid false warnings of GCC 12.
 target_compile_options(mneme_unit_tests PRIVATE -O0)
 gtest_discover_tests(mneme_unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+mneme_compile_in_batches(mneme_unit_tests 20)

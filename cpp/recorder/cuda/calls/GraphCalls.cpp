@@ -103,7 +103,7 @@ template <class Parameters> void changedNode(const Site &site) {
 #define MNEME_CHANGE(name) \
   MNEME_ANY(CUPTI_DRIVER_TRACE_CBID_##name, false, Ungated, nullptr, changedNode<name##_params>)
 
-constexpr auto Table = std::to_array<DriverCall>({
+constexpr auto GraphRows = std::to_array<DriverCall>({
   MNEME_ROW(cuGraphAddNode, Ungated, nullptr, addedNode<cuGraphAddNode_params>)
   MNEME_ROW(cuGraphAddNode_v2, Ungated, nullptr, addedNode<cuGraphAddNode_v2_params>)
   MNEME_ROW(cuGraphDestroyNode, Ungated, destroyingNode)
@@ -133,6 +133,6 @@ constexpr auto Table = std::to_array<DriverCall>({
 
 } // namespace
 
-std::span<const DriverCall> graphCalls() { return Table; }
+std::span<const DriverCall> graphCalls() { return GraphRows; }
 
 } // namespace mneme::recorder::cuda

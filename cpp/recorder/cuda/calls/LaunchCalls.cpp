@@ -17,7 +17,7 @@ std::optional<Sample> replace(const Site &site, const CudaLaunch &launch, const 
   return site.process->recorder->replacements().count(replaced.decision);
 }
 
-void launchingOwn(const Site &site) {
+void launchingTrial(const Site &site) {
   if (Substitution *trial = LaunchReplacer::trial())
     trial->applyToCall(
         const_cast<cuLaunchKernel_params &>(site.parameters<cuLaunchKernel_params>()));
@@ -100,8 +100,8 @@ void madeTexture(const Site &site) { site.process->madeTextures = true; }
 void madeSurface(const Site &site) { site.process->madeSurfaces = true; }
 
 // clang-format off
-constexpr auto Table = std::to_array<DriverCall>({
-  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>, nullptr, launchingOwn)
+constexpr auto LaunchRows = std::to_array<DriverCall>({
+  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>, nullptr, launchingTrial)
   MNEME_PTSZ(cuLaunchKernelEx, Gated, launchEx, launched<cuLaunchKernelEx_params>)
   MNEME_PTSZ(cuLaunchCooperativeKernel, Gated, launchCooperative,
              launched<cuLaunchCooperativeKernel_params>)
@@ -124,6 +124,6 @@ constexpr auto Table = std::to_array<DriverCall>({
 
 } // namespace
 
-std::span<const DriverCall> launchCalls() { return Table; }
+std::span<const DriverCall> launchCalls() { return LaunchRows; }
 
 } // namespace mneme::recorder::cuda

@@ -173,7 +173,7 @@ void unloaded(const Site &site) {
 }
 
 // clang-format off
-constexpr auto Table = std::to_array<DriverCall>({
+constexpr auto MemoryRows = std::to_array<DriverCall>({
   MNEME_ROW(cuMemAlloc_v2, Ungated, nullptr, allocated<cuMemAlloc_v2_params, MemoryKind::Device>)
   MNEME_ROW(cuMemAllocManaged, Ungated, nullptr,
             allocated<cuMemAllocManaged_params, MemoryKind::Managed>)
@@ -255,6 +255,6 @@ constexpr auto Table = std::to_array<DriverCall>({
 
 } // namespace
 
-std::span<const DriverCall> memoryCalls() { return Table; }
+std::span<const DriverCall> memoryCalls() { return MemoryRows; }
 
 } // namespace mneme::recorder::cuda

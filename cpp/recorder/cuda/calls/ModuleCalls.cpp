@@ -66,7 +66,7 @@ template <class Parameters> void setCacheConfig(const Site &site) {
 }
 
 // clang-format off
-constexpr auto Table = std::to_array<DriverCall>({
+constexpr auto ModuleRows = std::to_array<DriverCall>({
   MNEME_ROW(cuModuleLoad, Ungated, nullptr, loadedModule<cuModuleLoad_params>)
   MNEME_ROW(cuModuleLoadData, Ungated, nullptr, loadedModule<cuModuleLoadData_params>)
   MNEME_ROW(cuModuleLoadDataEx, Ungated, nullptr, loadedModule<cuModuleLoadDataEx_params>)
@@ -84,6 +84,6 @@ constexpr auto Table = std::to_array<DriverCall>({
 
 } // namespace
 
-std::span<const DriverCall> moduleCalls() { return Table; }
+std::span<const DriverCall> moduleCalls() { return ModuleRows; }
 
 } // namespace mneme::recorder::cuda

@@ -12,15 +12,15 @@ std::string newer(const Site &site) {
 }
 
 void changedGraph(const Site &site) { site.graphs->refuseAll(newer(site)); }
-void launched(const Site &site) {
+void launchedByNewerCall(const Site &site) {
   site.process->recorder->report().dropped("a launch", newer(site));
 }
-void allocated(const Site &site) {
+void allocatedByNewerCall(const Site &site) {
   site.process->recorder->report().problem(newer(site) + ", so records lack that memory");
 }
 
-void beganCapture(const Site &site) { site.process->device.streamCaptures.began(); }
-void endedCapture(const Site &site) { site.process->device.streamCaptures.ended(); }
+void beganNewerCapture(const Site &site) { site.process->device.streamCaptures.began(); }
+void endedNewerCapture(const Site &site) { site.process->device.streamCaptures.ended(); }
 
 struct Family {
   std::string_view prefix;
@@ -30,14 +30,14 @@ struct Family {
 
 /// The first row that matches a call's name applies.
 constexpr auto Families = std::to_array<Family>({
-    {"cuStreamBegin", Gated, beganCapture},
-    {"cuStreamEndCaptureTo", Ungated, endedCapture},
+    {"cuStreamBegin", Gated, beganNewerCapture},
+    {"cuStreamEndCaptureTo", Ungated, endedNewerCapture},
     {"cuGraphExec", Ungated, changedGraph},
     {"cuGraphNodeSetEnabled", Ungated, changedGraph},
-    {"cuGraphLaunch", Gated, launched},
+    {"cuGraphLaunch", Gated, launchedByNewerCall},
     {"cuLaunchHostFunc", Gated},
-    {"cuLaunch", Gated, launched},
-    {"cuMemAlloc", Ungated, allocated},
+    {"cuLaunch", Gated, launchedByNewerCall},
+    {"cuMemAlloc", Ungated, allocatedByNewerCall},
     {"cuMemcpy", Gated},
     {"cuMemset", Gated},
     {"cuStreamWriteValue", Gated},
@@ -53,7 +53,7 @@ std::optional<DriverCall> newerCall(CUpti_CallbackId id, std::string_view name) 
     return std::nullopt;
   // An id that our headers have is an older call's, except that cuStreamBeginCaptureToCig has taken
   // over the id of a call that was withdrawn.
-  if (id < CUPTI_DRIVER_TRACE_CBID_SIZE && family->afterSuccess != beganCapture)
+  if (id < CUPTI_DRIVER_TRACE_CBID_SIZE && family->afterSuccess != beganNewerCapture)
     return std::nullopt;
   return DriverCall{.id = id, .gated = family->gated, .afterSuccess = family->afterSuccess};
 }

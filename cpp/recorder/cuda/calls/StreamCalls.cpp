@@ -9,7 +9,9 @@ namespace {
 StreamCaptures &capturesOf(const Site &site) { return site.process->device.streamCaptures; }
 
 void created(const Site &site) { capturesOf(site).streamCreated(*site.parameters<CUstream *>()); }
-void destroying(const Site &site) { capturesOf(site).streamDestroyed(site.parameters<CUstream>()); }
+void destroyingStream(const Site &site) {
+  capturesOf(site).streamDestroyed(site.parameters<CUstream>());
+}
 void beganCapture(const Site &site) { capturesOf(site).began(); }
 
 bool streamIsCapturing(const Site &site) {
@@ -41,12 +43,12 @@ void destroyedGreenContext(const Site &site) {
 }
 
 // clang-format off
-constexpr auto Table = std::to_array<DriverCall>({
+constexpr auto StreamRows = std::to_array<DriverCall>({
   MNEME_ROW(cuStreamCreate, Ungated, nullptr, created)
   MNEME_ROW(cuStreamCreateWithPriority, Ungated, nullptr, created)
   MNEME_ROW(cuGreenCtxStreamCreate, Ungated, nullptr, created)
-  MNEME_ROW(cuStreamDestroy, Gated, destroying)
-  MNEME_ROW(cuStreamDestroy_v2, Gated, destroying)
+  MNEME_ROW(cuStreamDestroy, Gated, destroyingStream)
+  MNEME_ROW(cuStreamDestroy_v2, Gated, destroyingStream)
   MNEME_ROW(cuGreenCtxCreate, Ungated, nullptr, createdGreenContext)
   MNEME_ROW(cuGreenCtxDestroy, Gated, destroyingGreenContext, destroyedGreenContext)
 
@@ -64,6 +66,6 @@ constexpr auto Table = std::to_array<DriverCall>({
 
 } // namespace
 
-std::span<const DriverCall> streamCalls() { return Table; }
+std::span<const DriverCall> streamCalls() { return StreamRows; }
 
 } // namespace mneme::recorder::cuda

@@ -17,7 +17,7 @@ bool canSubstitute(const Driver &driver, const GraphRecorder::Call &call, CUgrap
   return result == CUDA_SUCCESS;
 }
 
-LaunchCall launchOf(const GraphNode &node, CUstream stream) {
+LaunchCall launchOfNode(const GraphNode &node, CUstream stream) {
   return LaunchCall::ofNode(node.parameters.kernel, node.copy, stream);
 }
 
@@ -157,7 +157,7 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
       CUcontext context = process_->device.greenContexts.ownerOf(node.parameters.kernel.ctx);
       if (context != nullptr && context != call.context)
         shadow.refuse("it has a kernel of another context or GPU");
-      const LaunchCall launch = launchOf(node, call.stream);
+      const LaunchCall launch = launchOfNode(node, call.stream);
       const ResolvedKernel resolved =
           process_->kernels.resolve(launch.handle, context != nullptr ? context : call.context);
       if (resolved.traits.launchesWork)
@@ -190,7 +190,7 @@ std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<cons
     for (GraphNode &node : nodes) {
       if (!node.replaced.isReplaced())
         continue;
-      const LaunchCall launch = launchOf(node, call.stream);
+      const LaunchCall launch = launchOfNode(node, call.stream);
       const CudaLaunch original(*process_, call.context, launch,
                                 process_->kernels.resolve(launch.handle, call.context));
       substitutions.emplace_back(*node.replaced.decision.chosen, *node.replaced.loaded, original)
@@ -244,7 +244,7 @@ void GraphRecorder::runStages(GraphStages &stages, const GraphShadow &shadow,
     std::unique_ptr<Capture> capture;
     if (!chosen.empty() && chosen.front().place == stages.nextNode()) {
       const auto &[place, resolved, choice] = chosen.front();
-      const LaunchCall launch = launchOf(shadow.nodes()[place], call.stream);
+      const LaunchCall launch = launchOfNode(shadow.nodes()[place], call.stream);
       capture = recorder.capture(choice, CudaLaunch(*process_, call.context, launch, resolved),
                                  process_->device);
       chosen = chosen.subspan(1);

@@ -7,13 +7,13 @@ namespace mneme::recorder::cuda {
 namespace {
 
 /// What this thread has loaded lately, which spares most launches a lock and the driver's calls.
-struct Recent {
+struct RecentCase {
   const Case *verified;
   CUfunction original;
   std::uint64_t epoch;
   LoadedCase *loaded;
 };
-thread_local std::array<Recent, 31> recents{};
+thread_local std::array<RecentCase, 31> recentCases{};
 
 /// The settings that a program may have given its own kernel, and that replay gave the variant.
 constexpr std::array InheritedAttributes{CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
@@ -47,7 +47,8 @@ std::string patchedImage(const Case &verified, std::span<const std::uint64_t> ad
 LoadedCase &CodeLoader::load(const Decision &decision, const CudaLaunch &original) {
   CUfunction function = original.resolved().function;
   const std::uint64_t epoch = process_->kernels.epoch();
-  Recent &recent = recents.at(reinterpret_cast<std::uintptr_t>(decision.chosen) % recents.size());
+  RecentCase &recent =
+      recentCases.at(reinterpret_cast<std::uintptr_t>(decision.chosen) % recentCases.size());
   if (recent.verified != decision.chosen || recent.original != function || recent.epoch != epoch)
     recent = {.verified = decision.chosen,
               .original = function,
