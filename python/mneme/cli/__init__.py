@@ -1,5 +1,6 @@
 """The `mneme` command. Each command imports what it needs itself, so that the others start fast."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -64,6 +65,8 @@ app.command()(demo.demo)
 
 
 def main() -> None:
+    # At the usual threshold, a short command spends much of its time searching for garbage.
+    gc.set_threshold(50_000)
     harden_streams()
     # The library warns through Python's warnings; the user's filters must not hide or raise them.
     warnings.simplefilter("default", UserWarning)

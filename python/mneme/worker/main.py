@@ -4,6 +4,7 @@ The vendor's driver starts on a thread while the rest is imported, since each ta
 second.
 """
 
+import gc
 import os
 import pkgutil
 import sys
@@ -29,9 +30,12 @@ def main() -> None:
     if function := VENDORS[sys.argv[3]].early_start:
         threading.Thread(target=_start_early, args=(function,), daemon=True).start()
 
+    gc.disable()  # Imports leave no garbage, and searching for it would slow them by a fifth.
     from mneme.trial.heartbeat import Heartbeat
     from mneme.worker.service import serve
 
+    gc.freeze()
+    gc.enable()
     with suppress(EOFError, ConnectionError):
         serve(connection, Heartbeat(int(sys.argv[2])))
     # A saved library's destructors would follow pointers into the recorded process.
