@@ -47,7 +47,7 @@ def checksum_of(stored: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
 
 
-def size_of(piece: Piece) -> int:
+def _size_of(piece: Piece) -> int:
     match piece:
         case Copied(span):
             return span.size
@@ -71,7 +71,7 @@ def _faults_of(case: Case) -> Iterator[str]:
             yield "a condition has no range"
     if any(s.argument >= len(sizes) or s.offset + s.size > sizes[s.argument] for s in spans):
         yield "it names bytes that the kernel's arguments do not have"
-    if sum(map(size_of, pieces)) > MOST_ARGUMENT_BYTES:
+    if sum(map(_size_of, pieces)) > MOST_ARGUMENT_BYTES:
         yield "its arguments are too large"
     if case.arguments is not None and not case.code:
         yield "it changes the arguments of the original code"
@@ -188,9 +188,7 @@ def _remove_code(directory: Path, but: Mapping[str, bytes]) -> None:
                 path.unlink()
 
 
-def write_replacement(
-    directory: Path, manifest: Manifest, code: Mapping[str, bytes]
-) -> Replacement:
+def write_replacement(directory: Path, manifest: Manifest, code: Mapping[str, bytes]) -> None:
     """`code` is by its SHA-256. An earlier replacement stays whole until this one is.
 
     Raises InputError and OSError.
@@ -204,7 +202,6 @@ def write_replacement(
     with replacing(directory / MANIFEST) as scratch:
         scratch.write_text(strict_json.dumps(stored | {"Checksum": checksum_of(stored)}) + "\n")
     _remove_code(directory, but=code)
-    return Replacement(directory, directory, manifest)
 
 
 def remove_replacement(directory: Path) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 
 from mneme.errors import InputError, MnemeError
 from mneme.records.model import Instance, shape_of
-from mneme.trial.checks import FAILED, Check
 from mneme.trial.config import Config, config_json
-from mneme.trial.result import ReplayResult, Status, result_json
+from mneme.trial.result import ReplayResult, Status, is_wrong, result_json
 from mneme.variants.tools import MissingKernelError
 from mneme.variants.variant import Variant
 
@@ -28,9 +27,6 @@ class Change(StrEnum):
     MISSING = "missing"
     #: The result's status says why.
     UNJUDGED = "unjudged"
-
-
-_WRONG = (Status.FAILED_VERIFICATION, Status.RUNTIME_ERROR, Status.INVALID_LAUNCH)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +58,7 @@ class Replayed:
         if isinstance(self.error, MissingKernelError):
             return Change.MISSING
         if not result.verified:
-            is_wrong = result.status in _WRONG or result.checks[Check.INPUTS] == FAILED
-            return Change.WRONG if is_wrong else Change.UNJUDGED
+            return Change.WRONG if is_wrong(result) else Change.UNJUDGED
         if self.is_unchanged:
             return Change.UNCHANGED
         return Change((result.speedup and result.speedup.verdict) or Change.TIE)

@@ -16,7 +16,7 @@ from mneme.records.launch import RecordedLaunch
 from mneme.records.model import Instance
 from mneme.replacement import model
 from mneme.replacement.rules import places_for_addresses, rules_of
-from mneme.replacement.store import VERSION, Replacement, write_replacement
+from mneme.replacement.store import VERSION, write_replacement
 from mneme.replacement.variables import link
 from mneme.replay.session import Judged, Session
 from mneme.rules.policy import ComparePolicy
@@ -189,7 +189,7 @@ class Drafts:
                 f"{what} cannot replace {short_name(instance.kernel.demangled_name)}: {error}"
             )
 
-    def write(self, directory: Path) -> Replacement:
+    def write(self, directory: Path) -> None:
         """There must be a draft or a refusal. Raises InputError and OSError."""
         if self.refusal:
             raise InputError(self.refusal)
@@ -203,4 +203,4 @@ class Drafts:
         places = tuple(entry for each in self.all for entry in each.policy.places)
         rules = rules_of(replace(self.all[0].policy, places=places))
         code = {each.case.code.sha256: each.image for each in self.all if each.case.code}
-        return write_replacement(directory, model.Manifest(VERSION, tuple(cases), rules), code)
+        write_replacement(directory, model.Manifest(VERSION, tuple(cases), rules), code)

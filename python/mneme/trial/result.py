@@ -15,6 +15,7 @@ from mneme.errors import InputError
 from mneme.records.launch import Shape
 from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
 from mneme.snapshots.reports import BufferReport, buffers_json
+from mneme.trial.checks import FAILED, Check
 from mneme.trial.config import shape_json
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.timing import Speedup, noise_of
@@ -153,6 +154,12 @@ class ReplayResult:
         """The relative standard deviation of the same launches. None with fewer than two."""
         timed = self.exec_time[self.warm_ups :]
         return noise_of(timed) if len(timed) > 1 else None
+
+
+def is_wrong(result: ReplayResult) -> bool:
+    """Whether the candidate is at fault. A result may be neither wrong nor verified."""
+    wrong = (Status.FAILED_VERIFICATION, Status.RUNTIME_ERROR, Status.INVALID_LAUNCH)
+    return result.status in wrong or result.checks[Check.INPUTS] == FAILED
 
 
 def outputs_of(result: ReplayResult) -> FailedOutputs:

@@ -11,13 +11,11 @@ from mneme.errors import InputError
 from mneme.records.model import Instance, shape_of
 from mneme.replay.directory import replay_records
 from mneme.replay.saving import Drafts
-from mneme.trial.checks import FAILED, Check
 from mneme.trial.config import Config
-from mneme.trial.result import ReplayResult, Status
+from mneme.trial.result import ReplayResult, is_wrong
 from mneme.tune.space import Point, Space
 
 _VERIFIED, _UNFIT, _UNJUDGED = "verified", "unfit", "unjudged"
-_WRONG = (Status.FAILED_VERIFICATION, Status.RUNTIME_ERROR, Status.INVALID_LAUNCH)
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def verify_elsewhere(
     with closing(replays):
         for each in replays:
             result = each.result
-            if each.instance and (result.status in _WRONG or result.checks[Check.INPUTS] == FAILED):
+            if each.instance and is_wrong(result):
                 return Elsewhere(dict(+counts), (each.instance, result))
             counts.update({_VERIFIED: result.verified, _UNJUDGED: -result.verified})
     return Elsewhere(dict(+counts))
