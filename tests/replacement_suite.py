@@ -124,6 +124,29 @@ class ReplacementSuite(Replacing):
         )
         self.expect(self.save(recorded("loop"), variant), program, "loop", 90)
 
+    def test_an_integer_that_outgrows_a_narrower_type_gets_the_original(self, program, recorded):
+        variant = self.rewritten(
+            "int n, float a, const float *x, float *y, signed char step, int *witness",
+            "if (i < n && step >= 0) y[i] += a * x[i];",
+        )
+        said = self.expect(self.save(recorded("long"), variant), program, "long", 128)
+        assert "left 72 launches alone: it was verified only where step fits in i8" in said
+
+    @pytest.mark.parametrize(
+        ("case", "added", "condition"),
+        [("null", 1, "is null"), ("aliased", 2, "is x"), ("present", 3, "is not null")],
+    )
+    def test_a_dropped_pointer_must_stay_what_it_was(
+        self, program, recorded, case, added, condition
+    ):
+        variant = self.rewritten(
+            "const float *x, float *y, int *witness",
+            f"if (i < Count) y[i] += x[i] + {added};",
+            args="x,y,witness",
+        )
+        said = self.expect(self.save(recorded(case), variant), program, case, 70)
+        assert f"left 30 launches alone: it was verified only where other {condition}\n" in said
+
     def test_an_empty_functor_does_not_count_and_a_dropped_field_does(self, program, recorded):
         variant = self.rewritten(
             "const float *x, float *y, int *witness",

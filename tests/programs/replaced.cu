@@ -48,6 +48,18 @@ void structure(float *y) {
   }
 }
 
+/// The step outgrows a signed char.
+void longLoop(float *y) {
+  for (int step = 0; step < 2 * Steps; ++step)
+    launch(axpy, Count, 2.0F, Input, y, step, Witness);
+}
+
+/// The optional pointer is `first` for 70 steps, and then `later`.
+void optional(float *y, const float *first, const float *later) {
+  for (int step = 0; step < Steps; ++step)
+    launch(mark, Input, y, step < 70 ? first : later, Witness);
+}
+
 void threads(float *y) {
   std::vector<std::thread> all;
   std::vector<int *> witnesses;
@@ -74,10 +86,18 @@ void threads(float *y) {
 int main(int count, char **words) {
   const std::string_view name = words[1];
   auto *y = zeros<float>();
-  (name == "loop"      ? loop
-   : name == "globals" ? globals
-   : name == "threads" ? threads
-                       : structure)(y);
+  if (name == "null")
+    optional(y, nullptr, Input);
+  else if (name == "aliased")
+    optional(y, Input, zeros<float>());
+  else if (name == "present")
+    optional(y, zeros<float>(), nullptr);
+  else
+    (name == "loop"      ? loop
+     : name == "long"    ? longLoop
+     : name == "globals" ? globals
+     : name == "threads" ? threads
+                         : structure)(y);
   std::vector<float> result(Count);
   int witnessed = 0;
   copyBytes(result.data(), y, Count * sizeof(float));

@@ -36,6 +36,12 @@ KERNEL weigh(INDEX const float *x, float *y, int *witness) {
   testify(THREAD, witness);
 }
 
+KERNEL mark(INDEX const float *x, float *y, const float *other, int *witness) {
+  if (const int i = THREAD; i < Count)
+    y[i] += x[i] + (other == nullptr ? 1.0F : other == x ? 2.0F : 3.0F);
+  testify(THREAD, witness);
+}
+
 KERNEL apply(INDEX Doubling /*functor*/, Arrays arrays, int *witness) {
   if (const int i = THREAD; i < arrays.n)
     arrays.y[i] += 2 * arrays.x[i];
