@@ -29,7 +29,7 @@ struct Decision {
   const Case *chosen = nullptr;
   Tally::Counter *counter = nullptr;
 
-  /// Makes the original run after all, if it did not anyway.
+  /// Drops the chosen case and counts the launch under `reason`. Does nothing if none was chosen.
   void leaveAlone(std::string_view reason);
 };
 

@@ -34,7 +34,7 @@ def places_for_addresses(policy: ComparePolicy, memory: LaunchMemory) -> Iterato
 
 
 def rules_of(policy: ComparePolicy) -> Rules:
-    """Without its entries for addresses."""
+    """Leaves out the entries that name an address, since another run has other addresses."""
     return Rules(
         _stored(policy.default),
         {tag: _stored(fields) for tag, fields in policy.tags.items()},

@@ -22,8 +22,8 @@ const void *identityOf(CUstream stream) {
 
 Substitution *LaunchReplacer::trial() { return trialSubstitution; }
 
-// CUPTI does not promise it. The call has no kernel, no shape and no arguments, so it can only
-// succeed if the driver takes all three from the callback.
+// CUPTI does not promise that a callback may change a launch, so this tries it. The trial launch
+// has no kernel, no shape and no arguments, and succeeds only if the callback can supply all three.
 bool LaunchReplacer::canSubstitute() const try {
   const Driver &driver = process_->driver;
   const RelaxedCaptureMode relaxed(driver);
