@@ -108,6 +108,23 @@ class ReplacementSuite(Replacing):
         )
         assert "checked 2 launches: all match" in said
 
+    def test_a_globals_address_can_be_an_argument(self, program, recorded):
+        variant = self.rewritten(
+            "const float *x, float *y, int *witness, const float *added",
+            "if (i < Count) y[i] += gain * x[i] + *added; if (i == 0) ++calls;",
+            args="x,y,witness,offset",
+        )
+        self.expect(self.save(recorded("globals"), variant), program, "globals", 100)
+
+    def test_an_array_that_only_memory_points_to_is_refused(self, recorded):
+        variant = self.rewritten(
+            "const float *x, float *y, int *witness",
+            "if (i < Count) y[i] += x[i];",
+            args="arrays.x,arrays.y,witness",
+        )
+        with pytest.raises(mneme.InputError, match="neither an argument nor a global"):
+            self.save(recorded("indirect"), variant)
+
     def test_a_number_in_place_of_an_argument_holds_it_to_its_value(self, program, recorded):
         variant = self.rewritten(
             "int *witness, float *y, const float *x, double a, long n, short step",
@@ -248,6 +265,13 @@ class GateSuite(Vendor):
                 corpus, edited, kernel="<11>", fail_slower=limit, iterations=9
             )
             assert (each.change, each.exit_status) == (mneme.Change.SLOWER, status)
+
+    def test_the_same_instructions_with_another_table_are_wrong(self, build, once):
+        program = build("replaced.cu")
+        records = once((program, "table"), lambda to: record(to, [program, "table"]))
+        for rebuilt, change in (("-DEDIT=1", "unchanged"), ("-DEDIT=2", "wrong")):
+            (each,) = mneme.replay_records(records, build("replaced.cu", rebuilt), fail_slower=5)
+            assert each.change == change, each.result.error
 
     def test_a_source_serves_several_kernels(self, build, tmp_path):
         record(

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 
-def with_torch(n, eps, x, weight, bias, mean, rstd, y, rows=4096):
+def with_torch(n, eps, x, weight, bias, mean, rstd, y, rows=16384):
     """Each array is flat, and may run on past its tensor."""
     x, y = (torch.from_dlpack(each)[: rows * n].view(rows, n) for each in (x, y))
     weight, bias = (torch.from_dlpack(each)[:n] for each in (weight, bias))

@@ -9,7 +9,7 @@ torch.nn.init.normal_(norm.weight)
 torch.nn.init.normal_(norm.bias)
 model = torch.nn.Sequential(torch.nn.Linear(64, WIDTH), norm, torch.nn.Linear(WIDTH, 64))
 model = model.to("cuda", torch.bfloat16)
-batch = torch.randn(4096, 64, device="cuda", dtype=torch.bfloat16)
+batch = torch.randn(16384, 64, device="cuda", dtype=torch.bfloat16)
 
 with torch.no_grad():
     for _ in range(10):

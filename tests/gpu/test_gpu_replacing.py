@@ -1,11 +1,14 @@
 """`mneme run` and the gate over many kernels, on a GPU."""
 
+import json
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
 import mneme
+from mneme.replacement.store import checksum_of
 from replacement_suite import GateSuite, ReplacementSuite, Replacing, printed, run_with
 from rule_suite import PROGRAMS
 from support import GPU_PROGRAMS, ROOT, by_name, instances, needs, record, run, run_mneme, tool
@@ -41,6 +44,22 @@ int main() {
   std::printf("first %d\\nwitnessed %d\\n", result[0], result[1]);
   return cudaGetLastError();
 }
+"""
+
+
+#: The program's kernel serves any address. Triton compiles the other for the recorded alignment.
+SHIFT = """import torch, triton, triton.language as tl
+@triton.jit(do_not_specialize=["x"])
+def shift(x, y):
+    tl.store(y + tl.arange(0, 1024), tl.load(x + tl.arange(0, 1024)) + 1)
+@triton.jit
+def aligned(x, y):
+    tl.store(y + tl.arange(0, 1024), 1 + tl.load(x + tl.arange(0, 1024)))
+if __name__ == "__main__":
+    x, y = torch.arange(2048.0).cuda(), torch.empty(1024, device="cuda")
+    for start in (0, 4, 1):
+        shift[(1,)](x[start:], y)
+        print(y.cpu().sum())
 """
 
 
@@ -143,6 +162,29 @@ class TestEveryKindOfLaunch(OnGpu, Replacing):
         is_checked = case not in ("pool", "copying")
         assert ("checked 2 launches: all match" in done.stderr) == is_checked, done.stderr
 
+    @pytest.mark.parametrize(
+        ("case", "witnessed", "reason"),
+        [
+            ("overlapping", 2, "it is a graph's node that may overlap its producer"),
+            ("device", 0, "the device can launch or change its CUDA graph"),
+            ("conditional", 0, "it is in the body of a CUDA graph's conditional node"),
+            ("context", 0, "it is a graph's node in another context"),
+        ],
+    )
+    def test_some_nodes_keep_the_original(self, program, both, case, witnessed, reason):
+        said = self.expect(both[1], program, case, witnessed)
+        assert f"left 2 launches alone: {reason}" in said
+
+    def test_a_cooperative_grid_must_fit(self, program, records, tmp_path):
+        record(records, [program, "cooperative"])
+        fast = self.save(instances(records)[0], self.edit())
+        self.expect(fast, program, "cooperative", 1)
+        # This is how one that was verified on a much larger GPU would look.
+        content = json.loads((path := tmp_path / fast / "replacement.json").read_text())
+        content["Cases"][0]["Launch"]["Grid"] = [100_000, 1, 1]
+        path.write_text(json.dumps(content | {"Checksum": checksum_of(content)}))
+        assert "grid may not fit on this GPU" in self.expect(fast, program, "cooperative", 0)
+
     def test_one_with_a_counter_of_its_own_stays_in_one_stream(self, program, both):
         source = """#include "replaced_kernels.cuh"
 __device__ unsigned ticket;
@@ -169,6 +211,20 @@ class TestInPyTorch(OnGpu, Replacing):
         done = run_with("fast", sys.executable, EXAMPLES / "timed.py", check=4)
         assert re.search(r"replaced ([\d,]{5}) of \1 launches", done.stderr), done.stderr
         assert "checked 4 launches: all match" in done.stderr
+
+    def test_a_triton_kernel_needs_its_alignment_and_its_clusters(self, records, architecture):
+        Path("shift.py").write_text(SHIFT)
+        record(records, [sys.executable, "shift.py"], "-k", "^shift$")
+        with mneme.Replayer(instances(records)[0]) as replayer:
+            assert replayer.run("shift.py:aligned", iterations=1, save="fast").error == ""
+            if architecture >= 90:
+                paired = mneme.Variant("shift.py:aligned", defines={"num_ctas": 2})
+                with pytest.raises(mneme.InputError, match="keep num_ctas"):
+                    replayer.run(paired, iterations=1, save="paired")
+        done = run_with("fast", sys.executable, "shift.py")
+        assert done.stdout == run(sys.executable, "shift.py").stdout
+        assert "replaced 2 of 3 launches" in done.stderr
+        assert "it was verified only where x is a multiple of 16" in done.stderr
 
     def test_a_triton_kernel_replaces_its_own_and_scratch_memory_is_refused(
         self, records, tmp_path, architecture

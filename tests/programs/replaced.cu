@@ -92,6 +92,10 @@ int main(int count, char **words) {
     optional(y, Input, zeros<float>());
   else if (name == "present")
     optional(y, zeros<float>(), nullptr);
+  else if (name == "indirect")
+    twice(follow, filled<Arrays>(1, [&](int) { return Arrays{Input, y, Count}; }), Witness);
+  else if (name == "table")
+    launch(lookUp, y);
   else
     (name == "loop"      ? loop
      : name == "long"    ? longLoop

@@ -47,3 +47,17 @@ KERNEL apply(INDEX Doubling /*functor*/, Arrays arrays, int *witness) {
     arrays.y[i] += 2 * arrays.x[i];
   testify(THREAD, witness);
 }
+
+KERNEL follow(INDEX const Arrays *arrays, int *witness) {
+  if (const int i = THREAD; i < Count)
+    arrays->y[i] += arrays->x[i];
+  testify(THREAD, witness);
+}
+
+/// No edit changes its instructions. EDIT 2 changes its table.
+KERNEL lookUp(INDEX float *y) {
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
+  static const float Table[] = {1, 2, 3, 5, 8, 13, EDIT == 2 ? 20 : 21, 34};
+  if (const int i = THREAD; i < Count)
+    y[i] += Table[i % 8];
+}

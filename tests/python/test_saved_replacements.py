@@ -3,6 +3,8 @@
 import json
 import platform
 import shutil
+import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -10,9 +12,12 @@ import pytest
 import mneme
 from mneme._support.installation import LIBRARY_DIRECTORY
 from mneme.binary.elf import MachineCode
+from mneme.replacement.model import SharedVariable
+from mneme.replacement.variables import link
+from mneme.replay.saving import Drafts
 from mneme.replacement.store import checksum_of, open_replacement
 from replacement_suite import Replacing, run_with
-from support import FIXTURES, copy_fixture, file_contents, run, run_mneme, tool
+from support import FIXTURES, copy_fixture, file_contents, instances, run, run_mneme, tool
 from variant_suite import RIGHT, OnHost, relax
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the fixture is x86-64 code")
@@ -30,14 +35,14 @@ def stored(tmp_path):
 def run_released(once, tmp_path):
     """Runs the program that the stored replacement is for."""
 
-    def link(path):
+    def build(path):
         main, library = (
             'extern "C" void run(); int main() { run(); }',
             FIXTURES / "linked/libprogram.so",
         )
         run(tool("c++"), "-xc++", "-", "-xnone", library, "-o", path, input=main, env=RUNTIME)
 
-    program = once("the released program", link)
+    program = once("the released program", build)
     return lambda replacement, **options: run_with(
         replacement, program, env=RUNTIME, cwd=tmp_path, **options
     )
@@ -184,3 +189,51 @@ class TestSaving(OnHost, Replacing):
             mneme.replay_records(
                 [settled["relax"]], **{"variant": self.variant(relax(RIGHT))} | options
             )
+
+    @pytest.mark.parametrize("failing", ["keep_only", "write_flipped"])
+    def test_a_full_disk_does_not_hide_a_failed_check(self, program, recorded, failing):
+        script = f"""import errno, mneme.cli, mneme.running.checking as checking
+def fail(*_): raise OSError(errno.ENOSPC, "No space left on device")
+checking.{failing} = fail
+mneme.cli.main()"""
+        fast = self.save(recorded("loop"), self.edit(2))
+        command = "run", "--use", fast, "--check", 2, "--", program, "loop"
+        said = run(sys.executable, "-c", script, *command, status=1).stderr
+        assert "CHECK FAILED" in said
+        assert ("cannot be kept: [Errno 28]" in said) == (failing == "keep_only")
+        assert ("to reproduce it" in said) == (failing != "keep_only")
+
+    def test_a_written_global_that_a_pointer_reaches_is_refused(self, recorded):
+        variant = self.rewritten(
+            "const float *x, float *y, int *witness, int *count",
+            "if (i < Count) y[i] += gain * x[i] + offset; if (i == 0) ++*count;",
+            args="x,y,witness,calls",
+        )
+        with pytest.raises(mneme.InputError, match="writes the global calls, which it can also"):
+            self.save(recorded("globals"), variant)
+
+    def test_a_record_of_llnls_mneme_is_refused(self, recorded, tmp_path):
+        shutil.copytree(recorded("loop").kernel.path.parent, tmp_path / "llnl")
+        (instance,) = instances(tmp_path / "llnl")
+        with mneme.Replayer(instance, ignore="witness") as replayer:
+            assert replayer.run(self.edit(), iterations=1).verified
+            session, drafts = replayer._session, Drafts()
+            launch = replace(session.record.launch, code=None)
+            session.record = replace(session.record, launch=launch)
+            drafts.add(session, instance, self.edit(), mneme.Config())
+        assert "a record of LLNL's Mneme has no machine code" in drafts.refusal
+
+
+def test_code_for_blackwell_cannot_share_a_global_and_code_for_hopper_can(tmp_path):
+    source = "__device__ int total; __global__ void add() { ++total; }"
+    shared = [SharedVariable("total", 4, "total")]
+
+    def built_for(architecture):
+        path = tmp_path / f"{architecture}.cubin"
+        (tmp_path / "add.cu").write_text(source)
+        run(tool("nvcc"), "-cubin", f"-arch={architecture}", tmp_path / "add.cu", "-o", path)
+        return path.read_bytes()
+
+    assert list(link(built_for("sm_90"), shared, "cuda").patches) == ["total"]
+    with pytest.raises(mneme.InputError, match="cannot be made to use the program's global total"):
+        link(built_for("sm_100"), shared, "cuda")

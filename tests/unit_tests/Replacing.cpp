@@ -4,6 +4,8 @@
 #include "FakeGraphs.hpp"
 #include "recorder/cuda/graphs/NodeParameters.hpp"
 
+#include <thread>
+
 namespace mneme::test {
 namespace {
 
@@ -66,6 +68,19 @@ TEST_F(Replacing, OnlyALaunchThatMeetsTheConditionsIsChanged) {
   EXPECT_EQ(grids, "14441");
   EXPECT_EQ(tally(), R"({"replaced":3,"left_alone":{"out of range":2}})");
   EXPECT_TRUE(instances().empty());
+}
+
+TEST_F(Replacing, ThreadsLaunchAtOnce) {
+  gridOfLaunch();
+  {
+    std::vector<std::jthread> threads(4);
+    for (std::jthread &each : threads)
+      each = std::jthread([this] {
+        for (int launch = 0; launch < 100; ++launch)
+          EXPECT_EQ(gridOfLaunch(), 4);
+      });
+  }
+  EXPECT_EQ(tally(), R"({"replaced":401,"left_alone":{}})");
 }
 
 TEST_F(Replacing, ADriverThatIgnoresTheCallbackKeepsTheOriginal) {

@@ -72,9 +72,7 @@ std::vector<CUlaunchAttribute> attributesOf(const Driver &driver, CUgraphNode no
         std::ranges::any_of(attribute.value.pad, std::identity()))
       attributes.push_back(attribute);
   }
-  // In a graph, a programmatic dependent launch is a kind of edge.
-  if (std::ranges::count(dependenciesOf(driver, node).edges, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC,
-                         &CUgraphEdgeData::type) != 0)
+  if (overlapsProducer(driver, node))
     attributes.push_back(
         {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .pad = {}, .value = {}});
   return attributes;
@@ -144,10 +142,16 @@ bool isModuleVariable(const Symbol &symbol) {
 
 } // namespace
 
+// In a graph, a programmatic dependent launch is a kind of edge.
+bool overlapsProducer(const Driver &driver, CUgraphNode node) {
+  return std::ranges::count(dependenciesOf(driver, node).edges,
+                            CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, &CUgraphEdgeData::type) != 0;
+}
+
 CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream stream) {
   CUcontext own = nullptr;
   MNEME_CUDA_CALL(process.driver, cuStreamGetCtx, stream, &own);
-  if (process.device.greenContexts.ownerOf(own) != context)
+  if (own != context && process.device.greenContexts.ownerOf(own) != context)
     throw std::runtime_error("the launch's stream does not belong to the current context");
   return own;
 }
@@ -173,15 +177,6 @@ Grouping CudaLaunch::grouping() const {
   if (call_->node != nullptr)
     std::ranges::for_each(attributesOf(*driver_, call_->node), note);
   return found;
-}
-
-bool CudaLaunch::overlapsProducer() const {
-  const auto isIn = [](std::span<const CUlaunchAttribute> attributes) {
-    return std::ranges::count(attributes, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                              &CUlaunchAttribute::id) != 0;
-  };
-  return call_->node != nullptr ? isIn(attributesOf(*driver_, call_->node))
-                                : isIn(call_->attributes);
 }
 
 std::vector<Parameter> CudaLaunch::parameters() const {

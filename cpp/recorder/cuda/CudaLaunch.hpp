@@ -44,6 +44,9 @@ struct LaunchCall {
   }
 };
 
+/// Whether the node may start before the kernel that it depends on has ended.
+bool overlapsProducer(const Driver &driver, CUgraphNode node);
+
 /// Returns the stream's own context, which is `context` or a green context within it.
 /// \throws std::runtime_error for a stream of another context, whose errors a capture would miss.
 CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream stream);
@@ -63,8 +66,6 @@ public:
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] const ResolvedKernel &resolved() const { return resolved_; }
   [[nodiscard]] Grouping grouping() const;
-  /// Whether it may start before the kernel that it depends on has ended.
-  [[nodiscard]] bool overlapsProducer() const;
 
   [[nodiscard]] LaunchShape shape() const override { return call_->shape; }
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override;

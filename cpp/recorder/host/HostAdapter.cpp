@@ -58,8 +58,9 @@ template <class Work> std::chrono::nanoseconds timeOf(const Work &work) {
 
 class HostLaunch final : public Launch {
 public:
-  HostLaunch(const host::detail::Launch &launch, LoadedObject library, const CodeImage &code)
-      : launch_(&launch), library_(std::move(library)), code_(&code) {}
+  /// \param bias What the loader added to the addresses of the kernel's library.
+  HostLaunch(const host::detail::Launch &launch, std::uint64_t bias, const CodeImage &code)
+      : launch_(&launch), bias_(bias), code_(&code) {}
 
   [[nodiscard]] LaunchShape shape() const override { return shapeOf(*launch_); }
 
@@ -86,7 +87,7 @@ public:
       const void *moved = symbol.isExported ? ::dlsym(RTLD_DEFAULT, name.c_str()) : nullptr;
       globals.push_back({.name = name,
                          .address = moved != nullptr ? addressOf(moved)
-                                                     : DeviceAddress{library_.bias + symbol.value},
+                                                     : DeviceAddress{bias_ + symbol.value},
                          .size = symbol.size});
     }
     return globals;
@@ -102,7 +103,7 @@ public:
       std::uint64_t word = 0;
       for (; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
         bytes.copy(reinterpret_cast<char *>(&word), sizeof word);
-        if (word - library_.bias < size && !findings.isInGlobal(DeviceAddress{word}))
+        if (word - bias_ < size && !findings.isInGlobal(DeviceAddress{word}))
           found.emplace("library", holder + " points to a constant or a function of the kernel's "
                                             "library, which replay loads at another address");
       }
@@ -123,14 +124,14 @@ public:
     utsname system{};
     ::uname(&system);
     return {{"Architecture", std::string(system.machine)},
-            {"KernelOffset", library_.offsetOf(codeOf(launch_->kernel))},
-            {"InvokerOffset", library_.offsetOf(codeOf(launch_->invoker))},
+            {"KernelOffset", toInteger(addressOf(codeOf(launch_->kernel))) - bias_},
+            {"InvokerOffset", toInteger(addressOf(codeOf(launch_->invoker))) - bias_},
             {"GlobalOffsets", offsets}};
   }
 
 private:
   const host::detail::Launch *launch_;
-  LoadedObject library_;
+  std::uint64_t bias_;
   const CodeImage *code_;
 };
 
@@ -187,7 +188,7 @@ HostAdapter::Start HostAdapter::start(const host::detail::Launch &launch) noexce
       recorder_->dropByName(kernel.identity.name, Misplaced);
       return {};
     }
-    const HostLaunch original(launch, *library, *kernel.identity.code);
+    const HostLaunch original(launch, library->bias, *kernel.identity.code);
     Start started;
     std::optional<Sample> sample;
     if (kernel.candidates) {

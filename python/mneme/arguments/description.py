@@ -132,7 +132,7 @@ def _fields(
             value = address.to_bytes(POINTER_SIZE, "little")
             yield _argument(memory, index, pointer.places[0], pointer.type, value, pointer, [])
         elif (member := members[offset]).type.size and offset + member.type.size <= len(data):
-            path = name + ("" if member.name.startswith("[") else ".") + member.name
+            path = member.path_in(name)
             yield _argument(
                 memory, index, path, member.type, data[offset:][: member.type.size], None, []
             )

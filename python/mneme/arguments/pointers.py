@@ -79,11 +79,7 @@ class _Search:
             offset = at * POINTER_SIZE
             places, declared = [f"{name}+{offset}" for name in names], None
             if member := members.get(offset):
-                dot = "" if member.name.startswith("[") else "."
-                places, declared = (
-                    [name + dot + member.name for name in names] + places,
-                    member.type,
-                )
+                places, declared = [*map(member.path_in, names), *places], member.type
             elif ctype and ctype.pointee:
                 declared = ctype
             if isinstance(holder, int) and len(data) == POINTER_SIZE and not is_indirect:

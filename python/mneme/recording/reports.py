@@ -11,6 +11,15 @@ from mneme.records import claims
 Report: TypeAlias = dict[str, Any]
 
 
+def why_no_report(directory: str) -> str:
+    """`directory` says where the processes leave their reports."""
+    return (
+        "the program started neither CUDA nor the host vendor, or was run without "
+        "CUDA_INJECTION64_PATH, as by env -i, sudo, ssh or a profiler, or on a node that cannot "
+        f"reach {directory}"
+    )
+
+
 def read_process_files(run_directory: Path, suffix: str) -> dict[str, Any]:
     """The JSON that each process has left there under this suffix, by the file's stem."""
     contents = {}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mneme._support.text import counted, format_size
 from mneme.binary.names import short_name
 from mneme.recording.finishing import Finished
-from mneme.recording.reports import Report, is_running
+from mneme.recording.reports import Report, is_running, why_no_report
 from mneme.recording.settings import Settings
 from mneme.recording.survey import Survey
 
@@ -24,11 +24,7 @@ _PASSED_OVER = {
 
 def _why_nothing(reports: list[Report]) -> str:
     if not reports:
-        return (
-            ": the program started neither CUDA nor the host vendor, or was run without "
-            "CUDA_INJECTION64_PATH, as by env -i, sudo, ssh or a profiler, or on a node that "
-            "cannot reach the record directory"
-        )
+        return ": " + why_no_report("the record directory")
     if not any(report["rank_enabled"] for report in reports):
         ranks = ", ".join(map(str, sorted({report["rank"] for report in reports})))
         return f": rank {ranks} is not enabled (see --record-ranks)"

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from mneme._support.dtypes import DType
 from mneme.records.launch import Shape
+from mneme.binary.signature.model import Stored
 from mneme.records.schema import Count, Size, Text, UInt32
 from mneme.snapshots.metadata import Norm, ThresholdKind
 
@@ -19,8 +20,6 @@ _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
 
 
-class _Stored(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):
-    pass
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True):
@@ -34,7 +33,7 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
         return arguments[self.argument][self.offset : self.offset + self.size]
 
 
-class _Condition(_Stored, frozen=True, tag=True, tag_field="Test"):
+class _Condition(Stored, frozen=True, tag=True, tag_field="Test"):
     span: Span
     #: What it demands, for people, such as "n is 4096".
     text: Text
@@ -75,7 +74,7 @@ class SameAs(_Condition, frozen=True):
 Condition: TypeAlias = Equals | Between | MultipleOf | SameAs
 
 
-class _Piece(_Stored, frozen=True, tag=True, tag_field="Source"):
+class _Piece(Stored, frozen=True, tag=True, tag_field="Source"):
     """Some bytes of one of the replacement's arguments."""
 
 
@@ -108,7 +107,7 @@ def can_convert(recorded: DType, wanted: DType) -> bool:
     return is_plain and (wanted.is_float or not recorded.is_float)
 
 
-class SharedVariable(_Stored, frozen=True):
+class SharedVariable(Stored, frozen=True):
     """A global of the program that the replacement uses."""
 
     name: Text
@@ -117,7 +116,7 @@ class SharedVariable(_Stored, frozen=True):
     symbol: Text = ""
 
 
-class Launch(_Stored, frozen=True):
+class Launch(Stored, frozen=True):
     grid: tuple[_Positive, _Positive, _Positive]
     block: tuple[_Positive, _Positive, _Positive]
     shared_mem: UInt32
@@ -127,7 +126,7 @@ class Launch(_Stored, frozen=True):
         return Shape(self.grid, self.block, self.shared_mem)
 
 
-class Original(_Stored, frozen=True):
+class Original(Stored, frozen=True):
     """What a launch must be like to be replaced."""
 
     vendor: Text
@@ -142,7 +141,7 @@ class Original(_Stored, frozen=True):
     cooperative: bool = False
 
 
-class StoredCode(_Stored, frozen=True):
+class StoredCode(Stored, frozen=True):
     #: The SHA-256 of the file, which is also its name.
     sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
     #: These two are as in trial.messages.Code.
@@ -152,7 +151,7 @@ class StoredCode(_Stored, frozen=True):
     has_state: bool = False
 
 
-class Evidence(_Stored, frozen=True):
+class Evidence(Stored, frozen=True):
     """One instance on which a case was verified."""
 
     record: Text
@@ -169,7 +168,7 @@ class Evidence(_Stored, frozen=True):
     high: float | None = None
 
 
-class Case(_Stored, frozen=True):
+class Case(Stored, frozen=True):
     """One configuration of a kernel, and what runs in its place."""
 
     original: Original
@@ -182,7 +181,7 @@ class Case(_Stored, frozen=True):
     evidence: tuple[Evidence, ...] = ()
 
 
-class RuleFields(_Stored, frozen=True):
+class RuleFields(Stored, frozen=True):
     """An entry of a compare policy."""
 
     builtin: DType | None = field(name="DType", default=None)
@@ -195,7 +194,7 @@ class RuleFields(_Stored, frozen=True):
     unordered: bool | None = None
 
 
-class Rules(_Stored, frozen=True):
+class Rules(Stored, frozen=True):
     """The fields are those of ComparePolicy."""
 
     default: RuleFields = RuleFields()
@@ -205,7 +204,7 @@ class Rules(_Stored, frozen=True):
     unknown_type: DType | None = None
 
 
-class Manifest(_Stored, frozen=True):
+class Manifest(Stored, frozen=True):
     version: Count
     cases: Annotated[tuple[Case, ...], Meta(min_length=1)]
     rules: Rules = Rules()

@@ -101,7 +101,7 @@ class JobRunner:
             has_variant=self.variant is not None,
             has_ptx=has_ptx(job.launch, self.variant),
         )
-        is_same = bool(self.variant) and _is_unchanged(session)
+        is_same = bool(self.variant) and not result.failed and _is_unchanged(session)
         if (
             self.drafts
             and result.verified

@@ -15,12 +15,14 @@ from typing import Any
 
 from mneme._support.text import counted
 from mneme.arguments.memory import LaunchMemory
+from mneme.errors import MnemeError, SnapshotError
 from mneme.records.chunks import collect
 from mneme.records.directory import Json, with_ranks, write_record
 from mneme.records.model import (
     Instance,
     Kernel,
     json_of,
+    launch_of,
     open_records,
     signature_of,
     snapshot_paths,
@@ -90,15 +92,20 @@ def _disagreement(
     instance: Instance, result: ReplayResult, policy: ComparePolicy
 ) -> Disagreement | None:
     """For a mismatch. None if the replacement's result is within the original's tolerance."""
+
+    def without_epilogue(text: str, why: str) -> Disagreement:
+        incomplete = f"the replacement's result differed, and the original's {why}"
+        return Disagreement(instance, text, {"Epilogue": None, "Incomplete": incomplete})
+
     actual, replaced = outputs_of(result).actual, instance.epilogue
     assert replaced
     if not actual.is_complete:
-        why = "the replacement's result differed from the original's in too many bytes to keep"
-        return Disagreement(
-            instance, "much of its result differs", {"Epilogue": None, "Incomplete": why}
-        )
+        return without_epilogue("much of its result differs", "has too many other bytes to keep")
     path = replaced.path.with_suffix(".original.mneme")
-    write_flipped(replaced, instance.prologue, actual.tiles, actual.flips, path)
+    try:
+        write_flipped(replaced, instance.prologue, actual.tiles, actual.flips, path)
+    except (SnapshotError, OSError) as error:
+        return without_epilogue("its result differs", f"could not be stored: {error}")
     original = table_of(load_snapshot(path, instance.prologue))
     memory = LaunchMemory(signature_of(instance), table_of(instance.prologue), original)
     comparison = compare_tables(memory, table_of(replaced), policy)
@@ -109,24 +116,33 @@ def _disagreement(
     )
 
 
+def _add_verdict(
+    verdicts: Verdicts, instance: Instance, result: ReplayResult, policy: ComparePolicy
+) -> None:
+    is_noise, found = result.nondeterminism and result.nondeterminism.explains_mismatch, None
+    if result.executed and launch_of(instance).fault:
+        text = f"{instance.incomplete}, and the original kernel does not"
+        found = Disagreement(instance, text, {})
+    elif result.mismatch and not is_noise:
+        found = _disagreement(instance, result, policy)
+    elif not result.verified:
+        verdicts.unjudged[instance.incomplete or result.error] += 1
+        return
+    verdicts.disagreements += [found] if found else []
+    verdicts.agreed += not found
+
+
 def judge(target: Target, instances: Sequence[Instance]) -> Verdicts:
-    """Raises InputError."""
-    policy, verdicts = policy_from(target.replacement.manifest.rules), Verdicts()
-    replays = replay_records(instances, iterations=1, compare_policy=policy)
-    with closing(replays):
-        for each in sorted(replays, key=lambda each: each.number):
-            instance, result, found = instances[each.number], each.result, None
-            is_noise = result.nondeterminism and result.nondeterminism.explains_mismatch
-            if instance.incomplete and "faulted" in instance.incomplete and result.executed:
-                text = f"{instance.incomplete}, and the original kernel does not"
-                found = Disagreement(instance, text, {})
-            elif result.mismatch and not is_noise:
-                found = _disagreement(instance, result, policy)
-            elif not result.verified:
-                verdicts.unjudged[instance.incomplete or result.error] += 1
-                continue
-            verdicts.disagreements += [found] if found else []
-            verdicts.agreed += not found
+    """An error leaves the remaining samples unjudged, and keeps the verdicts so far."""
+    verdicts = Verdicts()
+    try:
+        policy = policy_from(target.replacement.manifest.rules)
+        with closing(replay_records(instances, iterations=1, compare_policy=policy)) as replays:
+            for each in sorted(replays, key=lambda each: each.number):
+                _add_verdict(verdicts, instances[each.number], each.result, policy)
+    except (MnemeError, OSError) as error:
+        done = verdicts.agreed + len(verdicts.disagreements) + verdicts.unjudged.total()
+        verdicts.unjudged[str(error)] += len(instances) - done
     return verdicts
 
 
@@ -159,7 +175,7 @@ def keep_only(directory: Path, disagreements: Sequence[Disagreement]) -> None:
 
 
 def describe(verdicts: Verdicts, target: Target, moved: Mapping[Path, Path]) -> Iterator[str]:
-    """`moved` says where the JSON of each disagreement is now."""
+    """`moved` says where the JSON of each disagreement is now. It is empty if none was kept."""
     wrong, total = len(verdicts.disagreements), verdicts.agreed + len(verdicts.disagreements)
     if wrong:
         launches = counted(total, "checked launch")
@@ -168,7 +184,7 @@ def describe(verdicts: Verdicts, target: Target, moved: Mapping[Path, Path]) -> 
         yield f"  checked {counted(total, 'launch')}: all match the original kernel"
     for each in verdicts.disagreements:
         yield f"    launch {each.instance.launch_number}: {each.text}"
-    for first in (each.instance for each in verdicts.disagreements[:1]):
+    for first in (each.instance for each in verdicts.disagreements[:1] if moved):
         words = [
             "-rdb",
             moved[first.kernel.path],

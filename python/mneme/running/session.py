@@ -40,8 +40,12 @@ def _new_scratch() -> Path:
 
 def _check(
     scratch: Path, targets: Sequence[Target], tallies: dict[str, Any], count: int
-) -> tuple[list[list[str]], Path | None]:
-    """Returns the lines on each target, and where `scratch` must go if a check has failed."""
+) -> tuple[list[list[str]], bool]:
+    """Returns the lines on each target, and whether a check has failed.
+
+    If one has, `scratch` becomes a directory of its records. No error hides a mismatch that was
+    found before it. Raises InputError and OSError only before the first verdict.
+    """
     from mneme.running import checking  # A run without checks is spared all of replay.
 
     samples = list(checking.samples_in(scratch, tallies))
@@ -54,10 +58,16 @@ def _check(
     shown = Path(kept.name) if kept.parent == Path.cwd() else kept
     paths = {each.instance.kernel.path for each in wrong}
     moved = {path: shown / path.relative_to(scratch) for path in paths}
-    if wrong:
-        checking.keep_only(scratch, wrong)
+    try:
+        if wrong:
+            checking.keep_only(scratch, wrong)
+            shutil.rmtree(scratch / "run", ignore_errors=True)
+            scratch.rename(kept)
+    except (MnemeError, OSError) as error:
+        warnings.warn(f"the launches that failed the check cannot be kept: {error}", stacklevel=2)
+        moved = {}
     lines = [list(checking.describe(*pair, moved)) for pair in zip(verdicts, targets, strict=True)]
-    return lines, kept if wrong else None
+    return lines, bool(wrong)
 
 
 def _run_in(
@@ -85,16 +95,12 @@ def _run_in(
     status = run_program(command, injected, messages.print_beside_program)
     messages.print_new()
     reports = list(read_process_files(run_directory, ".report").values())
-    tallies, kept, checked = (
-        read_process_files(run_directory, ".replaced"),
-        None,
-        [list[str]()] * len(targets),
-    )
-    summary = []
+    tallies = read_process_files(run_directory, ".replaced")
+    summary, checked, has_failed = [], [list[str]()] * len(targets), False
     if checks and reports and scratch.is_dir():
         try:
             finish_records(settings, run, reports)
-            checked, kept = _check(scratch, targets, tallies, checks)
+            checked, has_failed = _check(scratch, targets, tallies, checks)
         except (MnemeError, OSError) as error:
             summary.append(f"the samples could not be checked: {error}")
     for number, target in enumerate(targets):
@@ -103,11 +109,8 @@ def _run_in(
             *summarise_kernel(target.title, str(target.replacement.name), own),
             *checked[number],
         ]
-    if kept:
-        shutil.rmtree(run_directory, ignore_errors=True)
-        scratch.rename(kept)
-    outcome = outcome_of(status or int(bool(kept)), [*summary, *troubles(reports)])
-    return replace(outcome, has_failed_check=bool(kept))
+    outcome = outcome_of(status or int(has_failed), [*summary, *troubles(reports)])
+    return replace(outcome, has_failed_check=has_failed)
 
 
 def _run_alone(command: Sequence[str], error: OSError) -> Outcome:

@@ -7,7 +7,7 @@ from typing import Any
 from mneme._support.text import counted, format_dimensions, shorten
 from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
-from mneme.recording.reports import Report
+from mneme.recording.reports import Report, why_no_report
 from mneme.replacement.model import Case, Original
 
 
@@ -43,11 +43,7 @@ def summarise_kernel(title: str, source: str, tallies: Sequence[dict[str, Any]])
 
 def troubles(reports: Sequence[Report]) -> Iterator[str]:
     if not reports:
-        yield (
-            "the program started neither CUDA nor the host vendor, or was run without "
-            "CUDA_INJECTION64_PATH, as by env -i, sudo, ssh or a profiler, or on a node that "
-            "cannot reach the current directory"
-        )
+        yield why_no_report("the current directory")
     yield from sorted({problem for report in reports for problem in report["problems"]})
     for fault in sorted({report["fault"] for report in reports} - {""}):
         yield f"a kernel faulted: {fault}"

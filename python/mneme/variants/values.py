@@ -143,7 +143,7 @@ class RecordedValues:
             for name in (f"arg{at}", value.name):
                 found[name] = value
                 for member in parameter.type.members if parameter.type else ():
-                    path = name + ("" if member.name.startswith("[") else ".") + member.name
+                    path = member.path_in(name)
                     if 0 < member.type.size <= len(value.data) - member.offset:
                         part = Part(at, member.offset, member.type.size)
                         found[path] = self._part(path, part, member.type)
@@ -154,7 +154,7 @@ class RecordedValues:
         assert isinstance(part, Part)
         if 0 < len(members) < MOST_MEMBERS and all(each.type.size for each in members):
             for each in members:
-                name = value.name + ("" if each.name.startswith("[") else ".") + each.name
+                name = each.path_in(value.name)
                 inner = self._part(
                     name, Part(part.argument, each.offset, each.type.size), each.type
                 )

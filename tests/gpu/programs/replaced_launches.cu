@@ -154,6 +154,58 @@ void copying(Program &it) {
             2);
 }
 
+void overlapping(Program &it) {
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{Grid, Block, 0, it.stream, &overlap, 1};
+  auto *other = zeros<float>();
+  it.runNew(it.captured([&] {
+    axpy<<<Grid, Block, 0, it.stream>>>(Count, it.a, it.x, other, it.step, it.witness);
+    CHECK(cudaLaunchKernelExC(&config, reinterpret_cast<void *>(axpy), it.arguments.data()));
+  }),
+            2);
+}
+
+void deviceLaunched(Program &it) {
+  cudaGraphExec_t executable = nullptr;
+  CHECK(cudaGraphInstantiate(&executable, it.captured([&] { it.addInto(it.stream); }),
+                             cudaGraphInstantiateFlagDeviceLaunch));
+  it.run(executable, 2);
+}
+
+void conditional(Program &it) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphNode_t node = nullptr;
+  CHECK(cudaGraphCreate(&graph, 0));
+  cudaGraphNodeParams branch{cudaGraphNodeTypeConditional};
+  branch.conditional.type = cudaGraphCondTypeIf;
+  branch.conditional.size = 1;
+  CHECK(cudaGraphConditionalHandleCreate(&branch.conditional.handle, graph, 1,
+                                         cudaGraphCondAssignDefault));
+  CHECK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &branch));
+  const cudaKernelNodeParams given{
+      reinterpret_cast<void *>(axpy), Grid, Block, 0, it.arguments.data(), nullptr};
+  CHECK(cudaGraphAddKernelNode(&node, branch.conditional.phGraph_out[0], nullptr, 0, &given));
+  it.runNew(graph, 2);
+}
+
+/// The graph is instantiated while another context is current than its node's.
+void otherContext(Program &it) {
+  cudaGraph_t graph = it.captured([&] { it.addInto(it.stream); });
+  CUcontext other = nullptr;
+  CUgraphExec executable = nullptr;
+  CHECK(cuCtxCreate(&other, nullptr, 0, 0));
+  CHECK(cuGraphInstantiate(&executable, graph, 0));
+  CHECK(cuCtxPopCurrent(nullptr));
+  it.run(executable, 2);
+}
+
+void cooperative(Program &it) {
+  CHECK(cudaLaunchCooperativeKernel(reinterpret_cast<void *>(axpy), Grid, Block,
+                                    it.arguments.data(), 0, it.stream));
+}
+
 /// The cooperative launch is another configuration.
 void calling(Program &it) {
   cudaLaunchAttribute overlap{};
@@ -188,7 +240,7 @@ int main(int /*count*/, char **words) {
   const std::map<std::string, void (*)(Program &)> cases{
       {"plain", plain},     {"reset", plain},    {"capture", capture}, {"nodes", nodes},
       {"child", child},     {"update", update},  {"pool", pool},       {"constants", constants},
-      {"copying", copying}, {"calling", calling}};
+      {"copying", copying}, {"calling", calling}, {"overlapping", overlapping}, {"device", deviceLaunched}, {"conditional", conditional}, {"context", otherContext}, {"cooperative", cooperative}};
   if (std::string(words[1]) == "reset") {
     Program first;
     plain(first);

@@ -33,7 +33,7 @@ const char *GraphReplacer::obstacleTo(const CudaLaunch &launch, const Replaced &
     return "the device can launch or change its CUDA graph";
   if (call.nodeContext != nullptr && call.nodeContext != context_)
     return "it is a graph's node in another context than the graph's own";
-  if (launch.overlapsProducer())
+  if (overlapsProducer(*driver_, call.node))
     return "it is a graph's node that may overlap its producer, which replay does not check";
   if (replaced.decision.chosen->hasState)
     return "the replacement has globals of its own, so it does not run in a CUDA graph";

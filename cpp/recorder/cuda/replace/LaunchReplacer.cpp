@@ -72,11 +72,8 @@ const char *LaunchReplacer::obstacleTo(const CudaLaunch &launch, const Replaced 
     return "this driver does not let Mneme stand in for a launch";
   CUstream stream = launch.call().stream;
   // The program's handle may serve every context, but ours belongs to one.
-  if (CUcontext own = nullptr;
-      !isDefault(stream) && (process_->driver.cuStreamGetCtx(stream, &own) != CUDA_SUCCESS ||
-                             (own != launch.context() &&
-                              process_->device.greenContexts.ownerOf(own) != launch.context())))
-    return "its stream does not belong to the current context";
+  if (!isDefault(stream))
+    expectStreamIn(launch.context(), *process_, stream);
   if (const void *only = nullptr;
       replaced.decision.chosen->hasState &&
       !replaced.loaded->stream.compare_exchange_strong(only, identityOf(stream)) &&

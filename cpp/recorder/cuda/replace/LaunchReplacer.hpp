@@ -35,6 +35,7 @@ public:
 private:
   [[nodiscard]] bool canSubstitute() const;
   /// Why the launch must run the original, or null.
+  /// \throws std::runtime_error with such a reason.
   const char *obstacleTo(const CudaLaunch &launch, const Replaced &replaced);
 
   enum class Support : std::uint8_t { Unknown, Works, Fails };

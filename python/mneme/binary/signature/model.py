@@ -14,11 +14,11 @@ MOST_MEMBERS = 256
 _Bytes: TypeAlias = Annotated[int, Meta(ge=0, lt=1 << 48)]
 
 
-class _Stored(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):
-    pass
+class Stored(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):
+    """It is stored as JSON, without the fields that have their default values."""
 
 
-class CType(_Stored, frozen=True):
+class CType(Stored, frozen=True):
     spelling: str
     #: 0 if it is not known.
     size: _Bytes = 0
@@ -35,19 +35,23 @@ class CType(_Stored, frozen=True):
         return self.spelling.startswith("const ") and self.pointee is None
 
 
-class Member(_Stored, frozen=True):
+class Member(Stored, frozen=True):
     name: str
     offset: _Bytes
     type: CType
 
+    def path_in(self, holder: str) -> str:
+        """Such as `grid.out`, or `table[2]`."""
+        return holder + ("" if self.name.startswith("[") else ".") + self.name
 
-class Parameter(_Stored, frozen=True):
+
+class Parameter(Stored, frozen=True):
     #: Empty if it is not known.
     name: str = ""
     type: CType | None = None
 
 
-class Signature(_Stored, frozen=True):
+class Signature(Stored, frozen=True):
     #: Empty if nothing is known of them.
     parameters: tuple[Parameter, ...] = ()
     #: By symbol. For an array, the type of its elements.
