@@ -62,6 +62,7 @@ class Bench:
         self.large = scratch / "large"
         self.small = scratch / "small"
         self.tiny = scratch / "tiny"
+        self.pool = scratch / "pool"
         self.sequence = scratch / "sequence"
         self.cpu = scratch / "cpu"
         self.repeat = scratch / "repeat"
@@ -85,6 +86,7 @@ class Bench:
                 [*nvcc, HERE / "large.cu", "-o", self.large],
                 [*nvcc, HERE / "small.cu", "-o", self.small],
                 [*nvcc, HERE / "tiny.cu", "-o", self.tiny],
+                [*nvcc, HERE / "pool.cu", "-o", self.pool],
                 [*nvcc, PROGRAMS / "sequence.cu", "-lcuda", "-o", self.sequence],
             ]
         compilers = [subprocess.Popen(command) for command in commands]

@@ -14,6 +14,7 @@ from pathlib import Path
 from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
 from many_records import growth, many, replay_all
 from replacing import replaced
+from searching import cached_block, hunts, language_model, origins, pool
 from variants import accuracy, ties, variants
 from with_triton import triton_variants
 
@@ -204,6 +205,11 @@ PARTS = {
         ties,
         accuracy,
         replaced,
+        cached_block,
+        pool,
+        language_model,
+        hunts,
+        origins,
         growth,
         cpu,
     )

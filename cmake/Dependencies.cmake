@@ -11,7 +11,7 @@ execute_process(
 list(TRANSFORM python_path APPEND /nvidia/cu13 OUTPUT_VARIABLE cuda_roots)
 list(APPEND cuda_roots $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
 add_library(mneme_cuda_headers INTERFACE)
-foreach(header cuda.h cupti.h crt/host_defines.h)
+foreach(header cuda.h cupti.h crt/host_defines.h nvtx3/nvToolsExt.h)
   unset(directory)
   find_path(directory ${header} HINTS ${cuda_roots} PATH_SUFFIXES include extras/CUPTI/include
             NO_CACHE)

@@ -13,6 +13,7 @@ pytest.register_assert_rewrite(
     "many_records_suite",
     "replacement_suite",
     "rule_suite",
+    "search_suite",
     "support",
     "variant_suite",
 )

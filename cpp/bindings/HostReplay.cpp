@@ -53,6 +53,12 @@ void bindHostReplay(nb::module_ &module) {
       },
       "mapped"_a, "launch"_a);
   module.def(
+      "host_first_read_in",
+      [](const Table<2> &pages, const replay::WatchedLaunch &launch) {
+        return replay::firstReadIn(rowsOf<2>(pages), launch);
+      },
+      "pages"_a, "launch"_a);
+  module.def(
       "host_alter",
       [](const ReadableBytes &tasks) {
         const nb::gil_scoped_release unlocked;

@@ -1,6 +1,7 @@
 #include "bindings/Bindings.hpp"
 #include "mneme/MnemeSnapshotFormat.hpp"
 #include "snapshot/Flipped.hpp"
+#include "snapshot/Trimmed.hpp"
 #include "snapshot/chunks/ChunkedContents.hpp"
 
 #include <bit>
@@ -122,6 +123,27 @@ void writeFlipped(Snapshot epilogue, const Snapshot &prologue, const Table<3> &p
   });
 }
 
+void writeTrimmed(const Snapshot &prologue, const Snapshot &epilogue, const Table<2> &kept,
+                  const Table<2> &blank, const nb::bytes &prologuePath,
+                  const nb::bytes &epiloguePath) {
+  const auto spansOf = [](const Table<2> &table) {
+    std::vector<AddressSpan> spans;
+    for (const auto &[begin, end] : rowsOf<2>(table))
+      spans.push_back({static_cast<std::uint64_t>(begin), static_cast<std::uint64_t>(end)});
+    return spans;
+  };
+  withFileErrors([&] {
+    OutputFile first(toString(prologuePath));
+    writePrologue(trimmed(prologue, prologue, spansOf(kept), spansOf(blank)), first);
+    first.finish();
+    OutputFile second(toString(epiloguePath));
+    writeEpilogue(
+        trimmed(epilogue, prologue, spansOf(kept), {}), readSnapshot(first.path()),
+        epilogue.kind == SnapshotKind::Diff ? EpilogueFormat::Diff : EpilogueFormat::Bytes, second);
+    second.finish();
+  });
+}
+
 template <class Entry> nb::class_<Entry> bindEntry(nb::module_ &module, const char *name) {
   return nb::class_<Entry>(module, name)
       .def_prop_ro("address", [](const Entry &self) { return toInteger(self.address); })
@@ -167,6 +189,8 @@ void bindFiles(nb::module_ &module) {
       .def("write_flipped", writeFlipped, "prologue"_a, "pieces"_a, "flips"_a, "path"_a,
            "Writes an epilogue with bits flipped. A piece is an entry's number, an offset and "
            "a size.")
+      .def("write_trimmed", writeTrimmed, "epilogue"_a, "kept"_a, "blank"_a, "prologue_path"_a,
+           "epilogue_path"_a, "Writes a prologue and its epilogue as snapshot/Trimmed.hpp says.")
       .def("gather", gather, "pieces"_a, "destination"_a.noconvert(),
            "A piece is an entry's number, an offset in it, a size and a place in the destination.");
 

@@ -41,18 +41,26 @@ add_library(mneme_recorder_core STATIC
   cuda/replace/LaunchReplacer.cpp
   host/HostAdapter.cpp
   host/HostReplacer.cpp
+  hunt/DeclaredTypes.cpp
+  hunt/NanSearch.cpp
+  hunt/NonFinite.cpp
   memory/Aliases.cpp
   memory/AllocationTable.cpp
   memory/AnnotationMap.cpp
+  memory/Blocks.cpp
   memory/CopyRing.cpp
   memory/DeviceState.cpp
   memory/PointerSearch.cpp
   memory/Reachability.cpp
   memory/Scanner.cpp
+  origin/Interpreter.cpp
+  origin/LaunchOrigin.cpp
+  origin/Ranges.cpp
   replace/Case.cpp
   replace/Replacements.cpp
   select/ChangeWatch.cpp
   select/Rank.cpp
+  select/ScalarArguments.cpp
   select/Selector.cpp
   store/Files.cpp
   store/Journal.cpp
@@ -61,11 +69,12 @@ target_link_libraries(mneme_recorder_core PUBLIC
   mnemert mneme_binary mneme_cuda_headers mneme_json Threads::Threads ${CMAKE_DL_LIBS})
 mneme_embed_kernels(cuda/ScanKernel.cu cuda/DeviceCode.cpp MNEME_SCAN)
 
-add_library(mneme_recorder MODULE EntryPoints.cpp)
+add_library(mneme_recorder MODULE EntryPoints.cpp origin/KokkosTools.cpp origin/Nvtx.cpp)
 target_link_libraries(mneme_recorder PRIVATE mneme_snapshot mneme_recorder_core)
 target_link_options(mneme_recorder PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" LINKER:-z,nodelete)
 set_target_properties(mneme_recorder PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS mneme_recorder LIBRARY DESTINATION lib)
 mneme_set_warnings(mneme_recorder_core mneme_recorder)
-mneme_compile_in_batches(mneme_recorder_core 27)
+mneme_compile_in_batches(mneme_recorder_core 31)
+mneme_compile_in_batches(mneme_recorder 3)

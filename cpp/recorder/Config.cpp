@@ -35,6 +35,15 @@ Config Config::load(const std::string &path) {
                                 .counts = readCounts(entry.at("counts"))});
   if (!json.at("only_kernels").is_null())
     config.onlyKernels.emplace(json.at("only_kernels").get<std::string>());
+  if (!json.at("range").is_null())
+    config.range.emplace(json.at("range").get<std::string>());
+  config.distinctArguments = json.at("distinct_args");
+  config.hunts = json.at("hunts");
+  config.huntsNan = json.at("hunts_nan");
+  json.at("nan_types").get_to(config.nanTypes);
+  json.at("python_source").get_to(config.pythonSource);
+  config.followsOperators = json.at("follows_operators");
+  config.followsLines = json.at("follows_lines");
   config.captureTimeout = std::chrono::milliseconds(json.at("capture_timeout_ms"));
   config.reserve = {.directory = config.runDirectory, .bytes = json.at("keep_free")};
   config.captureAll = json.at("capture_mode") == "full";

@@ -45,6 +45,22 @@ struct Config {
   Counts defaults;
   std::vector<Override> overrides;
   std::optional<NamePattern> onlyKernels; ///< Sees the mangled name too.
+  /// Only launches with a matching name in their origin are eligible.
+  std::optional<NamePattern> range;
+  bool distinctArguments = false;
+
+  /// Every eligible launch is captured, and only the first is kept that faults, or that makes a NaN
+  /// or an infinity if `huntsNan`.
+  bool hunts = false;
+  bool huntsNan = false;
+  /// Empty for all types.
+  std::vector<BuiltinDType> nanTypes;
+
+  /// What Interpreter runs. Empty to leave a Python program's interpreter alone.
+  std::string pythonSource;
+  bool followsOperators = false;
+  /// The Python line of every launch is looked up, and not just that of the captured ones.
+  bool followsLines = false;
 
   /// The longest that a capture waits for the device, or for another thread's call.
   std::chrono::milliseconds captureTimeout{30000};

@@ -1,6 +1,6 @@
 // How the recorder gets into a process: the CUDA driver calls InitializeInjection, and libmnemert
-// calls mnemeRecorderHooks. Nothing here is ever destroyed, since applications launch and free from
-// static destructors.
+// calls mnemeRecorderHooks. NVTX and Kokkos have entry points of their own, in origin/. Nothing
+// here is ever destroyed, since applications launch and free from static destructors.
 #include "recorder/Recorder.hpp"
 #include "recorder/cuda/cupti/Subscription.hpp"
 #include "recorder/host/HostAdapter.hpp"
@@ -86,7 +86,7 @@ public:
                          const Metadata &metadata) noexcept override {
     AllocationTable::Annotated result;
     withSession([&](Session &session) {
-      if (session.recorder.config().survey) // It tracks no memory.
+      if (session.recorder.config().survey)
         return;
       result = session.recorder.allocations().annotate(address, size, metadata);
       if (result.problem != nullptr)

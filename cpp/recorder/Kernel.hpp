@@ -3,6 +3,7 @@
 #include "binary/CodeImage.hpp"
 #include "recorder/replace/Replacements.hpp"
 #include "recorder/select/ChangeWatch.hpp"
+#include "recorder/select/ScalarArguments.hpp"
 #include "recorder/select/Selector.hpp"
 
 #include <atomic>
@@ -30,6 +31,7 @@ struct Kernel {
   const std::unique_ptr<Candidates> candidates;
   Selector selector;
   ChangeWatch watch;
+  ScalarArguments scalars;
   std::atomic<bool> hasRecords{false};
 };
 

@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <fstream>
 #include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace mneme::recorder {
 
@@ -15,6 +17,12 @@ std::optional<LoadedObject> LoadedObject::containing(const void *address) {
     return std::nullopt;
   const auto *map = static_cast<const link_map *>(entry);
   return LoadedObject{.name = map->l_name, .bias = map->l_addr};
+}
+
+bool isMappedOnHost(std::uint64_t address) {
+  unsigned char isResident = 0;
+  return ::mincore(reinterpret_cast<void *>(address - (address % ::getpagesize())), 1,
+                   &isResident) == 0;
 }
 
 // The loader's name for a file may be relative to a directory that the program has left since.

@@ -21,6 +21,9 @@ struct LoadedObject {
   auto operator<=>(const LoadedObject &) const = default;
 };
 
+/// Whether this process has any mapping there, as it has for all of CUDA's memory.
+bool isMappedOnHost(std::uint64_t address);
+
 /// Reads the file that is mapped at `address`.
 /// \throws std::runtime_error if there is none, or it has been deleted or replaced.
 std::shared_ptr<const CodeImage> readMappedFile(const void *address);

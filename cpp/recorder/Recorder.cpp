@@ -1,11 +1,17 @@
 #include "recorder/Recorder.hpp"
 
 #include "binary/Hash.hpp"
+#include "recorder/hunt/NanSearch.hpp"
 
 #include <nlohmann/json.hpp>
 
 namespace mneme::recorder {
 namespace {
+
+class KernelFailed : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
 
 bool isInEnabledScope(const Launch &launch) {
   for (const runtime::Scope &scope : runtime::activeScopes())
@@ -24,11 +30,17 @@ void expectNoObstacle(const Device &device) {
 Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocations)
     : config_(std::move(config)), rank_(rank), allocations_(&allocations), fileName_(timedName()),
       report_(config_, fileName_, rank),
-      survey_(config_.runDirectory + "/" + fileName_ + ".survey"),
+      survey_(config_.runDirectory + "/" + fileName_ + ".survey", config_.range.has_value()),
       replacements_(config_, fileName_, report_),
       journal_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
                config_, config_.runDirectory + "/" + fileName_),
-      store_(journal_.directory(), config_.reserve) {}
+      store_(journal_.directory(), config_.reserve, config_.hunts),
+      interpreter_(config_.pythonSource, report_) {
+  if (config_.range)
+    rangeFilter_.emplace(*config_.range);
+  if (config_.followsOperators && enabled())
+    interpreter_.followOperators();
+}
 
 std::optional<Counts> Recorder::countsFor(const std::string &name,
                                           const std::string &demangledName) {
@@ -66,20 +78,56 @@ Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
                        .first->second;
   lock.unlock();
   reportTotals();
+  if (config_.followsOperators) // PyTorch may have been imported after CUDA had started.
+    interpreter_.followOperators();
   return kernel;
+}
+
+LaunchOrigin Recorder::originOf(const Launch &launch) {
+  LaunchOrigin origin = LaunchOrigin::of(launch);
+  if (config_.followsLines)
+    origin.frames = interpreter_.ask(Interpreter::Detail::Frames).frames;
+  return origin;
+}
+
+Survey::Ticket Recorder::countInSurvey(Kernel &kernel, const Launch &launch) {
+  const LaunchOrigin origin = originOf(launch);
+  if (rangeFilter_ && !rangeFilter_->matches(origin))
+    return Survey::LeftOut;
+  return survey_.submitted(kernel, launch.shape(),
+                           kernel.scalars.fingerprint(launch, *allocations_), origin);
+}
+
+std::optional<PassedOver> Recorder::obstacleTo(const Kernel &kernel, const Launch &launch,
+                                               bool isSample) {
+  if (kernel.selector.isExcluded())
+    return PassedOver::Name;
+  if (hasOffender_)
+    return PassedOver::AfterOffender;
+  if (rangeFilter_ && !rangeFilter_->matches(originOf(launch)))
+    return PassedOver::Range;
+  if (config_.isReplacing() ? !isSample : config_.scoped && !isInEnabledScope(launch))
+    return PassedOver::Scope;
+  return std::nullopt;
 }
 
 std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch,
                                        std::optional<Sample> sample) noexcept {
-  const bool isReplacing = replacements_.exist();
-  if (isReplacing && (config_.samples == 0 || !kernel.candidates))
+  if (config_.isReplacing() && (config_.samples == 0 || !kernel.candidates))
     return std::nullopt;
   if (!kernel.selector.isExcluded())
     kernel.watch.note(launch);
   try {
-    if (const auto claim = kernel.selector.admit(
-            {.shape = launch.shape(), .ruleChanges = allocations_->ruleChanges()},
-            isReplacing ? sample.has_value() : !config_.scoped || isInEnabledScope(launch)))
+    const std::optional<PassedOver> obstacle = obstacleTo(kernel, launch, sample.has_value());
+    const bool needsScalars = config_.distinctArguments ? !kernel.selector.isExcluded()
+                                                        : !obstacle && !config_.keepRepeats;
+    const std::uint64_t scalars =
+        needsScalars ? kernel.scalars.fingerprint(launch, *allocations_) : 0;
+    if (const auto claim =
+            kernel.selector.admit({.shape = launch.shape(),
+                                   .ruleChanges = allocations_->ruleChanges(),
+                                   .scalars = config_.distinctArguments ? scalars : 0},
+                                  obstacle, scalars))
       return Choice{.kernel = &kernel, .claim = *claim, .sample = sample};
   } catch (const std::exception &error) {
     report_.dropped(kernel.identity.demangledName, error.what());
@@ -88,13 +136,17 @@ std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch,
 }
 
 void Recorder::drop(const Choice &choice, const std::exception &why) noexcept {
+  if (hasOffender_) { // After a fault nothing can be captured, and nothing more is wanted.
+    choice.kernel->selector.dismiss(PassedOver::AfterOffender);
+    return;
+  }
   const bool wasCostly = dynamic_cast<const Obstructed *>(&why) == nullptr;
   report_.dropped(choice.kernel->identity.demangledName, why.what(),
                   choice.kernel->selector.giveBack(choice.claim, wasCostly));
 }
 
 void Recorder::dropByName(const std::string &name, std::string_view why) noexcept {
-  if (replacements_.exist()) {
+  if (config_.isReplacing()) {
     replacements_.leaveAlone(name, why);
     return;
   }
@@ -113,12 +165,17 @@ void Recorder::dropByName(const std::string &name, std::string_view why) noexcep
 
 ClosedGate Recorder::closeGate(const Device &device) {
   expectNoObstacle(device);
+  // The holder of the GIL may come to wait at the gate, so the interpreter is asked first. Finding
+  // the tensors takes too long for every launch of a hunt.
+  PythonState python =
+      interpreter_.ask(config_.hunts ? Interpreter::Detail::Blocks : Interpreter::Detail::Tensors);
   const bool closed = gate_.close(gateIsJammed_ ? PatienceAfterTimeout : config_.captureTimeout);
   gateIsJammed_ = !closed;
   if (!closed)
     throw StillRunning("another thread's copy, free or launch", config_.captureTimeout);
   ClosedGate gate(&gate_);
   expectNoObstacle(device);
+  python_ = std::move(python);
   return gate;
 }
 
@@ -160,8 +217,16 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   device.synchronize();
   const auto start = std::chrono::steady_clock::now();
   Scanner scanner(device);
-  capture->state = DeviceState::find(launch, std::move(memory), config_.captureAll, scanner);
+  capture->state =
+      DeviceState::find(launch, std::move(memory), python_, config_.captureAll, scanner);
   Json fields = capture->state.describe(launch);
+  LaunchOrigin origin = LaunchOrigin::of(launch);
+  origin.frames = python_.frames;
+  if (origin.views.empty() && !origin.label.empty()) // Kokkos passes large functors in a global.
+    for (const NamedArray &view : capture->state.views)
+      origin.views.push_back(view.name);
+  if (origin != LaunchOrigin{})
+    fields["Origin"] = origin.toJson();
   if (choice.sample)
     fields["Sample"] = {{"Process", fileName_},
                         {"Replacement", choice.sample->replacement},
@@ -181,7 +246,11 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   return capture;
 }
 
-void Recorder::captureEpilogue(const Capture &capture) {
+Json Recorder::awaitKernel(const Capture &capture, Outcome outcome) {
+  if (outcome == Outcome::Threw)
+    throw KernelFailed("the kernel threw an exception");
+  if (outcome == Outcome::ReleasedMemory)
+    throw Obstructed("the kernel released memory");
   try {
     capture.device->synchronize();
   } catch (const StillRunning &) {
@@ -190,16 +259,39 @@ void Recorder::captureEpilogue(const Capture &capture) {
     throw;
   } catch (const std::exception &error) {
     report_.faultIsRecorded();
-    throw std::runtime_error(std::string("the kernel faulted (") + error.what() + ")");
+    throw KernelFailed(std::string("the kernel faulted (") + error.what() + ")");
   }
-  const auto kernelTime = capture.device->takeKernelTime();
+  Json fields = Json::object();
+  if (const auto time = capture.device->takeKernelTime())
+    fields["Nanoseconds"] = time->count();
+  return fields;
+}
+
+bool Recorder::isOffender(const Capture &capture, Json &fields) {
+  if (!config_.huntsNan || hasOffender_)
+    return false;
+  const std::string &name = capture.choice.kernel->identity.demangledName;
+  Scanner scanner(*capture.device);
+  const Manifest after = capture.state.digest(scanner);
+  const auto [made, passedNanOn] =
+      NanSearch(name, capture.state, *capture.prologue.manifest, after, *capture.device,
+                journal_.directory(), config_.nanTypes)
+          .run();
+  if (passedNanOn)
+    report_.passedNanOn(name);
+  if (made)
+    fields["NonFinite"] = {{"Address", toString(made->address)}, {"DType", made->typeName()}};
+  return made.has_value();
+}
+
+void Recorder::captureEpilogue(const Capture &capture, const Json &fields) {
   const auto start = std::chrono::steady_clock::now();
   Scanner scanner(*capture.device);
   const SnapshotStore::Stored stored = takeSnapshot(capture, scanner);
   OutputFile file(journal_.freshSnapshotPath());
   writeEpilogue(stored.snapshot, capture.prologue, config_.epilogueFormat, file);
   file.finish();
-  journal_.complete(capture.choice.kernel->identity, capture.instance, kernelTime);
+  journal_.complete(capture.choice.kernel->identity, capture.instance, fields);
   report_.completed(file.size() + stored.traffic.stored);
   reportCost("epilogue", capture, stored.traffic, start);
 }
@@ -227,44 +319,73 @@ void Recorder::reportCost(const char *role, const Capture &capture, const Traffi
   report_.debug(line);
 }
 
-bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept {
-  const auto &[kernel, claim, sample] = capture->choice;
+void Recorder::keep(const Capture &capture) {
+  hasOffender_ = config_.hunts;
+  capture.choice.kernel->hasRecords = true;
+  capture.choice.kernel->selector.bind(capture.choice.claim, capture.instance.prologue);
+}
+
+void Recorder::withdraw(const Capture &capture) {
+  journal_.remove(capture.instance);
+  report_.withdrawn(capture.instance.bytes);
+  if (config_.hunts && !hasOffender_)
+    store_.forgetSnapshots();
+}
+
+bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept try {
+  if (outcome == Outcome::Refused) {
+    drop(capture->choice, Obstructed("the driver refused the launch"));
+    withdraw(*capture);
+    return false;
+  }
+  bool isKept = !config_.hunts;
+  if (isKept)
+    keep(*capture);
   try {
-    if (outcome == Outcome::Refused) {
-      drop(capture->choice, Obstructed("the driver refused the launch"));
-      journal_.remove(capture->instance);
-      report_.withdrawn(capture->instance.bytes);
-      return false;
+    Json fields = awaitKernel(*capture, outcome);
+    if (!isKept && isOffender(*capture, fields)) {
+      isKept = true;
+      keep(*capture);
     }
-    kernel->hasRecords = true;
-    kernel->selector.bind(claim, capture->instance.prologue);
-    try {
-      if (outcome == Outcome::Threw)
-        throw std::runtime_error("the kernel threw an exception");
-      if (outcome == Outcome::ReleasedMemory)
-        throw std::runtime_error("the kernel released memory");
-      captureEpilogue(*capture);
+    if (isKept) {
+      captureEpilogue(*capture, fields);
       return true;
-    } catch (const std::exception &error) {
-      report_.problem(std::string("a record has no epilogue: ") + error.what());
-      journal_.abandon(capture->instance, error.what());
     }
   } catch (const std::exception &error) {
-    report_.warn(error.what());
+    if (!isKept && (hasOffender_ || dynamic_cast<const KernelFailed *>(&error) == nullptr)) {
+      drop(capture->choice, error);
+      withdraw(*capture);
+      return false;
+    }
+    if (!isKept)
+      keep(*capture);
+    if (!config_.hunts || isKept) // To a hunt, a fault is a result and no problem.
+      report_.problem(std::string("a record has no epilogue: ") + error.what());
+    journal_.abandon(capture->instance, error.what());
+    return false;
   }
+  capture->choice.kernel->selector.dismiss(hasOffender_ ? PassedOver::AfterOffender
+                                                        : PassedOver::Innocent);
+  withdraw(*capture);
+  return true;
+} catch (const std::exception &error) {
+  report_.warn(error.what());
   return false;
 }
 
 void Recorder::reportTotals() {
   const std::scoped_lock lock(mutex_);
   LaunchTotals sum;
+  std::map<std::string, std::uint64_t> withOtherScalars;
   for (const auto &[hash, kernel] : kernels_) {
     const LaunchTotals totals = kernel.selector.totals();
     sum.launches += totals.launches;
     for (std::size_t reason = 0; reason < PassedOverReasons; ++reason)
       sum.passedOver.at(reason) += totals.passedOver.at(reason);
+    if (totals.withOtherScalars != 0)
+      withOtherScalars[kernel.identity.demangledName] += totals.withOtherScalars;
   }
-  report_.setTotals(kernels_.size(), sum);
+  report_.setTotals(kernels_.size(), sum, std::move(withOtherScalars));
 }
 
 void Recorder::finish() noexcept {

@@ -4,6 +4,7 @@
 #include "recorder/Report.hpp"
 #include "recorder/Survey.hpp"
 #include "recorder/memory/DeviceState.hpp"
+#include "recorder/origin/LaunchOrigin.hpp"
 #include "recorder/store/Journal.hpp"
 #include "recorder/store/SnapshotStore.hpp"
 
@@ -65,8 +66,12 @@ public:
   /// Under `mneme run`, the policy selects the launches that are given with a sample.
   std::unique_ptr<Capture> beginCapture(Kernel &kernel, const Launch &launch, Device &device,
                                         std::optional<Sample> sample = {}) noexcept;
-  /// Returns whether the epilogue was stored, in which case the device is known to be idle.
+  /// Stores the epilogue or, in a hunt, withdraws a launch that did no harm. Returns whether the
+  /// device is known to be idle.
   bool endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
+
+  /// Takes the place of beginCapture() in a survey. \throws std::exception
+  Survey::Ticket countInSurvey(Kernel &kernel, const Launch &launch);
 
   // The steps of beginCapture(), for an adapter that submits several launches at once.
 
@@ -87,7 +92,17 @@ private:
   std::optional<Counts> countsFor(const std::string &name, const std::string &demangledName);
   std::unique_ptr<Capture> capturePrologue(const Choice &choice, const Launch &launch,
                                            Device &device);
-  void captureEpilogue(const Capture &capture);
+  /// With the Python line only if every launch is to have it.
+  LaunchOrigin originOf(const Launch &launch);
+  /// Why the launch must not be captured, apart from the counts.
+  std::optional<PassedOver> obstacleTo(const Kernel &kernel, const Launch &launch, bool isSample);
+  /// Returns the instance's further fields. \throws std::exception, and KernelFailed for a fault.
+  Json awaitKernel(const Capture &capture, Outcome outcome);
+  /// Whether a hunt keeps a launch that has run to its end. If so, it adds why to `fields`.
+  bool isOffender(const Capture &capture, Json &fields);
+  void captureEpilogue(const Capture &capture, const Json &fields);
+  void keep(const Capture &capture);
+  void withdraw(const Capture &capture);
   /// The memory as it is now, ready to be written. Without the shared store, its bytes are read
   /// only while it is written.
   SnapshotStore::Stored takeSnapshot(const Capture &capture, Scanner &scanner);
@@ -108,6 +123,12 @@ private:
   Replacements replacements_;
   Journal journal_;
   SnapshotStore store_;
+  Interpreter interpreter_;
+  std::optional<RangeFilter> rangeFilter_;
+  /// What the interpreter said just before the gate was closed. The closed gate guards it.
+  PythonState python_;
+  /// A hunt has found its launch.
+  std::atomic<bool> hasOffender_{false};
 
   std::mutex mutex_; ///< Guards the rest.
   std::map<std::uint64_t, Kernel> kernels_;

@@ -35,7 +35,7 @@ Report::Report(const Config &config, const std::string &prefix, std::uint64_t ra
     : path_(config.runDirectory + "/" + prefix + ".report"),
       messagesPath_(config.runDirectory + "/messages/" + prefix), rank_(rank),
       rankEnabled_(config.enablesRank(rank)), verbosity_(config.verbosity),
-      warnsOfDropped_(verbosity_ >= Verbosity::Warnings && !config.isReplacing()),
+      warnsOfDropped_(verbosity_ >= Verbosity::Warnings && !config.isReplacing() && !config.survey),
       process_(processName()) {
   update([] { return true; });
 }
@@ -53,18 +53,28 @@ void Report::say(const std::string &line) noexcept {
 // The file is padded and rewritten in place. It needs no new space, and so can still report a full
 // disk.
 void Report::save() {
-  constexpr std::array<const char *, PassedOverReasons> Reasons{"name",   "count", "scope",
-                                                                "repeat", "limit", "failures"};
+  constexpr std::array<const char *, PassedOverReasons> Reasons{
+      "name",     "count", "scope",    "repeat",        "limit",
+      "failures", "range", "innocent", "after_offender"};
   Json passedOver = Json::object();
   for (std::size_t reason = 0; reason < Reasons.size(); ++reason)
     passedOver[Reasons.at(reason)] = totals_.passedOver.at(reason);
-  const Json report{{"rank", rank_},         {"rank_enabled", rankEnabled_},
-                    {"kernels", kernels_},   {"launches", totals_.launches},
-                    {"complete", complete_}, {"incomplete", incomplete_},
-                    {"bytes", bytes_},       {"passed_over", passedOver},
-                    {"dropped", dropped_},   {"matched", matched_},
-                    {"problems", problems_}, {"finished", finished_},
-                    {"process", process_},   {"fault", faultIsRecorded_ ? "" : fault_}};
+  const Json report{{"rank", rank_},
+                    {"rank_enabled", rankEnabled_},
+                    {"kernels", kernels_},
+                    {"launches", totals_.launches},
+                    {"complete", complete_},
+                    {"incomplete", incomplete_},
+                    {"bytes", bytes_},
+                    {"passed_over", passedOver},
+                    {"dropped", dropped_},
+                    {"matched", matched_},
+                    {"problems", problems_},
+                    {"finished", finished_},
+                    {"process", process_},
+                    {"fault", faultIsRecorded_ ? "" : fault_},
+                    {"with_other_scalars", withOtherScalars_},
+                    {"passed_nan_on", firstToPassNanOn_}};
   std::string text = report.dump(-1, ' ', false, Json::error_handler_t::replace);
   fileSize_ = std::max(fileSize_, text.size());
   text.resize(fileSize_, ' ');
@@ -146,8 +156,19 @@ void Report::withdrawn(std::uint64_t bytes) noexcept {
   });
 }
 
-void Report::setTotals(std::uint64_t kernels, const LaunchTotals &totals) noexcept {
+void Report::passedNanOn(const std::string &kernel) noexcept {
   update([&] {
+    if (!firstToPassNanOn_.empty())
+      return false;
+    firstToPassNanOn_ = kernel;
+    return true;
+  });
+}
+
+void Report::setTotals(std::uint64_t kernels, const LaunchTotals &totals,
+                       std::map<std::string, std::uint64_t> withOtherScalars) noexcept {
+  update([&] {
+    withOtherScalars_ = std::move(withOtherScalars);
     kernels_ = kernels;
     totals_ = totals;
     return true;

@@ -35,7 +35,11 @@ public:
   void started(std::string_view kernel, std::uint64_t bytes) noexcept;
   void completed(std::uint64_t bytes) noexcept;
   void withdrawn(std::uint64_t bytes) noexcept;
-  void setTotals(std::uint64_t kernels, const LaunchTotals &totals) noexcept;
+  /// Under `--on nan`: the kernel wrote a NaN, but its inputs held one already.
+  void passedNanOn(const std::string &kernel) noexcept;
+  /// \param withOtherScalars As in the totals, for each kernel that has any.
+  void setTotals(std::uint64_t kernels, const LaunchTotals &totals,
+                 std::map<std::string, std::uint64_t> withOtherScalars) noexcept;
   /// Marks the totals as final.
   void finished() noexcept;
 
@@ -50,7 +54,7 @@ private:
   std::uint64_t rank_;
   bool rankEnabled_;
   Verbosity verbosity_;
-  /// The summary of `mneme run` says what was dropped, in its own words.
+  /// The summary of `mneme run` says what was dropped in its own words, and a survey drops nothing.
   bool warnsOfDropped_;
   std::string process_;
 
@@ -60,6 +64,8 @@ private:
   std::set<std::string> matched_;
   /// By reason, and then by kernel.
   std::map<std::string, std::map<std::string, std::uint64_t>> dropped_;
+  std::map<std::string, std::uint64_t> withOtherScalars_;
+  std::string firstToPassNanOn_;
   std::string fault_;
   bool faultIsRecorded_ = false;
   std::uint64_t messageBytes_ = 0;

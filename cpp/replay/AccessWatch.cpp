@@ -49,6 +49,24 @@ void onWrite(int signal, siginfo_t *info, void * /*context*/) {
   protect(*group, PROT_READ | PROT_WRITE);
 }
 
+/// The address of the first access to a group, and whether that has turned out to be a write.
+std::int64_t firstAccess = 0;
+bool wasWrite = false;
+
+// An access that faults again on readable pages is a write.
+void onAccess(int signal, siginfo_t *info, void * /*context*/) {
+  const auto address = reinterpret_cast<std::int64_t>(info->si_addr);
+  if (std::ranges::none_of(
+          groups, [&](const auto &each) { return each[0] <= address && address < each[1]; })) {
+    (void)std::signal(signal, SIG_DFL);
+    return;
+  }
+  for (const AddressRange &group : groups)
+    protect(group, firstAccess == 0 ? PROT_READ : PROT_READ | PROT_WRITE);
+  wasWrite = address == firstAccess;
+  firstAccess = firstAccess == 0 ? address : firstAccess;
+}
+
 } // namespace
 
 std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
@@ -75,6 +93,19 @@ std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
     if (areWritten[number] != 0)
       written.push_back(groups[number]);
   return written;
+}
+
+std::int64_t firstReadIn(std::span<const AddressRange> pages, const WatchedLaunch &launch) {
+  groups.assign(pages.begin(), pages.end());
+  firstAccess = 0;
+  wasWrite = false;
+  const Handler faults(SIGSEGV, onAccess);
+  for (const AddressRange &range : pages)
+    protect(range, PROT_NONE);
+  launch();
+  for (const AddressRange &range : pages)
+    protect(range, PROT_READ | PROT_WRITE);
+  return wasWrite ? 0 : firstAccess;
 }
 
 #ifdef __x86_64__

@@ -20,6 +20,9 @@ using AddressRange = std::array<std::int64_t, 2>;
 std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
                                        const WatchedLaunch &launch);
 
+/// The address at which `launch` first uses these mapped pages, if that is a read. Otherwise 0.
+std::int64_t firstReadIn(std::span<const AddressRange> pages, const WatchedLaunch &launch);
+
 /// Whether `launch` writes to the bytes before it reads any of them, and later reads what it wrote.
 ///
 /// Only the bytes in the page of `address` are watched, and only for the first 20,000

@@ -13,11 +13,18 @@ constexpr unsigned Write = 2;
 constexpr unsigned Prefetch = 8;
 constexpr int Success = 0;
 
+/// It ends the warp before the access is made.
+constexpr int Abort = 1;
+/// For memory that the kernel must not write, and for memory that it must not read and that may not
+/// be mapped.
+constexpr std::int64_t Unwritable = -1;
+constexpr std::int64_t Unreadable = -2;
+
 /// Addresses to watch. Their bytes are numbered on from `position`, as in a ByteSet.
 struct Span {
   std::uint64_t start;
   std::uint64_t stop;
-  /// Negative for memory that the kernel must not write.
+  /// Or else Unwritable or Unreadable.
   std::int64_t position;
 };
 
@@ -40,7 +47,7 @@ struct TraceJob {
   /// For each page, the number of its slot, or -1 if it has none.
   std::int32_t *slots;
   std::uint32_t *marks;
-  /// These two are results: an address that was written in a forbidden span, and whether several
+  /// These two are results: an address that was accessed in a forbidden way, and whether several
   /// threads stored to any byte.
   std::uint64_t strayAddress;
   std::uint64_t hasSharedBytes;
@@ -114,8 +121,12 @@ __device__ __forceinline__ int mark(void *data, std::uint64_t address, std::uint
   for (; first < job.spanCount && job.spans[first].start < stop; ++first) {
     const Span span = job.spans[first];
     const std::uint64_t from = address > span.start ? address : span.start;
-    if (span.position < 0 && (flags & Write) != 0)
+    if (span.position == Unwritable && (flags & Write) != 0)
       job.strayAddress = from;
+    if (span.position == Unreadable && (flags & Read) != 0) {
+      job.strayAddress = from;
+      return Abort;
+    }
     if (span.position < 0 || (job.question == Question::Writers && (flags & Read) != 0))
       continue;
     std::uint64_t position = span.position + (from - span.start);

@@ -11,6 +11,7 @@ add_library(mneme_snapshot OBJECT
   SnapshotFormat.cpp
   SnapshotInput.cpp
   Threads.cpp
+  Trimmed.cpp
   chunks/ChunkedContents.cpp
   chunks/ChunkReader.cpp
   chunks/ChunkTransfer.cpp

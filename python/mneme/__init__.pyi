@@ -12,11 +12,14 @@ from .recording.scope import record_scope as record_scope
 from .records.model import Instance as Instance
 from .records.model import Kernel as Kernel
 from .records.model import open_records as open_records
+from .records.origin import Origin as Origin
 from .replay.directory import replay_records as replay_records
 from .replay.junit import write_junit as write_junit
 from .replay.replayed import Change as Change
 from .replay.replayed import Replayed as Replayed
 from .replay.replayer import Replayer as Replayer
+from .replay.trimming import Trimming as Trimming
+from .replay.trimming import trim_records as trim_records
 from .rules.comparison import Comparison as Comparison
 from .rules.comparison import compare as compare
 from .snapshots.metadata import Metadata as Metadata

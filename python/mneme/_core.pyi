@@ -90,6 +90,20 @@ class Snapshot:
         Writes an epilogue with bits flipped. A piece is an entry's number, an offset and a size.
         """
 
+    def write_trimmed(
+        self,
+        epilogue: Snapshot,
+        kept: Annotated[
+            NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)
+        ],
+        blank: Annotated[
+            NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)
+        ],
+        prologue_path: bytes,
+        epilogue_path: bytes,
+    ) -> None:
+        """Writes a prologue and its epilogue as snapshot/Trimmed.hpp says."""
+
     def gather(
         self,
         pieces: Annotated[
@@ -225,6 +239,12 @@ def host_written_pages(
     ],
     launch: Callable[[], int],
 ) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 2))]: ...
+def host_first_read_in(
+    pages: Annotated[
+        NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)
+    ],
+    launch: Callable[[], int],
+) -> int: ...
 def host_alter(
     tasks: Annotated[
         NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)

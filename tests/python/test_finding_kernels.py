@@ -6,8 +6,10 @@ import shlex
 
 import pytest
 
-from mneme.binary.names import short_name
-from support import MNEME, instances, only_kernel, record, run, run_mneme
+from mneme.binary.elf import MachineCode
+from mneme.binary.line_tables import LineRange, LineTable
+from mneme.binary.names import short_name, short_names
+from support import MNEME, instances, only_kernel, record, run, run_mneme, tool
 
 GELU = (
     "void at::native::vectorized_elementwise_kernel<4, at::native::GeluCUDAKernelImpl("
@@ -21,6 +23,12 @@ REDUCE = (
     "namespace)::MeanOps<float, float, float, float>, unsigned int, float, 4, 4> >(at::native::"
     "ReduceOp<float, at::native::MeanOps<float, float, float, float>, unsigned int, float, 4, 4>)"
 )
+KOKKOS = (
+    "void Kokkos::Impl::cuda_parallel_launch_local_memory<Kokkos::Impl::ParallelFor<{0}, Kokkos::"
+    "RangePolicy<Kokkos::Cuda>, Kokkos::Cuda> >(Kokkos::Impl::ParallelFor<{0}, Kokkos::"
+    "RangePolicy<Kokkos::Cuda>, Kokkos::Cuda>)"
+)
+INDUCTOR = "triton_red_fused__to_copy_add_embedding_mean_mul_pow_rsqrt_12"
 MANGLED = (
     "_ZN7cutlass13device_kernelINS_4gemm13GemmUniversalIN4cute5tupleIJNS3_1CILi128EEE"
     + "NS5_ILi64EEE" * 100
@@ -38,11 +46,47 @@ MANGLED = (
         (REDUCE, 35, "reduce_kernel<512, 1, ReduceOp<>>"),
         ("_Z" + "x" * 2000, 10, "_Zxxxxx..."),
         (MANGLED, 60, "cutlass device_kernel gemm GemmUniversal cute tuple C Sm90"),
+        (
+            KOKKOS.format("assemble(Kokkos::View<double*>)::{lambda(int)#1}"),
+            40,
+            "ParallelFor<assemble>",
+        ),
+        (KOKKOS.format("app::Smooth<double>"), 100, "ParallelFor<Smooth<double>>"),
+        (INDUCTOR, 40, "triton_red_fused__t...n_mul_pow_rsqrt_12"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_long_name_keeps_what_tells_it_from_others(name, width, expected):
     assert short_name(name, width) == expected
+
+
+def test_names_that_would_look_alike_show_where_they_differ():
+    names = [KOKKOS.format(f"main::{{lambda(int)#{number}}}") for number in (1, 2, 2)]
+    assert short_names([*names, "add(int)"], 60) == [
+        "ParallelFor<main> [#1]",
+        *["ParallelFor<main> [#2]"] * 2,
+        "add(int)",
+    ]
+
+
+def test_the_source_of_a_lambda_kernel_is_the_lambdas_file(tmp_path):
+    (tmp_path / "launch.cuh").write_text(
+        "template <class F> __global__ void each(F f) {\n  f(threadIdx.x);\n}\n"
+    )
+    (tmp_path / "app.cu").write_text("""#include "launch.cuh"
+void fill(float *y) {
+  each<<<1, 32>>>([=] __device__(int i) {
+    y[i] = i;
+    y[32 + i] = 2 * i;
+  });
+}""")
+    options = "-cubin", "-arch=sm_90", "-lineinfo", "--extended-lambda"
+    run(tool("nvcc"), *options, "app.cu", cwd=tmp_path)
+    code = (tmp_path / "app.cubin").read_bytes()
+    table, (kernel,) = LineTable(code), MachineCode(code).kernels
+    own = table.in_cubin(kernel)
+    assert own.file == str(tmp_path / "launch.cuh")
+    assert table.functor_in(kernel, own) == LineRange(str(tmp_path / "app.cu"), 4, 5)
 
 
 def test_hundreds_of_kernels_get_a_short_line_each(app, records):
@@ -84,7 +128,7 @@ def test_the_survey_sums_processes_and_names_the_command_for_the_costliest(app, 
     assert (second.split()[4], second.split()[7:9]) == ("2", ["2x2,", "4x2x2"])
 
     suggested = done.stderr.splitlines()[-1].removeprefix("mneme: next: ")
-    run("sh", "-c", suggested.replace(" mneme ", f" {shlex.join(MNEME)} ", 1))
+    run("sh", "-c", suggested.replace("mneme ", f"{shlex.join(MNEME)} ", 1))
     assert "moody(" in only_kernel(records).demangled_name
 
 

@@ -13,9 +13,9 @@ import mneme
 from mneme._support.installation import LIBRARY_DIRECTORY
 from mneme.binary.elf import MachineCode
 from mneme.replacement.model import SharedVariable
+from mneme.replacement.store import checksum_of, open_replacement
 from mneme.replacement.variables import link
 from mneme.replay.saving import Drafts
-from mneme.replacement.store import checksum_of, open_replacement
 from replacement_suite import Replacing, run_with
 from support import FIXTURES, copy_fixture, file_contents, instances, run, run_mneme, tool
 from variant_suite import RIGHT, OnHost, relax

@@ -125,6 +125,9 @@ def test_listing_records_loads_no_compiler_or_replay_code(command):
 
 def test_no_module_uses_anothers_private_members():
     for module, tree in MODULES.items():
+        if module == "recording.inside_python":  # It uses PyTorch's, and nothing of Mneme.
+            assert not list(imports_of(tree))
+            continue
         nodes = list(ast.walk(tree))
         attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
         own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <sys/mman.h>
-#include <unistd.h>
 
 namespace mneme::recorder::cuda {
 namespace {
@@ -79,12 +77,6 @@ void addOfArguments(Process &process, const Findings &findings, Hazards &hazards
                                          "allocation or external memory");
     }
   }
-}
-
-bool isMappedOnHost(std::uint64_t address) {
-  unsigned char isResident = 0;
-  return ::mincore(reinterpret_cast<void *>(address - (address % ::getpagesize())), 1,
-                   &isResident) == 0;
 }
 
 // Only arguments of a pointer's size count. Structures hold many host pointers that no kernel uses.

@@ -85,10 +85,10 @@ public:
     for (const auto &[name, symbol] : variablesOf(*code_)) {
       // An executable that uses an exported variable holds the copy that everyone uses.
       const void *moved = symbol.isExported ? ::dlsym(RTLD_DEFAULT, name.c_str()) : nullptr;
-      globals.push_back({.name = name,
-                         .address = moved != nullptr ? addressOf(moved)
-                                                     : DeviceAddress{bias_ + symbol.value},
-                         .size = symbol.size});
+      globals.push_back(
+          {.name = name,
+           .address = moved != nullptr ? addressOf(moved) : DeviceAddress{bias_ + symbol.value},
+           .size = symbol.size});
     }
     return globals;
   }
@@ -210,11 +210,14 @@ HostAdapter::Start HostAdapter::start(const host::detail::Launch &launch) noexce
 void HostAdapter::survey(const host::detail::Launch &launch) {
   const std::chrono::nanoseconds taken = timeOf([&] { runtime::execute(launch); });
   try {
-    if (const auto object = LoadedObject::containing(codeOf(launch.kernel)))
-      recorder_->survey().add(kernelAt(*object, codeOf(launch.kernel)).identity.name,
-                              shapeOf(launch), taken);
+    if (const auto object = LoadedObject::containing(codeOf(launch.kernel))) {
+      Kernel &kernel = kernelAt(*object, codeOf(launch.kernel));
+      const HostLaunch described(launch, object->bias, *kernel.identity.code);
+      recorder_->survey().ran(kernel.identity.name, shapeOf(launch),
+                              recorder_->countInSurvey(kernel, described), taken);
+    }
   } catch (const std::exception &error) {
-    recorder_->report().dropped("a launch", error.what());
+    recorder_->report().problem(std::string("a launch is not counted: ") + error.what());
   }
 }
 

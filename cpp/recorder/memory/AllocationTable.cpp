@@ -50,6 +50,11 @@ std::optional<Allocation> AllocationTable::startingAt(DeviceAddress address) con
   return found == allocations_.end() ? std::nullopt : std::optional(found->second);
 }
 
+bool AllocationTable::holds(DeviceAddress address) {
+  const std::scoped_lock lock(mutex);
+  return containing(address) != nullptr;
+}
+
 bool AllocationTable::holdsForeignMemory(Extent extent) {
   const std::scoped_lock lock(mutex);
   return std::any_of(firstEndingAfter(extent.begin), allocations_.lower_bound(extent.end),

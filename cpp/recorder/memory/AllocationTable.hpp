@@ -26,6 +26,8 @@ struct Allocation {
   Origin origin = Origin::Own;
   /// Distinguishes this allocation from a later one at the same address. The table sets it.
   std::uint64_t serial = 0;
+  /// It is a block of PyTorch's allocator, cut out of an allocation for one capture.
+  bool isBlock = false;
 };
 
 /// One vendor's memory at one moment.
@@ -48,6 +50,7 @@ public:
   /// origin become one allocation, since one array may span many mappings.
   void add(Allocation allocation);
   [[nodiscard]] std::optional<Allocation> startingAt(DeviceAddress address) const;
+  [[nodiscard]] bool holds(DeviceAddress address);
   [[nodiscard]] bool holdsForeignMemory(Extent extent);
   void markShared(DeviceAddress inside);
   /// Does nothing if another thread has been given the address since.

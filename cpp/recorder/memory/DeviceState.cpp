@@ -1,5 +1,6 @@
 #include "recorder/memory/DeviceState.hpp"
 
+#include "recorder/memory/Blocks.hpp"
 #include "snapshot/chunks/Chunk.hpp"
 #include "snapshot/chunks/ChunkedContents.hpp"
 
@@ -30,10 +31,45 @@ Json toJson(const std::array<std::uint32_t, 3> &dimensions) {
   return {{"x", dimensions[0]}, {"y", dimensions[1]}, {"z", dimensions[2]}};
 }
 
+/// A record describes no more views, and no more tensors, than this.
+constexpr std::size_t MostArrays = 1024;
+
+void findArrays(DeviceState &state, const PythonState &python) {
+  std::vector<Extent> targets;
+  for (const Reached &each : state.reached)
+    if (each.isPointedTo)
+      targets.push_back(each.allocation.extent);
+  for (const Extent target : hasNamedArrays() ? std::span(targets) : std::span<Extent>())
+    std::ranges::move(namedArraysIn(target), std::back_inserter(state.views));
+  std::ranges::copy_if(python.tensors, std::back_inserter(state.tensors), [&](const Tensor &each) {
+    return !overlapping(each.extent, targets).empty();
+  });
+  state.views.resize(std::min(state.views.size(), MostArrays));
+  // One that is left out might have another type than the rest, at the same address.
+  if (state.tensors.size() > MostArrays)
+    state.tensors.clear();
+}
+
+/// Only arguments of a pointer's size count, since the padding of a structure holds anything.
+void addFreedBlocks(DeviceState &state, const PythonState &python) {
+  for (std::size_t index = 0; index < state.outline.args.size(); ++index) {
+    std::uint64_t word = 0;
+    if (state.outline.args[index].size() != sizeof word)
+      continue;
+    state.outline.args[index].copy(reinterpret_cast<char *>(&word), sizeof word);
+    const Extent at{.begin = DeviceAddress{word}, .end = DeviceAddress{word + 1}};
+    const Extent near{.begin = DeviceAddress{word - NearDistance}, .end = at.end + NearDistance};
+    if (!overlapping(at, python.segments).empty() && overlapping(near, python.blocks).empty())
+      state.hazards.emplace(
+          "freed", "argument " + std::to_string(index) + " points to " + toString(at.begin) +
+                       ", in memory that PyTorch has freed, which is not recorded");
+  }
+}
+
 } // namespace
 
-DeviceState DeviceState::find(const Launch &launch, MemoryView memory, bool captureAll,
-                              Scanner &scanner) {
+DeviceState DeviceState::find(const Launch &launch, MemoryView memory, const PythonState &python,
+                              bool captureAll, Scanner &scanner) {
   DeviceState state;
   state.capturesAll = captureAll;
   state.outline.args = launch.arguments();
@@ -46,10 +82,13 @@ DeviceState DeviceState::find(const Launch &launch, MemoryView memory, bool capt
            std::ranges::count(globals, allocation.extent.begin, &GlobalVariable::address) != 0;
   });
 
+  const std::vector<Allocation> live = memory.allocations;
+  if (!captureAll && !python.segments.empty())
+    memory.allocations = cutIntoBlocks(memory, python.segments, python.blocks);
   state.reached =
       captureAll ? everything(memory) : findReachable(memory, state.outline.args, globals, scanner);
   std::vector<Allocation> taken;
-  for (const auto &[allocation, parts] : state.reached) {
+  for (const auto &[allocation, parts, isPointedTo] : state.reached) {
     taken.push_back(allocation);
     std::ranges::copy(aliasesIn(allocation.extent, memory.aliases),
                       std::back_inserter(state.aliases));
@@ -62,15 +101,16 @@ DeviceState DeviceState::find(const Launch &launch, MemoryView memory, bool capt
         area.ranges.push_back({.size = extent.size(), .metadata = metadata});
     }
   }
-  for (const Allocation &allocation : memory.allocations)
+  for (const Allocation &allocation : live)
     state.leftOutBytes += allocation.origin == Origin::Foreign ? 0 : allocation.extent.size();
   for (const Alias &alias : memory.aliases)
     state.leftOutBytes -= alias.extent.size();
   state.leftOutBytes -= state.capturedBytes;
-  state.hazards = launch.hazards({.arguments = state.outline.args,
-                                  .globals = globals,
-                                  .live = memory.allocations,
-                                  .reached = taken});
+  state.hazards = launch.hazards(
+      {.arguments = state.outline.args, .globals = globals, .live = live, .reached = taken});
+  if (!captureAll)
+    addFreedBlocks(state, python);
+  findArrays(state, python);
   return state;
 }
 
@@ -79,7 +119,7 @@ Manifest DeviceState::digest(Scanner &scanner) const {
   all.reserve(outline.globals.size() + outline.areas.size());
   for (const ChunkedGlobal &global : outline.globals)
     all.push_back({.extent = extentOf(global.memory)});
-  for (const auto &[allocation, parts] : reached)
+  for (const auto &[allocation, parts, isPointedTo] : reached)
     for (const Extent part : parts)
       all.push_back({.extent = part, .allocation = &allocation});
   scanner.scan(all);
@@ -101,7 +141,7 @@ Json DeviceState::describe(const Launch &launch) const {
   for (const std::string &argument : outline.args)
     arguments.push_back(toHex(argument));
   Json listed = Json::array();
-  for (const auto &[allocation, parts] : reached)
+  for (const auto &[allocation, parts, isPointedTo] : reached)
     listed.push_back({{"Address", toString(allocation.extent.begin)},
                       {"Size", allocation.extent.size()},
                       {"Kind", toString(allocation.kind)}});
@@ -120,6 +160,14 @@ Json DeviceState::describe(const Launch &launch) const {
     fields["Aliases"].push_back({{"Address", toString(extent.begin)},
                                  {"Size", extent.size()},
                                  {"Original", toString(original)}});
+  for (const auto &[extent, name] : views)
+    fields["Arrays"].push_back(
+        {{"Address", toString(extent.begin)}, {"Size", extent.size()}, {"Name", name}});
+  for (const auto &[extent, type, sizes] : tensors)
+    fields["Arrays"].push_back({{"Address", toString(extent.begin)},
+                                {"Size", extent.size()},
+                                {"DType", type},
+                                {"Shape", sizes}});
   return fields;
 }
 

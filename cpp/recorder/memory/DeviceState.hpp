@@ -1,6 +1,8 @@
 #pragma once
 
 #include "recorder/memory/Reachability.hpp"
+#include "recorder/origin/Interpreter.hpp"
+#include "recorder/origin/Ranges.hpp"
 
 namespace mneme::recorder {
 
@@ -16,13 +18,16 @@ struct DeviceState {
   std::vector<Reached> reached;
   /// Those in the reached allocations.
   std::vector<Alias> aliases;
+  /// What Kokkos and PyTorch say of the allocations that pointers lead into.
+  std::vector<NamedArray> views;
+  std::vector<Tensor> tensors;
   Hazards hazards;
   bool capturesAll = false;
   std::uint64_t capturedBytes = 0;
   std::uint64_t leftOutBytes = 0;
 
-  static DeviceState find(const Launch &launch, MemoryView memory, bool captureAll,
-                          Scanner &scanner);
+  static DeviceState find(const Launch &launch, MemoryView memory, const PythonState &python,
+                          bool captureAll, Scanner &scanner);
 
   /// The outline with the digests that the memory has now.
   [[nodiscard]] Manifest digest(Scanner &scanner) const;

@@ -17,6 +17,8 @@ using Marks = std::uint32_t;
 constexpr Marks WholeMark = 1;
 constexpr Marks HeadMark = 2;
 constexpr Marks TailMark = 4;
+/// A word that is the very start of an allocation gives its neighbours their marks shifted by this.
+constexpr unsigned BesideStart = 2;
 
 struct Bounds {
   std::uint64_t begin;
@@ -48,12 +50,13 @@ struct PointerTable {
         first = middle + 1;
     }
     const bool inside = first < count && allocations[first].begin <= word;
+    const unsigned shift = inside && allocations[first].begin == word ? BesideStart : 0;
     for (auto index = first; index < count && allocations[index].begin <= word + NearDistance;
          ++index)
-      mark(index, inside && index != first ? HeadMark : WholeMark);
+      mark(index, inside && index != first ? HeadMark << shift : WholeMark);
     for (auto index = first; index > 0 && word - allocations[index - 1].end <= NearDistance;
          --index)
-      mark(index - 1, inside ? TailMark : WholeMark);
+      mark(index - 1, inside ? TailMark << shift : WholeMark);
   }
 };
 

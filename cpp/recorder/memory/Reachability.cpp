@@ -16,6 +16,13 @@ std::vector<Extent> withoutAliases(Extent extent, std::span<const Alias> aliases
   return parts;
 }
 
+/// A pointer to the start of a tensor is neither an end pointer nor the base of a one-based array,
+/// so it takes nothing of the blocks around it.
+Marks marksThatCount(const Allocation &allocation, Marks marks) {
+  const Marks fromStarts = allocation.isBlock ? 0 : marks >> BesideStart & (HeadMark | TailMark);
+  return (marks & (WholeMark | HeadMark | TailMark)) | fromStarts;
+}
+
 /// An allocation with aliases is always taken whole, and so are those that hold their originals.
 std::vector<Extent> partsOf(const MemoryView &memory, const Allocation &allocation, Marks marks) {
   if (marks == 0 || allocation.origin == Origin::Foreign)
@@ -53,6 +60,9 @@ std::vector<Reached> findReachable(const MemoryView &memory,
   if (allocations.empty())
     return {};
   PointerSearch search(allocations);
+  const auto marksOf = [&](std::size_t index) {
+    return marksThatCount(allocations[index], search.marksOf(index));
+  };
   for (std::size_t index = 0; index < allocations.size(); ++index)
     if (memory.annotations.touches(allocations[index].extent))
       search.mark(index, WholeMark);
@@ -67,7 +77,7 @@ std::vector<Reached> findReachable(const MemoryView &memory,
   for (std::vector<std::size_t> changed; !(changed = search.takeChanged()).empty();) {
     std::vector<Part> parts;
     for (const std::size_t index : changed) {
-      for (const Extent extent : partsOf(memory, allocations[index], search.marksOf(index)))
+      for (const Extent extent : partsOf(memory, allocations[index], marksOf(index)))
         parts.push_back({.extent = extent, .allocation = &allocations[index]});
       for (const Alias &alias : aliasesIn(allocations[index].extent, memory.aliases))
         search.mark(numberAt(allocations, alias.original), WholeMark);
@@ -77,9 +87,10 @@ std::vector<Reached> findReachable(const MemoryView &memory,
 
   std::vector<Reached> reached;
   for (std::size_t index = 0; index < allocations.size(); ++index)
-    if (search.marksOf(index) != 0)
+    if (marksOf(index) != 0)
       reached.push_back({.allocation = allocations[index],
-                         .parts = partsOf(memory, allocations[index], search.marksOf(index))});
+                         .parts = partsOf(memory, allocations[index], marksOf(index)),
+                         .isPointedTo = (marksOf(index) & WholeMark) != 0});
   return reached;
 }
 

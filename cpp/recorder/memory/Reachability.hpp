@@ -9,6 +9,8 @@ namespace mneme::recorder {
 struct Reached {
   Allocation allocation;
   std::vector<Extent> parts;
+  /// A pointer leads into it, and not just to a neighbour.
+  bool isPointedTo = true;
 };
 
 /// Finds the memory that a kernel can reach from its arguments, its module's globals and the

@@ -123,7 +123,7 @@ void Replacements::save() noexcept {
       tallies.push_back(
           {{"replaced", each.tally.replaced.load()}, {"left_alone", each.tally.reasons()}});
     // The text only ever grows, so it can be written in place.
-    if (exist())
+    if (!all_.empty())
       writeAt(FileDescriptor(path_, O_WRONLY | O_CREAT).get(),
               tallies.dump(-1, ' ', false, Json::error_handler_t::replace), 0, path_);
   } catch (const std::exception &error) {

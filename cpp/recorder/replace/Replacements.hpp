@@ -72,7 +72,6 @@ public:
   /// \throws std::exception
   Replacements(const Config &config, const std::string &name, Report &report);
 
-  [[nodiscard]] bool exist() const { return !all_.empty(); }
   /// Null if no replacement is for a kernel of that name.
   std::unique_ptr<Candidates> candidatesFor(const std::string &name, const CodeImage &code);
   /// Counts a launch of a kernel of which only the symbol is known.

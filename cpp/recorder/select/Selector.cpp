@@ -10,19 +10,23 @@ constexpr std::uint64_t LeastAttempts = 3;
 
 } // namespace
 
-std::optional<PassedOver> Selector::judge(const Claim &claim, bool inScope) {
+std::optional<PassedOver> Selector::judge(const Claim &claim, std::optional<PassedOver> obstacle,
+                                          std::uint64_t scalars) {
   if (!counts_)
     return PassedOver::Name;
   const auto earlier = claimed_.find(claim.configuration);
   if (earlier != claimed_.end())
     ++earlier->second.occurrences;
-  if (claim.launchNumber < counts_->skip ||
-      (claim.launchNumber - counts_->skip) % counts_->every != 0)
+  if (obstacle == PassedOver::Range)
+    return obstacle;
+  if (const std::uint64_t number = inRange_++;
+      number < counts_->skip || (number - counts_->skip) % counts_->every != 0)
     return PassedOver::Count;
-  if (!inScope)
-    return PassedOver::Scope;
+  if (obstacle)
+    return obstacle;
   if (earlier != claimed_.end()) {
     ++earlier->second.repeatsPassedOver;
+    earlier->second.withOtherScalars += scalars != earlier->second.scalars ? 1 : 0;
     return PassedOver::Repeat;
   }
   if (slotsUsed_ >= counts_->maxRecords) {
@@ -34,15 +38,17 @@ std::optional<PassedOver> Selector::judge(const Claim &claim, bool inScope) {
   return std::nullopt;
 }
 
-std::optional<Selector::Claim> Selector::admit(const Configuration &configuration, bool inScope) {
+std::optional<Selector::Claim> Selector::admit(const Configuration &configuration,
+                                               std::optional<PassedOver> obstacle,
+                                               std::uint64_t scalars) {
   const std::scoped_lock lock(mutex_);
   const Claim claim{.configuration = configuration, .launchNumber = totals_.launches++};
-  if (const auto reason = judge(claim, inScope)) {
+  if (const auto reason = judge(claim, obstacle, scalars)) {
     ++totals_.passedOver.at(static_cast<std::size_t>(*reason));
     return std::nullopt;
   }
   if (!keepRepeats_)
-    claimed_.emplace(configuration, Claimed{});
+    claimed_[configuration].scalars = scalars;
   ++slotsUsed_;
   ++unsettledClaims_;
   return claim;
@@ -60,6 +66,13 @@ std::uint64_t Selector::giveBack(const Claim &claim, bool wasCostly) {
   return 1 + repeats + std::exchange(crowdedOut_, 0);
 }
 
+void Selector::dismiss(PassedOver why) {
+  const std::scoped_lock lock(mutex_);
+  ++totals_.passedOver.at(static_cast<std::size_t>(why));
+  --slotsUsed_;
+  --unsettledClaims_;
+}
+
 void Selector::bind(const Claim &claim, const std::string &instance) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = claimed_.find(claim.configuration); found != claimed_.end())
@@ -70,7 +83,10 @@ void Selector::bind(const Claim &claim, const std::string &instance) {
 
 LaunchTotals Selector::totals() const {
   const std::scoped_lock lock(mutex_);
-  return totals_;
+  LaunchTotals totals = totals_;
+  for (const auto &[configuration, claimed] : claimed_)
+    totals.withOtherScalars += claimed.withOtherScalars;
+  return totals;
 }
 
 std::map<std::string, std::uint64_t> Selector::occurrences() const {

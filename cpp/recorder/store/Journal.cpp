@@ -45,7 +45,8 @@ std::uint64_t hashOf(const Configuration &configuration) {
   for (const auto &dimensions : {configuration.shape.grid, configuration.shape.block})
     for (const std::uint32_t extent : dimensions)
       hash.add(extent);
-  return hash.add(configuration.shape.sharedBytes).add(configuration.ruleChanges).value();
+  hash.add(configuration.shape.sharedBytes).add(configuration.ruleChanges);
+  return (configuration.scalars != 0 ? hash.add(configuration.scalars) : hash).value();
 }
 
 /// Removes a file again, unless keep() is called.
@@ -157,7 +158,7 @@ void Journal::end(const Instance &instance, const Json &entry) const {
 }
 
 void Journal::complete(const KernelIdentity &kernel, const Instance &instance,
-                       std::optional<std::chrono::nanoseconds> kernelTime) const {
+                       const Json &fields) const {
   if (!fs::exists(directory_ / instance.prologue))
     throw std::runtime_error("its record was removed while the kernel ran");
   const std::string name = adoptSnapshot("epilogue", kernel, instance.id);
@@ -165,8 +166,7 @@ void Journal::complete(const KernelIdentity &kernel, const Instance &instance,
   Json entry = *instance.entry;
   entry["Instance"]["Epilogue"] = name;
   entry["Instance"].erase("Incomplete");
-  if (kernelTime)
-    entry["Instance"]["Nanoseconds"] = kernelTime->count();
+  entry["Instance"].update(fields);
   end(instance, entry);
   epilogue.keep();
 }

@@ -38,9 +38,8 @@ public:
   /// Commits an instance that has `fields` and a prologue. `portable` may be null.
   Instance begin(const KernelIdentity &kernel, const PortableCode *portable,
                  const Selector::Claim &claim, const Json &fields);
-  /// Adds the epilogue to the instance.
-  void complete(const KernelIdentity &kernel, const Instance &instance,
-                std::optional<std::chrono::nanoseconds> kernelTime) const;
+  /// Adds the epilogue to the instance, and these further fields.
+  void complete(const KernelIdentity &kernel, const Instance &instance, const Json &fields) const;
   /// Records why the instance will get no epilogue.
   void abandon(const Instance &instance, const std::string &why) const;
   void remove(const Instance &instance) const;

@@ -64,8 +64,18 @@ SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &sc
     writer_.rollBack();
     throw;
   }
+  storedBytes_ += stored.traffic.stored;
+  mostStoredAtOnce_ = std::max(mostStoredAtOnce_, stored.traffic.stored);
   stored.snapshot.manifest = std::make_shared<const Manifest>(std::move(manifest));
   return stored;
+}
+
+void SnapshotStore::forgetSnapshots() {
+  constexpr std::uint64_t KeptBytes = std::uint64_t{128} << 20;
+  if (storedBytes_ <= KeptBytes + (2 * mostStoredAtOnce_))
+    return;
+  storedBytes_ = 0;
+  writer_.removeOwnPacks();
 }
 
 } // namespace mneme::recorder

@@ -26,12 +26,18 @@ public:
     Traffic traffic;
   };
 
-  SnapshotStore(const std::filesystem::path &recordDirectory, const DiskReserve &reserve)
-      : directory_(recordDirectory), reserve_(&reserve), writer_(recordDirectory) {}
+  /// \param isScratch Whether the caller may call forgetSnapshots().
+  SnapshotStore(const std::filesystem::path &recordDirectory, const DiskReserve &reserve,
+                bool isScratch)
+      : directory_(recordDirectory), reserve_(&reserve), writer_(recordDirectory, isScratch) {}
 
   /// Copies only the chunks that the store lacks.
   /// \throws std::exception, and then gives back the space that it took.
   Stored store(const DeviceState &state, Scanner &scanner, Device &device);
+  /// Says that none of its snapshots is needed any more. Their chunks stay for later snapshots to
+  /// share, until they take more than a fixed amount and twice the largest snapshot.
+  /// \throws std::exception
+  void forgetSnapshots();
 
 private:
   enum class Alike : std::uint8_t { CopyOne, CopyEach };
@@ -42,6 +48,8 @@ private:
   std::filesystem::path directory_;
   const DiskReserve *reserve_;
   ChunkWriter writer_;
+  std::uint64_t storedBytes_ = 0;
+  std::uint64_t mostStoredAtOnce_ = 0;
 };
 
 } // namespace mneme::recorder

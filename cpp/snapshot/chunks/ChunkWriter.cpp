@@ -31,7 +31,8 @@ void ChunkWriter::refresh() {
   for (Lane &lane : lanes_)
     lane.abandon();
   for (const Pack &pack : present) {
-    if (!collection.empty() || !pack.isSettled() || known_.size() >= MostKnownChunks / 2)
+    if (!collection.empty() || !pack.isSettled() || pack.isScratch() ||
+        known_.size() >= MostKnownChunks / 2)
       continue;
     try {
       for (const PackEntry &entry : pack.entries())
@@ -46,7 +47,8 @@ void ChunkWriter::refresh() {
 void ChunkWriter::write(Lane &lane, std::string_view bytes, std::uint64_t offset) {
   if (!lane.pack) {
     std::filesystem::create_directories(store_);
-    lane.pack = Pack::newIn(store_);
+    const std::scoped_lock lock(mutex_);
+    lane.pack = ownPacks_.emplace_back(Pack::newIn(store_, isScratch_));
   }
   const std::string path = lane.pack->dataPath();
   if (!lane.file)
@@ -103,6 +105,14 @@ std::uint64_t ChunkWriter::commit() {
     lane.pending.clear();
   }
   return added;
+}
+
+void ChunkWriter::removeOwnPacks() {
+  refreshed_ = false;
+  for (Lane &lane : lanes_)
+    lane.abandon();
+  for (const Pack &pack : std::exchange(ownPacks_, {}))
+    pack.remove();
 }
 
 void ChunkWriter::rollBack() noexcept {

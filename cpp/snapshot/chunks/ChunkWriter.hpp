@@ -15,8 +15,9 @@ namespace mneme {
 /// that span the writer holds no file open. Members throw std::exception.
 class ChunkWriter {
 public:
-  explicit ChunkWriter(const std::filesystem::path &recordDirectory)
-      : store_(storeIn(recordDirectory)) {}
+  /// \param isScratch Whether the caller may call removeOwnPacks().
+  explicit ChunkWriter(const std::filesystem::path &recordDirectory, bool isScratch = false)
+      : store_(storeIn(recordDirectory)), isScratch_(isScratch) {}
   ChunkWriter(const ChunkWriter &) = delete;
   ChunkWriter &operator=(const ChunkWriter &) = delete;
   ~ChunkWriter() { rollBack(); }
@@ -38,6 +39,8 @@ public:
   std::uint64_t commit();
   /// Gives back the space of what was added since the last commit, and forgets what it knew.
   void rollBack() noexcept;
+  /// Gives back the space of all that it has ever added, which no snapshot may need any more.
+  void removeOwnPacks();
 
 private:
   struct Lane {
@@ -56,11 +59,13 @@ private:
   void write(Lane &lane, std::string_view bytes, std::uint64_t offset);
 
   std::filesystem::path store_;
+  bool isScratch_;
+  std::vector<Pack> ownPacks_;
   std::array<Lane, MostThreads> lanes_;
   bool refreshed_ = false;
   /// The collection that the last refresh() found under way.
   std::string collection_;
-  std::mutex mutex_; ///< Guards known_ in claim() and release().
+  std::mutex mutex_; ///< Guards known_ and ownPacks_ while threads add chunks.
   ChunkSet known_;
   /// The packs that hold the known chunks.
   std::vector<Pack> reliedOn_;

@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 
 /// The magic, and version 1.
 constexpr std::string_view IndexHeader{"MNEMEIDX\1\0\0\0\0\0\0\0", 16};
+constexpr std::string_view ScratchPrefix = "scratch-";
 
 } // namespace
 
@@ -34,13 +35,15 @@ std::vector<Pack> Pack::allIn(const fs::path &store) {
   return {packs.begin(), packs.end()};
 }
 
-Pack Pack::newIn(const fs::path &store) {
+Pack Pack::newIn(const fs::path &store, bool isScratch) {
   std::random_device random;
   std::string name;
   while (name.size() < 24)
     name += "0123456789abcdef"[random() % 16];
-  return Pack(store / name);
+  return Pack(store / (isScratch ? std::string(ScratchPrefix) + name : name));
 }
+
+bool Pack::isScratch() const { return name().starts_with(ScratchPrefix); }
 
 std::uint64_t Pack::dataSize() const {
   std::error_code error;

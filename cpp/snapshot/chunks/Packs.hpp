@@ -28,7 +28,7 @@ public:
   /// The packs in a store. The store need not exist, and a pack may lack either of its files.
   static std::vector<Pack> allIn(const std::filesystem::path &store);
   /// A new pack, which has no files yet.
-  static Pack newIn(const std::filesystem::path &store);
+  static Pack newIn(const std::filesystem::path &store, bool isScratch = false);
 
   [[nodiscard]] std::string name() const { return stem_.substr(stem_.rfind('/') + 1); }
   [[nodiscard]] std::string dataPath() const { return stem_ + ".pack"; }
@@ -38,6 +38,8 @@ public:
   /// The entries whose bytes the pack is long enough to hold. None, if it has no index.
   /// \throws SnapshotError if the index cannot be read.
   [[nodiscard]] std::vector<PackEntry> entries() const;
+  /// Its writer may remove it at any time, so no other writer may rely on its chunks.
+  [[nodiscard]] bool isScratch() const;
   /// Whether the data has not been written to since the index was.
   [[nodiscard]] bool isSettled() const;
 

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from mneme._support.text import shorten
 from mneme.arguments.pointers import Pointer, find_pointers
 from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.signature.model import CType, Signature
+from mneme.snapshots.context import KnownArray
 from mneme.snapshots.table import BufferTable
 
 #: One place, or several.
@@ -42,10 +44,16 @@ class Array:
     pointers: tuple[Pointer, ...] = field(compare=False)
     #: Set if it lies in a global.
     symbol: str | None = field(compare=False)
+    #: That of a tensor which starts where it does, if the record knows one.
+    shape: tuple[int, ...] | None = field(compare=False, default=None)
 
     @property
     def size(self) -> int:
         return self.stop - self.start
+
+    def element_name(self, index: int) -> str:
+        is_plain = " " not in self.label and "+" not in self.label
+        return f"{self.label}[{index}]" if is_plain else f"({self.label})[{index}]"
 
 
 def normal_place(text: str) -> str:
@@ -53,6 +61,15 @@ def normal_place(text: str) -> str:
     if found := re.fullmatch(r"(.*?)\s*\+\s*(0[xX][0-9a-fA-F]{1,15}|[0-9]{1,18})", text.strip()):
         return f"{found[1]}+{int(found[2], 16 if 'x' in found[2].lower() else 10)}"
     return text.strip()
+
+
+def _element_of(tensors: list[KnownArray], declared: CType | None) -> CType | None:
+    """The type that all of the tensors have, unless the kernel declares more than bytes."""
+    dtypes = {each.dtype for each in tensors}
+    dtype = dtypes.pop() if len(dtypes) == 1 else None
+    if dtype is None or (declared and declared.size > 1):
+        return declared
+    return CType("const " * bool(declared and declared.is_const) + dtype, dtype.size, dtype)
 
 
 class Arrays:
@@ -78,10 +95,46 @@ class Arrays:
         return targets
 
     @cached_property
+    def _views(self) -> _Meanings:
+        """Where pointers lead into each named view."""
+        named = [each for each in self._table.context.arrays if each.name]
+        targets = sorted(
+            (int(self._table.addresses[row]) + start, row, start)
+            for row, starts in (self._by_target.items() if named else ())
+            for start in starts
+        )
+        views: _Meanings = {}
+        for view in named:
+            ends = (
+                bisect.bisect_left(targets, (at,))
+                for at in (view.address, view.address + view.size)
+            )
+            for _, row, start in targets[slice(*ends)]:
+                views.setdefault(view.name, []).append((row, start))
+        return views
+
+    @cached_property
+    def _sequels(self) -> dict[int, tuple[int, int]]:
+        """`mneme trim` may cut an array into several buffers. For the row of each but the first,
+        this has the row and the offset at which the array starts.
+        """
+        table, heads = self._table, dict[int, tuple[int, int]]()
+        holes = set(map(tuple, table.context.trimmed.tolist()))
+        for row in range(1, table.first_global if holes else 0):
+            hole = int(table.addresses[row - 1] + table.sizes[row - 1]), int(table.addresses[row])
+            if hole in holes and 0 not in self._by_target.get(row, {}):
+                if starts := self._by_target.get(row - 1):
+                    heads[row] = row - 1, max(starts)
+                elif row - 1 in heads:
+                    heads[row] = heads[row - 1]
+        return heads
+
+    @cached_property
     def _meanings(self) -> _Meanings:
         """The rows and offsets that each place names. An offset of None is all of the row.
 
-        Where names collide, a pointer comes before a tag, and a tag before a global.
+        Where names collide, a pointer comes before a tag, a tag before a global, and a global
+        before a view.
         """
         table = self._table
         tagged: _Meanings = {}
@@ -91,23 +144,46 @@ class Arrays:
         meanings: _Meanings = {name: [(row, None)] for row, name in table.names.items()}
         meanings |= {source_name(name): rows for name, rows in meanings.items()}
         return (
-            meanings
+            self._views
+            | meanings
             | tagged
             | {name: [(p.row, p.start)] for p in reversed(self.pointers) for name in p.places}
         )
 
+    def _tensors_in(self, address: int, size: int) -> list[KnownArray]:
+        """Empty unless one of them covers all of those bytes."""
+        found = [
+            each
+            for each in self._table.context.arrays
+            if each.shape is not None and address - each.size < each.address < address + size
+        ]
+        covers = (e.address <= address and address + size <= e.address + e.size for e in found)
+        return found if any(covers) else []
+
+    def _sequel(self, row: int, stop: int) -> Array:
+        head, address = self.at(*self._sequels[row]), self._table[row].address
+        label = f"{head.label} + {address - head.address}"
+        return Array(row, 0, stop, address, None, label, head.element, (), None)
+
     def _array(self, row: int, start: int, stop: int) -> Array:
+        if not start and row in self._sequels:
+            return self._sequel(row, stop)
         whole, pointers = self._table[row], self._by_target.get(row, {}).get(start, [])
         own = whole.rule.tag or (whole.name and source_name(whole.name))
         names = [name for pointer in pointers for name in pointer.places]
         names = [name for name in names if self._meanings[name] == [(row, start)]]
-        if own and stop - start == whole.size and self._meanings.get(own) == [(row, None)]:
+        if not (own and stop - start == whole.size and self._meanings.get(own) == [(row, None)]):
+            own = next((n for n in self._views if self._meanings[n] == [(row, start)]), None)
+        if own:
             names.insert(0 if not names or re.match(r"arg\d|.*\+", names[0]) else 1, own)
         declared = [each.type.pointee for each in pointers if each.type and each.type.pointee]
         declared += filter(None, [self._signature.globals.get(whole.name or "")])
         known = [each for each in declared if each.size] or declared
         agree = len({each.dtype for each in known}) == 1
         element = min(known, key=lambda each: each.is_const) if agree else None
+        tensors = self._tensors_in(whole.address + start, stop - start)
+        element = _element_of(tensors, element)
+        shapes = [each.shape or () for each in tensors if each.address == whole.address + start]
         label = names[0] if names else whole.label + (f" + {start}" if start else "")
         place = names[0] if names else None
         return Array(
@@ -120,6 +196,7 @@ class Arrays:
             element,
             tuple(pointers),
             whole.name,
+            max(shapes, key=math.prod, default=None),
         )
 
     def in_row(self, row: int) -> list[Array]:
@@ -133,9 +210,13 @@ class Arrays:
         arrays = self.in_row(row)
         return arrays[bisect.bisect_right(arrays, offset, key=lambda each: each.start) - 1]
 
-    def find(self, place: str) -> list[Array]:
-        """Empty if it names nothing. A tag or a global may cover several arrays."""
+    def find(self, place: str, *, with_sequels: bool = True) -> list[Array]:
+        """Empty if it names nothing. A tag or a global may cover several arrays, and so may a
+        pointer whose array has been trimmed in the middle.
+        """
         meaning = self._meanings.get(place) or self._meanings.get(normal_place(place), [])
+        if with_sequels:
+            meaning = meaning + [(row, 0) for row, head in self._sequels.items() if head in meaning]
         return [
             array
             for row, start in meaning
@@ -144,11 +225,11 @@ class Arrays:
 
     @property
     def places(self) -> list[str]:
-        """One for each pointer, tag and global, without the compiler's own globals."""
+        """One for each pointer, view, tag and global, without the compiler's own globals."""
         tags = [rule.tag for rule in self._table.rules if rule.tag]
         variables = [name for name in self._table.names.values() if not is_compilers_own(name)]
         pointers = [p.places[0] for p in self.pointers if not is_compilers_own(str(p.holder))]
-        return list(dict.fromkeys([*pointers, *tags, *map(source_name, variables)]))
+        return list(dict.fromkeys([*pointers, *self._views, *tags, *map(source_name, variables)]))
 
 
 def unknown_place(what: str, places: list[str]) -> str:

@@ -41,6 +41,10 @@ class ArrayInfo:
     written: bool | None
     #: From the first element that it changed to the last.
     written_elements: range
+    #: The shape of a tensor that starts there, if the program's Python had one.
+    shape: tuple[int, ...] | None = None
+    #: The name of the Kokkos view that it is.
+    view: str | None = None
 
     @property
     def count(self) -> int:
@@ -78,7 +82,11 @@ def _array_info(memory: LaunchMemory, array: Array, size: int) -> ArrayInfo:
     ]
     elements = range(min(ends, default=0) // element, -(-max(ends, default=0) // element))
     written = None if memory.after is None else bool(ends)
-    return ArrayInfo(array.address, size, typing.dtype, typing.is_guessed, written, elements)
+    views = (e.name for e in memory.table.context.arrays if 0 <= array.address - e.address < e.size)
+    view = next(filter(None, views), None)
+    return ArrayInfo(
+        array.address, size, typing.dtype, typing.is_guessed, written, elements, array.shape, view
+    )
 
 
 def guessed_scalar(data: bytes) -> CType:

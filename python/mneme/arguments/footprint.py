@@ -67,7 +67,7 @@ class ArrayMap:
         number = self.number_at(position)
         array = self[number]
         index = (position - self.extents[number, 0]) // self._memory.typing(array).dtype.size
-        return f"({array.label})[{index}]" if " " in array.label else f"{array.label}[{index}]"
+        return array.element_name(index)
 
     def first_of(self, found: ByteSet) -> str:
         """The element that holds the first member."""

@@ -223,12 +223,17 @@ class LaunchMemory:
         return Typing(dtype, self._share_of_odd_values(array, dtype) > (dtype is DType.F16) / 8)
 
     def locate(self, place: str) -> tuple[Array, int]:
-        """The first array of a place, and the bytes of all of them. Raises InputError."""
-        arrays = self.arrays.find(place)
+        """The first array of a place, and the bytes of all of them. Raises InputError.
+
+        An array that was trimmed in the middle ends where the first trimmed part starts.
+        """
+        arrays = self.arrays.find(place, with_sequels=False)
         if not arrays:
             raise InputError(unknown_place(repr(place), self.arrays.places))
         if (rows := len({each.row for each in arrays})) > 1:
-            raise InputError(f"{place!r} is the tag of {rows} buffers; name one by its pointer")
+            raise InputError(
+                f"{place!r} is the tag or name of {rows} buffers; name one by its pointer"
+            )
         return arrays[0], sum(each.size for each in arrays)
 
     def elements(self, read: Reader, place: str, dtype: DTypeLike | None) -> NDArray[Any]:

@@ -1,22 +1,34 @@
 """Finds a kernel's source file and lines in the line table of its saved code."""
 
+import functools
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from elftools.common.utils import struct_parse
 from elftools.dwarf import constants as dw
 from elftools.dwarf.structs import DWARFStructs
 from elftools.elf.elffile import ELFFile
 
-#: ptxas's extended opcode. Its first operand is 0 where the function's own code resumes.
+from mneme._support.text import decode
+from mneme.binary.elf import demangle, has_lambda
+
+#: ptxas's extended opcode. Its first operand is 0 where the function's own code resumes, and its
+#: second is where .debug_str has the name of the inlined function.
 _NVIDIA_INLINED_CALL = 0x90
 #: DW_LNE_set_address has this many bytes before the address that a relocation points at.
 _SET_ADDRESS_PREFIX = 3
+#: Kernels in these namespaces only launch a functor of the user's.
+_LIBRARY = re.compile(r"(?:void )?(?:Kokkos|RAJA|camp|thrust|cub|cuda|std|amrex)::")
+_UNIT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".C")
+
+#: A file's number, a line, and for inlined code the offset of its function's name.
+_Row: TypeAlias = tuple[int, int, int | None]
 
 
 @dataclass(frozen=True)
@@ -71,16 +83,16 @@ def _line_range(header: Any, rows: list[tuple[int, int]], directory: bytes) -> L
     return LineRange(_path_of(header, file, directory), first, last)
 
 
-def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[tuple[int, int, bool]]:
-    """Decodes one sequence: each row's file and line, and whether its code is inlined.
+def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[_Row]:
+    """Decodes one sequence.
 
     pyelftools would drop the opcode that marks inlined code.
     """
 
-    def unsigned() -> int:
-        return int(struct_parse(structs.Dwarf_uleb128(""), stream))
+    def unsigned(source: io.BytesIO = stream) -> int:
+        return int(struct_parse(structs.Dwarf_uleb128(""), source))
 
-    file, line, inlined = 1, 1, False
+    file, line, inlined = 1, 1, None
     while True:
         opcode = stream.read(1)[0]
         if opcode >= header.opcode_base:
@@ -90,7 +102,8 @@ def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[tuple
             if extended[0] == dw.DW_LNE_end_sequence:
                 return
             if extended[0] == _NVIDIA_INLINED_CALL:
-                inlined = extended[1] != 0
+                operands = io.BytesIO(extended[1:])
+                inlined = unsigned(operands) if unsigned(operands) else None
         elif opcode == dw.DW_LNS_advance_line:
             line += struct_parse(structs.Dwarf_sleb128(""), stream)
         elif opcode == dw.DW_LNS_set_file:
@@ -112,7 +125,7 @@ class LineTable:
         symbols = self._elf.get_section_by_name(".symtab")
         self._symbols = list(symbols.iter_symbols()) if symbols else []
 
-    def _rows_of(self, kernel: str) -> tuple[Any, list[tuple[int, int, bool]]]:
+    def _rows_of(self, kernel: str) -> tuple[Any, list[_Row]]:
         """Every function starts at address 0, so only a relocation links one to its rows."""
         table = self._elf.get_section_by_name(".debug_line")
         sections = map(self._elf.get_section_by_name, (".rela.debug_line", ".rel.debug_line"))
@@ -137,8 +150,34 @@ class LineTable:
     def in_cubin(self, kernel: str) -> LineRange | None:
         header, rows = self._rows_of(kernel)
         return _line_range(
-            header, [(file, line) for file, line, inlined in rows if not inlined], b""
+            header, [(file, line) for file, line, inlined in rows if inlined is None], b""
         )
+
+    def functor_in(self, kernel: str, own: LineRange) -> LineRange | None:
+        """The lambda or functor that a cubin's kernel only launches, if it is in another file than
+        `own`, the kernel's lines.
+        """
+        name = demangle(kernel)
+        if not has_lambda(kernel) and not _LIBRARY.match(name):
+            return None
+        header, rows = self._rows_of(kernel)
+        section = self._elf.get_section_by_name(".debug_str")
+        strings = section.data() if section else b""
+
+        @functools.cache
+        def is_functor(offset: int) -> bool:
+            function = demangle(decode(strings[offset:].partition(b"\0")[0]))
+            owner = function.rpartition("::operator()")[0]
+            owner = owner.removeprefix("void ").removeprefix("auto ")
+            return bool(owner) and not _LIBRARY.match(owner) and owner in name
+
+        if any(inlined is not None for _, _, inlined in rows):
+            chosen = [row for row in rows if row[2] is not None and is_functor(row[2])]
+        else:  # Clang does not mark inlined code.
+            chosen = [row for row in rows if _path_of(header, row[0], b"").endswith(_UNIT_SUFFIXES)]
+        lines = sorted((file, line) for file, line, _ in chosen if file == chosen[0][0])
+        found = _line_range(header, lines, b"")
+        return found if found and found.file != own.file else None
 
     def files_of(self, kernel: str) -> list[CompiledFile]:
         """Of a cubin's kernel, and of all that is inlined into it."""

@@ -1,15 +1,24 @@
 """Shortens demangled names, which templates make thousands of characters long."""
 
+import itertools
 import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from mneme._support.text import shorten
 
 #: Words that say nothing once the parameters are gone: the return type, a lambda's number, and
 #: const.
 _CLUTTER = re.compile(r"^void |(?:::)?\{lambda#\d+\}| const\b")
-#: Namespaces, recognised by their lower-case names. An enclosing class or function is kept, since
-#: it often says the most.
-_NAMESPACES = re.compile(r"\b(?:(?:[a-z_][a-z0-9_]{0,15}|(?:CUB|THRUST)_\w+)::)+(?=\w)")
+#: Namespaces, recognised by their lower-case or well-known names. An enclosing class or function is
+#: kept, since it often says the most.
+_NAMESPACES = re.compile(
+    r"\b(?:(?:[a-z_][a-z0-9_]{0,15}|(?:CUB|THRUST)_\w+|Kokkos|Impl|Experimental|RAJA)::)+(?=\w)"
+)
+#: Every kernel of Kokkos has this around its pattern, such as ParallelFor.
+_KOKKOS_LAUNCHER = re.compile(r"Kokkos::Impl::cuda_parallel_launch_\w+<(.*?)(?:, \d+u?)*>")
+_MOST_MARKS = 3
 #: A template argument that is a number or a built-in type.
 _PLAIN_ARGUMENT = re.compile(
     r"(?<=[<,]) ?(?:-?\d+\w*|true|false|(?:\b(?:unsigned|signed|long|short|int|char|bool|float"
@@ -59,6 +68,27 @@ def _outline(symbol: str) -> str:
     return " ".join(dict.fromkeys(filter(None, names))) or symbol
 
 
+def _first_arguments(name: str) -> str:
+    """Within the outermost list, each template keeps only its first argument, which is usually the
+    functor.
+    """
+    kept, depth, dropped_from = [], 0, None
+    for char in name:
+        if char == "," and depth > 1 and dropped_from is None:
+            dropped_from = depth
+        elif char == ">" and depth == dropped_from:
+            dropped_from = None
+        depth += (char == "<") - (char == ">")
+        kept += [char] if dropped_from is None else []
+    return "".join(kept)
+
+
+def _without_middle(name: str, width: int) -> str:
+    """Generated names, such as Inductor's, differ at their ends."""
+    end = (width - 3) // 2
+    return name if len(name) <= width else f"{name[: width - 3 - end]}...{name[-end:]}"
+
+
 def short_name(name: str, width: int = 100) -> str:
     """Drops what says least first: parameters, namespaces, then inner template arguments."""
     if len(name) <= width:
@@ -67,11 +97,42 @@ def short_name(name: str, width: int = 100) -> str:
         return shorten(_outline(name), width)
     name = name.replace("(anonymous namespace)::", "").replace("::operator()", "")
     name = _CLUTTER.sub("", _without_parentheses(name)).replace(" >", ">")
-    if len(name) > width:
-        name = _NAMESPACES.sub("", name)
-    if len(name) > width:
-        name = _without_inner_plain_arguments(name)
-    for deepest in (4, 3, 2, 1):
-        if len(name) > width:
-            name = _cut_below(name, deepest)
-    return shorten(name, width)
+    if launched := _KOKKOS_LAUNCHER.fullmatch(name):
+        pattern = _first_arguments(f"<{_NAMESPACES.sub('', launched[1])}>")[1:-1]
+        name = re.sub(r"CombinedFunctorReducer<(.*)>(?=>)", r"\1", pattern)
+    steps: list[Callable[[str], str]] = [
+        partial(_NAMESPACES.sub, ""),
+        _without_inner_plain_arguments,
+    ]
+    steps += [partial(_cut_below, deepest=4), partial(_cut_below, deepest=3), _first_arguments]
+    steps += [partial(_cut_below, deepest=2), partial(_cut_below, deepest=1)]
+    for step in steps:
+        name = step(name) if len(name) > width else name
+    return _without_middle(name, width)
+
+
+def _marks(words: dict[str, list[str]], most: int) -> dict[str, list[str]]:
+    """For each of several names, up to `most` of its words that tell it from the others."""
+    columns = itertools.zip_longest(*words.values(), fillvalue="")
+    column = next((each for each in columns if len(set(each)) > 1), None)
+    if column is None or not most:
+        return {name: [] for name in words}
+    own = dict(zip(words, column, strict=True))
+    return {
+        name: [word, *more]
+        for word in set(column)
+        for name, more in _marks({n: words[n] for n in words if own[n] == word}, most - 1).items()
+    }
+
+
+def short_names(names: Sequence[str], width: int = 100) -> list[str]:
+    """Names that would become the same are each followed by words in which they differ."""
+    alike: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+    for name in names:
+        alike[short_name(name, width)][name] = re.findall(r"#?\w+", name)
+    shown = {}
+    for short, group in alike.items():
+        for name, words in _marks(group, _MOST_MARKS).items():
+            mark = f" [{shorten(' '.join(filter(None, words)), width // 3)}]" * any(words)
+            shown[name] = (short_name(name, width - len(mark)) if mark else short) + mark
+    return [shown[name] for name in names]

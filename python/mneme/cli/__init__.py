@@ -9,7 +9,19 @@ import typer
 
 import mneme
 from mneme._support import progress
-from mneme.cli import compare, demo, export, inspect, manage, output, record, replay, run, tune
+from mneme.cli import (
+    compare,
+    demo,
+    export,
+    inspect,
+    manage,
+    output,
+    record,
+    replay,
+    run,
+    trim,
+    tune,
+)
 from mneme.cli.streams import harden_streams
 from mneme.errors import MnemeError, as_internal_error
 
@@ -57,6 +69,7 @@ app.command()(export.export)
 app.command("list")(inspect.list_records)
 app.command()(inspect.inspect)
 app.command()(compare.compare)
+app.command()(trim.trim)
 app.command()(manage.clean)
 app.command()(manage.copy)
 app.command()(manage.move)

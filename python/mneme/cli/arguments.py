@@ -67,7 +67,9 @@ def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
     written, values = array.written_elements, value_range(memory, array)
     is_untyped = array.guessed and array.dtype is DType.U8
     size = f"{array.count:,} x {array.dtype}" + " (guessed)" * array.guessed
+    yield from [f"view '{array.view}'"] if array.view else []
     yield format_size(array.size) if is_untyped else size
+    yield from [f"shape {list(array.shape)}"] if array.shape else []
     if array.written:
         # An element at either end may have been written with the value that it had.
         is_all = len(written) >= array.count - array.count // 100

@@ -1,19 +1,30 @@
 """How records and snapshots are shown, by `list` and `inspect`."""
 
+import itertools
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+from msgspec.structs import asdict
 
 from mneme._support.strict_json import dimensions_json
 from mneme._support.text import counted, format_dimensions, format_size, format_time, shorten
 from mneme.arguments.footprint import ArrayMap
 from mneme.binary.elf import is_compilers_own, source_name
-from mneme.binary.names import short_name
+from mneme.binary.names import short_names
 from mneme.cli import output
 from mneme.cli.arguments import arguments_json, print_arguments
 from mneme.records.chunks import stored_size
-from mneme.records.model import Instance, Kernel, footprint_of, memory_of, snapshot_paths
+from mneme.records.model import (
+    Instance,
+    Kernel,
+    footprint_of,
+    memory_of,
+    non_finite_of,
+    snapshot_paths,
+)
+from mneme.records.origin import Origin
 from mneme.snapshots.rule import rule_json
 from mneme.snapshots.snapshot import Buffer, Snapshot
 
@@ -34,7 +45,7 @@ def _state(instance: Instance) -> str:
 
 
 def _remarks(instance: Instance) -> list[str]:
-    return [_state(instance), *instance.hazards]
+    return [_state(instance), *["trimmed"] * instance.is_trimmed, *instance.hazards]
 
 
 def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -67,6 +78,14 @@ def _footprint_json(instance: Instance) -> dict[str, Any] | None:
     return {"traced": found.is_traced, "arrays": arrays, "unaccounted": found.unaccounted}
 
 
+def _origin_json(origin: Origin) -> dict[str, Any]:
+    return asdict(origin) | {
+        "operators": list(map(asdict, origin.operators)),
+        "frames": list(map(asdict, origin.frames)),
+        "line": origin.line and str(origin.line),
+    }
+
+
 def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
     described = {
         "id": instance.id,
@@ -78,6 +97,9 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
         "in_graph": instance.in_graph,
         "occurrences": instance.occurrences,
         "program_time": instance.program_time,
+        "origin": _origin_json(instance.origin),
+        "trimmed": instance.is_trimmed,
+        "trimmed_bytes": instance.trimmed_bytes,
         "state": _state(instance),
         "incomplete": instance.incomplete,
         "hazards": instance.hazards,
@@ -89,6 +111,7 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
     }
     if contents:
         described |= arguments_json(instance)
+        described["non_finite"] = non_finite_of(instance)
         described["footprint"] = _footprint_json(instance)
         described["contents"] = snapshot_json(instance.epilogue or instance.prologue)
     return described
@@ -107,20 +130,26 @@ def kernel_json(kernel: Kernel, *, contents: bool) -> dict[str, Any]:
 
 
 def _print_overview(kernels: Sequence[Kernel]) -> None:
-    def row(kernel: Kernel) -> tuple[object, ...]:
+    def rows(kernel: Kernel, name: str) -> Iterator[tuple[object, ...]]:
         remarks = {remark for instance in kernel.instances for remark in _remarks(instance)}
         if rank := re.fullmatch(r"rank(\d+)", kernel.path.parent.name):
             remarks.add(f"rank {rank[1]}")
-        return (
+        yield (
             len(kernel.instances),
             kernel.total_launches,
             format_size(sum(map(_stored_bytes, kernel.instances))),
-            short_name(kernel.demangled_name, width)
-            + "".join(f" ({remark})" for remark in sorted(remarks - {"complete"})),
+            name + "".join(f" ({remark})" for remark in sorted(remarks - {"complete"})),
         )
+        if origins := list(
+            dict.fromkeys(filter(None, (e.origin.brief() for e in kernel.instances)))
+        ):
+            others = f" (+{len(origins) - 1})" * (len(origins) > 1)
+            yield None, None, None, f"  from {shorten(origins[0], width - 12)}{others}"
 
     width = max(shutil.get_terminal_size((130, 0)).columns - 30, 40)
-    output.print_table(("Records", "Launches", "Stored", "Kernel"), map(row, kernels))
+    names = short_names([each.demangled_name for each in kernels], width)
+    table = itertools.chain.from_iterable(map(rows, kernels, names))
+    output.print_table(("Records", "Launches", "Stored", "Kernel"), table)
     output.print_line(
         f"{counted(len(kernels), 'kernel')}; -k REGEX shows the files and instances of some"
     )
@@ -130,11 +159,23 @@ def print_listing(kernels: Sequence[Kernel], *, in_detail: bool) -> None:
     if len(kernels) > _MOST_IN_DETAIL and not in_detail:
         _print_overview(kernels)
         return
-    for kernel in kernels:
-        output.print_line(short_name(kernel.demangled_name))
+    for kernel, name in zip(
+        kernels, short_names([each.demangled_name for each in kernels]), strict=True
+    ):
+        has_origins = any(each.origin != Origin() for each in kernel.instances)
+        output.print_line(name)
         output.print_line(f"  {kernel.path}")
         output.print_table(
-            ("  Id", "Launch", "Grid", "Block", "Shared", "Stored", "State"),
+            (
+                "  Id",
+                "Launch",
+                "Grid",
+                "Block",
+                "Shared",
+                "Stored",
+                "State",
+                *["From"] * has_origins,
+            ),
             (
                 (
                     f"  {instance.id}",
@@ -144,6 +185,7 @@ def print_listing(kernels: Sequence[Kernel], *, in_detail: bool) -> None:
                     instance.shared_mem,
                     format_size(_stored_bytes(instance)),
                     ", ".join(_remarks(instance)),
+                    *[instance.origin.brief()] * has_origins,
                 )
                 for instance in kernel.instances
             ),
@@ -224,11 +266,14 @@ def print_kernel(kernel: Kernel) -> None:
                 "Launch": instance.launch_number,
                 "GPU": instance.device,
                 "Within": "a CUDA graph" if instance.in_graph else None,
+                **instance.origin.facts(),
                 "Shape": f"grid {grid}, block {block}, {instance.shared_mem} shared bytes",
                 "Time": instance.program_time and format_time(instance.program_time),
                 "Capture": instance.capture_mode
                 and f"{instance.capture_mode}, {left_out} left out",
+                "Trimmed": format_size(instance.trimmed_bytes) if instance.is_trimmed else None,
                 "No epilogue": instance.incomplete,
+                "Kept since": non_finite_of(instance),
             }
         )
         for hazard in instance.hazards.values():

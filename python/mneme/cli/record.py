@@ -7,11 +7,14 @@ import typer
 from typer import Option
 
 from mneme.cli import output
+from mneme.cli.trim import trim_and_report
+from mneme.errors import InputError, MnemeError
 from mneme.recording.options import (
     DEFAULT_CAPTURE_TIMEOUT,
     CaptureMode,
     EpilogueFormat,
     FilterMode,
+    Grouping,
     RecordOptions,
     SnapshotStore,
 )
@@ -30,6 +33,41 @@ def record(
     ] = None,
     survey: Annotated[
         bool, Option("--survey", help="Store no memory; list the kernels by their GPU time.")
+    ] = False,
+    group_by: Annotated[
+        Grouping | None, Option(help="What the survey has a row for. [default: kernel]")
+    ] = None,
+    kernel: Annotated[
+        str | None,
+        Option(
+            "-k",
+            "--kernel",
+            metavar="REGEX",
+            help="Only kernels that match. [default: MNEME_RR_KERNELS]",
+        ),
+    ] = None,
+    only_range: Annotated[
+        str | None,
+        Option(
+            "--range",
+            metavar="REGEX",
+            help="Only launches from a matching NVTX range, Kokkos label or view, PyTorch operator "
+            "or FILE.py:LINE.",
+        ),
+    ] = None,
+    on: Annotated[
+        list[str] | None,
+        Option(
+            metavar="fault|nan[:TYPE]",
+            help="Keep only the first launch that faults, or that makes a NaN or an infinity.",
+        ),
+    ] = None,
+    trim: Annotated[
+        bool, Option("--trim", help="Run `mneme trim` on the directory at the end.")
+    ] = False,
+    operators: Annotated[
+        bool,
+        Option("--operators", help="Note each launch's PyTorch operator, which slows PyTorch."),
     ] = False,
     filter_mode: Annotated[
         FilterMode | None,
@@ -68,6 +106,9 @@ def record(
     keep_repeats: Annotated[
         bool, Option("--keep-repeats", help="Also record launches of a configuration seen before.")
     ] = False,
+    distinct_args: Annotated[
+        bool, Option("--distinct-args", help="Launches with other scalar arguments are no repeats.")
+    ] = False,
     epilogue_format: Annotated[
         EpilogueFormat, Option(help="Store what changed, all bytes, or the smaller of the two.")
     ] = EpilogueFormat.DIFF,
@@ -92,6 +133,9 @@ def record(
     copy_source: Annotated[
         bool, Option("--copy-source", help="Save each kernel's source file with its record.")
     ] = False,
+    no_hooks: Annotated[
+        bool, Option("--no-hooks", help="Leave NVTX, Kokkos Tools and the program's Python alone.")
+    ] = False,
     address_space: Annotated[
         str | None,
         Option("-vass", "--virtual-address-space-size", metavar="SIZE", help="Ignored."),
@@ -105,6 +149,8 @@ def record(
 
     if address_space is not None:
         output.warn("-vass is ignored: allocations stay where the driver puts them")
+    if trim and survey:
+        raise InputError("--trim cannot be used with --survey")
     options = RecordOptions(
         directory=directory,
         filter_mode=filter_mode,
@@ -120,9 +166,21 @@ def record(
         capture_timeout=capture_timeout,
         keep_free=keep_free,
         survey=survey,
+        group_by=group_by,
+        kernel=kernel,
+        range=only_range,
+        distinct_args=distinct_args,
+        on=tuple(on or ()),
+        operators=operators,
+        hooks=not no_hooks,
         verbosity=output.verbosity.level,
     )
     outcome = session.record(command, options, output.say)
     for line in outcome.summary:
         output.say(line)
+    try:
+        if trim and outcome.directory:
+            trim_and_report(outcome.directory)
+    except (MnemeError, OSError) as error:  # The exit status stays the program's.
+        output.warn(f"the records are not trimmed: {error}")
     raise typer.Exit(outcome.exit_status)

@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme import _core
-from mneme._support.extents import Extents, from_pairs, round_out, sizes_of, subtract
+from mneme._support.extents import Extents, from_pairs, intersect, round_out, sizes_of, subtract
 from mneme._support.text import decode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.interface import Launch, Program, Tasks, read_code
@@ -246,6 +247,22 @@ class HostSpace:
 
     def reads_back(self, addresses: range, launch: Launch) -> bool:
         return _core.host_reads_after_writing(addresses.start, len(addresses), launch)
+
+    def read_in(self, program: Program, absent: Extents, launch: Launch) -> int:
+        """It sees only whole pages."""
+        inside = absent + np.stack(
+            [-absent[:, 0] % mmap.PAGESIZE, -(absent[:, 1] % mmap.PAGESIZE)], axis=1
+        )
+        pages = round_out(inside[sizes_of(inside) > 0])
+        added = from_pairs([])
+        for extent in subtract(pages, self.mapped)[: _MOST_MAPPINGS // 10, None]:
+            with suppress(RuntimeError):
+                added = added if _core.host_map(extent) else np.concatenate([added, extent])
+        try:
+            watched = np.concatenate([added, intersect(pages, self.mapped)])
+            return _core.host_first_read_in(watched, launch)
+        finally:
+            _core.host_unmap(added)
 
     def write_beside(
         self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]

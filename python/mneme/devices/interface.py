@@ -159,6 +159,9 @@ class AddressSpace(Protocol):
     def reads_back(self, addresses: range, launch: Launch) -> bool:
         """For want of a tracer: whether the launch is seen to write there first, and then read."""
 
+    def read_in(self, program: Program, absent: Extents, launch: Launch) -> int:
+        """An address in these extents, which need not be mapped, that the launch reads; or 0."""
+
     def write_beside(
         self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
     ) -> int:

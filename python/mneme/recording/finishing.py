@@ -13,7 +13,7 @@ from mneme.errors import InputError, RecordError
 from mneme.recording.settings import Settings
 from mneme.recording.sources import copy_source, find_sources
 from mneme.recording.superseding import Run, replace_earlier_instances, snapshot_names
-from mneme.records.chunks import collect, sync_chunks
+from mneme.records.chunks import collect, discard_unused_code, sync_chunks
 from mneme.records.claims import Claim, Role, locked
 from mneme.records.directory import Json, has_record, journal_of, records_in, sync, write_record
 from mneme.records.journal import read_with_entries, remove_entries
@@ -29,6 +29,7 @@ class Finished:
 
     #: The demangled name of each kernel that the run has recorded, by the name of its JSON.
     kernels: dict[str, str] = field(default_factory=dict)
+    paths: list[Path] = field(default_factory=list)
     #: These count instances of other runs.
     replaced: int = 0
     kept: int = 0
@@ -87,6 +88,7 @@ def finish_directory(
     """Adds to `finished`. `may_have_waste` says that the run may have left chunks unused."""
     records, patience = _records_of_run(directory, run), settings.options.capture_timeout
     finished.kernels |= {path.name: record["DemangledName"] for path, record in records.items()}
+    finished.paths += records
     additions = find_sources(records, to_copy=settings.options.copy_source)
     replaced_before = finished.replaced
     try:
@@ -102,6 +104,9 @@ def finish_directory(
             stacklevel=2,
         )
         return
+    if settings.hunt:
+        discard_unused_code(directory, patience)
     # Collecting reads every snapshot and index, so a run that has orphaned no chunk skips it.
     if finished.replaced > replaced_before or may_have_waste or retired_lists(directory):
-        collect(directory, tolerated_waste=_TOLERATED_WASTE, patience=patience)
+        tolerated = 0 if settings.hunt else _TOLERATED_WASTE
+        collect(directory, tolerated_waste=tolerated, patience=patience)

@@ -30,6 +30,17 @@ class CaptureMode(StrEnum):
     FULL = "full"
 
 
+class Grouping(StrEnum):
+    """What a survey's table has a row for."""
+
+    KERNEL = "kernel"
+    RANGE = "range"
+    LABEL = "label"
+    VIEW = "view"
+    OPERATOR = "operator"
+    LINE = "line"
+
+
 @dataclass(frozen=True)
 class RecordOptions:
     """Counts and ranks are still text, since a mode that ignores them accepts malformed ones."""
@@ -48,6 +59,15 @@ class RecordOptions:
     capture_timeout: float = DEFAULT_CAPTURE_TIMEOUT
     keep_free: str | None = None
     survey: bool = False
+    group_by: Grouping | None = None
+    kernel: str | None = None
+    range: str | None = None
+    distinct_args: bool = False
+    #: Each as `--on` takes it.
+    on: tuple[str, ...] = ()
+    operators: bool = False
+    #: Whether NVTX, Kokkos and Python are asked where a launch comes from.
+    hooks: bool = True
     #: What the recorder prints: 0 nothing, 1 warnings, 2 also each record, 3 also the cost of each
     #: snapshot.
     verbosity: int = 1

@@ -14,6 +14,11 @@ from mneme.recording.signals import CATCHABLE, Forwarder
 
 #: Seconds between two calls of `meanwhile`.
 _TICK = 0.25
+#: The variables that name a library's one tool, and what the recorder learns as that tool.
+_TOOL_VARIABLES = {
+    ("NVTX_INJECTION64_PATH",): "NVTX ranges and PyTorch's operators",
+    ("KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"): "Kokkos's labels",
+}
 
 
 def inherited_environment() -> dict[str, str]:
@@ -29,16 +34,31 @@ def inherited_environment() -> dict[str, str]:
     return environment
 
 
-def with_recorder(environment: Mapping[str, str], config: Path) -> dict[str, str]:
-    """The environment in which a program loads the recorder, which then reads `config`."""
+def with_recorder(environment: Mapping[str, str], config: Path, *, hooks: bool) -> dict[str, str]:
+    """The environment in which a program loads the recorder, which then reads `config`.
+
+    With `hooks` the recorder is also the tool of NVTX and of Kokkos, unless they have another.
+    """
     if environment.get("CUDA_INJECTION64_PATH", str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY):
         warnings.warn(
             "CUDA_INJECTION64_PATH names another tool, which cannot run beside the recorder and "
             "is turned off",
             stacklevel=2,
         )
+    tools = {}
+    for names, lost in _TOOL_VARIABLES.items() if hooks else ():
+        taken = [
+            name
+            for name in names
+            if environment.get(name, str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY)
+        ]
+        if not taken:
+            tools[names[0]] = str(RECORDER_LIBRARY)
+        elif environment[taken[0]]:
+            warnings.warn(f"{taken[0]} names another tool, so {lost} are not seen", stacklevel=2)
     return {
         **environment,
+        **tools,
         "CUDA_INJECTION64_PATH": str(RECORDER_LIBRARY),
         "MNEME_RECORDER_LIBRARY": str(RECORDER_LIBRARY),
         "MNEME_RECORDER_CONFIG": str(config),

@@ -8,7 +8,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mneme.errors import InputError
@@ -30,6 +30,8 @@ class Outcome:
     exit_status: int
     summary: list[str]
     has_failed_check: bool = False
+    #: The record directory, if the run has added to it.
+    directory: Path | None = None
 
 
 def _start_run(directory: Path, run_id: str, stack: ExitStack) -> Run:
@@ -44,7 +46,8 @@ def finish_records(settings: Settings, run: Run, reports: list[Report]) -> Finis
     for rank in sorted({report["rank"] for report in reports if report["rank_enabled"]}):
         directory = settings.directory / (f"rank{rank}" if rank else "")
         is_clean = all(ended_cleanly(report) for report in reports if report["rank"] == rank)
-        finish_directory(directory, settings, run, finished, may_have_waste=not is_clean)
+        has_waste = not is_clean or bool(settings.hunt)
+        finish_directory(directory, settings, run, finished, may_have_waste=has_waste)
     return finished
 
 
@@ -62,7 +65,7 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
     # Inside the record directory, which every node of a job can reach.
     run_directory = settings.directory.absolute() / f".mneme-run-{run_id}"
     config = run_directory / "config"
-    injected = with_recorder(environment, config)
+    injected = with_recorder(environment, config, hooks=options.hooks)
     reports: list[Report] = []
     claims = ExitStack()
     try:
@@ -88,7 +91,7 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
             shutil.rmtree(run_directory, ignore_errors=True)
 
     if options.survey:
-        summary = summarise_survey(settings, reports, survey, command)
-    else:
-        summary = summarise(settings, reports, finish_records(settings, run, reports))
-    return outcome_of(status, summary)
+        return outcome_of(status, summarise_survey(settings, reports, survey, command))
+    finished = finish_records(settings, run, reports)
+    outcome = outcome_of(status, summarise(settings, run, reports, finished, command))
+    return replace(outcome, directory=settings.directory if finished.paths else None)

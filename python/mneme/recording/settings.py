@@ -7,13 +7,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mneme._support.dtypes import DType
 from mneme._support.installation import cupti_libraries
 from mneme._support.yaml_file import parse_count
 from mneme.binary.name_pattern import check_pattern
 from mneme.errors import InputError
-from mneme.recording.filter_file import Filter, Ranks, parse_ranks, read_filter_file
-from mneme.recording.options import FilterMode, RecordOptions
+from mneme.recording.filter_file import Counts, Filter, Ranks, parse_ranks, read_filter_file
+from mneme.recording.hunt import Hunt, parse_hunt
+from mneme.recording.options import FilterMode, Grouping, RecordOptions, SnapshotStore
 from mneme.recording.superseding import Run
+from mneme.snapshots.metadata import native_dtype
 
 _T = TypeVar("_T")
 #: The ways to give one setting, the strongest first: each one's name and text.
@@ -22,6 +25,9 @@ _Sources = dict[str, str | None]
 _LONGEST_WAIT = 2e6
 #: Recording leaves this many bytes free, or a quarter of the disk if that is less.
 _USUAL_RESERVE = 1 << 30
+#: A number of records that no run reaches.
+NO_LIMIT = 2**31
+_INSIDE_PYTHON = Path(__file__).with_name("inside_python.py")
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,29 @@ class Settings:
     only_kernels: str | None
     #: In MiB. None for the usual amount.
     keep_free: int | None
+    range: str | None
+    hunt: Hunt | None
 
     @property
     def patterns(self) -> list[str]:
         given = [override.pattern for override in self.filter.overrides] + [self.only_kernels]
         return [pattern for pattern in given if pattern is not None]
+
+    @property
+    def follows_operators(self) -> bool:
+        options = self.options
+        return options.operators or self.range is not None or options.group_by is Grouping.OPERATOR
+
+    @property
+    def follows_lines(self) -> bool:
+        """Looking up a Python line takes far longer than a launch, so it is done only on demand."""
+        return ".py" in (self.range or "") or self.options.group_by is Grouping.LINE
+
+    def _for_hunt(self) -> dict[str, Any]:
+        if not self.hunt:
+            return {"hunts": False, "hunts_nan": False, "nan_types": []}
+        types = [native_dtype(DType(each)) for each in self.hunt.types]
+        return {"hunts": True, "hunts_nan": self.hunt.for_nan, "nan_types": types}
 
     def for_recorder(self, run: Run) -> dict[str, Any]:
         """What cpp/recorder/Config.cpp reads. The directory must exist."""
@@ -50,10 +74,16 @@ class Settings:
             "ranks": self.ranks,
             "survey": self.options.survey,
             "scoped": self.mode is FilterMode.SCOPED,
-            "keep_repeats": self.options.keep_repeats,
+            "keep_repeats": self.options.keep_repeats or bool(self.hunt),
             "defaults": asdict(self.filter.defaults),
             "overrides": [asdict(override) for override in self.filter.overrides],
             "only_kernels": self.only_kernels,
+            "range": self.range,
+            "distinct_args": self.options.distinct_args,
+            **self._for_hunt(),
+            "python_source": _INSIDE_PYTHON.read_text() if self.options.hooks else "",
+            "follows_operators": self.follows_operators,
+            "follows_lines": self.follows_lines,
             "capture_timeout_ms": round(min(self.options.capture_timeout, _LONGEST_WAIT) * 1000),
             "capture_mode": self.options.capture_mode,
             "snapshot_store": self.options.snapshot_store,
@@ -86,6 +116,34 @@ def _mode(options: RecordOptions) -> FilterMode:
     return FilterMode.CONFIG
 
 
+def _check_combination(options: RecordOptions) -> None:
+    needs_hooks = options.range is not None or options.operators or options.group_by
+    for is_wrong, problem in (
+        (options.on and options.survey, "--on cannot be used with --survey"),
+        (
+            options.on and options.snapshot_store is SnapshotStore.INLINE,
+            "--on cannot be used with --snapshot-store inline",
+        ),
+        (options.group_by and not options.survey, "--group-by needs --survey"),
+        (
+            needs_hooks and not options.hooks,
+            "--no-hooks cannot be used with --range, --operators or --group-by",
+        ),
+    ):
+        if is_wrong:
+            raise InputError(problem)
+
+
+def _without_limits(chosen: Filter) -> Filter:
+    """A hunt examines any number of launches. A kernel that gets no records stays left out."""
+
+    def unlimited(counts: Counts) -> Counts:
+        return replace(counts, max_records=counts.max_records and NO_LIMIT)
+
+    overrides = [replace(each, counts=unlimited(each.counts)) for each in chosen.overrides]
+    return replace(chosen, defaults=unlimited(chosen.defaults), overrides=overrides)
+
+
 def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
     """Raises InputError. An empty variable counts as unset."""
 
@@ -94,12 +152,13 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
 
     if not options.capture_timeout > 0:
         raise InputError(f"--capture-timeout must be above 0 (got {options.capture_timeout:g})")
-    mode = _mode(options)
+    _check_combination(options)
+    mode, hunt = _mode(options), parse_hunt(options.on)
     skip = {"-sr/--per-kernel-skip-recordings": options.skip} | variable("MNEME_SKIP_RECORDINGS")
     most = {"-mr/--per-kernel-max-recordings": options.max_records} | variable(
         "MNEME_MAX_RECORDINGS"
     )
-    kernels = variable("MNEME_RR_KERNELS")
+    kernels = {"-k/--kernel": options.kernel} | variable("MNEME_RR_KERNELS")
     chosen = read_filter_file(options.filter_config) if options.filter_config else Filter()
     only_kernels = None
 
@@ -116,7 +175,9 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
 
     filters = mode is not FilterMode.DEFAULT or any((skip | most | kernels).values())
     if options.survey and filters:
-        warnings.warn("--survey counts every launch; only the ranks are filtered", stacklevel=2)
+        warnings.warn(
+            "--survey counts every launch; only ranks and --range filter it", stacklevel=2
+        )
 
     ranks = _strongest(
         {"-rr/--record-ranks": options.ranks} | variable("MNEME_RECORD_RANKS"),
@@ -125,4 +186,8 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
     )
     directory = options.directory or Path(environment.get("MNEME_DATA_DIR") or ".")
     keep_free = _strongest({"--keep-free": options.keep_free}, parse_count, None)
-    return Settings(options, directory, mode, chosen, ranks, only_kernels, keep_free)
+    only_range = _strongest({"--range": options.range}, check_pattern, None)
+    chosen = _without_limits(chosen) if hunt else chosen
+    return Settings(
+        options, directory, mode, chosen, ranks, only_kernels, keep_free, only_range, hunt
+    )

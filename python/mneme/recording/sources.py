@@ -33,6 +33,11 @@ def _find_lines(path: Path, record: Json) -> LineRange | None:
     return _details_of(path, record).find_lines(table, record["KernelName"]) if table else None
 
 
+def _users_lines(path: Path, record: Json, own: LineRange) -> LineRange:
+    table = _module_of(path.parent / record["Modules"][0]).line_table
+    return (table and table.functor_in(record["KernelName"], own)) or own
+
+
 def _find_signature(path: Path, record: Json, lines: LineRange | None) -> Json:
     """The keys to add. There are none if the kernel's name says as much."""
     details, count = _details_of(path, record), len(record["ArgNames"])
@@ -81,6 +86,8 @@ def find_sources(records: dict[Path, Json], *, to_copy: bool) -> dict[Path, Json
             lines = _find_lines(path, records[path])
         with _optional("signature", records[path]):
             added = _find_signature(path, records[path], lines)
+        with _optional("lambda", records[path]):
+            lines = lines and _users_lines(path, records[path], lines)
         if lines:
             added.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
         without_lines += lines is None

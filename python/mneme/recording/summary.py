@@ -2,23 +2,31 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from mneme._support.text import counted, format_size
-from mneme.binary.names import short_name
+from mneme.binary.names import short_name, short_names
 from mneme.recording.finishing import Finished
+from mneme.recording.hunt import describe_hunt
+from mneme.recording.options import FilterMode
 from mneme.recording.reports import Report, is_running, why_no_report
 from mneme.recording.settings import Settings
+from mneme.recording.superseding import Run
 from mneme.recording.survey import Survey
+from mneme.recording.survey_table import table_of
 
 _KERNELS_NAMED = 10
+_VARYING_NAMED = 3
 _PASSED_OVER = {
-    "name": "of kernels that MNEME_RR_KERNELS does not match",
+    "name": "of kernels that -k or MNEME_RR_KERNELS does not match",
     "count": "that skip or every leaves out",
     "scope": "outside an enabled mneme::record_scope",
     "repeat": "with a configuration already recorded (see --keep-repeats)",
     "limit": "beyond the kernel's maximum number of records",
     "failures": "of kernels whose launches were dropped too often to try again",
+    "range": "that --range does not match",
+    "after_offender": "after the one that was kept",
 }
 
 
@@ -67,13 +75,13 @@ def _other_runs(finished: Finished) -> list[str]:
     return lines
 
 
-def _troubles(reports: list[Report]) -> list[str]:
+def _troubles(reports: list[Report], *, are_all_counted: bool = False) -> list[str]:
     lines = sorted({problem for report in reports for problem in report["problems"]})
     lines += [
         f"a launch that was not recorded faulted: {fault}"
         for fault in sorted({report["fault"] for report in reports} - {""})
     ]
-    lines += _dropped(reports)
+    lines += [] if are_all_counted else _dropped(reports)
     unfinished = [r for r in reports if r["rank_enabled"] and not r["finished"]]
     running = sum(map(is_running, unfinished))
     if running:
@@ -89,53 +97,104 @@ def _troubles(reports: list[Report]) -> list[str]:
     return lines
 
 
+def _again(settings: Settings, command: Sequence[str], *options: str) -> str:
+    """The command that records the program with other options."""
+    directory = ("-rdb", str(settings.directory)) if settings.directory != Path() else ()
+    ranks = ("-rr", settings.options.ranks) if settings.options.ranks else ()
+    return shlex.join(["mneme", "record", *directory, *ranks, *options, "--", *command])
+
+
 def summarise_survey(
     settings: Settings, reports: list[Report], survey: Survey, command: Sequence[str]
 ) -> list[str]:
+    troubles = _troubles(reports, are_all_counted=True)
+    if not survey.kernels and settings.range and any(each["kernels"] for each in reports):
+        return [f"surveyed nothing: --range '{settings.range}' matched no launch", *troubles]
     if not survey.kernels:
-        return ["surveyed nothing" + _why_nothing(reports), *_troubles(reports)]
-    lines = survey.table() + _troubles(reports)
+        return ["surveyed nothing" + _why_nothing(reports), *troubles]
+    lines = table_of(survey, settings.options.group_by) + troubles
     try:
         lines.append(f"every kernel and shape is in {survey.save(settings.directory)}")
     except OSError as error:
         lines.append(f"the survey cannot be saved in {settings.directory}: {error.strerror}")
-    again = ["mneme", "record", "-rdb", str(settings.directory), "--", *command]
-    pattern = shlex.quote(survey.kernels[0].pattern)
-    return [*lines, f"next: MNEME_RR_KERNELS={pattern} {shlex.join(again)}"]
+    kernel = survey.kernels[0]
+    options = ["--range", settings.range] if settings.range else []
+    options += ["-k", survey.pattern_for(kernel)]
+    options += ["-sr", str(kernel.typical_launch)] if kernel.typical_launch else []
+    return [*lines, f"next: {_again(settings, command, *options, '-mr', '1')}"]
 
 
-def summarise(settings: Settings, reports: list[Report], finished: Finished) -> list[str]:
-    def total(key: str) -> int:
-        return sum(report[key] for report in reports)
-
-    records, kernels = total("complete") + total("incomplete"), sorted(finished.kernels.values())
-    if records:
-        lines = [
-            f"recorded {counted(records, 'launch')} of {counted(len(kernels), 'kernel')} "
-            f"({format_size(total('bytes'))}) in {settings.directory}"
-        ]
-        named = Counter(map(short_name, kernels)).most_common(_KERNELS_NAMED)
-        lines += [f"  {name}" + (f" ({n} of this name)" if n > 1 else "") for name, n in named]
-        if others := len(kernels) - sum(count for _, count in named):
-            lines.append(f"  and {others} more")
-    else:
-        lines = ["recorded nothing" + _why_nothing(reports)]
-
-    lines += _other_runs(finished)
-    if total("incomplete"):
-        lines.append(f"{counted(total('incomplete'), 'record')} without an epilogue")
-    lines += _troubles(reports)
-    lines += [
-        f"passed over {counted(count, 'launch')} {_PASSED_OVER[why]}"
-        for why, count in _tally(reports, "passed_over")
+def _recorded(settings: Settings, reports: list[Report], finished: Finished) -> list[str]:
+    records = sum(each["complete"] + each["incomplete"] for each in reports)
+    if not records:
+        return ["recorded nothing" + _why_nothing(reports)]
+    kernels = sorted(finished.kernels.values())
+    size = format_size(sum(each["bytes"] for each in reports))
+    lines = [
+        f"recorded {counted(records, 'launch')} of {counted(len(kernels), 'kernel')} "
+        f"({size}) in {settings.directory}"
     ]
+    named = Counter(short_names(kernels)).most_common(_KERNELS_NAMED)
+    lines += [f"  {name}" + (f" ({n} of this name)" if n > 1 else "") for name, n in named]
+    others = len(kernels) - sum(count for _, count in named)
+    return lines + [f"  and {others} more"] * bool(others)
+
+
+def _passed_over(reports: list[Report]) -> Iterator[str]:
+    for why, count in _tally(reports, "passed_over"):
+        if why in _PASSED_OVER:
+            yield f"passed over {counted(count, 'launch')} {_PASSED_OVER[why]}"
+        if why == "repeat" and (kernels := _tally(reports, "with_other_scalars")):
+            names = short_names([name for name, _ in kernels[:_VARYING_NAMED]], 60)
+            others = len(kernels) - len(names)
+            yield (
+                f"  {sum(count for _, count in kernels):,} of those had other scalar arguments, "
+                "such as sizes; --distinct-args records each. They were of "
+                + ", ".join(names)
+                + f" and {others} more" * bool(others)
+            )
+
+
+def _unmatched(settings: Settings, reports: list[Report]) -> Iterator[str]:
     if any(report["rank_enabled"] for report in reports):
         matched = {pattern for report in reports for pattern in report["matched"]}
-        lines += [
-            f"the pattern '{pattern}' matched no kernel"
-            for pattern in settings.patterns
-            if pattern not in matched
-        ]
-    if records:
-        lines.append(f"next: mneme replay -rdb {shlex.quote(str(settings.directory))}")
-    return lines
+        for pattern in (each for each in settings.patterns if each not in matched):
+            yield f"the pattern '{pattern}' matched no kernel"
+    reasons = dict(_tally(reports, "passed_over"))
+    if (
+        0
+        < reasons.get("range", 0)
+        == sum(each["launches"] for each in reports) - reasons.get("name", 0)
+    ):
+        yield f"--range '{settings.range}' matched no launch; --survey --operators shows the names"
+
+
+def _next_step(
+    settings: Settings, reports: list[Report], finished: Finished, command: Sequence[str]
+) -> Iterator[str]:
+    # A hunt in scoped or config mode, or among some kernels, may have missed the fault too.
+    is_narrow = settings.only_kernels or settings.range or settings.mode is not FilterMode.DEFAULT
+    if any(each["fault"] for each in reports) and (is_narrow or not settings.hunt):
+        yield f"to record the launch that faults: {_again(settings, command, '--on', 'fault')}"
+    elif finished.kernels or any(each["complete"] + each["incomplete"] for each in reports):
+        yield f"next: mneme replay -rdb {shlex.quote(str(settings.directory))}"
+
+
+def summarise(
+    settings: Settings, run: Run, reports: list[Report], finished: Finished, command: Sequence[str]
+) -> list[str]:
+    incomplete = sum(each["incomplete"] for each in reports)
+    if settings.hunt and not _why_nothing(reports):
+        lines = describe_hunt(settings.hunt, reports, finished.paths, run.id) + _other_runs(
+            finished
+        )
+    else:
+        lines = _recorded(settings, reports, finished) + _other_runs(finished)
+        lines += [f"{counted(incomplete, 'record')} without an epilogue"] * bool(incomplete)
+    return [
+        *lines,
+        *_troubles(reports),
+        *_passed_over(reports),
+        *_unmatched(settings, reports),
+        *_next_step(settings, reports, finished, command),
+    ]

@@ -1,20 +1,26 @@
-"""What `mneme record --survey` finds: each kernel's launches and time, by shape."""
+"""What `mneme record --survey` finds: each kernel's launches and time, by shape and by origin."""
 
 import csv
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from mneme._support.text import counted, format_dimensions, format_time
-from mneme.binary.names import short_name
+import msgspec
+
+from mneme import _core
+from mneme._support.text import decode, encode, format_dimensions
 from mneme.recording.reports import read_process_files
+from mneme.records.origin import Origin
 
 _FILE_NAME = "mneme-survey.csv"
-_KERNELS_SHOWN = 20
-_NAME_WIDTH = 80
+_ORIGINS_FILE_NAME = "mneme-survey-origins.csv"
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w{2,}", re.ASCII)
+#: A pattern is made of the first this many identifiers of a name.
+_MOST_IDENTIFIERS = 24
 
 
 class Shape(NamedTuple):
@@ -29,16 +35,38 @@ class SurveyedKernel:
     demangled_name: str
     launches: Counter[Shape] = field(default_factory=Counter)
     nanoseconds: Counter[Shape] = field(default_factory=Counter)
+    #: How many sets of scalar arguments one process gave each shape. The recorder counts up to 16.
+    argument_sets: Counter[Shape] = field(default_factory=Counter)
+    #: The number of the middle launch with each shape, in the process that had the most.
+    middles: dict[Shape, tuple[int, int]] = field(default_factory=dict)
+    launches_from: Counter[Origin] = field(default_factory=Counter)
+    nanoseconds_from: Counter[Origin] = field(default_factory=Counter)
 
     @property
-    def pattern(self) -> str:
-        """Matches this kernel and no other."""
-        return f"^{re.escape(self.name)}$"
+    def costliest_shape(self) -> Shape:
+        return self.nanoseconds.most_common(1)[0][0]
 
-    def describe_shapes(self) -> str:
-        ((costliest, _),) = self.nanoseconds.most_common(1)
-        others = f" +{len(self.launches) - 1}" if len(self.launches) > 1 else ""
-        return f"{costliest.grid}, {costliest.block}{others}"
+    @property
+    def typical_launch(self) -> int:
+        """A program's first launches often work on zeros, on which wrong edits pass too."""
+        return self.middles[self.costliest_shape][1]
+
+
+def _common_start(one: str, other: str) -> int:
+    return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _patterns(kernel: SurveyedKernel) -> Iterator[str]:
+    """Ever less readable ones, all of which match the kernel. The last matches no other."""
+    words = list(dict.fromkeys(_IDENTIFIER.findall(kernel.demangled_name.removeprefix("void "))))
+    own = re.search(r"(\w+)(?:[<(]|$)", kernel.demangled_name.replace("(anonymous namespace)", ""))
+    words = words[:_MOST_IDENTIFIERS]
+    yield from [own[1]] if own else []
+    yield from words
+    yield from (f"{word}$" for word in words if kernel.demangled_name.endswith(word))
+    yield from (rf"\b{own[1]}\b",) if own else ()
+    yield from map(".*".join, itertools.combinations(words, 2))
+    yield f"^{re.escape(kernel.name)}$"
 
 
 @dataclass(frozen=True)
@@ -50,50 +78,78 @@ class Survey:
     def read(cls, run_directory: Path) -> Self:
         """What cpp/recorder/Survey.cpp writes."""
         kernels: dict[str, SurveyedKernel] = {}
-        for entry in itertools.chain(*read_process_files(run_directory, ".survey").values()):
-            name = entry["name"]
-            kernel = kernels.setdefault(name, SurveyedKernel(name, entry["demangled_name"]))
-            for row in entry["shapes"]:
-                grid, block = format_dimensions(row["grid"]), format_dimensions(row["block"])
+        for process in read_process_files(run_directory, ".survey").values():
+            origins = msgspec.convert(process["origins"], list[Origin])
+            for name, row in ((k["name"], row) for k in process["kernels"] for row in k["shapes"]):
+                if not row["totals"]:  # The process ended before its times came.
+                    continue
+                if name not in kernels:
+                    kernels[name] = SurveyedKernel(name, decode(_core.demangle(encode(name))))
+                kernel, (grid, block) = (
+                    kernels[name],
+                    map(format_dimensions, (row["grid"], row["block"])),
+                )
                 shape = Shape(grid, block, row["shared_mem"])
-                kernel.launches[shape] += row["launches"]
-                kernel.nanoseconds[shape] += row["nanoseconds"]
+                for ticket, launches, nanoseconds in row["totals"]:
+                    kernel.launches[shape] += launches
+                    kernel.nanoseconds[shape] += nanoseconds
+                    kernel.launches_from[origins[ticket]] += launches
+                    kernel.nanoseconds_from[origins[ticket]] += nanoseconds
+                kernel.argument_sets |= Counter({shape: row["argument_sets"]})
+                own = sum(launches for _, launches, _ in row["totals"]), row["middle"]
+                kernel.middles[shape] = max(own, kernel.middles.get(shape, own))
         return cls(sorted(kernels.values(), key=lambda each: -each.nanoseconds.total()))
 
-    def table(self) -> list[str]:
-        time = sum(kernel.nanoseconds.total() for kernel in self.kernels)
-        launches = sum(kernel.launches.total() for kernel in self.kernels)
-        rows = [("Time", "Share", "Launches", "Mean", "Grid, block", "Kernel")]
-        rows += [
-            (
-                format_time(kernel.nanoseconds.total()),
-                f"{kernel.nanoseconds.total() / max(time, 1):.1%}",
-                f"{kernel.launches.total():,}",
-                format_time(kernel.nanoseconds.total() / kernel.launches.total()),
-                kernel.describe_shapes(),
-                short_name(kernel.demangled_name, _NAME_WIDTH),
-            )
-            for kernel in self.kernels[:_KERNELS_SHOWN]
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            f"surveyed {counted(launches, 'launch')} of {counted(len(self.kernels), 'kernel')}, "
-            f"which ran for {format_time(time)}"
-        ]
-        lines += ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
-        if len(self.kernels) > _KERNELS_SHOWN:
-            lines.append(f"and {len(self.kernels) - _KERNELS_SHOWN} more")
-        return lines
+    def pattern_for(self, kernel: SurveyedKernel) -> str:
+        """A short one for `-k` that matches none of the other kernels."""
+        others = [each for each in self.kernels if each is not kernel]
+
+        def is_unique(pattern: str) -> bool:
+            search = re.compile(pattern).search
+            return not any(search(each.demangled_name) or search(each.name) for each in others)
+
+        *readable, whole = _patterns(kernel)
+        # Kernels may differ only in a number, such as a lambda's.
+        shared = max((_common_start(kernel.name, each.name) for each in others), default=0)
+        parts = (re.escape(kernel.name[max(shared - n, 0) : shared + n]) for n in (6, 12, 24, 48))
+        return next(filter(is_unique, [*readable, *parts]), whole)
 
     def save(self, directory: Path) -> Path:
         """Replaces an earlier survey. Raises OSError."""
-        path = directory / _FILE_NAME
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(("nanoseconds", "launches", *Shape._fields, "name", "demangled_name"))
-            writer.writerows(
-                (time, kernel.launches[shape], *shape, kernel.name, kernel.demangled_name)
-                for kernel in self.kernels
-                for shape, time in kernel.nanoseconds.most_common()
+        _write_csv(
+            directory / _FILE_NAME,
+            ("nanoseconds", "launches", *Shape._fields, "name", "demangled_name", "argument_sets"),
+            (
+                (time, k.launches[shape], *shape, k.name, k.demangled_name, k.argument_sets[shape])
+                for k in self.kernels
+                for shape, time in k.nanoseconds.most_common()
+            ),
+        )
+        (directory / _ORIGINS_FILE_NAME).unlink(missing_ok=True)
+        if any(origin != Origin() for each in self.kernels for origin in each.launches_from):
+            parts = ("Ranges", "Label", "Views", "Operator", "Python")
+            _write_csv(
+                directory / _ORIGINS_FILE_NAME,
+                ("nanoseconds", "launches", *map(str.lower, parts), "name"),
+                (
+                    (
+                        time,
+                        k.launches_from[at],
+                        *(_as_text(at.facts().get(p, "")) for p in parts),
+                        k.name,
+                    )
+                    for k in self.kernels
+                    for at, time in k.nanoseconds_from.most_common()
+                ),
             )
-        return path
+        return directory / _FILE_NAME
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a range's name that looks like a formula."""
+    return "'" * cell.startswith(("=", "+", "-", "@", "\t", "\r")) + cell
+
+
+def _write_csv(path: Path, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([headings, *rows])

@@ -13,7 +13,7 @@ from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.claims import PATIENCE, Role, claiming, locked, wait_for
 from mneme.records.directory import locate, records_in
 from mneme.records.journal import read_record
-from mneme.records.retirement import remove_retired, retired_lists
+from mneme.records.retirement import discard, remove_retired, retired_lists
 
 _STORE = "mneme-chunks"
 
@@ -70,6 +70,13 @@ def _files_of_records(directory: Path) -> tuple[set[Path], set[Path], set[Path]]
         except (KeyError, TypeError, ValueError):
             raise RecordError(f"{path}: does not name its files; it is damaged") from None
     return ours, foreign, code
+
+
+def discard_unused_code(directory: Path, patience: float) -> None:
+    """A hunt saves the code of every kernel that it examines. The caller does not hold the lock."""
+    with suppress(InputError, OSError), locked(directory, patience):  # It only wastes space.
+        unused = set(directory.glob("mneme-code/[0-9]*")) - _files_of_records(directory)[2]
+        discard(directory, [f"mneme-code/{path.name}" for path in unused], Role.RECORDING)
 
 
 def _needed_chunks(directory: Path) -> _core.ChunkSet:

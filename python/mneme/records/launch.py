@@ -7,12 +7,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from mneme._support.dtypes import DType
 from mneme._support.extents import ADDRESS_LIMIT, Extents, overlaps, round_out, subtract
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Signature
 from mneme.errors import RecordError
 from mneme.records.details import Details
 from mneme.snapshots.aliases import NO_ALIASES, Aliases
+from mneme.snapshots.context import NO_CONTEXT, Context
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.snapshot import load_snapshot, table_of
 from mneme.snapshots.table import BufferTable, check_belongs
@@ -74,6 +76,9 @@ class RecordedLaunch:
     fault: str | None
     changes: Changes = Changes()
     aliases: Aliases = NO_ALIASES
+    context: Context = NO_CONTEXT
+    #: The address and the type of the NaN or infinity for which `--on nan` has kept it.
+    non_finite: tuple[int, DType] | None = None
     #: How many nanoseconds it took in the program, if that was measured.
     program_time: int | None = None
     #: The kernel's source as its line table names it, and what `--copy-source` saved of it.
@@ -81,10 +86,15 @@ class RecordedLaunch:
     source_copy: Path | None = None
 
 
-def attach_aliases(
-    aliases: Aliases, prologue: BufferTable, epilogue: BufferTable | None, record: Path
+def attach(
+    aliases: Aliases,
+    context: Context,
+    prologue: BufferTable,
+    epilogue: BufferTable | None,
+    record: Path,
 ) -> None:
-    """Raises RecordError if they do not fit the snapshots."""
+    """Raises RecordError if the aliases do not fit the snapshots."""
+    prologue.context = (prologue if epilogue is None else epilogue).context = context
     if not aliases:
         return
     buffers, edges = round_out(prologue.buffer_extents), aliases.extents.ravel()
@@ -109,7 +119,7 @@ def load_snapshots(launch: RecordedLaunch) -> tuple[BufferTable, BufferTable | N
     for column in (prologue.addresses, prologue.sizes):
         if ((column < 0) | (column >= ADDRESS_LIMIT)).any():
             raise RecordError(f"{launch.prologue}: is damaged: no process has such addresses")
-    attach_aliases(launch.aliases, prologue, epilogue, launch.record)
+    attach(launch.aliases, launch.context, prologue, epilogue, launch.record)
     return prologue, epilogue
 
 

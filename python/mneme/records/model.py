@@ -14,11 +14,13 @@ from numpy.typing import DTypeLike, NDArray
 
 import mneme
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
+from mneme._support.dtypes import DType
 from mneme._support.extents import Extents, extents_of, from_pairs
 from mneme.arguments.arrays import DTypes, Places
 from mneme.arguments.description import Argument, describe_arguments
 from mneme.arguments.footprint import ArrayMap, ArrayUse, Footprint
 from mneme.arguments.memory import LaunchMemory
+from mneme.arguments.non_finite import describe_non_finite
 from mneme.binary.signature.model import Parameter, Signature
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.errors import InputError, RecordError, SnapshotError
@@ -26,7 +28,8 @@ from mneme.records.details import DETAILS, LLNL_DETAILS, Details
 from mneme.records.directory import Json, find_records, locate
 from mneme.records.findings import recall
 from mneme.records.journal import read_record
-from mneme.records.launch import NEEDS_VARIANT, Changes, RecordedLaunch, Shape, attach_aliases
+from mneme.records.launch import NEEDS_VARIANT, Changes, RecordedLaunch, Shape, attach
+from mneme.records.origin import Origin
 from mneme.records.schema import (
     AliasFields,
     Allocation,
@@ -38,6 +41,7 @@ from mneme.records.schema import (
     validated,
 )
 from mneme.snapshots.aliases import NO_ALIASES, Aliases
+from mneme.snapshots.context import Context, KnownArray
 from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot, table_of
 from mneme.snapshots.table import check_belongs
 
@@ -63,6 +67,16 @@ def _aliases_of(listed: list[AliasFields]) -> Aliases:
     rows = sorted((int(each.address, 16), each.size, int(each.original, 16)) for each in listed)
     starts, sizes, originals = np.array(rows, np.int64).T
     return Aliases(extents_of(starts, sizes), originals)
+
+
+def _context_of(stored: InstanceFields) -> Context:
+    types = {str(each): each for each in DType}
+    arrays = tuple(
+        KnownArray(int(each.address, 16), each.size, each.name, types.get(each.dtype), each.shape)
+        for each in stored.arrays or []
+    )
+    starts = ((int(each.address, 16), each.size) for each in stored.trimmed or [])
+    return Context(arrays, from_pairs(sorted((start, start + size) for start, size in starts)))
 
 
 class Instance:
@@ -94,6 +108,14 @@ class Instance:
         #: What may keep it from replaying, such as a texture object: a sentence for each kind.
         self.hazards = stored.hazards or {}
         self._aliases = _aliases_of(stored.aliases) if stored.aliases else NO_ALIASES
+        self._context = _context_of(stored)
+        #: Whether `mneme trim` has cut it down, and how many bytes of addresses that has dropped.
+        self.is_trimmed = stored.trimmed is not None
+        self.trimmed_bytes = sum(each.size for each in stored.trimmed or [])
+        #: Where in the program it was launched.
+        self.origin = validated(stored.origin or {}, Origin, f"{self._name}: its Origin")
+        found = stored.non_finite
+        self._non_finite = (int(found.address, 16), DType(found.dtype)) if found else None
         directory = kernel.path.parent
         self.prologue_path = locate(directory, stored.prologue)
         self.epilogue_path = locate(directory, stored.epilogue) if stored.epilogue else None
@@ -117,7 +139,7 @@ class Instance:
         before, after = table_of(self.prologue), table_of(self.epilogue) if self.epilogue else None
         if after is not None:
             check_belongs(after, before)
-        attach_aliases(self._aliases, before, after, self.kernel.path)
+        attach(self._aliases, self._context, before, after, self.kernel.path)
         return LaunchMemory(signature_of(self), before, after)
 
     @property
@@ -275,6 +297,12 @@ def memory_of(instance: Instance) -> LaunchMemory:
     return instance._memory
 
 
+def non_finite_of(instance: Instance) -> str | None:
+    """Says which element `--on nan` has kept the launch for. Raises InputError."""
+    found = instance._non_finite
+    return describe_non_finite(instance._memory, *found) if found else None
+
+
 def _details_of(instance: Instance) -> Details:
     """Raises RecordError."""
     vendor = instance.kernel.vendor
@@ -323,6 +351,8 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         fault=fault[1] if fault else None,
         changes=kernel._changes,
         aliases=instance._aliases,
+        context=instance._context,
+        non_finite=instance._non_finite,
         program_time=instance.program_time,
         source_file=Path(kernel.source.file) if kernel.source else None,
         source_copy=kernel.source.copy if kernel.source else None,

@@ -40,13 +40,21 @@ def _remove(directory: Path, names: Iterable[str]) -> None:
         (directory / "mneme-code").rmdir()
 
 
+def retire(directory: Path, names: list[str], role: Role) -> None:
+    """Has a later command remove those of the files that no record names by then.
+
+    It waits for that until no process has the role here.
+    """
+    with replacing(directory / f"{_PREFIX}.{uuid.uuid4().hex}.{role}") as scratch:
+        scratch.write_text(json.dumps(names))
+
+
 def discard(directory: Path, names: list[str], role: Role) -> Claim | None:
     """Removes the files, unless a process has that role here. Then it returns that one's claim."""
     if not names or not (user := _user_of(directory, role)):
         _remove(directory, names)
         return None
-    with replacing(directory / f"{_PREFIX}.{uuid.uuid4().hex}.{role}") as scratch:
-        scratch.write_text(json.dumps(names))
+    retire(directory, names, role)
     return user
 
 

@@ -1,6 +1,6 @@
 """The fields of a kernel's JSON that Mneme reads, and their types. See docs/dev/formats.md."""
 
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, field
@@ -50,6 +50,24 @@ class AliasFields(Fields, frozen=True):
     original: _Address
 
 
+class ExtentFields(Fields, frozen=True):
+    address: _Address
+    size: Size
+
+
+class ArrayFields(ExtentFields, frozen=True):
+    """A Kokkos view has a name, and a tensor has the other two."""
+
+    name: Text = ""
+    dtype: Text = field(name="DType", default="")
+    shape: tuple[Count, ...] | None = None
+
+
+class NonFiniteFields(Fields, frozen=True):
+    address: _Address
+    dtype: Literal["f16", "bf16", "f32", "f64"] = field(name="DType")
+
+
 class InstanceFields(Fields, frozen=True):
     grid_dims: Axes
     block_dims: Axes
@@ -65,6 +83,11 @@ class InstanceFields(Fields, frozen=True):
     hazards: dict[Text, Text] | None = None
     nanoseconds: Count | None = None
     aliases: list[AliasFields] | None = None
+    arrays: list[ArrayFields] | None = None
+    trimmed: list[ExtentFields] | None = None
+    non_finite: NonFiniteFields | None = None
+    #: records/origin.py reads it.
+    origin: Any = None
 
 
 class KernelFields(Fields, frozen=True):

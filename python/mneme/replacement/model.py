@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Meta, field
 
 from mneme._support.dtypes import DType
-from mneme.records.launch import Shape
 from mneme.binary.signature.model import Stored
+from mneme.records.launch import Shape
 from mneme.records.schema import Count, Size, Text, UInt32
 from mneme.snapshots.metadata import Norm, ThresholdKind
 
@@ -18,8 +18,6 @@ _Bytes: TypeAlias = Annotated[int, Meta(ge=0, le=MOST_ARGUMENT_BYTES)]
 _Hexadecimal: TypeAlias = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})*\Z")]
 _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
-
-
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True):

@@ -1,12 +1,21 @@
 """What a record knows about why its replay may have failed."""
 
 from mneme._support.text import format_size
-from mneme.records.launch import RecordedLaunch
+from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.trial.failure import Failure, FailureKind
 from mneme.trial.messages import TrialReport
 
 #: These hazards name a pointer to memory that a full capture would not take either.
 _POINTERS_OUTSIDE = {"imported", "library", "pageable", "untracked"}
+
+
+def name_of_address(launch: RecordedLaunch, address: int) -> str:
+    """Such as "x + 4096 bytes", by the nearest pointer below it. Raises InputError."""
+    arrays = load_memory(launch).arrays
+    targets = (arrays.at(each.row, each.start) for each in arrays.pointers)
+    below = [each for each in targets if each.address <= address and not each.symbol]
+    nearest = max(below, key=lambda each: each.address, default=None)
+    return f"{nearest.label} + {address - nearest.address:,} bytes" if nearest else hex(address)
 
 
 def likely_causes(failure: Failure, report: TrialReport, launch: RecordedLaunch) -> list[str]:

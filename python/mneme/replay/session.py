@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from mneme.arguments.non_finite import describe_non_finite
 from mneme.errors import MachineError
 from mneme.records.findings import Findings, recall, remember
-from mneme.replay.likely_causes import likely_causes
+from mneme.records.launch import load_memory
+from mneme.replay.likely_causes import likely_causes, name_of_address
 from mneme.replay.results import result_of, result_without_trial
 from mneme.replay.sanitizer import sanitize
 from mneme.replay.supervisor import Supervisor
@@ -14,11 +16,14 @@ from mneme.snapshots.regions import Regions
 from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
 from mneme.trial.checks import FAILED, Check, Checks, not_run, with_waiver
 from mneme.trial.config import Config
-from mneme.trial.failure import FailureKind, TrialError
+from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import (
     Code,
+    Diagnose,
     Function,
     Globals,
+    Narrow,
+    Needed,
     Open,
     Prepare,
     Prepared,
@@ -173,13 +178,15 @@ class Session:
         if report.failure:
             causes = likely_causes(report.failure, report, self._launch)
             return self._result(report, checks, is_plain=True, causes=causes)
-        peer = self._launch.hazards.get("peer")
-        return self._result(report, checks, is_plain=True, notes=[peer] if peer else [])
+        notes = list(filter(None, [self._launch.hazards.get("peer")]))
+        if found := self._launch.non_finite:
+            notes.append(describe_non_finite(load_memory(self._launch), *found))
+        return self._result(report, checks, is_plain=True, notes=notes)
 
     def _note(self, found: Findings) -> None:
         self.findings = replace(found, footprint=found.footprint or self.findings.footprint)
 
-    def _prepare(self) -> Prepared:
+    def _experiment(self, kind: type[Prepare]) -> Any:
         """Starts new workers for as long as each gets further than the last. Raises TrialError."""
         recalled = self.findings = (
             self.findings if self.findings.footprint else recall(self._launch)
@@ -191,25 +198,38 @@ class Session:
         while True:
             failed = self.findings.failed_steps
             try:
-                prepared: Prepared = self.supervisor.ask(
-                    Prepare(self.findings), timeout, self._note
-                )
+                answer = self.supervisor.ask(kind(self.findings), timeout, self._note)
                 break
             except TrialError:
                 if self.findings.failed_steps == failed:
                     raise
         if self.findings != recalled:
             remember(self._launch, self.findings)
+        return answer
+
+    def _prepare(self) -> Prepared:
+        prepared: Prepared = self._experiment(Prepare)
         return self._prepare() if self._add_outputs(prepared.outputs) else prepared
 
-    def _why_unusable(self) -> str:
-        """Prepares the worker for a candidate. Returns why the record can judge none, or ""."""
+    def why_unverified(self) -> str:
+        """Why the record itself is not verified, or ""."""
         if self._launch.incomplete:
             return f"the record has no epilogue, since {self._launch.incomplete}"
         if self._launch.code:
             self._baseline = self._baseline or self.replay(Timing(1, warm_ups=1))
             if not self._baseline.verified:
                 return f"the recorded kernel itself fails: {self._baseline.error}"
+        return ""
+
+    def needed(self) -> Needed:
+        """The memory that the recorded kernel needs. Raises TrialError."""
+        needed: Needed = self._experiment(Narrow)
+        return needed
+
+    def _why_unusable(self) -> str:
+        """Prepares the worker for a candidate. Returns why the record can judge none, or ""."""
+        if unverified := self.why_unverified():
+            return unverified
         try:
             if not self.supervisor.is_prepared:
                 self._prepared = self._prepare()
@@ -240,6 +260,30 @@ class Session:
         except CompileError as error:
             return result_without_trial(Status.COMPILE_ERROR, error.message, error.log)
 
+    def _with_trimming_blamed(self, report: TrialReport, trial: Trial) -> TrialReport:
+        """A right edit may read more than the recorded kernel does, and fail for want of that."""
+        failure, trimmed = report.failure, self._launch.context.trimmed
+        if not trimmed.size or not failure or failure.check or failure.of_baseline:
+            return report
+        if failure.kind not in (FailureKind.MISMATCH, FailureKind.FAULT):
+            return report
+        try:
+            address = self.supervisor.ask(Diagnose(trial), self.timeout)
+        except TrialError:
+            address = 0
+        if not address:
+            note = (
+                "the record is trimmed, so it lacks most of what the recorded kernel does not use"
+            )
+            return replace(report, notes=(*report.notes, note))
+        where = name_of_address(self._launch, address)
+        message = (
+            f"it reads memory that `mneme trim` has dropped, at {where}; if it is meant to, "
+            "record the program again and do not trim the record"
+        )
+        blamed = Failure(FailureKind.UNPROVEN, message)
+        return replace(report, failure=blamed, mismatch=None, nondeterminism=None, differences=None)
+
     def _judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> Judged:
         refusal = self.refusal(checks)
         trial = Trial(
@@ -251,7 +295,7 @@ class Session:
             is_edit=is_edit,
             operands=plan.operands,
         )
-        report = self._attempt(trial)
+        report = self._with_trimming_blamed(self._attempt(trial), trial)
         if refusal and self._prepared and _why_vacuous(self._prepared, checks):
             report = replace(report, checks={Check.VACUOUS: FAILED})
         result = self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)

@@ -18,6 +18,7 @@ from mneme.snapshots.regions import Regions
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import (
     AddressTakenError,
+    Diagnose,
     Open,
     Prepare,
     Ready,
@@ -162,7 +163,7 @@ class Supervisor:
 
     def ask(
         self,
-        job: Prepare | Trial,
+        job: Prepare | Trial | Diagnose,
         timeout: float,
         on_finding: Callable[[Findings], None] | None = None,
     ) -> Any:
@@ -171,7 +172,7 @@ class Supervisor:
             worker = self._opened(timeout)
             worker.process.send(job)
             answer = worker.process.answer(timeout, on_finding)
-        worker.is_prepared |= isinstance(job, Prepare)
+        worker.is_prepared |= type(job) is Prepare
         return answer
 
     def retire(self, *, gently: bool) -> None:

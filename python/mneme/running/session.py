@@ -18,7 +18,7 @@ from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program, with_recorder
 from mneme.recording.reports import is_running, read_process_files
 from mneme.recording.session import Outcome, finish_records, outcome_of
-from mneme.recording.settings import settle
+from mneme.recording.settings import NO_LIMIT, settle
 from mneme.recording.superseding import Run
 from mneme.replacement.store import open_replacement
 from mneme.running.instructions import Target, instructions_for, targets_of
@@ -27,8 +27,6 @@ from mneme.running.summary import summarise_kernel, troubles
 _SCRATCH = ".mneme-replacing-"
 #: Where the samples that fail a check are kept.
 _KEPT = "mneme-check-"
-#: The recorder spaces its samples itself, so its own limit is set out of reach.
-_NO_LIMIT = str(2**31)
 
 
 def _new_scratch() -> Path:
@@ -79,8 +77,14 @@ def _run_in(
     say: Callable[[str], None],
 ) -> Outcome:
     environment, run = inherited_environment(), Run(uuid.uuid4().hex, time.time(), frozenset())
+    # The recorder spaces its samples itself, so its own limit is set out of reach.
     options = RecordOptions(
-        scratch, max_records=_NO_LIMIT, ranks="all", keep_repeats=True, verbosity=min(verbosity, 1)
+        scratch,
+        max_records=str(NO_LIMIT),
+        hooks=bool(checks),
+        ranks="all",
+        keep_repeats=True,
+        verbosity=min(verbosity, 1),
     )
     settings, run_directory = settle(options, {}), scratch / "run"
     try:
@@ -91,7 +95,7 @@ def _run_in(
         (run_directory / "config").write_text(json.dumps(config))
     except OSError as error:
         return _run_alone(command, error)
-    injected = with_recorder(environment, run_directory / "config")
+    injected = with_recorder(environment, run_directory / "config", hooks=options.hooks)
     status = run_program(command, injected, messages.print_beside_program)
     messages.print_new()
     reports = list(read_process_files(run_directory, ".report").values())

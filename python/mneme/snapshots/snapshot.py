@@ -3,6 +3,7 @@
 import bisect
 import os
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from mneme import _core
 from mneme._support.dtypes import viewed_as
+from mneme._support.extents import Extents
 from mneme._support.native import file_errors
 from mneme._support.text import decode
 from mneme.snapshots.metadata import Metadata, metadata_from_native
@@ -137,6 +139,14 @@ def write_flipped(
     rows = np.stack([pieces.owners, pieces.offsets, pieces.sizes], axis=1)
     with file_errors():
         epilogue._native.write_flipped(prologue._native, rows, flips, os.fsencode(path))
+
+
+def write_trimmed(
+    prologue: Snapshot, epilogue: Snapshot, kept: Extents, blank: Extents, paths: Sequence[Path]
+) -> None:
+    """Writes both to `paths`, as cpp/snapshot/Trimmed.hpp says. Raises SnapshotError."""
+    with file_errors():
+        prologue._native.write_trimmed(epilogue._native, kept, blank, *map(os.fsencode, paths))
 
 
 def table_of(snapshot: Snapshot) -> BufferTable:

@@ -10,6 +10,7 @@ from mneme._support.native import file_errors
 from mneme._support.text import decode
 from mneme.errors import RecordError
 from mneme.snapshots.aliases import NO_ALIASES
+from mneme.snapshots.context import NO_CONTEXT
 from mneme.snapshots.metadata import metadata_from_native
 from mneme.snapshots.pieces import WORD, Bytes, Pieces
 from mneme.snapshots.regions import Region
@@ -30,8 +31,8 @@ class BufferTable:
         #: The name of each global, by its row.
         self.names = dict(enumerate(names, self.first_global))
         self.arguments = native.args
-        #: A snapshot does not hold them, so whoever reads it as part of a record sets them.
-        self.aliases = NO_ALIASES
+        #: A snapshot holds neither, so whoever reads it as part of a record sets them.
+        self.aliases, self.context = NO_ALIASES, NO_CONTEXT
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -4,6 +4,8 @@
     Open     is answered by the record's Regions. It closes the record that was open.
     Prepare  is answered by Prepared. It comes before a record's first candidate.
     Trial    is answered by a TrialReport.
+    Narrow   is answered by Needed.
+    Diagnose is answered by an address, or 0.
     None     ends the worker.
 
 Progress updates and Findings may come before an answer. In place of any answer the worker may send
@@ -85,6 +87,20 @@ class Prepared:
 
 
 @dataclass(frozen=True)
+class Narrow(Prepare):
+    """Asks only for the memory that the recorded kernel needs."""
+
+
+@dataclass(frozen=True)
+class Needed:
+    """Both have addresses of buffers, and ascend."""
+
+    kept: Extents
+    #: What these held before the launch does not matter, since the kernel overwrites them.
+    overwritten: Extents
+
+
+@dataclass(frozen=True)
 class Code:
     path: Path
     symbol: str
@@ -138,6 +154,13 @@ class Trial:
     keeps_actual: bool = False
     #: One for each parameter. None if the kernel takes the recorded arguments as they are.
     operands: tuple[Operand, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Diagnose:
+    """Asks where a trial's kernel reads memory that `mneme trim` has dropped."""
+
+    trial: Trial
 
 
 @dataclass(frozen=True)

@@ -120,8 +120,10 @@ class Launcher:
         return nanoseconds
 
     def launch_inside(self, watch: Callable[[Launch], _T]) -> _T:
-        """Restores the memory, and has `watch` run the kernel. It is for the recorded kernel."""
+        """Restores the memory, and has `watch` run the kernel. Its result is not to be verified."""
         self._set_up(0, AS_RECORDED)
+        if self.variables:
+            self.variables.redirect_pointers()
         with self._heartbeat.running(self._role, is_traced=True):
             return watch(self._kernel)
 

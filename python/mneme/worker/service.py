@@ -9,7 +9,15 @@ from mneme.devices.vendors import VENDORS
 from mneme.errors import MachineError, MnemeError, as_internal_error
 from mneme.trial.failure import TrialError
 from mneme.trial.heartbeat import Heartbeat
-from mneme.trial.messages import AddressTakenError, Open, Prepare, StaleWorkerError, Start
+from mneme.trial.messages import (
+    AddressTakenError,
+    Diagnose,
+    Narrow,
+    Open,
+    Prepare,
+    StaleWorkerError,
+    Start,
+)
 from mneme.worker.measurement import watch_for_suspensions
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.silence import flush_output, silence
@@ -41,7 +49,12 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
         elif isinstance(job, Prepare):
             assert runner
             with silence():
-                answer = runner.prepare(job.known, connection.send)
+                work = runner.narrow if isinstance(job, Narrow) else runner.prepare
+                answer = work(job.known, connection.send)
+        elif isinstance(job, Diagnose):
+            assert runner
+            with silence():
+                answer = runner.read_of_trimmed(job.trial)
         else:
             assert runner
             answer = runner.run(job)

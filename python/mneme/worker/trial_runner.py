@@ -20,6 +20,7 @@ from mneme.trial.messages import (
     Code,
     Function,
     Globals,
+    Needed,
     Open,
     Prepared,
     StaleWorkerError,
@@ -32,6 +33,7 @@ from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.examiner import Examiner
+from mneme.worker.footprint.needed import find_needed
 from mneme.worker.footprint.search import trace
 from mneme.worker.launcher import Launcher, MismatchError
 from mneme.worker.measurement import measure
@@ -292,6 +294,16 @@ class TrialRunner:
             globals=launchers[0].variables.globals if launchers[0].variables else Globals(),
             checks={check: outcome.text for check, outcome in outcomes.items()},
         )
+
+    def read_of_trimmed(self, trial: Trial) -> int:
+        """An address, or 0 if it is seen to read none or cannot be watched. Raises TrialError."""
+        launcher = self._launcher(trial.code, trial.shape, Running.SUBJECT, trial.operands)
+        watch = partial(self._space.read_in, launcher.program, self._launch.context.trimmed)
+        return launcher.launch_inside(watch)
+
+    def narrow(self, known: Findings, tell: Callable[[Findings], None]) -> Needed:
+        """Raises TrialError, after which the worker is unusable."""
+        return find_needed(self._reference, Steps(known, tell), known)
 
     def prepare(self, known: Findings, tell: Callable[[Findings], None]) -> Prepared:
         """Sets up the checks. Raises TrialError, after which the worker is unusable."""

@@ -42,7 +42,8 @@ void launching(const Site &site) {
   site.graphs->launching({.executable = executableOf(site),
                           .stream = site.streamOf(site.parameters<cuGraphLaunch_params>().hStream),
                           .context = site.data->context,
-                          .perThreadStream = site.perThreadStream});
+                          .perThreadStream = site.perThreadStream,
+                          .number = site.data->correlationId});
 }
 
 void launchingOwn(const Site &site) { GraphRecorder::launchingOwn(executableOf(site)); }

@@ -38,6 +38,11 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
     const ResolvedKernel resolved = process.kernels.resolve(call.handle, site.data->context);
     const CudaLaunch launch(process, site.data->context, call, resolved,
                             threadState().runtimeFunction);
+    if (process.recorder->config().survey) {
+      process.recorder->survey().hold(site.data->correlationId,
+                                      process.recorder->countInSurvey(*resolved.kernel, launch));
+      return;
+    }
     const std::optional<Sample> sample =
         resolved.kernel->candidates ? replace(site, launch, from) : std::nullopt;
     threadState().capture =

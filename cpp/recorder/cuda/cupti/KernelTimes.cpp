@@ -40,12 +40,13 @@ void count(const CUpti_ActivityKernel10 &kernel) {
     collector->recorder->report().problem(
         "some launches count as taking no time, so the survey's times are too low; CUPTI loses "
         "them when a kernel faults, or still runs as the process ends");
-  collector->recorder->survey().add(
-      kernel.name != nullptr ? kernel.name : "?",
-      {.grid = dimensions(kernel.gridX, kernel.gridY, kernel.gridZ),
-       .block = dimensions(kernel.blockX, kernel.blockY, kernel.blockZ),
-       .sharedBytes = static_cast<std::uint32_t>(kernel.dynamicSharedMemory)},
-      std::chrono::nanoseconds(timed ? kernel.end - kernel.start : 0));
+  Survey &survey = collector->recorder->survey();
+  survey.ran(kernel.name != nullptr ? kernel.name : "?",
+             {.grid = dimensions(kernel.gridX, kernel.gridY, kernel.gridZ),
+              .block = dimensions(kernel.blockX, kernel.blockY, kernel.blockZ),
+              .sharedBytes = static_cast<std::uint32_t>(kernel.dynamicSharedMemory)},
+             survey.ticketOf(kernel.correlationId),
+             std::chrono::nanoseconds(timed ? kernel.end - kernel.start : 0));
 }
 
 void CUPTIAPI takeBuffer(CUcontext context, std::uint32_t stream, std::uint8_t *buffer,

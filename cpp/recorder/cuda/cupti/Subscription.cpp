@@ -46,15 +46,13 @@ void watch(Recorder &recorder) {
   const Driver driver = Driver::load();
   const Cupti cupti(recorder.config().cuptiLibraries, driver.version);
   CUpti_SubscriberHandle subscriber = cupti.subscribe(forward);
-  if (recorder.config().survey) {
+  if (recorder.config().survey)
     surveyKernelTimes(cupti, recorder);
-    return;
-  }
   auto adapter = std::make_unique<CuptiAdapter>(recorder, driver, cupti.version());
   tellOfNewerCalls(cupti, *adapter);
   const std::string unseen = enableCallbacks(cupti, subscriber, *adapter);
   if (!unseen.empty() && cupti.version().release < driver.version &&
-      !recorder.config().isReplacing())
+      !recorder.config().isReplacing() && !recorder.config().survey)
     recorder.report().warn(
         cupti.version().complain("is too old to show " + unseen +
                                  ", so a record may be wrong if another thread makes such "

@@ -43,7 +43,7 @@ std::shared_ptr<GraphRecorder::Entry> GraphRecorder::find(CUgraphExec executable
 }
 
 std::optional<GraphReplacer> GraphRecorder::replacerOf(CUgraphExec executable, Entry &entry) {
-  if (!process_->recorder->replacements().exist())
+  if (!process_->recorder->config().isReplacing())
     return std::nullopt;
   return GraphReplacer(*process_, *replacer_, executable, entry.context, entry.shadow);
 }
@@ -141,7 +141,7 @@ std::optional<Sample> GraphRecorder::countReplaced(const GraphNode &node,
 
 std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, const Call &call) {
   Recorder &recorder = *process_->recorder;
-  const bool capturesNothing = recorder.replacements().exist() && recorder.config().samples == 0;
+  const bool capturesNothing = recorder.config().isReplacing() && recorder.config().samples == 0;
   std::set<const LoadedCase *> withCurrentConstants;
   std::vector<Chosen> chosen;
   for (std::size_t place = 0; place < shadow.nodes().size(); ++place) {
@@ -162,8 +162,10 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
           process_->kernels.resolve(launch.handle, context != nullptr ? context : call.context);
       if (resolved.traits.launchesWork)
         shadow.refuse("one of its kernels launches work from the device");
-      if (const auto choice = recorder.choose(
-              *resolved.kernel, CudaLaunch(*process_, call.context, launch, resolved), sample))
+      const CudaLaunch described(*process_, call.context, launch, resolved);
+      if (recorder.config().survey)
+        recorder.survey().hold(call.number, recorder.countInSurvey(*resolved.kernel, described));
+      else if (const auto choice = recorder.choose(*resolved.kernel, described, sample))
         chosen.push_back({.place = place, .resolved = resolved, .choice = *choice});
     } catch (const std::exception &error) {
       process_->drop(handleOf(node), error.what());

@@ -18,6 +18,8 @@ public:
     CUstream stream;
     CUcontext context;
     bool perThreadStream;
+    /// CUPTI's activity records for the graph's nodes have it too.
+    std::uint32_t number;
   };
 
   GraphRecorder(Process &process, LaunchReplacer &replacer)

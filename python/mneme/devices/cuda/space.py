@@ -15,7 +15,7 @@ from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.cuda.stopwatch import Stopwatch
-from mneme.devices.cuda.tracer import CudaTracer
+from mneme.devices.cuda.tracer import UNREADABLE, UNWRITABLE, CudaTracer
 from mneme.devices.interface import Launch, Program, TraceError, read_code
 from mneme.errors import RecordError
 from mneme.records.details import CudaDetails
@@ -150,6 +150,12 @@ class CudaSpace:
     def reads_back(self, addresses: range, launch: Launch) -> bool:
         return False
 
+    def read_in(self, program: Program, absent: Extents, launch: Launch) -> int:
+        with suppress(TraceError):
+            if self.tracer and isinstance(program, CudaKernel):
+                return self.tracer.access_in(program, absent, launch, UNREADABLE)
+        return 0
+
     def write_beside(
         self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
     ) -> int:
@@ -160,7 +166,9 @@ class CudaSpace:
         if variant.may_use_heap:
             raise TraceError("the device heap may lie beside the variant's globals")
         near = round_out(np.add(variables, [-_OVERRUN, _OVERRUN]))
-        return self.tracer.write_in(variant, subtract(near, round_out(allowed)), launch)
+        return self.tracer.access_in(
+            variant, subtract(near, round_out(allowed)), launch, UNWRITABLE
+        )
 
     def close(self) -> None:
         # Nothing but a new context frees what a kernel has allocated from the heap.

@@ -41,6 +41,8 @@ _PAGES, _BYTES, _WRITERS = range(3)
 _PLANES = {_PAGES: 0, _BYTES: 3, _WRITERS: 9}
 #: TraceJob's size in words, and which of them are results.
 _JOB_WORDS, _STRAY_ADDRESS, _HAS_SHARED_BYTES = 8, 5, 6
+#: What a span may have in place of a position.
+UNWRITABLE, UNREADABLE = -1, -2
 #: Marks are read back for this many pages at a time.
 _BATCH = 1024
 #: More scratch memory than this is freed after each trace.
@@ -175,8 +177,10 @@ class CudaTracer:
                 return numbering.nothing
             return self._planes(_WRITERS, count, pages, 1)[0] & within
 
-    def write_in(self, program: Program, forbidden: Extents, launch: Callable[[], object]) -> int:
-        """An address that the kernel writes in these extents, which ascend; or else 0."""
-        spans = np.column_stack([forbidden, np.full(len(forbidden), -1)])
+    def access_in(
+        self, program: Program, forbidden: Extents, launch: Callable[[], object], ban: int
+    ) -> int:
+        """An address in these extents, which ascend, at which the kernel breaks the ban; or 0."""
+        spans = np.column_stack([forbidden, np.full(len(forbidden), ban)])
         with self._tracing(program, launch, _PAGES, spans, 0, np.zeros(0, np.int64)) as job:
             return int(job[_STRAY_ADDRESS])

@@ -1,0 +1,183 @@
+"""What the recorder runs inside a recorded Python program; see cpp/recorder/origin/Interpreter.hpp.
+
+It is passed as text, since the program's Python may be another than Mneme's, from 3.8 on. So it
+imports nothing of Mneme. It uses PyTorch only if the program has imported it, and holds on to none
+of the program's objects.
+"""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import json
+import os
+import sys
+from typing import Any
+
+#: As Interpreter::Detail.
+_BLOCKS, _TENSORS = 1, 2
+_MOST_FRAMES = 16
+_PACKAGES = ("/site-packages/", "/dist-packages/")
+#: Lines in these say how a kernel is launched, and not why.
+_LAUNCHERS = tuple(
+    f"{packages}{name}/" for packages in _PACKAGES for name in ("torch", "triton", "cupy", "numba")
+)
+_GENERATED = (os.environ.get("TORCHINDUCTOR_CACHE_DIR") or "/torchinductor_", "<mneme>")
+_STANDARD_LIBRARY = os.__file__.rpartition("/")[0] + "/"
+_DTYPES = {
+    "bfloat16": "bf16",
+    "bool": "u8",
+    "complex64": "f32",
+    "complex128": "f64",
+    "float8_e4m3fn": "f8e4m3",
+    "float8_e5m2": "f8e5m2",
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def _frames(threads: list[int]) -> list[list[object]]:
+    """The innermost come first. The user's own are kept however deep the libraries' calls go."""
+    found: list[list[object]] = []
+    for frame in map(sys._current_frames().get, threads):
+        while frame and len(found) < 2 * _MOST_FRAMES:
+            file = frame.f_code.co_filename
+            is_installed = any(part in file for part in _PACKAGES)
+            is_pythons = file.startswith((_STANDARD_LIBRARY, "<frozen")) and not is_installed
+            is_generated = file[:1] == "<" and file not in ("<string>", "<stdin>")
+            is_hidden = is_generated or any(part in file for part in _LAUNCHERS + _GENERATED)
+            if not (is_pythons or is_hidden or (is_installed and len(found) >= _MOST_FRAMES)):
+                found.append([file, frame.f_lineno or 0, frame.f_code.co_name, not is_installed])
+            frame = frame.f_back
+    return found
+
+
+def _blocks(torch: Any) -> tuple[list[list[int]], list[list[int]]]:
+    """The segments of the caching allocator and their live blocks, as addresses and sizes."""
+    segments, blocks = [], []
+    if torch.cuda.get_allocator_backend() == "native":
+        # A CUDA graph goes on using the blocks of its pool after they are freed.
+        usual = (s for s in torch.cuda.memory_snapshot() if not any(s["segment_pool_id"]))
+        for segment in sorted(usual, key=lambda each: each["address"]):
+            address = segment["address"]
+            segments.append([address, segment["total_size"]])
+            for block in segment["blocks"]:
+                if block["state"] != "inactive":
+                    blocks.append([address, block["requested_size"] or block["size"]])
+                address += block["size"]
+    return segments, blocks
+
+
+def _tensors(torch: Any) -> list[list[object]]:
+    """Each that Python can see: its address, the bytes from there to its storage's end, its type
+    and its shape. Subclasses are left out, since asking them anything may run the program's code.
+    """
+    plain, found = (torch.Tensor, torch.nn.Parameter), set()
+    for tensor in gc.get_referrers(*plain):
+        kind = type(tensor)
+        if (kind is not plain[0] and kind is not plain[1]) or not tensor.is_cuda:
+            continue
+        try:
+            if torch._C._is_cow_tensor(tensor):  # Asking for its address would copy it.
+                continue
+            address, storage = tensor.data_ptr(), tensor.untyped_storage()
+            size = storage.data_ptr() + storage.nbytes() - address
+            dtype = _DTYPES.get(str(tensor.dtype).rpartition(".")[2], "")
+            if address and size > 0:
+                found.add((address, size, dtype, tuple(tensor.shape)))
+        except (RuntimeError, AttributeError):  # It is sparse or nested, or has no memory.
+            continue
+    return list(map(list, sorted(found)))
+
+
+def describe(thread: int, is_autograds: int, detail: int) -> bytes:
+    """JSON, or else why there is none. `thread` is the one that waits in a launch."""
+    try:
+        threads = [thread]
+        if is_autograds:  # The main thread is the one that waits in `backward()`.
+            threads.append(sys.modules["threading"].main_thread().ident)
+        cuda = sys.modules.get("torch.cuda")
+        torch = sys.modules["torch"] if getattr(cuda, "_initialized", False) else None
+        segments, blocks = _blocks(torch) if torch and detail >= _BLOCKS else ([], [])
+        tensors = _tensors(torch) if torch and detail >= _TENSORS else []
+        state = {
+            "frames": _frames(threads),
+            "segments": segments,
+            "blocks": blocks,
+            "tensors": tensors,
+        }
+        return json.dumps(state, ensure_ascii=False).encode(errors="replace")
+    except Exception as error:
+        return repr(error).encode(errors="replace")
+
+
+class _PausingWhileCompiling:
+    """Stands in front of the thread-local state in which `torch.compile` keeps its contexts.
+
+    Asked for the sizes of the compiler's symbolic tensors, PyTorch prints a warning for each
+    operator and closes one of the program's own ranges. So no operator is reported meanwhile.
+    """
+
+    def __init__(self, state: object) -> None:
+        vars(self)["state"] = state
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(vars(self)["state"], name)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(vars(self)["state"], name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(vars(self)["state"], name, value)
+        contexts = (getattr(self, each, None) for each in ("compile_context", "tracing_context"))
+        sys.modules["torch"].autograd._enable_record_function(all(c is None for c in contexts))
+
+
+def _follow(profiler: Any) -> None:
+    """Does what `emit_nvtx` does, without waiting for the GPU or telling `torch.compile`."""
+    config = profiler.ProfilerConfig(
+        profiler.ProfilerState.NVTX, True, *[False] * 4, profiler._ExperimentalConfig()
+    )
+    profiler._enable_profiler(config, set())
+    threading, is_on = sys.modules["threading"], [True]
+
+    def stop() -> None:
+        if is_on and threading.current_thread() is threading.main_thread():
+            is_on.clear()
+            if sys.modules["torch"].autograd._profiler_enabled():
+                profiler._disable_profiler()
+
+    def after_stopping(function: Any) -> Any:
+        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+            stop()
+            return function(*arguments, **keywords)
+
+        return wrapped
+
+    # A thread can have only one profiler, and the program's own must not fail.
+    for module, name in (
+        (profiler, "_prepare_profiler"),
+        (profiler, "_enable_profiler"),
+        (sys.modules.get("torch.autograd.profiler_legacy"), "_enable_profiler_legacy"),
+    ):
+        if hasattr(module, name):
+            setattr(module, name, after_stopping(getattr(module, name)))
+    atexit.register(stop)
+    guards = vars(sys.modules["torch._guards"])
+    guards["_TLS"] = _PausingWhileCompiling(guards["_TLS"])
+
+
+def follow_operators() -> bytes:
+    """Empty if it has worked, "later" if PyTorch is not imported yet, and else what went wrong."""
+    profiler = sys.modules.get("torch.autograd.profiler")
+    if not hasattr(profiler, "emit_nvtx"):
+        return b"later"
+    try:
+        _follow(profiler)
+    except Exception as error:
+        return repr(error).encode(errors="replace")
+    return b""
+
+
+if "__name__" not in globals():  # The recorder is running it, and looks for it there.
+    vars(sys)["_mneme_recorder"] = globals()

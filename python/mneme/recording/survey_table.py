@@ -1,0 +1,92 @@
+"""The table that ends a survey: a row for each kernel, or for each origin of some kind."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from mneme._support.text import counted, format_time, shorten
+from mneme.binary.names import short_names
+from mneme.recording.options import Grouping
+from mneme.recording.survey import Survey, SurveyedKernel
+from mneme.records.origin import Origin
+
+_ROWS_SHOWN = 20
+_NAME_WIDTH = 80
+#: The rows that a launch counts in. One that is given several views counts in the row of each.
+_GROUPS: dict[Grouping, Callable[[Origin], Iterable[object]]] = {
+    Grouping.RANGE: lambda origin: [" > ".join(origin.ranges)] * bool(origin.ranges),
+    Grouping.LABEL: lambda origin: filter(None, [origin.label]),
+    Grouping.VIEW: lambda origin: origin.views,
+    Grouping.OPERATOR: lambda origin: origin.operators[-1:],
+    Grouping.LINE: lambda origin: filter(None, [origin.line]),
+}
+
+
+def _times(nanoseconds: int, launches: int, whole: int) -> tuple[str, ...]:
+    share, mean = nanoseconds / max(whole, 1), nanoseconds / launches
+    return format_time(nanoseconds), f"{share:.1%}", f"{launches:,}", format_time(mean)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
+
+
+def _shapes(kernel: SurveyedKernel) -> str:
+    shape, others = kernel.costliest_shape, len(kernel.launches) - 1
+    mark = "*" * (max(kernel.argument_sets.values(), default=0) > 1)
+    return f"{shape.grid}, {shape.block}{mark}" + f" +{others}" * bool(others)
+
+
+def _origins(kernel: SurveyedKernel) -> str:
+    briefs = list(dict.fromkeys(each.brief() for each, _ in kernel.nanoseconds_from.most_common()))
+    known = list(filter(None, briefs))
+    others = len(briefs) - 1
+    return f"  from {known[0]}" + f" (+{others})" * bool(others) if known else ""
+
+
+def _by_kernel(survey: Survey, names: Sequence[str], whole: int) -> list[str]:
+    rows: list[tuple[str, ...]] = [("Time", "Share", "Launches", "Mean", "Grid, block", "Kernel")]
+    for kernel, name in zip(survey.kernels[:_ROWS_SHOWN], names, strict=False):
+        times = _times(kernel.nanoseconds.total(), kernel.launches.total(), whole)
+        rows.append((*times, _shapes(kernel), name))
+        rows += [("", "", "", "", "", origin) for origin in filter(None, [_origins(kernel)])]
+    lines, others = _aligned(rows), len(survey.kernels[_ROWS_SHOWN:])
+    lines += [f"and {others} more"] * bool(others)
+    if any("*" in row[4] for row in rows):
+        lines.append(
+            "* launches of one shape had different scalar arguments, such as sizes; "
+            "--distinct-args records each"
+        )
+    return lines
+
+
+def _by_origin(survey: Survey, names: Sequence[str], whole: int, grouping: Grouping) -> list[str]:
+    times: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    launches: Counter[str] = Counter()
+    for kernel, name in zip(survey.kernels, names, strict=True):
+        for origin, time in kernel.nanoseconds_from.items():
+            for group in list(map(str, _GROUPS[grouping](origin))) or ["(none)"]:
+                times[group][name] += time
+                launches[group] += kernel.launches_from[origin]
+    rows: list[tuple[str, ...]] = [("Time", "Share", "Launches", "Mean", grouping.capitalize())]
+    for group in sorted(times, key=lambda each: -times[each].total())[:_ROWS_SHOWN]:
+        own, others = times[group], len(times[group]) - 1
+        rows.append((*_times(own.total(), launches[group], whole), shorten(group, 120)))
+        rows.append(
+            ("", "", "", "", f"  {own.most_common(1)[0][0]}" + f" (+{others})" * bool(others))
+        )
+    others = len(times) - _ROWS_SHOWN
+    return _aligned(rows) + [f"and {others} more"] * (others > 0)
+
+
+def table_of(survey: Survey, grouping: Grouping | None) -> list[str]:
+    whole = sum(kernel.nanoseconds.total() for kernel in survey.kernels)
+    launches = sum(kernel.launches.total() for kernel in survey.kernels)
+    names = short_names([each.demangled_name for each in survey.kernels], _NAME_WIDTH)
+    heading = (
+        f"surveyed {counted(launches, 'launch')} of {counted(len(names), 'kernel')}, "
+        f"which ran for {format_time(whole)}"
+    )
+    if grouping in _GROUPS:
+        return [heading, *_by_origin(survey, names, whole, grouping)]
+    return [heading, *_by_kernel(survey, names, whole)]
