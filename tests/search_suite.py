@@ -27,6 +27,11 @@ def marks(directory):
     return [each.arguments[1].value for each in instances(directory)]
 
 
+def copy_records(source, target):
+    """Another test may be reading the source, and a copy of its claim would keep files in place."""
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.lock"))
+
+
 def searched_program(build):
     headers = next(each / "include" for each in toolkits() if (each / "include/nvtx3").is_dir())
     return build("searched.cu", f"-I{headers}", "-ldl")
@@ -94,6 +99,18 @@ class OriginSuite(Searching):
         assert command[3:-3] == ["--range", "outer", "-k", "step", "-sr", "2", "-mr", "1"]
         run_mneme(*command)
         assert marks(records) == [3]
+
+    @pytest.mark.parametrize(
+        ("case", "grouping"), [("ranges", "range"), ("ranges", "operator"), ("kokkos", "label")]
+    )
+    def test_after_a_grouped_survey_the_next_command_records_its_first_row(
+        self, program, records, case, grouping
+    ):
+        said = record(records, [program, case], "--survey", "--group-by", grouping).stderr
+        first = next(e for e in re.findall(r"% +\d +\S+ \w+  (.*)", said) if e != "(none)")
+        run_mneme(*shlex.split(said.splitlines()[-1].removeprefix("mneme: next: mneme ")))
+        (kept,) = instances(records)
+        assert any(fact.endswith(first) for fact in kept.origin.facts().values())
 
     def test_kokkos_gives_labels_and_views_and_adds_no_fence(self, program, records):
         assert record(records, [program, "kokkos"], *EVERY).stdout == "fences 0\n"
@@ -211,7 +228,7 @@ class TrimSuite(Searching):
         assert instance.replay(iterations=1).verified
 
     def test_what_cannot_be_proved_is_left_alone_by_name(self, program, whole, records):
-        shutil.copytree(whole, records)
+        copy_records(whole, records)
         record(records, [program, "fault"], "--on", "fault", status=None)
         path = instances(records)[-1].kernel.path
         content = json.loads(path.read_text())

@@ -80,7 +80,11 @@ class TestInPyTorch:
         record(records, [*PYTHON, "oob"], "--on", "fault", status=1, traceback=True)
         (kept,) = instances(records)
         assert (kept.kernel.name, kept.launch_number) == ("gather", 137)
-        assert "this reproduces the recording" in replay(records, status=1)[0]["error"]
+        error = replay(records, status=1)[0]["error"]
+        assert ("this reproduces the recording" in error, "--capture-mode" in error) == (
+            True,
+            False,
+        )
 
 
 @needs("jax")

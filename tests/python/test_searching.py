@@ -1,6 +1,5 @@
 """Origins, `--on` and trimming on the host vendor, and what the recorder asks of Python."""
 
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 import mneme
 from mneme.replay import trimming
-from search_suite import FAR, HuntSuite, OriginSuite, Searching, TrimSuite
+from search_suite import FAR, HuntSuite, OriginSuite, Searching, TrimSuite, copy_records
 from support import file_contents, instances, record, run, run_mneme
 from variant_suite import OnHost
 
@@ -54,7 +53,7 @@ class TestTrimmingOnHost(OnHost, TrimSuite):
 
     @pytest.mark.parametrize("step", ["write_trimmed", "adopt_snapshots", "collect"])
     def test_a_kill_loses_nothing_and_the_next_run_finishes(self, whole, records, step):
-        shutil.copytree(whole, records)
+        copy_records(whole, records)
         script = f"""import os, mneme.replay.trimming as trimming
 real = trimming.{step}
 def killed(*arguments):
@@ -73,7 +72,7 @@ trimming.trim_records("records")"""
         assert sum(map(len, file_contents(records / "mneme-chunks").values())) < 5 * FAR
 
     def test_a_trimmed_form_that_does_not_verify_is_not_adopted(self, whole, records, monkeypatch):
-        shutil.copytree(whole, records)
+        copy_records(whole, records)
         before, real = file_contents(records), trimming.write_trimmed
 
         def without_input(prologue, epilogue, kept, _blank, paths):

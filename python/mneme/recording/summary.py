@@ -14,7 +14,7 @@ from mneme.recording.reports import Report, is_running, why_no_report
 from mneme.recording.settings import Settings
 from mneme.recording.superseding import Run
 from mneme.recording.survey import Survey
-from mneme.recording.survey_table import table_of
+from mneme.recording.survey_table import options_for_first_row, table_of
 
 _KERNELS_NAMED = 10
 _VARYING_NAMED = 3
@@ -117,11 +117,8 @@ def summarise_survey(
         lines.append(f"every kernel and shape is in {survey.save(settings.directory)}")
     except OSError as error:
         lines.append(f"the survey cannot be saved in {settings.directory}: {error.strerror}")
-    kernel = survey.kernels[0]
-    options = ["--range", settings.range] if settings.range else []
-    options += ["-k", survey.pattern_for(kernel)]
-    options += ["-sr", str(kernel.typical_launch)] if kernel.typical_launch else []
-    return [*lines, f"next: {_again(settings, command, *options, '-mr', '1')}"]
+    options = options_for_first_row(survey, settings.options.group_by, settings.range or "")
+    return [*lines, f"next: {_again(settings, command, *options)}"]
 
 
 def _recorded(settings: Settings, reports: list[Report], finished: Finished) -> list[str]:

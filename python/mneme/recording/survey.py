@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,6 +41,10 @@ class SurveyedKernel:
     middles: dict[Shape, tuple[int, int]] = field(default_factory=dict)
     launches_from: Counter[Origin] = field(default_factory=Counter)
     nanoseconds_from: Counter[Origin] = field(default_factory=Counter)
+    #: As `launches_from`, but for each process. `-sr` counts within one.
+    process_launches_from: defaultdict[int, Counter[Origin]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
 
     @property
     def costliest_shape(self) -> Shape:
@@ -78,7 +82,7 @@ class Survey:
     def read(cls, run_directory: Path) -> Self:
         """What cpp/recorder/Survey.cpp writes."""
         kernels: dict[str, SurveyedKernel] = {}
-        for process in read_process_files(run_directory, ".survey").values():
+        for number, process in enumerate(read_process_files(run_directory, ".survey").values()):
             origins = msgspec.convert(process["origins"], list[Origin])
             for name, row in ((k["name"], row) for k in process["kernels"] for row in k["shapes"]):
                 if not row["totals"]:  # The process ended before its times came.
@@ -94,6 +98,7 @@ class Survey:
                     kernel.launches[shape] += launches
                     kernel.nanoseconds[shape] += nanoseconds
                     kernel.launches_from[origins[ticket]] += launches
+                    kernel.process_launches_from[number][origins[ticket]] += launches
                     kernel.nanoseconds_from[origins[ticket]] += nanoseconds
                 kernel.argument_sets |= Counter({shape: row["argument_sets"]})
                 own = sum(launches for _, launches, _ in row["totals"]), row["middle"]

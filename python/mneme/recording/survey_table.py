@@ -1,7 +1,9 @@
-"""The table that ends a survey: a row for each kernel, or for each origin of some kind."""
+"""The table that ends a survey, by kernel or by origin, and the way to record its first row."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
 
 from mneme._support.text import counted, format_time, shorten
 from mneme.binary.names import short_names
@@ -90,3 +92,35 @@ def table_of(survey: Survey, grouping: Grouping | None) -> list[str]:
     if grouping in _GROUPS:
         return [heading, *_by_origin(survey, names, whole, grouping)]
     return [heading, *_by_kernel(survey, names, whole)]
+
+
+def _range_for(origin: Origin, group: object, grouping: Grouping) -> str:
+    """A pattern for `--range` that takes the launches of a group."""
+    name = origin.ranges[-1] if grouping is Grouping.RANGE else str(group)
+    start, name = ("/", PurePath(name).name) if grouping is Grouping.LINE else ("^", name)
+    return start + re.sub(r"[][(){}^$.*+?|\\]", r"\\\g<0>", name) + "$"
+
+
+def options_for_first_row(survey: Survey, grouping: Grouping | None, given_range: str) -> list[str]:
+    """What records one typical launch of the costliest kernel, or of the costliest named group."""
+    kernel, pattern, skipped = survey.kernels[0], given_range, survey.kernels[0].typical_launch
+    # A launch can be chosen by only one pattern, so the user's stays.
+    if grouping in _GROUPS and not given_range:
+        groups_of = _GROUPS[grouping]
+        times: Counter[object] = Counter()
+        for origin, time in (row for k in survey.kernels for row in k.nanoseconds_from.items()):
+            times.update(dict.fromkeys(groups_of(origin), time))
+        for group, _ in times.most_common(1):
+
+            def within(counts: Counter[Origin], group: object = group) -> Counter[Origin]:
+                return Counter({at: n for at, n in counts.items() if group in groups_of(at)})
+
+            kernel = max(survey.kernels, key=lambda each: within(each.nanoseconds_from).total())
+            pattern = _range_for(next(iter(within(kernel.nanoseconds_from))), group, grouping)
+            skipped = max(within(e).total() for e in kernel.process_launches_from.values()) // 2
+    return [
+        *["--range", pattern] * bool(pattern),
+        *["-k", survey.pattern_for(kernel)],
+        *["-sr", str(skipped)] * bool(skipped),
+        *["-mr", "1"],
+    ]

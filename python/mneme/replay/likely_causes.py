@@ -20,10 +20,10 @@ def name_of_address(launch: RecordedLaunch, address: int) -> str:
 
 def likely_causes(failure: Failure, report: TrialReport, launch: RecordedLaunch) -> list[str]:
     """Sentences to add to the failure's message."""
-    causes = []
     if failure.kind is FailureKind.FAULT and failure.cause == launch.fault:
-        causes.append(f"this reproduces the recording, in which {launch.incomplete}")
-    elif launch.incomplete and failure.kind is not FailureKind.NO_EPILOGUE:
+        return [f"this reproduces the recording, in which {launch.incomplete}"]
+    causes = []
+    if launch.incomplete and failure.kind is not FailureKind.NO_EPILOGUE:
         causes.append(f"in the recording, {launch.incomplete}")
 
     named = failure.cause if failure.kind is FailureKind.UNRECORDED_MEMORY else None

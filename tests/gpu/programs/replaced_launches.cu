@@ -237,10 +237,21 @@ void calling(Program &it) {
 } // namespace
 
 int main(int /*count*/, char **words) {
-  const std::map<std::string, void (*)(Program &)> cases{
-      {"plain", plain},     {"reset", plain},    {"capture", capture}, {"nodes", nodes},
-      {"child", child},     {"update", update},  {"pool", pool},       {"constants", constants},
-      {"copying", copying}, {"calling", calling}, {"overlapping", overlapping}, {"device", deviceLaunched}, {"conditional", conditional}, {"context", otherContext}, {"cooperative", cooperative}};
+  const std::map<std::string, void (*)(Program &)> cases{{"plain", plain},
+                                                         {"reset", plain},
+                                                         {"capture", capture},
+                                                         {"nodes", nodes},
+                                                         {"child", child},
+                                                         {"update", update},
+                                                         {"pool", pool},
+                                                         {"constants", constants},
+                                                         {"copying", copying},
+                                                         {"calling", calling},
+                                                         {"overlapping", overlapping},
+                                                         {"device", deviceLaunched},
+                                                         {"conditional", conditional},
+                                                         {"context", otherContext},
+                                                         {"cooperative", cooperative}};
   if (std::string(words[1]) == "reset") {
     Program first;
     plain(first);
