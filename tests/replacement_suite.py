@@ -269,7 +269,7 @@ class GateSuite(Vendor):
     def test_the_same_instructions_with_another_table_are_wrong(self, build, once):
         program = build("replaced.cu")
         records = once((program, "table"), lambda to: record(to, [program, "table"]))
-        for rebuilt, change in (("-DEDIT=1", "unchanged"), ("-DEDIT=2", "wrong")):
+        for rebuilt, change in (("-DEDIT=1", "unchanged"), ("-DEDIT=3", "wrong")):
             (each,) = mneme.replay_records(records, build("replaced.cu", rebuilt), fail_slower=5)
             assert each.change == change, each.result.error
 

@@ -29,6 +29,7 @@ std::string firstIn(const std::vector<T> &values, const std::vector<BuiltinDType
 }
 
 template <class Make> auto generated(const Make &make) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed, cert-msc32-c, cert-msc51-cpp): it must repeat.
   std::mt19937_64 random(7);
   std::normal_distribution<double> normal;
   std::vector<decltype(make(0.0, std::uint64_t{0}, 0))> values(1 << 17);
