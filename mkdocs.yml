@@ -6,6 +6,9 @@ nav:
   - Tutorial: tutorial.md
   - PyTorch tutorial: tutorial-pytorch.md
   - Recording: recording.md
+  - Origins: origins.md
+  - Hunting a NaN or a fault: hunting.md
+  - Small records: small-records.md
   - Real programs: programs.md
   - Clusters: clusters.md
   - Replay and verification: verification.md

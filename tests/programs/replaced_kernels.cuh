@@ -57,7 +57,7 @@ KERNEL follow(INDEX const Arrays *arrays, int *witness) {
 /// No edit changes its instructions. EDIT 3 changes its table.
 KERNEL lookUp(INDEX float *y) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
-  static const float Table[] = {1, 2, 3, 5, 8, 13, EDIT == 3 ? 20 : 21, 34};
+  static const float table[] = {1, 2, 3, 5, 8, 13, EDIT == 3 ? 20 : 21, 34};
   if (const int i = THREAD; i < Count)
-    y[i] += Table[i % 8];
+    y[i] += table[i % 8];
 }

@@ -37,8 +37,19 @@ def test_a_stored_record_opens_whole_and_can_be_copied(tmp_path, folder, layouts
         assert after.buffer(target).metadata == mneme.Metadata("f32", 0.25, "absolute", "l2", "out")
 
 
+def test_a_stored_record_keeps_its_origin_and_what_was_trimmed(tmp_path):
+    run_mneme("move", copy_fixture("trimmed", tmp_path / "old"), tmp_path / "new")
+    (instance,) = mneme.open_records(tmp_path / "new")[0].instances
+    origin = instance.origin
+    assert (origin.ranges, origin.label, origin.views) == (("solve",), "Root", ("heights",))
+    assert (str(origin.line), instance.trimmed_bytes) == ("<string>:1", 15 << 16)
+    assert instance.before("heights", "f32")[4:7].tolist() == [4, -1, 4]
+    shown = run_mneme("inspect", tmp_path / "new", "--format", "table").stdout
+    assert "a NaN that its inputs did not hold, first to heights[5] (f32)" in shown
+
+
 @on_x86
-@pytest.mark.parametrize("folder", ["chunked", "inline"])
+@pytest.mark.parametrize("folder", ["chunked", "inline", "trimmed"])
 def test_a_stored_host_record_replays(folder):
     assert mneme.open_records(FIXTURES / folder)[0].instances[0].replay().error == ""
 
