@@ -21,6 +21,7 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.binary.elf import MachineCode, function_name
     from mneme.binary.fatbins import fatbins_in
     from mneme.binary.line_tables import CompiledFile
+    from mneme.binary.offload import offloaded_in
     from mneme.binary.signature.lambdas import captures_in
     from mneme.binary.signature.triton_constants import recorded_constants
     from mneme.cli import descriptions
@@ -54,7 +55,11 @@ SEEDS = {
         *sorted(Path(__file__).parent.glob("*.yaml")),
         FIXTURES / "../../examples/filter.yaml",
     ],
-    "modules": [*sorted(Path(__file__).parent.glob("*.ptx")), *FIXTURES.glob("cuda/*/*.*bin")],
+    "modules": [
+        *sorted(Path(__file__).parent.glob("*.ptx")),
+        *FIXTURES.glob("cuda/*/*.*bin"),
+        *sorted(FIXTURES.glob("clang/*.o")),
+    ],
     "replacements": [
         FIXTURES / "replacement" / "replacement.json",
         Path(__file__).parent / "replacement.json",
@@ -107,7 +112,7 @@ def modules(data, scratch):
     for kernel in code.kernels[:4]:
         code.count_parameters(kernel)
         code.required_block(kernel)
-    for entries in fatbins_in(data):
+    for entries in (*fatbins_in(data), *offloaded_in(data)):
         assert all(each.start < each.payload <= each.stop <= len(data) for each in entries)
     text = ptx.without_comments(decode(data))
     rewrite = ptx.Rewrite(64, 2, 32, {0: bytes(8), 1: b"\xff", 2: bytes(4)}, ((2, 1, 1), (4, 1, 1)))

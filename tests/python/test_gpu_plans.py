@@ -24,7 +24,10 @@ from mneme.trial.operands import Constant, Part, Supplies
 from mneme.variants.builder import Builder, Target
 from mneme.variants.candidates import Candidates
 from mneme.variants.captures import match_captures
+from mneme.variants.compile_database import parse_database
 from mneme.variants.kinds import kind_for
+from mneme.variants.own_command import bare_words
+from mneme.variants.programs import units_in
 from mneme.variants.python.triton_grid import triton_grid
 from mneme.variants.tools import CompileError, UnfitError
 from mneme.variants.variant import language_of, read_variant
@@ -130,6 +133,32 @@ def test_a_function_of_another_file_is_linked_and_programs_give_their_kernel(pla
         plan(tmp_path / "b.fatbin")
     with pytest.raises(UnfitError, match="holds no CUDA code"):
         plan(tool("true"))
+
+
+class TestRelocatableObjectsOfClang:
+    SCALE, TWICE, LTO = (FIXTURES / "clang" / f"{name}.o" for name in ("scale", "twice", "lto"))
+
+    def test_an_archive_is_linked_and_an_object_names_what_it_lacks(self, plan, tmp_path):
+        run(tool("ar"), "rc", tmp_path / "both.a", self.SCALE, self.TWICE)
+        code = MachineCode(plan(tmp_path / "both.a").code.path.read_bytes())
+        assert (code.kernels, code.is_relocatable) == ([LAUNCH.kernel_name], False)
+        with pytest.raises(CompileError, match=r"needs twice\(float\) from another file"):
+            plan(self.SCALE)
+
+    def test_each_file_gives_the_code_that_the_driver_would_choose(self, tmp_path):
+        run(tool("ld"), "-r", self.SCALE, self.TWICE, "-o", tmp_path / "both.o")
+        found = {each: units_in(tmp_path / "both.o", f"sm_{each}") for each in (80, 86, 89, 90)}
+        assert [unit.kernels for unit in found[86]] == [[LAUNCH.kernel_name], []]
+        assert found[80] != found[86] == found[89] != found[90]
+        with pytest.raises(UnfitError, match="built for sm_80, sm_86, sm_90, and the record is of"):
+            units_in(tmp_path / "both.o", "sm_100")
+
+    def test_link_time_optimisation_is_named_and_left_out_of_a_command(self, plan, tmp_path):
+        with pytest.raises(UnfitError, match="is built with -foffload-lto; give the linked"):
+            plan(self.LTO)
+        entry = b'[{"directory": ".", "file": "a.cu", "command": "clang++ -foffload-lto=thin -O2"}]'
+        (command,) = parse_database(entry, tmp_path / "compile_commands.json")
+        assert bare_words(command) == ["clang++", "-O2"]
 
 
 def test_constants_follow_the_parameters_that_they_go_to(plan):

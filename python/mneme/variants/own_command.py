@@ -21,7 +21,9 @@ from mneme.variants.tools import find_tool, run_tool
 
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _OUTPUT_OPTIONS = ("-o", "--output-file", "-MF", "-MT", "-MQ", "-MJ", "--keep-dir", "-keep-dir")
-_OUTPUT_FLAGS = re.compile(r"-c|-MM?D|-MP|-Wp,-M.*|--?(keep|save-temps|ptx|cubin|fatbin|dlto)")
+_OUTPUT_FLAGS = re.compile(
+    r"-c|-MM?D|-MP|-Wp,-M.*|--?(keep|save-temps|ptx|cubin|fatbin|dlto)|-foffload-lto(=\w+)?"
+)
 _ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "PATH")
 #: Flags that only nvcc takes.
 _OF_NVCC = re.compile(r"-arch=sm_\d+|--?(expt-)?extended-lambda")

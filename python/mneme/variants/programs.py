@@ -13,6 +13,7 @@ from mneme._support import cache
 from mneme._support.text import decode, encode
 from mneme.binary.elf import MachineCode, source_name, unqualified_name
 from mneme.binary.fatbins import ELF_MAGIC, Entry, Form, best_of, fatbins_in
+from mneme.binary.offload import BITCODE, offloaded_in
 from mneme.errors import InputError
 from mneme.variants.assembler import Assembly, run_ptxas, unpacked, with_all_features
 from mneme.variants.builder import Build, Builder, Target, stored
@@ -110,7 +111,7 @@ def _unit_of(contents: bytes | mmap.mmap, entries: list[Entry], architecture: in
 def _read_units(stamp: tuple[str, int, int], number: int) -> tuple[list[list[Entry]], list[Unit]]:
     """A program may be asked for each of its kernels in turn, and its units are slow to unpack."""
     with mapped(Path(stamp[0])) as contents:
-        fatbins = list(fatbins_in(contents))
+        fatbins = [*fatbins_in(contents), *offloaded_in(contents)]
         return fatbins, [_unit_of(contents, entries, number) for entries in fatbins]
 
 
@@ -122,6 +123,8 @@ def units_in(path: Path, architecture: str) -> list[Unit]:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
     built_for = sorted({each.architecture for entries in fatbins for each in entries})
     if built_for and not any(each.forms for each in units):
+        if all(each.form == BITCODE for entries in fatbins for each in entries):
+            raise UnfitError(f"{path}: is built with -foffload-lto; give the linked program")
         listed = ", ".join(f"sm_{each}" for each in built_for)
         raise UnfitError(f"{path}: was built for {listed}, and the record is of {architecture}")
     return [each for each in units if each.forms]
