@@ -28,6 +28,14 @@ KOKKOS = (
     "RangePolicy<Kokkos::Cuda>, Kokkos::Cuda> >(Kokkos::Impl::ParallelFor<{0}, Kokkos::"
     "RangePolicy<Kokkos::Cuda>, Kokkos::Cuda>)"
 )
+RAJA = (
+    "void RAJA::policy::cuda::impl::forallp_cuda_kernel<RAJA::policy::cuda::cuda_exec_explicit<"
+    "RAJA::iteration_mapping::Direct, RAJA::cuda::IndexGlobal<(RAJA::named_dim)0, 256, 0>, RAJA::"
+    "cuda::MaxOccupancyConcretizer, 1ul, false>, 1ul, RAJA::Iterators::numeric_iterator<int, int, "
+    "int*>, {0}, int, RAJA::expt::ForallParamPack<>, RAJA::iteration_mapping::Direct, RAJA::cuda::"
+    "IndexGlobal<(RAJA::named_dim)0, 256, 0>, 256ul>({0}, RAJA::expt::ForallParamPack<>)"
+)
+NESTED = "void lib::launch<lib::Policy<1>, lib::Loop<lib::Tile<lib::Body<long, {0}> > > >(int)"
 INDUCTOR = "triton_red_fused__to_copy_add_embedding_mean_mul_pow_rsqrt_12"
 MANGLED = (
     "_ZN7cutlass13device_kernelINS_4gemm13GemmUniversalIN4cute5tupleIJNS3_1CILi128EEE"
@@ -52,9 +60,16 @@ MANGLED = (
             "ParallelFor<assemble>",
         ),
         (KOKKOS.format("app::Smooth<double>"), 100, "ParallelFor<Smooth<double>>"),
+        (RAJA.format("triad(double*)::{lambda(int)#1}"), 100, "forallp_cuda_kernel<triad>"),
+        (RAJA.format("app::Smooth<double>"), 100, "forallp_cuda_kernel<Smooth>"),
+        (
+            NESTED.format("app::Mesh<float>::relax<2>(int) const::{lambda(int)#1}"),
+            40,
+            "launch<Mesh::relax>",
+        ),
         (INDUCTOR, 40, "triton_red_fused__t...n_mul_pow_rsqrt_12"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_long_name_keeps_what_tells_it_from_others(name, width, expected):
     assert short_name(name, width) == expected

@@ -26,15 +26,33 @@ _PLAIN_ARGUMENT = re.compile(
 )
 #: Parameters, and the types before the values of enumerations.
 _INNERMOST_PARENTHESES = re.compile(r"\([^()]*\)")
+_INNERMOST_ARGUMENTS = re.compile(r"<[^<>]*>")
+#: Among the arguments of one of RAJA's kernels, a type that is the program's own.
+_NOT_OF_RAJA = re.compile(r"(?<=[<,]) ?(?!(?:RAJA|camp|std)::)([A-Za-z_][\w:]*)")
 #: In a mangled symbol, each name follows its length. The first alternatives skip the other things
 #: that hold digits: literals, substitutions and lambdas.
 _MANGLED_NUMBER = re.compile(r"L[a-z]n?\d+E|[STA][0-9A-Z]*_|Ul\w*?E\d*_|(\d{1,4})")
 
 
-def _without_parentheses(name: str) -> str:
-    while (shorter := _INNERMOST_PARENTHESES.sub("", name)) != name:
+def _without_nested(innermost: re.Pattern[str], name: str) -> str:
+    while (shorter := innermost.sub("", name)) != name:
         name = shorter
     return name
+
+
+def _functor_in(name: str) -> str:
+    """The function around the name's first lambda, or else the functor that RAJA is given, or "".
+
+    The name has lost its parameters.
+    """
+    before, has_lambda, _ = name.replace(" const", "").partition("::{lambda")
+    if has_lambda:
+        found = re.split(r"[^\w:~]", _without_nested(_INNERMOST_ARGUMENTS, before))[-1:]
+    elif name.startswith("void RAJA::"):
+        found = _NOT_OF_RAJA.findall(_PLAIN_ARGUMENT.sub("", name))
+    else:
+        found = []
+    return _NAMESPACES.sub("", found[0]) if found else ""
 
 
 def _without_inner_plain_arguments(name: str) -> str:
@@ -90,13 +108,17 @@ def _without_middle(name: str, width: int) -> str:
 
 
 def short_name(name: str, width: int = 100) -> str:
-    """Drops what says least first: parameters, namespaces, then inner template arguments."""
+    """Drops what says least first: parameters, namespaces, then inner template arguments.
+
+    Where that would lose the functor, all other arguments go instead.
+    """
     if len(name) <= width:
         return name
     if name.startswith("_Z"):
         return shorten(_outline(name), width)
     name = name.replace("(anonymous namespace)::", "").replace("::operator()", "")
-    name = _CLUTTER.sub("", _without_parentheses(name)).replace(" >", ">")
+    name = _without_nested(_INNERMOST_PARENTHESES, name).replace(" >", ">")
+    functor, name = _functor_in(name), _CLUTTER.sub("", name)
     if launched := _KOKKOS_LAUNCHER.fullmatch(name):
         pattern = _first_arguments(f"<{_NAMESPACES.sub('', launched[1])}>")[1:-1]
         name = re.sub(r"CombinedFunctorReducer<(.*)>(?=>)", r"\1", pattern)
@@ -108,6 +130,8 @@ def short_name(name: str, width: int = 100) -> str:
     steps += [partial(_cut_below, deepest=2), partial(_cut_below, deepest=1)]
     for step in steps:
         name = step(name) if len(name) > width else name
+    if functor.rpartition("::")[2] not in _without_middle(name, width):
+        name = f"{name.partition('<')[0]}<{functor}>"
     return _without_middle(name, width)
 
 
