@@ -73,7 +73,7 @@ def test_the_survey_lists_kernels_by_gpu_time_and_stores_no_memory(concurrency, 
     done = record(records, [concurrency, "timed"], "--survey")
     assert done.stdout == "timed ok\n"
     assert "surveyed 1,001 launches of 2 kernels" in done.stderr
-    assert "next: MNEME_RR_KERNELS='^produce$' mneme record" in done.stderr
+    assert f"next: mneme record -rdb {records} -k produce -mr 1 -- " in done.stderr
     longest, *others = surveyed(records)
     assert (longest["name"], longest["grid"], longest["launches"]) == ("produce", "3", "1")
     assert int(longest["nanoseconds"]) > 99_000_000
