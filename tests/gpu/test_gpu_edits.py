@@ -106,6 +106,18 @@ def test_an_edited_lambda_is_matched_by_the_names_of_its_captures(
     assert "the record has no value for d" in other.error
 
 
+def test_an_edit_of_a_called_function_is_not_said_to_be_the_recorded_code(project):
+    lambda_project.edit_lambda(project, lambda_project.BODY)
+    path, original = project / "src/twice.cu", lambda_project.FILES["src/twice.cu"]
+    found = []
+    with mneme.Replayer(instances(project / "records")[0]) as replayer:
+        for body in ("3 * x", "4 * x / 2", "2 * x"):
+            path.write_text(original.replace("2 * x", body))
+            result = replayer.run(path, **QUICK)
+            found.append((result.verified, "machine code is the same" in " ".join(result.notes)))
+    assert found == [(False, False), (True, False), (True, True)]
+
+
 @pytest.fixture(scope="module")
 def shapes(tmp_path_factory, architecture):
     root = tmp_path_factory.mktemp("shapes")

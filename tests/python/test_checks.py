@@ -44,6 +44,10 @@ class TestOnHost(OnHost, CheckSuite):
             (result,) = replay(looped[kernel].kernel.path, *flags, status=status, env=environment)
             assert result["checks"]["poison"] == ("failed" if status else "passed")
 
+    def test_only_the_recorded_code_is_said_to_be_the_same(self, looped, check_program):
+        results = self.judge(looped["sumWindow"], check_program, self.edit(1))
+        assert ["machine code is the same" in " ".join(e.notes) for e in results] == [True, False]
+
     def test_a_read_past_a_table_does_not_find_zeros(self, replayer):
         body = "volatile float *at = table; if (i < n) out[i] = at[0] * in[i] + 1 + at[AT];"
         source = "alignas(32) float table[2] = {2, 0}; alignas(32) float next = 1;" + relax(body)

@@ -142,11 +142,6 @@ class MachineCode:
         """The instructions of a cubin's functions that are no kernels, and no part of one."""
         return {self.instructions(name) for name in self.functions.keys() - self.kernels} - {b""}
 
-    def function_size(self, offset: int) -> int:
-        """Of the function at that offset of a shared library. 0 if no symbol gives it."""
-        rows = self._image.symbols()
-        return next((size for _, _, at, size, is_code in rows if is_code and at == offset), 0)
-
     @cached_property
     def function_sizes(self) -> dict[str, int]:
         rows = self._image.symbols()

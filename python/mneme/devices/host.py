@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,11 +62,6 @@ class HostKernel:
     parameter_sizes: list[int] | None
     #: What lay between a variant's variables when it was loaded, by address.
     margins: dict[int, bytes] = field(default_factory=dict)
-
-    @cached_property
-    def instructions(self) -> bytes:
-        size = MachineCode(read_code(self.path)).function_size(self.kernel - self.library.bias)
-        return ctypes.string_at(self.kernel, size)
 
     @property
     def thread_locals(self) -> tuple[int, Bytes] | None:

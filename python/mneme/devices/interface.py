@@ -64,10 +64,6 @@ class Program(Protocol):
         """
 
     @property
-    def instructions(self) -> bytes:
-        """The kernel's machine code. Empty if it cannot be found."""
-
-    @property
     def thread_locals(self) -> tuple[int, Bytes] | None:
         """Their address and their initial values, once the kernel has used any."""
 

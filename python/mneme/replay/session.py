@@ -284,6 +284,18 @@ class Session:
         blamed = Failure(FailureKind.UNPROVEN, message)
         return replace(report, failure=blamed, mismatch=None, nondeterminism=None, differences=None)
 
+    def _with_sameness_noted(self, report: TrialReport, plan: Plan) -> TrialReport:
+        """A user whose edit has not reached the kernel would take its pass for the edit's."""
+        from mneme.variants.sameness import is_recorded_kernel
+
+        if report.failure or report.globals.edited or not is_recorded_kernel(plan, self._launch):
+            return report
+        note = (
+            "the variant's machine code is the same as the recorded kernel's; host code is not "
+            "replayed, so an edit there has no effect on this result"
+        )
+        return replace(report, notes=(*report.notes, note))
+
     def _judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> Judged:
         refusal = self.refusal(checks)
         trial = Trial(
@@ -296,6 +308,7 @@ class Session:
             operands=plan.operands,
         )
         report = self._with_trimming_blamed(self._attempt(trial), trial)
+        report = self._with_sameness_noted(report, plan) if is_edit else report
         if refusal and self._prepared and _why_vacuous(self._prepared, checks):
             report = replace(report, checks={Check.VACUOUS: FAILED})
         result = self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)

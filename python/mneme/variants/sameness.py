@@ -38,7 +38,12 @@ def _host_code(path: Path, symbol: str) -> tuple[bytes, dict[str, int]] | None:
 
 def is_unchanged(plan: Plan, launch: RecordedLaunch) -> bool:
     """Whether it has the recorded instructions, shape and arguments. Raises InputError."""
-    if plan.shape != launch.shape or not keeps_arguments(plan.operands) or not launch.code:
+    return plan.shape == launch.shape and is_recorded_kernel(plan, launch)
+
+
+def is_recorded_kernel(plan: Plan, launch: RecordedLaunch) -> bool:
+    """As `is_unchanged`, for any shape. The functions that it calls count too."""
+    if not keeps_arguments(plan.operands) or not launch.code:
         return False
     if not isinstance(plan.code, Code):
         return plan.code is None

@@ -77,7 +77,6 @@ class FunctionProgram:
     parameter_sizes = thread_locals = None
     borrowed: Mapping[str, int] = MappingProxyType({})
     constant_margin = range(0)
-    instructions = b""
 
     def __init__(self, function: Function, space: AddressSpace, device_name: str) -> None:
         """Raises TrialError."""

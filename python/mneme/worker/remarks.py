@@ -6,7 +6,6 @@ from mneme.binary.elf import source_name
 from mneme.devices.interface import Program
 from mneme.records.launch import RecordedLaunch
 from mneme.trial.messages import Trial
-from mneme.trial.operands import keeps_arguments
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import ReplayState
@@ -33,7 +32,6 @@ def notes_on(
     if variables and variables.has_remembered:
         yield "the variant's own globals are reset before each timed launch"
     if variables and trial.is_edit and recorded:
-        code = subject.program.instructions
         if variables.overwritten:
             yield (
                 f"the program had written {', '.join(variables.overwritten)} before this launch, "
@@ -41,11 +39,6 @@ def notes_on(
             )
         if edited := ", ".join(map(source_name, variables.globals.edited)):
             yield f"the variant keeps its own initialiser of {edited}"
-        elif code and code == recorded.instructions and keeps_arguments(trial.operands):
-            yield (
-                "the variant's machine code is the same as the recorded kernel's; host code is not "
-                "replayed, so an edit there has no effect on this result"
-            )
     if trial.is_candidate and launch.details.overlaps_producer:
         yield (
             "this is a programmatic dependent launch, and its producer is not replayed, so the "

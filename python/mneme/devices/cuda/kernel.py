@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,10 +56,6 @@ class CudaKernel:
     @property
     def variables(self) -> list[Variable]:
         return self._machine_code.all_variables
-
-    @cached_property
-    def instructions(self) -> bytes:
-        return self._machine_code.instructions(self.code.symbol)
 
     @property
     def handles(self) -> tuple[Any, Any]:
