@@ -15,7 +15,7 @@ from harness import MNEME, PROGRAMS, Bench, Row, Run, median, timed
 from many_records import growth, many, replay_all
 from replacing import replaced
 from searching import cached_block, hunts, language_model, origins, pool
-from variants import accuracy, ties, variants
+from variants import accuracy, pipelines, ties, variants
 from with_triton import triton_variants
 
 import mneme
@@ -201,6 +201,7 @@ PARTS = {
         replay,
         many,
         variants,
+        pipelines,
         triton_variants,
         ties,
         accuracy,

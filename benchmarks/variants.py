@@ -1,12 +1,16 @@
 """The benchmarks of edited kernels, of trials and of timing."""
 
 import json
+import os
 import re
 import shutil
 import statistics
+import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from harness import HERE, MNEME, Bench, Row, timed
 
@@ -66,6 +70,25 @@ def variants(bench: Bench) -> Iterator[Row]:
         firsts.append(bench.run(*command[:-1], LARGE, keep=True).seconds)
     first = statistics.median(firsts)
     yield Row("The first verdict on 640 MiB, updated in place", timed(first), "", "5 s", first <= 5)
+
+
+def pipelines(bench: Bench) -> Iterator[Row]:
+    """With no Clang here, MNEME_TEST_LLVM_BUILDS names what tests/llvm_project.py has built."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (builds := os.environ.get("MNEME_TEST_LLVM_BUILDS")):
+            bench.run(sys.executable, HERE.parent / "tests/llvm_project.py", builds := scratch)
+        bench.record([Path(builds, "app")], only="scale")
+    instance = mneme.open_records(bench.directory)[0].instances[0]
+
+    def new_pipeline() -> mneme.Config:
+        """No cache has a step of it, since the kernel gets a limit that is new."""
+        threads = 256 + uuid.uuid4().int % 768
+        return mneme.Config(passes="default<O3>", max_threads=threads, max_registers=threads // 8)
+
+    with mneme.Replayer(instance) as replayer:
+        warms = [_seconds(lambda: replayer.run(None, new_pipeline())) for _ in range(11)][1:]
+    warm = statistics.median(warms)
+    yield Row("A new pipeline in a warm replayer", timed(warm), "", "0.5 s", warm <= 0.5)
 
 
 def ties(bench: Bench) -> Iterator[Row]:

@@ -1,7 +1,8 @@
-# add_mneme(<target>)
+# add_mneme(<target> [NO_IR])
 #
 # Links <target> against libmnemert, for record_scope and annotate, and compiles it with line
-# tables, so that records carry each kernel's source file and line range.
+# tables, so that records carry each kernel's source file and line range. Clang also embeds the
+# LLVM IR of its device code, unless NO_IR is given.
 function(add_mneme target)
   if(NOT TARGET ${target})
     message(FATAL_ERROR "add_mneme: \"${target}\" is not a target")
@@ -17,4 +18,15 @@ function(add_mneme target)
     "$<$<AND:${lacks_debug_info},${clang}>:-gline-tables-only>"
     "$<$<AND:${lacks_debug_info},$<COMPILE_LANG_AND_ID:CXX,GNU>>:-g1>"
     "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-lineinfo>")
+
+  # These are the flags of mneme/_support/installation.py, which explains them.
+  if(NOT "${ARGN}" STREQUAL "NO_IR")
+    set(embed "--start-no-unused-arguments -Xarch_device -Wp$<COMMA>-fembed-bitcode=bitcode")
+    foreach(language IN ITEMS CXX CUDA)
+      set(is_recent "$<VERSION_GREATER_EQUAL:$<${language}_COMPILER_VERSION>,14>")
+      set(applies "$<AND:$<COMPILE_LANG_AND_ID:${language},Clang>,${is_recent}>")
+      target_compile_options(${target} PRIVATE
+        "$<${applies}:SHELL:${embed} --end-no-unused-arguments>")
+    endforeach()
+  endif()
 endfunction()

@@ -35,6 +35,7 @@ from .trial.result import Status as Status
 from .trial.timing import Speedup as Speedup
 from .tune.ranking import SearchResult as SearchResult
 from .tune.search import Search as Search
+from .variants.recorded_code import ir_text as ir_text
 from .variants.variant import Variant as Variant
 
 __version__: str

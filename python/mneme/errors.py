@@ -20,7 +20,7 @@ class RecordError(InputError):
 
 
 class MachineError(MnemeError):
-    """This machine cannot do it: no GPU, another architecture, or too little memory."""
+    """This machine cannot do it: no GPU that fits, no compiler, or too little memory."""
 
     exit_status = 3
 

@@ -7,8 +7,11 @@ int LLVMFuzzerTestOneInput(const std::uint8_t *data, std::size_t size) {
   using namespace mneme::fuzz;
   using namespace mneme;
   using namespace mneme::recorder;
-  for (const auto &[architecture, code] : cuda::ptxIn(asText(data, size)))
-    require(cuda::ptxIn(code.bytes).at(architecture).bytes == code.bytes);
+  const cuda::Ptx ptx = cuda::ptxIn(asText(data, size));
+  for (const auto &[target, code] : ptx.forms) {
+    require(cuda::ptxIn(code.bytes).forms.at(target).bytes == code.bytes);
+    require(ptx.formFor(target.architecture) != nullptr);
+  }
 
   const CodeImage image{std::string(asText(data, size))};
   int kernels = 0;

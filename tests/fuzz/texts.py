@@ -38,9 +38,12 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.rules.resolution import regions_of
     from mneme.running.instructions import instructions_for, targets_of
     from mneme.running.summary import describe_cases
+    from mneme.trial import pipeline
     from mneme.variants import ptx
     from mneme.variants.compile_database import parse_database
     from mneme.variants.expressions import constants_in, evaluate_sizes
+    from mneme.variants.llvm import ir_text
+    from mneme.variants.llvm.lowering import checked_origin
     from mneme.variants.own_command import bare_words, inputs_in
     from mneme.variants.python.source import find_source, only_kernel
     from mneme.variants.python.triton_grid import triton_grid
@@ -64,6 +67,7 @@ SEEDS = {
         FIXTURES / "replacement" / "replacement.json",
         Path(__file__).parent / "replacement.json",
     ],
+    "ir": sorted(Path(__file__).parent.glob("kernel.*")),
     "builds": [Path(__file__).parent / "commands.json"],
     "edits": [
         *sorted(Path(__file__).parent.glob("*.seed")),
@@ -112,6 +116,8 @@ def modules(data, scratch):
     for kernel in code.kernels[:4]:
         code.count_parameters(kernel)
         code.required_block(kernel)
+    assert all(each in data for each in code.bitcode)
+    ptx.best_for([data, code.debug_ptx], "sm_90")
     for entries in (*fatbins_in(data), *offloaded_in(data)):
         assert all(each.start < each.payload <= each.stop <= len(data) for each in entries)
     text = ptx.without_comments(decode(data))
@@ -119,6 +125,21 @@ def modules(data, scratch):
     for kernel in ptx.kernels_in(text)[:4]:
         function_name(kernel)
         ptx.rewritten(text, kernel, rewrite)
+
+
+def ir(data, scratch):
+    """The input is bitcode, IR as text, and a pipeline."""
+    with contextlib.suppress(MnemeError):
+        checked_origin("it", [data])
+    text = decode(data)
+    ir_text.processor_of(text)
+    rewrite = ptx.Rewrite(64, 2, 32, {0: bytes(8), 1: b"\xff", 2: bytes(4)}, ((2, 1, 1), (4, 1, 1)))
+    for kernel in ir_text.kernels_in(text)[:4]:
+        isolated = ir_text.isolated(text, kernel, bool)
+        ir_text.rewritten(isolated, kernel, rewrite)
+    passes = text.partition("\n")[0][:200]
+    list(pipeline.prefixes(pipeline.without_fixpoint_check(passes)))
+    assert passes not in pipeline.other_orders(passes, 6)
 
 
 def builds(data, scratch):
@@ -160,7 +181,8 @@ def replacements(data, scratch):
 
 
 TARGETS = {
-    target.__name__: target for target in (records, policies, modules, builds, edits, replacements)
+    target.__name__: target
+    for target in (records, policies, modules, ir, builds, edits, replacements)
 }
 
 if __name__ == "__main__":

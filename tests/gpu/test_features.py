@@ -153,10 +153,11 @@ def test_arguments_that_do_not_fit_the_kernel_are_refused(features, records, siz
     assert "do not fit the kernel's parameters" in replay(records, status=2)[0]["error"]
 
 
-def test_another_architecture_exits_3(features, records):
+def test_another_architecture_without_ptx_exits_3(features, records):
     record(records, [features, "hidden"])
     kernel = only_kernel(records)
-    with editing(kernel.path) as (_, instance):
+    with editing(kernel.path) as (fields, instance):
+        del fields["PTX"]
         instance["Launch"]["Architecture"] = "sm_35"
     assert "recorded on sm_35" in run_mneme("replay", "-rdb", kernel.path, status=3).stderr
 

@@ -50,6 +50,15 @@ def recorded(tmp_path_factory):
     return by_name(root / "records")
 
 
+def test_the_ptx_in_tritons_cubin_takes_limits_and_constants(recorded):
+    with mneme.Replayer(recorded["product"]) as replayer:
+        plain = replayer.run(**QUICK)
+        limit = plain.reg_usage - 8
+        limited = replayer.run(None, mneme.Config(max_registers=limit, specialize=True), **QUICK)
+    assert limited.verified, limited.error
+    assert limited.reg_usage <= limit
+
+
 def test_an_edit_keeps_the_recorded_constants_and_gets_its_launch_from_triton(recorded):
     with mneme.Replayer(recorded["scale"]) as replayer:
         same, wider, wrong, unmasked, typo = (

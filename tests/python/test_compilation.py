@@ -11,10 +11,10 @@ from mneme import Variant
 from mneme.binary.elf import MachineCode, source_name
 from mneme.errors import RecordError
 from mneme.variants import toolchain
-from mneme.variants.assembler import recorded_ptx
 from mneme.variants.builder import Builder, Target
 from mneme.variants.kinds import KINDS
 from mneme.variants.ptx import Rewrite, rewritten, without_comments
+from mneme.variants.recorded_code import recorded_ptx
 from mneme.variants.tools import CompileError, UnfitError
 from mneme.variants.variant import read_variant
 from support import needs, run, tool

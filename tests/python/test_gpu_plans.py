@@ -129,7 +129,7 @@ def test_a_function_of_another_file_is_linked_and_programs_give_their_kernel(pla
     assert found.code.symbol == LAUNCH.kernel_name
     assert instructions(found) != instructions(plan(tmp_path / "own", mneme.Config(opt_level=0)))
     run(tool("nvcc"), "-arch=sm_100", "-fatbin", "b.cu", cwd=tmp_path)
-    with pytest.raises(UnfitError, match="was built for sm_100, and the record is of sm_90"):
+    with pytest.raises(UnfitError, match="was built for sm_100, and it is to run on sm_90"):
         plan(tmp_path / "b.fatbin")
     with pytest.raises(UnfitError, match="holds no CUDA code"):
         plan(tool("true"))
@@ -150,7 +150,7 @@ class TestRelocatableObjectsOfClang:
         found = {each: units_in(tmp_path / "both.o", f"sm_{each}") for each in (80, 86, 89, 90)}
         assert [unit.kernels for unit in found[86]] == [[LAUNCH.kernel_name], []]
         assert found[80] != found[86] == found[89] != found[90]
-        with pytest.raises(UnfitError, match="built for sm_80, sm_86, sm_90, and the record is of"):
+        with pytest.raises(UnfitError, match="built for sm_80, sm_86, sm_90, and it is to run on"):
             units_in(tmp_path / "both.o", "sm_100")
 
     def test_link_time_optimisation_is_named_and_left_out_of_a_command(self, plan, tmp_path):

@@ -34,7 +34,14 @@ add_custom_command(OUTPUT all.fatbin DEPENDS "${traits}" VERBATIM
           -gencode arch=compute_75,code=compute_75 -gencode arch=compute_80,code=[compute_80,sm_90]
           -gencode arch=compute_120,code=compute_120 --threads 0
           -allow-unsupported-compiler -o all.fatbin "${traits}")
-target_sources(mneme_unit_tests PRIVATE all.fatbin)
+file(CONFIGURE OUTPUT empty.cu CONTENT "__global__ void empty() {}")
+add_custom_command(OUTPUT specific.fatbin VERBATIM
+  COMMAND "${MNEME_NVCC}" -fatbin -no-compress -ccbin "${CMAKE_CXX_COMPILER}"
+          -gencode arch=compute_80,code=[compute_80,sm_80] -gencode arch=compute_86,code=compute_86
+          -gencode arch=compute_90a,code=[compute_90a,sm_90a]
+          -gencode arch=compute_90,code=compute_90 -gencode arch=compute_100f,code=compute_100f
+          --threads 0 -allow-unsupported-compiler -o specific.fatbin empty.cu)
+target_sources(mneme_unit_tests PRIVATE all.fatbin specific.fatbin)
 set_property(SOURCE KernelTraits.cpp Ptx.cpp PROPERTY
   COMPILE_DEFINITIONS "MNEME_CUBIN_DIRECTORY=\"${CMAKE_CURRENT_BINARY_DIR}\"")
 

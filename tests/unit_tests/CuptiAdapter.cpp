@@ -8,6 +8,16 @@
 namespace mneme::test {
 namespace {
 
+TEST_F(Adapter, TheIrThatClangEmbedsIsNoGlobal) {
+  const std::string name = "llvm_$_embedded_$_module";
+  cuda.unload(module);
+  module.cubin = makeCubin("_Z3addiPi", name);
+  module.globals[name] = module.globals.at("calls");
+  cuda.load(module);
+  launch(kernel);
+  EXPECT_TRUE(readSnapshot(file(instances().at(0)["Prologue"])).globals.empty());
+}
+
 TEST_F(Adapter, RecordsALaunchWithItsCodeArgumentsGlobalsAndMemory) {
   launch(kernel, 7);
   const Json record = entries().at(0)["Kernel"];

@@ -16,20 +16,32 @@ const std::string &fatbin() {
 
 TEST(Ptx, EachEntryOfAFatbinBecomesAFatbinOfItsOwn) {
   const recorder::cuda::Ptx found = ptxIn(fatbin());
-  ASSERT_EQ(found.size(), 3U);
+  ASSERT_EQ(found.forms.size(), 3U);
   for (const unsigned architecture : {75U, 80U, 120U}) {
-    const std::string &bytes = found.at(architecture).bytes;
+    const std::string &bytes = found.forms.at({.architecture = architecture}).bytes;
     EXPECT_NE(bytes.find(".target sm_" + std::to_string(architecture)), std::string::npos);
     EXPECT_EQ(bytes.find(".target"), bytes.rfind(".target"));
-    EXPECT_EQ(ptxIn(bytes).at(architecture).bytes, bytes);
+    EXPECT_EQ(ptxIn(bytes).formFor(architecture)->bytes, bytes);
   }
 }
 
 TEST(Ptx, ACutFatbinGivesOnlyWholeEntries) {
   const recorder::cuda::Ptx whole = ptxIn(fatbin());
   for (std::size_t size = 0; size < fatbin().size(); size += 7)
-    for (const auto &[architecture, code] : ptxIn(fatbin().substr(0, size)))
-      ASSERT_EQ(code.bytes, whole.at(architecture).bytes) << size;
+    for (const auto &[target, code] : ptxIn(fatbin().substr(0, size)).forms)
+      ASSERT_EQ(code.bytes, whole.forms.at(target).bytes) << size;
+}
+
+/// Its PTX is for 80, 86, 90a, 90 and 100f. It has machine code for sm_80 and sm_90a.
+TEST(Ptx, TheFormIsThatOfTheCodeThatRuns) {
+  const recorder::cuda::Ptx ptx =
+      ptxIn(SnapshotInput::open(MNEME_CUBIN_DIRECTORY "/specific.fatbin").rest());
+  const std::map<unsigned, std::string> expected{{80, "80"},    {86, "80"},    {90, "90a"},
+                                                 {100, "100f"}, {103, "100f"}, {120, "90"}};
+  for (const auto &[gpu, target] : expected)
+    EXPECT_NE(ptx.formFor(gpu)->bytes.find(".target sm_" + target + "\n"), std::string::npos)
+        << gpu;
+  EXPECT_EQ(ptx.formFor(75), nullptr);
 }
 
 TEST_F(Adapter, KeepsTheNewestPtxThatTheGpuCouldCompile) {
@@ -42,7 +54,7 @@ TEST_F(Adapter, KeepsTheNewestPtxThatTheGpuCouldCompile) {
             cuLibraryLoadData_params{&library, &wrapper, {}, {}, 0, {}, {}, 0});
   launch(kernel);
   EXPECT_EQ(SnapshotInput::open(file(entries().at(0)["Kernel"]["PTX"])).rest(),
-            ptxIn(fatbin()).at(80).bytes);
+            ptxIn(fatbin()).formFor(80)->bytes);
 }
 
 TEST_F(Adapter, KeepsPtxTextThatTheProgramHasSinceOverwritten) {

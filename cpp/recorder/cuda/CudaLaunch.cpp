@@ -132,9 +132,9 @@ std::string_view packedArguments(void **extra) {
   return {buffer, *size};
 }
 
-/// Shared memory and parameter space have symbols too.
+/// Shared memory and parameter space have symbols too, and so has the IR that Clang embeds.
 bool isModuleVariable(const Symbol &symbol) {
-  return !symbol.isFunction && symbol.size != 0 &&
+  return !symbol.isFunction && symbol.size != 0 && !symbol.name.starts_with("llvm_$_") &&
          (symbol.section.starts_with(".nv.global") ||
           (symbol.section.starts_with(".nv.constant") &&
            !symbol.section.starts_with(".nv.constant0")));

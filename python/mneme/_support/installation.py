@@ -14,6 +14,15 @@ from mneme import _core
 PREFIX = Path(_core.__file__).parent
 LIBRARY_DIRECTORY = PREFIX / "lib"
 RECORDER_LIBRARY = LIBRARY_DIRECTORY / "libmneme_recorder.so"
+#: Makes Clang embed the unoptimised IR of the device code, and means nothing to a file without any.
+#: `-Xclang` would embed the host's too, which upsets the LTO plugins of `ar` and `nm`. Of the ways
+#: to pass a flag to Clang's front end, `-Xarch_device` takes only `-Wp`.
+EMBED_IR = (
+    "--start-no-unused-arguments",
+    "-Xarch_device",
+    "-Wp,-fembed-bitcode=bitcode",
+    "--end-no-unused-arguments",
+)
 
 _VOLTA_PCI_IDS = range(0x1D80, 0x1E00)
 #: Each of these wheels has a folder of its own. Those of CUDA 13 share one.
@@ -22,8 +31,11 @@ _WHEELS_OF_CUDA_12 = [
 ]
 
 
-def build_settings() -> dict[str, str]:
-    """The answers of `mneme config`. The flags suit GCC, Clang and nvcc alike."""
+def build_settings(compiler: str | None = None) -> dict[str, str]:
+    """The answers of `mneme config`. The flags suit GCC, Clang and nvcc alike, unless the compiler
+    is Clang. That defaults to $CUDACXX, and not to $CXX, which may be Clang where nvcc is used.
+    """
+    is_clang = "clang" in (compiler or os.environ.get("CUDACXX", "")).rpartition("/")[2]
     include, library = str(PREFIX / "include"), str(LIBRARY_DIRECTORY)
     return {
         "cc": os.environ.get("CC") or shutil.which("cc") or "cc",
@@ -32,7 +44,7 @@ def build_settings() -> dict[str, str]:
         "libdir": library,
         "includedir": include,
         "cmakedir": str(LIBRARY_DIRECTORY / "cmake" / "mneme"),
-        "cflags": shlex.join([f"-I{include}"]),
+        "cflags": shlex.join([f"-I{include}", *EMBED_IR * is_clang]),
         "ldflags": shlex.join(
             [f"-L{library}", "-lmnemert", "-Xlinker", "-rpath", "-Xlinker", library]
         ),

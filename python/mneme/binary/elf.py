@@ -8,11 +8,14 @@ from functools import cached_property
 
 from mneme import _core
 from mneme._support.text import decode, encode
+from mneme.binary.bitcode import BITCODE_MAGIC
 
 #: The scopes of a file's private symbols. Their names differ from one compilation to the next.
 _PRIVATE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__N_\w+)::")
 #: Strings, vtables and the like, which belong to one build.
-_OF_ONE_BUILD = ("$", ".", "completed.", "DW.ref.", "_ZSt", "_ZT")
+_OF_ONE_BUILD = ("$", ".", "completed.", "DW.ref.", "_ZSt", "_ZT", "llvm_$_")
+#: Clang's -fembed-bitcode puts the IR of each source file into a variable whose name starts so.
+_EMBEDDED_IR = b"llvm_$_embedded_$_module"
 _COMPILERS_OWN = ("__", *_OF_ONE_BUILD)
 #: The headers of these libraries put their placeholders and policies into every module.
 _LIBRARY_SCOPES = ("std::", "cuda::", "thrust::", "cub::", "desul::")
@@ -117,7 +120,23 @@ class MachineCode:
             Variable(decode(name), offset, size, section.startswith(b".nv.constant"))
             for name, section, offset, size, is_function in self._image.symbols()
             if size and not is_function and _VARIABLE_SECTIONS.match(section)
+            if not name.startswith(_EMBEDDED_IR)
         ]
+
+    @property
+    def bitcode(self) -> tuple[bytes, ...]:
+        """The LLVM IR that Clang has embedded in a cubin: one module for each source file."""
+        rows = [row for row in self._image.symbols() if row[0].startswith(_EMBEDDED_IR)]
+        sections = {name: self._image.section(name) for name in {row[1] for row in rows}}
+        modules = (sections[section][at : at + size] for _, section, at, size, _ in rows)
+        return tuple(each for each in modules if each.startswith(BITCODE_MAGIC))
+
+    @property
+    def debug_ptx(self) -> bytes:
+        """The PTX that a cubin with line tables was made from. One that was linked has none."""
+        text = self._image.section(b".nv_debug_ptx_txt").replace(b"\0", b"\n")
+        # Its debug information is gone, so it must not claim to have any.
+        return re.sub(rb"(\.target\s+\w+),\s*debug", rb"\1", text, count=1)
 
     @property
     def variables(self) -> list[Variable]:

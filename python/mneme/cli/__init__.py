@@ -22,6 +22,7 @@ from mneme.cli import (
     trim,
     tune,
 )
+from mneme.cli.help_groups import GroupedCommand
 from mneme.cli.streams import harden_streams
 from mneme.errors import MnemeError, as_internal_error
 
@@ -61,9 +62,9 @@ def _common_options(
         progress.listener = output.bars.update
 
 
-app.command(context_settings={"allow_interspersed_args": False})(record.record)
-app.command()(replay.replay)
-app.command()(tune.tune)
+app.command(cls=GroupedCommand, context_settings={"allow_interspersed_args": False})(record.record)
+app.command(cls=GroupedCommand)(replay.replay)
+app.command(cls=GroupedCommand)(tune.tune)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(export.export)
 app.command("list")(inspect.list_records)

@@ -48,6 +48,13 @@ def _remarks(instance: Instance) -> list[str]:
     return [_state(instance), *["trimmed"] * instance.is_trimmed, *instance.hazards]
 
 
+def _forms(kernel: Kernel) -> str:
+    """What the kernel can be compiled from again."""
+    return (
+        " and ".join(["LLVM IR"] * kernel.has_ir + ["PTX"] * kernel.has_ptx) or "machine code only"
+    )
+
+
 def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
     return {
         "path": snapshot.path,
@@ -123,6 +130,8 @@ def kernel_json(kernel: Kernel, *, contents: bool) -> dict[str, Any]:
         "name": kernel.name,
         "demangled_name": kernel.demangled_name,
         "vendor": kernel.vendor,
+        "has_ir": kernel.has_ir,
+        "has_ptx": kernel.has_ptx,
         "total_launches": kernel.total_launches,
         "source": vars(kernel.source) if kernel.source else None,
         "instances": [_instance_json(instance, contents) for instance in kernel.instances],
@@ -138,18 +147,19 @@ def _print_overview(kernels: Sequence[Kernel]) -> None:
             len(kernel.instances),
             kernel.total_launches,
             format_size(sum(map(_stored_bytes, kernel.instances))),
+            "IR" if kernel.has_ir else "PTX" if kernel.has_ptx else "machine",
             name + "".join(f" ({remark})" for remark in sorted(remarks - {"complete"})),
         )
         if origins := list(
             dict.fromkeys(filter(None, (e.origin.brief() for e in kernel.instances)))
         ):
             others = f" (+{len(origins) - 1})" * (len(origins) > 1)
-            yield None, None, None, f"  from {shorten(origins[0], width - 12)}{others}"
+            yield None, None, None, None, f"  from {shorten(origins[0], width - 12)}{others}"
 
-    width = max(shutil.get_terminal_size((130, 0)).columns - 30, 40)
+    width = max(shutil.get_terminal_size((130, 0)).columns - 39, 40)
     names = short_names([each.demangled_name for each in kernels], width)
     table = itertools.chain.from_iterable(map(rows, kernels, names))
-    output.print_table(("Records", "Launches", "Stored", "Kernel"), table)
+    output.print_table(("Records", "Launches", "Stored", "Code", "Kernel"), table)
     output.print_line(
         f"{counted(len(kernels), 'kernel')}; -k REGEX shows the files and instances of some"
     )
@@ -164,7 +174,7 @@ def print_listing(kernels: Sequence[Kernel], *, in_detail: bool) -> None:
     ):
         has_origins = any(each.origin != Origin() for each in kernel.instances)
         output.print_line(name)
-        output.print_line(f"  {kernel.path}")
+        output.print_line(f"  {kernel.path} ({_forms(kernel)})")
         output.print_table(
             (
                 "  Id",
@@ -251,6 +261,7 @@ def print_kernel(kernel: Kernel) -> None:
             "Symbol": kernel.name,
             "Record": kernel.path,
             "Vendor": kernel.vendor or "unknown (recorded by LLNL's Mneme)",
+            "Code": _forms(kernel),
             "Source": kernel.source,
             "Source copy": kernel.source.copy if kernel.source else None,
             "Launches": kernel.total_launches,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 from typer import Option
@@ -33,7 +34,7 @@ SharedMem: TypeAlias = Annotated[
     int | None, Option("-shem", "--shared-mem", metavar="BYTES", help="Dynamic shared memory.")
 ]
 CodegenOpt: TypeAlias = Annotated[
-    int | None, Option("-co", "--codegen-opt", min=0, max=3, help="ptxas's level.")
+    int | None, Option("-co", "--codegen-opt", min=0, max=3, help="The level of ptxas, and of llc.")
 ]
 LaunchBounds: TypeAlias = Annotated[
     bool | None,
@@ -86,6 +87,7 @@ def configs_of(
     max_registers: int | None,
     specialize: bool,
     specialize_dims: bool,
+    pass_plugins: list[Path] | None,
 ) -> Callable[["mneme.Instance"], "mneme.Config"]:
     """`grid` and `block` each have the expression, and then the sizes in x, y and z."""
     for name, (expression, *axes) in (("grid", grid), ("block", block)):
@@ -105,6 +107,7 @@ def configs_of(
         max_registers=max_registers,
         specialize=specialize,
         specialize_dims=specialize_dims,
+        pass_plugins=pass_plugins or (),
     )
     return lambda instance: replace(
         common, grid=_sizes(grid, instance.grid), block=_sizes(block, instance.block)

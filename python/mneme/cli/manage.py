@@ -54,6 +54,12 @@ def config(
         str,
         typer.Argument(help="cc, cxx, prefix, libdir, includedir, cmakedir, cflags or ldflags."),
     ],
+    compiler: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="For Clang, cflags also embeds LLVM IR. [default: $CUDACXX]"
+        ),
+    ] = None,
 ) -> None:
     """Print a setting for building against Mneme.
 
@@ -61,7 +67,7 @@ def config(
     """
     from mneme._support.installation import build_settings
 
-    settings = build_settings()
+    settings = build_settings(compiler)
     if key not in settings:
         raise InputError(f"there is no setting {key!r}; use one of {', '.join(settings)}")
     print(settings[key])

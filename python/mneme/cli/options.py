@@ -24,8 +24,8 @@ VariantOption: TypeAlias = Annotated[
     Option(
         "--variant",
         metavar="FILE",
-        help="An edited kernel: a source or header, the rebuilt program, .ptx, .cubin, or "
-        "FILE.py:NAME for a Triton kernel or a function.",
+        help="An edited kernel: a source or header, the rebuilt program, .ll, .bc, .ptx, "
+        ".cubin, or FILE.py:NAME for a Triton kernel or a function.",
     ),
 ]
 ArgsOption: TypeAlias = Annotated[
@@ -52,6 +52,19 @@ FlagOption: TypeAlias = Annotated[
 VariantKernelOption: TypeAlias = Annotated[
     str | None,
     Option("--variant-kernel", metavar="NAME", help="Its kernel, if that has another name."),
+]
+PluginOption: TypeAlias = Annotated[
+    list[Path] | None,
+    Option("--pass-plugin", metavar="PATH", help="A library with further passes for opt."),
+]
+LlvmOption: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "--llvm",
+        metavar="PATH",
+        help="Its opt, its directory or its version; llvmlite; or none. [default: $MNEME_LLVM, "
+        "else by the IR's version]",
+    ),
 ]
 WorkersOption: TypeAlias = Annotated[
     int | None, Option(min=1, metavar="N", help="[default: one for each GPU]")

@@ -49,7 +49,11 @@ def replay(
     database: options.DatabaseOption,
     passes: Annotated[
         str | None,
-        typer.Argument(metavar="[PASSES]", help="default<O0> to default<O3>: ptxas's level."),
+        typer.Argument(
+            metavar="[PASSES]",
+            help="An LLVM pipeline, as opt -passes takes it. Without IR in the record, default<O0> "
+            "to default<O3> choose ptxas's level.",
+        ),
     ] = None,
     record_id: options.IdOption = None,
     kernel: output.KernelOption = None,
@@ -76,6 +80,15 @@ def replay(
     max_registers: launch.MaxRegisters = None,
     specialize: launch.Specialize = False,
     specialize_dims: launch.SpecializeDims = False,
+    pass_plugins: options.PluginOption = None,
+    output_ll: Annotated[
+        Path | None,
+        Option("-ol", "--output-ll", metavar="FILE", help="Write the IR after the pipeline."),
+    ] = None,
+    bisect: Annotated[
+        bool, Option("--bisect", help="If the pipeline fails, find the first pass to blame.")
+    ] = False,
+    llvm: options.LlvmOption = None,
     iterations: Annotated[
         int | None,
         Option(
@@ -150,6 +163,7 @@ def replay(
         max_registers,
         specialize,
         specialize_dims,
+        pass_plugins,
     )
     variant = options.variant_of(
         variant_path, defines, include_dirs, flags, variant_kernel, args, compile_commands
@@ -177,6 +191,9 @@ def replay(
         sanitize=sanitize,
         save=save,
         fail_slower=fail_slower,
+        llvm=llvm,
+        output_ll=output_ll,
+        bisect=bisect,
     )
     printer = ReplayPrinter(as_table=output.wants_table(report_format), is_directory=is_directory)
     reported: list[mneme.Replayed] = []

@@ -111,6 +111,12 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
         yield ", ".join(
             filter(None, (counted(result.reg_usage, "register"), spills, local, shared, occupancy))
         )
+    if result.opt_time is not None:
+        steps = {"opt": result.opt_time, "llc": result.llc_time, "ptxas": result.ptxas_time}
+        times = ", ".join(
+            f"{name} {format_time(1e9 * (each or 0))}" for name, each in steps.items()
+        )
+        yield f"compiled to {format_size(result.obj_size or 0)} by {times}"
     if result.poisoned_bytes:
         yield f"{format_size(result.poisoned_bytes)} of output poisoned"
 

@@ -8,7 +8,7 @@ from typer import Option
 
 import mneme
 from mneme._support.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
-from mneme._support.text import counted, format_time
+from mneme._support.text import counted, format_time, shorten
 from mneme.binary.names import short_name
 from mneme.cli import launch_options as launch
 from mneme.cli import options, output
@@ -16,6 +16,8 @@ from mneme.errors import InputError
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
 
 _MOST_ROWS = 10
+#: A search over the order of passes has hundreds of long values.
+_LONGEST_AXIS = 1000
 _INTERRUPTED = 130
 
 
@@ -37,7 +39,8 @@ def _parse_params(params: list[str]) -> dict[str, list[str]]:
 def _print_plan(settings: dict[str, Any]) -> None:
     trials, size = counted(settings["trials"], "trial"), settings["space_size"]
     output.print_line(f"{trials} of {size:,}, by {settings['sampler']} search")
-    rows = ((axis, " | ".join(values)) for axis, values in settings["space"].items())
+    rows = [(axis, " | ".join(values)) for axis, values in settings["space"].items()]
+    rows = [(axis, shorten(values, _LONGEST_AXIS)) for axis, values in rows]
     output.print_table(("Axis", "Values"), rows)
     if settings["specialized"]:
         output.print_line(f"specialize makes constants of {', '.join(settings['specialized'])}")
@@ -88,9 +91,17 @@ def tune(
         list[str] | None,
         Option("--param", metavar="NAME=V1,V2", help="A macro or constant to search over."),
     ] = None,
+    passes: Annotated[
+        list[str] | None,
+        Option("--passes", metavar="PIPELINE", help="An LLVM pipeline to try. It may be repeated."),
+    ] = None,
+    pass_plugins: options.PluginOption = None,
+    llvm: options.LlvmOption = None,
     vary: Annotated[
         str | None,
-        Option(metavar="LIST", help=f"Of {', '.join(Knob)}; or none. [default: all but grid]"),
+        Option(
+            metavar="LIST", help=f"Of {', '.join(Knob)}; or none. [default: all but grid and order]"
+        ),
     ] = None,
     block_sizes: Annotated[
         str | None, Option(metavar="LIST", help="The blocks to try, such as 64,128 or 32x4,16x16.")
@@ -137,7 +148,7 @@ def tune(
     ] = None,
     report_format: output.FormatOption = None,
 ) -> None:
-    """Search for the fastest verified block size, compiler limits and macros of a kernel.
+    """Search for the fastest verified block size, compiler settings and macros of a kernel.
 
     Exits 1 if no trial is verified. Example: mneme tune -rdb records -k axpy --trials 50
     """
@@ -156,6 +167,7 @@ def tune(
         max_registers,
         specialize,
         specialize_dims,
+        pass_plugins,
     )
     variant = options.variant_of(
         variant_path, defines, include_dirs, flags, variant_kernel, args, compile_commands
@@ -194,6 +206,8 @@ def tune(
         resume=resume,
         study_name=study_name,
         optuna_storage=optuna_storage,
+        passes=passes or (),
+        llvm=llvm,
     )
     if search.note:
         output.say(f"note: {search.note}")

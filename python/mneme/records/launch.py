@@ -13,6 +13,7 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Signature
 from mneme.errors import RecordError
 from mneme.records.details import Details
+from mneme.records.portable import PortableCode, portable_code
 from mneme.snapshots.aliases import NO_ALIASES, Aliases
 from mneme.snapshots.context import NO_CONTEXT, Context
 from mneme.snapshots.pieces import NO_PIECES, Pieces
@@ -20,10 +21,6 @@ from mneme.snapshots.snapshot import load_snapshot, table_of
 from mneme.snapshots.table import BufferTable, check_belongs
 
 Dimensions: TypeAlias = tuple[int, int, int]
-
-NEEDS_VARIANT = (
-    "comes from LLNL's Mneme and holds LLVM bitcode, so replay needs the kernel as a --variant"
-)
 
 
 class Shape(NamedTuple):
@@ -58,7 +55,12 @@ class RecordedLaunch:
     kernel_name: str
     #: The machine code. None in a record of LLNL's Mneme.
     code: Path | None
+    #: The PTX that the program carried, and the files that the JSON lists as its modules.
     ptx: Path | None
+    modules: tuple[Path, ...] = ()
+    #: Set if the recorded machine code cannot run here, and says so. `code` is then the kernel as
+    #: it was rebuilt for this machine, or None if that could not be done.
+    rebuilt: str = ""
     shape: Shape
     details: Details
     signature: Signature
@@ -84,6 +86,18 @@ class RecordedLaunch:
     #: The kernel's source as its line table names it, and what `--copy-source` saved of it.
     source_file: Path | None = None
     source_copy: Path | None = None
+
+    @property
+    def portable(self) -> PortableCode:
+        return portable_code(self.modules, self.kernel_name)
+
+    @property
+    def has_ir(self) -> bool:
+        return bool(self.portable.bitcode)
+
+    @property
+    def has_ptx(self) -> bool:
+        return bool(self.ptx or self.portable.debug_ptx)
 
 
 def attach(

@@ -28,8 +28,9 @@ from mneme.records.details import DETAILS, LLNL_DETAILS, Details
 from mneme.records.directory import Json, find_records, locate
 from mneme.records.findings import recall
 from mneme.records.journal import read_record
-from mneme.records.launch import NEEDS_VARIANT, Changes, RecordedLaunch, Shape, attach
+from mneme.records.launch import Changes, RecordedLaunch, Shape, attach
 from mneme.records.origin import Origin
+from mneme.records.portable import NEEDS_VARIANT, portable_code
 from mneme.records.schema import (
     AliasFields,
     Allocation,
@@ -187,7 +188,7 @@ class Instance:
         takes over `timeout` seconds gives a result that is not verified. Raises InputError for a
         bad record or policy, and MachineError if this machine cannot run the kernel.
         """
-        if self.kernel.vendor is None:
+        if self.kernel.vendor is None and not self.kernel.has_ir:
             raise RecordError(f"{self.kernel.path}: {NEEDS_VARIANT}")
         # Through the public name, which is imported on first use: records know nothing of replay.
         with mneme.Replayer(
@@ -261,6 +262,16 @@ class Kernel:
             bool(stored.changed_shape),
             is_complete=stored.changed_arguments is not None,
         )
+
+    @property
+    def has_ir(self) -> bool:
+        """Whether the record holds the kernel's LLVM IR, which `mneme.ir_text` gives."""
+        return bool(portable_code(self.modules, self.name).bitcode)
+
+    @property
+    def has_ptx(self) -> bool:
+        """Whether it holds PTX: what the program carried, or what the cubin's line tables have."""
+        return bool(self.ptx or portable_code(self.modules, self.name).debug_ptx)
 
     @property
     def files(self) -> list[Path]:
@@ -338,6 +349,7 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         kernel_name=kernel.name,
         code=code,
         ptx=kernel.ptx and kernel.ptx.absolute(),
+        modules=tuple(each.absolute() for each in kernel.modules),
         shape=shape_of(instance),
         details=details,
         signature=signature_of(instance),

@@ -20,8 +20,8 @@ from mneme.records.selection import Selection, select_all
 from mneme.replacement.rules import policy_from
 from mneme.replacement.store import open_replacement
 from mneme.replay.jobs import Job, JobRunner, Replays
-from mneme.replay.passes import level_of
-from mneme.replay.preparation import as_l2, as_variant, check_saving
+from mneme.replay.passes import with_passes
+from mneme.replay.preparation import as_l2, as_variant, check_llvm, check_saving, checked_output_ll
 from mneme.replay.replayed import Replayed
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy, policy_of
@@ -30,6 +30,7 @@ from mneme.trial.checks import checks_of
 from mneme.trial.config import Config, whole_number
 from mneme.trial.timing import LEAST_PAIRS, Timing, check_seconds
 from mneme.variants.builder import Builder
+from mneme.variants.candidacy import why_no_pipeline
 from mneme.variants.kinds import Language
 from mneme.variants.variant import AnyVariant, Variant, language_of, read_variant
 
@@ -73,6 +74,18 @@ def _check_several(variant: Variant) -> None:
     file = read_variant(variant)
     if file.kernel or file.args is not None or not isinstance(variant.path, str | os.PathLike):
         raise InputError("the records are of several kernels; choose the variant's with -k")
+
+
+def _check_pipelines(jobs: list[Job], variant: Variant | None, output: Path | None) -> None:
+    """Where only some records lack IR, each of those gets a result that says so."""
+    reasons = [
+        job.config.names_pipeline and why_no_pipeline(job.launch, variant, job.config.passes)
+        for job in jobs
+    ]
+    if reasons and all(reasons):
+        raise InputError(reasons[0])
+    if output and len({job.launch.kernel_name for job in jobs}) > 1:
+        raise InputError("--output-ll is for one kernel; choose it with -k")
 
 
 def _percentage(given: float | None, timing: Timing) -> float | None:
@@ -127,6 +140,9 @@ def replay_records(
     sanitize: bool = False,
     save: "StrPath | Drafts | None" = None,
     fail_slower: float | None = None,
+    llvm: StrPath | None = None,
+    output_ll: StrPath | None = None,
+    bisect: bool = False,
 ) -> Generator[Replayed, None, None]:
     """Replays the instances of a directory or a JSON, or the given ones, as `mneme replay` does.
 
@@ -136,7 +152,9 @@ def replay_records(
     If every instance is verified, the candidate is saved in the directory `save` after the last
     one. That raises InputError if it cannot replace its kernel.
     """
-    variant, level = as_variant(variant), level_of(passes)
+    variant = as_variant(variant)
+    output = checked_output_ll(output_ll, variant)
+    check_llvm(llvm)
     check_seconds("the timeout", timeout)
     workers = None if workers is None else whole_number("workers", workers, 1)
     timing = Timing(iterations, DEFAULT_MAX_TIME if max_time is None else max_time, l2=as_l2(l2))
@@ -145,9 +163,19 @@ def replay_records(
     is_for_several = bool(variant) and len({each.kernel.name for each in chosen.instances}) > 1
     if variant and is_for_several:
         _check_several(variant)
-    configs = [
-        config(each) if callable(config) else config or Config() for each in chosen.instances
-    ]
+    jobs: list[Job] = []
+    damaged = []
+    for number, instance in enumerate(chosen.instances):
+        own = config(instance) if callable(config) else config or Config()
+        try:
+            launch = launch_of(instance)
+        except RecordError as error:
+            damaged.append((number, instance.kernel.path, instance, own, error))
+        else:
+            own, level = with_passes(own, passes, launch, variant, needs_ir=bool(output or bisect))
+            jobs.append(Job(number, instance, launch, own, level, None if jobs else output))
+    _check_pipelines(jobs, variant, output)
+    configs = [job.config for job in jobs]
     if fail_slower is not None and not variant and Config() in configs:
         raise InputError("--fail-slower needs a --variant, or an option that changes the launch")
     directory, drafts = (Path(save), None) if isinstance(save, str | os.PathLike) else (None, save)
@@ -159,7 +187,7 @@ def replay_records(
     is_gate = fail_slower is not None and variant is not None and variant.args is None
     run = JobRunner(
         variant=variant,
-        level=level,
+        bisect=bisect,
         plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
         timing=timing,
         checks=checks_of(skip_checks, sanitize),
@@ -167,19 +195,14 @@ def replay_records(
             variant, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
         ),
         timeout=timeout,
-        builder=Builder(),
+        builder=Builder(llvm),
         is_for_several=is_for_several,
         spares_unchanged=is_for_several or (is_gate and not drafts),
         fail_slower=_percentage(fail_slower, timing),
         drafts=drafts,
     )
 
-    jobs, failures = [], []
-    for number, (instance, own) in enumerate(zip(chosen.instances, configs, strict=True)):
-        try:
-            jobs.append(Job(number, instance, launch_of(instance), own))
-        except RecordError as error:
-            failures.append(run.failure(number, instance.kernel.path, instance, own, error))
+    failures = [run.failure(*each) for each in damaged]
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(run.failure(number, path, None, Config(), unreadable))
     check_fit(run.policy, _memories(job.launch for job in jobs))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from mneme.errors import MnemeError
 from mneme.records.launch import RecordedLaunch
 from mneme.records.model import Instance
-from mneme.replay.passes import run_at_level
+from mneme.replay.passes import run_at_level, run_with_options
 from mneme.replay.pool import WorkerPool
 from mneme.replay.replayed import Replayed
 from mneme.replay.results import result_of_error
@@ -22,7 +22,8 @@ from mneme.trial.messages import Open, StaleWorkerError
 from mneme.trial.result import Status
 from mneme.trial.timing import Timing
 from mneme.variants.builder import Builder
-from mneme.variants.candidates import Candidates, has_ptx
+from mneme.variants.candidacy import has_ptx
+from mneme.variants.candidates import Candidates
 from mneme.variants.variant import Variant
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ class Job:
     instance: Instance
     launch: RecordedLaunch
     config: Config
+    #: As `run_at_level` takes it.
+    level: int | None = None
+    output_ll: Path | None = None
 
 
 def _is_unchanged(session: Session) -> bool:
@@ -51,7 +55,7 @@ class JobRunner:
     """What all jobs of one call share."""
 
     variant: Variant | None
-    level: int | None
+    bisect: bool
     #: For the recorded launch as it was, and for a candidate.
     plain_timing: Timing
     timing: Timing
@@ -93,11 +97,18 @@ class JobRunner:
         session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
         timing = self.timing if self.variant or job.config != Config() else self.plain_timing
         config, result, note = run_at_level(
-            lambda config: session.run(
-                self.variant, config, timing, self.checks, spares_unchanged=self.spares_unchanged
+            lambda config: run_with_options(
+                session,
+                self.variant,
+                config,
+                timing,
+                self.checks,
+                spares_unchanged=self.spares_unchanged,
+                output_ll=job.output_ll,
+                bisect=self.bisect,
             ),
             job.config,
-            self.level,
+            job.level,
             has_variant=self.variant is not None,
             has_ptx=has_ptx(job.launch, self.variant),
         )

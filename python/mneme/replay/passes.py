@@ -1,13 +1,22 @@
-"""The LLVM pipelines that scripts for LLNL's Mneme name. Here they choose ptxas's level."""
+"""What PASSES means for a record: an LLVM pipeline if there is IR, and else ptxas's level."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from mneme.errors import InputError, MachineError
+from mneme.errors import MachineError
+from mneme.records.launch import RecordedLaunch
+from mneme.replay.bisection import bisected
+from mneme.replay.session import Session
+from mneme.trial.checks import Checks
 from mneme.trial.config import Config
+from mneme.trial.pipeline import DEFAULT_PIPELINE, standard_level
 from mneme.trial.result import ReplayResult, Status
+from mneme.trial.timing import Timing
+from mneme.variants.candidacy import is_of_ir
+from mneme.variants.plan import pipeline_of
+from mneme.variants.variant import Variant
 
 
 class Attempt(NamedTuple):
@@ -18,14 +27,54 @@ class Attempt(NamedTuple):
     note: str = ""
 
 
-def level_of(passes: str | None) -> int | None:
-    """Raises InputError."""
-    if passes is not None and not re.fullmatch(r"default<O[0-3]>", passes):
-        raise InputError(
-            f"the LLVM pipeline {passes!r} is not supported: records hold machine code, not "
-            "LLVM IR; leave it out, or give one of default<O0> to default<O3>"
-        )
-    return int(passes[-2]) if passes else None
+def with_passes(
+    config: Config,
+    passes: str | None,
+    launch: RecordedLaunch,
+    variant: Variant | None,
+    *,
+    needs_ir: bool,
+) -> tuple[Config, int | None]:
+    """Returns the configuration, and the level for `run_at_level`. Raises InputError.
+
+    `needs_ir` says that another option makes sense only for IR.
+    """
+    if passes is None:
+        return replace(
+            config, passes=config.passes or DEFAULT_PIPELINE
+        ) if needs_ir else config, None
+    named = replace(config, passes=passes)
+    level = standard_level(str(named.passes))
+    if level is None or needs_ir or config.names_pipeline or is_of_ir(launch, variant):
+        return named, None
+    return config, level
+
+
+def run_with_options(
+    session: Session,
+    variant: Variant | None,
+    config: Config,
+    timing: Timing,
+    checks: Checks,
+    *,
+    output_ll: Path | None,
+    bisect: bool,
+    spares_unchanged: bool = False,
+) -> ReplayResult:
+    """As `Session.run`. `output_ll` and `bisect` apply if the configuration names a pipeline."""
+    pipeline = pipeline_of(config)
+    writing = pipeline and replace(pipeline, output=output_ll)
+    result = session.run(
+        variant, config, timing, checks, spares_unchanged=spares_unchanged, pipeline=writing
+    )
+    if not bisect or not pipeline:
+        return result
+    last, once = session.last, Timing(1, warm_ups=0)
+    result = bisected(
+        result, pipeline, lambda tried: session.run(variant, config, once, checks, pipeline=tried)
+    )
+    session.last = last
+    return result
 
 
 def run_at_level(

@@ -1,5 +1,6 @@
 """Checks what a caller gives, before any worker starts."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from mneme.records.model import Instance, launch_of
 from mneme.replacement.store import check_destination
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy
+from mneme.snapshots.snapshot import StrPath
 from mneme.trial.config import Config
 from mneme.trial.messages import Open
 from mneme.variants.variant import AnyVariant, Variant
@@ -32,6 +34,26 @@ def check_saving(directory: Path, variant: Variant | None, configs: Iterable[Con
     if not variant and Config() in configs:
         raise InputError("--save needs a --variant, or an option that changes the launch")
     check_destination(directory)
+
+
+def check_llvm(llvm: StrPath | None) -> None:
+    """Raises InputError if --llvm names none."""
+    if llvm is not None:
+        from mneme.variants.llvm.choice import named_programs
+
+        named_programs(os.fspath(llvm))
+
+
+def checked_output_ll(given: StrPath | None, variant: Variant | None) -> Path | None:
+    """Raises InputError."""
+    if given is None:
+        return None
+    path = Path(given)
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--output-ll {path}: must be a file in a directory that exists")
+    if variant and path.exists() and Path(variant.name).exists() and path.samefile(variant.name):
+        raise InputError(f"--output-ll {path}: is the variant, which it would overwrite")
+    return path
 
 
 def as_l2(l2: str) -> L2:

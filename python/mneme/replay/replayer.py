@@ -12,7 +12,15 @@ from mneme.arguments.arrays import DTypes, Places
 from mneme.errors import InputError
 from mneme.records.claims import reading
 from mneme.records.model import Instance
-from mneme.replay.preparation import as_l2, as_variant, check_saving, checked_record
+from mneme.replay.passes import run_with_options, with_passes
+from mneme.replay.preparation import (
+    as_l2,
+    as_variant,
+    check_llvm,
+    check_saving,
+    checked_output_ll,
+    checked_record,
+)
 from mneme.replay.session import Session
 from mneme.replay.supervisor import Supervisor, start_for
 from mneme.rules.policy import policy_of
@@ -46,15 +54,17 @@ class Replayer:
         dtype: DTypes = None,
         ignore: Places = (),
         unordered: Places = (),
+        llvm: StrPath | None = None,
     ) -> None:
-        """`timeout` is in seconds, for each launch. The others are the rules, as the command's
-        options of the same names give them. Raises InputError.
+        """`timeout` is in seconds, for each launch. The others are as the command's options of the
+        same names. Raises InputError.
         """
         record = checked_record(
             instance, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
         )
         check_seconds("the timeout", timeout)
-        supervisor, builder = Supervisor(start_for([record.launch])), Builder()
+        check_llvm(llvm)
+        supervisor, builder = Supervisor(start_for([record.launch])), Builder(llvm)
         candidates = Candidates(record.launch, record.policy, builder)
         self._session = Session(supervisor, record, timeout, candidates)
         self._parts = supervisor, builder, reading(instance.kernel.path)
@@ -73,6 +83,8 @@ class Replayer:
         skip_checks: str | Iterable[str] = (),
         sanitize: bool = False,
         save: StrPath | None = None,
+        output_ll: StrPath | None = None,
+        bisect: bool = False,
     ) -> ReplayResult:
         """Verifies and times one trial. With neither of the first two, it is the recorded launch.
 
@@ -81,6 +93,7 @@ class Replayer:
         Without `iterations`, it samples until the noise is under 0.5% or `max_time` seconds have
         passed. `skip_checks` names the checks to waive, and `sanitize` adds that check. If the
         trial is verified, it is saved for `mneme run` in the directory `save`.
+        `output_ll` and `bisect` are as the command's options, and make it build from LLVM IR.
 
         Whatever is wrong with a variant is a result, whose `status` says what. Raises
         InputError for a file that cannot be read or a candidate that cannot be saved, and
@@ -88,13 +101,17 @@ class Replayer:
         """
         variant, timing = as_variant(variant), Timing(iterations, max_time, warm_ups, as_l2(l2))
         checks = checks_of(skip_checks, sanitize)
-        config = config or Config()
+        output = checked_output_ll(output_ll, variant)
+        launch, needs_ir = self._session.candidates.launch, bool(output or bisect)
+        config, _ = with_passes(config or Config(), None, launch, variant, needs_ir=needs_ir)
         if save is not None:
             check_saving(Path(save), variant, [config])
         with self._lock:
             if not self._finalizer.alive:
                 raise InputError("this replayer is closed")
-            result = self._session.run(variant, config, timing, checks)
+            result = run_with_options(
+                self._session, variant, config, timing, checks, output_ll=output, bisect=bisect
+            )
             if save is not None and result.verified:
                 from mneme.replay.saving import Drafts
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from mneme._support.text import format_time
 from mneme.devices.vendors import VENDORS
@@ -10,7 +11,7 @@ from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.reports import BufferReport
 from mneme.trial.checks import FAILED, Check, Checks, not_run, with_waiver
 from mneme.trial.failure import Failure, FailureKind
-from mneme.trial.messages import Function, TrialReport
+from mneme.trial.messages import Code, Function, TrialReport
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import speedup_of
@@ -79,6 +80,20 @@ def _time_warnings(launch: RecordedLaunch, times: Sequence[int]) -> Iterator[str
             )
 
 
+def _costs(plan: Plan) -> dict[str, Any]:
+    """The result's fields for code that Mneme has assembled."""
+    times = plan.times
+    if times.ptxas is None or not isinstance(plan.code, Code):
+        return {}
+    return {
+        "opt_time": times.opt,
+        "codegen_time": round((times.llc or 0) + times.ptxas, 6),
+        "llc_time": times.llc,
+        "ptxas_time": times.ptxas,
+        "obj_size": plan.code.path.stat().st_size,
+    }
+
+
 def result_of(
     report: TrialReport,
     buffers: list[BufferReport],
@@ -140,6 +155,7 @@ def result_of(
         program_time=launch.program_time,
         shape=None if isinstance(plan.code, Function) else plan.shape,
         outputs=outputs,
+        **_costs(plan),
         **vars(report.resources),
     )
 

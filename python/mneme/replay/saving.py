@@ -126,8 +126,13 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
     plan, memory, vendor = judged.plan, recorded.memory, launch.details.vendor
     if isinstance(plan.code, Function):
         raise InputError("it is a Python function, which cannot run inside another program")
-    if not launch.code:
+    if not session.candidates.launch.code:
         raise InputError("a record of LLNL's Mneme has no machine code to know the kernel by")
+    if launch.rebuilt or not launch.code:
+        raise InputError(
+            "the record is from another architecture than this GPU; record the program on the GPU "
+            "that is to run the replacement"
+        )
     x, y, z = _attribute(launch, "CLUSTER_DIMENSION", 3)
     if plan.code and plan.code.clusters not in (None, max(x * y * z, 1)):
         raise InputError("it has other clusters than the recorded launch; keep num_ctas")

@@ -1,13 +1,17 @@
 """The trials of one record: builds each, has a worker run it, and makes its result."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from mneme.arguments.non_finite import describe_non_finite
 from mneme.errors import MachineError
 from mneme.records.findings import Findings, recall, remember
-from mneme.records.launch import load_memory
-from mneme.replay.likely_causes import likely_causes, name_of_address
+from mneme.records.launch import RecordedLaunch, load_memory
+from mneme.replay.amendments import with_sameness_noted, with_trimming_blamed
+from mneme.replay.likely_causes import likely_causes
+from mneme.replay.rebuilding import check_rebuildable, rebuilt_launches, without_kernel
 from mneme.replay.results import result_of, result_without_trial
 from mneme.replay.sanitizer import sanitize
 from mneme.replay.supervisor import Supervisor
@@ -16,7 +20,7 @@ from mneme.snapshots.regions import Regions
 from mneme.snapshots.reports import BufferReport, reports_without_differences, with_differences
 from mneme.trial.checks import FAILED, Check, Checks, not_run, with_waiver
 from mneme.trial.config import Config
-from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.failure import FailureKind, TrialError
 from mneme.trial.messages import (
     Code,
     Diagnose,
@@ -34,7 +38,9 @@ from mneme.trial.messages import (
 from mneme.trial.outputs import FailedOutputs
 from mneme.trial.result import ReplayResult, Status
 from mneme.trial.timing import Timing
-from mneme.variants.candidates import Candidates, check_candidate
+from mneme.variants.builder import Pipeline
+from mneme.variants.candidacy import check_candidate
+from mneme.variants.candidates import Candidates
 from mneme.variants.plan import Plan
 from mneme.variants.tools import CompileError, MissingKernelError, UnfitError
 from mneme.variants.variant import Variant
@@ -99,7 +105,13 @@ class Session:
         self._variants: set[Code] = set()
         #: The trial behind the latest result of `judge` or `run`. None if that had no candidate.
         self.last: Judged | None = None
-        supervisor.open(record, timeout)
+        self._is_settled = False
+        #: The recorded machine code is likely to run, so its loading does not wait to be sure.
+        self._is_open_as_recorded = (
+            self._launch.details.architecture == supervisor.architecture != ""
+        )
+        if self._is_open_as_recorded:
+            supervisor.open(record, timeout)
 
     @property
     def ready(self) -> Ready:
@@ -108,6 +120,38 @@ class Session:
         except TrialError as error:
             raise MachineError(error.failure.message) from None
         return self._ready
+
+    def _open(self, launch: RecordedLaunch) -> None:
+        self.record, self._launch = replace(self.record, launch=launch), launch
+        self._baseline = self._passing = None
+        self.supervisor.open(self.record, self.timeout)
+
+    def _open_rebuilt(self, architecture: str) -> None:
+        """A rebuilt kernel becomes the baseline only if it verifies."""
+        failures: list[str] = []
+        for launch in rebuilt_launches(self.candidates, architecture, failures):
+            self._open(launch)
+            if launch.incomplete or (baseline := self._baseline_result()).verified:
+                return
+            failures.append(f"when it is rebuilt, {baseline.error}")
+        self._open(without_kernel(self.candidates.launch, architecture, failures))
+
+    def _settle(self) -> None:
+        """Waits for the device, and rebuilds the recorded kernel if that cannot run on it."""
+        if self._is_settled:
+            return
+        architecture, self._is_settled = self.ready.architecture, True
+        try:
+            if architecture != self._launch.details.architecture:
+                if self._is_open_as_recorded:
+                    self.supervisor.withdraw()
+                self._open_rebuilt(architecture)
+            elif not self._is_open_as_recorded:
+                self.supervisor.open(self.record, self.timeout)
+        except BaseException:
+            self.record = replace(self.record, launch=self.candidates.launch)
+            self._launch, self._is_settled = self.record.launch, False
+            raise
 
     def _add_outputs(self, outputs: Pieces) -> bool:
         """Returns whether the record was opened anew. Raises TrialError.
@@ -173,6 +217,7 @@ class Session:
 
     def replay(self, timing: Timing, checks: Checks = _USUAL_CHECKS) -> ReplayResult:
         """The recorded launch as it was."""
+        self._settle()
         trial = Trial(self._launch.shape, timing, checks=checks)
         report = self._sanitized(self._attempt(trial), trial)
         if report.failure:
@@ -211,14 +256,17 @@ class Session:
         prepared: Prepared = self._experiment(Prepare)
         return self._prepare() if self._add_outputs(prepared.outputs) else prepared
 
+    def _baseline_result(self) -> ReplayResult:
+        self._baseline = self._baseline or self.replay(Timing(1, warm_ups=1))
+        return self._baseline
+
     def why_unverified(self) -> str:
         """Why the record itself is not verified, or ""."""
+        self._settle()
         if self._launch.incomplete:
             return f"the record has no epilogue, since {self._launch.incomplete}"
-        if self._launch.code:
-            self._baseline = self._baseline or self.replay(Timing(1, warm_ups=1))
-            if not self._baseline.verified:
-                return f"the recorded kernel itself fails: {self._baseline.error}"
+        if self._launch.code and not (baseline := self._baseline_result()).verified:
+            return f"the recorded kernel itself fails: {baseline.error}"
         return ""
 
     def needed(self) -> Needed:
@@ -244,15 +292,16 @@ class Session:
         assert self._prepared
         return _why_vacuous(self._prepared, checks)
 
-    def plan(self, variant: Variant | None, config: Config) -> Plan | ReplayResult:
-        """Compiles a candidate. Returns a result if there is nothing to run.
-
-        Once `ready` is known, any thread may call it. Raises MissingKernelError.
-        """
+    def _compiled(
+        self, variant: Variant | None, config: Config, pipeline: Pipeline | None
+    ) -> Plan | ReplayResult:
+        architecture, has_kernel = self._launch.details.architecture, bool(self._launch.code)
+        if not variant and not has_kernel:
+            check_rebuildable(self.candidates.launch, architecture)
         try:
-            check_candidate(self._launch, variant, config)
-            architecture = self._launch.details.architecture or self.ready.architecture
-            return self.candidates.plan(variant, config, architecture)
+            return self.candidates.plan(
+                variant, config, architecture, pipeline=pipeline, must_build=not has_kernel
+            )
         except MissingKernelError:
             raise
         except UnfitError as error:
@@ -260,41 +309,27 @@ class Session:
         except CompileError as error:
             return result_without_trial(Status.COMPILE_ERROR, error.message, error.log)
 
-    def _with_trimming_blamed(self, report: TrialReport, trial: Trial) -> TrialReport:
-        """A right edit may read more than the recorded kernel does, and fail for want of that."""
-        failure, trimmed = report.failure, self._launch.context.trimmed
-        if not trimmed.size or not failure or failure.check or failure.of_baseline:
-            return report
-        if failure.kind not in (FailureKind.MISMATCH, FailureKind.FAULT):
-            return report
+    def plan(
+        self, variant: Variant | None, config: Config, pipeline: Pipeline | None = None
+    ) -> Plan | ReplayResult:
+        """Compiles a candidate. Returns a result if there is nothing to run.
+
+        `pipeline` stands in for the configuration's. Once a trial has run, any thread may call it.
+        Raises MissingKernelError.
+        """
         try:
-            address = self.supervisor.ask(Diagnose(trial), self.timeout)
-        except TrialError:
-            address = 0
-        if not address:
-            note = (
-                "the record is trimmed, so it lacks most of what the recorded kernel does not use"
-            )
-            return replace(report, notes=(*report.notes, note))
-        where = name_of_address(self._launch, address)
-        message = (
-            f"it reads memory that `mneme trim` has dropped, at {where}; if it is meant to, "
-            "record the program again and do not trim the record"
-        )
-        blamed = Failure(FailureKind.UNPROVEN, message)
-        return replace(report, failure=blamed, mismatch=None, nondeterminism=None, differences=None)
-
-    def _with_sameness_noted(self, report: TrialReport, plan: Plan) -> TrialReport:
-        """A user whose edit has not reached the kernel would take its pass for the edit's."""
-        from mneme.variants.sameness import is_recorded_kernel
-
-        if report.failure or report.globals.edited or not is_recorded_kernel(plan, self._launch):
-            return report
-        note = (
-            "the variant's machine code is the same as the recorded kernel's; host code is not "
-            "replayed, so an edit there has no effect on this result"
-        )
-        return replace(report, notes=(*report.notes, note))
+            check_candidate(self.candidates.launch, variant, config)
+        except UnfitError as error:
+            return result_without_trial(Status.INVALID_CONFIG, str(error))
+        if self._is_open_as_recorded and not self._is_settled:  # The worker is still starting.
+            early = self._compiled(variant, config, pipeline)
+            # What is wrong with a candidate is worth telling even where there is no device.
+            with suppress(*[MachineError] * isinstance(early, ReplayResult)):
+                self._settle()
+            if not self._launch.rebuilt:
+                return early
+        self._settle()
+        return self._compiled(variant, config, pipeline)
 
     def _judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> Judged:
         refusal = self.refusal(checks)
@@ -307,8 +342,9 @@ class Session:
             is_edit=is_edit,
             operands=plan.operands,
         )
-        report = self._with_trimming_blamed(self._attempt(trial), trial)
-        report = self._with_sameness_noted(report, plan) if is_edit else report
+        diagnose = partial(self.supervisor.ask, Diagnose(trial), self.timeout)
+        report = with_trimming_blamed(self._attempt(trial), self._launch, diagnose)
+        report = with_sameness_noted(report, self._launch, plan, is_edit=is_edit)
         if refusal and self._prepared and _why_vacuous(self._prepared, checks):
             report = replace(report, checks={Check.VACUOUS: FAILED})
         result = self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)
@@ -365,9 +401,10 @@ class Session:
         checks: Checks,
         *,
         spares_unchanged: bool = False,
+        pipeline: Pipeline | None = None,
     ) -> ReplayResult:
         """With `spares_unchanged`, the recorded code in a variant is not timed."""
-        self.last, plan = None, self.plan(variant, config)
+        self.last, plan = None, self.plan(variant, config, pipeline)
         if isinstance(plan, ReplayResult):
             return plan
         if not variant and plan.code is None and config == Config():

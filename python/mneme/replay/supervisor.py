@@ -32,13 +32,15 @@ _ATTEMPTS = 8
 _LARGEST_EXPECTED = 1 << 40
 
 
-def start_for(launches: Sequence[RecordedLaunch], rank: int = 0) -> Start:
-    """The launches must have one vendor and one architecture."""
+def start_for(
+    launches: Sequence[RecordedLaunch], rank: int = 0, *, takes_any: bool = True
+) -> Start:
+    """The launches must have one vendor and one architecture. The rest is as in Start."""
     allocations = [each for launch in launches for each in launch.allocations.values()]
     extents = np.concatenate([from_pairs([]), *allocations])
     expected = round_out(extents[sizes_of(extents) <= _LARGEST_EXPECTED], 1 << 20)
     details = launches[0].details
-    return Start(details.vendor, details.architecture, details.device, rank, expected)
+    return Start(details.vendor, details.architecture, details.device, rank, expected, takes_any)
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Supervisor:
         self._killed = False
         #: Set if the last worker could not open the device.
         self.start_error: MachineError | None = None
+        #: That of its workers' devices. Until one is ready, it is the one that was asked for.
+        self.architecture = start.architecture
 
     def _running(self, attempt: int = 0) -> _Worker:
         if self._worker is None:
@@ -105,7 +109,7 @@ class Supervisor:
             except MachineError as error:
                 self.start_error = error
                 raise
-            self.start_error = None
+            self.start_error, self.architecture = None, worker.ready.architecture
         return worker.ready
 
     def _opened(self, timeout: float) -> _Worker:
@@ -144,6 +148,11 @@ class Supervisor:
         with suppress(StaleWorkerError):
             self.open(record, timeout)
             self.regions(timeout)
+
+    def withdraw(self) -> None:
+        """Takes back a record that the worker cannot open, and of which it may have failed."""
+        self._record = None
+        self.retire(gently=False)
 
     def ready(self) -> Ready:
         with self._watching():

@@ -126,7 +126,8 @@ def _trim_all(instances: list[Instance], timeout: float, done: Trimming) -> None
     with closing(Builder()) as builder, progress.task("trimming") as advance:
         for jobs in _sort_out(instances, done):
             pool = WorkerPool(
-                start_for([job.launch for job in jobs]),
+                # A rebuilt kernel may touch less than the recorded one.
+                start_for([job.launch for job in jobs], takes_any=False),
                 _Trimmer(timeout, builder).trim,
                 lambda answer: isinstance(answer[1], MachineError),
                 builder.interrupt,

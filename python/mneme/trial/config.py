@@ -2,9 +2,11 @@
 
 import ast
 import operator
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from mneme._support.strict_json import dimensions_json
@@ -64,6 +66,22 @@ def parse_sizes(name: str, text: str) -> list[ast.expr]:
     return [listed.body]
 
 
+def _pipeline(passes: object) -> str:
+    """`opt` takes no blanks or line breaks between passes, which a long pipeline is typed with."""
+    if not isinstance(passes, str) or not passes.strip():
+        raise InputError(f"passes must be a pipeline, such as 'default<O3>' (got {passes!r})")
+    return re.sub(r"\s*([,()])\s*", r"\1", passes.strip())
+
+
+def _plugins(given: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+    if isinstance(given, str | os.PathLike):
+        raise InputError(f"pass_plugins must be a list (got {given!r})")
+    for each in given:
+        if not os.path.isfile(each):  # noqa: PTH113
+            raise InputError(f"--pass-plugin {each}: is not a file")
+    return tuple(str(Path(each).absolute()) for each in given)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """What is left at its default stays as recorded. Raises InputError for a bad value."""
@@ -74,8 +92,8 @@ class Config:
     #: Dynamic shared memory, in bytes.
     shared_mem: int | None = None
 
-    # The rest needs PTX, in the record or in the variant.
-    #: ptxas's level, from 0 to 3.
+    # These need PTX or LLVM IR, in the record or in the variant.
+    #: The level of ptxas, and of llc for IR, from 0 to 3.
     opt_level: int | None = None
     #: Compiles for at most `max_threads`, or else for the block's size.
     launch_bounds: bool = False
@@ -88,7 +106,20 @@ class Config:
     #: Makes constants of the grid's and the block's sizes.
     specialize_dims: bool = False
 
+    # These two need LLVM IR, in the record or in the variant.
+    #: A pipeline as `opt -passes` takes it. Where IR is compiled without one, it is default<O3>.
+    passes: str | None = None
+    #: The paths of libraries with further passes.
+    pass_plugins: Sequence[str | os.PathLike[str]] = ()
+
+    @property
+    def names_pipeline(self) -> bool:
+        return bool(self.passes or self.pass_plugins)
+
     def __post_init__(self) -> None:
+        if self.passes is not None:
+            object.__setattr__(self, "passes", _pipeline(self.passes))
+        object.__setattr__(self, "pass_plugins", _plugins(self.pass_plugins))
         for name, value in vars(self).items():
             if isinstance(value, str) and name in ("grid", "block"):
                 sizes = parse_sizes(name, value)
@@ -106,7 +137,8 @@ def ptx_settings(config: Config) -> list[str]:
     return [
         each.name
         for each in fields(config)
-        if each.name not in Shape._fields and getattr(config, each.name) is not each.default
+        if each.name not in (*Shape._fields, "passes", "pass_plugins")
+        and getattr(config, each.name) is not each.default
     ]
 
 

@@ -46,6 +46,8 @@ class Start:
     rank: int
     #: Addresses that its records will need, and that it should keep free if it can.
     expected: Extents
+    #: If no device has that architecture, the first device's serves.
+    takes_any: bool = False
 
 
 @dataclass(frozen=True)

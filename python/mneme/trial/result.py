@@ -36,7 +36,7 @@ class Status(StrEnum):
     # A replay of several records reports the rest as results. A replay of one raises them.
     #: The record is damaged, or cannot be replayed as it is.
     INVALID_RECORD = "invalid_record"
-    #: This machine has no GPU, another architecture, too little memory or no compiler.
+    #: This machine has no GPU that fits, too little memory or no compiler.
     MACHINE_ERROR = "machine_error"
     #: A bug in Mneme.
     INTERNAL_ERROR = "internal_error"
@@ -132,6 +132,16 @@ class ReplayResult:
     #: The grid, the block and the dynamic shared memory that it ran with. None if it got no trial,
     #: and for a Python function.
     shape: Shape | None = None
+    #: Seconds that it took to compile, when it was first compiled. `codegen_time` is that of llc
+    #: and ptxas together. A step that was not needed has None.
+    opt_time: float | None = None
+    codegen_time: float | None = None
+    llc_time: float | None = None
+    ptxas_time: float | None = None
+    #: The bytes of the cubin, if Mneme has assembled it.
+    obj_size: int | None = None
+    #: What a bisection of the pipeline has found.
+    first_bad_pass: str | None = None
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs

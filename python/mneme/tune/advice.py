@@ -1,5 +1,6 @@
 """Says what to change in the source, to get what the winner of a search got."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from mneme.arguments.description import Argument, format_argument
 from mneme.records.launch import Shape
 from mneme.trial.checks import describe_checks
 from mneme.trial.config import Config, shape_under
+from mneme.trial.pipeline import DEFAULT_PIPELINE
 from mneme.tune.knobs import Writer
 from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
@@ -126,6 +128,10 @@ def _changes(winner: Outcome, space: Space, terms: Terms) -> Iterator[str]:
     yield from (_launch if terms.writer is Writer.CUDA else _policy)(
         winner.params, shape, space, terms
     )
+    if config.names_pipeline:
+        plugins = "".join(f" -load-pass-plugin={each}" for each in config.pass_plugins)
+        passes = shlex.quote(config.passes or DEFAULT_PIPELINE)
+        yield f"Optimise its IR with opt{plugins} -passes={passes}."
     if config.opt_level is not None:
         yield f"Compile it with -Xptxas -O{config.opt_level}."
     if config.specialize and scalars.steady:

@@ -25,3 +25,4 @@ class Knob(StrEnum):
     BOUNDS = "bounds"
     REGISTERS = "registers"
     SPECIALIZE = "specialize"
+    ORDER = "order"

@@ -5,6 +5,7 @@ texts that are digested are a stored format. They are spelled out here, where re
 adding a field cannot change them.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -17,6 +18,7 @@ from mneme.trial.config import Config
 from mneme.trial.messages import Open
 from mneme.tune.space import Space
 from mneme.variants.variant import Variant, read_variant
+from mneme.variants.variant_file import read_file
 
 _ENUMERATIONS = {"builtin": "DType", "threshold_kind": "ThresholdKind", "norm": "Norm"}
 
@@ -77,6 +79,8 @@ def fingerprint(records: Sequence[Open], space: Space, l2: L2) -> dict[str, str]
     start = [
         each for each in sorted(vars(space.start).items()) if each not in vars(Config()).items()
     ]
+    plugins = [read_file(os.fspath(each)) for each in space.start.pass_plugins]
+    start = [(name, plugins if name == "pass_plugins" else value) for name, value in start]
     return {
         "record": cache.digest(*(part for each in records for part in _record(each.launch))),
         "variant": digest_of(space.variant),

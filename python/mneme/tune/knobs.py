@@ -8,13 +8,15 @@ from mneme.errors import InputError
 from mneme.records.launch import RecordedLaunch
 from mneme.trial.config import Config
 from mneme.tune.choices import Knob
-from mneme.variants.candidates import has_ptx
+from mneme.variants.candidacy import has_ptx
 from mneme.variants.kinds import Language
 from mneme.variants.python.planning import is_triton
 from mneme.variants.tools import CompileError
 from mneme.variants.variant import Variant, language_of, read_variant
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
+#: Most kernels need exactly their grid, and most orders of passes lose to the usual one.
+_ON_REQUEST = (Knob.GRID, Knob.ORDER)
 
 
 class Writer(Enum):
@@ -49,7 +51,7 @@ def writer_of(launch: RecordedLaunch, variant: Variant | None) -> Writer:
 def _why_not(knob: Knob, writer: Writer, start: Config, *, with_ptx: bool) -> str:
     if writer is Writer.FUNCTION:
         return "does not apply to a function; use --param"
-    if knob is Knob.GRID:
+    if knob in _ON_REQUEST:
         return ""
     if writer is Writer.TRITON:
         return "does not apply to Triton; use --param, as with num_warps=2,4,8"
@@ -65,14 +67,11 @@ def knobs_of(
     writer: Writer,
     start: Config,
 ) -> list[Knob]:
-    """The grid is varied only on request, since most kernels need exactly theirs.
-
-    Raises InputError.
-    """
+    """Raises InputError."""
     with_ptx = has_ptx(launch, variant)
     reasons = {knob: _why_not(knob, writer, start, with_ptx=with_ptx) for knob in Knob}
     if vary is None:
-        return [knob for knob in Knob if not reasons[knob] and knob is not Knob.GRID]
+        return [knob for knob in Knob if not reasons[knob] and knob not in _ON_REQUEST]
     knobs = [choice("--vary", Knob, name) for name in ([vary] if isinstance(vary, str) else vary)]
     for knob in knobs:
         if reasons[knob]:

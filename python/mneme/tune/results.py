@@ -83,13 +83,12 @@ class Results:
             self.outcomes.append(outcome)
 
 
-def stored_blocks(directory: Path) -> list[str]:
-    """The block sizes of the search in that directory. Empty if they cannot be read."""
-    with suppress(KeyError, OSError, TypeError, ValueError):
-        return list(
-            map(str, json.loads((directory / "config.json").read_bytes())["space"]["block"])
-        )
-    return []
+def stored_axes(directory: Path) -> dict[str, list[str]] | None:
+    """The space of the search in that directory. None if it cannot be read."""
+    with suppress(KeyError, OSError, TypeError, ValueError, msgspec.ValidationError):
+        space = json.loads((directory / "config.json").read_bytes())["space"]
+        return msgspec.convert(space, dict[str, list[str]])
+    return None
 
 
 @contextmanager

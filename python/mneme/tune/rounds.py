@@ -57,9 +57,11 @@ def run_trials(
                     and len(results.skipped) < _MOST_SKIPPED * count
                     and (index := sampler.ask()) is not None
                 ):
-                    running[pool.submit(trials.run, next(numbers), index, timing, Stage.TRIAL)] = (
-                        index
-                    )
+                    if trials.leaves_out(index):
+                        sampler.tell(index, None)
+                        continue
+                    future = pool.submit(trials.run, next(numbers), index, timing, Stage.TRIAL)
+                    running[future] = index
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

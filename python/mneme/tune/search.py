@@ -15,7 +15,7 @@ from mneme.errors import InputError
 from mneme.records.claims import reading
 from mneme.records.model import Instance, Kernel
 from mneme.replacement.store import IN_RESULTS, remove_replacement
-from mneme.replay.preparation import as_l2, as_variant
+from mneme.replay.preparation import as_l2, as_variant, check_llvm
 from mneme.replay.saving import Drafts
 from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
@@ -29,15 +29,16 @@ from mneme.tune.final import Final
 from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
 from mneme.tune.knobs import Writer, choice, knobs_of, writer_of
 from mneme.tune.other_instances import verify_elsewhere
+from mneme.tune.pipelines import pipelines_of
 from mneme.tune.ranking import SearchResult, winner_of
 from mneme.tune.report import report_html
-from mneme.tune.results import Outcome, Results, open_results, stored_blocks
+from mneme.tune.results import Outcome, Results, open_results, stored_axes
 from mneme.tune.rounds import compilers, run_trials
 from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
 from mneme.tune.space import make_space, parse_block, runs_along_y, telling_grids
 from mneme.tune.trials import Trials
 from mneme.tune.workload import preferences, workload_of
-from mneme.variants.candidates import check_candidate, has_ptx
+from mneme.variants.candidacy import check_candidate, has_ptx
 from mneme.variants.kinds import suffixes_for
 from mneme.variants.plan import Plan
 from mneme.variants.scalars import scalars_of
@@ -84,13 +85,16 @@ class Search:
         unordered: Places = (),
         skip_checks: str | Iterable[str] = (),
         config: Config | None = None,
+        passes: str | Iterable[str] = (),
+        llvm: StrPath | None = None,
     ) -> None:
         for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
             check_seconds(name, 1 if seconds is None else seconds)
         for name, number in (("trials", trials), ("workers", workers)):
             whole_number(name, 1 if number is None else number, 1)
         policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
-        self._checks = checks_of(skip_checks)
+        check_llvm(llvm)
+        self._checks, self._llvm = checks_of(skip_checks), llvm
         #: For `replay_records`, which judges the winner on other instances.
         self._options = {
             "compare_policy": policy,
@@ -109,9 +113,13 @@ class Search:
         if blocks and Knob.BLOCK not in knobs:
             raise InputError("--block-sizes needs block in --vary")
         self.results_dir = Path(results_dir or f"mneme-tune-{safe_name(self._instance.id)}")
-        if resume and not blocks and runs_along_y(launch.shape):
+        stored = stored_axes(self.results_dir) if resume else None
+        if stored and not blocks and runs_along_y(launch.shape):
             # A stored search of such a launch may have other usual blocks than a new one gets.
-            blocks = list(map(parse_block, stored_blocks(self.results_dir)))
+            blocks = list(map(parse_block, stored.get("block", [])))
+        if stored is not None and vary is None and not launch.ptx and "limit" not in stored:
+            # A stored search may be from when only the PTX that a program carried was used.
+            knobs = [each for each in knobs if each is Knob.BLOCK]
         self._scalars = scalars = scalars_of(launch)
         # A record knows only of its own process, and the instances may be of several ranks.
         others = [each.record.launch for each in self._members[1:]]
@@ -132,6 +140,7 @@ class Search:
             unsound,
             start,
             self._telling_grids() if Knob.GRID in knobs else [],
+            pipelines_of(passes, launch, variant, start, varies_order=Knob.ORDER in knobs),
         )
         self._timing = Timing(iterations, max_time, warm_ups, as_l2(l2))
         self._sampler, self._seed = choice("--sampler", SamplerName, sampler), seed
@@ -256,7 +265,9 @@ class Search:
             for each in (*self._instance.kernel.instances, *self._given)
         }
         others = [each for key, each in every.items() if key not in tuned]
-        elsewhere = partial(verify_elsewhere, others, space, options=self._options)
+        elsewhere = partial(
+            verify_elsewhere, others, space, options=self._options | {"llvm": trials.builder.llvm}
+        )
         final = Final(trials, space, results, self._timing, elsewhere)
         finalists = final.run(found)
         winner = winner_of(finalists)
@@ -290,13 +301,18 @@ class Search:
             reading(*{each.kernel.path for each in self._given}),
             open_results(self.results_dir, settings, space, resume=self._resume) as results,
             Trials(
-                self._members, space, self._checks, self._launch_seconds or DEFAULT_TIMEOUT
+                self._members,
+                space,
+                self._checks,
+                self._launch_seconds or DEFAULT_TIMEOUT,
+                self._llvm,
             ) as trials,
         ):
             if self._writer is Writer.TRITON:
                 trials.builder.triton.start(min(self.trials, compilers()))
             baseline = trials.start(self._timing, self._workers, self._launch_seconds)
             results.write("baseline.json", baseline)
+            trials.check_portable_code()
             trials.learn_launch()
             if trials.devices < (self._workers or 0):
                 devices = counted(trials.devices, "device")

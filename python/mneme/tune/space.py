@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from mneme._support.text import format_dimensions
 from mneme.errors import InputError
 from mneme.records.launch import Dimensions, Shape
-from mneme.trial.config import Config, dimensions, parse_sizes, shape_under
+from mneme.trial.config import Config, dimensions, parse_sizes, ptx_settings, shape_under
 from mneme.tune.choices import Keep, Knob
 from mneme.variants.expressions import cdiv
 from mneme.variants.variant import Variant
@@ -153,6 +153,12 @@ class Space:
     def changes(self, point: Point, axis: str) -> bool:
         return self.varies(axis) and point[axis] != self.axes[axis][0]
 
+    def compiles(self, index: int) -> bool:
+        """Whether that point needs PTX or IR. If any does, the last one does."""
+        point, axes = self.point(index), ("limit", "specialize", "specialize_dims", "passes")
+        is_given = self.start.names_pipeline or ptx_settings(self.start)
+        return bool(is_given) or any(self.changes(point, axis) for axis in axes)
+
     def replaces_grid(self, point: Point) -> bool:
         """Whether its grid owes nothing to the first one."""
         return self.varies("grid") and point["grid"] not in (_SAME_GRID, *_GRID_FACTORS)
@@ -168,6 +174,8 @@ class Space:
             specialize=config.specialize or self.changes(point, "specialize"),
             specialize_dims=config.specialize_dims or self.changes(point, "specialize_dims"),
         )
+        if self.changes(point, "passes"):
+            config = replace(config, passes=point["passes"])
         if self.changes(point, "block"):
             config = self.with_block(config, parse_block(point["block"]))
         if self.changes(point, "grid"):
@@ -216,10 +224,11 @@ def make_space(
     unsound: Collection[str] = (),
     start: Config | None = None,
     grids: Sequence[str] = (),
+    pipelines: Sequence[str] = (),
 ) -> Space:
     """Without `blocks`, it takes the usual ones. It leaves out the `unsound` axes.
 
-    `grids` are from `telling_grids`. Raises InputError.
+    `grids` are from `telling_grids`, and `pipelines` from `pipelines_of`. Raises InputError.
     """
     axes, start = {}, start or Config()
     if Knob.BLOCK in knobs:
@@ -229,6 +238,8 @@ def make_space(
     if Knob.GRID in knobs:
         axes["grid"] = [_SAME_GRID, *grids, *_GRID_FACTORS]
     macros, before = _macro_axes(params, variant), dict(axes)
+    if pipelines:
+        axes["passes"] = list(pipelines)
     if limits := [name for knob, kind in _LIMITS.items() if knob in knobs for name in kind]:
         has_own = replace(start, **_NO_LIMITS) != start
         axes["limit"] = ["as given" if has_own else "none", *limits]

@@ -16,16 +16,18 @@ from mneme.replay.results import result_without_trial
 from mneme.replay.saving import Drafts
 from mneme.replay.session import Session, patience_for
 from mneme.replay.supervisor import Supervisor, start_for
+from mneme.snapshots.snapshot import StrPath
 from mneme.trial.checks import Checks
 from mneme.trial.config import Config, config_json
 from mneme.trial.messages import Open
+from mneme.trial.pipeline import DEFAULT_PIPELINE
 from mneme.trial.result import ReplayResult, Status, result_json
 from mneme.trial.timing import Timing
 from mneme.tune.coverage import learn_coverage
 from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
 from mneme.tune.workload import Member, combined
-from mneme.variants.builder import Builder
+from mneme.variants.builder import NO_LLVM, Builder
 from mneme.variants.candidates import Candidates
 from mneme.variants.plan import Plan
 
@@ -47,9 +49,16 @@ class Stage(Enum):
 class Trials:
     """Each device has a worker for each instance, of which only one runs at a time."""
 
-    def __init__(self, members: list[Member], space: Space, checks: Checks, timeout: float) -> None:
+    def __init__(
+        self,
+        members: list[Member],
+        space: Space,
+        checks: Checks,
+        timeout: float,
+        llvm: StrPath | None,
+    ) -> None:
         """`timeout` is in seconds, for each launch."""
-        self.members, self.space, self.builder = members, space, Builder()
+        self.members, self.space, self.builder = members, space, Builder(llvm)
         self._checks, self._timeout = replace(checks, is_searching=True), timeout
         self._candidates = {
             each.name: Candidates(each.record.launch, each.record.policy, self.builder)
@@ -62,6 +71,8 @@ class Trials:
         self._baseline_times: list[float] = []
         #: The best speed-up so far. It stays 0 with several instances, which each have their own.
         self._best = 0.0
+        #: False if the recorded kernel no longer verifies once it is compiled again.
+        self._can_rebuild = True
 
     def _session(
         self, member: Member, record: Open, rank: int, timeout: float, known: Findings
@@ -126,6 +137,50 @@ class Trials:
         weights = [each.weight for each in self.members]
         mean = statistics.fmean(self._baseline_times, weights)
         return result_json(baselines[0]) | ({"median_time": mean} if weights[1:] else {})
+
+    def _why_not_rebuilt(self, config: Config) -> str:
+        """Why the recorded kernel does not verify when it is only compiled again, or ""."""
+        checks = replace(self._checks, is_brief=True)
+        for session in self._first:
+            result = session.run(None, config, Timing(1, warm_ups=0), checks)
+            if not result.verified:
+                return result.error
+        return ""
+
+    def check_portable_code(self) -> None:
+        """The record's IR or PTX may be other code than what ran, such as a stub for older GPUs.
+
+        No trial may be under way. Raises InconclusiveError and MachineError.
+        """
+        space, launch = self.space, self.members[0].record.launch
+        if space.variant or not space.compiles(space.size - 1):
+            return
+        if space.varies("passes") or space.start.names_pipeline:
+            if why := self._why_not_rebuilt(Config(passes=DEFAULT_PIPELINE)):
+                raise InconclusiveError(
+                    f"no pipeline can be judged, since the record's IR does not verify under "
+                    f"{DEFAULT_PIPELINE}: {why}"
+                )
+            return
+        unchanged = Config(opt_level=3)
+        if not (why := self._why_not_rebuilt(unchanged)):
+            return
+        if launch.has_ir and launch.has_ptx and self.builder.llvm != NO_LLVM:
+            warnings.warn(f"the record's PTX is used, since its IR fails: {why}", stacklevel=2)
+            self.builder.llvm = NO_LLVM
+            why = self._why_not_rebuilt(unchanged)
+        if why:
+            self._can_rebuild = False
+            text = (
+                f"the record's {'PTX' if launch.has_ptx else 'IR'} does not verify unchanged, so "
+                f"bounds, registers and constants cannot be tried: {why}"
+            )
+            if space.compiles(0):
+                raise InconclusiveError(text)
+            warnings.warn(text, stacklevel=2)
+
+    def leaves_out(self, index: int) -> bool:
+        return not self._can_rebuild and self.space.compiles(index)
 
     def learn_launch(self) -> None:
         """Finds out how the grid must follow the block. No trial may be under way."""

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.text import decode, encode
-from mneme.binary.fatbins import FATBIN_MAGIC
-from mneme.errors import RecordError
-from mneme.variants.builder import Build, Builder, Target
+from mneme.variants.builder import Build, Builder, Target, Times
 from mneme.variants.device_link import Definer, defines_nothing, linked
 from mneme.variants.kernel_choice import choose_kernel, name_of
 from mneme.variants.ptx import kernels_in, rewritten, without_comments
@@ -35,20 +33,6 @@ def unpacked(fatbin: bytes, what: str) -> bytes:
         for extracted in set(Path(scratch).iterdir()) - {packed}:
             return extracted.read_bytes()
     raise CompileError("a fatbin is damaged", log)
-
-
-def recorded_ptx(path: Path) -> bytes:
-    """The record's PTX as text.
-
-    Raises RecordError, and MachineError if cuobjdump is needed and missing.
-    """
-    try:
-        data = path.read_bytes()
-        return unpacked(data, "ptx").rstrip(b"\0") if data.startswith(FATBIN_MAGIC) else data
-    except OSError as error:
-        raise RecordError(f"{path}: cannot be read: {error.strerror}") from None
-    except CompileError:
-        raise RecordError(f"{path}: is damaged; cuobjdump finds no PTX in it") from None
 
 
 def _run(what: str, ptxas: Path, ptx: str, options: Sequence[str]) -> tuple[bytes, str]:
@@ -85,10 +69,12 @@ def _run_fitting_ptxas(what: str, ptx: str, options: Sequence[str]) -> tuple[byt
         ) from None
 
 
-def run_ptxas(builder: Builder, what: str, ptx: str, options: Sequence[str]) -> tuple[Path, str]:
-    """The cubin and what ptxas printed. Raises CompileError and MachineError."""
+def run_ptxas(
+    builder: Builder, what: str, ptx: str, options: Sequence[str]
+) -> tuple[Path, str, float]:
+    """The cubin, what ptxas printed, and its seconds. Raises CompileError and MachineError."""
     key = cache.digest(encode(ptx), list(options), cache.stamp(find_tool("ptxas")))
-    return builder.cached(key, lambda: _run_fitting_ptxas(what, ptx, options))
+    return builder.timed(key, lambda: _run_fitting_ptxas(what, ptx, options))
 
 
 @dataclass(frozen=True)
@@ -116,13 +102,22 @@ class Assembly:
         symbol = choose_kernel(kernels, target.kernel, self.file)
         ptx = rewritten(ptx, symbol, target.rewrite)
         try:
-            path, report = run_ptxas(self.builder, what, ptx, [*options, "--entry", symbol])
+            path, report, seconds = run_ptxas(
+                self.builder, what, ptx, [*options, "--entry", symbol]
+            )
         except CompileError as error:
             if "Unresolved extern" not in error.log:
                 raise
-            unit, report = run_ptxas(self.builder, what, ptx, [*options, "--compile-only"])
+            unit, report, seconds = run_ptxas(self.builder, what, ptx, [*options, "--compile-only"])
             path = linked(self.builder, what, unit.read_bytes(), architecture, self.definer)
         spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
         if not {"-v", "--verbose"} & {*self.flags}:
             report = "".join(re.findall(r"^ptxas.*warning.*\n", report, re.M))
-        return Build(path, symbol, self.log + report, spills, reassemble=self.build)
+        return Build(
+            path,
+            symbol,
+            self.log + report,
+            spills,
+            reassemble=self.build,
+            times=Times(ptxas=seconds),
+        )

@@ -1,7 +1,9 @@
 """What all kinds of variant are built with: the cache, and the compilers' helper processes."""
 
 import json
+import os
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,10 +11,36 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mneme._support import cache
+from mneme.snapshots.snapshot import StrPath
+from mneme.trial.pipeline import DEFAULT_PIPELINE
 from mneme.variants.gpu_source import CudaCompiler
 from mneme.variants.helpers import Helpers
 from mneme.variants.ptx import Rewrite
 from mneme.variants.variant_file import VariantFile
+
+#: In place of an LLVM, this makes settings apply to a record's PTX and not to its IR.
+NO_LLVM = "none"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """What LLVM does with the IR."""
+
+    passes: str = DEFAULT_PIPELINE
+    plugins: tuple[str, ...] = ()
+    #: Only so many of the passes that can be skipped run. With -1 all do, and the log lists them.
+    limit: int | None = None
+    #: Where the IR is written after the passes.
+    output: Path | None = None
+
+
+@dataclass(frozen=True)
+class Times:
+    """Seconds for each step of a build that it needed, from when it was first made."""
+
+    opt: float | None = None
+    llc: float | None = None
+    ptxas: float | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +55,8 @@ class Target:
     level: int | None = None
     #: The recorded machine code, if there is any.
     recorded_code: Path | None = None
+    #: If it is set, the code must be built from LLVM IR.
+    pipeline: Pipeline | None = None
 
 
 @dataclass(frozen=True)
@@ -43,10 +73,11 @@ class Build:
     #: The kernel's symbol, if `symbol` is the array that describes it and the kernel is known.
     kernel: str = ""
     notes: tuple[str, ...] = ()
-    #: Builds it again from its PTX, with other settings. None if it has no PTX.
+    #: Builds it again from its PTX or IR, with other settings. None if it has neither.
     reassemble: Callable[[Target], "Build"] | None = None
     #: Builds it again with debug information. None if that cannot be done.
     with_debug_info: Callable[[], "Build"] | None = None
+    times: Times = Times()
 
 
 def stored(data: bytes) -> Path:
@@ -74,7 +105,12 @@ def recall(key: str) -> tuple[Path, str] | None:
 class Builder:
     """It serves any number of records, and any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, llvm: StrPath | None = None) -> None:
+        """`llvm` is as the option --llvm."""
+        self.llvm = os.fspath(llvm or os.environ.get("MNEME_LLVM", "")) or None
+        #: In a key, it keeps other builders from finding the entry.
+        self.token = uuid.uuid4()
+        self.llvmlite = Helpers("llvmlite", "mneme.variants.llvm.lite_helper")
         self.cuda = CudaCompiler()
         self.triton = Helpers("Triton", "mneme.variants.python.triton_helper")
         self._locks: dict[str, threading.Lock] = {}
@@ -88,6 +124,18 @@ class Builder:
         with self.lock(key):
             return recall(key) or keep(key, *make())
 
+    def timed(self, key: str, make: Callable[[], tuple[bytes, str]]) -> tuple[Path, str, float]:
+        """As `cached`, with the seconds that `make` took when it ran."""
+
+        def measured() -> tuple[bytes, str]:
+            started = time.perf_counter()
+            data, log = make()
+            return data, f"{time.perf_counter() - started:.6f} {log}"
+
+        path, entry = self.cached(cache.digest("timed", key), measured)
+        seconds, _, log = entry.partition(" ")
+        return path, log, float(seconds)
+
     def compiled(
         self, file: VariantFile, setting: object, make: Callable[[], tuple[bytes, str]]
     ) -> tuple[Path, str]:
@@ -97,9 +145,9 @@ class Builder:
 
     def interrupt(self) -> None:
         """Ends the compilations that are under way in helpers."""
-        self.cuda.helpers.interrupt()
-        self.triton.interrupt()
+        for helpers in (self.cuda.helpers, self.triton, self.llvmlite):
+            helpers.interrupt()
 
     def close(self) -> None:
-        self.cuda.helpers.close()
-        self.triton.close()
+        for helpers in (self.cuda.helpers, self.triton, self.llvmlite):
+            helpers.close()

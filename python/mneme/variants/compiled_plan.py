@@ -189,6 +189,7 @@ class CompiledPlanner:
             likely_causes=self._likely_causes,
             parameters={at: takers[operand] for at, operand in whole if operand in takers},
             reliance=reliance,
+            times=build.times,
         )
 
     def plan(self) -> Plan:

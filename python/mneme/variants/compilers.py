@@ -9,7 +9,9 @@ from mneme.variants.gpu_build import build_cuda_source
 from mneme.variants.host_programs import build_from_host_program, described
 from mneme.variants.host_source import command, compile_library, lacks_only_kernel
 from mneme.variants.kernel_choice import choose_kernel, missing_kernel
-from mneme.variants.programs import build_from_program
+from mneme.variants.llvm.clang_source import build_with_clang
+from mneme.variants.llvm.lowering import Lowering
+from mneme.variants.programs import build_from_program, embedded_ir
 from mneme.variants.project import project_of
 from mneme.variants.tools import CompileError
 from mneme.variants.variant_file import VariantFile
@@ -18,8 +20,13 @@ cuda_program, host_program = build_from_program, build_from_host_program
 
 
 def cuda_source(builder: Builder, file: VariantFile, target: Target) -> Build:
-    project = project_of(builder, file, target)
-    return project.build_for_cuda() if project else build_cuda_source(builder, file, target)
+    if project := project_of(builder, file, target):
+        return project.build_for_cuda()
+    return (build_with_clang if target.pipeline else build_cuda_source)(builder, file, target)
+
+
+def llvm_ir(builder: Builder, file: VariantFile, target: Target) -> Build:
+    return Lowering(builder, [file.contents], file, for_ptxas(file.given_options)).build(target)
 
 
 def ptx(builder: Builder, file: VariantFile, target: Target) -> Build:
@@ -27,7 +34,10 @@ def ptx(builder: Builder, file: VariantFile, target: Target) -> Build:
 
 
 def cubin(builder: Builder, file: VariantFile, target: Target) -> Build:
-    symbol = choose_kernel(MachineCode(file.contents).kernels, target.kernel, file)
+    code = MachineCode(file.contents)
+    symbol = choose_kernel(code.kernels, target.kernel, file)
+    if target.pipeline:
+        return Lowering(builder, embedded_ir(code, symbol, file), file).build(target)
     path, _ = builder.cached(cache.digest("cubin", file.contents), lambda: (file.contents, ""))
     return Build(path, symbol)
 

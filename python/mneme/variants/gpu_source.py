@@ -22,10 +22,22 @@ _ALLOW_MINOR_VERSIONS = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"
 _FOR_NVCC = ("--extended-lambda", "--expt-relaxed-constexpr", "-allow-unsupported-compiler", "-ptx")
 
 
+def template_instances(file: VariantFile, kernel: str) -> list[str]:
+    """The instances to try in turn, where "" stands for none.
+
+    The variant of a template need not be one, and no source can name a lambda's type.
+    """
+    is_nameable = "<" in kernel and "{" not in kernel
+    return [kernel] * is_nameable + [""] * (not is_nameable or not file.kernel)
+
+
+def instantiation(instance: str) -> bytes:
+    """The line that makes a compiler emit it."""
+    return encode(instance and f"void *mnemeInstantiate() {{ return (void *)&{instance}; }}\n")
+
+
 def _with_nvcc(file: VariantFile, instance: str, options: list[str]) -> tuple[bytes, str]:
-    text = file.with_line_marker()
-    if instance:
-        text += encode(f"void *mnemeInstantiate() {{ return (void *)&{instance}; }}\n")
+    text = file.with_line_marker() + instantiation(instance)
     with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
         source, ptx = Path(scratch, "variant.cu"), Path(scratch, "variant.ptx")
         source.write_bytes(text)
@@ -75,9 +87,7 @@ class CudaCompiler:
         ]
         has_standard = any(re.match("--?std", flag) for flag in flags)
         newest = [] if has_standard else ["-std=c++20"]
-        # The variant of a template need not be one, and no source can name a lambda's type.
-        is_nameable = "<" in kernel and "{" not in kernel
-        instances = [kernel] * is_nameable + [""] * (not is_nameable or not file.kernel)
+        instances = template_instances(file, kernel)
         for instance in instances:
             yield partial(self._with_nvrtc, file, instance, options + newest)
             yield partial(_with_nvcc, file, instance, options + newest)

@@ -13,6 +13,8 @@ class Language(Enum):
     CPP = auto()
     #: It takes the flags that are for ptxas.
     PTX = auto()
+    #: LLVM's, as text or as bitcode. It takes the flags that are for ptxas.
+    IR = auto()
     CUBIN = auto()
     #: An executable, a library, an object or a fatbin. It has PTX if its build kept that.
     PROGRAM = auto()
@@ -33,6 +35,8 @@ class Kind:
     compiler: str
     #: It passes through PTX, so that limits and specialisation can apply.
     has_ptx: bool = False
+    #: A pipeline applies to it, or does so if it was built with its IR.
+    may_have_ir: bool = False
 
     def build(self, builder: Builder, file: VariantFile, target: Target) -> Build:
         """Raises CompileError, UnfitError, InputError and MachineError."""
@@ -46,11 +50,14 @@ _CPP = (".cpp", ".cc", ".cxx", ".h", ".hpp", ".hh", ".hxx", ".inl", ".inc", ".ip
 _PROGRAMS = (".so", ".o", ".a")
 _CUDA, _HOST = CudaDetails.vendor, HostDetails.vendor
 _ROWS = (
-    Kind((".cu", ".cuh", *_CPP), _CUDA, Language.CPP, "cuda_source", has_ptx=True),
+    Kind(
+        (".cu", ".cuh", *_CPP), _CUDA, Language.CPP, "cuda_source", has_ptx=True, may_have_ir=True
+    ),
     Kind((".ptx",), _CUDA, Language.PTX, "ptx", has_ptx=True),
-    Kind((".cubin",), _CUDA, Language.CUBIN, "cubin"),
+    Kind((".cubin",), _CUDA, Language.CUBIN, "cubin", may_have_ir=True),
+    Kind((".ll", ".bc"), _CUDA, Language.IR, "llvm_ir", has_ptx=True, may_have_ir=True),
     Kind((".py",), _CUDA, Language.PYTHON, ""),
-    Kind((*_PROGRAMS, ".fatbin"), _CUDA, Language.PROGRAM, "cuda_program"),
+    Kind((*_PROGRAMS, ".fatbin"), _CUDA, Language.PROGRAM, "cuda_program", may_have_ir=True),
     Kind(_CPP, _HOST, Language.CPP, "host_source"),
     Kind((".py",), _HOST, Language.PYTHON, ""),
     Kind(_PROGRAMS, _HOST, Language.PROGRAM, "host_program"),

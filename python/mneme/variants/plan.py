@@ -10,7 +10,7 @@ from mneme.replacement.model import Condition
 from mneme.trial.config import Config
 from mneme.trial.messages import Code, Function
 from mneme.trial.operands import Operand, Part
-from mneme.variants.builder import Builder, Target
+from mneme.variants.builder import Builder, Pipeline, Target, Times
 from mneme.variants.expressions import cdiv
 from mneme.variants.matching import Declared, Match
 from mneme.variants.values import RecordedValues, Value
@@ -65,6 +65,12 @@ class Plan:
     #: The same with its parameters in the recorded order, if they could be meant that way too.
     fallback: "Plan | None" = None
     reliance: Reliance = Reliance()
+    times: Times = field(default_factory=Times)
+
+
+def pipeline_of(config: Config) -> Pipeline | None:
+    passes, plugins = config.passes or Pipeline.passes, tuple(map(str, config.pass_plugins))
+    return Pipeline(passes, plugins) if config.names_pipeline else None
 
 
 @dataclass(frozen=True)
@@ -76,11 +82,13 @@ class Request:
     recorded: RecordedValues
     config: Config
     architecture: str
+    pipeline: Pipeline | None = None
 
     @property
     def target(self) -> Target:
-        """With none of the settings that need PTX."""
-        return Target(self.launch.kernel_name, self.architecture, recorded_code=self.launch.code)
+        """With the pipeline, but none of the settings that need PTX."""
+        kernel, code = self.launch.kernel_name, self.launch.code
+        return Target(kernel, self.architecture, recorded_code=code, pipeline=self.pipeline)
 
     def _named(self, parameters: Sequence[Declared], values: Sequence[Value]) -> dict[str, Value]:
         own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}

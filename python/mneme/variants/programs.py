@@ -15,10 +15,13 @@ from mneme.binary.elf import MachineCode, source_name, unqualified_name
 from mneme.binary.fatbins import ELF_MAGIC, Entry, Form, best_of, fatbins_in
 from mneme.binary.offload import BITCODE, offloaded_in
 from mneme.errors import InputError
+from mneme.records.portable import with_kernel
 from mneme.variants.assembler import Assembly, run_ptxas, unpacked, with_all_features
 from mneme.variants.builder import Build, Builder, Target, stored
+from mneme.variants.candidacy import NO_IR
 from mneme.variants.device_link import Definer, linked
 from mneme.variants.kernel_choice import choose_kernel, namesakes
+from mneme.variants.llvm.lowering import Lowering
 from mneme.variants.ptx import kernels_in
 from mneme.variants.tools import UnfitError
 from mneme.variants.variant_file import VariantFile
@@ -70,9 +73,9 @@ class Unit:
     @cached_property
     def ptx(self) -> bytes:
         """As `cubin`."""
-        return (
-            unpacked(self.forms[Form.PTX], "ptx").rstrip(b"\0") if Form.PTX in self.forms else b""
-        )
+        if Form.PTX in self.forms:
+            return unpacked(self.forms[Form.PTX], "ptx").rstrip(b"\0")
+        return self.code.debug_ptx
 
     @cached_property
     def code(self) -> MachineCode:
@@ -126,7 +129,7 @@ def units_in(path: Path, architecture: str) -> list[Unit]:
         if all(each.form == BITCODE for entries in fatbins for each in entries):
             raise UnfitError(f"{path}: is built with -foffload-lto; give the linked program")
         listed = ", ".join(f"sm_{each}" for each in built_for)
-        raise UnfitError(f"{path}: was built for {listed}, and the record is of {architecture}")
+        raise UnfitError(f"{path}: was built for {listed}, and it is to run on {architecture}")
     return [each for each in units if each.forms]
 
 
@@ -149,6 +152,13 @@ def _most_like_recorded(units: list[Unit], symbol: str, target: Target, what: st
     return units[0]
 
 
+def embedded_ir(code: MachineCode, symbol: str, file: VariantFile) -> tuple[bytes, ...]:
+    """Raises UnfitError."""
+    if not (bitcode := with_kernel(code.bitcode, symbol)):
+        raise UnfitError(f"{file.path} {NO_IR}")
+    return bitcode
+
+
 def build_of_units(
     builder: Builder,
     file: VariantFile,
@@ -157,7 +167,7 @@ def build_of_units(
     definer: Definer,
     ptxas_flags: list[str],
 ) -> Build:
-    """The kernel's machine code as it is. Only other settings make it go back to the PTX."""
+    """The kernel's machine code as it is. Only other settings make it go back to PTX or IR."""
     kernels = list(dict.fromkeys(kernel for each in units for kernel in each.kernels))
     symbol = choose_kernel(kernels, target.kernel, file)
     unit = _most_like_recorded([u for u in units if symbol in u.kernels], symbol, target, file.path)
@@ -165,14 +175,21 @@ def build_of_units(
     def reassemble(settings: Target) -> Build:
         return Assembly(builder, unit.ptx, file, ptxas_flags, definer=definer).build(settings)
 
+    def lower(settings: Target) -> Build:
+        bitcode = embedded_ir(unit.code, symbol, file)
+        return Lowering(builder, bitcode, file, ptxas_flags, definer=definer).build(settings)
+
+    if target.pipeline:
+        return lower(target)
     if not unit.cubin:
         return reassemble(target)
     if unit.is_complete:
         path = stored(unit.cubin)
     else:
         path = linked(builder, file.path, unit.cubin, target.architecture, definer)
-    has_ptx = Form.PTX in unit.forms
-    return Build(path, symbol, reassemble=reassemble if has_ptx else None)
+    if Form.PTX in unit.forms or unit.code.debug_ptx:
+        return Build(path, symbol, reassemble=reassemble)
+    return Build(path, symbol, reassemble=lower if unit.code.bitcode else None)
 
 
 def _units_with_kernel(builder: Builder, file: VariantFile, target: Target) -> list[Unit]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from mneme._support.installation import EMBED_IR
 from mneme._support.text import shorten
 from mneme.binary.elf import function_name, unqualified_name
 from mneme.errors import InputError
@@ -156,9 +157,15 @@ class Project:
 
     def build_for_cuda(self) -> Build:
         command = self._cuda_command()
-        build = self._build_cuda(command)
-        self._check_used()
         is_nvcc = "nvcc" in Path(bare_words(command)[0]).name
+        if self._target.pipeline and is_nvcc:
+            raise UnfitError(
+                f"{self._file.database} compiles {command.source.name} with nvcc, which makes no "
+                "LLVM IR; add --compile-commands none, with the -I and -D that the file needs, "
+                "for Clang to compile it"
+            )
+        build = self._build_cuda(command, *EMBED_IR * bool(self._target.pipeline))
+        self._check_used()
         virtual = self._target.architecture.replace("sm_", "compute_")
         with_ptx = (
             f"-gencode=arch={virtual},code={virtual}" if is_nvcc else "--cuda-include-ptx=all"
@@ -172,7 +179,7 @@ class Project:
 
         return replace(
             build,
-            notes=self._note(command),
+            notes=(*self._note(command), *build.notes),
             reassemble=reassemble,
             with_debug_info=(lambda: self._build_cuda(command, "-G")) if is_nvcc else None,
         )

@@ -17,6 +17,7 @@ _LOAD = re.compile(
     r"\s*\[\s*([\w$%]+)\s*(?:\+\s*(\d+)\s*)?\]"
 )
 _DIMENSION = re.compile(r"(\bmov\.[bsu]32\s+[\w$%]+\s*,\s*)%(ntid|nctaid)\.([xyz])\b")
+_TARGET = re.compile(rb"^(\s*\.target\s+)sm_(\d{1,4})([af]?)", re.M)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,27 @@ def without_comments(ptx: str) -> str:
 
 def kernels_in(ptx: str) -> list[str]:
     return [found[1] for found in _ENTRY.finditer(ptx)]
+
+
+def best_for(texts: Sequence[bytes], architecture: str) -> bytes:
+    """The PTX that is nearest to the architecture. Of equals, the first.
+
+    If none can be compiled for it, the one for the oldest gets its name as the target. ptxas then
+    refuses only the instructions that the architecture lacks.
+    """
+    wanted = int(re.sub(r"\D", "", architecture) or 0)
+
+    def rank(text: bytes) -> tuple[bool, int, bool]:
+        found = _TARGET.search(text)
+        number, reach = (int(found[2]), found[3]) if found else (0, b"")
+        is_in_reach = {b"a": number == wanted, b"f": number // 10 == wanted // 10}.get(reach, True)
+        fits = number <= wanted and is_in_reach
+        return (True, number, bool(reach)) if fits else (False, -number, not reach)
+
+    best = max(texts, key=rank)
+    if rank(best)[0]:
+        return best
+    return _TARGET.sub(lambda found: found[1] + architecture.encode(), best, count=1)
 
 
 def _end_of_block(ptx: str, start: int) -> int:

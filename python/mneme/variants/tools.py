@@ -62,7 +62,9 @@ def find_tool(name: str, major: int | None = None) -> Path:
     return find_tools(name, major)[0]
 
 
-def run_tool(what: str, *command: object, cwd: Path | None = None) -> str:
+def run_tool(
+    what: str, *command: object, cwd: Path | None = None, time_limit: int = TIME_LIMIT
+) -> str:
     """Returns what it printed. Raises CompileError, which says that `what` does not compile."""
     words = list(map(str, command))
     try:
@@ -81,13 +83,17 @@ def run_tool(what: str, *command: object, cwd: Path | None = None) -> str:
     name = Path(words[0]).name
     with process:
         try:
-            log = process.communicate(timeout=TIME_LIMIT)[0].decode(errors="replace")
+            log = process.communicate(timeout=time_limit)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
-            raise CompileError(f"{name} did not finish {what} within {TIME_LIMIT} s") from None
+            raise CompileError(f"{name} did not finish {what} within {time_limit} s") from None
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode < 0:
+        raise CompileError(
+            f"{name} crashed on {what}: {signal.strsignal(-process.returncode)}", log
+        )
     if process.returncode:
         raise CompileError(f"{what} does not compile with {name}", log)
     return log

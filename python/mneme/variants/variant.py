@@ -31,8 +31,8 @@ _NO_DATABASE = "none"
 class Variant:
     """What runs in place of the recorded kernel. A file is read again for each run."""
 
-    #: A source, `.ptx` or `.cubin` file; a rebuilt program, library, object or fatbin;
-    #: `FILE.py:NAME`; a Python function or Triton kernel itself; or a saved replacement.
+    #: A source, `.ll`, `.bc`, `.ptx` or `.cubin` file; a rebuilt program, library, object or
+    #: fatbin; `FILE.py:NAME`; a Python function or Triton kernel itself; or a saved replacement.
     path: StrPath | Callable[..., object]
     _: KW_ONLY
     #: The contents, for a file that is not on the disk.
@@ -59,7 +59,8 @@ class Variant:
         for name in self.defines:
             if not re.fullmatch(r"[A-Za-z_]\w*(\(.*\))?", name):
                 raise InputError(f"{name!r} is not the name of a macro")
-        flags = for_front_end(self.flags) if language is Language.PTX else self.flags
+        is_for_ptxas = language in (Language.PTX, Language.IR)
+        flags = for_front_end(self.flags) if is_for_ptxas else self.flags
         if language is Language.PYTHON and (flags or _named_database(self)):
             raise InputError(f"{self.name}: is Python, so it takes no compiler flags or commands")
         if not self.is_source and (

@@ -29,6 +29,8 @@ def notes_on(
             "the record's own kernel cannot run here, so no output is poisoned and there is no "
             "speed-up"
         )
+    if launch.rebuilt:
+        yield launch.rebuilt
     if variables and variables.has_remembered:
         yield "the variant's own globals are reset before each timed launch"
     if variables and trial.is_edit and recorded:

@@ -70,7 +70,15 @@ class TrialRunner:
             self._recorded = space.load_recorded(code) if code else None
         self._memory = memory = LaunchMemory(launch.signature, prologue, epilogue, job.outputs)
         self.regions = regions_of(job.policy, memory)
-        self._state = ReplayState(device, space, uploader, self._recorded, tables, self.regions)
+        self._state = ReplayState(
+            device,
+            space,
+            uploader,
+            self._recorded,
+            tables,
+            self.regions,
+            is_rebuilt=bool(launch.rebuilt),
+        )
         self._examiner = Examiner(self._state, memory, job.policy, self._is_scratch)
         if self._recorded and misfit(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")

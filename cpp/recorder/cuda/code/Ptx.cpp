@@ -2,6 +2,7 @@
 // writes.
 #include "recorder/cuda/code/Ptx.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <elf.h>
 
@@ -11,6 +12,9 @@ namespace {
 constexpr std::uint32_t WrapperMagic = 0x466243b1;
 constexpr std::uint32_t FatbinMagic = 0xba55ed50;
 constexpr std::uint16_t PtxKind = 1;
+constexpr std::uint16_t CubinKind = 2;
+constexpr std::uint64_t OneArchitectureFlag = 1U << 20U;
+constexpr std::uint64_t FamilyFlag = 1U << 21U;
 
 /// What nvcc registers with the runtime.
 struct Wrapper {
@@ -34,7 +38,30 @@ struct EntryHeader {
   std::uint64_t payloadSize;
   std::array<std::uint32_t, 3> unused;
   std::uint32_t architecture;
+  std::uint64_t name;
+  std::uint64_t flags;
 };
+
+CodeTarget targetOf(const EntryHeader &entry) {
+  CodeTarget target{.architecture = entry.architecture};
+  if ((entry.flags & OneArchitectureFlag) != 0)
+    target.reach = CodeTarget::Reach::OneArchitecture;
+  else if ((entry.flags & FamilyFlag) != 0)
+    target.reach = CodeTarget::Reach::Family;
+  return target;
+}
+
+bool isOfFamily(const CodeTarget &target, unsigned architecture) {
+  return target.architecture / 10 == architecture / 10;
+}
+
+/// Whether a GPU of this architecture can compile PTX for that target.
+bool fits(const CodeTarget &target, unsigned architecture) {
+  if (target.reach == CodeTarget::Reach::OneArchitecture)
+    return target.architecture == architecture;
+  return target.architecture <= architecture &&
+         (target.reach != CodeTarget::Reach::Family || isOfFamily(target, architecture));
+}
 
 template <class T> T loadFrom(const void *pointer) {
   T value;
@@ -55,8 +82,10 @@ Ptx ptxInFatbin(std::string_view image) {
       return {};
     header.headerSize = sizeof header;
     header.entriesSize = entry.headerSize + entry.payloadSize;
+    if (entry.kind == CubinKind)
+      found.compiled.insert(targetOf(entry));
     if (entry.kind == PtxKind)
-      found[entry.architecture] = {
+      found.forms[targetOf(entry)] = {
           .bytes = std::string(reinterpret_cast<const char *>(&header), sizeof header)
                        .append(rest.substr(0, header.entriesSize)),
           .extension = ".fatbin"};
@@ -72,7 +101,20 @@ Ptx ptxIn(std::string_view image) {
     return ptxInFatbin(image);
   if (image.starts_with(ELFMAG) || image.find(".version") == std::string_view::npos)
     return {};
-  return {{0, {.bytes = std::string(image), .extension = ".ptx"}}};
+  return {.forms = {{CodeTarget(), {.bytes = std::string(image), .extension = ".ptx"}}},
+          .compiled = {}};
+}
+
+const PortableCode *Ptx::formFor(unsigned architecture) const {
+  const auto running = std::find_if(compiled.rbegin(), compiled.rend(), [&](const auto &target) {
+    return fits(target, architecture) && isOfFamily(target, architecture);
+  });
+  if (running != compiled.rend() && forms.contains(*running))
+    return &forms.at(*running);
+  const auto newest = std::find_if(forms.rbegin(), forms.rend(), [&](const auto &form) {
+    return fits(form.first, architecture);
+  });
+  return newest == forms.rend() ? nullptr : &newest->second;
 }
 
 std::string_view imageAt(const void *pointer) {
@@ -110,10 +152,8 @@ std::shared_ptr<const PortableCode> PtxRegistry::of(const void *module,
   if (found == entries_.end())
     return nullptr;
   const std::shared_ptr<const Ptx> &ptx = found->second.ptx;
-  const auto tooNew = ptx->upper_bound(architecture);
-  if (tooNew == ptx->begin())
-    return nullptr;
-  return {ptx, &std::prev(tooNew)->second};
+  const PortableCode *form = ptx->formFor(architecture);
+  return form == nullptr ? nullptr : std::shared_ptr<const PortableCode>(ptx, form);
 }
 
 } // namespace mneme::recorder::cuda

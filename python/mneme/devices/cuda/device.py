@@ -34,10 +34,11 @@ _HOST_KINDS = ("pinned", "registered")
 _ARENA_SIZE = 4 << 20
 
 
-def suitable_devices(recorded: str, preferred: int) -> list[int]:
-    """The preferred one comes first. Without a recorded architecture, the first GPU's counts."""
+def suitable_devices(recorded: str, preferred: int, *, takes_any: bool = False) -> list[int]:
+    """The preferred one comes first. The arguments are as in Start."""
     present = [architecture_of(device) for device in range(device_count())]
-    suitable = [device for device, each in enumerate(present) if each == (recorded or present[0])]
+    wanted = recorded if recorded in present or not takes_any else next(iter(present), "")
+    suitable = [device for device, each in enumerate(present) if each == wanted]
     if not suitable:
         raise MachineError(
             f"the kernel was recorded on {recorded}, and this machine has "
@@ -51,7 +52,7 @@ class CudaDevice:
 
     def __init__(self, start: Start) -> None:
         self._sanitizer_api = sanitizer_api()
-        suitable = suitable_devices(start.architecture, start.preferred)
+        suitable = suitable_devices(start.architecture, start.preferred, takes_any=start.takes_any)
         self._device = suitable[start.rank]
         self.ready = Ready(architecture_of(self._device), len(suitable))
         self.name = name_of(self._device)
@@ -138,6 +139,7 @@ class CudaDevice:
             memory=self._own,
             arena=self._arena,
             tracer=lambda: self._tracer,
+            is_rebuilt=bool(launch.rebuilt),
         )
 
     def staging(self, size: int) -> Bytes:

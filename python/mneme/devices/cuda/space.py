@@ -39,6 +39,7 @@ class CudaSpace:
         memory: OwnMemory,
         arena: range,
         tracer: Callable[[], CudaTracer | str],
+        is_rebuilt: bool,
     ) -> None:
         """`differences` say how the device is not as it was in the program.
 
@@ -46,6 +47,7 @@ class CudaSpace:
         `tracer` gives the device's tracer, or else why it has none.
         """
         self._details, self._device, self._stopwatch = details, device, stopwatch
+        self._is_rebuilt = is_rebuilt
         self._memory, self._arena, self._tracer = memory, arena, tracer
         self._blocks: list[range] = []
         self._kernels: list[CudaKernel] = []
@@ -79,7 +81,8 @@ class CudaSpace:
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
             ) from None
         for name, value in self._attributes.of_function.items():
-            kernel.set_attribute(name, value)
+            with suppress(*[DriverError] * self._is_rebuilt):  # This GPU may lack the attribute.
+                kernel.set_attribute(name, value)
         return kernel
 
     def load_variant(self, code: Code) -> CudaKernel:

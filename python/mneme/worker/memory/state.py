@@ -37,9 +37,12 @@ class ReplayState:
         program: Program | None,
         tables: tuple[BufferTable, BufferTable | None],
         regions: Regions,
+        *,
+        is_rebuilt: bool = False,
     ) -> None:
         """Uploads the prologue and the epilogue. `program` is the recorded kernel, if it can run.
 
+        One that `is_rebuilt` may lack globals that it does not use, and has its own vtables.
         Raises RecordError and SnapshotError.
         """
         self._device = device
@@ -51,9 +54,14 @@ class ReplayState:
         self.homes = table.addresses.copy()
         #: By the names of the globals.
         self.moves: dict[str, Move] = {}
+        variables = program.variables if program and is_rebuilt else []
+        kept = {(each.symbol, each.size) for each in variables if not each.is_of_one_build}
         for row, name in table.names.items():
             if size := int(table.sizes[row]):
-                home = program.find_global(name, size) if program else space.allocate(size)
+                is_own = not is_rebuilt or (name, size) in kept
+                home = (
+                    program.find_global(name, size) if program and is_own else space.allocate(size)
+                )
                 self.moves[name] = Move(int(table.addresses[row]), size, home)
                 self.homes[row] = home
         self._first_global, self._sizes = table.first_global, table.sizes

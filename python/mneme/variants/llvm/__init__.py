@@ -1,0 +1,1 @@
+"""Compiles LLVM IR: that of a record, and that of a variant."""

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.26)
+project(with_ir CUDA)
+find_package(mneme REQUIRED)
+add_executable(app app.cu)
+add_mneme(app)

@@ -1,0 +1,2 @@
+// The second file of a build with -fgpu-rdc.
+#include "shaped.cuh"
