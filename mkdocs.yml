@@ -19,6 +19,8 @@ nav:
   - Triton and Python: triton.md
   - Checks: checks.md
   - Tuning: tuning.md
+  - LLVM pipelines: llvm.md
+  - Replaying on another GPU: other-gpus.md
   - Running with a replacement: replacing.md
   - A regression gate: gate.md
   - Command line: cli.md

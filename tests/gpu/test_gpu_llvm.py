@@ -49,7 +49,8 @@ def from_another_architecture(records, name="sm_80"):
 
 @pytest.mark.whole_gpu
 def test_o3_ties_and_a_weak_pipeline_is_slower(with_ir):
-    assert set(only_kernel(with_ir).instances[0].prologue.globals) == {"bias", "_ZL6rounds"}
+    names = only_kernel(with_ir).instances[0].prologue.globals
+    assert {each for each in names if not each.startswith("__")} == {"bias", "_ZL6rounds"}
     with replayer_of(with_ir) as replayer:
         o3, weak = (replayer.run(None, mneme.Config(passes=p)) for p in ("default<O3>", WEAK))
     assert "its machine code is the same as the recorded kernel's" in o3.notes

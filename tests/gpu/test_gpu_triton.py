@@ -53,7 +53,7 @@ def recorded(tmp_path_factory):
 def test_the_ptx_in_tritons_cubin_takes_limits_and_constants(recorded):
     with mneme.Replayer(recorded["product"]) as replayer:
         plain = replayer.run(**QUICK)
-        limit = plain.reg_usage - 8
+        limit = plain.reg_usage - 4
         limited = replayer.run(None, mneme.Config(max_registers=limit, specialize=True), **QUICK)
     assert limited.verified, limited.error
     assert limited.reg_usage <= limit

@@ -17,7 +17,7 @@ __global__ void configure(int count) { rounds = count; }
 __global__ void __launch_bounds__(512) scale(const int *in, float *out, float factor) {
   const int i = static_cast<int>((blockIdx.x * blockDim.x) + threadIdx.x);
   const float step = shaped(in[i]);
-  float sums[8]{}; // It stays in local memory unless the loops over it are unrolled.
+  float sums[8]{};
   for (int k = 0; k < rounds; ++k)
     for (float &sum : sums)
       sum += step;

@@ -348,6 +348,7 @@ class TestRefusals:
             "#define DEVICE __attribute__((device))\n#define GLOBAL __attribute__((global))\n"
             "static DEVICE struct { int a; float b; } pair;\n"
             "GLOBAL void set(int a, float b) { pair.a = a; pair.b = b; }\n"
+            "GLOBAL void apart(float *out) { *out = 1; }\n"
             "GLOBAL void scale(const int *, float *out, float) { *out = pair.a + pair.b; }\n"
         )
         flags = "--cuda-device-only", "-nocudainc", "-c", *llvm_project.embedding_flags()
@@ -355,3 +356,13 @@ class TestRefusals:
         record_with((tmp_path / "split.cubin").read_bytes(), records)
         with pytest.raises(UnfitError, match="variable pair, which the program's compiler has spl"):
             plan(records)
+        assert plan(
+            records, O3, mneme.Variant(tmp_path / "split.cubin", kernel="apart", args="arg1")
+        )
+
+    def test_a_static_variable_with_a_namesake_in_another_file_is_refused(self, with_ir):
+        text = mneme.ir_text(only_kernel(with_ir))
+        text = text.replace("@_ZL6rounds = ", "@_ZL6rounds = internal ")
+        renamed = mneme.Variant("k.ll", source=text.replace("@_ZL6rounds", "@_ZL6rounds.1"))
+        with pytest.raises(UnfitError, match="variable rounds, and several of the program's files"):
+            plan(with_ir, O3, renamed)

@@ -142,7 +142,16 @@ class Trials:
         """Why the recorded kernel does not verify when it is only compiled again, or ""."""
         checks = replace(self._checks, is_brief=True)
         for session in self._first:
-            result = session.run(None, config, Timing(1, warm_ups=0), checks)
+            try:
+                result = session.run(None, config, Timing(1, warm_ups=0), checks)
+            except MachineError as error:
+                if (
+                    self.space.compiles(0)
+                    or self.space.varies("passes")
+                    or session.record.launch.ptx
+                ):
+                    raise
+                return str(error)  # A search of the blocks needs no compiler.
             if not result.verified:
                 return result.error
         return ""

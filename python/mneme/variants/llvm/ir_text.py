@@ -19,7 +19,7 @@ _LINKAGE = re.compile(
 _ANNOTATED_KERNEL = re.compile(rf'@({_NAME}), !"kernel", i32 1')
 #: A file's own variable that can change, in global or constant memory.
 _STATIC_VARIABLE = re.compile(
-    r"^@([\w$]+) = internal ((?:\w+_addr )?(?:addrspace\([14]\) )?)"
+    r"^@([\w$.]+) = internal ((?:\w+_addr )?(?:addrspace\([14]\) )?)"
     r"(?:externally_initialized )?global ",
     re.M,
 )
@@ -100,7 +100,7 @@ def isolated(text: str, kernel: str, is_shared: Callable[[str], bool]) -> str:
 
     def variable(found: re.Match[str]) -> str:
         visible = f"@{found[1]} = {found[2]}externally_initialized global "
-        return visible if is_shared(found[1]) else found[0]
+        return visible if "." not in found[1] and is_shared(found[1]) else found[0]
 
     if "optnone" in _attributes_of(text, _head_of(text, kernel))[1].split():  # It is built at -O0.
         text = _ATTRIBUTES.sub(_without_optnone, text)

@@ -60,19 +60,28 @@ def _libdevice(what: str) -> bytes:
     raise MachineError(f"{what} calls NVIDIA's libdevice, which was not found; {remedy()}")
 
 
-def _sharing(what: str, text: str, recorded_code: Path | None) -> Callable[[str], bool]:
+def _sharing(recorded: list[str] | None) -> Callable[[str], bool]:
     """Says which static variables the program's other code may use: those that its cubin has."""
-    if not recorded_code:
+    if recorded is None:
         return lambda symbol: not is_compilers_own(symbol)
-    symbols = [each.symbol for each in MachineCode(read_file(recorded_code)).variables]
+    names = set(map(source_name, recorded))
+    return lambda symbol: source_name(symbol) in names
+
+
+def _check_statics(what: str, text: str, recorded: list[str]) -> None:
+    """A variable that the record has under another name would keep its initial value unnoticed."""
     for own in ir_text.static_variables_in(text):
-        if own not in symbols and any(each.startswith(f"{own}_$_") for each in symbols):
+        name, was_renamed, _ = own.partition(".")  # Linking renames the second of two namesakes.
+        if was_renamed and name in recorded:
             raise UnfitError(
-                f"{what} has the static variable {source_name(own)}, which the program's compiler "
+                f"{what} uses the static variable {source_name(name)}, and several of the "
+                "program's files have one of that name; rename it, and record again"
+            )
+        if any(each.startswith(f"{own}_$_") for each in recorded):
+            raise UnfitError(
+                f"{what} uses the static variable {source_name(own)}, which the program's compiler "
                 "has split into parts; remove `static` from it, and record again"
             )
-    names = set(map(source_name, symbols))
-    return lambda symbol: source_name(symbol) in names
 
 
 @dataclass(frozen=True)
@@ -109,9 +118,13 @@ class Lowering:
         symbol = choose_kernel(kernels, target.kernel, self.file)
         if ir_text.needs_libdevice(text):
             text = llvm.linked(what, [encode(text), _libdevice(what)])
-        text = ir_text.isolated(text, symbol, _sharing(what, text, target.recorded_code))
+        cubin = target.recorded_code
+        recorded = [v.symbol for v in MachineCode(read_file(cubin)).variables] if cubin else None
+        text = ir_text.isolated(text, symbol, _sharing(recorded))
         processor = _processor(llvm, text, target.architecture)
-        return encode(llvm.optimised(what, text, processor, Pipeline(PRUNING))[0]), symbol
+        text = llvm.optimised(what, text, processor, Pipeline(PRUNING))[0]
+        _check_statics(what, text, recorded or [])
+        return encode(text), symbol
 
     def kernel_text(self, llvm: Llvm, target: Target) -> tuple[str, str]:
         """The kernel with all that it calls, as the front end made them; and its symbol."""
@@ -149,7 +162,7 @@ class Lowering:
         level = _LLC_LEVEL if target.level is None else target.level
 
         def generate() -> tuple[bytes, str]:
-            what = f"{self._what} after {pipeline.passes}"
+            what = f"{self._what} after {shorten(pipeline.passes, 200)}"
             ptx = llvm.ptx(what, decode(optimised), processor, level, fuses_floats=fuses)
             return encode(ptx), ""
 
@@ -163,7 +176,7 @@ class Lowering:
         build = Assembly(self.builder, *parts).build(replace(target, rewrite=limits))
         return replace(
             build,
-            notes=(f"it is built from IR by {pipeline.passes}, with {llvm.name}",),
+            notes=(f"it is built from IR by {shorten(pipeline.passes, 200)}, with {llvm.name}",),
             times=replace(build.times, opt=opt_time, llc=llc_time),
             reassemble=self.build,
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mneme._support import cache
-from mneme._support.text import decode, encode
+from mneme._support.text import decode, encode, shorten
 from mneme.errors import MachineError
 from mneme.trial.pipeline import without_fixpoint_check
 from mneme.variants.builder import Pipeline
@@ -45,7 +45,7 @@ def _run(
 
         try:
             log = run_tool(
-                what + f" through {passes}" * bool(passes),
+                what + f" through {shorten(passes, 200)}" * bool(passes),
                 *command,
                 "-disable-symbolication",
                 *paths,
