@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import statistics
@@ -16,6 +17,7 @@ from harness import HERE, MNEME, Bench, Row, timed
 
 import mneme
 from mneme._support.text import format_time
+from mneme.trial.pipeline import other_orders
 
 SOURCE, LARGE = HERE / "kernels.cu", HERE / "large.cu"
 TRIALS, TIES = 400, 20
@@ -80,13 +82,13 @@ def pipelines(bench: Bench) -> Iterator[Row]:
         bench.record([Path(builds, "app")], only="scale")
     instance = mneme.open_records(bench.directory)[0].instances[0]
 
-    def new_pipeline() -> mneme.Config:
-        """No cache has a step of it, since the kernel gets a limit that is new."""
-        threads = 256 + uuid.uuid4().int % 768
-        return mneme.Config(passes="default<O3>", max_threads=threads, max_registers=threads // 8)
-
+    # Two pipelines may give the same code, so each also gets a limit that no cache has seen.
+    configs = [
+        mneme.Config(passes=f"default<O3>,{each}", max_threads=random.randint(256, 1024))
+        for each in other_orders("function(gvn,instcombine,simplifycfg,adce)", 24)[:11]
+    ]
     with mneme.Replayer(instance) as replayer:
-        warms = [_seconds(lambda: replayer.run(None, new_pipeline())) for _ in range(11)][1:]
+        warms = [_seconds(lambda own=each: replayer.run(None, own)) for each in configs][1:]
     warm = statistics.median(warms)
     yield Row("A new pipeline in a warm replayer", timed(warm), "", "0.5 s", warm <= 0.5)
 

@@ -218,8 +218,7 @@ mneme.cli.main()"""
         with mneme.Replayer(instance, ignore="witness") as replayer:
             assert replayer.run(self.edit(), iterations=1).verified
             session, drafts = replayer._session, Drafts()
-            launch = replace(session.record.launch, code=None)
-            session.record = replace(session.record, launch=launch)
+            session.candidates.launch = replace(session.record.launch, code=None)
             drafts.add(session, instance, self.edit(), mneme.Config())
         assert "a record of LLNL's Mneme has no machine code" in drafts.refusal
 
