@@ -23,6 +23,7 @@ nav:
   - Replaying on another GPU: other-gpus.md
   - Running with a replacement: replacing.md
   - A regression gate: gate.md
+  - Exporting: exporting.md
   - Command line: cli.md
   - Python: python.md
   - C++: cpp.md

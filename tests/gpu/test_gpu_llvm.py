@@ -10,6 +10,7 @@ import mneme
 from edit_suite import QUICK
 from llvm_project import WEAK, as_llnls
 from mneme._support.installation import LIBRARY_DIRECTORY
+from mneme.variants.llvm import ir_text
 from support import GPU_PROGRAMS, editing, needs, only_kernel, record, replay, run, run_mneme, tool
 from variant_suite import trials_in
 
@@ -114,6 +115,18 @@ def test_a_search_over_the_order_of_passes(with_ir, tmp_path):
     flags = "--vary", "order", "--trials", "6", "--max-time", "0.01", "--skip-check", "sanitize"
     run_mneme("tune", "-rdb", with_ir, *flags, "--results-dir", tmp_path)
     assert [each["status"] for each in trials_in(tmp_path)] == ["verified"] * 6
+
+
+def test_ir_that_does_not_verify_unchanged_is_not_tuned(with_ir, tmp_path, monkeypatch):
+    def search(name, **options):
+        options |= {"skip_checks": "sanitize", "results_dir": tmp_path / name, "trials": 2}
+        return mneme.Search(only_kernel(with_ir), **options).run()
+
+    monkeypatch.setattr(ir_text, "rewritten", lambda text, *_: text.replace("fmul", "fadd"))
+    with pytest.raises(mneme.MnemeError, match="the record's IR does not verify under default<O3>"):
+        search("pipelines", passes=WEAK)
+    with pytest.warns(UserWarning, match="the record's PTX is used, since its IR fails: out diff"):
+        assert search("registers", vary="registers").statuses == {"verified": 2}
 
 
 class TestRecordsOfLlnl:

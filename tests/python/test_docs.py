@@ -27,6 +27,15 @@ def test_the_cli_reference_names_every_option():
         assert [option for option in options if option not in reference] == []
 
 
+def test_long_help_has_groups_with_the_common_options_first():
+    for command in ("record", "replay", "tune"):
+        text = run_mneme(command, "--help").stdout
+        groups = re.findall(r"^(\w[\w ]*):\n((?:  .*\n)+)", text, re.M)
+        groups = [each for each in groups if each[0] != "Arguments"]
+        assert (groups[0][0], groups[-1][0]) == ("Common options", "Other options")
+        assert "--kernel" in groups[0][1]
+
+
 def test_every_commands_help_has_an_example():
     for command in COMMANDS:
         text = " ".join(run_mneme(command, "--help").stdout.split())
