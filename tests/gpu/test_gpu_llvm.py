@@ -86,6 +86,17 @@ def test_llvmlite_serves_the_standard_levels(with_ir):
             assert result.verified, result.error
 
 
+def test_clangs_ir_is_a_variant_for_a_program_of_nvcc(nvcc, built, records):
+    record(records, [nvcc("-arch=sm_90", llvm_project.SOURCES / "app.cu")], "-k", "scale")
+    text = built("app.ll").read_text()
+    with replayer_of(records) as replayer:
+        right, wrong = (
+            replayer.run(mneme.Variant("k.ll", source=each), mneme.Config(passes="default<Os>"))
+            for each in (text, text.replace("fmul", "fadd"))
+        )
+    assert (right.status, wrong.status) == ("verified", "failed_verification")
+
+
 def test_the_ir_of_an_rdc_build_verifies(built, records):
     record(records, [built("rdc")], "-k", "scale")
     assert "built from IR" in replay(records, "default<O3>")[0]["notes"][-1]
