@@ -145,13 +145,10 @@ class Trials:
             try:
                 result = session.run(None, config, Timing(1, warm_ups=0), checks)
             except MachineError as error:
-                if (
-                    self.space.compiles(0)
-                    or self.space.varies("passes")
-                    or session.record.launch.ptx
-                ):
+                is_asked_for = self.space.compiles(0) or self.space.varies("passes")
+                if is_asked_for or session.record.launch.ptx:
                     raise
-                return str(error)  # A search of the blocks needs no compiler.
+                return str(error)  # The blocks can still be searched, with no compiler.
             if not result.verified:
                 return result.error
         return ""
