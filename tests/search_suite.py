@@ -213,7 +213,9 @@ class TrimSuite(Searching):
             right, wrong, further = (replayer.run(self.edit(n), iterations=1) for n in range(3))
         assert (right.error, wrong.status) == ("", "failed_verification")
         assert further.status == "inconclusive"
-        assert "it reads memory that `mneme trim` has dropped, at x + 2,0" in further.error
+        # Any of the 1,024 threads may be the one that is reported.
+        found = re.search(r"memory that `mneme trim` has dropped, at x \+ ([\d,]+)", further.error)
+        assert int(found[1].replace(",", "")) in range(2 * FAR, 2 * FAR + 4 * 1024)
         with mneme.Replayer(instances(trimmed)[0], ignore="y") as replayer:
             assert replayer.run(self.edit(1), iterations=1, skip_checks="vacuous").error == ""
         with mneme.Replayer(instances(whole)[0]) as replayer:

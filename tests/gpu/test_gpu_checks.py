@@ -37,6 +37,8 @@ class TestOnGpu(OnGpu, CheckSuite):
         wrong, right = self.judge(looped["lookUp"], self.edit(2), self.edit(0))
         assert (wrong.status, right.error) == ("failed_verification", "")
 
+    # Another test's poison may be left in shared memory, and fail the edit before the check does.
+    @pytest.mark.whole_gpu
     def test_an_unloaded_shared_word_holds_nan(self, looped):
         wrong, right = self.judge(looped["maskLast"], self.edit(2), self.edit(0))
         assert (wrong.checks["poison"], right.error) == ("failed", "")
