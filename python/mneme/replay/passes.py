@@ -40,8 +40,9 @@ def with_passes(
     `needs_ir` says that another option makes sense only for IR.
     """
     if passes is None:
-        is_implied = needs_ir and not config.passes
-        return (replace(config, passes=DEFAULT_PIPELINE) if is_implied else config), None
+        return replace(
+            config, passes=config.passes or DEFAULT_PIPELINE
+        ) if needs_ir else config, None
     named = replace(config, passes=passes)
     level = standard_level(str(named.passes))
     if level is None or needs_ir or config.names_pipeline or is_of_ir(launch, variant):

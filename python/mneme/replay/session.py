@@ -1,5 +1,6 @@
 """The trials of one record: builds each, has a worker run it, and makes its result."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -322,12 +323,9 @@ class Session:
             return result_without_trial(Status.INVALID_CONFIG, str(error))
         if self._is_open_as_recorded and not self._is_settled:  # The worker is still starting.
             early = self._compiled(variant, config, pipeline)
-            try:
+            # What is wrong with a candidate is worth telling even where there is no device.
+            with suppress(*[MachineError] * isinstance(early, ReplayResult)):
                 self._settle()
-            except MachineError:
-                # What is wrong with a candidate is worth telling even where there is no device.
-                if isinstance(early, Plan):
-                    raise
             if not self._launch.rebuilt:
                 return early
         self._settle()

@@ -150,7 +150,7 @@ class Supervisor:
             self.regions(timeout)
 
     def withdraw(self) -> None:
-        """Takes back a record that cannot run on the device, and ends the worker that got it."""
+        """Takes back a record that the worker cannot open, and of which it may have failed."""
         self._record = None
         self.retire(gently=False)
 

@@ -145,10 +145,13 @@ class Trials:
             try:
                 result = session.run(None, config, Timing(1, warm_ups=0), checks)
             except MachineError as error:
-                is_asked_for = self.space.compiles(0) or self.space.varies("passes")
-                if is_asked_for or session.record.launch.ptx:
+                if (
+                    self.space.compiles(0)
+                    or self.space.varies("passes")
+                    or session.record.launch.ptx
+                ):
                     raise
-                return str(error)  # The blocks can still be searched, with no compiler.
+                return str(error)  # A search of the blocks needs no compiler.
             if not result.verified:
                 return result.error
         return ""

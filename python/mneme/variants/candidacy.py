@@ -39,10 +39,8 @@ def may_have_ir(launch: RecordedLaunch, variant: Variant | None) -> bool:
 
 def is_of_ir(launch: RecordedLaunch, variant: Variant | None) -> bool:
     """Whether default<O3> and its like mean LLVM's pipelines here, and not ptxas's levels."""
-    if not variant:
-        return launch.has_ir
-    if not may_have_ir(launch, variant):
-        return False
+    if not variant or not may_have_ir(launch, variant):
+        return may_have_ir(launch, variant)
     # Scripts give a record of LLNL's Mneme a source and a level, on machines that have no Clang.
     return language_of(variant) is Language.IR or (launch.has_ir and launch.code is not None)
 

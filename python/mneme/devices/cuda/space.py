@@ -81,11 +81,8 @@ class CudaSpace:
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
             ) from None
         for name, value in self._attributes.of_function.items():
-            try:
+            with suppress(*[DriverError] * self._is_rebuilt):  # This GPU may lack the attribute.
                 kernel.set_attribute(name, value)
-            except DriverError:
-                if not self._is_rebuilt:  # Another GPU may lack the attribute.
-                    raise
         return kernel
 
     def load_variant(self, code: Code) -> CudaKernel:
