@@ -1,7 +1,9 @@
 """Which PTX a record is built from, and the edits of IR and of pipelines as text."""
 
 import json
+import shlex
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,13 +11,20 @@ import mneme
 from mneme.binary.elf import MachineCode
 from mneme.devices.cuda import device as cuda_device
 from mneme.records.model import launch_of
+from mneme.replay.bisection import bisected
 from mneme.replay.rebuilding import rebuilt_launches
+from mneme.replay.results import result_without_trial
 from mneme.rules.policy import ComparePolicy
 from mneme.trial.pipeline import other_orders, prefixes, without_fixpoint_check
-from mneme.variants.builder import Builder
+from mneme.tune.advice import Terms, advice
+from mneme.tune.choices import Keep
+from mneme.tune.results import Outcome
+from mneme.tune.space import make_space
+from mneme.variants.builder import Builder, Pipeline
 from mneme.variants.candidates import Candidates
 from mneme.variants.llvm import ir_text
 from mneme.variants.ptx import Rewrite, best_for
+from mneme.variants.scalars import scalars_of
 from support import FIXTURES, copy_fixture, editing, only_kernel, run, tool
 
 
@@ -91,6 +100,50 @@ def test_only_scalars_become_constants_and_inline_assembly_stays():
         + '  call void asm "%p"(i1 true, ptr %1, half bitcast (i16 -16384 to half), ptr %3, '
         "i32 -2, ptr null, i8 %20)\n}\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("kinds", "culprit"),
+    [
+        ("right rounding right wrong", "third"),
+        ("right right rounding rounding", "second"),
+        ("wrong wrong wrong wrong", None),
+    ],
+)
+def test_bisection_counts_rounding_only_if_that_is_the_failure(kinds, culprit):
+    """`kinds` are the results after no pass, after one, and so on."""
+    names = enumerate(["first", "second", "third"], 1)
+    log = "".join(f"BISECT: running pass ({at}) {name} on k\n" for at, name in names)
+
+    def attempt(pipeline):
+        count = 0 if pipeline.passes == "verify" else pipeline.limit
+        kind = kinds.split()[-1 if count is None else count]
+        status = mneme.Status.VERIFIED if kind == "right" else mneme.Status.FAILED_VERIFICATION
+        result = result_without_trial(status, "", log)
+        if kind != "right":
+            result.mismatch = SimpleNamespace(
+                arrays=[SimpleNamespace(is_rounding=kind == "rounding")]
+            )
+        return result
+
+    found = bisected(attempt(Pipeline()), Pipeline(), attempt)
+    assert found.first_bad_pass == culprit
+    assert ("no pass is to blame" in found.notes[0]) == (culprit is None)
+
+
+def test_the_advised_command_of_opt_is_quoted(tmp_path):
+    (plugin := tmp_path / "my $passes.so").touch()
+    instance = only_kernel(FIXTURES / "cuda").instances[0]
+    launch, start = launch_of(instance), mneme.Config(passes="default<Os>", pass_plugins=[plugin])
+    space = make_space(launch.shape, None, [], Keep.THREADS, [], {}, start=start)
+    result = {"speedup": None, "checks": {}, "warnings": []}
+    winner = Outcome(0, mneme.Status.VERIFIED, {}, {}, result, 2.0)
+    line = advice(winner, space, Terms(instance.arguments, scalars_of(launch)), [])[0]
+    assert shlex.split(line.removesuffix("."))[-3:] == [
+        "opt",
+        f"-load-pass-plugin={plugin}",
+        "-passes=default<Os>",
+    ]
 
 
 def test_pipelines_are_cut_and_reordered_between_their_passes():

@@ -129,9 +129,9 @@ def _changes(winner: Outcome, space: Space, terms: Terms) -> Iterator[str]:
         winner.params, shape, space, terms
     )
     if config.names_pipeline:
-        plugins = "".join(f" -load-pass-plugin={each}" for each in config.pass_plugins)
+        plugins = (f" -load-pass-plugin={shlex.quote(str(each))}" for each in config.pass_plugins)
         passes = shlex.quote(config.passes or DEFAULT_PIPELINE)
-        yield f"Optimise its IR with opt{plugins} -passes={passes}."
+        yield f"Optimise its IR with opt{''.join(plugins)} -passes={passes}."
     if config.opt_level is not None:
         yield f"Compile it with -Xptxas -O{config.opt_level}."
     if config.specialize and scalars.steady:
