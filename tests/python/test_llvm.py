@@ -27,7 +27,17 @@ from mneme.variants.candidacy import check_candidate
 from mneme.variants.candidates import Candidates
 from mneme.variants.programs import units_in
 from mneme.variants.tools import CompileError, UnfitError
-from support import FIXTURES, copy_fixture, editing, needs, only_kernel, run, run_mneme, tool
+from support import (
+    FIXTURES,
+    build_cmake_project,
+    copy_fixture,
+    editing,
+    needs,
+    only_kernel,
+    run,
+    run_mneme,
+    tool,
+)
 
 O3 = mneme.Config(passes="default<O3>")
 WAVE = "_Z4wavePf"
@@ -104,6 +114,20 @@ class TestEmbedding:
             assert code.instructions(kernel) == plain.instructions(kernel)
         assert [v.symbol for v in code.all_variables] == [v.symbol for v in plain.all_variables]
         assert b".llvmbc" not in built("app").read_bytes()
+
+    def test_no_ir_leaves_the_flags_out(self, tmp_path):
+        lines = ["cmake_minimum_required(VERSION 3.26)", "project(p CXX)", "find_package(mneme)"]
+        for name, option in (("with", ""), ("without", "NO_IR")):
+            (tmp_path / f"{name}.cpp").touch()
+            lines += [f"add_library({name} {name}.cpp)", f"add_mneme({name} {option})"]
+        (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+        options = f"-DCMAKE_CXX_COMPILER={tool('clang++-22')}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+        build_cmake_project(tmp_path, tmp_path / "build", *options)
+        commands = json.loads((tmp_path / "build" / "compile_commands.json").read_text())
+        embeds = {
+            Path(each["file"]).stem: "-fembed-bitcode" in each["command"] for each in commands
+        }
+        assert embeds == {"with": True, "without": False}
 
     def test_cflags_has_clangs_flags_only_for_clang(self):
         def cflags(*words, **env):
