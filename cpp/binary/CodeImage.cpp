@@ -98,13 +98,14 @@ std::uint64_t CodeImage::digestOfCode(std::string_view kernel) const {
   constexpr std::array<std::string_view, 7> Prefixes{
       ".text", ".rodata", ".data", ".nv.constant", ".nv.global", ".rel.nv.", ".rela.nv."};
   // A sum does not depend on the order of the sections, which follows their names.
-  std::uint64_t sum = 0;
-  for (const auto &[name, bytes] : contents().sections)
-    if (name.find("debug") == std::string_view::npos &&
-        std::ranges::any_of(Prefixes, [&](auto prefix) { return name.starts_with(prefix); }))
-      sum += Hash().add(bytes).value();
+  std::call_once(summed_, [&] {
+    for (const auto &[name, bytes] : contents().sections)
+      if (name.find("debug") == std::string_view::npos &&
+          std::ranges::any_of(Prefixes, [&](auto prefix) { return name.starts_with(prefix); }))
+        sumOfSections_ += Hash().add(bytes).value();
+  });
   Hash digest;
-  digest.add(sum);
+  digest.add(sumOfSections_);
   for (const Symbol &symbol : std::ranges::equal_range(symbols(), kernel, {}, &Symbol::name))
     digest.add(section(symbol.section)).add(symbol.value);
   return digest.value();

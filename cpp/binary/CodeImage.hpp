@@ -55,6 +55,8 @@ private:
   [[nodiscard]] const Contents &contents() const;
 
   std::string bytes_;
+  mutable std::once_flag summed_;
+  mutable std::uint64_t sumOfSections_ = 0;
   mutable std::once_flag hashed_;
   mutable std::uint64_t hash_ = 0;
   mutable std::once_flag parsed_;

@@ -45,13 +45,13 @@ void bindRule(nb::module_ &module) {
       .def(
           "__init__",
           [](Rule *self, const Metadata &metadata, std::optional<std::pair<double, double>> pair,
-             bool guessed, bool ignored, std::uint64_t unorderedSize) {
-            new (self) Rule{metadata, std::nullopt, guessed, ignored, unorderedSize};
+             bool guessed, bool ignored, std::uint64_t unorderedSize, bool eitherHalf) {
+            new (self) Rule{metadata, std::nullopt, guessed, ignored, unorderedSize, eitherHalf};
             if (pair)
               self->tolerance = Tolerance{.rtol = pair->first, .atol = pair->second};
           },
           "metadata"_a, "rtol_and_atol"_a = nb::none(), "guessed"_a = false, "ignored"_a = false,
-          "unordered_size"_a = 0);
+          "unordered_size"_a = 0, "either_half"_a = false);
 }
 
 void bindPlans(nb::module_ &module) {

@@ -47,11 +47,11 @@ void bindHostReplay(nb::module_ &module) {
   module.def("host_reads_after_writing", replay::readsAfterWriting, "address"_a, "size"_a,
              "launch"_a);
   module.def(
-      "host_written_pages",
-      [](const Table<2> &mapped, const replay::WatchedLaunch &launch) {
-        return toTable(replay::writtenPages(rowsOf<2>(mapped), launch));
+      "host_used_pages",
+      [](const Table<2> &mapped, const replay::WatchedLaunch &launch, bool withReads) {
+        return toTable(replay::usedPages(rowsOf<2>(mapped), launch, withReads));
       },
-      "mapped"_a, "launch"_a);
+      "mapped"_a, "launch"_a, "with_reads"_a);
   module.def(
       "host_first_read_in",
       [](const Table<2> &pages, const replay::WatchedLaunch &launch) {

@@ -24,6 +24,8 @@ struct Rule {
   /// If this is not 0, items of so many bytes may come in any order. It is a multiple of the
   /// element's size, and at most a tile.
   std::uint64_t unorderedSize = 0;
+  /// For a guessed f16 or bf16 that may be the other of the two. It must pass as both.
+  bool eitherHalf = false;
 };
 
 } // namespace mneme

@@ -55,6 +55,7 @@ struct ElementRule {
   Divisor divisor = Divisor::One;
   bool squared = false;
   bool guessed = false;
+  bool eitherHalf = false;
 };
 
 inline ElementRule elementRuleOf(const Rule &rule) {
@@ -67,7 +68,8 @@ inline ElementRule elementRuleOf(const Rule &rule) {
           .type = metadata.builtin,
           .divisor = rule.tolerance ? Divisor::Tolerance : divisor,
           .squared = metadata.norm == Norm::L2,
-          .guessed = rule.guessed};
+          .guessed = rule.guessed || rule.eitherHalf,
+          .eitherHalf = rule.eitherHalf};
 }
 
 struct Half {
@@ -173,7 +175,7 @@ template <class T> MNEME_SHARED std::uint64_t bitsOf(T value) {
 
 /// Infinite for a pair that no threshold admits, and LargestFinite where the error overflows.
 template <Divisor By, class T>
-MNEME_SHARED double errorOf(T expected, T actual, const ElementRule &rule) {
+MNEME_SHARED double errorAsOwnType(T expected, T actual, const ElementRule &rule) {
   double error = plainErrorOf<By>(expected, actual, rule.tolerance);
   if constexpr (std::is_integral_v<T>) {
     return error;
@@ -193,6 +195,19 @@ MNEME_SHARED double errorOf(T expected, T actual, const ElementRule &rule) {
     error = error <= LargestFinite ? error : unbounded;
     return recorded == replayed ? 0 : error;
   }
+}
+
+template <Divisor By, class T>
+MNEME_SHARED double errorOf(T expected, T actual, const ElementRule &rule) {
+  const double error = errorAsOwnType<By>(expected, actual, rule);
+  if constexpr (std::is_same_v<T, Half> || std::is_same_v<T, BrainFloat>) {
+    using Other = std::conditional_t<std::is_same_v<T, Half>, BrainFloat, Half>;
+    if (rule.eitherHalf) {
+      const double other = errorAsOwnType<By>(Other{expected.bits}, Other{actual.bits}, rule);
+      return other > error ? other : error;
+    }
+  }
+  return error;
 }
 
 /// Calls `visit` with the divisor as a constant. Integers never have a tolerance.

@@ -45,6 +45,8 @@ void extendRule(std::istream &in, const std::string &key, Rule &rule) {
     in >> tolerance.rtol >> tolerance.atol;
   } else if (key == "guessed") {
     rule.guessed = true;
+  } else if (key == "either_half") {
+    rule.eitherHalf = true;
   } else if (key == "ignored") {
     rule.ignored = true;
   } else if (key == "unordered") {

@@ -10,7 +10,8 @@
 ///     argument FILE
 ///     memory GLOBAL ADDRESS SIZE BEFORE AFTER        GLOBAL is "" for an allocation
 ///     region OFFSET SIZE DTYPE THRESHOLD KIND NORM LABEL        a part of the last memory
-///     tolerance RTOL ATOL | guessed | ignored | unordered BYTES        more of that region's rule
+///     tolerance RTOL ATOL | guessed | either_half | ignored | unordered BYTES
+///                                                                      more of that region's rule
 ///     pointer FILE OFFSET MEMORY DISTANCE            a word that must point there in this process
 ///     end
 #pragma once

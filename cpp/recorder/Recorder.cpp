@@ -128,7 +128,7 @@ std::optional<Choice> Recorder::choose(Kernel &kernel, const Launch &launch,
                                    .ruleChanges = allocations_->ruleChanges(),
                                    .scalars = config_.distinctArguments ? scalars : 0},
                                   obstacle, scalars))
-      return Choice{.kernel = &kernel, .claim = *claim, .sample = sample};
+      return Choice{.kernel = &kernel, .claim = *claim, .sample = std::move(sample)};
   } catch (const std::exception &error) {
     report_.dropped(kernel.identity.demangledName, error.what());
   }
@@ -192,7 +192,7 @@ std::unique_ptr<Capture> Recorder::capture(const Choice &choice, const Launch &l
 std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &launch,
                                                 Device &device,
                                                 std::optional<Sample> sample) noexcept {
-  const std::optional<Choice> choice = choose(kernel, launch, sample);
+  const std::optional<Choice> choice = choose(kernel, launch, std::move(sample));
   if (!choice)
     return nullptr;
   try {
@@ -230,7 +230,8 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   if (choice.sample)
     fields["Sample"] = {{"Process", fileName_},
                         {"Replacement", choice.sample->replacement},
-                        {"Number", choice.sample->number}};
+                        {"Number", choice.sample->number},
+                        {"Scalars", choice.sample->scalars}};
 
   const SnapshotStore::Stored stored = takeSnapshot(*capture, scanner);
   OutputFile file(journal_.freshSnapshotPath());

@@ -26,18 +26,18 @@ private:
   struct sigaction earlier_{};
 };
 
-/// Each group that is written may split a mapping, and Linux allows about 65,000 of those.
+/// Each group that is used may split a mapping, and Linux allows about 65,000 of those.
 constexpr std::int64_t MostGroups = 10'000;
 
-/// The groups of the one watch that there is at a time, and whether each was written.
+/// The groups of the one watch that there is at a time, and whether each was used.
 std::vector<AddressRange> groups;
-std::vector<char> areWritten;
+std::vector<char> areUsed;
 
 void protect(const AddressRange &range, int access) {
   ::mprotect(reinterpret_cast<void *>(range[0]), range[1] - range[0], access);
 }
 
-void onWrite(int signal, siginfo_t *info, void * /*context*/) {
+void onUse(int signal, siginfo_t *info, void * /*context*/) {
   const auto address = reinterpret_cast<std::int64_t>(info->si_addr);
   const auto group =
       std::ranges::upper_bound(groups, address, {}, [](const auto &range) { return range[1]; });
@@ -45,7 +45,7 @@ void onWrite(int signal, siginfo_t *info, void * /*context*/) {
     (void)std::signal(signal, SIG_DFL); // The kernel's own fault happens again, and is fatal.
     return;
   }
-  areWritten[group - groups.begin()] = 1;
+  areUsed[group - groups.begin()] = 1;
   protect(*group, PROT_READ | PROT_WRITE);
 }
 
@@ -69,8 +69,8 @@ void onAccess(int signal, siginfo_t *info, void * /*context*/) {
 
 } // namespace
 
-std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
-                                       const WatchedLaunch &launch) {
+std::vector<AddressRange> usedPages(std::span<const AddressRange> mapped,
+                                    const WatchedLaunch &launch, bool withReads) {
   std::int64_t total = 0;
   for (const auto &[start, stop] : mapped)
     total += stop - start;
@@ -79,20 +79,20 @@ std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
   for (const auto &[start, stop] : mapped)
     for (std::int64_t at = start; at < stop; at += groupSize)
       groups.push_back({at, std::min(at + groupSize, stop)});
-  areWritten.assign(groups.size(), 0);
+  areUsed.assign(groups.size(), 0);
 
-  const Handler faults(SIGSEGV, onWrite);
+  const Handler faults(SIGSEGV, onUse);
   for (const AddressRange &range : mapped)
-    protect(range, PROT_READ);
+    protect(range, withReads ? PROT_NONE : PROT_READ);
   launch();
   for (const AddressRange &range : mapped)
     protect(range, PROT_READ | PROT_WRITE);
 
-  std::vector<AddressRange> written;
+  std::vector<AddressRange> used;
   for (std::size_t number = 0; number < groups.size(); ++number)
-    if (areWritten[number] != 0)
-      written.push_back(groups[number]);
-  return written;
+    if (areUsed[number] != 0)
+      used.push_back(groups[number]);
+  return used;
 }
 
 std::int64_t firstReadIn(std::span<const AddressRange> pages, const WatchedLaunch &launch) {

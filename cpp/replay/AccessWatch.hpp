@@ -15,10 +15,10 @@ using WatchedLaunch = std::function<std::uint64_t()>;
 /// A first address, and the address after the last.
 using AddressRange = std::array<std::int64_t, 2>;
 
-/// The pages that `launch` writes, of those in `mapped`, which ascend. Where there are very many,
-/// it watches them in groups, and returns whole groups.
-std::vector<AddressRange> writtenPages(std::span<const AddressRange> mapped,
-                                       const WatchedLaunch &launch);
+/// The pages that `launch` writes or, `withReads`, touches, of those in `mapped`, which ascend.
+/// Where there are very many, it watches them in groups, and returns whole groups.
+std::vector<AddressRange> usedPages(std::span<const AddressRange> mapped,
+                                    const WatchedLaunch &launch, bool withReads);
 
 /// The address at which `launch` first uses these mapped pages, if that is a read. Otherwise 0.
 std::int64_t firstReadIn(std::span<const AddressRange> pages, const WatchedLaunch &launch);

@@ -32,7 +32,7 @@ struct Alteration {
   /// The address of a bit for each byte of the page, or 0 if all bytes are chosen.
   std::uint64_t mask = 0;
   Action action = Action::Fill;
-  /// Eight bytes that repeat, or the seed of random ones.
+  /// Eight bytes that repeat, or the seed of random ones. For Scale, the seed of the jitter.
   std::uint64_t pattern = 0;
   std::uint64_t isRandom = 0;
   /// A BuiltinDType, for Seed and Scale. The elements are aligned.
@@ -109,7 +109,7 @@ template <class T> MNEME_SHARED void alterElement(const Alteration &task, std::u
   const std::uint64_t position = task.position + offset;
   if ((chosenIn(task, position / 8) >> (position % 8) & 1U) == 0)
     return;
-  const double share = task.jitter == 0 ? 0 : static_cast<double>(randomBits(position)) * 0x1p-64;
+  const double share = static_cast<double>(randomBits(position + task.pattern)) * 0x1p-64;
   if (task.action == Alteration::Action::Scale)
     element = scaled(element, task.factor - (share * task.jitter));
   else if (screen::bitsOf(element) == 0 && (task.isRandom == 0 || randomBits(position) % 2 == 0))

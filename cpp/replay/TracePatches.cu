@@ -170,8 +170,8 @@ MNEME_PATCH mnemeOnBulkLoad(void *data, std::uint64_t /*pc*/, std::uint64_t sour
 }
 
 MNEME_PATCH mnemeOnBulkStore(void *data, std::uint64_t /*pc*/, std::uint64_t target,
-                             unsigned /*source*/, unsigned blocks) {
-  return markBulk(data, target, blocks, Write);
+                             unsigned /*source*/, unsigned blocksAndMask) {
+  return markBulk(data, target, blocksAndMask & 0xffffU, Write);
 }
 
 MNEME_PATCH mnemeOnBulkReduction(void *data, std::uint64_t /*pc*/, std::uint64_t target,

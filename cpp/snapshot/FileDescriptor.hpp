@@ -2,7 +2,9 @@
 
 #include <cerrno>
 #include <fcntl.h>
+#include <filesystem>
 #include <string>
+#include <sys/stat.h>
 #include <system_error>
 #include <unistd.h>
 #include <utility>
@@ -21,13 +23,23 @@ inline void closeWritten(int descriptor, const std::string &path) {
 
 /// Opens a file that programs which the process executes do not inherit, or returns -1. The
 /// descriptor is above 2, so that a program that has closed stdout does not print into the file.
+/// As with a core dump, only its owner may read a new file.
 inline int openPrivately(const std::string &path, int flags) {
-  const int lowest = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+  const int lowest = ::open(path.c_str(), flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (lowest < 0 || lowest > STDERR_FILENO)
     return lowest;
   const int moved = ::fcntl(lowest, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   ::close(lowest);
   return moved;
+}
+
+/// Also creates the missing parents. Only their owner may enter the new directories.
+inline void createPrivateDirectories(const std::filesystem::path &path) {
+  if (path.empty() || std::filesystem::is_directory(path))
+    return;
+  createPrivateDirectories(path.parent_path());
+  if (::mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    throwErrno("cannot create " + path.string());
 }
 
 /// Owns a file that openPrivately() has opened.

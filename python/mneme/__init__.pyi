@@ -13,6 +13,7 @@ from .records.model import Instance as Instance
 from .records.model import Kernel as Kernel
 from .records.model import open_records as open_records
 from .records.origin import Origin as Origin
+from .records.selection import newest_kernels as newest_kernels
 from .replay.directory import replay_records as replay_records
 from .replay.junit import write_junit as write_junit
 from .replay.replayed import Change as Change

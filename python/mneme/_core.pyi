@@ -155,6 +155,7 @@ class Rule:
         guessed: bool = False,
         ignored: bool = False,
         unordered_size: int = 0,
+        either_half: bool = False,
     ) -> None: ...
 
 def tile_size() -> int: ...
@@ -233,11 +234,12 @@ def host_read(
     destination: Annotated[NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu")],
 ) -> None: ...
 def host_reads_after_writing(address: int, size: int, launch: Callable[[], int]) -> bool: ...
-def host_written_pages(
+def host_used_pages(
     mapped: Annotated[
         NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)
     ],
     launch: Callable[[], int],
+    with_reads: bool,
 ) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 2))]: ...
 def host_first_read_in(
     pages: Annotated[

@@ -17,7 +17,8 @@ Json otherShape() {
     "cluster": [0, 0, 0], "cooperative": false, "argument_sizes": [4, 8],
     "conditions": [{"test": 1, "part": [0, 0, 4], "least": 18446744073709551611, "span": 10,
                     "reason": "out of range"}],
-    "obstacle": null, "file": null, "symbol": [], "invoker": [], "has_state": false,
+    "free": [[0, 0, 4]], "obstacle": null,
+    "file": null, "symbol": [], "invoker": [], "has_state": false,
     "keeps_arguments": true, "variables": [],
     "operands": [[{"source": 0, "part": [0, 0, 4]}], [{"source": 0, "part": [1, 0, 8]}]]})");
   each["recorded_digest"] = CodeImage(makeCubin(name, "calls")).digestOfCode(name);
@@ -53,7 +54,9 @@ protected:
 
   std::string tally() {
     core.finish();
-    return filesEndingIn({".replaced"}).at(0).at(0).dump();
+    Json counts = filesEndingIn({".replaced"}).at(0).at(0);
+    counts.erase("scalar_sets");
+    return counts.dump();
   }
 
   FakeGraph graph;

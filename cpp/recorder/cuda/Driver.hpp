@@ -31,6 +31,7 @@
   X(cuFuncGetName) \
   X(cuFuncGetParamInfo) \
   X(cuFuncSetAttribute) \
+  X(cuFuncSetCacheConfig) \
   X(cuGetErrorName) \
   X(cuGraphAddNode) \
   X(cuGraphChildGraphNodeGetGraph) \

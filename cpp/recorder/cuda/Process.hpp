@@ -41,6 +41,8 @@ struct Process {
   ScopeMatcher scopes;
   std::atomic<bool> madeTextures{false};
   std::atomic<bool> madeSurfaces{false};
+  /// How often `cacheConfigs` has changed.
+  std::atomic<std::uint64_t> cacheChanges{0};
 
   std::mutex mutex; ///< Guards the rest.
   /// Memory that is multicast, or that was imported and so might be multicast.

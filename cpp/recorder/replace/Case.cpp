@@ -22,13 +22,19 @@ NumberType typeIn(const Json &json) { return {.kind = json.at(0), .size = json.a
 
 Condition conditionIn(const Json &json, Tally &tally) {
   const Json &whole = json.at("part");
+  std::vector<Reach> reaches;
+  for (const Json &each : json.value("reaches", Json::array()))
+    reaches.push_back({.pointer = partIn(each.at(0)), .start = each.at(1), .stop = each.at(2)});
   return {.test = json.at("test"),
           .part = partIn(whole),
           .bytes = bytesIn(json.value("bytes", Json::array())),
           .least = json.value("least", std::uint64_t{0}),
           .span = json.value("span", std::uint64_t{0}),
           .divisor = json.value("divisor", std::uint64_t{1}),
+          .remainder = json.value("remainder", std::uint64_t{0}),
           .other = partIn(json.value("other", whole)),
+          .distance = json.value("distance", std::int64_t{0}),
+          .reaches = std::move(reaches),
           .failures = &tally.leftAlone(json.at("reason").get<std::string>())};
 }
 
@@ -71,6 +77,22 @@ std::uint64_t converted(std::uint64_t bits, NumberType from, NumberType to) {
   return from.size == sizeof(float)
              ? bitsAs(to, std::bit_cast<float>(static_cast<std::uint32_t>(bits)))
              : bitsAs(to, std::bit_cast<double>(bits));
+}
+
+bool areApart(std::span<const Reach> reaches, const OriginalArguments &arguments) {
+  using Ends = std::array<std::uint64_t, 2>;
+  // Most kernels have few pointers, and so their launches allocate nothing.
+  std::array<Ends, 16> few;
+  std::vector<Ends> many(reaches.size() > few.size() ? reaches.size() : 0);
+  const std::span ends(many.empty() ? few.data() : many.data(), reaches.size());
+  std::ranges::transform(reaches, ends.begin(), [&](const Reach &each) {
+    const std::uint64_t address = arguments.word(each.pointer);
+    return Ends{address + each.start, address + each.stop};
+  });
+  std::ranges::sort(ends);
+  return std::ranges::adjacent_find(ends, [](const Ends &one, const Ends &next) {
+           return one[1] > next[0];
+         }) == ends.end();
 }
 
 std::size_t sizeOfPiece(const Piece &piece) {
@@ -120,8 +142,14 @@ bool Condition::holds(const OriginalArguments &arguments) const {
            span;
   case Test::MultipleOf:
     return arguments.word(part) % divisor == 0;
+  case Test::SameAs:
+    return arguments.word(part) == arguments.word(other) + distance;
+  case Test::Aligned: {
+    const std::uint64_t address = arguments.word(part);
+    return address != 0 && address % divisor == remainder;
+  }
   default:
-    return arguments.bytes(part) == arguments.bytes(other);
+    return areApart(reaches, arguments);
   }
 }
 
@@ -171,6 +199,7 @@ Case::Case(const Json &json, const std::string &directory, Tally &tally)
     obstacle = &tally.leftAlone(json.at("obstacle").get<std::string>());
   for (const Json &each : json.at("conditions"))
     conditions.push_back(conditionIn(each, tally));
+  std::ranges::transform(json.at("free"), std::back_inserter(free), partIn);
   for (const Json &operand : json.at("operands"))
     std::ranges::transform(operand, std::back_inserter(operands.emplace_back()), pieceIn);
   std::ranges::transform(json.at("variables"), std::back_inserter(variables), variableIn);

@@ -26,8 +26,16 @@ struct OriginalArguments {
   [[nodiscard]] std::uint64_t word(const ArgumentPart &part) const;
 };
 
+/// The bytes that a launch touches through a pointer, as distances from its address.
+struct Reach {
+  ArgumentPart pointer;
+  std::int64_t start;
+  std::int64_t stop;
+};
+
+/// python/mneme/replacement/model.py says what each test demands.
 struct Condition {
-  enum class Test : std::uint8_t { Equals, Between, MultipleOf, SameAs };
+  enum class Test : std::uint8_t { Equals, Between, MultipleOf, SameAs, Aligned, Apart };
 
   [[nodiscard]] bool holds(const OriginalArguments &arguments) const;
 
@@ -37,8 +45,13 @@ struct Condition {
   /// For Between. They count modulo the part's size, and so serve signed numbers too.
   std::uint64_t least;
   std::uint64_t span;
+  /// For MultipleOf and Aligned.
   std::uint64_t divisor;
-  ArgumentPart other; ///< For SameAs.
+  std::uint64_t remainder;
+  /// For SameAs.
+  ArgumentPart other;
+  std::int64_t distance;
+  std::vector<Reach> reaches; ///< For Apart.
   Tally::Counter *failures;
 };
 
@@ -128,6 +141,8 @@ struct Case {
   Grouping grouping;
   std::vector<std::size_t> argumentSizes;
   std::vector<Condition> conditions;
+  /// The scalars that may change from launch to launch.
+  std::vector<ArgumentPart> free;
   /// Set if the case can replace no launch at all.
   Tally::Counter *obstacle = nullptr;
 

@@ -28,6 +28,18 @@ void Candidates::learnParameters(const Launch &launch) {
   knowsParameters_ = true;
 }
 
+Decision Candidates::chosen(Replacement &replacement, const Case &verified,
+                            const OriginalArguments &arguments) const {
+  Decision decision{
+      .replacement = &replacement, .chosen = &verified, .counter = &replacement.tally.replaced};
+  if (notesScalars_) {
+    decision.scalars.push_back(&verified - replacement.cases.data());
+    for (const ArgumentPart &each : verified.free)
+      decision.scalars.push_back(arguments.word(each));
+  }
+  return decision;
+}
+
 Decision Candidates::decide(const Launch &launch, const Grouping &grouping) {
   if (cases_.empty())
     return {.replacement = first_, .chosen = nullptr, .counter = first_->otherCode};
@@ -44,7 +56,7 @@ Decision Candidates::decide(const Launch &launch, const Grouping &grouping) {
         each->conditions, [&](const Condition &condition) { return condition.holds(arguments); });
     Tally::Counter *obstacle = unmet != each->conditions.end() ? unmet->failures : each->obstacle;
     if (obstacle == nullptr)
-      return {.replacement = replacement, .chosen = each, .counter = &replacement->tally.replaced};
+      return chosen(*replacement, *each, arguments);
     if (nearest.counter == first->otherShape)
       nearest = {.replacement = replacement, .chosen = nullptr, .counter = obstacle};
   }
@@ -78,7 +90,7 @@ std::unique_ptr<Candidates> Replacements::candidatesFor(const std::string &name,
     if (replacement.kernelName != name)
       continue;
     if (!found)
-      found = std::make_unique<Candidates>(replacement);
+      found = std::make_unique<Candidates>(replacement, samples_ != 0);
     const std::uint64_t digest = code.digestOfCode(name);
     for (const Case &each : replacement.cases)
       if (each.recordedDigest == digest)
@@ -99,20 +111,24 @@ Tally::Counter &Replacements::cannotLoad(Replacement &replacement, std::string_v
   return replacement.tally.leftAlone("the replacement cannot be loaded");
 }
 
-std::optional<Sample> Replacements::count(const Decision &decision) noexcept {
+std::optional<Sample> Replacements::count(const Decision &decision) noexcept try {
   if (decision.counter == nullptr)
     return std::nullopt;
   const std::uint64_t number = decision.counter->fetch_add(1, std::memory_order_relaxed);
-  if (std::has_single_bit(number + 1))
+  if (std::has_single_bit(launches_.fetch_add(1, std::memory_order_relaxed) + 1))
     save();
   if (samples_ == 0 || decision.chosen == nullptr)
     return std::nullopt;
   Tally::Counter &next = decision.replacement->tally.nextSample;
   std::uint64_t due = next;
   const std::uint64_t gap = std::max<std::uint64_t>(1, number / samples_);
-  if (number < due || !next.compare_exchange_strong(due, number + gap))
+  const bool isDue = number >= due && next.compare_exchange_strong(due, number + gap);
+  if (!decision.replacement->tally.noteScalars(decision.scalars, samples_) && !isDue)
     return std::nullopt;
-  return Sample{.replacement = decision.replacement->index, .number = number};
+  return Sample{
+      .replacement = decision.replacement->index, .number = number, .scalars = decision.scalars};
+} catch (const std::exception &) {
+  return std::nullopt;
 }
 
 void Replacements::save() noexcept {
@@ -120,8 +136,9 @@ void Replacements::save() noexcept {
     const std::scoped_lock lock(saving_);
     Json tallies = Json::array();
     for (const Replacement &each : all_)
-      tallies.push_back(
-          {{"replaced", each.tally.replaced.load()}, {"left_alone", each.tally.reasons()}});
+      tallies.push_back({{"replaced", each.tally.replaced.load()},
+                         {"left_alone", each.tally.reasons()},
+                         {"scalar_sets", each.tally.scalarSets()}});
     // The text only ever grows, so it can be written in place.
     if (!all_.empty())
       writeAt(FileDescriptor(path_, O_WRONLY | O_CREAT).get(),

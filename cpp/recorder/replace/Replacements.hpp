@@ -28,6 +28,9 @@ struct Decision {
   /// Null if the original runs.
   const Case *chosen = nullptr;
   Tally::Counter *counter = nullptr;
+  /// Only for `mneme run --check`: the number of the chosen case, and the bits of its free scalars.
+  std::vector<std::uint64_t>
+      scalars{}; // NOLINT(readability-redundant-member-init): it may be left out.
 
   /// Drops the chosen case and counts the launch under `reason`. Does nothing if none was chosen.
   void leaveAlone(std::string_view reason);
@@ -38,12 +41,14 @@ struct Sample {
   std::size_t replacement;
   /// Among that replacement's launches in this process, from 0.
   std::uint64_t number;
+  /// As in Decision.
+  std::vector<std::uint64_t> scalars;
 };
 
 /// The cases that were verified on one kernel's code. Any thread may use it.
 class Candidates {
 public:
-  explicit Candidates(Replacement &first) : first_(&first) {}
+  Candidates(Replacement &first, bool notesScalars) : first_(&first), notesScalars_(notesScalars) {}
 
   void add(Replacement &replacement, const Case &verified);
   /// The first case that the launch fits wins. \throws std::exception
@@ -57,8 +62,11 @@ public:
 
 private:
   void learnParameters(const Launch &launch);
+  [[nodiscard]] Decision chosen(Replacement &replacement, const Case &verified,
+                                const OriginalArguments &arguments) const;
 
   Replacement *first_;
+  bool notesScalars_;
   std::vector<std::pair<Replacement *, const Case *>> cases_;
   std::mutex mutex_; ///< Held to set the next two.
   std::atomic<bool> knowsParameters_{false};
@@ -81,10 +89,11 @@ public:
 
   /// Counts a launch, and says whether it is to be captured.
   ///
-  /// The length of the run is not known, so the gaps between samples grow with it. However long it
-  /// turns out to be, none is wider than its share of the whole.
+  /// A launch with new scalars is. The length of the run is not known, so the gaps between the
+  /// other samples grow with it. However long it turns out to be, none is wider than its share.
   std::optional<Sample> count(const Decision &decision) noexcept;
-  /// Writes the counts. That also happens whenever one has doubled, in case the program is killed.
+  /// Writes the counts. That also happens whenever their sum has doubled, in case the program is
+  /// killed.
   void save() noexcept;
 
 private:
@@ -92,6 +101,7 @@ private:
   std::uint64_t samples_;
   Report *report_;
   std::deque<Replacement> all_;
+  std::atomic<std::uint64_t> launches_{0};
   std::mutex saving_;
 };
 

@@ -39,6 +39,17 @@ bool isOfBatchScript(const GivenRank &given) {
          (given.assignment == "SLURM_PROCID=0" && !isSet("SLURM_STEP_ID"));
 }
 
+/// OpenPBS gives a task that it spawns eight hexadecimal digits, which are an id and no rank. Their
+/// top bits are the number of the task's node, which then serves as its rank.
+std::optional<GivenRank> rankOfSpawnedPbsTask() {
+  constexpr std::size_t Digits = 8;
+  const char *task = std::getenv("PBS_TASKNUM");
+  if (task == nullptr || std::strlen(task) != Digits)
+    return std::nullopt;
+  const std::optional<GivenRank> node = rankIn("PBS_NODENUM");
+  return GivenRank{.assignment = std::string("PBS_TASKNUM=") + task, .rank = node ? node->rank : 0};
+}
+
 /// The launchers that usually run inside others come first.
 std::vector<GivenRank> ranksFromLaunchers() {
   std::vector<GivenRank> ranks;
@@ -48,10 +59,13 @@ std::vector<GivenRank> ranksFromLaunchers() {
   };
   if (isSet("LOCAL_RANK") || isSet("TORCHELASTIC_RUN_ID")) // RANK alone may mean anything.
     add("RANK");
-  for (const char *variable :
-       {"FLUX_TASK_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "MPI_RANK", "JSM_NAMESPACE_RANK",
-        "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID", "PBS_TASKNUM"})
+  for (const char *variable : {"FLUX_TASK_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "MPI_RANK",
+                               "JSM_NAMESPACE_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID"})
     add(variable);
+  if (const std::optional<GivenRank> spawned = rankOfSpawnedPbsTask())
+    ranks.push_back(*spawned);
+  else
+    add("PBS_TASKNUM");
   return ranks;
 }
 

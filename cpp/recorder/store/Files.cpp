@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 void createInDirectory(const fs::path &path, const std::function<void()> &create) {
   for (int triesLeft = 3;; --triesLeft) {
     try {
-      fs::create_directories(path.parent_path());
+      createPrivateDirectories(path.parent_path());
       create();
       return;
     } catch (const std::system_error &error) {

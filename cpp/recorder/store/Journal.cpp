@@ -122,7 +122,7 @@ void Journal::write(const fs::path &path, const Json &entry) const {
 
 Journal::Instance Journal::begin(const KernelIdentity &kernel, const PortableCode *portable,
                                  const Selector::Claim &claim, const Json &fields) {
-  fs::create_directories(directory_);
+  createPrivateDirectories(directory_);
   Instance instance;
   const std::uint64_t configuration = instance.id = hashOf(claim.configuration);
   // This is the key that python/mneme/records/journal.py gives it, unless other processes take it.

@@ -46,7 +46,7 @@ void ChunkWriter::refresh() {
 
 void ChunkWriter::write(Lane &lane, std::string_view bytes, std::uint64_t offset) {
   if (!lane.pack) {
-    std::filesystem::create_directories(store_);
+    createPrivateDirectories(store_);
     const std::scoped_lock lock(mutex_);
     lane.pack = ownPacks_.emplace_back(Pack::newIn(store_, isScratch_));
   }

@@ -12,6 +12,8 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from mneme._support.files import writing
+
 _MOST_BYTES = 1 << 30
 #: A file that was used within this many seconds stays, since a process may be about to load it.
 _IN_USE = 3600
@@ -81,5 +83,10 @@ def store(key: str, data: bytes) -> Path:
     path = _path_of(key)
     scratch = path.with_name(uuid.uuid4().hex + _SUFFIX)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # Users may delete it at any time.
-    scratch.write_bytes(data)
+    try:
+        with writing(path.parent):
+            scratch.write_bytes(data)
+    except OSError:
+        scratch.unlink(missing_ok=True)
+        raise
     return scratch.replace(path)

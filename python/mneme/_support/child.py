@@ -33,6 +33,7 @@ class Child:
         *arguments: object,
         launcher: Sequence[str] = (),
         descriptors: Sequence[int] = (),
+        stderr: int = _STDERR,
     ) -> None:
         self.connection, theirs = Pipe()
         command = [sys.executable, "-P", "-m", module, theirs.fileno(), *arguments]
@@ -43,12 +44,15 @@ class Child:
                 env=_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,  # What a kernel prints must not end up in the caller's JSON.
-                stderr=_STDERR,  # It may be a stand-in, which is not inherited unless it is named.
+                stderr=stderr,  # It may be a stand-in, which is not inherited unless it is named.
                 process_group=0,  # Ctrl-C is for the caller, who then ends the child.
             )
 
     def wait(self) -> str:
         """Waits for the process, and returns the signal or exit status that ended it."""
+        with suppress(ChildProcessError):  # Until it is reaped, no other group can get its number.
+            os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
+            self.kill()
         status = self._process.wait()
         with suppress(ValueError):
             return signal.Signals(-status).name
@@ -61,8 +65,13 @@ class Child:
         return False
 
     def kill(self) -> None:
-        """Any thread may call it. A thread that waits for an answer then gets an EOFError."""
-        self._process.kill()
+        """Any thread may call it. A thread that waits for an answer then gets an EOFError.
+
+        It also ends the processes that the child has started.
+        """
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
@@ -74,7 +83,7 @@ def _end_with_parent(descriptor: int) -> None:
     closed = select.poll()
     closed.register(descriptor, select.POLLRDHUP)
     closed.poll()
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def connect() -> Connection:

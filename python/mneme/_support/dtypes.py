@@ -55,6 +55,12 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     return np.dtype(f"<{dtype[0]}{dtype.size}")
 
 
+def largest_float(dtype: DType) -> float:
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(numpy_type(dtype)).max)  # type: ignore[no-untyped-call]
+
+
 def elements_of(raw: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """The whole elements in the bytes of `raw`. Types that numpy lacks are widened to float32."""
     data = np.ascontiguousarray(raw).ravel().view(np.uint8)

@@ -14,6 +14,7 @@ from mneme import _core
 PREFIX = Path(_core.__file__).parent
 LIBRARY_DIRECTORY = PREFIX / "lib"
 RECORDER_LIBRARY = LIBRARY_DIRECTORY / "libmneme_recorder.so"
+SANITIZER_LIBRARY = "libsanitizer-public.so"
 #: Makes Clang embed the unoptimised IR of the device code, and means nothing to a file without any.
 #: `-Xclang` would embed the host's too, which upsets the LTO plugins of `ar` and `nm`. Of the ways
 #: to pass a flag to Clang's front end, `-Xarch_device` takes only `-Wp`.
@@ -91,6 +92,13 @@ def toolkits(major: int | None = None) -> list[Path]:
     ]
     usable = (root for root in roots if os.access(root, os.X_OK) and not is_too_new(root, major))
     return [root.absolute() for root in usable]
+
+
+def sanitizer_library() -> Path | None:
+    """NVIDIA's Sanitizer API, unless it is left to the loader's path."""
+    parts = "lib", "compute-sanitizer"
+    paths = (each / part / SANITIZER_LIBRARY for each in toolkits() for part in parts)
+    return next((path for path in paths if path.is_file()), None)
 
 
 def cupti_libraries() -> list[str]:

@@ -21,6 +21,8 @@ Places: TypeAlias = str | Iterable[str] | None
 #: A type's name for all arrays of unknown type, or `PLACE=TYPE`; several of those; or a mapping
 #: from places to types.
 DTypes: TypeAlias = str | Iterable[str] | Mapping[str, str] | None
+#: A bound for all floats, or `TYPE=BOUND`; several of those; or a mapping from types to bounds.
+Bounds: TypeAlias = float | str | Iterable[float | str] | Mapping[str, float] | None
 
 _Meanings: TypeAlias = dict[str, list[tuple[int, int | None]]]
 
@@ -67,7 +69,9 @@ def _element_of(tensors: list[KnownArray], declared: CType | None) -> CType | No
     """The type that all of the tensors have, unless the kernel declares more than bytes."""
     dtypes = {each.dtype for each in tensors}
     dtype = dtypes.pop() if len(dtypes) == 1 else None
-    if dtype is None or (declared and declared.size > 1):
+    # Triton's types, which are spelled as Mneme's are, do not tell signed from unsigned.
+    is_unsigned = declared and dtype and dtype.replace("u", "i") == declared.spelling
+    if dtype is None or (declared and declared.size > 1 and not is_unsigned):
         return declared
     return CType("const " * bool(declared and declared.is_const) + dtype, dtype.size, dtype)
 

@@ -26,6 +26,8 @@ _SIXTEEN_BITS = {DType.F16, DType.BF16}
 class Guess(NamedTuple):
     dtype: DType
     is_sure: bool = False
+    #: It is sure only that the type is f16 or bf16.
+    either_half: bool = False
 
 
 def is_ordinary(values: NDArray[np.float64], dtype: DType) -> NDArray[np.bool_]:
@@ -74,7 +76,27 @@ def _are_alike(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> bool:
     return bool(distance < 0.2 + 1.5 / np.sqrt(one.size))
 
 
-def _sixteen_bit_float(halves: NDArray[np.uint16], mentions: Collection[DType]) -> Guess:
+class Hints(NamedTuple):
+    #: The float types in the kernel's name. They may mislead: cuDNN says "f16" for bf16 too.
+    mentions: Collection[DType] = ()
+    #: The types of the tensors that the launch's operator is given.
+    operands: Collection[DType] = ()
+
+
+_NO_HINTS = Hints()
+
+
+def _with_hints(of_values: Guess, hints: Hints) -> Guess:
+    """For a guess of f16 or bf16. A hint settles it only if nothing speaks for the other type."""
+    of_operator = _SIXTEEN_BITS.intersection(hints.operands)
+    if len(hinted := of_operator or _SIXTEEN_BITS.intersection(hints.mentions)) != 1:
+        return of_values
+    (dtype,) = hinted
+    is_settled = of_values.dtype is dtype if of_values.is_sure else bool(of_operator)
+    return Guess(of_values.dtype if of_values.is_sure else dtype, True, not is_settled)
+
+
+def _sixteen_bit_float(halves: NDArray[np.uint16], hints: Hints) -> Guess:
     """When f16 values are read as bf16, their exponents lie eight times as far apart."""
     exponents = np.sort(_exponents(halves))
     ranks = [exponents.size // 20, exponents.size // 2, -exponents.size // 20]
@@ -83,15 +105,14 @@ def _sixteen_bit_float(halves: NDArray[np.uint16], mentions: Collection[DType]) 
     # The exponents of floats crowd towards the largest. Those of 16-bit integers lie evenly.
     if high - low > 24 and not has_both_signs and middle - low < 1.6 * (high - middle):
         return Guess(DType.F16)
-    if len(named := _SIXTEEN_BITS.intersection(mentions)) == 1:
-        return Guess(named.pop(), True)
     if high - low <= 12:
         # f16 values of one sign and one magnitude read as bf16 values of another magnitude.
         is_lopsided = middle - low > high - middle
-        return Guess(DType.BF16, is_lopsided and (has_both_signs or -4 < middle < 4))
+        is_sure = is_lopsided and (has_both_signs or -4 < middle < 4)
+        return _with_hints(Guess(DType.BF16, is_sure), hints)
     # A mantissa starts with 0 more often than with 1. Bit 6 starts the mantissa of a bf16.
     may_be_bf16 = _share(halves[halves != 0] & 0x40 == 0) > 0.56 - 1 / np.sqrt(halves.size)
-    return Guess(DType.F16, bool(high - low > 24 and not may_be_bf16))
+    return _with_hints(Guess(DType.F16, bool(high - low > 24 and not may_be_bf16)), hints)
 
 
 def _likeliest(words: Words, widest: int, mentions: Collection[DType]) -> DType:
@@ -119,8 +140,9 @@ def _has_one_number_in_each(words: Words, dtype: DType) -> bool:
     return bool((are_far & exponents.all(axis=1)).any())
 
 
-def _guess_one(words: Words, widest: int, mentions: Collection[DType]) -> Guess:
+def _guess_one(words: Words, widest: int, hints: Hints) -> Guess:
     """`words` are distinct, and none is zero."""
+    mentions = hints.mentions
     singles, halves = words.view(np.uint32), words.view(np.uint16)
     is_enough = words.size >= _LEAST_WORDS
     are_floats = is_ordinary(values_of(singles[singles != 0], DType.F32), DType.F32)
@@ -139,13 +161,13 @@ def _guess_one(words: Words, widest: int, mentions: Collection[DType]) -> Guess:
         is_sure = is_enough and _are_near(singles)
         return Guess(DType.I32) if _is_noise(halves[1::2]) else Guess(DType.F32, is_sure)
     if _exponents(halves).size >= 4 * _LEAST_WORDS and (widest == 2 or not is_round):
-        return _sixteen_bit_float(halves, mentions)
+        return _sixteen_bit_float(halves, hints)
     # A reduction's result is a single number, so the kernel's name must help.
     likeliest = _likeliest(words, widest, mentions)
     is_named = list(mentions) == [likeliest]
-    return Guess(
-        likeliest, is_named and (likeliest.size == 2 or _has_one_number_in_each(words, likeliest))
-    )
+    if is_named and likeliest.size == 2:
+        return _with_hints(Guess(likeliest), hints)
+    return Guess(likeliest, is_named and _has_one_number_in_each(words, likeliest))
 
 
 def _contradicts(part: Guess, whole: DType) -> bool:
@@ -155,19 +177,19 @@ def _contradicts(part: Guess, whole: DType) -> bool:
     return whole.size == 2 if part.is_sure else part.dtype.size == 1
 
 
-def guess_type(words: Words, widest: int = 8, mentions: Collection[DType] = ()) -> Guess | None:
+def guess_type(words: Words, widest: int = 8, hints: Hints = _NO_HINTS) -> Guess | None:
     """`words` are a sample in the array's order. None if they are all zero.
 
-    No element has more than `widest` bytes. `mentions` are the types in the kernel's name.
+    No element has more than `widest` bytes.
     """
     if not words.any():
         return None
-    whole = _guess_one(_distinct(words), widest, mentions)
+    whole = _guess_one(_distinct(words), widest, hints)
     if not whole.is_sure or not whole.dtype.is_float:
         return whole
     # One pointer may lead to several arrays of different types.
     for part in map(_distinct, np.array_split(words, min(words.size // _LEAST_PART, _PARTS) or 1)):
         is_telling = part.size >= _LEAST_PART // 2
-        if is_telling and _contradicts(_guess_one(part, widest, mentions), whole.dtype):
+        if is_telling and _contradicts(_guess_one(part, widest, hints), whole.dtype):
             return Guess(whole.dtype)
     return whole

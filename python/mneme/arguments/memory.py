@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from mneme._support.dtypes import DType, dtype_named, elements_of, values_of, viewed_as
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
 from mneme.arguments.arrays import Array, Arrays, unknown_place
-from mneme.arguments.guess import Words, guess_type, is_ordinary
+from mneme.arguments.guess import Hints, Words, guess_type, is_ordinary
 from mneme.binary.signature.model import Signature
 from mneme.errors import InputError
 from mneme.snapshots.pieces import NO_PIECES, WORD, Bytes, Pieces, cut_up
@@ -34,6 +34,12 @@ class Typing:
     is_guessed: bool = False
     #: False if the evidence is too weak for a tolerance.
     is_sure: bool = True
+    #: The values fit both f16 and bf16.
+    either_half: bool = False
+
+    @property
+    def possible_types(self) -> tuple[DType, ...]:
+        return (DType.F16, DType.BF16) if self.either_half else (self.dtype,)
 
 
 class LaunchMemory:
@@ -177,11 +183,12 @@ class LaunchMemory:
     def guess_from(self, array: Array, words: Words) -> Typing | None:
         """`words` are a sample of the array, without zeros. None if there are none."""
         widest = next(n for n in (8, 4, 2, 1) if array.address % n == 0 and n <= array.size)
-        if not (guess := guess_type(words, widest, self.signature.mentions)):
+        operands = {each.dtype for each in self.table.context.arrays if each.dtype}
+        if not (guess := guess_type(words, widest, Hints(self.signature.mentions, operands))):
             return None
         # A structure that is known to mix types is not all of any one.
         is_mixed = array.element and array.element.size and not array.element.dtype
-        return Typing(guess.dtype, True, guess.is_sure and not is_mixed)
+        return Typing(guess.dtype, True, guess.is_sure and not is_mixed, guess.either_half)
 
     def _guess(self, array: Array) -> Typing:
         if array not in self._guesses:

@@ -1,7 +1,9 @@
 """Finds a kernel's source file and lines in the line table of its saved code."""
 
+import bisect
 import functools
 import io
+import operator
 import os
 import re
 from collections.abc import Iterator
@@ -26,6 +28,7 @@ _SET_ADDRESS_PREFIX = 3
 #: Kernels in these namespaces only launch a functor of the user's.
 _LIBRARY = re.compile(r"(?:void )?(?:Kokkos|RAJA|camp|thrust|cub|cuda|std|amrex)::")
 _UNIT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".C")
+_ADDRESS = operator.attrgetter("address")
 
 #: A file's number, a line, and for inlined code the offset of its function's name.
 _Row: TypeAlias = tuple[int, int, int | None]
@@ -190,33 +193,62 @@ class LineTable:
             files.append(CompiledFile(_path_of(header, number, b""), lines, stamp))
         return files
 
-    def in_library(self, offset: int) -> LineRange | None:
-        sizes = [symbol["st_size"] for symbol in self._symbols if symbol["st_value"] == offset]
-        function = range(offset, offset + max(sizes, default=0))
+    @functools.cached_property
+    def _sizes(self) -> dict[int, int]:
+        """Of what starts at each address."""
+        return dict(sorted((each["st_value"], each["st_size"]) for each in self._symbols))
+
+    @functools.cached_property
+    def _units(self) -> list["_Unit"]:
         dwarf = self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
-        for unit in dwarf.iter_CUs():
-            program = dwarf.line_program_for_CU(unit)
-            states = [entry.state for entry in program.get_entries()] if program else []
-            states = [s for s in states if s and not s.end_sequence and s.address in function]
-            if not states:
-                continue
-            calls = [
-                (die, spans)
-                for die, spans in _inlined_calls(dwarf, unit, unit.get_top_DIE())
-                if any(span.start in function for span in spans)
-            ]
-            inlined = [span for _, spans in calls for span in spans]
-            # Of several rows at one address, only the last describes the instruction there.
-            last_rows = {state.address: state for state in states}.values()
-            own = [s for s in last_rows if not any(s.address in span for span in inlined)]
-            rows = [(state.file, state.line) for state in [states[0], *own]]
-            rows += [
-                (die.attributes["DW_AT_call_file"].value, die.attributes["DW_AT_call_line"].value)
-                for die, _ in calls
-            ]
-            directory = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-            return _line_range(program.header, rows, directory.value if directory else b"")
-        return None
+        return [_Unit(dwarf, each) for each in dwarf.iter_CUs()]
+
+    def in_library(self, offset: int) -> LineRange | None:
+        function = range(offset, offset + self._sizes.get(offset, 0))
+        return next(filter(None, (each.lines_of(function) for each in self._units)), None)
+
+
+class _Unit:
+    """One source file of a library. It is parsed once, however many kernels it has."""
+
+    def __init__(self, dwarf: Any, unit: Any) -> None:
+        self._dwarf, self._unit = dwarf, unit
+
+    @functools.cached_property
+    def _program(self) -> Any:
+        return self._dwarf.line_program_for_CU(self._unit)
+
+    @functools.cached_property
+    def _states(self) -> list[Any]:
+        """By their addresses."""
+        states = (entry.state for entry in self._program.get_entries()) if self._program else ()
+        return sorted((each for each in states if each and not each.end_sequence), key=_ADDRESS)
+
+    @functools.cached_property
+    def _calls(self) -> list[tuple[Any, list[range]]]:
+        return list(_inlined_calls(self._dwarf, self._unit, self._unit.get_top_DIE()))
+
+    def lines_of(self, function: range) -> LineRange | None:
+        ends = (function.start, function.stop)
+        first, end = (bisect.bisect_left(self._states, each, key=_ADDRESS) for each in ends)
+        if not (states := self._states[first:end]):
+            return None
+        calls = [
+            (die, spans)
+            for die, spans in self._calls
+            if any(span.start in function for span in spans)
+        ]
+        inlined = [span for _, spans in calls for span in spans]
+        # Of several rows at one address, only the last describes the instruction there.
+        last_rows = {state.address: state for state in states}.values()
+        own = [s for s in last_rows if not any(s.address in span for span in inlined)]
+        rows = [(state.file, state.line) for state in [states[0], *own]]
+        rows += [
+            (die.attributes["DW_AT_call_file"].value, die.attributes["DW_AT_call_line"].value)
+            for die, _ in calls
+        ]
+        directory = self._unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+        return _line_range(self._program.header, rows, directory.value if directory else b"")
 
 
 def _inlined_calls(dwarf: Any, unit: Any, parent: Any) -> Iterator[tuple[Any, list[range]]]:

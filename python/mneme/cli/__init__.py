@@ -63,7 +63,7 @@ def _common_options(
 
 
 app.command(cls=GroupedCommand, context_settings={"allow_interspersed_args": False})(record.record)
-app.command(cls=GroupedCommand)(replay.replay)
+app.command(cls=replay.ReplayCommand)(replay.replay)
 app.command(cls=GroupedCommand)(tune.tune)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(export.export)

@@ -24,6 +24,10 @@ def export(
     unordered: options.UnorderedOption = None,
     compare_policy: output.PolicyOption = None,
     llvm: options.LlvmOption = None,
+    all_memory: Annotated[
+        bool,
+        typer.Option("--all-memory", help="Also what the launch does not touch. Runs no kernel."),
+    ] = False,
 ) -> None:
     """Write a launch as a folder that builds and verifies without Mneme, or its arrays as .npz.
 
@@ -40,6 +44,10 @@ def export(
     else:
         instance = select_one(database, kernel, record_id)
     policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
-    written = exporting.export(instance, database, destination, policy, llvm)
+    written, contents = exporting.export(
+        instance, database, destination, policy, llvm, is_whole=all_memory
+    )
+    if contents:
+        output.say(f"the export holds the arguments and {contents.describe()}")
     hint = f"; next: make -C {shlex.quote(str(written))} check"
     output.say(f"exported to {written}{hint * written.is_dir()}")

@@ -74,10 +74,14 @@ L2Option: TypeAlias = Annotated[
 ]
 
 RtolOption: TypeAlias = Annotated[
-    float | None,
-    Option("--rtol", metavar="R", help="Written floats may be off by A + R * abs(expected)."),
+    list[str] | None,
+    Option(
+        "--rtol", metavar="[TYPE=]R", help="Written floats may be off by A + R * abs(expected)."
+    ),
 ]
-AtolOption: TypeAlias = Annotated[float | None, Option("--atol", metavar="A", help="See --rtol.")]
+AtolOption: TypeAlias = Annotated[
+    list[str] | None, Option("--atol", metavar="[TYPE=]A", help="See --rtol.")
+]
 DTypeOption: TypeAlias = Annotated[
     list[str] | None,
     Option("--dtype", metavar="[PLACE=]TYPE", help="An array's type, or that of all unknown ones."),

@@ -63,7 +63,7 @@ def record(
         ),
     ] = None,
     trim: Annotated[
-        bool, Option("--trim", help="Run `mneme trim` on the directory at the end.")
+        bool, Option("--trim", help="Run `mneme trim` on the new records at the end.")
     ] = False,
     operators: Annotated[
         bool,
@@ -180,7 +180,7 @@ def record(
         output.say(line)
     try:
         if trim and outcome.directory:
-            trim_and_report(outcome.directory)
+            trim_and_report(outcome.directory, run_id=outcome.run_id)
     except (MnemeError, OSError) as error:  # The exit status stays the program's.
         output.warn(f"the records are not trimmed: {error}")
     raise typer.Exit(outcome.exit_status)

@@ -1,9 +1,10 @@
 """mneme replay"""
 
 import os
+import re
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -13,6 +14,7 @@ from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
 from mneme._support.text import shorten
 from mneme.cli import launch_options as launch
 from mneme.cli import options, output
+from mneme.cli.help_groups import GroupedCommand
 from mneme.cli.interruption import Interruption
 from mneme.errors import InputError
 
@@ -34,14 +36,24 @@ def _percentage(text: str) -> float:
 
 
 def _report_saved(directory: Path) -> None:
-    from mneme.cli.reports import run_command
-    from mneme.replacement.store import open_replacement
-    from mneme.running.summary import describe_cases
+    from mneme.cli.reports import run_command, saved_lines
+    from mneme.replacement.description import describe_saved
 
-    output.say(f"saved in {directory}, for these launches:")
-    for line in describe_cases(open_replacement(directory).manifest.cases):
-        output.say(f"  {line}")
+    for line in saved_lines(directory, describe_saved(directory)):
+        output.say(line)
     output.say(f"next: {run_command(directory)}")
+
+
+class ReplayCommand(GroupedCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The report fails from the start, so that no mistake or kill leaves an old one green."""
+        words = [part for each in args for part in re.split("(?<=^--junit)=", each)]
+        if "--junit" in words[:-1] and not {"-h", "--help"} & {*words}:
+            path = Path(words[words.index("--junit") + 1])
+            if os.path.lexists(path) and not path.is_file():
+                raise InputError(f"--junit {path}: is not a regular file")
+            mneme.write_junit([], path, unfinished="the replay did not start, or was killed")
+        return super().parse_args(ctx, args)
 
 
 def replay(
@@ -150,8 +162,6 @@ def replay(
     check_seconds("--max-time", DEFAULT_MAX_TIME if max_time is None else max_time)
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
         raise InputError(f"--save-actual {save_actual}: must be a file whose name ends in .npz")
-    if junit and os.path.lexists(junit) and not junit.is_file():
-        raise InputError(f"--junit {junit}: is not a regular file")
     config_of = launch.configs_of(
         (grid, grid_x, grid_y, grid_z),
         (block, block_x, block_y, block_z),
@@ -197,6 +207,7 @@ def replay(
     )
     printer = ReplayPrinter(as_table=output.wants_table(report_format), is_directory=is_directory)
     reported: list[mneme.Replayed] = []
+    unfinished = "the replay ended with an error before every instance was judged"
     with Interruption() as interruption, closing(replays):
         try:
             for replayed in interruption.until_signal(replays):
@@ -207,10 +218,11 @@ def replay(
                 if save_actual and replayed.result.mismatch:
                     _save(replayed, save_actual)
                     save_actual = None
+            unfinished = "the replay was interrupted" if interruption.signal else ""
         finally:
             printer.finish()
             if junit:
-                mneme.write_junit(reported, junit)
+                mneme.write_junit(reported, junit, unfinished=unfinished)
     if save_actual:
         output.say(f"note: no result differs from the record's, so {save_actual} is not written")
     if save and (printer.exit_status or interruption.signal):

@@ -1,13 +1,17 @@
 """Prints the results of `mneme replay` as they come."""
 
+import shlex
 import sys
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
 from mneme._support import strict_json
 from mneme._support.text import counted, tally
 from mneme.binary.names import short_name
 from mneme.cli import output, reports
 from mneme.errors import InputError, MnemeError
+from mneme.replay.common_options import Need, common_options
 from mneme.replay.replayed import Change, Replayed
 from mneme.trial.result import Status
 
@@ -28,6 +32,8 @@ class ReplayPrinter:
         #: The list keeps the order of the instances, so JSON that comes early waits here.
         self._waiting: dict[int, str] = {}
         self._listed = 0
+        self._needs: list[Need] = []
+        self._libraries: set[Path] = set()
         self._ends_in_policy = self._was_any_spared = False
         self.exit_status = 0
 
@@ -35,6 +41,9 @@ class ReplayPrinter:
         result = replayed.result
         if replayed.note:
             output.say(f"note: {replayed.note}")
+        if replayed.library and replayed.library not in self._libraries:
+            self._libraries.add(replayed.library)
+            output.say(f"note: the code that is judged is that of {replayed.library}")
         output.show_log(result.compile_log, is_error=result.failed)
         if instance := replayed.instance:
             name = short_name(instance.kernel.demangled_name)
@@ -71,6 +80,9 @@ class ReplayPrinter:
     def add(self, replayed: Replayed) -> None:
         self._say_remarks(replayed)
         self._statuses[replayed.result.status] += 1
+        mismatch = replayed.result.mismatch
+        if replayed.instance and (replayed.result.verified or (mismatch and mismatch.options)):
+            self._needs.append(Need(replayed.instance, mismatch))
         self.exit_status = max(self.exit_status, replayed.exit_status)
         if replayed.exit_status > 1:
             self._errors[replayed.result.error] = replayed.error or InputError(
@@ -96,6 +108,18 @@ class ReplayPrinter:
             output.print_json(replayed.to_json())
         sys.stdout.flush()
 
+    def _suggest_for_all(self) -> None:
+        if len(self._needs) < 2 or not any(each.mismatch for each in self._needs):
+            return
+        with suppress(InputError):
+            if words := common_options(self._needs):
+                output.say(f"one set of options for all instances: {shlex.join(words)}")
+            else:
+                output.say(
+                    "no one set of options suits all instances, since those for one would excuse "
+                    "errors in another; judge the kernels one by one, with -k"
+                )
+
     def finish(self) -> None:
         """Ends the output properly, however many results have come."""
         if self._is_directory and self._as_table:
@@ -115,6 +139,7 @@ class ReplayPrinter:
                 self._list(number)
             sys.stdout.write("\n]\n" if self._listed else "[]\n")
         sys.stdout.flush()
+        self._suggest_for_all()
         for error in self._errors.values():
             output.fail(error)
         if list(self._changes) == [Change.MISSING]:

@@ -11,7 +11,7 @@ from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.records.model import shape_of
 from mneme.replay.replayed import Replayed
-from mneme.rules.mismatch import Mismatch, PolicyJson, format_count
+from mneme.rules.mismatch import ArrayMismatch, Mismatch, PolicyJson, format_count
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
 from mneme.snapshots.rule import as_rule
@@ -62,6 +62,12 @@ def _print_rest(count: int, noun: str) -> None:
         output.print_line(f"and {rest}, which --format json lists")
 
 
+def _looks(array: ArrayMismatch) -> str:
+    if array.is_doubtful and not array.cause:
+        return "perhaps rounding"
+    return array.cause or ("rounding" if array.is_rounding else "a bug")
+
+
 def print_mismatch(mismatch: Mismatch | None) -> None:
     """The error describes only the first array, so several get a table."""
     if mismatch and len(mismatch.arrays) > 1:
@@ -75,7 +81,7 @@ def print_mismatch(mismatch: Mismatch | None) -> None:
                     f"{each.max_absolute_error:.3g}",
                     f"{each.max_relative_error:.3g}",
                     None if each.max_ulp_error is None else format_count(each.max_ulp_error),
-                    each.cause or ("rounding" if each.is_rounding else "a bug"),
+                    _looks(each),
                 )
                 for each in mismatch.arrays[:_MOST_BUFFERS]
             ),
@@ -119,6 +125,10 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
         yield f"compiled to {format_size(result.obj_size or 0)} by {times}"
     if result.poisoned_bytes:
         yield f"{format_size(result.poisoned_bytes)} of output poisoned"
+
+
+def saved_lines(replacement: Path, conditions: Sequence[str]) -> list[str]:
+    return [f"saved in {replacement}, for these launches:", *(f"  {each}" for each in conditions)]
 
 
 def run_command(replacement: Path) -> str:

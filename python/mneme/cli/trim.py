@@ -11,13 +11,16 @@ from mneme.cli import output
 
 
 def trim_and_report(
-    path: Path, kernel: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    path: Path,
+    kernel: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    run_id: str | None = None,
 ) -> None:
     """Raises as `trim_records` does."""
     from mneme.binary.names import short_name
     from mneme.replay.trimming import trim_records
 
-    done = trim_records(path, kernel=kernel, timeout=timeout)
+    done = trim_records(path, kernel=kernel, timeout=timeout, run_id=run_id)
     total = counted(len(done.trimmed) + len(done.minimal) + len(done.left_alone), "record")
     before, after = map(format_size, (done.bytes_before, done.bytes_after))
     output.say(

@@ -224,8 +224,11 @@ def tune(
     else:
         output.print_json(found.to_json())
     if found.replacement:
+        show = output.print_line if as_table else output.say
+        for line in reports.saved_lines(found.replacement, found.conditions):
+            show(line)
         command = reports.run_command(found.replacement)
-        output.print_line(command) if as_table else output.say(f"next: {command}")
+        show(command if as_table else f"next: {command}")
     elif found.winner:
         output.say(f"note: no replacement is saved: {found.why_no_replacement}")
     else:

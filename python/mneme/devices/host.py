@@ -238,7 +238,10 @@ class HostSpace:
         return range(0)
 
     def written_pages(self, launch: Launch) -> Extents:
-        return _core.host_written_pages(self.mapped, launch)
+        return _core.host_used_pages(self.mapped, launch, with_reads=False)
+
+    def touched_pages(self, launch: Launch) -> Extents:
+        return _core.host_used_pages(self.mapped, launch, with_reads=True)
 
     def reads_back(self, addresses: range, launch: Launch) -> bool:
         return _core.host_reads_after_writing(addresses.start, len(addresses), launch)

@@ -152,6 +152,9 @@ class AddressSpace(Protocol):
     def written_pages(self, launch: Launch) -> Extents | None:
         """Mapped addresses that include all that the launch writes. None if it cannot tell."""
 
+    def touched_pages(self, launch: Launch) -> Extents | None:
+        """As `written_pages`, with those that it only reads."""
+
     def reads_back(self, addresses: range, launch: Launch) -> bool:
         """For want of a tracer: whether the launch is seen to write there first, and then read."""
 

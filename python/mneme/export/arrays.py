@@ -16,6 +16,7 @@ from mneme._support.text import safe_name
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Reader
 from mneme.binary.elf import source_name
+from mneme.export.masking import Contents
 from mneme.records.directory import replacing
 from mneme.records.model import Instance, memory_of
 from mneme.rules.deviation import differing_blocks
@@ -23,6 +24,7 @@ from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.snapshot import Buffer, Snapshot
+from mneme.snapshots.table import BufferTable
 from mneme.trial.outputs import FailedOutputs
 
 
@@ -50,7 +52,16 @@ def _typed(memory: LaunchMemory, policy: ComparePolicy, read: Reader, array: Arr
     return elements_of(data, typing_under(policy, memory, array).dtype)
 
 
-def _contents(instance: Instance, policy: ComparePolicy) -> dict[str, Callable[[], NDArray[Any]]]:
+def _whole(table: BufferTable, buffer: Buffer) -> NDArray[Any]:
+    rows = np.flatnonzero((table.addresses == buffer.address) & (table.sizes == buffer.size))
+    return elements_of(
+        table.read(int(rows[-1 if buffer.name else 0]), 0, buffer.size), buffer.metadata.builtin
+    )
+
+
+def _contents(
+    instance: Instance, policy: ComparePolicy, kept: Contents
+) -> dict[str, Callable[[], NDArray[Any]]]:
     """How to get each array, by its key. Where two would have the same key, the first keeps it."""
     memory = memory_of(instance)
     check_fit(policy, [memory])
@@ -58,10 +69,14 @@ def _contents(instance: Instance, policy: ComparePolicy) -> dict[str, Callable[[
     found: dict[str, Callable[[], Any]] = {k: partial(np.array, v) for k, v in shape.items()}
     for at, value in enumerate(instance.prologue.args):
         found[f"arg{at}"] = partial(np.frombuffer, value, np.uint8)
-    moments = [("before", instance.prologue, memory.read_before)]
-    moments += [("after", instance.epilogue, memory.table.read)] if instance.epilogue else []
-    for when, snapshot, _ in moments:
-        found |= {f"{when}_{name}": buffer.array for name, buffer in _named(snapshot).items()}
+    assert memory.before is not None
+    before, after, _ = kept.tables(memory.before, memory.table)
+    masked = LaunchMemory(memory.signature, before, after)
+    moments = [("before", instance.prologue, before, masked.read_before)]
+    moments += [("after", instance.epilogue, after, after.read)] if instance.epilogue else []
+    for when, snapshot, table, _ in moments:
+        named = _named(snapshot).items()
+        found |= {f"{when}_{name}": partial(_whole, table, buffer) for name, buffer in named}
     for argument in instance.arguments:
         for each in (argument, *argument.fields):
             if each.dtype:
@@ -69,7 +84,7 @@ def _contents(instance: Instance, policy: ComparePolicy) -> dict[str, Callable[[
                 found.setdefault(_key(each.name), partial(np.array, each.value, dtype))
     for pointer in memory.arrays.pointers:
         array = memory.arrays.at(pointer.row, pointer.start)
-        for when, _, read in moments:
+        for when, _, _, read in moments:
             key = f"{when}_{_key(pointer.places[0])}"
             found.setdefault(key, partial(_typed, memory, policy, read, array))
     return found
@@ -83,9 +98,9 @@ def _write(contents: Mapping[str, Callable[[], NDArray[Any]]], path: Path) -> No
                 np.lib.format.write_array(member, contents[key](), allow_pickle=False)
 
 
-def write_arrays(instance: Instance, policy: ComparePolicy, path: Path) -> None:
+def write_arrays(instance: Instance, policy: ComparePolicy, kept: Contents, path: Path) -> None:
     """The policy may give arrays their types. Raises InputError."""
-    _write(_contents(instance, policy), path)
+    _write(_contents(instance, policy, kept), path)
 
 
 def write_actual(outputs: FailedOutputs, path: Path) -> list[str]:

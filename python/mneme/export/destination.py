@@ -4,10 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
+from mneme._support.files import PRIVATE_DIRECTORY, PRIVATE_FILE, writing
 from mneme._support.text import encode
-from mneme.errors import InputError
+from mneme.errors import InputError, RecordError
 from mneme.export.arrays import write_arrays
 from mneme.export.folder import write_folder
+from mneme.export.masking import Contents, needed_contents
 from mneme.records.model import Instance
 from mneme.records.transfer import check_own_files
 from mneme.replay.preparation import checked_record
@@ -19,14 +21,38 @@ def names_ir(destination: Path) -> bool:
     return destination.suffix.lower() == ".ll"
 
 
+def _write_memory(
+    instance: Instance, policy: ComparePolicy, path: Path, *, as_arrays: bool, is_whole: bool
+) -> Contents:
+    try:
+        record = checked_record(instance, policy)
+    except RecordError as error:
+        if not as_arrays:
+            raise
+        contents = Contents(why_whole=str(error))  # The arrays need no code.
+    else:
+        contents = Contents() if is_whole else needed_contents(record)
+    if as_arrays:
+        write_arrays(instance, policy, contents, path)
+    else:
+        write_folder(instance.kernel, record, contents, path)
+    path.chmod(PRIVATE_FILE if as_arrays else PRIVATE_DIRECTORY)
+    return contents
+
+
 def export(
     instance: Instance,
     found_in: Path,
     destination: Path,
     policy: ComparePolicy,
     llvm: str | None = None,
-) -> Path:
-    """`found_in` is the JSON or directory that the user named. Returns the resolved destination.
+    *,
+    is_whole: bool = False,
+) -> tuple[Path, Contents | None]:
+    """`found_in` is the JSON or directory that the user named.
+
+    Returns the resolved destination, and the memory that it holds, if any. If the export
+    `is_whole`, that is all of the record's.
 
     Raises InputError and MachineError.
     """
@@ -37,14 +63,15 @@ def export(
         raise InputError(f"{destination}: already exists; remove it, or choose another name")
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".mneme-export-", dir=destination.parent) as scratch:
-        whole = Path(scratch, "export")
-        if as_arrays:
-            write_arrays(instance, policy, whole)
-        elif as_ir:
+    scratch = tempfile.TemporaryDirectory(prefix=".mneme-export-", dir=destination.parent)
+    contents = None
+    with writing(destination), scratch:
+        whole = Path(scratch.name, "export")
+        if as_ir:
             whole.write_bytes(encode(ir_text(instance.kernel, llvm=llvm)))
         else:
-            record = checked_record(instance, policy)
-            write_folder(instance.kernel, record.launch, record.policy, whole)
+            contents = _write_memory(
+                instance, policy, whole, as_arrays=as_arrays, is_whole=is_whole
+            )
         whole.rename(destination)
-    return destination
+    return destination, contents

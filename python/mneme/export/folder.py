@@ -15,9 +15,9 @@ from mneme._support.text import encode, format_dimensions, printable
 from mneme.arguments.memory import LaunchMemory
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
+from mneme.export.masking import Contents
 from mneme.records.launch import RecordedLaunch, load_snapshots
 from mneme.records.model import Kernel
-from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.metadata import native_metadata
 from mneme.snapshots.pieces import WORD, Bytes, Pieces, cut_up, pack
@@ -25,6 +25,7 @@ from mneme.snapshots.regions import Region
 from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.rule import as_rule
 from mneme.snapshots.table import BufferTable
+from mneme.trial.messages import Open
 
 _WINDOW_SIZE = 16 << 20
 #: Each global is moved to its own multiple of this, so that a rewritten pointer shows which global
@@ -46,7 +47,8 @@ That builds `replay` with {needs}. It runs the kernel twice at the recorded
 addresses, and compares all memory with the record. It exits with 0 if that matches, 1 if it does
 not or the kernel faults, 2 for a damaged folder, and 3 if this machine cannot run it.
 
-`data/` holds the program's memory. Mind that before you pass this folder on.
+`data/` holds the kernel's arguments and {contents}.
+Mind that before you pass this folder on.
 """
 
 
@@ -92,7 +94,7 @@ def _unaligned_pointer_lines(file: str, data: Bytes, relocation: Relocation) -> 
         yield _pointer_line(file, offset, data[offset:])
 
 
-class _Contents:
+class _Files:
     """Writes one snapshot's files in data/, and yields a line for each pointer to a global."""
 
     def __init__(self, directory: Path, table: BufferTable, relocation: Relocation) -> None:
@@ -130,10 +132,11 @@ def _region_lines(offset: int, region: Region) -> Iterator[str]:
         yield f"tolerance {rule.rtol!r} {rule.atol!r}"
     if rule.unordered:
         yield f"unordered {rule.unordered}"
-    yield from (flag for flag in ("guessed", "ignored") if getattr(rule, flag))
+    yield from (flag for flag in ("guessed", "either_half", "ignored") if getattr(rule, flag))
 
 
-def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path) -> Iterator[str]:
+def _memory_lines(record: Open, contents: Contents, directory: Path) -> Iterator[str]:
+    launch, policy = record.launch, record.policy
     prologue, epilogue = load_snapshots(launch)
     expected = prologue if epilogue is None else epilogue
     rows = np.flatnonzero(prologue.sizes).tolist()
@@ -152,9 +155,9 @@ def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path
         yield f"argument {file}"
         yield from _unaligned_pointer_lines(file, np.frombuffer(value, np.uint8).copy(), relocation)
 
-    before_files, after_files = (_Contents(directory, t, relocation) for t in (prologue, expected))
+    *tables, changed = contents.tables(prologue, expected)
+    before_files, after_files = (_Files(directory, each, relocation) for each in tables)
     counterparts = prologue.counterparts_in(expected).tolist()
-    changed = set(expected.changes_from(prologue).owners.tolist())
     regions = regions_of(policy, LaunchMemory(launch.signature, prologue, epilogue))
     for at, row in enumerate(progress.each("exporting", [*variables, *buffers])):
         before = after = f"data/{at}.before"
@@ -168,10 +171,9 @@ def _memory_lines(launch: RecordedLaunch, policy: ComparePolicy, directory: Path
             yield from _region_lines(int(regions.pieces.offsets[number]), regions[number])
 
 
-def write_folder(
-    kernel: Kernel, launch: RecordedLaunch, policy: ComparePolicy, directory: Path
-) -> None:
+def write_folder(kernel: Kernel, record: Open, contents: Contents, directory: Path) -> None:
     """`directory` must not exist. Raises RecordError and SnapshotError."""
+    launch = record.launch
     if not launch.code:
         raise RecordError(
             f"{launch.record}: holds no machine code, so only its arrays can be exported; give a "
@@ -192,7 +194,7 @@ def write_folder(
         shutil.copyfile(launch.ptx, directory / f"kernel{launch.ptx.suffix}")
     if (source := kernel.source) and source.copy:
         shutil.copyfile(source.copy, directory / f"source{source.copy.suffix}")
-    lines = [*_launch_lines(launch), *_memory_lines(launch, policy, directory), "end"]
+    lines = [*_launch_lines(launch), *_memory_lines(record, contents, directory), "end"]
     (directory / "launch.txt").write_bytes(encode("".join(f"{line}\n" for line in lines)))
     readme = _README.format(
         kernel=f"`{printable(kernel.demangled_name)}`",
@@ -201,5 +203,6 @@ def write_folder(
         shared_mem=launch.shape.shared_mem,
         device=printable(launch.details.device_name or launch.details.architecture),
         needs=vendor.export_needs,
+        contents=printable(contents.describe()),
     )
     (directory / "README.md").write_text(readme)

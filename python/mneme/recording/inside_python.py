@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import atexit
 import gc
+import itertools
 import json
 import os
 import sys
+import types
 from typing import Any
 
 #: As Interpreter::Detail.
@@ -33,7 +35,15 @@ _DTYPES = {
     "float8_e5m2": "f8e5m2",
     **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
 }
+#: Not empty once the allocator has been seen to keep a history. Its blocks then keep their stacks.
+_has_had_history: list[bool] = []
+_NO_DATA = (type, types.ModuleType, types.FunctionType)
+#: Python itself freezes up to this many objects as it starts.
+_FROZEN_AT_START = 10_000
+#: The search among frozen objects ends after so many.
+_MOST_OBJECTS = 1_000_000
 
 
 def _frames(threads: list[int]) -> list[list[object]]:
@@ -55,7 +65,11 @@ def _frames(threads: list[int]) -> list[list[object]]:
 def _blocks(torch: Any) -> tuple[list[list[int]], list[list[int]]]:
     """The segments of the caching allocator and their live blocks, as addresses and sizes."""
     segments, blocks = [], []
-    if torch.cuda.get_allocator_backend() == "native":
+    # With its history on, the allocator would first look up the symbols of each block's stack. That
+    # takes seconds, and crashes on a thread that is not one of the program's.
+    if getattr(torch._C, "_cuda_isHistoryEnabled", bool)():
+        _has_had_history.append(True)
+    if torch.cuda.get_allocator_backend() == "native" and not _has_had_history:
         # A CUDA graph goes on using the blocks of its pool after they are freed.
         usual = (s for s in torch.cuda.memory_snapshot() if not any(s["segment_pool_id"]))
         for segment in sorted(usual, key=lambda each: each["address"]):
@@ -68,12 +82,37 @@ def _blocks(torch: Any) -> tuple[list[list[int]], list[list[int]]]:
     return segments, blocks
 
 
+def _frozen_tensors(plain: tuple[type, ...]) -> list[Any]:
+    """The collector does not search what `gc.freeze` has set aside. So this follows references
+    from the program's own modules, and from the objects that are not frozen.
+    """
+    # One call, so that no thread goes on while this holds a tuple that it is still building.
+    level = next(itertools.starmap(gc.get_referents, map(gc.get_objects, [None])))
+    for module in list(sys.modules.values()):
+        for names in gc.get_referents(module) if type(module) is type(sys) else ():
+            file = str(names.get("__file__", "<stdin>")) if type(names) is dict else ""
+            if file and not file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file:
+                level.append(names)
+    seen: dict[int, object] = {}
+    found = []
+    while level and len(seen) < _MOST_OBJECTS:
+        fresh = {id(each): each for each in filter(gc.is_tracked, level) if id(each) not in seen}
+        seen.update(fresh)
+        found += [
+            each for each in fresh.values() if type(each) is plain[0] or type(each) is plain[1]
+        ]
+        data = (each for each in fresh.values() if not issubclass(type(each), _NO_DATA))
+        level = gc.get_referents(*data)
+    return found
+
+
 def _tensors(torch: Any) -> list[list[object]]:
     """Each that Python can see: its address, the bytes from there to its storage's end, its type
     and its shape. Subclasses are left out, since asking them anything may run the program's code.
     """
     plain, found = (torch.Tensor, torch.nn.Parameter), set()
-    for tensor in gc.get_referrers(*plain):
+    frozen = _frozen_tensors(plain) if gc.get_freeze_count() > _FROZEN_AT_START else []
+    for tensor in (*gc.get_referrers(*plain), *frozen):
         kind = type(tensor)
         if (kind is not plain[0] and kind is not plain[1]) or not tensor.is_cuda:
             continue

@@ -1,6 +1,8 @@
 """Runs the recorded program as if it had been started alone."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import warnings
@@ -19,6 +21,8 @@ _TOOL_VARIABLES = {
     ("NVTX_INJECTION64_PATH",): "NVTX ranges and PyTorch's operators",
     ("KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"): "Kokkos's labels",
 }
+_PATH_IN_SCRIPT = re.compile(r"[\w./+-]+")
+_MOST_SCRIPTS, _LARGEST_SCRIPT = 64, 256 << 10
 
 
 def inherited_environment() -> dict[str, str]:
@@ -34,7 +38,29 @@ def inherited_environment() -> dict[str, str]:
     return environment
 
 
-def with_recorder(environment: Mapping[str, str], config: Path, *, hooks: bool) -> dict[str, str]:
+def _mentions(command: Sequence[str], variable: str) -> bool:
+    """Whether the command has the name, or any script does that it leads to by its words."""
+    waiting, seen = [(" ".join([*command, shutil.which(command[0]) or ""]), Path())], set[Path]()
+    while waiting:
+        text, beside = waiting.pop()
+        if variable in text:
+            return True
+        for word in {*_PATH_IN_SCRIPT.findall(text), *command}:
+            places = word, beside / word.lstrip("/")
+            for path in (Path(each).absolute() for each in places if each):
+                with suppress(OSError, ValueError):
+                    if path in seen or len(seen) == _MOST_SCRIPTS or not path.is_file():
+                        continue
+                    seen.add(path)
+                    if 0 < path.stat().st_size < _LARGEST_SCRIPT:
+                        data = path.read_bytes()
+                        waiting += [] if b"\0" in data else [(os.fsdecode(data), path.parent)]
+    return False
+
+
+def with_recorder(
+    command: Sequence[str], environment: Mapping[str, str], config: Path, *, hooks: bool
+) -> dict[str, str]:
     """The environment in which a program loads the recorder, which then reads `config`.
 
     With `hooks` the recorder is also the tool of NVTX and of Kokkos, unless they have another.
@@ -52,7 +78,10 @@ def with_recorder(environment: Mapping[str, str], config: Path, *, hooks: bool) 
             for name in names
             if environment.get(name, str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY)
         ]
-        if not taken:
+        # Kokkos aborts if a script sets its second variable beside ours.
+        if later := [name for name in names[1:] if not taken and _mentions(command, name)]:
+            warnings.warn(f"the command may set {later[0]}, so {lost} are not seen", stacklevel=2)
+        elif not taken:
             tools[names[0]] = str(RECORDER_LIBRARY)
         elif environment[taken[0]]:
             warnings.warn(f"{taken[0]} names another tool, so {lost} are not seen", stacklevel=2)

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mneme._support.files import make_private_directory
 from mneme.errors import InputError
 from mneme.recording.finishing import Finished, finish_directory
 from mneme.recording.messages import Messages
@@ -32,6 +33,7 @@ class Outcome:
     has_failed_check: bool = False
     #: The record directory, if the run has added to it.
     directory: Path | None = None
+    run_id: str | None = None
 
 
 def _start_run(directory: Path, run_id: str, stack: ExitStack) -> Run:
@@ -65,12 +67,12 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
     # Inside the record directory, which every node of a job can reach.
     run_directory = settings.directory.absolute() / f".mneme-run-{run_id}"
     config = run_directory / "config"
-    injected = with_recorder(environment, config, hooks=options.hooks)
+    injected = with_recorder(command, environment, config, hooks=options.hooks)
     reports: list[Report] = []
     claims = ExitStack()
     try:
         try:
-            run_directory.mkdir(parents=True)
+            make_private_directory(run_directory)
             run = _start_run(settings.directory, run_id, claims)
             messages = Messages(run_directory, say)
             config.write_text(json.dumps(settings.for_recorder(run)))
@@ -94,4 +96,4 @@ def record(command: Sequence[str], options: RecordOptions, say: Callable[[str], 
         return outcome_of(status, summarise_survey(settings, reports, survey, command))
     finished = finish_records(settings, run, reports)
     outcome = outcome_of(status, summarise(settings, run, reports, finished, command))
-    return replace(outcome, directory=settings.directory if finished.paths else None)
+    return replace(outcome, directory=settings.directory if finished.paths else None, run_id=run.id)

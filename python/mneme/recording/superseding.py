@@ -49,7 +49,9 @@ def replace_earlier_instances(record: Json, run: Run) -> Superseded:
             rivals[id_of(key, instance)].append(key)
     for key in [key for key, each in instances.items() if run.has(each) and each.get("Epilogue")]:
         wanted = id_of(key, instance := instances[key])
-        others = rivals.pop(wanted, [])
+        # A launch that a hunt has kept for its NaN and a good one never replace each other.
+        is_hunted = "NonFinite" in instance
+        others = [k for k in rivals.pop(wanted, []) if ("NonFinite" in instances[k]) == is_hunted]
         earlier = [each for each in others if not run.overlaps_that_of(instances[each])]
         done.old += [instances.pop(each) for each in earlier]
         done.new += [instance] if earlier else []

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from mneme import _core
+from mneme._support.files import writing
 from mneme._support.text import decode, encode, format_dimensions
 from mneme.recording.reports import read_process_files
 from mneme.records.origin import Origin
@@ -156,5 +157,5 @@ def _as_text(cell: str) -> str:
 
 
 def _write_csv(path: Path, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with writing(path), path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([headings, *rows])

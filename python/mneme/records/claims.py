@@ -69,6 +69,10 @@ class Claim:
         return f"process {pid} on {host} (if that has ended, delete {self.path})"
 
 
+def is_claim(path: Path) -> bool:
+    return _CLAIM.fullmatch(path.name) is not None
+
+
 def claims_in(directory: Path, role: Role) -> list[Claim]:
     """Those of processes that are not known to have ended. It removes the others, of any role."""
     claims = []

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from mneme._support.files import PRIVATE_FILE, make_private_directory, writing
 from mneme._support.text import encode, format_size
 from mneme.errors import RecordError
 
@@ -134,15 +135,20 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, is_private: bool = True) -> Iterator[Path]:
     """Yields a scratch file to write, which becomes `path` once it is on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".mneme-{uuid.uuid4().hex}.part")
+    if is_private:
+        make_private_directory(path.parent)
+        scratch.touch(PRIVATE_FILE)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield scratch
-        sync(scratch)
-        scratch.replace(path)
-        sync(path.parent)
+        with writing(path):
+            yield scratch
+            sync(scratch)
+            scratch.replace(path)
+            sync(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
 

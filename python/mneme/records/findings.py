@@ -10,6 +10,7 @@ import numpy as np
 
 from mneme import _core
 from mneme._support import cache
+from mneme._support.installation import sanitizer_library
 from mneme._support.text import decode, encode
 from mneme.arguments.footprint import Footprint
 from mneme.records.launch import RecordedLaunch
@@ -23,6 +24,10 @@ class Findings:
     #: The names of experiments on the recorded kernel that are not worth trying again, mostly
     #: because they made it fault or hang.
     failed_steps: frozenset[str] = frozenset()
+    #: Those of them that ran out of time or were killed, which says nothing about the record.
+    lost_steps: frozenset[str] = frozenset()
+    #: In a worker's message, the step that it is about to take.
+    step: str = ""
 
 
 #: The read and the written set, each as its pages and its bitmaps; then the other fields.
@@ -32,6 +37,7 @@ _Stored = tuple[list[tuple[bytes, tuple[bytes, ...]]], bool, list[bytes], frozen
 def _key(launch: RecordedLaunch) -> str:
     # The extension's file stands for this installation, since another may search differently.
     files = [launch.code, launch.prologue, launch.epilogue, Path(_core.__file__)]
+    files.append(sanitizer_library())
     stamps = [cache.stamp(path) for path in files if path]
     return cache.digest("findings", stamps, launch.kernel_name, launch.shape, launch.details)
 
@@ -47,7 +53,8 @@ def recall(launch: RecordedLaunch) -> Findings:
 
 
 def remember(launch: RecordedLaunch, findings: Findings) -> None:
-    if found := findings.footprint:
+    """Keeps only facts about the record. With a lost step, the footprint may be a weaker one."""
+    if (found := findings.footprint) and not findings.lost_steps:
         sets = [(each.pages.tobytes(), each.bitmaps) for each in (found.read, found.written)]
         labels = list(map(encode, found.unaccounted))
         data = msgspec.msgpack.encode((sets, found.is_traced, labels, findings.failed_steps))

@@ -16,7 +16,7 @@ import mneme
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
 from mneme._support.dtypes import DType
 from mneme._support.extents import Extents, extents_of, from_pairs
-from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.arguments.description import Argument, describe_arguments
 from mneme.arguments.footprint import ArrayMap, ArrayUse, Footprint
 from mneme.arguments.memory import LaunchMemory
@@ -117,6 +117,7 @@ class Instance:
         self.origin = validated(stored.origin or {}, Origin, f"{self._name}: its Origin")
         found = stored.non_finite
         self._non_finite = (int(found.address, 16), DType(found.dtype)) if found else None
+        self._run = stored.run_started or 0.0, stored.run_id
         directory = kernel.path.parent
         self.prologue_path = locate(directory, stored.prologue)
         self.epilogue_path = locate(directory, stored.epilogue) if stored.epilogue else None
@@ -176,8 +177,8 @@ class Instance:
         iterations: int = DEFAULT_ITERATIONS,
         compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
-        rtol: float | None = None,
-        atol: float | None = None,
+        rtol: Bounds = None,
+        atol: Bounds = None,
         dtype: DTypes = None,
         ignore: Places = (),
         unordered: Places = (),
@@ -306,6 +307,16 @@ def signature_of(instance: Instance) -> Signature:
 def memory_of(instance: Instance) -> LaunchMemory:
     """Raises InputError."""
     return instance._memory
+
+
+def run_of(instance: Instance) -> tuple[float, str | None]:
+    """When the run that recorded it started, or 0; and that run's id."""
+    return instance._run
+
+
+def is_ordinary(instance: Instance) -> bool:
+    """Whether it ran to its end, and was not kept for the NaN that it made."""
+    return not instance.incomplete and not instance._non_finite
 
 
 def non_finite_of(instance: Instance) -> str | None:

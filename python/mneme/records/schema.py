@@ -86,6 +86,8 @@ class InstanceFields(Fields, frozen=True):
     arrays: list[ArrayFields] | None = None
     trimmed: list[ExtentFields] | None = None
     non_finite: NonFiniteFields | None = None
+    run_id: Text | None = None
+    run_started: float | None = None
     #: records/origin.py reads it.
     origin: Any = None
 

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mneme._support import progress
+from mneme._support.files import make_private_directory
 from mneme.errors import RecordError
 from mneme.records.chunks import chunks_of, collect, copy_chunks, has_collectables
 from mneme.records.claims import Role, locked
@@ -255,7 +256,7 @@ def transfer(sources: Iterable[Path], destination: Path, *, move: bool) -> int:
         raise RecordError(f"{destination}: the destination must be a directory")
     targets = {}
     for path, place in places.items():
-        (destination / place).parent.mkdir(parents=True, exist_ok=True)
+        make_private_directory((destination / place).parent)
         targets[path] = (destination / place).parent.resolve() / place.name
     origins = [path.parent for path in places]
     changed = [target.parent for target in targets.values()] + (origins if move else [])

@@ -1,5 +1,6 @@
 """What replacement.json holds. See docs/dev/formats.md."""
 
+import itertools
 from typing import Annotated, TypeAlias
 
 import msgspec
@@ -17,6 +18,7 @@ MOST_ARGUMENT_BYTES = 1 << 20
 _Bytes: TypeAlias = Annotated[int, Meta(ge=0, le=MOST_ARGUMENT_BYTES)]
 _Hexadecimal: TypeAlias = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})*\Z")]
 _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
+_Distance: TypeAlias = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
 
 
@@ -29,6 +31,9 @@ class Span(msgspec.Struct, frozen=True, array_like=True):
 
     def of(self, arguments: list[bytes]) -> bytes:
         return arguments[self.argument][self.offset : self.offset + self.size]
+
+    def word(self, arguments: list[bytes]) -> int:
+        return int.from_bytes(self.of(arguments), "little")
 
 
 class _Condition(Stored, frozen=True, tag=True, tag_field="Test"):
@@ -59,17 +64,60 @@ class MultipleOf(_Condition, frozen=True):
     divisor: _Positive
 
     def holds(self, arguments: list[bytes]) -> bool:
-        return int.from_bytes(self.span.of(arguments), "little") % self.divisor == 0
+        return self.span.word(arguments) % self.divisor == 0
+
+
+class Aligned(_Condition, frozen=True):
+    """A pointer that is not null, and lies `remainder` bytes after a multiple of `divisor`."""
+
+    name: Text
+    divisor: _Positive
+    remainder: UInt32 = 0
+
+    def holds(self, arguments: list[bytes]) -> bool:
+        address = self.span.word(arguments)
+        return address != 0 and address % self.divisor == self.remainder
 
 
 class SameAs(_Condition, frozen=True):
+    """A pointer that lies `distance` bytes after another."""
+
     other: Span
+    distance: _Distance = 0
 
     def holds(self, arguments: list[bytes]) -> bool:
-        return self.span.of(arguments) == self.other.of(arguments)
+        return self.span.word(arguments) - self.other.word(arguments) == self.distance
 
 
-Condition: TypeAlias = Equals | Between | MultipleOf | SameAs
+class Reach(msgspec.Struct, frozen=True, array_like=True):
+    """The bytes that a launch touches through a pointer, as distances from its address."""
+
+    pointer: Span
+    start: _Distance
+    stop: _Distance
+
+
+class Apart(_Condition, frozen=True):
+    """No two of the reaches share a byte. Its own span is that of the first."""
+
+    reaches: tuple[Reach, ...]
+
+    def holds(self, arguments: list[bytes]) -> bool:
+        ends = sorted(
+            (each.pointer.word(arguments) + each.start, each.pointer.word(arguments) + each.stop)
+            for each in self.reaches
+        )
+        return all(one[1] <= other[0] for one, other in itertools.pairwise(ends))
+
+
+Condition: TypeAlias = Equals | Between | MultipleOf | Aligned | SameAs | Apart
+
+
+class FreeScalar(Stored, frozen=True):
+    """A scalar that may have other values than the recorded one."""
+
+    span: Span
+    name: Text
 
 
 class _Piece(Stored, frozen=True, tag=True, tag_field="Source"):
@@ -137,6 +185,10 @@ class Original(Stored, frozen=True):
     conditions: tuple[Condition, ...] = ()
     cluster: tuple[UInt32, UInt32, UInt32] = (0, 0, 0)
     cooperative: bool = False
+    #: The conditions cover every argument. Those of version 1 do not.
+    is_guarded: bool = False
+    #: Bytes that the kernel ignores are free too, and are not listed.
+    free: tuple[FreeScalar, ...] = ()
 
 
 class StoredCode(Stored, frozen=True):
@@ -166,19 +218,6 @@ class Evidence(Stored, frozen=True):
     high: float | None = None
 
 
-class Case(Stored, frozen=True):
-    """One configuration of a kernel, and what runs in its place."""
-
-    original: Original
-    launch: Launch
-    #: None if the original code runs, with the other launch.
-    code: StoredCode | None = None
-    #: The pieces of each argument. None if they are the original's.
-    arguments: tuple[tuple[Piece, ...], ...] | None = None
-    variables: tuple[SharedVariable, ...] = ()
-    evidence: tuple[Evidence, ...] = ()
-
-
 class RuleFields(Stored, frozen=True):
     """An entry of a compare policy."""
 
@@ -200,9 +239,29 @@ class Rules(Stored, frozen=True):
     places: tuple[tuple[Text, RuleFields], ...] = ()
     tolerance: RuleFields = RuleFields()
     unknown_type: DType | None = None
+    by_type: dict[DType, RuleFields] = field(default_factory=dict)
+
+
+class Case(Stored, frozen=True):
+    """One configuration of a kernel, and what runs in its place."""
+
+    original: Original
+    launch: Launch
+    #: None if the original code runs, with the other launch.
+    code: StoredCode | None = None
+    #: The pieces of each argument. None if they are the original's.
+    arguments: tuple[tuple[Piece, ...], ...] | None = None
+    variables: tuple[SharedVariable, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    rules: Rules = Rules()
 
 
 class Manifest(Stored, frozen=True):
     version: Count
     cases: Annotated[tuple[Case, ...], Meta(min_length=1)]
+
+
+class ManifestV1(Manifest, frozen=True):
+    """All of its cases have the same rules."""
+
     rules: Rules = Rules()

@@ -1,12 +1,12 @@
 """The rules that a replacement was verified under, in a form that outlives its records."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import asdict
 
 from mneme.arguments.memory import LaunchMemory
-from mneme.replacement.model import RuleFields, Rules
+from mneme.replacement.model import Case, RuleFields, Rules
 from mneme.rules.policy import ComparePolicy, Fields, PlaceEntry
 from mneme.rules.resolution import rows_of
 
@@ -41,10 +41,11 @@ def rules_of(policy: ComparePolicy) -> Rules:
         tuple(dict.fromkeys((each.place, _stored(each.fields)) for each in policy.places)),
         _stored(policy.tolerance),
         policy.unknown_type,
+        {dtype: _stored(fields) for dtype, fields in policy.by_type.items()},
     )
 
 
-def policy_from(rules: Rules) -> ComparePolicy:
+def _policy_from(rules: Rules) -> ComparePolicy:
     """Other launches may lack some of its places and tags."""
     return ComparePolicy(
         default=_fields(rules.default),
@@ -53,4 +54,11 @@ def policy_from(rules: Rules) -> ComparePolicy:
         tolerance=_fields(rules.tolerance),
         unknown_type=rules.unknown_type,
         must_fit=False,
+        by_type={dtype: _fields(stored) for dtype, stored in rules.by_type.items()},
     )
+
+
+def policy_for(kernel: str, cases: Iterable[Case]) -> ComparePolicy:
+    """The rules that the kernel of this symbol was last saved with."""
+    own = (_policy_from(each.rules) for each in cases if each.original.kernel == kernel)
+    return next(own, ComparePolicy())

@@ -4,27 +4,31 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from mneme._support import strict_json
 from mneme.errors import InputError, RecordError
+from mneme.records.claims import is_claim, locked
 from mneme.records.details import DETAILS
 from mneme.records.directory import read_json, replacing
 from mneme.records.schema import validated
 from mneme.replacement.model import (
     MOST_ARGUMENT_BYTES,
     Address,
+    Apart,
     Between,
     Case,
     Copied,
     Equals,
     Fixed,
     Manifest,
+    ManifestV1,
     Number,
     Piece,
     SameAs,
@@ -33,7 +37,7 @@ from mneme.replacement.model import (
 )
 from mneme.rules.policy import THRESHOLD_FIELDS, TOLERANCE_FIELDS
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "replacement.json"
 #: Where a search keeps its winner, in its results directory.
 IN_RESULTS = "replacement"
@@ -63,9 +67,15 @@ def _faults_of(case: Case) -> Iterator[str]:
     original, sizes = case.original, case.original.argument_sizes
     pieces = [piece for argument in case.arguments or () for piece in argument]
     spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
+    spans += [each.span for each in original.free]
     for each in original.conditions:
-        spans += [each.span, *([each.other] if isinstance(each, SameAs) else [])]
-        if not isinstance(each, Equals | SameAs) and not 1 <= each.span.size <= _WORD:
+        own = [each.span]
+        if isinstance(each, SameAs):
+            own.append(each.other)
+        if isinstance(each, Apart):
+            own += [reach.pointer for reach in each.reaches]
+        spans += own
+        if not isinstance(each, Equals) and not all(1 <= span.size <= _WORD for span in own):
             yield "a condition is on no number"
         elif isinstance(each, Between) and not 0 <= each.most - each.least < 256**each.span.size:
             yield "a condition has no range"
@@ -73,6 +83,11 @@ def _faults_of(case: Case) -> Iterator[str]:
         yield "it names bytes that the kernel's arguments do not have"
     if sum(map(_size_of, pieces)) > MOST_ARGUMENT_BYTES:
         yield "its arguments are too large"
+    tolerances = (case.rules.tolerance, *case.rules.by_type.values())
+    general = [(case.rules.default, THRESHOLD_FIELDS), *((e, TOLERANCE_FIELDS) for e in tolerances)]
+    for entry, allowed in general:
+        if any(value is not None and key not in allowed for key, value in asdict(entry).items()):
+            yield "its general rules have fields of an array's"
     if case.arguments is not None and not case.code:
         yield "it changes the arguments of the original code"
     variables = {each.name for each in case.variables}
@@ -86,12 +101,6 @@ def _faults_of(case: Case) -> Iterator[str]:
 
 
 def _check(manifest: Manifest, path: Path) -> None:
-    rules = manifest.rules
-    for entry, allowed in ((rules.default, THRESHOLD_FIELDS), (rules.tolerance, TOLERANCE_FIELDS)):
-        if any(
-            v is not None and k not in allowed for k, v in msgspec.structs.asdict(entry).items()
-        ):
-            raise InputError(f"{path}: is damaged: its general rules have fields of an array's")
     for case in manifest.cases:
         if case.original.vendor not in DETAILS:
             raise InputError(f"{path}: its vendor, {case.original.vendor}, needs a newer Mneme")
@@ -137,6 +146,18 @@ def _why_none(name: Path) -> str:
     return "holds no replacement; make one with `mneme replay --save` or `mneme tune`"
 
 
+def _read_version_1(stored: dict[str, Any], what: str) -> Manifest:
+    old = validated(stored, ManifestV1, what)
+    return Manifest(old.version, tuple(replace(case, rules=old.rules) for case in old.cases))
+
+
+def _read_version_2(stored: dict[str, Any], what: str) -> Manifest:
+    return validated(stored, Manifest, what)
+
+
+_READERS = {1: _read_version_1, 2: _read_version_2}
+
+
 def open_replacement(name: Path) -> Replacement:
     """Reads no code. Raises InputError."""
     if not (path := find_manifest(name)):
@@ -145,18 +166,28 @@ def open_replacement(name: Path) -> Replacement:
         stored = read_json(path, "a replacement's JSON")
         if not isinstance(stored, dict) or type(stored.get("Version")) is not int:
             raise InputError(f"{path}: is not a replacement's JSON: it has no Version")
-        if stored["Version"] != VERSION:
+        if stored["Version"] not in _READERS:
             raise InputError(
-                f"{path}: has version {stored['Version']}, and this Mneme reads {VERSION}; "
-                "upgrade Mneme"
+                f"{path}: has version {stored['Version']}, and this Mneme reads up to "
+                f"{VERSION}; upgrade Mneme"
             )
         if stored.get("Checksum") != checksum_of(stored):
             raise InputError(f"{path}: is damaged, or was edited after it was verified")
-        manifest = validated(stored, Manifest, f"{path}:")
+        manifest = _READERS[stored["Version"]](stored, f"{path}:")
     except RecordError as error:
         raise InputError(str(error)) from None
     _check(manifest, path)
     return Replacement(name, path.parent, manifest)
+
+
+def _earlier_cases(directory: Path) -> tuple[Case, ...]:
+    """Raises InputError."""
+    if not (directory / MANIFEST).is_file():
+        return ()
+    try:
+        return open_replacement(directory).manifest.cases
+    except InputError as error:
+        raise InputError(f"{error}; remove it, or save in a new directory") from None
 
 
 def check_destination(directory: Path) -> None:
@@ -167,7 +198,7 @@ def check_destination(directory: Path) -> None:
         nearest = next(each for each in directory.absolute().parents if os.path.lexists(each))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"{directory}: cannot be created in {nearest}")
-    elif not (directory / MANIFEST).is_file() and any(map(_is_foreign, directory.rglob("*"))):
+    elif not _earlier_cases(directory) and any(map(_is_foreign, directory.rglob("*"))):
         raise InputError(f"{directory}: holds other files; save the replacement in a new directory")
 
 
@@ -177,35 +208,46 @@ def _is_code(path: Path) -> bool:
 
 def _is_foreign(path: Path) -> bool:
     """A command that was killed may have left code and scratch files."""
-    is_ours = path.name == _CODE and path.is_dir()
+    is_ours = (path.name == _CODE and path.is_dir()) or is_claim(path)
     return not (is_ours or _is_code(path) or re.fullmatch(r"\.mneme-\w+\.part", path.name))
 
 
-def _remove_code(directory: Path, but: Mapping[str, bytes]) -> None:
+def _remove_code(directory: Path, but: Collection[str]) -> None:
     if not (directory / _CODE).is_symlink():
         for path in filter(_is_code, directory.glob(f"{_CODE}/*")):
             if path.name not in but:
                 path.unlink()
 
 
-def write_replacement(directory: Path, manifest: Manifest, code: Mapping[str, bytes]) -> None:
-    """`code` is by its SHA-256. An earlier replacement stays whole until this one is.
+def write_replacement(directory: Path, cases: Sequence[Case], code: Mapping[str, bytes]) -> None:
+    """The cases take the place of earlier ones for the same kernels. Those of other kernels stay.
 
-    Raises InputError and OSError.
+    `code` is by its SHA-256. An earlier replacement stays whole until this one is, and commands
+    that save in one directory take turns. Raises InputError and OSError.
     """
-    check_destination(directory)
-    _check(manifest, directory / MANIFEST)
-    for name, image in code.items():
-        with replacing(directory / _CODE / name) as scratch:
-            scratch.write_bytes(image)
-    stored = msgspec.to_builtins(manifest)
-    with replacing(directory / MANIFEST) as scratch:
-        scratch.write_text(strict_json.dumps(stored | {"Checksum": checksum_of(stored)}) + "\n")
-    _remove_code(directory, but=code)
+    _check(Manifest(VERSION, tuple(cases)), directory / MANIFEST)
+    directory.mkdir(parents=True, exist_ok=True)
+    with locked(directory):
+        check_destination(directory)
+        kernels = {(each.original.kernel, each.original.digest) for each in cases}
+        others = [
+            each
+            for each in _earlier_cases(directory)
+            if (each.original.kernel, each.original.digest) not in kernels
+        ]
+        manifest = Manifest(VERSION, (*cases, *others))
+        for name, image in code.items():
+            with replacing(directory / _CODE / name, is_private=False) as scratch:
+                scratch.write_bytes(image)
+        stored = msgspec.to_builtins(manifest)
+        with replacing(directory / MANIFEST, is_private=False) as scratch:
+            scratch.write_text(strict_json.dumps(stored | {"Checksum": checksum_of(stored)}) + "\n")
+        _remove_code(directory, but={each.code.sha256 for each in manifest.cases if each.code})
 
 
 def remove_replacement(directory: Path) -> None:
-    """Removes only what `write_replacement` writes."""
+    """Removes only what `write_replacement` writes. Raises InputError and OSError."""
     if (directory / MANIFEST).is_file():
-        (directory / MANIFEST).unlink()
-        _remove_code(directory, but={})
+        with locked(directory):
+            (directory / MANIFEST).unlink(missing_ok=True)
+            _remove_code(directory, but=())

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 from mneme._support import progress
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
-from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.arguments.memory import LaunchMemory
 from mneme.errors import InputError, RecordError
 from mneme.records.claims import reading
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.records.model import Instance, launch_of
 from mneme.records.selection import Selection, select_all
-from mneme.replacement.rules import policy_from
+from mneme.replacement.model import Case
+from mneme.replacement.rules import policy_for
 from mneme.replacement.store import open_replacement
 from mneme.replay.jobs import Job, JobRunner, Replays
 from mneme.replay.passes import with_passes
@@ -96,21 +97,26 @@ def _percentage(given: float | None, timing: Timing) -> float | None:
     return given
 
 
-def _policy_for(variant: Variant | None, given: ComparePolicy) -> ComparePolicy:
+def _saved_cases(variant: Variant | None, given: ComparePolicy) -> tuple[Case, ...]:
     """A saved replacement brings its rules, unless the user gives others."""
     if variant and given == ComparePolicy() and language_of(variant) is Language.SAVED:
-        return policy_from(open_replacement(Path(variant.name)).manifest.rules)
-    return given
+        return open_replacement(Path(variant.name)).manifest.cases
+    return ()
 
 
 def _select(
-    records: StrPath | Iterable[Instance], kernel: str | None, record_id: str | None
+    records: StrPath | Iterable[Instance],
+    kernel: str | None,
+    record_id: str | None,
+    *,
+    only_newest: bool,
 ) -> tuple[Selection, ExitStack]:
     """Returns the instances, and the claims that keep a recorder from replacing their files."""
     with ExitStack() as claims:
         if isinstance(records, str | os.PathLike):
             claims.enter_context(reading(Path(records)))
-            return select_all(Path(records), kernel, record_id), claims.pop_all()
+            chosen = select_all(Path(records), kernel, record_id, only_newest=only_newest)
+            return chosen, claims.pop_all()
     if kernel is not None or record_id is not None:
         raise InputError("kernel and record_id choose from a path, and not from given instances")
     instances = list(records)
@@ -131,8 +137,8 @@ def replay_records(
     compare_policy: StrPath | ComparePolicy | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     workers: int | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: Bounds = None,
+    atol: Bounds = None,
     dtype: DTypes = None,
     ignore: Places = (),
     unordered: Places = (),
@@ -159,10 +165,12 @@ def replay_records(
     workers = None if workers is None else whole_number("workers", workers, 1)
     timing = Timing(iterations, DEFAULT_MAX_TIME if max_time is None else max_time, l2=as_l2(l2))
     is_unspecified = iterations is None and max_time is None
-    chosen, claims = _select(records, kernel, record_id)
+    chosen, claims = _select(records, kernel, record_id, only_newest=bool(variant or save))
     is_for_several = bool(variant) and len({each.kernel.name for each in chosen.instances}) > 1
     if variant and is_for_several:
         _check_several(variant)
+    policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
+    saved = _saved_cases(variant, policy)
     jobs: list[Job] = []
     damaged = []
     for number, instance in enumerate(chosen.instances):
@@ -173,7 +181,8 @@ def replay_records(
             damaged.append((number, instance.kernel.path, instance, own, error))
         else:
             own, level = with_passes(own, passes, launch, variant, needs_ir=bool(output or bisect))
-            jobs.append(Job(number, instance, launch, own, level, None if jobs else output))
+            rules = policy_for(launch.kernel_name, saved) if saved else policy
+            jobs.append(Job(number, instance, launch, own, rules, level, None if jobs else output))
     _check_pipelines(jobs, variant, output)
     configs = [job.config for job in jobs]
     if fail_slower is not None and not variant and Config() in configs:
@@ -191,9 +200,6 @@ def replay_records(
         plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
         timing=timing,
         checks=checks_of(skip_checks, sanitize),
-        policy=_policy_for(
-            variant, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
-        ),
         timeout=timeout,
         builder=Builder(llvm),
         is_for_several=is_for_several,
@@ -205,6 +211,6 @@ def replay_records(
     failures = [run.failure(*each) for each in damaged]
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(run.failure(number, path, None, Config(), unreadable))
-    check_fit(run.policy, _memories(job.launch for job in jobs))
+    check_fit(policy, _memories(job.launch for job in jobs))
     replays = _with_progress(failures, run.replay_all(jobs, workers), len(jobs), claims)
     return _saving(replays, drafts, directory) if directory and drafts else replays

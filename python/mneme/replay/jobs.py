@@ -38,6 +38,7 @@ class Job:
     instance: Instance
     launch: RecordedLaunch
     config: Config
+    policy: ComparePolicy
     #: As `run_at_level` takes it.
     level: int | None = None
     output_ll: Path | None = None
@@ -60,7 +61,6 @@ class JobRunner:
     plain_timing: Timing
     timing: Timing
     checks: Checks
-    policy: ComparePolicy
     timeout: float
     builder: Builder
     #: The variant is given for several kernels.
@@ -92,9 +92,9 @@ class JobRunner:
         if supervisor.start_error:  # Another worker would only find the device missing again.
             raise supervisor.start_error.with_traceback(None)
         candidates = Candidates(
-            job.launch, self.policy, self.builder, needs_namesake=self.is_for_several
+            job.launch, job.policy, self.builder, needs_namesake=self.is_for_several
         )
-        session = Session(supervisor, Open(job.launch, self.policy), self.timeout, candidates)
+        session = Session(supervisor, Open(job.launch, job.policy), self.timeout, candidates)
         timing = self.timing if self.variant or job.config != Config() else self.plain_timing
         config, result, note = run_at_level(
             lambda config: run_with_options(
@@ -130,6 +130,7 @@ class JobRunner:
             note=note,
             is_unchanged=is_same,
             fail_slower=self.fail_slower,
+            library=session.last.plan.library if session.last else None,
         )
 
     def replay(self, supervisor: Supervisor, job: Job) -> Replayed:

@@ -29,13 +29,19 @@ def _details(replayed: Replayed) -> Iterator[str]:
     yield from (*result.notes, *result.warnings)
 
 
+def _class_of(record: Path) -> str:
+    """Jenkins takes what follows the last dot for the class, and the rest for its package."""
+    parts = (record.parent.as_posix().strip("./") or "records", record.stem)
+    return ".".join(printable(each).replace(".", "_") for each in parts)
+
+
 def _add_case(suite: ElementTree.Element, replayed: Replayed) -> None:
     instance, result = replayed.instance, replayed.result
     kernel = short_name(instance.kernel.demangled_name) if instance else replayed.record.name
     case = ElementTree.SubElement(
         suite,
         "testcase",
-        classname=printable(str(replayed.record)),
+        classname=_class_of(replayed.record),
         name=printable(f"{kernel} [{instance.id}]" if instance else kernel),
         time=f"{sum(result.exec_time) / 1e9:.6f}",
     )
@@ -52,15 +58,21 @@ def _add_case(suite: ElementTree.Element, replayed: Replayed) -> None:
     ElementTree.SubElement(case, "system-out").text = _text("\n".join(_details(replayed)))
 
 
-def write_junit(replays: Iterable[Replayed], path: StrPath) -> None:
-    """Writes a test case for each instance. Raises OSError."""
+def write_junit(replays: Iterable[Replayed], path: StrPath, *, unfinished: str = "") -> None:
+    """Writes a test case for each instance. Raises OSError.
+
+    `unfinished` says why there may be more instances, and adds a test case that fails.
+    """
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="mneme")
     for replayed in sorted(replays, key=lambda each: each.number):
         _add_case(suite, replayed)
+    if unfinished:
+        case = ElementTree.SubElement(suite, "testcase", classname="mneme.replay", name="finishes")
+        ElementTree.SubElement(case, "failure", type="unfinished", message=printable(unfinished))
     counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
     for element in (root, suite):
         element.attrib |= {name: str(len(suite.findall(tag))) for name, tag in counted.items()}
     ElementTree.indent(root)
-    with replacing(Path(path).resolve()) as scratch:
+    with replacing(Path(path).resolve(), is_private=False) as scratch:
         ElementTree.ElementTree(root).write(scratch, "utf-8", xml_declaration=True)

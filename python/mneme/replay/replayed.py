@@ -48,6 +48,8 @@ class Replayed:
     is_unchanged: bool = False
     #: The percentage by which the variant may be slower. None if any time will do.
     fail_slower: float | None = None
+    #: The file that was judged, if that is a library which the variant loads.
+    library: Path | None = None
 
     @property
     def change(self) -> Change | None:

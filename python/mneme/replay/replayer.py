@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
-from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.errors import InputError
 from mneme.records.claims import reading
 from mneme.records.model import Instance
@@ -49,8 +49,8 @@ class Replayer:
         *,
         compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
-        rtol: float | None = None,
-        atol: float | None = None,
+        rtol: Bounds = None,
+        atol: Bounds = None,
         dtype: DTypes = None,
         ignore: Places = (),
         unordered: Places = (),
@@ -68,7 +68,7 @@ class Replayer:
         candidates = Candidates(record.launch, record.policy, builder)
         self._session = Session(supervisor, record, timeout, candidates)
         self._parts = supervisor, builder, reading(instance.kernel.path)
-        self._instance, self._lock = instance, threading.Lock()
+        self._instance, self._builder, self._lock = instance, builder, threading.Lock()
         self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)
 
     def run(
@@ -109,6 +109,7 @@ class Replayer:
         with self._lock:
             if not self._finalizer.alive:
                 raise InputError("this replayer is closed")
+            self._builder.look_again()
             result = run_with_options(
                 self._session, variant, config, timing, checks, output_ll=output, bisect=bisect
             )

@@ -16,16 +16,14 @@ from mneme.records.launch import RecordedLaunch
 from mneme.records.model import Instance
 from mneme.replacement import model
 from mneme.replacement.rules import places_for_addresses, rules_of
-from mneme.replacement.store import VERSION, write_replacement
+from mneme.replacement.store import write_replacement
 from mneme.replacement.variables import link
+from mneme.replay.conditions import guard_of
 from mneme.replay.session import Judged, Session
 from mneme.rules.policy import ComparePolicy
-from mneme.trial.checks import Checks
 from mneme.trial.config import Config
 from mneme.trial.messages import Code, Function, Globals
-from mneme.trial.operands import AddressOf, Constant, Joined, Operand, Part
-from mneme.trial.timing import Timing
-from mneme.variants.conditions import conditions_of
+from mneme.trial.operands import AddressOf
 from mneme.variants.plan import Plan
 from mneme.variants.saved import pieces_of
 from mneme.variants.variant import Variant
@@ -45,23 +43,6 @@ class Draft:
 def _attribute(launch: RecordedLaunch, name: str, words: int) -> tuple[int, ...]:
     value = bytes.fromhex(launch.details.attributes.get(f"CU_LAUNCH_ATTRIBUTE_{name}", ""))
     return struct.unpack_from(f"<{words}I", value.ljust(4 * words, b"\0"))
-
-
-def _ignores(session: Session, part: Part) -> bool:
-    """Whether the recorded kernel passes as a candidate with each of several bytes there."""
-    sizes, shape = session.candidates.recorded.sizes, session.record.launch.shape
-    at, end = part.argument, part.offset + part.size
-
-    def passes(byte: int) -> bool:
-        operands: list[Operand] = [Part(number, 0, size) for number, size in enumerate(sizes)]
-        around = Part(at, 0, part.offset), Part(at, end, sizes[at] - end)
-        operands[at] = Joined((around[0], Constant(bytes([byte])), around[1]))
-        plan = Plan(None, shape, tuple(operands))
-        return session.judge(
-            plan, Timing(1, warm_ups=0), Checks(is_brief=True), is_edit=True
-        ).verified
-
-    return all(map(passes, (0, 1, 255)))
 
 
 def _variables(plan: Plan, found: Globals, memory: LaunchMemory) -> list[model.SharedVariable]:
@@ -153,6 +134,7 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
             tuple(pieces_of(each, table.arguments, table.names)) for each in plan.operands
         )
     specialised = session.candidates.scalars.steady if config.specialize else ()
+    guard = guard_of(session, judged, specialised)
     original = model.Original(
         vendor,
         launch.details.architecture,
@@ -160,11 +142,11 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
         MachineCode(read_file(launch.code)).digest_of_code(launch.kernel_name),
         model.Launch(*launch.shape),
         tuple(recorded.sizes),
-        conditions_of(
-            plan, recorded.fields, recorded.sizes, specialised, lambda part: _ignores(session, part)
-        ),
+        guard.conditions,
         (x, y, z) if x * y * z > 1 else (0, 0, 0),
         bool(*_attribute(launch, "COOPERATIVE", 1)),
+        is_guarded=True,
+        free=guard.free,
     )
     evidence = (_evidence(judged, instance, variant, config),)
     case = model.Case(
@@ -194,18 +176,25 @@ class Drafts:
                 f"{what} cannot replace {short_name(instance.kernel.demangled_name)}: {error}"
             )
 
+    def _rules_of(self, case: model.Case) -> model.Rules:
+        """All cases of a kernel get the same."""
+        own = [e.policy for e in self.all if e.case.original.kernel == case.original.kernel]
+        return rules_of(replace(own[0], places=tuple(e for each in own for e in each.places)))
+
     def write(self, directory: Path) -> None:
         """There must be a draft or a refusal. Raises InputError and OSError."""
         if self.refusal:
             raise InputError(self.refusal)
-        evidence: dict[model.Case, list[model.Evidence]] = {}
+        alike: list[tuple[model.Case, list[model.Evidence]]] = []
         for each in self.all:
             bare = msgspec.structs.replace(each.case, evidence=())
-            evidence.setdefault(bare, []).extend(each.case.evidence)
-        cases = (
-            msgspec.structs.replace(case, evidence=tuple(own)) for case, own in evidence.items()
-        )
-        places = tuple(entry for each in self.all for entry in each.policy.places)
-        rules = rules_of(replace(self.all[0].policy, places=places))
+            if not (known := [evidence for case, evidence in alike if case == bare]):
+                alike.append((bare, [*each.case.evidence]))
+            else:
+                known[0] += each.case.evidence
+        cases = [
+            msgspec.structs.replace(case, evidence=tuple(own), rules=self._rules_of(case))
+            for case, own in alike
+        ]
         code = {each.case.code.sha256: each.image for each in self.all if each.case.code}
-        write_replacement(directory, model.Manifest(VERSION, tuple(cases), rules), code)
+        write_replacement(directory, cases, code)

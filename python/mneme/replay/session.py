@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from mneme.arguments.footprint import Footprint
 from mneme.arguments.non_finite import describe_non_finite
-from mneme.errors import MachineError
+from mneme.errors import InputError, MachineError
 from mneme.records.findings import Findings, recall, remember
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.replay.amendments import with_sameness_noted, with_trimming_blamed
@@ -26,6 +27,7 @@ from mneme.trial.messages import (
     Diagnose,
     Function,
     Globals,
+    Measure,
     Narrow,
     Needed,
     Open,
@@ -49,6 +51,8 @@ from mneme.variants.variant import Variant
 _MOST_VARIANTS = 256
 #: A record is opened again at most this often to extend its tolerances to newly found outputs.
 _MOST_REOPENINGS = 4
+#: A launch on other inputs may take at least this share of the timeout.
+_SHARE_FOR_EXPERIMENTS = 1 / 30
 _USUAL_CHECKS = Checks()
 
 
@@ -70,6 +74,7 @@ class Judged(NamedTuple):
     """A candidate's trial."""
 
     plan: Plan
+    trial: Trial
     result: ReplayResult
     globals: Globals
 
@@ -97,6 +102,8 @@ class Session:
         #: Seconds for one launch.
         self.timeout = self._first_timeout = timeout
         self.findings = known or Findings()
+        #: The experiment that the worker is making, if any.
+        self._step = ""
         self._baseline: ReplayResult | None = None
         self._prepared: Prepared | None = None
         self._ready: Ready | None = None
@@ -178,13 +185,18 @@ class Session:
             if not trial.is_candidate and self._add_outputs(report.outputs):
                 return self._attempt(trial)
         except TrialError as error:
-            return TrialReport(failure=error.failure)
+            report = TrialReport(failure=error.failure)
         if isinstance(trial.code, Code):
             self._variants.add(trial.code)
         is_spoilt = report.failure is not None and report.failure.ends_worker
         if is_spoilt or len(self._variants) > _MOST_VARIANTS:
             self._variants.clear()
             self.supervisor.retire(gently=not is_spoilt)
+        failure = report.failure
+        # The recorded kernel has failed on inputs that served only to explain a mismatch.
+        is_aside = failure and failure.of_baseline and failure.check is Check.INPUTS
+        if is_aside and trial.may_nudge_inputs and not (trial.is_candidate and self.why_unusable()):
+            return self._attempt(replace(trial, may_nudge_inputs=False))
         return report
 
     def _buffers(self, report: TrialReport) -> list[BufferReport]:
@@ -229,25 +241,38 @@ class Session:
         return self._result(report, checks, is_plain=True, notes=notes)
 
     def _note(self, found: Findings) -> None:
-        self.findings = replace(found, footprint=found.footprint or self.findings.footprint)
+        footprint = found.footprint or self.findings.footprint
+        self.findings = replace(self.findings, footprint=footprint, failed_steps=found.failed_steps)
+        self._step = found.step
+
+    @property
+    def patience(self) -> float:
+        """Seconds for a launch on other inputs, which may well hang. It grows with the timeout."""
+        usual = patience_for(self._baseline) if self._baseline else self.timeout
+        return min(self.timeout, max(usual, self.timeout * _SHARE_FOR_EXPERIMENTS))
 
     def _experiment(self, kind: type[Prepare]) -> Any:
         """Starts new workers for as long as each gets further than the last. Raises TrialError."""
         recalled = self.findings = (
             self.findings if self.findings.footprint else recall(self._launch)
         )
-        # Other inputs may make the kernel hang, and waiting the whole timeout would be slow.
-        timeout = min(
-            self.timeout, patience_for(self._baseline) if self._baseline else self.timeout
-        )
+        retried = set[str]()
         while True:
-            failed = self.findings.failed_steps
+            self._step = ""
             try:
-                answer = self.supervisor.ask(kind(self.findings), timeout, self._note)
+                answer = self.supervisor.ask(kind(self.findings), self.patience, self._note)
                 break
-            except TrialError:
-                if self.findings.failed_steps == failed:
+            except TrialError as error:
+                if not (step := self._step):
                     raise
+                failure, found = error.failure, self.findings
+                was_killed = not (failure.is_kernels_own or failure.kind is FailureKind.HANG)
+                if was_killed and step not in retried:
+                    retried.add(step)
+                    continue
+                lost = found.lost_steps if failure.is_kernels_own else found.lost_steps | {step}
+                failed = found.failed_steps | {step}
+                self.findings = replace(found, failed_steps=failed, lost_steps=lost)
         if self.findings != recalled:
             remember(self._launch, self.findings)
         return answer
@@ -274,7 +299,12 @@ class Session:
         needed: Needed = self._experiment(Narrow)
         return needed
 
-    def _why_unusable(self) -> str:
+    def smallest_footprint(self) -> Footprint:
+        """Raises TrialError."""
+        footprint: Footprint = self._experiment(Measure)
+        return footprint
+
+    def why_unusable(self) -> str:
         """Prepares the worker for a candidate. Returns why the record can judge none, or ""."""
         if unverified := self.why_unverified():
             return unverified
@@ -285,9 +315,16 @@ class Session:
             return f"the search for the kernel's footprint failed: {error.failure.message}"
         return ""
 
+    def footprint(self) -> Footprint:
+        """Raises InputError if the record can judge no candidate."""
+        if not self.findings.footprint and (why := self.why_unusable()):
+            raise InputError(why)
+        assert self.findings.footprint
+        return self.findings.footprint
+
     def refusal(self, checks: Checks) -> str:
         """Prepares for a candidate. Returns why none can be judged, or ""."""
-        if unusable := self._why_unusable():
+        if unusable := self.why_unusable():
             return unusable
         assert self._prepared
         return _why_vacuous(self._prepared, checks)
@@ -348,7 +385,7 @@ class Session:
         if refusal and self._prepared and _why_vacuous(self._prepared, checks):
             report = replace(report, checks={Check.VACUOUS: FAILED})
         result = self._result(self._sanitized(report, trial), checks, plan=plan, refusal=refusal)
-        return Judged(plan, result, report.globals)
+        return Judged(plan, trial, result, report.globals)
 
     def judge(self, plan: Plan, timing: Timing, checks: Checks, *, is_edit: bool) -> ReplayResult:
         """Runs a candidate. It `is_edit` if the plan is a variant's.
@@ -375,7 +412,8 @@ class Session:
         if has_recorded_module(plan, self._launch):
             trial = Trial(plan.shape, once, plan.code, checks=checks, operands=plan.operands)
             report = self._sanitized(self._attempt(trial), trial)
-            judged = Judged(plan, self._result(report, checks, is_plain=True), report.globals)
+            result = self._result(report, checks, is_plain=True)
+            judged = Judged(plan, trial, result, report.globals)
         else:
             lenient = replace(checks, waived=checks.waived | {Check.VACUOUS})
             judged = self._judge(plan, once, lenient, is_edit=True)
@@ -390,7 +428,7 @@ class Session:
             warnings=[],
             checks=judged.result.checks | {str(Check.VACUOUS): not_run("the kernel is unchanged")},
         )
-        self.last = Judged(plan, result, judged.globals)
+        self.last = judged._replace(result=result)
         return result
 
     def run(

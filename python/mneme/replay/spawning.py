@@ -9,15 +9,28 @@ import resource
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from mneme._support.child import Child
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.records.directory import find_records
+from mneme.replay.error_stream import ErrorStream
 from mneme.trial.heartbeat import Heartbeat, new_memory
 
+
+class Spawned(NamedTuple):
+    child: Child
+    heartbeat: Heartbeat
+    errors: ErrorStream
+
+    def close(self) -> None:
+        self.child.close()
+        self.errors.close()
+
+
 #: The worker that `worker_started_ahead` has started and nobody has taken yet, by its vendor.
-_waiting: dict[str, tuple[Child, Heartbeat]] = {}
+_waiting: dict[str, Spawned] = {}
 #: A record names its vendor within this many bytes, unless the kernel's name is very long.
 _HEAD_SIZE = 1 << 16
 
@@ -32,14 +45,14 @@ def _launcher(attempt: int) -> list[str]:
     return ["/bin/sh", "-c", flip, "sh"]
 
 
-def new_worker(vendor: str, attempt: int = 0, tool: Sequence[str] = ()) -> tuple[Child, Heartbeat]:
+def new_worker(vendor: str, attempt: int = 0, tool: Sequence[str] = ()) -> Spawned:
     """Each `attempt` has another layout of its addresses than the one before.
 
     `tool` is a command to run the worker under.
     """
     if not tool and (waiting := _waiting.pop(vendor, None)):
         return waiting
-    shared = new_memory()
+    shared, errors = new_memory(), ErrorStream()
     try:
         heartbeat = Heartbeat(shared)
         child = Child(
@@ -48,10 +61,11 @@ def new_worker(vendor: str, attempt: int = 0, tool: Sequence[str] = ()) -> tuple
             vendor,
             launcher=[*_launcher(attempt), *tool],
             descriptors=[shared],
+            stderr=errors.descriptor,
         )
     finally:
         os.close(shared)
-    return child, heartbeat
+    return Spawned(child, heartbeat, errors)
 
 
 @contextmanager
@@ -71,5 +85,4 @@ def worker_started_ahead(records: Path) -> Iterator[None]:
         yield
     finally:
         while _waiting:
-            child, _ = _waiting.popitem()[1]
-            child.close()
+            _waiting.popitem()[1].close()

@@ -19,8 +19,10 @@ from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.trial.messages import (
     AddressTakenError,
     Diagnose,
+    Move,
     Open,
     Prepare,
+    Probe,
     Ready,
     StaleWorkerError,
     Start,
@@ -172,7 +174,7 @@ class Supervisor:
 
     def ask(
         self,
-        job: Prepare | Trial | Diagnose,
+        job: Prepare | Trial | Diagnose | Probe | Move,
         timeout: float,
         on_finding: Callable[[Findings], None] | None = None,
     ) -> Any:

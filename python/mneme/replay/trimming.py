@@ -1,6 +1,7 @@
 """`trim_records`: cuts records down to the memory that their kernels touch."""
 
 import warnings
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from mneme.records.chunks import chunks_of, collect, stored_size
 from mneme.records.claims import reading
 from mneme.records.directory import has_record
 from mneme.records.launch import RecordedLaunch
-from mneme.records.model import Instance, Kernel, launch_of, snapshot_paths
+from mneme.records.model import Instance, Kernel, launch_of, run_of, snapshot_paths
 from mneme.records.replacing_snapshots import adopt_snapshots, new_snapshots
 from mneme.records.selection import select_all
 from mneme.replay.pool import WorkerPool
@@ -141,25 +142,34 @@ def _trim_all(instances: list[Instance], timeout: float, done: Trimming) -> None
 
 
 def trim_records(
-    records: StrPath, *, kernel: str | None = None, timeout: float = DEFAULT_TIMEOUT
+    records: StrPath,
+    *,
+    kernel: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    run_id: str | None = None,
 ) -> Trimming:
     """Trims the instances of a directory or a JSON, as `mneme trim` does.
+
+    With a `run_id`, it trims only those that have it as their "RunId".
 
     An instance is replaced only once its trimmed form has verified. Raises InputError for a bad
     argument or if no instance matches, and MachineError if this machine lacks the device.
     """
+
+    def of_run(found: Iterable[Instance]) -> list[Instance]:
+        return [each for each in found if run_id in (None, run_of(each)[1])]
+
     check_seconds("the timeout", timeout)
     with reading(Path(records)):
         chosen = select_all(Path(records), kernel, None)
         for error in chosen.unreadable.values():
             warnings.warn(f"{error}; it is left alone", stacklevel=2)
-        done = Trimming(
-            bytes_before=stored_size(p for e in chosen.instances for p in snapshot_paths(e))
-        )
-        _trim_all(chosen.instances, timeout, done)
-    paths = {each.kernel.path for each in chosen.instances}
+        instances = of_run(chosen.instances)
+        done = Trimming(bytes_before=stored_size(p for e in instances for p in snapshot_paths(e)))
+        _trim_all(instances, timeout, done)
+    paths = {each.kernel.path for each in instances}
     for directory in sorted({path.parent for path in paths}):
         collect(directory)
-    now = (each for path in paths if has_record(path) for each in Kernel(path).instances)
+    now = of_run(each for path in paths if has_record(path) for each in Kernel(path).instances)
     done.bytes_after = stored_size(path for each in now for path in snapshot_paths(each))
     return done

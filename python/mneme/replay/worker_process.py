@@ -10,7 +10,7 @@ from mneme.records.findings import Findings
 from mneme.replay.spawning import new_worker
 from mneme.trial.failure import Failure, FailureKind, TrialError, fault
 from mneme.trial.heartbeat import Beat, Running
-from mneme.trial.messages import Start
+from mneme.trial.messages import Start, TrialReport
 
 #: Seconds between two looks at a worker that is silent.
 _GLANCE = 0.05
@@ -29,7 +29,8 @@ class WorkerProcess:
 
     def __init__(self, start: Start, attempt: int = 0, tool: Sequence[str] = ()) -> None:
         """The last two are as for `new_worker`."""
-        self._child, self._heartbeat = new_worker(start.vendor, attempt, tool)
+        self._spawned = new_worker(start.vendor, attempt, tool)
+        self._child, self._heartbeat, self._errors = self._spawned
         self._beat, self._silent_for = self._heartbeat.look(), 0.0
         self.send(start)
 
@@ -61,6 +62,11 @@ class WorkerProcess:
         message = f"the replay worker died outside the kernel: {cause}"
         return Failure(FailureKind.WORKER_DIED, message)
 
+    def _with_assertion(self, failure: Failure) -> Failure:
+        if text := self._errors.take_assertion():
+            return replace(failure, message=f"{failure.message}; {text.removesuffix('.')}")
+        return failure
+
     def answer(self, timeout: float, on_finding: Callable[[Findings], None] | None = None) -> Any:
         """The next answer. `timeout` is in seconds, for each launch.
 
@@ -70,10 +76,14 @@ class WorkerProcess:
         while True:
             try:
                 while not connection.poll(_GLANCE):
+                    self._errors.pass_on(only_lines=True)
                     self._check_not_hung(timeout)
                 message = connection.recv()
             except (EOFError, ConnectionError):
-                raise TrialError(self._cause_of_death()) from None
+                raise TrialError(self._with_assertion(self._cause_of_death())) from None
+            self._errors.pass_on()
+            if isinstance(message, TrialReport) and message.failure:
+                return replace(message, failure=self._with_assertion(message.failure))
             if isinstance(message, Exception):
                 raise message
             if isinstance(message, progress.Update):
@@ -94,4 +104,4 @@ class WorkerProcess:
                 self.send(None)
                 self._child.wait()
         finally:
-            self._child.close()
+            self._spawned.close()

@@ -9,6 +9,7 @@ from mneme._support.extents import Ints
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Typing
 from mneme.rules.actual import Actual
+from mneme.rules.cancellation import TermSizes, is_harmless, unmeasured
 from mneme.rules.deviation import Deviation, measure
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import regions_of, typing_under
@@ -28,6 +29,11 @@ class Case:
     actual: Actual
     #: What is expected, if that is not the record's result. It has the same tiles as `actual`.
     other_result: Actual | None = None
+    term_sizes: TermSizes = unmeasured
+
+    def admits(self, array: Array, dtype: DType, atol: float) -> bool:
+        """Whether that absolute tolerance may be suggested for the array."""
+        return is_harmless(self.memory, array, dtype, atol, self.term_sizes)
 
     def typing(self, array: Array, regions: Regions) -> Typing:
         """The type by which the array was judged, or else the best that is known."""
@@ -37,7 +43,7 @@ class Case:
                 typing.dtype,
                 typing.is_sure,
             ):
-                return Typing(rule.builtin, rule.guessed)
+                return Typing(rule.builtin, rule.guessed, either_half=rule.either_half)
         return typing
 
     def deviation(self, array: Array, regions: Regions) -> Deviation:

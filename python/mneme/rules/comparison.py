@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Signature
 from mneme.errors import SnapshotError
@@ -68,8 +68,8 @@ def compare(
     actual: Snapshot | StrPath,
     policy: StrPath | None = None,
     *,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: Bounds = None,
+    atol: Bounds = None,
     dtype: DTypes = None,
     ignore: Places = (),
     unordered: Places = (),

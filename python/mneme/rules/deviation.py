@@ -1,16 +1,17 @@
 """Measures how one array differs from the record, in the array's own type."""
 
+import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support import progress
 from mneme._support.dtypes import DType, elements_of, values_of
-from mneme._support.extents import round_out, sizes_of
+from mneme._support.extents import Ints, round_out, sizes_of
 from mneme.arguments.arrays import Array
 from mneme.arguments.guess import is_ordinary
 from mneme.arguments.memory import LaunchMemory
@@ -30,6 +31,23 @@ _ROUNDING = {
     DType.F8E4M3: (2.0**-3, 1, 0.125),
     DType.F8E5M2: (2.0**-2, 1, 0.125),
 }
+
+
+#: Of the elements whose errors only cancellation could explain, this many are examined.
+_MOST_SUSPECTS = 1024
+#: If at least so many different elements are all off by one factor, and by at least so many ULP,
+#: that is a wrong formula. Rounding errors scatter.
+_LEAST_BIASED, _LEAST_BIAS = 32, 32
+
+
+def own_rounding(dtype: DType) -> float:
+    """The largest relative error that looks like rounding without any cancellation."""
+    return _ROUNDING[dtype][0] * _ROUNDING[dtype][1]
+
+
+def rounding_share(dtype: DType) -> float:
+    """The share of its terms' size by which rounding can move a result that is much smaller."""
+    return _ROUNDING[dtype][0] * _ROUNDING[dtype][2]
 
 
 def least_rtol(dtype: DType) -> float:
@@ -56,6 +74,20 @@ class Errors:
         return Errors(*map(max, vars(self).values(), vars(other).values()))
 
 
+class Bias(NamedTuple):
+    """Of the elements that differ: their signed relative errors, and their expected values."""
+
+    least: float = math.inf
+    most: float = -math.inf
+    distinct_values: int = 0
+
+    def with_more(self, expected: NDArray[np.float64], actual: NDArray[np.float64]) -> "Bias":
+        with np.errstate(all="ignore"):
+            errors = np.nan_to_num(actual / expected - 1)
+        distinct = max(self.distinct_values, np.unique(expected[: 4 * _LEAST_BIASED]).size)
+        return Bias(min(self.least, errors.min()), max(self.most, errors.max()), distinct)
+
+
 @dataclass(frozen=True)
 class Deviation:
     array: Array
@@ -73,10 +105,28 @@ class Deviation:
     errors: Errors = Errors()
     #: The sum of the actual elements' bits, less that of the expected. A permutation leaves it 0.
     checksum: int = 0
+    bias: Bias = field(default_factory=Bias)
+    #: Some elements that are off by more than their own size explains, each as its error and its
+    #: index. That is rounding only if they are differences of larger terms.
+    suspects: tuple[tuple[float, int], ...] = ()
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether all elements that differ do so by nearly the same factor."""
+        least, most, distinct_values = self.bias
+        if distinct_values < _LEAST_BIASED or least * most <= 0:
+            return False
+        smaller, larger = sorted(map(abs, (least, most)))
+        return smaller > _LEAST_BIAS * _ROUNDING[self.dtype][0] and larger < 1.25 * smaller
+
+    @property
+    def may_be_rounding(self) -> bool:
+        """It is, if the suspects are cleared."""
+        return self.errors.excess <= 1 and not self.is_biased
 
     @property
     def is_rounding(self) -> bool:
-        return self.errors.excess <= 1
+        return self.may_be_rounding and not self.suspects
 
     @property
     def scaled_error(self) -> float:
@@ -143,6 +193,21 @@ def _errors_of(
     return Errors(*largest, _largest(relative * ~is_small), of_small), int(excess.argmax())
 
 
+def _with_floats(
+    found: Deviation, old: NDArray[Any], new: NDArray[Any], indices: Ints
+) -> Deviation:
+    """Adds to the bias and the suspects, for as long as they can matter."""
+    if not found.dtype.is_float or found.errors.excess > 1:
+        return found
+    expected, actual = values_of(old, found.dtype), values_of(new, found.dtype)
+    with np.errstate(invalid="ignore"):
+        distances = abs(actual - expected)
+        chosen = np.flatnonzero(distances > own_rounding(found.dtype) * abs(expected))
+    more = zip(distances[chosen].tolist(), indices[chosen].tolist(), strict=True)
+    suspects = tuple(heapq.nlargest(_MOST_SUSPECTS, [*found.suspects, *more]))
+    return replace(found, bias=found.bias.with_more(expected, actual), suspects=suspects)
+
+
 def measure(
     memory: LaunchMemory,
     actual: Actual,
@@ -176,4 +241,5 @@ def measure(
             errors=known | errors,
             checksum=(found.checksum + change) % 2**64,
         )
+        found = _with_floats(found, old, new, numbers)
     return found

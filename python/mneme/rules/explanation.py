@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mneme.rules.cancellation import unmeasured
 from mneme.rules.case import Case
 from mneme.rules.deviation import Deviation
 from mneme.rules.mismatch import ArrayMismatch, Mismatch
@@ -10,16 +11,22 @@ from mneme.snapshots.regions import Regions
 from mneme.snapshots.rule import as_rule
 
 
-def _remark(case: Case, regions: Regions, found: Deviation) -> str:
+def _remark(case: Case, regions: Regions, found: Deviation, *, has_remedy: bool) -> str:
     array, size = found.array, found.dtype.size
     offset = array.start + found.worst * size
     rule = as_rule(regions.rules_within(array.row, offset, offset + size)[0])
+    if case.typing(array, regions).either_half:
+        return "its values fit both f16 and bf16, so it must pass as both; see --dtype"
+    if found.is_rounding and not has_remedy:
+        return "any tolerance that admits it would excuse errors in smaller elements too"
+    if found.is_biased:
+        return "all that differ are off by nearly the same factor"
     if rule.threshold or rule.unordered:
         return f"the rule is {rule.describe()}"
     written = case.memory.written(array, size)
     if case.memory.before is not None and found.worst * size not in written:
         return "the recorded launch leaves that element as it was"
-    if not case.policy.tolerance and not case.policy.places:
+    if not case.policy.has_tolerance and not case.policy.places:
         return ""
     if not case.typing(array, regions).is_sure:
         return "it is compared exactly, since its type is not certain; see --dtype"
@@ -53,11 +60,15 @@ def mismatch_of(
             max_ulp_error=found.errors.ulp if found.dtype.is_float else None,
             cause=causes.get(found.array),
             is_rounding=found.is_rounding,
-            remark=_remark(case, regions, found),
+            remark=_remark(case, regions, found, has_remedy=found.array in causes),
+            is_doubtful=found.may_be_rounding
+            and bool(found.suspects)
+            and case.term_sizes is unmeasured,
         )
         for found in sorted(deviations, key=lambda each: each.array in causes)
     ]
     if not may_pass or not all(each.cause for each in arrays):
         return Mismatch(arrays)
     policy, passes = as_policy(case, remedies)
-    return Mismatch(arrays, as_options(case, remedies), policy if passes else None)
+    options, tolerances = as_options(case, remedies)
+    return Mismatch(arrays, options, policy if passes else None, tolerances)

@@ -13,6 +13,8 @@ from mneme._support.text import counted
 
 #: The contents of a file for `--compare-policy`.
 PolicyJson: TypeAlias = dict[str, dict[str, dict[str, str | float]]]
+#: "rtol" and "atol" for each float type.
+Tolerances: TypeAlias = dict[DType, dict[str, float]]
 
 
 class Cause(StrEnum):
@@ -63,6 +65,9 @@ class ArrayMismatch:
     is_rounding: bool
     #: Why the rule that was asked for did not admit it, if one was.
     remark: str = ""
+    #: Rounding would explain it if its small elements were differences of larger terms, and there
+    #: was no kernel to show whether they are.
+    is_doubtful: bool = False
 
     def describe(self) -> str:
         name = f"({self.name})" if " " in self.name else self.name
@@ -89,6 +94,8 @@ class ArrayMismatch:
                 f"{self.max_relative_error:.3g} relative and {format_count(self.max_ulp_error)} ULP"
             )
         looks = _LOOKS[Cause.ROUNDING] if self.is_rounding else "that is not rounding"
+        if self.is_doubtful:
+            looks = "that is rounding only if the small elements are differences of larger terms"
         parts += [self.remark, _LOOKS[self.cause] if self.cause else looks]
         return "; ".join(filter(None, parts))
 
@@ -105,6 +112,8 @@ class Mismatch:
     options: list[str] = field(default_factory=list)
     #: Entries for a compare policy with which it passes. None if there are none.
     policy: PolicyJson | None = None
+    #: Those among the options.
+    tolerances: Tolerances = field(default_factory=dict)
 
     def describe(self, more_faults: int = 0) -> str:
         """`more_faults` are those that are not among the arrays."""

@@ -3,14 +3,14 @@
 import math
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from mneme._support.dtypes import DType, dtype_named
 from mneme._support.yaml_file import Field, read_yaml
-from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.errors import InputError
 from mneme.snapshots.metadata import Norm, ThresholdKind
 from mneme.snapshots.snapshot import StrPath
@@ -22,6 +22,7 @@ Fields: TypeAlias = dict[str, Any]
 TOLERANCE_FIELDS = frozenset({"rtol", "atol"})
 THRESHOLD_FIELDS = frozenset({"threshold", "threshold_kind", "norm"})
 
+_FLOATS = [each for each in DType if each.is_float]
 #: Each key of a file's entry, the field that it sets, and how its value is read.
 _KEYS: dict[str, tuple[str, Any]] = {
     "DType": ("builtin", lambda value: value.choice(DType)),
@@ -68,6 +69,18 @@ class ComparePolicy:
     unknown_type: DType | None = None
     #: Whether an entry that matches nothing is an error.
     must_fit: bool = True
+    #: For the floats of some types, these beat `tolerance`.
+    by_type: dict[DType, Fields] = field(default_factory=dict)
+
+    @property
+    def has_tolerance(self) -> bool:
+        return bool(self.tolerance or self.by_type)
+
+    def tolerance_for(self, *dtypes: DType) -> Fields:
+        """For an array that may have any of these types: the least bounds that they have."""
+        own = [self.tolerance | self.by_type.get(each, {}) for each in dtypes]
+        names = sorted({name for each in own for name in each})
+        return {name: min(each.get(name, 0.0) for each in own) for name in names}
 
     @classmethod
     def load(cls, path: StrPath | None, *, has_tolerance: bool = False) -> Self:
@@ -77,13 +90,13 @@ class ComparePolicy:
         root = read_yaml(Path(path))
         if root.is_empty:
             root.fail("is empty; give Default, Arguments, Tags or Addresses")
-        sections = root.mapping(("Default", "Arguments", "Tags", "Addresses"))
+        sections = root.mapping(("Default", "Types", "Arguments", "Tags", "Addresses"))
         default = _read_fields(sections["Default"]) if "Default" in sections else {}
         if default.keys() & {"ignored", "unordered"}:
             sections["Default"].fail("cannot have Ignore or Unordered; put them under Arguments")
         tolerance = {name: default.pop(name) for name in sorted(TOLERANCE_FIELDS & set(default))}
         unknown_type = default.pop("builtin", None)
-        if unknown_type and not tolerance and not has_tolerance:
+        if unknown_type and not (tolerance or has_tolerance or "Types" in sections):
             unknown_type = None
             warnings.warn(
                 f"{path}: Default.DType is ignored without Rtol or Atol, since integers read as "
@@ -105,6 +118,7 @@ class ComparePolicy:
             ),
             tolerance,
             unknown_type,
+            by_type=dict(_read_type(name, entry) for name, entry in entries("Types")),
         )
 
     def with_places(self, entries: Iterable[PlaceEntry]) -> Self:
@@ -129,6 +143,13 @@ def _read_fields(entry: Field) -> Fields:
     return fields
 
 
+def _read_type(name: str, entry: Field) -> tuple[DType, Fields]:
+    if name.strip().lower() not in _FLOATS:
+        entry.fail(f"is not one of {', '.join(_FLOATS)}")
+    entry.mapping(("Rtol", "Atol"))
+    return dtype_named(name), _read_fields(entry)
+
+
 def _read_address(key: str, entry: Field) -> AddressEntry:
     parts = re.fullmatch(
         r"(?:0x)?([0-9a-f]{1,16})(?:\s*\+\s*(0x[0-9a-f]{1,15}|[0-9]{1,18}))?", key.strip().lower()
@@ -150,25 +171,40 @@ def _bound(name: str, value: Any) -> float:
     raise InputError(f"--{name} must be a finite number that is at least 0 (got {value!r})")
 
 
+def _bounds(name: str, given: Bounds) -> Iterator[tuple[DType | None, float]]:
+    """Each with the type that it is for, if it names one."""
+    if isinstance(given, Mapping):
+        given = [f"{dtype}={bound}" for dtype, bound in given.items()]
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    values: Any = [given] if is_one else given
+    for each in () if given is None else values:
+        dtype, equals, bound = each.rpartition("=") if isinstance(each, str) else ("", "", each)
+        if equals and dtype.strip().lower() not in _FLOATS:
+            raise InputError(f"--{name} {each}: the type must be one of {', '.join(_FLOATS)}")
+        yield dtype_named(dtype) if equals else None, _bound(name, bound)
+
+
 def _listed(given: Places) -> list[str]:
     return [given] if isinstance(given, str) else list(map(str, given or ()))
 
 
 def policy_of(
     path: StrPath | ComparePolicy | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: Bounds = None,
+    atol: Bounds = None,
     dtype: DTypes = None,
     ignore: Places = (),
     unordered: Places = (),
 ) -> ComparePolicy:
     """A file's policy together with the options, which beat it. Raises InputError."""
-    bounds = {"atol": atol, "rtol": rtol}
-    tolerance = {name: _bound(name, value) for name, value in bounds.items() if value is not None}
+    given: dict[DType | None, Fields] = {}
+    for name, bounds in (("atol", atol), ("rtol", rtol)):
+        for own, bound in _bounds(name, bounds):
+            given.setdefault(own, {})[name] = bound
     policy = (
         path
         if isinstance(path, ComparePolicy)
-        else ComparePolicy.load(path, has_tolerance=bool(tolerance))
+        else ComparePolicy.load(path, has_tolerance=bool(given))
     )
     unknown_type, entries = policy.unknown_type, []
     if isinstance(dtype, Mapping):
@@ -181,5 +217,15 @@ def policy_of(
             unknown_type = named
     entries += [PlaceEntry(p, {"ignored": True}, f"--ignore {p}") for p in _listed(ignore)]
     entries += [PlaceEntry(p, {"unordered": True}, f"--unordered {p}") for p in _listed(unordered)]
-    tolerance = policy.tolerance | tolerance
-    return replace(policy.with_places(entries), tolerance=tolerance, unknown_type=unknown_type)
+    general = given.pop(None, {})
+    by_type = {
+        own: {k: v for k, v in policy.by_type.get(own, {}).items() if k not in general}
+        | given.get(own, {})
+        for own in _FLOATS
+    }
+    return replace(
+        policy.with_places(entries),
+        tolerance=policy.tolerance | general,
+        unknown_type=unknown_type,
+        by_type={own: fields for own, fields in by_type.items() if fields},
+    )

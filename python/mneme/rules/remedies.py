@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 
 from mneme._support.dtypes import DType
 from mneme.arguments.arrays import Array
+from mneme.arguments.memory import LaunchMemory, Typing
 from mneme.rules.case import Case
-from mneme.rules.deviation import Deviation, least_rtol
-from mneme.rules.mismatch import Cause, PolicyJson
+from mneme.rules.deviation import Deviation, least_rtol, own_rounding
+from mneme.rules.mismatch import Cause, PolicyJson, Tolerances
 from mneme.rules.policy import (
+    TOLERANCE_FIELDS,
     AddressEntry,
+    ComparePolicy,
     Fields,
     PlaceEntry,
     entry_json,
@@ -50,12 +53,15 @@ def _rejects_zeros(tolerance: Fields, typical: float) -> bool:
     return bool(tolerance.get("atol", 0) + tolerance.get("rtol", 0) * typical < 0.75 * typical)
 
 
-def _with_tolerance(found: Deviation, margin: int) -> Remedy | None:
+def _with_tolerance(case: Case, found: Deviation, margin: int) -> Remedy | None:
     errors, least = found.errors, least_rtol(found.dtype) * margin / _MARGIN
-    rtol, atol = max(margin * errors.of_large, least), margin * errors.of_small
-    if errors.relative <= rtol:  # No result lies so near zero that it needs atol.
+    rtol, atol = max(margin * errors.of_large, least), _rounded_up(margin * errors.of_small)
+    # No result may lie so near zero that it needs atol, or atol may excuse others.
+    if errors.relative <= rtol or not case.admits(found.array, found.dtype, atol):
+        if errors.relative > max(rtol, own_rounding(found.dtype)):
+            return None
         rtol, atol = max(margin * errors.relative, least), 0
-    fields: Fields = {"rtol": _rounded_up(rtol), "atol": _rounded_up(atol)}
+    fields: Fields = {"rtol": _rounded_up(rtol), "atol": atol}
     if errors.absolute and not _rejects_zeros(fields, found.typical):
         return None
     cause = Cause.ROUNDING if found.is_rounding else Cause.NOISE
@@ -71,7 +77,7 @@ def _typed(case: Case, remedy: Remedy) -> Remedy:
     found = remedy.deviation
     typing = typing_under(case.policy, case.memory, found.array)
     has_subnormals = typing.is_guessed and found.dtype is DType.F16
-    if typing.is_sure and not has_subnormals:
+    if typing.either_half or (typing.is_sure and not has_subnormals):
         return remedy
     return replace(remedy, fields={"builtin": found.dtype} | remedy.fields)
 
@@ -81,7 +87,7 @@ def _remedy_for(
 ) -> Remedy | None:
     is_small = found.errors.excess < math.inf and found.scaled_error <= WIDEST_NOISE
     if found.is_rounding or (is_noisy and is_recorded and is_small):
-        remedy = _with_tolerance(found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
+        remedy = _with_tolerance(case, found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
         return remedy and _typed(case, remedy)
     if found.array.place and not found.checksum and case.actual.is_complete:
         remedy = Remedy(found, Cause.ORDER, {"unordered": True})
@@ -115,9 +121,15 @@ def find_remedies(
     return list(filter(None, found.values()))
 
 
-def _option_words(remedies: Sequence[Remedy], tolerance: Fields) -> Iterator[str]:
-    for name in ("rtol", "atol"):
-        yield from (f"--{name}", f"{tolerance[name]:g}") if tolerance.get(name) else ()
+def tolerance_words(needed: Tolerances, *, names_types: bool) -> Iterator[str]:
+    """Unless it `names_types`, there must be only one."""
+    for dtype, fields in sorted(needed.items()):
+        prefix = f"{dtype}=" if names_types else ""
+        for name in filter(fields.get, ("rtol", "atol")):
+            yield from (f"--{name}", f"{prefix}{fields[name]:g}")
+
+
+def _place_words(remedies: Sequence[Remedy]) -> Iterator[str]:
     for entry in filter(lambda each: each.place, map(_placed, remedies)):
         if "builtin" in entry.fields:
             yield from ("--dtype", f"{entry.place}={entry.fields['builtin']}")
@@ -125,27 +137,44 @@ def _option_words(remedies: Sequence[Remedy], tolerance: Fields) -> Iterator[str
             yield from (option, entry.place) if name in entry.fields else ()
 
 
-def as_options(case: Case, remedies: Sequence[Remedy]) -> list[str]:
-    """The words to add to the command. Empty if no options pass, or if zeros would pass too."""
-    bounds = [each.fields for each in remedies if each.threshold is not None]
-    tolerance = {
-        name: max(each.get(name, 0) for each in (*bounds, case.policy.tolerance))
-        for name in (("rtol", "atol") if bounds else ())
-    }
-    entries = [
-        replace(entry, fields={k: v for k, v in entry.fields.items() if k not in tolerance})
-        for entry in map(_placed, remedies)
-    ]
+def widest(one: Fields, other: Fields) -> Fields:
+    return {name: max(one.get(name, 0), other.get(name, 0)) for name in ("rtol", "atol")}
+
+
+def written_floats(policy: ComparePolicy, memory: LaunchMemory) -> dict[Array, Typing]:
+    """The arrays to which a tolerance applies."""
+    typings = {each: typing_under(policy, memory, each) for each in memory.written_arrays()}
+    return {each: own for each, own in typings.items() if own.dtype.is_float and own.is_sure}
+
+
+def as_options(case: Case, remedies: Sequence[Remedy]) -> tuple[list[str], Tolerances]:
+    """The words to add to the command, and the tolerance that they give each type.
+
+    There are none if no options pass, or if they would excuse errors in other elements.
+    """
+    entries = (
+        replace(each, fields={k: v for k, v in each.fields.items() if k not in TOLERANCE_FIELDS})
+        for each in map(_placed, remedies)
+    )
     policy = case.policy.with_places(each for each in entries if each.fields)
-    policy = replace(policy, tolerance=policy.tolerance | tolerance)
-    # The tolerance applies to every float array that the launch writes.
-    for array in case.memory.written_arrays() if tolerance else ():
-        typing = typing_under(policy, case.memory, array)
-        if typing.dtype.is_float and typing.is_sure:
+    floats, needed = written_floats(policy, case.memory), Tolerances()
+    for remedy in (each for each in remedies if each.threshold is not None):
+        typing = floats.get(remedy.deviation.array)
+        for dtype in typing.possible_types if typing else [remedy.deviation.dtype]:
+            needed[dtype] = widest(needed.get(dtype, policy.tolerance_for(dtype)), remedy.fields)
+    for array, typing in floats.items():
+        if tolerance := needed.get(typing.dtype):
             typical, _ = case.memory.magnitudes(array, typing.dtype)
-            if typical and not _rejects_zeros(tolerance, typical):
-                return []
-    return list(_option_words(remedies, tolerance)) if case.passes(policy) else []
+            is_new = tolerance["atol"] > policy.tolerance_for(typing.dtype).get("atol", 0)
+            if (typical and not _rejects_zeros(tolerance, typical)) or (
+                is_new and not case.admits(array, typing.dtype, tolerance["atol"])
+            ):
+                return [], {}
+    if not case.passes(replace(policy, by_type=policy.by_type | needed)):
+        return [], {}
+    types = {dtype for each in floats.values() for dtype in each.possible_types}
+    words = tolerance_words(needed, names_types=bool(policy.by_type) or len({*types, *needed}) > 1)
+    return [*words, *_place_words(remedies)], needed
 
 
 def as_policy(case: Case, remedies: Sequence[Remedy]) -> tuple[PolicyJson | None, bool]:
@@ -154,11 +183,9 @@ def as_policy(case: Case, remedies: Sequence[Remedy]) -> tuple[PolicyJson | None
     addresses = {}
     for remedy in remedies:
         found, array = remedy.deviation, remedy.deviation.array
-        is_usable = remedy.threshold and _rejects_zeros({"atol": remedy.threshold}, found.largest)
-        if not array.place and is_usable:
+        if not array.place and remedy.threshold:
             span = case.memory.written(array, found.dtype.size) or range(array.size)
-            fields: Fields = {"builtin": found.dtype, "threshold": remedy.threshold}
-            fields |= {"threshold_kind": "absolute", "norm": "linf"}
+            fields = {"builtin": found.dtype} | remedy.fields
             entry = AddressEntry(array.address + span.start, len(span), fields)
             addresses[f"{entry.address:#x}+{entry.length}"] = entry
     if not places and not addresses:

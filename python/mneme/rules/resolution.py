@@ -132,7 +132,8 @@ class _Resolver:
     @staticmethod
     def _given(span: range, fields: Fields, origin: int) -> _Layer:
         """For an entry under Tags or Addresses."""
-        certain = {"guessed": False, "is_unsure": False} if "builtin" in fields else {}
+        doubts = "guessed", "either_half", "is_unsure"
+        certain = dict.fromkeys(doubts, False) if "builtin" in fields else {}
         return _Layer(span, fields | certain, origin, bool(fields.keys() & _NEED_A_TYPE))
 
     def _tag_layers(self, recorded: Metadata, size: int) -> list[_Layer]:
@@ -153,7 +154,7 @@ class _Resolver:
         ]
         if typed:
             rows.update(np.flatnonzero(np.isin(self._table.rule_numbers, typed)).tolist())
-        if self._policy.tolerance or self._policy.unknown_type:
+        if self._policy.has_tolerance or self._policy.unknown_type:
             rows.update(self._memory.rows_maybe_written)
         return rows
 
@@ -164,7 +165,9 @@ class _Resolver:
         is_annotated = self._table[array.row].rule.builtin is not DType.U8
         # An array that needs no rule gets no layer. A layer would cut the buffer into parts, and
         # each part would get the whole of an l1 or l2 threshold.
-        if not is_named and ((is_annotated and not policy.tolerance) or not memory.written(array)):
+        if not is_named and (
+            (is_annotated and not policy.has_tolerance) or not memory.written(array)
+        ):
             return
         typing = typing_under(policy, memory, array)
         sizes = [layer.fields["builtin"].size for layer in given if "builtin" in layer.fields]
@@ -177,12 +180,15 @@ class _Resolver:
             fields = {
                 "builtin": typing.dtype,
                 "guessed": typing.is_guessed,
+                "either_half": typing.either_half,
                 "is_unsure": not typing.is_sure,
                 "item_size": _item_size(array, typing),
             }
             yield _Layer(whole if is_named else written, fields, array.start)
-        if written and policy.tolerance and (is_float or sizes):
-            yield _Layer(written, policy.tolerance)
+        named = [layer.fields["builtin"] for layer in given if "builtin" in layer.fields]
+        tolerance = policy.tolerance_for(*named or typing.possible_types)
+        if written and tolerance and (is_float or sizes):
+            yield _Layer(written, tolerance)
         if written and any(layer.fields.keys() & TOLERANCE_FIELDS for layer in given):
             # Beyond what the launch writes, an allocator may have put arrays of other types.
             yield _Layer(range(whole.start, written.start), {"guessed": True})
@@ -192,7 +198,9 @@ class _Resolver:
         """The regions of one row: their offsets, their rules and their places."""
         buffer, policy = self._table[row], self._policy
         given = self._tag_layers(buffer.rule, buffer.size) + self._layers.get(row, [])
-        uses_arrays = policy.tolerance or policy.unknown_type or any(e.needs_type for e in given)
+        uses_arrays = (
+            policy.has_tolerance or policy.unknown_type or any(e.needs_type for e in given)
+        )
         layers: list[_Layer] = []
         for array in self._memory.arrays.in_row(row) if uses_arrays else ():
             own = [e for e in given if e.span.start < array.stop and array.start < e.span.stop]

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from mneme._support.text import counted
 from mneme.arguments.memory import LaunchMemory
@@ -27,21 +26,13 @@ from mneme.records.model import (
     signature_of,
     snapshot_paths,
 )
-from mneme.replacement.rules import policy_from
+from mneme.replacement.rules import policy_for
 from mneme.replay.directory import replay_records
 from mneme.rules.comparison import compare_tables
 from mneme.rules.policy import ComparePolicy
 from mneme.running.instructions import Target
 from mneme.snapshots.snapshot import load_snapshot, table_of, write_flipped
 from mneme.trial.result import ReplayResult, outputs_of
-
-
-@dataclass(frozen=True)
-class Sample:
-    instance: Instance
-    target: int
-    #: Its place among the replaced launches of its process, above 0 and at most 1.
-    position: float
 
 
 @dataclass(frozen=True)
@@ -60,32 +51,6 @@ class Verdicts:
     disagreements: list[Disagreement] = field(default_factory=list)
     #: How many could not be judged, by the reason.
     unjudged: Counter[str] = field(default_factory=Counter)
-
-
-def samples_in(directory: Path, tallies: Mapping[str, list[dict[str, Any]]]) -> Iterator[Sample]:
-    """`tallies` has those of each process, by its name. Raises InputError."""
-    for kernel in open_records(directory):
-        stored = json_of(kernel)["instances"]
-        for instance in kernel.instances:
-            mark = stored[instance.id]["Sample"]
-            target, number, own = (
-                mark["Replacement"],
-                mark["Number"] + 1,
-                tallies.get(mark["Process"]),
-            )
-            yield Sample(
-                instance, target, number / max(number, own[target]["replaced"] if own else 0)
-            )
-
-
-def spread(samples: Sequence[Sample], count: int) -> list[Instance]:
-    """The nearest to the ends of `count` equal parts of the run, and any that did not end."""
-    chosen = [each for each in samples if each.instance.incomplete]
-    left = [each for each in samples if not each.instance.incomplete]
-    for part in range(min(count, len(left)), 0, -1):
-        chosen.append(min(left, key=lambda each: abs(each.position - part / count)))
-        left.remove(chosen[-1])
-    return [each.instance for each in sorted(chosen, key=lambda each: each.position)]
 
 
 def _disagreement(
@@ -136,7 +101,7 @@ def judge(target: Target, instances: Sequence[Instance]) -> Verdicts:
     """An error leaves the remaining samples unjudged, and keeps the verdicts so far."""
     verdicts = Verdicts()
     try:
-        policy = policy_from(target.replacement.manifest.rules)
+        policy = policy_for(target.kernel, target.cases)
         with closing(replay_records(instances, iterations=1, compare_policy=policy)) as replays:
             for each in sorted(replays, key=lambda each: each.number):
                 _add_verdict(verdicts, instances[each.number], each.result, policy)

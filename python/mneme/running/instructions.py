@@ -13,7 +13,10 @@ from mneme._support.text import encode, printable
 from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
 from mneme.errors import InputError
+from mneme.replacement.description import describe_shape, saving_again
 from mneme.replacement.model import (
+    Aligned,
+    Apart,
     Between,
     Case,
     Condition,
@@ -27,7 +30,6 @@ from mneme.replacement.model import (
 )
 from mneme.replacement.store import Replacement
 from mneme.replacement.variables import Linkage, link
-from mneme.running.summary import describe_shape
 
 #: As cpp/recorder/replace/Replacements.cpp says it.
 _CANNOT_LOAD = "the replacement cannot be loaded"
@@ -41,8 +43,12 @@ class Target:
     cases: list[Case]
 
     @property
+    def kernel(self) -> str:
+        return self.cases[0].original.kernel
+
+    @property
     def title(self) -> str:
-        return printable(short_name(function_name(self.cases[0].original.kernel)))
+        return printable(short_name(function_name(self.kernel)))
 
 
 def targets_of(replacements: Iterable[Replacement]) -> list[Target]:
@@ -64,7 +70,12 @@ def _condition(condition: Condition) -> dict[str, Any]:
             return common | {"test": 1, "least": least % 2**64, "span": most - least}
         case MultipleOf(divisor=divisor):
             return common | {"test": 2, "divisor": divisor}
-    return common | {"test": 3, "other": astuple(condition.other)}
+        case Aligned(divisor=divisor, remainder=remainder):
+            return common | {"test": 4, "divisor": divisor, "remainder": remainder}
+        case Apart(reaches=reaches):
+            listed = [(astuple(each.pointer), each.start, each.stop) for each in reaches]
+            return common | {"test": 5, "reaches": listed}
+    return common | {"test": 3, "other": astuple(condition.other), "distance": condition.distance}
 
 
 def _number_type(dtype: DType) -> tuple[int, int]:
@@ -83,7 +94,18 @@ def _piece(piece: Piece, variables: list[str]) -> dict[str, Any]:
     return {"source": 3, "variable": variables.index(piece.variable), "offset": piece.offset}
 
 
-def _case(case: Case, linkage: Linkage | None, file: str) -> dict[str, Any]:
+def _obstacle(target: Target, case: Case, linkage: Linkage | None) -> str | None:
+    if case.code and not linkage:
+        return _CANNOT_LOAD
+    if not case.original.is_guarded:
+        return printable(
+            "it was saved without the scalars and pointers that it was verified for; record the "
+            f"program, and save it again with `{saving_again(target.replacement, 'RECORDS')}`"
+        )
+    return None
+
+
+def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dict[str, Any]:
     original, code, names = case.original, case.code, [each.name for each in case.variables]
     usual = tuple((Copied(Span(at, 0, size)),) for at, size in enumerate(original.argument_sizes))
     arguments = usual if case.arguments is None else case.arguments
@@ -94,7 +116,8 @@ def _case(case: Case, linkage: Linkage | None, file: str) -> dict[str, Any]:
         "cooperative": original.cooperative,
         "argument_sizes": original.argument_sizes,
         "conditions": list(map(_condition, original.conditions)),
-        "obstacle": _CANNOT_LOAD if code and not linkage else None,
+        "free": [astuple(each.span) for each in original.free],
+        "obstacle": _obstacle(target, case, linkage),
         "shape": case.launch.shape,
         "file": file if linkage else None,
         "symbol": list(encode(code.symbol if code else "")),
@@ -135,11 +158,11 @@ def instructions_for(target: Target, number: int, run_directory: Path) -> dict[s
         if linkage:
             file = files.setdefault(linkage.image, f"{number}.{len(files)}.code")
             (run_directory / file).write_bytes(linkage.image)
-        cases.append(_case(case, linkage, file))
+        cases.append(_case(target, case, linkage, file))
     shapes = "; ".join(dict.fromkeys(describe_shape(each.original) for each in target.cases))
     architectures = " or ".join(sorted({each.original.architecture for each in target.cases}))
     return {
-        "kernel": list(encode(target.cases[0].original.kernel)),
+        "kernel": list(encode(target.kernel)),
         "title": target.title,
         "other_code": printable(
             "the program has other code for it than was recorded, as after a rebuild or on another "

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mneme import _core
 from mneme.errors import MnemeError
 from mneme.recording.messages import Messages
 from mneme.recording.options import RecordOptions
@@ -20,6 +21,7 @@ from mneme.recording.reports import is_running, read_process_files
 from mneme.recording.session import Outcome, finish_records, outcome_of
 from mneme.recording.settings import NO_LIMIT, settle
 from mneme.recording.superseding import Run
+from mneme.records import claims
 from mneme.replacement.store import open_replacement
 from mneme.running.instructions import Target, instructions_for, targets_of
 from mneme.running.summary import summarise_kernel, troubles
@@ -29,11 +31,29 @@ _SCRATCH = ".mneme-replacing-"
 _KEPT = "mneme-check-"
 
 
+def _is_in_use(scratch: Path) -> bool:
+    """A process that the program has left behind may still have to load its code."""
+    return any(map(is_running, read_process_files(scratch / "run", ".report").values()))
+
+
 def _new_scratch() -> Path:
-    """In the current directory, which every node of a job can reach. Raises OSError."""
+    """In the current directory, which every node of a job can reach. Raises OSError.
+
+    Its name holds this process, so that a later run can remove it if this one is killed.
+    """
+    prefix = f"{_SCRATCH}{_core.process_name()}."
     with suppress(OSError):
-        return Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=Path.cwd()))
-    return Path(tempfile.mkdtemp(prefix=_SCRATCH))
+        return _sweep_and_make(Path.cwd(), prefix)
+    return _sweep_and_make(Path(tempfile.gettempdir()), prefix)
+
+
+def _sweep_and_make(directory: Path, prefix: str) -> Path:
+    for each in directory.glob(f"{_SCRATCH}*"):
+        owner = each.name.removeprefix(_SCRATCH).rpartition(".")[0]
+        with suppress(OSError):
+            if claims.is_running(owner) is False and not _is_in_use(each):
+                shutil.rmtree(each)
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=directory))
 
 
 def _check(
@@ -44,15 +64,19 @@ def _check(
     If one has, `scratch` becomes a directory of its records. No error hides a mismatch that was
     found before it. Raises InputError and OSError only before the first verdict.
     """
-    from mneme.running import checking  # A run without checks is spared all of replay.
+    from mneme.running import checking, sampling  # A run without checks is spared all of replay.
 
-    samples = list(checking.samples_in(scratch, tallies))
-    verdicts = []
+    samples = list(sampling.samples_in(scratch, tallies))
+    verdicts, uncovered = [], []
     for number, target in enumerate(targets):
-        chosen = checking.spread([each for each in samples if each.target == number], count)
-        verdicts.append(checking.judge(target, chosen) if chosen else checking.Verdicts())
+        own = [each for each in samples if each.target == number]
+        chosen = sampling.choose(own, count)
+        instances = [each.instance for each in chosen]
+        verdicts.append(checking.judge(target, instances) if chosen else checking.Verdicts())
+        counts = [each[number] for each in tallies.values()]
+        uncovered.append(list(sampling.describe_uncovered(own, chosen, counts)))
     wrong = [found for each in verdicts for found in each.disagreements]
-    kept = scratch.with_name(scratch.name.replace(_SCRATCH, _KEPT))
+    kept = scratch.with_name(_KEPT + scratch.name.rpartition(".")[2])
     shown = Path(kept.name) if kept.parent == Path.cwd() else kept
     paths = {each.instance.kernel.path for each in wrong}
     moved = {path: shown / path.relative_to(scratch) for path in paths}
@@ -64,7 +88,10 @@ def _check(
     except (MnemeError, OSError) as error:
         warnings.warn(f"the launches that failed the check cannot be kept: {error}", stacklevel=2)
         moved = {}
-    lines = [list(checking.describe(*pair, moved)) for pair in zip(verdicts, targets, strict=True)]
+    lines = [
+        [*checking.describe(verdict, target, moved), *rest]
+        for verdict, target, rest in zip(verdicts, targets, uncovered, strict=True)
+    ]
     return lines, bool(wrong)
 
 
@@ -95,7 +122,7 @@ def _run_in(
         (run_directory / "config").write_text(json.dumps(config))
     except OSError as error:
         return _run_alone(command, error)
-    injected = with_recorder(environment, run_directory / "config", hooks=options.hooks)
+    injected = with_recorder(command, environment, run_directory / "config", hooks=options.hooks)
     status = run_program(command, injected, messages.print_beside_program)
     messages.print_new()
     reports = list(read_process_files(run_directory, ".report").values())
@@ -107,12 +134,16 @@ def _run_in(
             checked, has_failed = _check(scratch, targets, tallies, checks)
         except (MnemeError, OSError) as error:
             summary.append(f"the samples could not be checked: {error}")
-    for number, target in enumerate(targets):
-        own = [each[number] for each in tallies.values()]
-        summary += [
-            *summarise_kernel(target.title, str(target.replacement.name), own),
-            *checked[number],
-        ]
+    counts = [[each[number] for each in tallies.values()] for number in range(len(targets))]
+    seen = {
+        target.kernel
+        for target, own in zip(targets, counts, strict=True)
+        if any(each["replaced"] or each["left_alone"] for each in own)
+    }
+    for target, own, lines in zip(targets, counts, checked, strict=True):
+        source = str(target.replacement.name)
+        summary += summarise_kernel(target.title, source, own, was_seen=target.kernel in seen)
+        summary += lines
     outcome = outcome_of(status or int(has_failed), [*summary, *troubles(reports)])
     return replace(outcome, has_failed_check=has_failed)
 
@@ -136,7 +167,12 @@ def run(
 
     `say` prints a recorder's message. Raises InputError, and only before the program starts.
     """
-    targets = targets_of(map(open_replacement, directories))
+    replacements = list(map(open_replacement, directories))
+    if not all(case.original.is_guarded for each in replacements for case in each.manifest.cases):
+        from mneme.running.upgrading import with_conditions  # It imports all of replay.
+
+        replacements = [with_conditions(each, say) for each in replacements]
+    targets = targets_of(replacements)
     try:
         scratch = _new_scratch()
     except OSError as error:
@@ -144,6 +180,5 @@ def run(
     try:
         return _run_in(scratch, command, targets, checks, verbosity, say)
     finally:
-        # A process that the program has left behind may still have to load its code.
-        if not any(map(is_running, read_process_files(scratch / "run", ".report").values())):
+        if not _is_in_use(scratch):
             shutil.rmtree(scratch, ignore_errors=True)

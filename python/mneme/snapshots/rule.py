@@ -19,6 +19,8 @@ class Rule(Metadata):
     ignored: bool = False
     #: If this is not 0, items of so many bytes may come in any order.
     unordered: int = 0
+    #: The values fit both f16 and bf16, so a result must pass as both.
+    either_half: bool = False
 
     @property
     def is_exact(self) -> bool:
@@ -29,6 +31,8 @@ class Rule(Metadata):
         if self.ignored:
             return "ignored"
         text = f"{self.builtin}{' (guessed)' * self.guessed} "
+        if self.either_half:
+            text = "f16 and bf16 (guessed) "
         if self.rtol is not None:
             text += f"rtol {self.rtol:g}, atol {self.atol:g}"
         elif self.threshold:
@@ -55,7 +59,8 @@ def with_fields(metadata: Metadata, **fields: object) -> Metadata:
 def native_rule(metadata: Metadata) -> _core.Rule:
     rule = as_rule(metadata)
     tolerance = None if rule.rtol is None else (rule.rtol, rule.atol or 0.0)
-    return _core.Rule(native_metadata(rule), tolerance, rule.guessed, rule.ignored, rule.unordered)
+    flags = rule.guessed, rule.ignored, rule.unordered, rule.either_half
+    return _core.Rule(native_metadata(rule), tolerance, *flags)
 
 
 def rule_json(rule: Metadata) -> dict[str, object]:

@@ -1,9 +1,16 @@
 """Why a trial is not verified. Code goes by a failure's kind, and only people read its message."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from mneme.trial.checks import Check
+
+_OWN_FAULTS = re.compile(
+    r"SIG(SEGV|BUS|FPE|ILL|ABRT|TRAP)"
+    r"|CUDA_ERROR_(ILLEGAL_\w+|MISALIGNED_ADDRESS|ASSERT|LAUNCH_FAILED|INVALID_ADDRESS_SPACE"
+    r"|INVALID_PC|HARDWARE_STACK_ERROR)"
+)
 
 
 class FailureKind(Enum):
@@ -39,6 +46,11 @@ class Failure:
     check: Check | None = None
     #: A Python function's traceback.
     log: str = ""
+
+    @property
+    def is_kernels_own(self) -> bool:
+        """Whether the same launch would fail again, on any machine and under any timeout."""
+        return self.kind is FailureKind.FAULT and bool(_OWN_FAULTS.fullmatch(self.cause))
 
     @property
     def ends_worker(self) -> bool:

@@ -37,8 +37,8 @@ class Beat(NamedTuple):
 
 
 def new_memory() -> int:
-    """A descriptor for a Heartbeat. Conda's builds of Python lack os.memfd_create."""
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"mneme-heartbeat", _CLOSE_ON_EXEC)
+    """A file in memory, as for a Heartbeat. Conda's builds of Python lack os.memfd_create."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"mneme", _CLOSE_ON_EXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return int(descriptor)

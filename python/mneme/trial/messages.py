@@ -5,7 +5,10 @@
     Prepare  is answered by Prepared. It comes before a record's first candidate.
     Trial    is answered by a TrialReport.
     Narrow   is answered by Needed.
+    Measure  is answered by a Footprint.
     Diagnose is answered by an address, or 0.
+    Probe    is answered by a Response. It comes after Prepare, as Move does.
+    Move     is answered by a Response.
     None     ends the worker.
 
 Progress updates and Findings may come before an answer. In place of any answer the worker may send
@@ -13,6 +16,7 @@ an exception, after which it answers nothing more.
 """
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +32,7 @@ from mneme.snapshots.judge import Differences
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.trial.checks import Check, Checks
 from mneme.trial.failure import Failure
-from mneme.trial.operands import Operand
+from mneme.trial.operands import Operand, Part
 from mneme.trial.result import Nondeterminism
 from mneme.trial.timing import Timing
 
@@ -94,6 +98,11 @@ class Narrow(Prepare):
 
 
 @dataclass(frozen=True)
+class Measure(Prepare):
+    """Asks for the smallest footprint that can be proved."""
+
+
+@dataclass(frozen=True)
 class Needed:
     """Both have addresses of buffers, and ascend."""
 
@@ -156,6 +165,8 @@ class Trial:
     keeps_actual: bool = False
     #: One for each parameter. None if the kernel takes the recorded arguments as they are.
     operands: tuple[Operand, ...] | None = None
+    #: To explain a mismatch, the recorded kernel may be run on slightly other inputs.
+    may_nudge_inputs: bool = True
 
 
 @dataclass(frozen=True)
@@ -163,6 +174,43 @@ class Diagnose:
     """Asks where a trial's kernel reads memory that `mneme trim` has dropped."""
 
     trial: Trial
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Asks what the recorded kernel and a verified candidate do with other scalar arguments."""
+
+    trial: Trial
+    values: dict[Part, bytes]
+    #: It asks only whether both still match the record, which takes no trace.
+    is_quick: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """Asks whether both still match the record if one array lies elsewhere."""
+
+    trial: Trial
+    #: The pointers that lead to the array.
+    pointers: tuple[Part, ...]
+    #: As positions: the array's bytes, and all that the launch touches in the array's buffer.
+    array: range
+    surroundings: range
+
+
+class Response(Enum):
+    #: The recorded kernel touches the bytes that it did, and the candidate's result matches.
+    AGREES = auto()
+    #: To a quick probe: the recorded kernel's result is not the record's.
+    MATTERS = auto()
+    #: The recorded kernel touches other bytes, or disagrees with itself.
+    STEERS = auto()
+    #: The recorded kernel writes outside the record, so the worker is no longer to be trusted.
+    STRAYS = auto()
+    #: The device cannot show which bytes are touched, or has no room for the experiment.
+    UNSEEN = auto()
+    #: The candidate's result is another than the recorded kernel's.
+    DIFFERS = auto()
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ class Part:
     offset: int
     size: int
 
+    def overlaps(self, other: "Part") -> bool:
+        ends = self.offset + self.size, other.offset + other.size
+        return self.argument == other.argument and max(self.offset, other.offset) < min(ends)
+
     def value(self, supplies: Supplies) -> Bytes:
         return supplies.arguments[self.argument][self.offset : self.offset + self.size]
 

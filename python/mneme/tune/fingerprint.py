@@ -54,6 +54,9 @@ def _policy(policy: ComparePolicy) -> str:
     # A policy that has none of the following keeps the digest that it has always had.
     text += "".join(f" {entry.place!a}: {_fields(entry.fields)}" for entry in policy.places)
     text += "".join(f" {name} {value!r}" for name, value in sorted(policy.tolerance.items()))
+    text += "".join(
+        f" {own} {sorted(each.items())}" for own, each in sorted(policy.by_type.items())
+    )
     return text + (f" dtype {policy.unknown_type}" if policy.unknown_type else "")
 
 

@@ -40,6 +40,8 @@ class SearchResult:
     #: The directory for `mneme run --use`. If it is None, the next field says why.
     replacement: Path | None = None
     why_no_replacement: str = ""
+    #: A line for each of its cases, on the launches that it replaces.
+    conditions: list[str] = field(default_factory=list)
 
     @property
     def winner(self) -> Outcome | None:
@@ -80,6 +82,7 @@ class SearchResult:
             "skipped": len(self.skipped),
             "report": str(self.report),
             "replacement": self.replacement and str(self.replacement),
+            "conditions": self.conditions,
         }
 
 

@@ -12,14 +12,14 @@ from typing import Any, BinaryIO
 import msgspec
 
 from mneme._support import strict_json
+from mneme._support.files import writing
 from mneme._support.text import encode
 from mneme.errors import InputError
 from mneme.records.directory import replacing
-from mneme.replacement.store import IN_RESULTS, remove_replacement
 from mneme.trial.result import Status
 from mneme.tune.space import Point, Space
 
-#: The files that only a finished search has.
+#: The files that only a finished search has. A resumed one replaces them when it finishes too.
 _CONCLUSIONS = ("best.json", "summary.json", "report.html")
 
 
@@ -37,6 +37,8 @@ class Outcome:
     speedup: float | None
     #: In a search of several instances, each one's weight, time and speed-up, if it was verified.
     instances: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Stands for the code that ran. Empty in a search that was stored without it.
+    code: str = ""
 
 
 class Results:
@@ -49,21 +51,26 @@ class Results:
 
     def write(self, name: str, contents: object) -> None:
         text = contents if isinstance(contents, str) else strict_json.dumps(contents) + "\n"
-        with replacing(self.directory / name) as scratch:
+        with replacing(self.directory / name, is_private=False) as scratch:
             scratch.write_bytes(encode(text))
 
     def add(self, outcome: Outcome) -> None:
-        self._log.write(strict_json.dumps(vars(outcome), indent=None).encode() + b"\n")
-        self._log.flush()
+        with writing(self.directory / "trials.jsonl"):
+            self._log.write(strict_json.dumps(vars(outcome), indent=None).encode() + b"\n")
+            self._log.flush()
         self.outcomes.append(outcome)
 
-    def check_same(self, fingerprint: dict[str, str]) -> None:
+    def check_same(self, settings: dict[str, Any]) -> None:
         path = self.directory / "config.json"
         try:
-            earlier = dict(json.loads(path.read_bytes())["fingerprint"])
+            stored = json.loads(path.read_bytes())
+            earlier = dict(stored["fingerprint"])
         except (KeyError, OSError, TypeError, ValueError):
             raise InputError(f"{path}: is missing or damaged, so nothing can be resumed") from None
-        if changed := [name for name, value in fingerprint.items() if earlier.get(name) != value]:
+        changed = [k for k, value in settings["fingerprint"].items() if earlier.get(k) != value]
+        if stored.get("skip_checks", []) != settings["skip_checks"]:
+            changed.append("--skip-check")
+        if changed:
             raise InputError(
                 f"{self.directory}: was searched with another {' and '.join(changed)}; choose a "
                 "new --results-dir"
@@ -97,7 +104,7 @@ def open_results(
 ) -> Iterator[Results]:
     """`settings` become config.json, and have a "fingerprint". Raises InputError."""
     directory.mkdir(parents=True, exist_ok=True)
-    with (directory / "trials.jsonl").open("a+b") as log:
+    with writing(directory), (directory / "trials.jsonl").open("a+b") as log:
         try:
             fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -115,7 +122,7 @@ def open_results(
                 "--results-dir"
             )
         if lines:
-            results.check_same(settings["fingerprint"])
+            results.check_same(settings)
             results.resume(lines, space)
         elif taken := [
             name for name in ("config.json", *_CONCLUSIONS) if _is_foreign(directory, name)
@@ -124,9 +131,6 @@ def open_results(
                 f"{directory / taken[0]}: is not from a search; choose a new --results-dir"
             )
         log.truncate(os.fstat(log.fileno()).st_size - len(torn))
-        for name in _CONCLUSIONS:
-            (directory / name).unlink(missing_ok=True)
-        remove_replacement(directory / IN_RESULTS)
         results.write("config.json", settings)
         yield results
 

@@ -42,7 +42,7 @@ def run_trials(
     A point that the driver refuses to launch is no trial.
     """
     for outcome in results.outcomes:
-        sampler.tell(space.index(outcome.params), outcome.speedup)
+        sampler.tell(space.index(outcome.params), outcome.speedup, outcome.code)
     deadline = time.monotonic() + (seconds or math.inf)
     width = trials.devices + min(compilers(), _LEARNING_LEAD if learns else compilers())
     first = max((each.trial or 0 for each in results.outcomes), default=-1) + 1
@@ -69,7 +69,7 @@ def run_trials(
                         results.skipped.append(replace(outcome, trial=None))
                     else:
                         results.add(outcome)
-                    sampler.tell(running.pop(future), outcome.speedup)
+                    sampler.tell(running.pop(future), outcome.speedup, outcome.code)
                 advance(len(results.outcomes), count)
         except BaseException:
             trials.interrupt()

@@ -11,8 +11,14 @@ class Sampler(Protocol):
     def ask(self) -> int | None:
         """A point that it has not given before. None if there is none left."""
 
-    def tell(self, index: int, speedup: float | None) -> None:
-        """How a point did, which may be from before a resume. None unless it was verified."""
+    def tell(self, index: int, speedup: float | None, code: str = "") -> None:
+        """How a point did, which may be from before a resume. None unless it was verified.
+
+        `code` is as in an Outcome.
+        """
+
+    def code_elsewhere(self) -> dict[int, str]:
+        """The code that each finished point ran, on all machines of a shared study."""
 
     def found_elsewhere(self) -> dict[int, float]:
         """The speed-ups of verified points, from all machines of a shared study."""
@@ -52,8 +58,11 @@ class InOrder:
     def ask(self) -> int | None:
         return next((index for index in self._order if index not in self._known), None)
 
-    def tell(self, index: int, speedup: float | None) -> None:
+    def tell(self, index: int, speedup: float | None, code: str = "") -> None:
         self._known.add(index)
+
+    def code_elsewhere(self) -> dict[int, str]:
+        return {}
 
     def found_elsewhere(self) -> dict[int, float]:
         return {}

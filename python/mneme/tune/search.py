@@ -10,10 +10,11 @@ from typing import Any
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
 from mneme._support.text import counted, safe_name
-from mneme.arguments.arrays import DTypes, Places
+from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.errors import InputError
 from mneme.records.claims import reading
 from mneme.records.model import Instance, Kernel
+from mneme.replacement.description import describe_saved
 from mneme.replacement.store import IN_RESULTS, remove_replacement
 from mneme.replay.preparation import as_l2, as_variant, check_llvm
 from mneme.replay.saving import Drafts
@@ -78,8 +79,8 @@ class Search:
         resume: bool = False,
         study_name: str | None = None,
         optuna_storage: str | None = None,
-        rtol: float | None = None,
-        atol: float | None = None,
+        rtol: Bounds = None,
+        atol: Bounds = None,
         dtype: DTypes = None,
         ignore: Places = (),
         unordered: Places = (),
@@ -223,6 +224,7 @@ class Search:
             name=self._study_name or f"mneme-{digest[:12]}",
             seed=self._seed,
             fingerprint=digest,
+            waived=sorted(map(str, self._checks.waived)),
         )
 
     def _advice(
@@ -238,13 +240,39 @@ class Search:
 
     def _save(self, drafts: Drafts) -> str:
         """Returns why the winner is not saved, if it is not."""
-        if not drafts.all and not drafts.refusal:
-            return "the winner is the recorded launch as it is"
+        directory = self.results_dir / IN_RESULTS
         try:
-            drafts.write(self.results_dir / IN_RESULTS)
+            if not drafts.all and not drafts.refusal:
+                remove_replacement(directory)
+                return "the winner is the recorded launch as it is"
+            drafts.write(directory)
         except InputError as error:
             return str(error)
         return ""
+
+    def _check_code(self, trials: Trials, sampler: Sampler, results: Results) -> None:
+        """Raises InputError if earlier trials ran other code than their points would now."""
+        own = {self._space.index(each.params): each.code for each in results.outcomes if each.code}
+        for keys, where, remedy in (
+            (own, self.results_dir, "a new --results-dir"),
+            (sampler.code_elsewhere(), "the study", "another --study-name"),
+        ):
+            if not trials.runs_same_code(keys, compilers()):
+                raise InputError(
+                    f"{where}: its trials ran other code, as after a change to a header, a "
+                    f"library, an imported module or the compiler; choose {remedy}"
+                )
+
+    def _check_not_edited(self, trials: Trials, results: Results, digest: str) -> None:
+        """`digest` is the variant's at the start. Raises InputError."""
+        trials.builder.look_again()
+        first = [each for each in results.outcomes if each.code][:1]
+        keys = {self._space.index(each.params): each.code for each in first}
+        if digest_of(self._space.variant) != digest or not trials.runs_same_code(keys, 1):
+            raise InputError(
+                "the variant was edited during the search, so its trials cannot be ranked; "
+                "start again with a new --results-dir"
+            )
 
     def _conclude(
         self,
@@ -253,6 +281,7 @@ class Search:
         results: Results,
         baseline: dict[str, Any],
         started: float,
+        digest: str,
     ) -> SearchResult:
         space, kernel = trials.space, self._instance.kernel.demangled_name
         found = sampler.found_elsewhere()
@@ -271,6 +300,7 @@ class Search:
         final = Final(trials, space, results, self._timing, elsewhere)
         finalists = final.run(found)
         winner = winner_of(finalists)
+        self._check_not_edited(trials, results, digest)
         why_not = self._save(final.drafts) if winner else "no trial was verified"
         return SearchResult(
             kernel=kernel,
@@ -288,6 +318,7 @@ class Search:
             skipped=results.skipped,
             replacement=None if why_not else self.results_dir,
             why_no_replacement=why_not,
+            conditions=[] if why_not else describe_saved(self.results_dir),
         )
 
     def run(self) -> SearchResult:
@@ -314,19 +345,15 @@ class Search:
             results.write("baseline.json", baseline)
             trials.check_portable_code()
             trials.learn_launch()
+            self._check_code(trials, sampler, results)
             if trials.devices < (self._workers or 0):
                 devices = counted(trials.devices, "device")
                 warnings.warn(f"--workers is more than this machine's {devices}", stacklevel=2)
             learns = self._sampler is SamplerName.TPE
             limits = self.trials, self._seconds
             run_trials(trials, space, sampler, results, self._timing, *limits, learns=learns)
-            found = self._conclude(trials, sampler, results, baseline, started)
-            if digest_of(space.variant) != settings["fingerprint"]["variant"]:
-                remove_replacement(self.results_dir / IN_RESULTS)
-                raise InputError(
-                    "the variant was edited during the search, so its trials cannot be ranked; "
-                    "start again with a new --results-dir"
-                )
+            digest = settings["fingerprint"]["variant"]
+            found = self._conclude(trials, sampler, results, baseline, started, digest)
             summary = found.to_json()
             results.write("best.json", summary["best"])
             results.write("report.html", report_html(found))

@@ -35,7 +35,7 @@ def _backend(storage: str | None) -> Any:
     return optuna.storages.RDBStorage(url, {"pool_pre_ping": True, **patience})
 
 
-def _open(storage: str | None, name: str, seed: int, fingerprint: str) -> optuna.Study:
+def _open(storage: str | None, name: str, seed: int, terms: dict[str, object]) -> optuna.Study:
     with warnings.catch_warnings(action="ignore"):  # That an option is experimental.
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
     study = optuna.create_study(
@@ -45,8 +45,8 @@ def _open(storage: str | None, name: str, seed: int, fingerprint: str) -> optuna
         direction="maximize",
         load_if_exists=True,
     )
-    if "fingerprint" not in study.user_attrs:
-        study.set_user_attr("fingerprint", fingerprint)
+    for key in terms.keys() - study.user_attrs.keys():
+        study.set_user_attr(key, terms[key])
     return study
 
 
@@ -63,20 +63,20 @@ def storage_error(what: str, storage: str | None, error: BaseException) -> Input
     return InputError(f"--optuna-storage {what}: {cause}")
 
 
-def open_study(storage: str | None, name: str, seed: int, fingerprint: str) -> optuna.Study:
-    """Raises InputError."""
+def open_study(storage: str | None, name: str, seed: int, terms: dict[str, object]) -> optuna.Study:
+    """`terms` are what all of its trials must share. Raises InputError."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            study = _open(storage, name, seed, fingerprint)
+            study = _open(storage, name, seed, terms)
             break
         except Exception as error:  # Each database has errors of its own.
             if attempt == _ATTEMPTS or isinstance(error, ImportError | OSError):
                 raise storage_error("cannot be opened", storage, error) from None
             time.sleep(random.uniform(0, _LONGEST_PAUSE))
-    if study.user_attrs["fingerprint"] != fingerprint:
+    if any(study.user_attrs[key] != value for key, value in terms.items()):
         raise InputError(
-            f"the study {name!r} is of another record, variant or space; choose another "
-            "--study-name"
+            f"the study {name!r} is of another record, variant or space, or waives other checks; "
+            "choose another --study-name"
         )
     return study

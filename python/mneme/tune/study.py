@@ -26,6 +26,8 @@ _MOST_REPEATS = 5
 #: After this many seconds, a claim from another machine counts as that of a killed search.
 _LIFE_OF_A_CLAIM = 900
 _OWNER = "owner"
+#: With a point's index, it names the study's attribute that has the key of that point's code.
+_CODE = "code "
 
 
 def _is_alive(owner: dict[str, Any]) -> bool:
@@ -50,10 +52,13 @@ class Study:
         name: str,
         seed: int,
         fingerprint: str,
+        waived: list[str],
     ) -> None:
-        """`order` has each point once."""
+        """`order` has each point once. `waived` are the checks that its trials do not get."""
         self._space, self._order, self._tpe, self._storage = space, iter(order), tpe, storage
-        self._study = open_study(storage, name, seed, fingerprint)
+        self._study = open_study(
+            storage, name, seed, {"fingerprint": fingerprint, "waived": waived}
+        )
         self._axes: dict[str, Any] = {
             axis: optuna.distributions.CategoricalDistribution(values)
             for axis, values in space.axes.items()
@@ -124,12 +129,19 @@ class Study:
             left = (index for index in self._passed_over if index not in taken)
             return next(filter(self._claim, left), None)
 
-    def tell(self, index: int, speedup: float | None) -> None:
+    def tell(self, index: int, speedup: float | None, code: str = "") -> None:
         with self._using_storage():
+            if code and self._storage and index in self._claims:
+                self._study.set_user_attr(f"{_CODE}{index}", code)
             if index in self._claims:
                 self._study.tell(self._claims.pop(index), speedup or 0, skip_if_finished=True)
             elif index not in dict(self._trials(TrialState.COMPLETE)):
                 self._add(index, value=speedup or 0)
+
+    def code_elsewhere(self) -> dict[int, str]:
+        with self._using_storage():
+            attributes = self._study.user_attrs.items()
+        return {int(k.removeprefix(_CODE)): code for k, code in attributes if k.startswith(_CODE)}
 
     def release(self) -> None:
         with suppress(Exception):  # The storage may be what has failed.

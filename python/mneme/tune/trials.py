@@ -3,7 +3,8 @@
 import queue
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -23,6 +24,7 @@ from mneme.trial.messages import Open
 from mneme.trial.pipeline import DEFAULT_PIPELINE
 from mneme.trial.result import ReplayResult, Status, result_json
 from mneme.trial.timing import Timing
+from mneme.tune.code_keys import code_key
 from mneme.tune.coverage import learn_coverage
 from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
@@ -213,6 +215,18 @@ class Trials:
             return Config(), result_without_trial(Status.INVALID_CONFIG, str(error))
         return config, session.plan(self.space.variant_at(point), config)
 
+    def runs_same_code(self, keys: Mapping[int, str], compilers: int) -> bool:
+        """Whether each point still has the code of its key. It compiles what is not cached."""
+
+        def is_same(index: int) -> bool:
+            return code_key(self.plan(self.space.point(index))[1]) == keys[index]
+
+        with ThreadPoolExecutor(compilers) as pool:
+            try:
+                return all(pool.map(is_same, keys))
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+
     def _judge(
         self,
         plans: list[Plan | ReplayResult],
@@ -271,4 +285,6 @@ class Trials:
         together = combined(self.members, self._baseline_times, results)
         if checks.is_brief and not self.members[1:]:
             self._best = max(self._best, together[1] or 0)
-        return Outcome(number, results[-1].status, point, config, *together)
+        return Outcome(
+            number, results[-1].status, point, config, *together, code_key(planned[0][1])
+        )

@@ -1,15 +1,15 @@
 """Turns PTX into a cubin, with ptxas."""
 
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mneme._support import cache
+from mneme._support.files import scratch_directory
 from mneme._support.text import decode, encode
 from mneme.variants.builder import Build, Builder, Target, Times
-from mneme.variants.device_link import Definer, defines_nothing, linked
+from mneme.variants.device_link import Definer, defines_nothing, linked, with_all_features
 from mneme.variants.kernel_choice import choose_kernel, name_of
 from mneme.variants.ptx import kernels_in, rewritten, without_comments
 from mneme.variants.tools import CompileError, find_tool, find_tools, run_tool
@@ -18,28 +18,23 @@ from mneme.variants.variant_file import VariantFile
 _TOO_NEW = re.compile(r"Unsupported \.version ([\d.]+); current version is '([\d.]+)'")
 
 
-def with_all_features(architecture: str) -> str:
-    """The code runs on exactly this architecture, so it may use what only that one has."""
-    return f"{architecture}a" if re.fullmatch(r"sm_(9\d|\d{3})", architecture) else architecture
-
-
 def unpacked(fatbin: bytes, what: str) -> bytes:
     """The only entry of a fatbin, which is "ptx" or "elf". Raises CompileError and MachineError."""
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         (packed := Path(scratch, "code.fatbin")).write_bytes(fatbin)
         # It needs no driver, and the newest reads every fatbin.
         command = (find_tool("cuobjdump", 13), f"-x{what}", "all", packed.name)
-        log = run_tool("a fatbin", *command, cwd=Path(scratch))
-        for extracted in set(Path(scratch).iterdir()) - {packed}:
+        log = run_tool("a fatbin", *command, cwd=scratch)
+        for extracted in set(scratch.iterdir()) - {packed}:
             return extracted.read_bytes()
     raise CompileError("a fatbin is damaged", log)
 
 
 def _run(what: str, ptxas: Path, ptx: str, options: Sequence[str]) -> tuple[bytes, str]:
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         Path(scratch, "kernel.ptx").write_bytes(encode(ptx))
         command = [ptxas, *options, "kernel.ptx", "-o", "kernel.cubin"]
-        report = run_tool(what, *command, cwd=Path(scratch))
+        report = run_tool(what, *command, cwd=scratch)
         return Path(scratch, "kernel.cubin").read_bytes(), report
 
 

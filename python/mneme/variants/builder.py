@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 import time
 import uuid
@@ -16,6 +17,7 @@ from mneme.trial.pipeline import DEFAULT_PIPELINE
 from mneme.variants.gpu_source import CudaCompiler
 from mneme.variants.helpers import Helpers
 from mneme.variants.ptx import Rewrite
+from mneme.variants.tools import CompileError, run_tool
 from mneme.variants.variant_file import VariantFile
 
 #: In place of an LLVM, this makes settings apply to a record's PTX and not to its IR.
@@ -73,6 +75,8 @@ class Build:
     #: The kernel's symbol, if `symbol` is the array that describes it and the kernel is known.
     kernel: str = ""
     notes: tuple[str, ...] = ()
+    #: The file that it was taken from, if that is a library which the variant loads.
+    library: Path | None = None
     #: Builds it again from its PTX or IR, with other settings. None if it has neither.
     reassemble: Callable[[Target], "Build"] | None = None
     #: Builds it again with debug information. None if that cannot be done.
@@ -114,6 +118,24 @@ class Builder:
         self.cuda = CudaCompiler()
         self.triton = Helpers("Triton", "mneme.variants.python.triton_helper")
         self._locks: dict[str, threading.Lock] = {}
+        #: The files that each of the program's own commands reads, by the command's key.
+        self.inputs: dict[str, list[str]] = {}
+        self._compilers: dict[str, object] = {}
+
+    def look_again(self) -> None:
+        """Forgets what it has learnt of the user's files and compilers, which may have changed."""
+        self.inputs.clear()
+        self._compilers.clear()
+
+    def identity(self, compiler: str) -> object:
+        """For a key. It changes with the program of that name, and with one that it wraps."""
+        if compiler not in self._compilers and (path := shutil.which(compiler)):
+            try:
+                version = run_tool(compiler, path, "--version")
+            except CompileError as error:
+                version = error.log
+            self._compilers[compiler] = cache.stamp(Path(path)), version
+        return self._compilers.get(compiler)
 
     def lock(self, key: str) -> threading.Lock:
         """Threads that would build the same wait for the first."""

@@ -52,7 +52,7 @@ class Candidates:
 
     def _as_recorded(self, request: Request, *, must_build: bool) -> Plan:
         shape, used = shape_for(request.config, self.launch.shape, request.numbers)
-        plan = Plan(None, shape, reliance=request.reliance_of(shape, used))
+        plan = Plan(None, shape, reliance=request.reliance_of(used))
         if not (must_build or request.pipeline or ptx_settings(request.config)):
             return plan
         from mneme.variants.compiled_plan import with_settings

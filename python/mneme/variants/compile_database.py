@@ -1,8 +1,10 @@
 """Finds and reads a compile_commands.json."""
 
 import functools
+import itertools
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,12 +17,16 @@ import msgspec
 from mneme._support import cache
 from mneme._support.text import decode
 from mneme.errors import InputError
-from mneme.variants.flags import take
+from mneme.variants.flags import include_directories, take
 from mneme.variants.includes import headers_of
-from mneme.variants.variant_file import read_file
+from mneme.variants.variant_file import read_bounded
 
 NAME = "compile_commands.json"
+_LARGEST = 512 << 20
 _OPTION_FILES = ("--options-file", "-optf")
+#: A file of options may name another, up to this depth.
+_DEEPEST = 8
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
 class _Entry(msgspec.Struct):
@@ -39,28 +45,44 @@ class Command:
     #: As the database has it: the words, or one line for a shell.
     stated: tuple[str, ...] | str
 
-    def _expanded(self, words: list[str]) -> Iterator[str]:
+    def _expanded(self, words: list[str], depth: int = 0) -> Iterator[str]:
         rest = iter(words)
         for word in rest:
             option, _, value = word.partition("=")
-            if option in _OPTION_FILES or word.startswith("@"):
-                name = word[1:] if word.startswith("@") else value or next(rest, "")
-                yield from shlex.split(decode(read_file(self.directory / name)))
-            else:
+            if option not in _OPTION_FILES and not word.startswith("@"):
                 yield word
+                continue
+            if depth == _DEEPEST:
+                raise ValueError("its files of options name each other")
+            for name in (
+                [word[1:]] if word.startswith("@") else (value or next(rest, "")).split(",")
+            ):
+                text = decode(read_bounded(self.directory / name, _LARGEST))
+                yield from self._expanded(shlex.split(text), depth + 1)
 
-    @property
-    def words(self) -> list[str]:
-        """With the contents of any files of options. Raises InputError."""
+    def _parts(self) -> tuple[list[str], list[str]]:
+        """The assignments before the compiler, and the other words. Raises InputError."""
         try:
             listed = shlex.split(self.stated) if isinstance(self.stated, str) else [*self.stated]
-            words = list(self._expanded(listed))
-            if not words or "\0" in "".join(words):
+            listed = listed[1:] if listed and Path(listed[0]).name == "env" else listed
+            assignments = list(itertools.takewhile(_ASSIGNMENT.match, listed))
+            words = list(self._expanded(listed[len(assignments) :]))
+            if not words or "\0" in "".join([*assignments, *words]):
                 raise ValueError("it is empty, or not text")
-            return words
+            return assignments, words
         except ValueError as error:
             cause = str(error).lower()
             raise InputError(f"the command for {self.source} cannot be read: {cause}") from None
+
+    @property
+    def words(self) -> list[str]:
+        """From the compiler on, with the contents of any files of options. Raises InputError."""
+        return self._parts()[1]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What it adds to the environment, as in `TMPDIR=/fast nvcc ...`. Raises InputError."""
+        return dict(each.split("=", 1) for each in self._parts()[0])
 
     @cached_property
     def output(self) -> Path | None:
@@ -72,9 +94,7 @@ class Command:
     def includes(self, header: Path) -> bool:
         """Whether `#include` lines lead from its source to that file."""
         with suppress(OSError, InputError):
-            separate, others = take(self.words, ("-I", "-isystem", "-iquote", "--include-path"))
-            listed = [*(word[2:] for word in others if word.startswith("-I")), *separate]
-            directories = [self.directory / each for each in listed]
+            directories = [self.directory / each for each in include_directories(self.words)]
             found = headers_of(self.source.read_bytes(), self.source.parent, directories)
             return any(each and each[0].resolve() == header for each in found)
         return False
@@ -110,7 +130,7 @@ def parse_database(text: bytes, path: Path) -> list[Command]:
 
 @functools.lru_cache(maxsize=4)
 def _read(path: Path, _stamp: object) -> list[Command]:
-    return parse_database(read_file(path), path)
+    return parse_database(read_bounded(path, _LARGEST), path)
 
 
 def read_database(path: Path) -> list[Command]:

@@ -154,6 +154,8 @@ class CompiledPlanner:
     ) -> Plan:
         request, file, build, usual = self._request, self._file, self._build, self._launch.shape
         config, notes = request.config, build.notes
+        if build.library:
+            notes += (f"its code is that of {build.library}",)
 
         def names() -> Names:
             texts = [*(text for _, text in file.headers), file.contents] * file.is_source
@@ -176,9 +178,6 @@ class CompiledPlanner:
         code = Code(build.path, build.symbol, build.invoker)
         takers = {value.operand: each for each, value in zip(parameters, values, strict=True)}
         whole = enumerate(each.operand for each in request.recorded.arguments if takers)
-        reliance = request.reliance_of(shape, used, parameters, values)
-        if self._shared_mem is not None:  # Nothing says what Triton has compiled it for.
-            reliance = replace(reliance, integers=True, alignment=True)
         return Plan(
             code,
             shape,
@@ -188,8 +187,9 @@ class CompiledPlanner:
             notes,
             likely_causes=self._likely_causes,
             parameters={at: takers[operand] for at, operand in whole if operand in takers},
-            reliance=reliance,
+            reliance=request.reliance_of(used, parameters, values),
             times=build.times,
+            library=self._build.library,
         )
 
     def plan(self) -> Plan:

@@ -46,8 +46,9 @@ def host_source(builder: Builder, file: VariantFile, target: Target) -> Build:
     if project := project_of(builder, file, target):
         return project.build_for_host()
     name = file.kernel or function_name(target.kernel)
+    setting = name, command(), builder.identity(command()[0])
     try:
-        path, log = builder.compiled(file, (name, command()), lambda: compile_library(file, name))
+        path, log = builder.compiled(file, setting, lambda: compile_library(file, name))
     except CompileError as error:
         if file.needs_namesake and lacks_only_kernel(error.log):
             raise missing_kernel(file, target.kernel) from None

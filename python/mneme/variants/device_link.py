@@ -1,12 +1,12 @@
 """Links device code that was compiled in separate files, as with `nvcc -rdc`."""
 
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
 from mneme._support import cache
+from mneme._support.files import scratch_directory
 from mneme.binary.elf import source_name
 from mneme.variants.builder import Builder
 from mneme.variants.tools import CompileError, find_tool, run_tool
@@ -17,6 +17,11 @@ Definer: TypeAlias = Callable[[str], bytes | None]
 _UNDEFINED = re.compile(r"Undefined reference to '([^']+)'")
 
 
+def with_all_features(architecture: str) -> str:
+    """The code runs on exactly this architecture, so it may use what only that one has."""
+    return f"{architecture}a" if re.fullmatch(r"sm_(9\d|\d{3})", architecture) else architecture
+
+
 def defines_nothing(symbol: str) -> None:
     return None
 
@@ -24,7 +29,7 @@ def defines_nothing(symbol: str) -> None:
 def _run_nvlink(what: str, units: list[bytes], options: list[str]) -> tuple[bytes, str]:
     nvlink = find_tool("nvlink")
     root = nvlink.resolve().parent.parent
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         # nvlink goes by the suffix, and takes what link-time optimisation needs from a fatbin.
         names = [
             f"{n}.{'cubin' if each[1:4] == b'ELF' else 'fatbin'}" for n, each in enumerate(units)
@@ -37,13 +42,14 @@ def _run_nvlink(what: str, units: list[bytes], options: list[str]) -> tuple[byte
             for library in [*root.glob("nvvm/lib64/libnvvm.so"), *root.glob("lib/libnvvm.so*")][:1]:
                 Path(scratch, "lib64/libnvvm.so").symlink_to(library)
             options += ["-dlto", f"-nvvmpath={scratch}"]
-        log = run_tool(what, nvlink, *options, *names, "-o", "linked.cubin", cwd=Path(scratch))
+        log = run_tool(what, nvlink, *options, *names, "-o", "linked.cubin", cwd=scratch)
         return Path(scratch, "linked.cubin").read_bytes(), log
 
 
 def linked(builder: Builder, what: str, unit: bytes, architecture: str, definer: Definer) -> Path:
     """Adds what `definer` gives until all is defined. Raises CompileError and MachineError."""
-    units, options = [unit], [f"-arch={architecture}"]
+    # Some units may use all features, and newer linkers take those only for such a target.
+    units, options = [unit], [f"-arch={with_all_features(architecture)}"]
     while True:
         try:
             key = cache.digest("linked", *units, options, cache.stamp(find_tool("nvlink")))

@@ -43,3 +43,8 @@ def for_front_end(words: Sequence[str]) -> list[str]:
     others = take(words, (*_FOR_PTXAS, *_REGISTERS, *_TARGETS))[1]
     others = [word for word in others if word not in ("-c", "-cubin", "-ptx", "-dlto")]
     return ["-rdc=true" if word in ("-dc", "--device-c") else word for word in others]
+
+
+def include_directories(words: Sequence[str]) -> list[str]:
+    separate, others = take(words, ("-I", "-isystem", "-iquote", "--include-path"))
+    return [*(word[2:] for word in others if word.startswith("-I")), *separate]

@@ -8,8 +8,9 @@ from pathlib import Path
 from mneme._support.text import decode
 from mneme.binary.elf import function_name, has_lambda, unqualified_name
 from mneme.binary.signature.declarations import SourceFile
-from mneme.variants.assembler import Assembly, run_ptxas, with_all_features
+from mneme.variants.assembler import Assembly, run_ptxas
 from mneme.variants.builder import Build, Builder, Target
+from mneme.variants.device_link import with_all_features
 from mneme.variants.flags import for_ptxas
 from mneme.variants.tools import UnfitError
 from mneme.variants.variant_file import VariantFile, read_beside

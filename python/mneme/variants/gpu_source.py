@@ -2,12 +2,13 @@
 
 import os
 import re
-import tempfile
+import shutil
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 
 from mneme._support import cache
+from mneme._support.files import scratch_directory
 from mneme._support.text import encode
 from mneme.errors import MachineError
 from mneme.variants.flags import for_front_end
@@ -38,7 +39,7 @@ def instantiation(instance: str) -> bytes:
 
 def _with_nvcc(file: VariantFile, instance: str, options: list[str]) -> tuple[bytes, str]:
     text = file.with_line_marker() + instantiation(instance)
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         source, ptx = Path(scratch, "variant.cu"), Path(scratch, "variant.ptx")
         source.write_bytes(text)
         log = run_tool(file.path, find_tool("nvcc"), *_FOR_NVCC, *options, source, "-o", ptx)
@@ -61,7 +62,8 @@ class CudaCompiler:
         names = "bin/nvcc", "lib*/libnvrtc.so.*", "include/cuda_runtime.h"
         files = (path for each in usable_toolkits() for name in names for path in each.glob(name))
         added = [os.environ.get(f"NVCC_{where}_FLAGS") for where in ("PREPEND", "APPEND")]
-        return list(map(cache.stamp, files)), added
+        on_path = map(Path, filter(None, map(shutil.which, ("nvcc", "gcc"))))
+        return list(map(cache.stamp, (*files, *on_path))), added
 
     def _with_nvrtc(
         self, file: VariantFile, instance: str, options: list[str]

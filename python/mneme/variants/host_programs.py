@@ -1,16 +1,17 @@
 """Takes a host kernel out of a library, an object, or the libraries of an executable."""
 
 import re
-import tempfile
 from pathlib import Path
 
+from mneme._support.files import scratch_directory
 from mneme._support.text import shorten
 from mneme.binary.elf import MachineCode, demangle, source_name, unqualified_name
 from mneme.binary.signature.spelling import parameter_spellings, split_list
 from mneme.variants import host_source
 from mneme.variants.builder import Build, Builder, Target, stored
 from mneme.variants.kernel_choice import choose_kernel, namesakes
-from mneme.variants.programs import libraries_with
+from mneme.variants.libraries import libraries_of
+from mneme.variants.programs import mentions
 from mneme.variants.tools import UnfitError, run_tool
 from mneme.variants.variant_file import VariantFile, read_file
 
@@ -46,7 +47,7 @@ def _as_library(file: VariantFile) -> bytes:
     image = read_file(file.path)
     if not (MachineCode(image).is_relocatable or image.startswith(b"!<arch>")):
         return image
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         library = Path(scratch, "variant.so")
         whole = "-Wl,--whole-archive", Path(file.path).absolute(), "-Wl,--no-whole-archive"
         run_tool(
@@ -65,9 +66,12 @@ def build_from_host_program(builder: Builder, file: VariantFile, target: Target)
     def has_kernel(image: bytes) -> bool:
         return bool(namesakes(host_kernels(MachineCode(image)), target.kernel, file))
 
-    if not has_kernel(image := _as_library(file)):
-        libraries = libraries_with(Path(file.path), unqualified_name(file.kernel or target.kernel))
-        image = next(filter(has_kernel, map(read_file, libraries)), image)
+    image, library = _as_library(file), None
+    if not has_kernel(image):
+        name = unqualified_name(file.kernel or target.kernel)
+        libraries = libraries_of(Path(file.path), lambda path: mentions(path, name))
+        library = next((each for each in libraries if has_kernel(read_file(each))), None)
+        image = read_file(library) if library else image
     code = MachineCode(image)
     kernels = host_kernels(code)
     if not has_kernel(image):
@@ -80,4 +84,4 @@ def build_from_host_program(builder: Builder, file: VariantFile, target: Target)
             f"{file.path}: does not show how {shorten(source_name(symbol))} is launched; it must "
             "have its symbols and a launch of that kernel, or give the source as the --variant"
         )
-    return Build(stored(image), symbol, invoker=fitting[0])
+    return Build(stored(image), symbol, invoker=fitting[0], library=library)

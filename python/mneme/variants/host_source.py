@@ -2,9 +2,9 @@
 
 import re
 import shlex
-import tempfile
 from pathlib import Path
 
+from mneme._support.files import scratch_directory
 from mneme._support.installation import build_settings
 from mneme._support.text import encode
 from mneme.variants.tools import run_tool
@@ -57,7 +57,7 @@ def command() -> list[str]:
 
 def compile_library(file: VariantFile, kernel: str) -> tuple[bytes, str]:
     """Returns the library and the log. Raises CompileError and MachineError."""
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         source, library = Path(scratch, "variant.cpp"), Path(scratch, "variant.so")
         source.write_bytes(with_description(file.with_line_marker(), kernel))
         log = run_tool(file.path, *command(), *file.options, source, "-o", library, *link_flags())

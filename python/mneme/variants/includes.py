@@ -9,10 +9,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from mneme.variants.variant_file import LARGEST_VARIANT, read_bounded
+
 _INCLUDE = re.compile(rb'#\s*(?:include\w*|embed)\s*(?:"([^"\n]+)"|<([^>\n]+)>)?')
 #: Compiler flags that cannot make it read a file that `#include` lines do not lead to.
 _PLAIN_FLAG = re.compile(
-    r"-(?:[DUW]|O\d|g|G$|m[a-z]|-?std=|-?use_fast_math|-?(?:fmad|ftz|prec-\w+|maxrregcount)="
+    r"-(?:[DU]|W(?![pal],)|O\d|g|G$|m[a-z]|-?std=|-?use_fast_math|-?(?:fmad|ftz|prec-\w+|maxrregcount)="
     r"|-?lineinfo|-?restrict|f(?:no-)?(?:fast-math|fp-contract|unroll|openmp|tree-))"
 )
 
@@ -32,7 +34,7 @@ def headers_of(
                 path = directory / os.fsdecode(quoted + angled).replace("\0", "")
                 if os.path.isfile(path) and path.resolve() not in seen:  # noqa: PTH113
                     seen.add(path.resolve())
-                    waiting.append((path.parent, path.read_bytes()))
+                    waiting.append((path.parent, read_bounded(path, LARGEST_VARIANT)))
                     yield path, waiting[-1][1]
 
 
@@ -41,5 +43,10 @@ def may_read_other_files(texts: Sequence[bytes], flags: Sequence[str]) -> bool:
     return (
         any(b"__has_include" in text for text in texts)
         or not all(map(_PLAIN_FLAG.match, flags))
-        or any(map(os.environ.get, ("CPATH", "CPLUS_INCLUDE_PATH")))
+        or any(
+            map(
+                os.environ.get,
+                ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
+            )
+        )
     )

@@ -1,17 +1,15 @@
 """A candidate that is ready for a worker, and what it was made from."""
 
-import math
-import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.replacement.model import Condition
 from mneme.trial.config import Config
 from mneme.trial.messages import Code, Function
-from mneme.trial.operands import Operand, Part
+from mneme.trial.operands import Operand
 from mneme.variants.builder import Builder, Pipeline, Target, Times
-from mneme.variants.expressions import cdiv
 from mneme.variants.matching import Declared, Match
 from mneme.variants.values import RecordedValues, Value
 
@@ -22,25 +20,8 @@ class Reliance:
 
     #: Its code or its shape was made for the values of these.
     values: frozenset[Operand] = frozenset()
-    #: Its shape or its constants may suit only the recorded problem, and nothing says which of the
-    #: arguments describe that.
-    integers: bool = False
-    #: Triton compiles for the pointers and integers that are multiples of 16.
-    alignment: bool = False
     #: Those of the saved replacement that it comes from.
     conditions: tuple[Condition, ...] = ()
-
-
-def _does_same_work(shape: Shape, recorded: Shape) -> bool:
-    """Whether it only groups the recorded threads into other blocks."""
-    extents = map(operator.mul, recorded.grid, recorded.block)
-    threads = math.prod(recorded.grid) * recorded.threads
-    by_axis = shape.grid == tuple(map(cdiv, extents, shape.block))
-    is_linear = shape.grid[1:] == recorded.grid[1:] == (1, 1)
-    scaled = recorded.shared_mem * shape.threads // recorded.threads
-    return (by_axis or (is_linear and shape.grid[0] == cdiv(threads, shape.threads))) and (
-        shape.shared_mem in (recorded.shared_mem, scaled)
-    )
 
 
 @dataclass(frozen=True)
@@ -66,6 +47,8 @@ class Plan:
     fallback: "Plan | None" = None
     reliance: Reliance = Reliance()
     times: Times = field(default_factory=Times)
+    #: As in Build.
+    library: Path | None = None
 
 
 def pipeline_of(config: Config) -> Pipeline | None:
@@ -103,21 +86,13 @@ class Request:
 
     def reliance_of(
         self,
-        shape: Shape,
         used: Collection[str],
         parameters: Sequence[Declared] = (),
         values: Sequence[Value] = (),
     ) -> Reliance:
         """`used` are the names in the expressions that gave the shape."""
         named = self._named(parameters, values) if used else {}
-        sizes = frozenset(named[name].operand for name in used if name in named)
-        is_explained = (
-            isinstance(self.config.grid, str)
-            and any(isinstance(each, Part) for each in sizes)
-            and not any(name.startswith("gridDim") for name in used)
-            and self.config.shared_mem is None
-        )
-        return Reliance(sizes, not is_explained and not _does_same_work(shape, self.launch.shape))
+        return Reliance(frozenset(named[name].operand for name in used if name in named))
 
 
 def as_fallback(plan: Plan, found: Match) -> Plan:

@@ -2,10 +2,9 @@
 
 import mmap
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -16,11 +15,12 @@ from mneme.binary.fatbins import ELF_MAGIC, Entry, Form, best_of, fatbins_in
 from mneme.binary.offload import BITCODE, offloaded_in
 from mneme.errors import InputError
 from mneme.records.portable import with_kernel
-from mneme.variants.assembler import Assembly, run_ptxas, unpacked, with_all_features
+from mneme.variants.assembler import Assembly, run_ptxas, unpacked
 from mneme.variants.builder import Build, Builder, Target, stored
 from mneme.variants.candidacy import NO_IR
-from mneme.variants.device_link import Definer, linked
+from mneme.variants.device_link import Definer, linked, with_all_features
 from mneme.variants.kernel_choice import choose_kernel, namesakes
+from mneme.variants.libraries import libraries_of
 from mneme.variants.llvm.lowering import Lowering
 from mneme.variants.ptx import kernels_in
 from mneme.variants.tools import UnfitError
@@ -42,16 +42,6 @@ def mentions(path: Path, text: str) -> bool:
     with suppress(OSError, ValueError), mapped(path) as contents:
         return contents.find(encode(text)) >= 0
     return False
-
-
-def libraries_with(program: Path, name: str) -> list[Path]:
-    """The shared libraries that the program loads, and whose bytes have that name."""
-    with suppress(OSError):
-        command = ["ldd", str(program.absolute())]
-        listing = subprocess.run(command, capture_output=True, check=False).stdout
-        found = re.findall(r"^\s*(?:.* => )?(\S*/.*) \(0x", decode(listing), re.M)
-        return [path for path in map(Path, found) if mentions(path, name)]
-    return []
 
 
 @dataclass(frozen=True)
@@ -192,8 +182,13 @@ def build_of_units(
     return Build(path, symbol, reassemble=lower if unit.code.bitcode else None)
 
 
-def _units_with_kernel(builder: Builder, file: VariantFile, target: Target) -> list[Unit]:
-    """The file's own, unless only a library that it loads has a kernel of the right name."""
+def _units_with_kernel(
+    builder: Builder, file: VariantFile, target: Target
+) -> tuple[list[Unit], Path | None]:
+    """The file's own, unless only a library that it loads has a kernel of the right name.
+
+    It also returns that library.
+    """
     path = Path(file.path)
     units = units_in(path, target.architecture)
     if units and not any(each.kernels for each in units) and Form.LTO_IR in units[0].forms:
@@ -205,25 +200,26 @@ def _units_with_kernel(builder: Builder, file: VariantFile, target: Target) -> l
             target.architecture,
             lambda _: left.pop() if left else None,
         )
-        return [Unit({Form.CUBIN: cubin.read_bytes()}, 0)]
+        return [Unit({Form.CUBIN: cubin.read_bytes()}, 0)], None
 
     def has_kernel(found: list[Unit]) -> bool:
         return bool(namesakes([k for each in found for k in each.kernels], target.kernel, file))
 
     name = unqualified_name(file.kernel or target.kernel)
-    for library in [] if has_kernel(units) else libraries_with(path, name):
+    for library in [] if has_kernel(units) else libraries_of(path, lambda at: mentions(at, name)):
         with suppress(UnfitError):
             if has_kernel(found := units_in(library, target.architecture)):
-                return found
-    return units
+                return found, library
+    return units, None
 
 
 def build_from_program(builder: Builder, file: VariantFile, target: Target) -> Build:
-    if not (units := _units_with_kernel(builder, file, target)):
+    units, library = _units_with_kernel(builder, file, target)
+    if not units:
         raise UnfitError(f"{file.path}: holds no CUDA code, and loads no library with the kernel")
 
     def definer(symbol: str) -> bytes | None:
         found = (each for each in units if not each.is_complete and each.defines(symbol))
         return next((u.relocatable(builder, file.path, target.architecture) for u in found), None)
 
-    return build_of_units(builder, file, target, units, definer, [])
+    return replace(build_of_units(builder, file, target, units, definer, []), library=library)

@@ -6,16 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from mneme.binary.elf import MachineCode
-from mneme.replacement.model import Address, Case, Copied, Fixed, Number, Piece, can_convert
+from mneme.replacement.model import Address, Case, Copied, Fixed, Number, Piece, Span, can_convert
 from mneme.replacement.store import open_replacement
 from mneme.trial.messages import Code
 from mneme.trial.operands import AddressOf, Constant, Converted, Joined, Operand, Part, Supplies
 from mneme.variants.builder import stored
-from mneme.variants.conditions import span_of
 from mneme.variants.kernel_choice import missing_kernel
 from mneme.variants.plan import Plan, Reliance, Request
 from mneme.variants.tools import UnfitError
 from mneme.variants.variant_file import VariantFile, read_file
+
+
+def span_of(part: Part) -> Span:
+    return Span(part.argument, part.offset, part.size)
 
 
 def pieces_of(operand: Operand, arguments: list[bytes], names: Mapping[int, str]) -> list[Piece]:

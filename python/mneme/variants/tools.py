@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,7 +64,11 @@ def find_tool(name: str, major: int | None = None) -> Path:
 
 
 def run_tool(
-    what: str, *command: object, cwd: Path | None = None, time_limit: int = TIME_LIMIT
+    what: str,
+    *command: object,
+    cwd: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+    time_limit: int = TIME_LIMIT,
 ) -> str:
     """Returns what it printed. Raises CompileError, which says that `what` does not compile."""
     words = list(map(str, command))
@@ -71,6 +76,7 @@ def run_tool(
         process = subprocess.Popen(
             words,
             cwd=cwd,
+            env={**os.environ, **variables} if variables else None,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -50,6 +50,12 @@ class Value:
         return float(element) if self.dtype.is_float else int(element)
 
     @property
+    def part(self) -> Part:
+        """For a value that is part of the recorded arguments."""
+        assert isinstance(self.operand, Part)
+        return self.operand
+
+    @property
     def address(self) -> int:
         return int.from_bytes(self.data, "little")
 
@@ -150,8 +156,7 @@ class RecordedValues:
         return found
 
     def _fields_of(self, value: Value, ctype: CType | None) -> Iterator[Value]:
-        part, members = value.operand, ctype.members if ctype else ()
-        assert isinstance(part, Part)
+        part, members = value.part, ctype.members if ctype else ()
         if 0 < len(members) < MOST_MEMBERS and all(each.type.size for each in members):
             for each in members:
                 name = each.path_in(value.name)

@@ -21,7 +21,13 @@ from mneme.variants.compile_database import find_database
 from mneme.variants.flags import for_front_end
 from mneme.variants.includes import headers_of, may_read_other_files
 from mneme.variants.kinds import KINDS, Language
-from mneme.variants.variant_file import VariantFile, as_utf8, read_file
+from mneme.variants.variant_file import (
+    LARGEST_VARIANT,
+    VariantFile,
+    as_utf8,
+    read_bounded,
+    read_file,
+)
 
 #: In place of a compile database, this keeps Mneme from looking for one.
 _NO_DATABASE = "none"
@@ -156,7 +162,7 @@ def _contents_of(variant: Variant, language: Language, path: str) -> bytes:
         linecache.checkcache(path)  # It also holds the cells of a notebook.
         return encode("".join(linecache.getlines(path))) if is_kernel else b""
     source = variant.source
-    data = read_file(path) if source is None else source
+    data = read_bounded(path, LARGEST_VARIANT) if source is None else source
     return as_utf8(encode(data) if isinstance(data, str) else data)
 
 

@@ -3,12 +3,16 @@
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mneme._support import cache
-from mneme._support.text import encode
+from mneme._support.text import encode, format_size
 from mneme.errors import InputError
+
+#: For a variant or a header. A compiled program is not read whole, and may be of any size.
+LARGEST_VARIANT = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,16 @@ def read_file(path: str | Path, size: int = -1) -> bytes:
             return file.read(size)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_bounded(path: str | Path, limit: int) -> bytes:
+    """Raises InputError, and for a file of more than `limit` bytes reads nothing."""
+    with suppress(OSError):
+        if (size := Path(path).stat().st_size) > limit:
+            raise InputError(
+                f"{path}: has {format_size(size)}, and the limit is {format_size(limit)}"
+            )
+    return read_file(path)
 
 
 def as_utf8(text: bytes) -> bytes:

@@ -9,6 +9,7 @@ import numpy as np
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
 from mneme.rules.actual import MOST_BYTES
+from mneme.rules.cancellation import TermSizes, with_suspects_cleared
 from mneme.rules.case import MOST_ARRAYS, Case
 from mneme.rules.deviation import Deviation
 from mneme.rules.explanation import mismatch_of
@@ -90,6 +91,7 @@ class Examiner:
         is_recorded: bool,
         may_relaunch: bool,
         in_full: bool,
+        term_sizes: TermSizes,
     ) -> TrialReport:
         """The device must still hold the subject's mismatch. Raises TrialError.
 
@@ -111,7 +113,13 @@ class Examiner:
             )
         unrecorded = self._unrecorded_outputs(study.deviations) if is_recorded else NO_PIECES
         outputs = self.learn(unrecorded) if unrecorded else NO_PIECES
-        case = replace(case, memory=self._memory)
+        case = replace(case, memory=self._memory, term_sizes=term_sizes)
+        cleared = partial(with_suspects_cleared, self._memory, term_sizes=term_sizes)
+        deviations = list(map(cleared, deviations))
+        if not study.spreads and len(study.deviations) == len(deviations):
+            study = replace(study, deviations=deviations)
+        else:
+            study = replace(study, deviations=list(map(cleared, study.deviations)))
 
         def is_scratch(array: Array) -> bool:
             written = self._memory.written(array)

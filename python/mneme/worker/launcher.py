@@ -78,8 +78,10 @@ class Launcher:
     def _kernel_for(self, setup: Setup) -> Launch:
         if not setup.arguments:
             return self._kernel
-        recorded = enumerate((self.variables or self._state).arguments)
-        return self._bind([setup.arguments.get(*each) for each in recorded])
+        arguments = [each.copy() for each in (self.variables or self._state).arguments]
+        for part, value in setup.arguments.items():
+            arguments[part.argument][part.offset :][: part.size] = list(value)
+        return self._bind(arguments)
 
     def _set_up(self, turn: int, setup: Setup) -> None:
         (self.variables or self._state).restore(turn)
@@ -119,13 +121,13 @@ class Launcher:
         self._clean_up(turn, setup)
         return nanoseconds
 
-    def launch_inside(self, watch: Callable[[Launch], _T]) -> _T:
+    def launch_inside(self, watch: Callable[[Launch], _T], setup: Setup = AS_RECORDED) -> _T:
         """Restores the memory, and has `watch` run the kernel. Its result is not to be verified."""
-        self._set_up(0, AS_RECORDED)
+        self._set_up(0, setup)
         if self.variables:
             self.variables.redirect_pointers()
         with self._heartbeat.running(self._role, is_traced=True):
-            return watch(self._kernel)
+            return watch(self._kernel_for(setup))
 
     def launch_and_verify(
         self,

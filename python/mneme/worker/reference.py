@@ -15,6 +15,7 @@ from mneme.records.findings import Findings
 from mneme.rules.actual import Actual, differing_tiles
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
+from mneme.snapshots.rule import as_rule
 from mneme.trial.messages import Open
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Alterer
@@ -34,9 +35,12 @@ class Steps:
     """
 
     def __init__(self, known: Findings, tell: Callable[[Findings], None]) -> None:
-        self._failed, self._tell = known.failed_steps, tell
+        self._failed, self._lost, self._tell = known.failed_steps, known.lost_steps, tell
+        #: How many steps were left out because they had run out of time, or were killed.
+        self.losses = 0
 
     def has_failed(self, name: str) -> bool:
+        self.losses += name in self._lost
         return name in self._failed
 
     def give_up(self, name: str) -> None:
@@ -45,9 +49,9 @@ class Steps:
 
     def attempt(self, name: str, work: Callable[[], _T]) -> _T | None:
         """Returns None if this step has failed before."""
-        if name in self._failed:
+        if self.has_failed(name):
             return None
-        self._tell(Findings(failed_steps=self._failed | {name}))
+        self._tell(Findings(failed_steps=self._failed, step=name))
         result = work()
         self._tell(Findings(failed_steps=self._failed))
         return result
@@ -85,6 +89,13 @@ class Reference:
         symbols = {each.symbol for each in self.kernel.program.variables if each.is_constant}
         rows = [row for row, name in self.memory.table.names.items() if name in symbols]
         return self.numbering.set_of(self.arrays.extents[np.isin(self.arrays.rows, rows)])
+
+    def unjudged_places(self) -> ByteSet:
+        """The bytes under --ignore or --unordered, of which an edit may use others."""
+        regions = self.state.regions
+        is_free = np.array([r.ignored or r.unordered > 0 for r in map(as_rule, regions.rules)])
+        pieces = regions.pieces[is_free[regions.rule_numbers]]
+        return self.numbering.set_of(self.numbering.extents_of(pieces))
 
     @cached_property
     def _recorded_extents(self) -> Extents:

@@ -12,9 +12,12 @@ from mneme.trial.heartbeat import Heartbeat
 from mneme.trial.messages import (
     AddressTakenError,
     Diagnose,
+    Measure,
+    Move,
     Narrow,
     Open,
     Prepare,
+    Probe,
     StaleWorkerError,
     Start,
 )
@@ -49,8 +52,12 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
         elif isinstance(job, Prepare):
             assert runner
             with silence():
-                work = runner.narrow if isinstance(job, Narrow) else runner.prepare
-                answer = work(job.known, connection.send)
+                work = {Prepare: runner.prepare, Narrow: runner.narrow, Measure: runner.measure}
+                answer = work[type(job)](job.known, connection.send)
+        elif isinstance(job, Probe | Move):
+            assert runner
+            with silence():
+                answer = runner.probe(job)
         elif isinstance(job, Diagnose):
             assert runner
             with silence():

@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from mneme.arguments.arrays import Array
+from mneme.arguments.footprint import Footprint
 from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import Accesses, Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.records.findings import Findings
 from mneme.records.launch import Shape, load_snapshots
+from mneme.rules.cancellation import TermSizes, unmeasured
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.trial.checks import PASSED, Check, not_run
@@ -20,9 +22,12 @@ from mneme.trial.messages import (
     Code,
     Function,
     Globals,
+    Move,
     Needed,
     Open,
     Prepared,
+    Probe,
+    Response,
     StaleWorkerError,
     Trial,
     TrialReport,
@@ -33,14 +38,16 @@ from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.examiner import Examiner
-from mneme.worker.footprint.needed import find_needed
+from mneme.worker.footprint.needed import find_needed, smallest_footprint
 from mneme.worker.footprint.search import trace
 from mneme.worker.launcher import Launcher, MismatchError
 from mneme.worker.measurement import measure
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
+from mneme.worker.prober import Prober
 from mneme.worker.reference import Reference, Steps
 from mneme.worker.remarks import notes_on, warnings_on
+from mneme.worker.sensitivity import Sensitivity
 from mneme.worker.silence import silence
 from mneme.worker.subjects import Subjects, misfit
 
@@ -161,6 +168,12 @@ class TrialRunner:
             return self._checks.poison
         return None
 
+    def _term_sizes(self, trial: Trial) -> TermSizes:
+        if not self._recorded or not trial.may_nudge_inputs:
+            return unmeasured
+        footprint = self._checks.footprint if self._checks else None
+        return Sensitivity(self._reference, footprint).term_sizes
+
     def _explain(self, subject: Launcher, error: MismatchError, trial: Trial) -> TrialReport:
         """Raises TrialError."""
         self._wrote_astray |= bool(error.verdict.strays.size)
@@ -175,6 +188,7 @@ class TrialRunner:
             is_recorded=is_plain,
             may_relaunch=not self._unverifiable and not remembers,
             in_full=trial.keeps_actual,
+            term_sizes=self._term_sizes(trial),
         )
         if trial.is_candidate and not subject.last[1].check and _has_excuse(report):
             report = self._explain_poisoned(subject, trial) or report
@@ -197,6 +211,7 @@ class TrialRunner:
                 is_recorded=False,
                 may_relaunch=False,
                 in_full=trial.keeps_actual,
+                term_sizes=self._term_sizes(trial),
             )
             # No waiver is named, since the candidate fails without the poison too.
             return (
@@ -309,9 +324,24 @@ class TrialRunner:
         watch = partial(self._space.read_in, launcher.program, self._launch.context.trimmed)
         return launcher.launch_inside(watch)
 
+    @cached_property
+    def _prober(self) -> Prober:
+        assert self._checks, "a probe needs the checks set up"
+        return Prober(self._reference, self._checks)
+
+    def probe(self, job: Probe | Move) -> Response:
+        """Raises TrialError, after which the worker is unusable."""
+        trial = job.trial
+        candidate = self._launcher(trial.code, trial.shape, Running.SUBJECT, trial.operands)
+        return self._prober.answer(job, candidate)
+
     def narrow(self, known: Findings, tell: Callable[[Findings], None]) -> Needed:
         """Raises TrialError, after which the worker is unusable."""
         return find_needed(self._reference, Steps(known, tell), known)
+
+    def measure(self, known: Findings, tell: Callable[[Findings], None]) -> Footprint:
+        """Raises TrialError, after which the worker is unusable."""
+        return smallest_footprint(self._reference, Steps(known, tell), known)
 
     def prepare(self, known: Findings, tell: Callable[[Findings], None]) -> Prepared:
         """Sets up the checks. Raises TrialError, after which the worker is unusable."""

@@ -63,6 +63,7 @@ template <class Parameters> void setCacheConfig(const Site &site) {
   const std::scoped_lock lock(process.mutex);
   if (name != nullptr)
     process.cacheConfigs[name] = from.config;
+  ++process.cacheChanges;
 }
 
 // clang-format off

@@ -54,7 +54,15 @@ LoadedCase &CodeLoader::load(const Decision &decision, const CudaLaunch &origina
               .original = function,
               .epoch = epoch,
               .loaded = &lookUp(decision, original)};
-  return *recent.loaded;
+  LoadedCase &loaded = *recent.loaded;
+  if (const std::uint64_t changes = process_->cacheChanges;
+      loaded.function != nullptr && loaded.cacheChanges != changes) {
+    const RelaxedCaptureMode relaxed(process_->driver);
+    MNEME_CUDA_CALL(process_->driver, cuFuncSetCacheConfig, loaded.function,
+                    process_->cacheConfigOf(original.resolved().kernel->identity.name));
+    loaded.cacheChanges = changes;
+  }
+  return loaded;
 }
 
 LoadedCase &CodeLoader::lookUp(const Decision &decision, const CudaLaunch &original) {

@@ -24,6 +24,8 @@ struct LoadedCase {
   std::vector<Copy> constants;
   /// Set if it could not be loaded.
   Tally::Counter *failures = nullptr;
+  /// The process's `cacheChanges` when it last got the original's cache configuration.
+  std::atomic<std::uint64_t> cacheChanges{0};
   /// For a case with variables of its own: stands for the one stream that it may run in.
   std::atomic<const void *> stream{nullptr};
 };

@@ -23,9 +23,9 @@ namespace mneme::host {
 
 struct Dim3 {
   /// Takes any integer type, so that `{blocks}` is no narrowing conversion.
-  template <class X = unsigned, class Y = unsigned, class Z = unsigned,
-            std::enable_if_t<std::is_integral_v<X>, int> = 0>
-  constexpr Dim3(X width = 1, Y height = 1, Z depth = 1)
+  template <class Width = unsigned, class Height = unsigned, class Depth = unsigned,
+            std::enable_if_t<std::is_integral_v<Width>, int> = 0>
+  constexpr Dim3(Width width = 1, Height height = 1, Depth depth = 1)
       : x(static_cast<unsigned>(width)), y(static_cast<unsigned>(height)),
         z(static_cast<unsigned>(depth)) {}
   [[nodiscard]] constexpr std::size_t count() const { return std::size_t{x} * y * z; }
@@ -86,17 +86,18 @@ template <class... Parameters> struct __attribute__((visibility("hidden"))) Sign
   }
 };
 
-template <class T> struct Exactly {
-  using Type = T;
+template <class Element> struct Exactly {
+  using Type = Element;
 };
 
 } // namespace detail
 
 /// Zeroed memory that kernels can use and the recorder can see.
 /// \throws std::bad_alloc
-template <class T> T *allocate(std::size_t count) {
-  static_assert(std::is_trivially_copyable_v<T>, "Kernel memory is saved and restored as bytes");
-  return static_cast<T *>(detail::allocateBytes(count, sizeof(T)));
+template <class Element> Element *allocate(std::size_t count) {
+  static_assert(std::is_trivially_copyable_v<Element>,
+                "Kernel memory is saved and restored as bytes");
+  return static_cast<Element *>(detail::allocateBytes(count, sizeof(Element)));
 }
 
 /// Does nothing for null.

@@ -42,6 +42,10 @@ class CudaKernel:
         self.code, self._device, self._stopwatch = code, device, stopwatch
         self.borrowed: Mapping[str, int] = {}
         self.constant_margin: range | None = range(0)
+        #: The tracer sets it.
+        self.was_patched = False
+        #: About how many bytes of the GPU's memory its module takes.
+        self.size = len(image) + sum(each.size for each in machine_code.all_variables)
         self._launch_attributes = launch_attributes
         self._machine_code = machine_code
         self._module = call(cu.cuModuleLoadData, image)

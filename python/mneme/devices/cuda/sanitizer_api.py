@@ -4,10 +4,8 @@ import ctypes
 import functools
 import threading
 
-from mneme._support.installation import toolkits
+from mneme._support.installation import SANITIZER_LIBRARY, sanitizer_library
 from mneme.variants.tools import remedy
-
-_LIBRARY = "libsanitizer-public.so"
 
 _lock = threading.Lock()
 #: Only a subscriber may patch code. It enables no domain, so this is never called.
@@ -16,9 +14,8 @@ _ignore = ctypes.CFUNCTYPE(None)(lambda: None)
 
 @functools.cache
 def _subscribe() -> ctypes.CDLL | str:
-    paths = [each / part / _LIBRARY for each in toolkits() for part in ("lib", "compute-sanitizer")]
     try:
-        library = ctypes.CDLL(next((str(path) for path in paths if path.is_file()), _LIBRARY))
+        library = ctypes.CDLL(str(sanitizer_library() or SANITIZER_LIBRARY))
     except OSError:
         return f"tracing needs NVIDIA's Sanitizer API; {remedy()}"
     if status := library.sanitizerSubscribe(ctypes.byref(ctypes.c_void_p()), _ignore, None):

@@ -150,6 +150,9 @@ class CudaSpace:
     def written_pages(self, launch: Launch) -> None:
         return None
 
+    def touched_pages(self, launch: Launch) -> None:
+        return None
+
     def reads_back(self, addresses: range, launch: Launch) -> bool:
         return False
 
@@ -179,6 +182,9 @@ class CudaSpace:
             raise StaleWorkerError
         call(cu.cuCtxSynchronize)
         for kernel in self._kernels:
-            kernel.unload()
+            if kernel.was_patched and self.tracer:
+                self.tracer.abandon(kernel)
+            else:
+                kernel.unload()
         for block in self._blocks:
             self._memory.free(block)

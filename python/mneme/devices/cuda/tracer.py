@@ -5,7 +5,6 @@ makes a kernel tens of times slower, and is undone after each trace.
 """
 
 import ctypes
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 from mneme import _core
 from mneme._support import cache
 from mneme._support.extents import Extents, Ints
+from mneme._support.files import scratch_directory
 from mneme._support.installation import cuda_major
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.kernel import CudaKernel
@@ -23,6 +23,7 @@ from mneme.devices.interface import Accesses, Program, TraceError
 from mneme.errors import MachineError
 from mneme.snapshots.byte_set import BITMAP_SIZE, ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
+from mneme.trial.messages import StaleWorkerError
 from mneme.variants.tools import CompileError, find_tool, run_tool
 
 #: By Sanitizer_InstructionId.
@@ -47,6 +48,8 @@ UNWRITABLE, UNREADABLE = -1, -2
 _BATCH = 1024
 #: More scratch memory than this is freed after each trace.
 _KEPT_SCRATCH = 256 << 20
+#: A worker is replaced once its unused modules take this much. Each counts as at least the second.
+_MOST_ABANDONED, _LEAST_MODULE_SIZE = 512 << 20, 2 << 20
 
 
 def _read(address: int, size: int) -> Bytes:
@@ -63,7 +66,7 @@ def _patches(architecture: str) -> bytes:
         ptxas, ptx = find_tool("ptxas"), _core.trace_patches_ptx()
         if cached := cache.find(key := cache.digest(ptx, architecture, cache.stamp(ptxas))):
             return cached.read_bytes()
-        with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+        with scratch_directory() as scratch:
             source, code = Path(scratch, "patches.ptx"), Path(scratch, "patches.cubin")
             source.write_bytes(ptx)
             options = f"-arch={architecture}", "--compile-as-tools-patch", "-o", code
@@ -80,11 +83,22 @@ class CudaTracer:
         self._scratch = range(0)
         #: Where the last trace left its pages' slots, and its marks.
         self._slots = self._marks = 0
+        #: The bytes of the modules that it has patched, and that are no longer used.
+        self._abandoned = 0
         self._call("sanitizerAddPatches", _patches(architecture), None)
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
             raise TraceError(f"the kernel cannot be traced, since {name} returned {status}")
+
+    def abandon(self, kernel: CudaKernel) -> None:
+        """Takes the place of unloading one that was patched. Raises StaleWorkerError.
+
+        Since CUDA 13.1, unloading it would make the next module that is patched fault.
+        """
+        self._abandoned += max(kernel.size, _LEAST_MODULE_SIZE)
+        if self._abandoned > _MOST_ABANDONED:
+            raise StaleWorkerError
 
     def _free_scratch(self) -> None:
         if self._scratch:
@@ -128,6 +142,7 @@ class CudaTracer:
         for instruction, name in _NEWER_PATCHES.items():
             with suppress(TraceError):
                 self._call("sanitizerPatchInstructions", instruction, module, name)
+        program.was_patched = True
         self._call("sanitizerPatchModule", module)
         try:
             self._call("sanitizerSetCallbackData", function, ctypes.c_void_p(job))

@@ -1,10 +1,9 @@
 """Compiles a CUDA source to LLVM IR with Clang, where no compile database has a command."""
 
 import re
-import tempfile
 from pathlib import Path
 
-from mneme._support import cache
+from mneme._support.files import scratch_directory
 from mneme.binary.elf import function_name, has_lambda
 from mneme.errors import MachineError
 from mneme.variants.builder import Build, Builder, Target
@@ -28,7 +27,7 @@ def toolkit_for_clang(what: str) -> Path:
 
 
 def _compile(command: list[object], file: VariantFile, instance: str) -> tuple[bytes, str]:
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         source, output = Path(scratch, "variant.cu"), Path(scratch, "variant.bc")
         source.write_bytes(file.with_line_marker() + instantiation(instance))
         # Clang includes this header of cuRAND in every file, and not every toolkit has it.
@@ -55,6 +54,6 @@ def build_with_clang(builder: Builder, file: VariantFile, target: Target) -> Bui
                 raise
         return _compile(command, file, instances[1])
 
-    setting = command, cache.stamp(clang), builder.cuda.installed, instances, file.path
+    setting = command, builder.identity(str(clang)), builder.cuda.installed, instances, file.path
     path, log = builder.compiled(file, setting, compile_source)
     return Lowering(builder, [path.read_bytes()], file, for_ptxas(file.options), log).build(target)

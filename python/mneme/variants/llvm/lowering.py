@@ -10,9 +10,9 @@ from mneme._support.text import decode, encode, shorten
 from mneme.binary.bitcode import BITCODE_MAGIC, Origin, origin_of
 from mneme.binary.elf import MachineCode, has_lambda, is_compilers_own, source_name
 from mneme.errors import InputError, MachineError
-from mneme.variants.assembler import Assembly, with_all_features
+from mneme.variants.assembler import Assembly
 from mneme.variants.builder import Build, Builder, Pipeline, Target
-from mneme.variants.device_link import Definer, defines_nothing
+from mneme.variants.device_link import Definer, defines_nothing, with_all_features
 from mneme.variants.kernel_choice import choose_kernel
 from mneme.variants.llvm import ir_text
 from mneme.variants.llvm.choice import choose_llvm

@@ -2,13 +2,13 @@
 
 import functools
 import re
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mneme._support import cache
+from mneme._support.files import scratch_directory
 from mneme._support.text import decode, encode, shorten
 from mneme.errors import MachineError
 from mneme.trial.pipeline import without_fixpoint_check
@@ -34,14 +34,14 @@ def _run(
     what: str, command: Sequence[object], inputs: Sequence[bytes], passes: str = ""
 ) -> tuple[str, str]:
     """Returns its output and its log. The log calls each input by `what`."""
-    with tempfile.TemporaryDirectory(prefix="mneme-") as scratch:
+    with scratch_directory() as scratch:
         paths = [Path(scratch, f"input{number}") for number in range(len(inputs))]
         for path, data in zip(paths, inputs, strict=True):
             path.write_bytes(data)
         output, seconds = Path(scratch, "output"), sum(map(len, inputs)) // _BYTES_A_SECOND
 
         def readable(log: str) -> str:
-            return re.sub(re.escape(scratch) + r"/input\d+", lambda _: what, log)
+            return re.sub(re.escape(str(scratch)) + r"/input\d+", lambda _: what, log)
 
         try:
             log = run_tool(

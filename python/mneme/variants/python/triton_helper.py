@@ -22,6 +22,7 @@ from mneme.variants.python.triton_job import Compiled, Failed, Job
 
 #: Triton compiles a kernel anew for arguments that are multiples of this.
 _ALIGNMENT = 16
+_OLDEST_TRITON = 3, 3
 _METADATA = ("name", "shared", "num_warps", "num_stages", "num_ctas", "global_scratch_size")
 
 
@@ -123,9 +124,13 @@ def _log_of(error: BaseException) -> str:
 def _answer(job: Job) -> Compiled | Failed:
     sys.path += [each for each in job.import_path if each not in sys.path]
     try:
-        importlib.import_module("triton")
+        version = importlib.import_module("triton").__version__
     except ImportError as error:
-        return Failed(str(error), lacks_triton=True)
+        return Failed(f"Triton cannot be imported ({error}); install `triton`", lacks_triton=True)
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TRITON:
+        needed = ".".join(map(str, _OLDEST_TRITON))
+        message = f"a Triton kernel needs Triton {needed} or later, and this is {version}"
+        return Failed(message, lacks_triton=True)
     try:
         return _compile(job)
     except _UnfitError as error:

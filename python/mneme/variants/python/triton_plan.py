@@ -1,6 +1,5 @@
 """Plans the trial of a Triton kernel."""
 
-import ast
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -149,7 +148,7 @@ class TritonPlanner:
         if isinstance(answer, Compiled):
             return answer
         if answer.lacks_triton:
-            raise MachineError(f"Triton cannot be imported ({answer.message}); install `triton`")
+            raise MachineError(answer.message)
         if answer.is_unfit:
             raise UnfitError(f"{self._name}: {answer.message}")
         raise CompileError(f"{self._name} {answer.message}", answer.log)
@@ -204,20 +203,13 @@ class TritonPlanner:
         if self._request.config.grid is None and not (is_as_recorded and self._recorded):
             grid = format_dimensions(shape.grid)
             causes = [f"its grid is taken to be {grid}; if it needs another, give that with --grid"]
-        reliance = self._request.reliance_of(shape, used, parameters, values)
-        if is_as_recorded and self._recorded and shape.grid == self._launch.shape.grid:
-            reliance = replace(reliance, integers=False)  # Only Triton's options differ.
-        elif self._request.config.grid is None or any(
-            "heuristics" in ast.unparse(each) for each in self._kernel.decorator_list
-        ):
-            reliance = replace(reliance, integers=True)
         return Plan(
             code,
             shape,
             tuple(operands),
             notes=(note,),
             suspicions=tuple(causes),
-            reliance=replace(reliance, alignment=True),
+            reliance=self._request.reliance_of(used, parameters, values),
         )
 
     def plan(self) -> Plan:

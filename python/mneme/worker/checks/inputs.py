@@ -8,7 +8,9 @@ a reordered sum then rounds differently, although it is right. So a difference t
 rounding is excused, if the candidate also agrees on the recorded inputs halved.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -25,13 +27,14 @@ from mneme.rules.resolution import typing_under
 from mneme.snapshots.judge import failed
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
+from mneme.trial.operands import Part
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.remembering import variable_relied_on
 from mneme.worker.checks.second_inputs import SecondInputs
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Setup
-from mneme.worker.memory.other_result import NoRoomError, OtherResult
+from mneme.worker.memory.other_result import NoRoomError, OtherResult, Room
 from mneme.worker.memory.state import TURNS
 from mneme.worker.reference import Reference, Steps
 
@@ -46,6 +49,7 @@ _SAMPLE_SIZE, _SAMPLED_ARRAYS, _MOST_NEW_NANS = 16 << 10, 16, 0.25
 _SAMPLED_TILES = 16
 
 _ILL_BEHAVED = "the recorded kernel is not well behaved on other inputs"
+_CAUTIOUS = f"{PASSED}, but for the boldest inputs: the recorded kernel is not well behaved on them"
 
 
 class _Differences(NamedTuple):
@@ -70,11 +74,13 @@ class Inputs:
         self._why_none = "the kernel has no inputs that can safely be changed"
         #: Whether the recorded result would be wrong on them.
         self._change_result = False
+        #: Whether the recorded kernel was not well behaved on the most telling ones.
+        self._is_cautious = False
         self._maker = SecondInputs(reference, footprint)
         try:
-            for number, setup in enumerate(self._maker.setups()):
-                self._why_none = _ILL_BEHAVED
-                if result := steps.attempt(f"inputs {number}", partial(self._result_on, setup)):
+            for number, (digest, setup) in enumerate(self._maker.setups()):
+                self._why_none, self._is_cautious = _ILL_BEHAVED, number > 0
+                if result := steps.attempt(f"inputs {digest}", partial(self._result_on, setup)):
                     self.second, self._change_result = (setup, result), self._differs_from_record()
                     break
         except NoRoomError:
@@ -123,7 +129,7 @@ class Inputs:
             found = case.deviations(regions, failed(verdict.differences)["region"])
             if verdict.strays.size or not found:
                 break
-            wrong = [each for each in found if not each.is_rounding]
+            wrong = [each for each in found if not each.may_be_rounding]
             if wrong or actual.is_complete:
                 error = mismatch_of(case, regions, wrong or found, ()).describe()
                 return _Differences(
@@ -137,14 +143,14 @@ class Inputs:
         kernel = self._reference.kernel
         return not any(self._differences(kernel, turn, setup, result).is_wrong for turn in turns)
 
-    def _result_on(self, setup: Setup) -> OtherResult | None:
+    def _result_on(self, setup: Setup, room: Room | None = None) -> OtherResult | None:
         """None unless the recorded kernel is well behaved on these inputs."""
         reference = self._reference
         reference.kernel.launch(0, setup)
         verdict = self._state.verify()
         if verdict.strays.size or self._loses_results():
             return None
-        result = OtherResult(reference.device, reference.space, self._state, verdict)
+        result = OtherResult(reference.device, room or Room(reference.space), self._state, verdict)
         return result if self._is_steady(setup, result, _REPEATS) else None
 
     @cached_property
@@ -153,6 +159,14 @@ class Inputs:
             if result := self._result_on(setup := self._maker.halved()):
                 return setup, result
         return None
+
+    def agrees(self, candidate: Launcher, arguments: Mapping[Part, bytes], room: Room) -> bool:
+        """On the second inputs, with other arguments. Raises NoRoomError and TrialError."""
+        if not self.second:
+            return True
+        setup = replace(self.second[0], arguments=arguments)
+        result = self._result_on(setup, room)
+        return not (result and self._differences(candidate, 0, setup, result).is_wrong)
 
     def _is_only_rounding(self, candidate: Launcher) -> bool:
         if not self._halved:
@@ -193,7 +207,7 @@ class Inputs:
             why = "other inputs give the same result" if self.second else self._why_none
             return Outcome(not_run(why))
         if not found.error:
-            return Outcome()
+            return Outcome(_CAUTIOUS if self._is_cautious else PASSED)
         if found.rounding and self._is_only_rounding(candidate):
             return Outcome(
                 f"{PASSED}, but for rounding",

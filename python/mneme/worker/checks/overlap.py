@@ -19,6 +19,7 @@ from mneme.worker.memory.alterations import Setup
 from mneme.worker.reference import Reference
 
 _TRACED = Setup(Check.OVERLAP, is_traced=True)
+_SAMPLED_TILES = 16
 
 
 class Overlap:
@@ -36,6 +37,21 @@ class Overlap:
     def _shared_as_recorded(self) -> ByteSet:
         return self._shared_by(self._reference.kernel)
 
+    def _unseen(self, candidate: Launcher) -> ByteSet:
+        """Results for which the trace shows no store, as with tensor maps. Raises TraceError."""
+        reference, footprint = self._reference, self._footprint
+        tracer, numbering, arrays = reference.space.tracer, reference.numbering, reference.arrays
+        assert tracer
+        launch = partial(candidate.launch, 0, _TRACED)
+        seen = tracer.accesses(candidate.program, numbering, candidate.homes, launch).written
+        # An edit need not store an element that keeps its value, but it must store some.
+        unwritten = numbering.set_of(arrays.extents[seen.counts(arrays.extents) == 0])
+        reference.kernel.do_nothing(0)
+        changed = reference.differing_bytes(
+            reference.state.verify(), unwritten, only_failed=True, most_tiles=_SAMPLED_TILES
+        )
+        return ((footprint.outputs - seen) | changed) - reference.unjudged_places()
+
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
         reference = self._reference
         if isinstance(candidate.program, FunctionProgram):
@@ -47,6 +63,9 @@ class Overlap:
         try:
             shared = self._shared_by(candidate)
             shared = shared and shared - self._shared_as_recorded
+            if not shared & self._footprint.updated and (unseen := self._unseen(candidate)):
+                first = reference.arrays.first_of(unseen)
+                return Outcome(not_run(f"the trace shows no store to {first}, as with tensor maps"))
         except TraceError as error:
             return Outcome(not_run(str(error)))
         if not shared:

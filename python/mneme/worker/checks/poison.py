@@ -15,7 +15,6 @@ from mneme._support.text import counted, shorten
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TASK, Action, TraceError
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
-from mneme.snapshots.rule import as_rule
 from mneme.trial.checks import PASSED, Check
 from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
@@ -46,16 +45,14 @@ def _guarded(reference: Reference, footprint: Footprint) -> ByteSet:
     in place of a scan. So inputs are spared, and so are globals that are not written. So is an
     array under --ignore or --unordered, in which an edit may use other elements.
     """
-    arrays, numbering, regions = reference.arrays, reference.numbering, reference.state.regions
+    arrays, numbering = reference.arrays, reference.numbering
     is_read, is_written = (
         each.counts(arrays.extents) > 0 for each in (footprint.read, footprint.written)
     )
     is_global = arrays.rows >= reference.memory.table.first_global
-    is_free = np.array([rule.ignored or rule.unordered > 0 for rule in map(as_rule, regions.rules)])
-    free = numbering.set_of(numbering.extents_of(regions.pieces[is_free[regions.rule_numbers]]))
     guarded = numbering.set_of(arrays.extents[is_written | ~(is_read | is_global)])
     guarded |= _padding(reference, footprint.read, is_read & ~is_written & ~is_global)
-    return guarded - footprint.read - footprint.written - free
+    return guarded - footprint.read - footprint.written - reference.unjudged_places()
 
 
 class Poison:

@@ -12,16 +12,18 @@ from functools import cached_property
 
 import numpy as np
 
+from mneme._support import cache
 from mneme._support.dtypes import DType, numpy_type
 from mneme._support.extents import Extents, Ints, from_pairs
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.guess import Words
 from mneme.arguments.pointers import parameters_of
-from mneme.devices.interface import Action, Tasks
+from mneme.devices.interface import TASK, Action, Tasks
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.byte_set import PAGE_SIZE
-from mneme.snapshots.pieces import WORD, Bytes
+from mneme.snapshots.pieces import WORD
 from mneme.trial.checks import Check
+from mneme.trial.operands import Part
 from mneme.worker.memory.alterations import Pattern, Setup
 from mneme.worker.memory.state import TURNS
 from mneme.worker.reference import Reference
@@ -40,6 +42,14 @@ _FEW_INTEGERS = 16
 _LEAST_FACTOR, _FACTOR_RANGE = 0.75, 0.19
 #: In an array of one value, each element's factor is less by a random amount of up to this.
 _JITTER = 0.2
+_NUDGES = {
+    DType.F64: 2.0**-36,
+    DType.F32: 2.0**-13,
+    DType.F16: 2.0**-9,
+    DType.BF16: 2.0**-6,
+    DType.F8E4M3: 2.0**-3,
+    DType.F8E5M2: 2.0**-2,
+}
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -175,7 +185,7 @@ class SecondInputs:
         changed = sum(each.dtype.is_float for each in self._inputs)
         return changed == np.count_nonzero(self._bytes_read)
 
-    def _arguments(self, recipe: _Recipe) -> dict[int, Bytes]:
+    def _arguments(self, recipe: _Recipe) -> dict[Part, bytes]:
         """Other values for the floats that the program itself changes from launch to launch."""
         arguments = self._memory.table.arguments
         changed = {}
@@ -184,9 +194,8 @@ class SecondInputs:
             is_float = dtype in (DType.F32, DType.F64) and dtype.size == len(arguments[at])
             if dtype and is_float and at in self._reference.launch.changes.arguments:
                 value = np.frombuffer(arguments[at], numpy_type(dtype))
-                changed[at] = (value * value.dtype.type(recipe.factor or _factor(-2 - at))).view(
-                    np.uint8
-                )
+                factor = value.dtype.type(recipe.factor or _factor(-2 - at))
+                changed[Part(at, 0, dtype.size)] = (value * factor).tobytes()
         return changed
 
     def _tasks(self, recipe: _Recipe) -> tuple[list[Tasks], list[Tasks]]:
@@ -214,15 +223,43 @@ class SecondInputs:
         before = [list(map(self._reference.alterer.of, stages))] * len(TURNS)
         return Setup(Check.INPUTS, before, arguments=self._arguments(recipe))
 
-    def setups(self) -> Iterator[Setup]:
-        """The most telling comes first. There are none if nothing can be changed."""
+    def setups(self) -> Iterator[tuple[str, Setup]]:
+        """The most telling comes first. There are none if nothing can be changed.
+
+        Each comes with a digest of its changes, which depend on the types that the user gives.
+        """
         seen = set()
         for recipe in _RECIPES:
             stages = self._tasks(recipe)
-            key = b"".join(tasks.tobytes() for stage in stages for tasks in stage)
-            if key not in seen and (key or self._arguments(recipe)):
+            tasks = np.concatenate([np.zeros(0, TASK), *stages[0], *stages[1]])
+            tasks["mask"] = 0  # It is an address in this worker.
+            arguments = self._arguments(recipe)
+            if (key := tasks.tobytes()) not in seen and (key or arguments):
                 seen.add(key)
-                yield self._setup(stages, recipe)
+                yield cache.digest(key, arguments), self._setup(stages, recipe)
+
+    def nudged(self, dtype: DType, count: int) -> tuple[list[Setup], float]:
+        """Inputs whose floats are each smaller by a random share; and the largest such share.
+
+        The share is tiny, but spans several steps of every input's type and of `dtype`.
+        """
+        floats = [each for each in self._inputs if each.dtype.is_float and each.is_sure]
+        share = max(_NUDGES[each] for each in (dtype, *(each.dtype for each in floats)))
+        alterer, everything, setups = (
+            self._reference.alterer,
+            self._reference.numbering.everything,
+            [],
+        )
+        for number in range(count if floats else 0):
+            seed = Pattern(number << 48)
+            tasks = [
+                alterer.tasks(Action.SCALE, everything, seed, within=each.extent, dtype=each.dtype)
+                for each in floats
+            ]
+            for each in tasks:
+                each["factor"], each["jitter"] = 1, share
+            setups.append(Setup(Check.INPUTS, [[alterer.of(tasks)]] * len(TURNS)))
+        return setups, share
 
     def halved(self) -> Setup:
         """Floats at half their values. Sums that were exact on the recorded inputs still are."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mneme.records.findings import Findings
-from mneme.trial.checks import Check, Checks
+from mneme.trial.checks import Check, Checks, not_run
 from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.outcome import CandidateCheck, Outcome
 from mneme.worker.checks.overlap import Overlap
@@ -19,7 +19,10 @@ class CheckTable:
         """Experiments on the recorded kernel. Raises TrialError, which ends the worker."""
         self.footprint = footprint = find_footprint(reference, steps, known)
         self.poison = Poison(reference, footprint, steps)
-        inputs = Inputs(reference, footprint, steps)
+        losses = steps.losses
+        self.inputs = inputs = Inputs(reference, footprint, steps)
+        #: The checks that make do with less, since an experiment did not end.
+        self._weakened = {Check.POISON: losses > 0, Check.INPUTS: steps.losses > losses}
         self.vacuous = Vacuous(reference, footprint, self.poison, inputs)
         self._rows: dict[Check, CandidateCheck] = {
             Check.POISON: self.poison,
@@ -33,5 +36,13 @@ class CheckTable:
     ) -> Iterator[tuple[Check, Outcome]]:
         """Raises MismatchError and TrialError at the first check that fails."""
         for check, row in self._rows.items():
-            if not checks.why_not(check):
-                yield check, row.run(candidate, is_edit=is_edit)
+            if checks.why_not(check):
+                continue
+            outcome = row.run(candidate, is_edit=is_edit)
+            if self._weakened.get(check):
+                outcome = Outcome(
+                    not_run("the recorded kernel did not finish an experiment for it"),
+                    f"the check `{check}` is incomplete, since the recorded kernel ran out of time "
+                    "or was killed on other inputs; a larger --timeout gives it longer",
+                )
+            yield check, outcome

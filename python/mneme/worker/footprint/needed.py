@@ -1,49 +1,65 @@
-"""Finds the memory that `mneme trim` must keep.
+"""Finds the memory that `mneme trim` and `mneme export` must keep.
 
-That is the footprint, and a little more that keeps the record's places and rules what they are.
-Where the kernel cannot be traced, the footprint takes all inputs to be read. Then experiments find
-how much of each array's end the kernel does without.
+For trimming that is the footprint, and a little more that keeps the record's places and rules what
+they are. Where the kernel cannot be traced, the footprint takes all inputs to be read. Then
+experiments find how much of each array's ends the kernel does without.
 """
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
+from mneme.arguments.footprint import Footprint
 from mneme.records.findings import Findings
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
 from mneme.snapshots.metadata import Metadata
+from mneme.snapshots.pieces import WORD
 from mneme.trial.messages import Needed
-from mneme.worker.footprint.search import find_footprint
+from mneme.worker.footprint.search import find_footprint, holds
 from mneme.worker.reference import Reference, Steps
 
 #: The ends of this many of the largest arrays are tried.
 _MOST_ARRAYS = 64
+#: Each fault costs a new worker, so the search for one end stops after so many.
+_MOST_FAULTS = 4
 #: Further pointers are looked for in this many bytes behind a pointer.
 _BEHIND_POINTER = 4096
 
 
-def _unneeded_end(reference: Reference, steps: Steps, start: int, stop: int) -> int:
-    """The lowest position from which on the kernel is shown to verify with all bits flipped."""
+def _unneeded_end(reference: Reference, steps: Steps, edges: range) -> range:
+    """The longest part of an array with which the kernel is shown to verify with all bits flipped.
 
-    def passes(pages: int) -> bool | None:
-        end = reference.numbering.set_of(from_pairs([(start + pages * PAGE_SIZE, stop)]))
-        setup = reference.alterer.poisoning(reference.numbering.nothing, end)
-        return steps.attempt(f"end {start} {pages}", partial(reference.kernel.passes, setup))
+    The part lies between one of `edges` and `edges.stop`, which is either end of the array.
+    """
 
-    # It fails from `failing` pages on, and passes from `passing` on.
-    failing, passing = 0, (stop - start - 1) // PAGE_SIZE
-    if not passes(passing):
-        return stop
+    def part(number: int) -> range:
+        return range(*sorted((edges[number], edges.stop)))
+
+    def passes(number: int) -> bool | None:
+        own = part(number)
+        flipped = reference.numbering.set_of(from_pairs([(own.start, own.stop)]))
+        setup = reference.alterer.poisoning(reference.numbering.nothing, flipped)
+        name = f"end {own.start} {own.stop}"
+        return steps.attempt(name, partial(reference.kernel.passes, setup))
+
+    # It fails from the edge `failing` on, and passes from `passing` on.
+    failing, passing, faults = 0, len(edges) - 1, 0
+    if not edges or not passes(passing):
+        return range(0)
     if not passing or passes(0):
-        return start
-    while passing - failing > 1:
+        return part(0)
+    while passing - failing > 1 and faults < _MOST_FAULTS:
         outcome = passes(middle := (failing + passing) // 2)
-        # A fault costs a new worker, so only a large gain is worth the risk of another.
-        if outcome is None and passing - middle < _MOST_ARRAYS:
-            break
+        faults += outcome is None
         failing, passing = (failing, middle) if outcome else (middle, passing)
-    return start + passing * PAGE_SIZE
+    return part(passing)
+
+
+def _set_of(reference: Reference, parts: Iterable[range]) -> ByteSet:
+    return reference.numbering.set_of(from_pairs((each.start, each.stop) for each in parts))
 
 
 def _unneeded_ends(reference: Reference, steps: Steps, written: ByteSet) -> ByteSet:
@@ -51,9 +67,8 @@ def _unneeded_ends(reference: Reference, steps: Steps, written: ByteSet) -> Byte
     starts, stops = written.spans(arrays.extents)[:, 1], arrays.extents[:, 1]
     sizes = (stops - starts) * (arrays.rows < reference.memory.table.first_global)
     numbers = arrays.largest(sizes * (sizes >= PAGE_SIZE), _MOST_ARRAYS)
-    ends = [(int(starts[number]), int(stops[number])) for number in numbers]
-    found = from_pairs((_unneeded_end(reference, steps, *each), each[1]) for each in ends)
-    return reference.numbering.set_of(found)
+    ends = (range(starts[number], stops[number], PAGE_SIZE) for number in numbers)
+    return _set_of(reference, (_unneeded_end(reference, steps, each) for each in ends))
 
 
 def _addresses(reference: Reference, positions: Extents) -> Extents:
@@ -88,3 +103,28 @@ def find_needed(reference: Reference, steps: Steps, known: Findings) -> Needed:
     outputs = footprint.outputs.spans(cells)
     is_dense = footprint.outputs.counts(cells) == sizes_of(outputs)
     return Needed(round_out(kept), _addresses(reference, outputs[is_dense]))
+
+
+def smallest_footprint(reference: Reference, steps: Steps, known: Findings) -> Footprint:
+    """Raises TrialError, after which the worker is unusable."""
+    footprint, numbering = find_footprint(reference, steps, known), reference.numbering
+    if footprint.is_traced:
+        return footprint
+    arrays, read, kernel = reference.arrays, footprint.read, reference.kernel
+    pages = steps.attempt("touched", partial(kernel.launch_inside, reference.space.touched_pages))
+    if pages is not None:
+        read &= numbering.set_of(numbering.at_addresses(reference.state.homes, pages)) | (
+            numbering.set_of(arrays.extents[arrays.rows >= reference.memory.table.first_global])
+        )
+    spans = (read - footprint.written - reference.constants()).spans(arrays.extents)
+    for start, stop in spans[arrays.largest(sizes_of(spans), _MOST_ARRAYS)].tolist():
+        tail = _unneeded_end(reference, steps, range(start, stop, WORD))
+        stop = tail.start if tail else stop
+        head = _unneeded_end(reference, steps, range(stop - (stop - start) % WORD, start, -WORD))
+        read -= _set_of(reference, [head, tail]) - footprint.written
+    smaller = replace(footprint, read=read)
+    return (
+        smaller
+        if steps.attempt("proof of smallest", partial(holds, reference, smaller))
+        else footprint
+    )

@@ -44,7 +44,7 @@ def _proposals(
     yield "outputs", replace(scrambled, read=numbering.everything - scrambled.outputs)
 
 
-def _holds(reference: Reference, footprint: Footprint) -> bool:
+def holds(reference: Reference, footprint: Footprint) -> bool:
     untouched = reference.numbering.everything - footprint.read - footprint.written
     return reference.kernel.passes(reference.alterer.poisoning(footprint.outputs, untouched))
 
@@ -52,7 +52,7 @@ def _holds(reference: Reference, footprint: Footprint) -> bool:
 def find_footprint(reference: Reference, steps: Steps, known: Findings) -> Footprint:
     """Raises TrialError, after which the worker is unusable."""
     for name, footprint in _proposals(reference, steps, known.footprint):
-        if steps.attempt(f"proof of {name}", partial(_holds, reference, footprint)):
+        if steps.attempt(f"proof of {name}", partial(holds, reference, footprint)):
             break
     else:
         footprint = Footprint(

@@ -5,7 +5,7 @@ cpp/replay/Alteration.hpp says what each action does.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from mneme._support.extents import Extents, Ints, intersect
 from mneme.devices.interface import TASK, Action, AddressSpace, Device, Tasks
 from mneme.snapshots.byte_set import BITMAP_SIZE, FULL, PAGE_SIZE, ByteSet, Numbering
 from mneme.snapshots.metadata import native_dtype
-from mneme.snapshots.pieces import Bytes, Pieces
+from mneme.snapshots.pieces import Pieces
 from mneme.trial.checks import Check
+from mneme.trial.operands import Part
 from mneme.worker.memory.state import TURNS
 
 
@@ -30,6 +31,11 @@ class Pattern(NamedTuple):
 POISONS = (Pattern(2**64 - 1), Pattern(1, is_random=True))
 
 
+class Change(Protocol):
+    def apply(self, homes: Ints) -> None:
+        """`homes` are the addresses of the rows, and never change."""
+
+
 class Alterations:
     """Tasks for a device. They name bytes by their position, wherever a kernel has its globals."""
 
@@ -41,7 +47,6 @@ class Alterations:
         self._placed: dict[int, tuple[Ints, Tasks]] = {}
 
     def apply(self, homes: Ints) -> None:
-        """`homes` are the addresses of the rows, and never change."""
         if id(homes) not in self._placed:
             tasks = self._tasks.copy()
             tasks["target"] = self._pieces.addresses(homes)
@@ -56,11 +61,11 @@ class Setup:
     #: The check that it is for.
     check: Check | None = None
     #: For each turn: what is done before the launch, and what after it.
-    before: Sequence[Sequence[Alterations]] = ((),) * len(TURNS)
-    after: Sequence[Sequence[Alterations]] = ((),) * len(TURNS)
+    before: Sequence[Sequence[Change]] = ((),) * len(TURNS)
+    after: Sequence[Sequence[Change]] = ((),) * len(TURNS)
     poisons_shared_memory: bool = False
-    #: Other values for some arguments, by position.
-    arguments: Mapping[int, Bytes] = field(default_factory=dict)
+    #: Other values for some parts of the arguments.
+    arguments: Mapping[Part, bytes] = field(default_factory=dict)
     #: A tracer watches the launch, which therefore takes far longer.
     is_traced: bool = False
 

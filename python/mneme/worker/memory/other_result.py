@@ -17,12 +17,25 @@ class NoRoomError(Exception):
     """The device has too little memory for the copy."""
 
 
+class Room:
+    """A block of the device's memory, for one use at a time."""
+
+    def __init__(self, space: AddressSpace) -> None:
+        self._space, self._block = space, range(0)
+
+    def take(self, size: int) -> int:
+        """What it held for its last use may be lost. Raises NoRoomError."""
+        if size > len(self._block):
+            if size > self._space.free_memory() // 2:
+                raise NoRoomError
+            self._block = range(start := self._space.allocate(size), start + size)
+        return self._block.start
+
+
 class OtherResult:
     """It copies only the tiles that differ from the epilogue. The epilogue serves for the rest."""
 
-    def __init__(
-        self, device: Device, space: AddressSpace, state: ReplayState, verdict: Verdict
-    ) -> None:
+    def __init__(self, device: Device, room: Room, state: ReplayState, verdict: Verdict) -> None:
         """The device holds the result, and `verdict` compares it with the epilogue.
 
         Raises NoRoomError.
@@ -35,11 +48,9 @@ class OtherResult:
         tiles = state.judge.tiles[self._numbers]
         addresses = regions.pieces.part(tiles).addresses(state.homes)
         packing = pack(addresses, tiles.sizes)
-        if packing.size > space.free_memory() // 2:
-            raise NoRoomError
         #: For each tile, the address of its copy, or 0.
         self._copies = np.zeros(len(state.judge.tiles), np.int64)
-        self._copies[self._numbers] = copies = space.allocate(packing.size) + packing.places
+        self._copies[self._numbers] = copies = room.take(packing.size) + packing.places
         device.copy(plan_of(addresses, copies, tiles.sizes))
         self._comparing = plan_of(
             copies,

@@ -1,0 +1,34 @@
+"""What all code that writes files shares."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+#: As for core dumps: whatever holds a program's memory is for its owner alone.
+PRIVATE_FILE, PRIVATE_DIRECTORY = 0o600, 0o700
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """An OSError gets this path if it names none, as that of a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="mneme-") as name, writing(Path(name)):
+        yield Path(name)
+
+
+def make_private_directory(path: Path) -> None:
+    """With its missing parents. One that exists keeps its permissions."""
+    for each in (*reversed(path.parents), path):
+        if not each.is_dir():
+            each.mkdir(PRIVATE_DIRECTORY, exist_ok=True)

@@ -1,0 +1,53 @@
+"""Says which launches a replacement is for."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mneme._support.text import format_dimensions, listed, shorten
+from mneme.binary.elf import function_name
+from mneme.binary.names import short_name
+from mneme.replacement.model import Aligned, Case, Original
+from mneme.replacement.store import Replacement, open_replacement
+
+
+def describe_shape(original: Original) -> str:
+    grid, block, shared_mem = original.launch.shape
+    text = f"grid {format_dimensions(grid)}, block {format_dimensions(block)}"
+    text += f", {shared_mem} bytes of shared memory" * bool(shared_mem)
+    text += f", clusters of {format_dimensions(original.cluster)}" * any(original.cluster)
+    return text + ", cooperative" * original.cooperative
+
+
+def _demands(original: Original) -> Iterator[str]:
+    aligned: dict[int, list[str]] = {}
+    for each in original.conditions:
+        if isinstance(each, Aligned) and not each.remainder:
+            aligned.setdefault(each.divisor, []).append(each.name)
+        else:
+            yield each.text
+    for divisor, names in aligned.items():
+        yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {divisor} bytes"
+
+
+def describe_saved(directory: Path) -> list[str]:
+    """A line for each case, on the launches that it replaces. Raises InputError."""
+    return list(_describe(open_replacement(directory).manifest.cases))
+
+
+def _describe(cases: Iterable[Case]) -> Iterator[str]:
+    for original in (each.original for each in cases):
+        line = f"{short_name(function_name(original.kernel), 60)} with {describe_shape(original)}"
+        if demands := shorten("; ".join(_demands(original)), 600):
+            line += f", where {demands}"
+        limited = {each.span for each in original.conditions}
+        if names := [each.name for each in original.free if each.span not in limited]:
+            line += f"; {shorten(listed(names))} may have any value"
+        yield line if original.is_guarded else f"{line}; but it must be saved again"
+
+
+def saving_again(replacement: Replacement, records: Path | str) -> str:
+    """The command that gives a replacement new conditions."""
+    directory = str(replacement.directory)
+    words = "-rdb", str(records), "--variant", directory, "--save", directory
+    return f"mneme replay {shlex.join(words)}"

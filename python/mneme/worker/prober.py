@@ -1,0 +1,149 @@
+"""Runs the recorded kernel and a verified candidate with other arguments than the recorded ones.
+
+The answers decide which launches `mneme run` may replace. They do not change the verdict.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from mneme._support.extents import Ints, from_pairs
+from mneme.devices.interface import Action, Device, TraceError
+from mneme.snapshots.byte_set import ByteSet
+from mneme.snapshots.pieces import WORD
+from mneme.snapshots.tiles import plan_of
+from mneme.trial.checks import Check, Checks
+from mneme.trial.messages import Move, Probe, Response
+from mneme.trial.operands import Part
+from mneme.worker.checks.table import CheckTable
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.alterations import AS_RECORDED, POISONS, Setup
+from mneme.worker.memory.other_result import NoRoomError, OtherResult, Room
+from mneme.worker.memory.state import TURNS
+from mneme.worker.reference import Reference
+
+#: An array that is moved keeps its address's remainder by this, and so its alignment.
+_ALIGNMENT = 256
+
+
+class _Copy:
+    def __init__(self, device: Device, source: int, target: int, size: int) -> None:
+        self._device, self._plan = device, plan_of(source, target, size)
+
+    def apply(self, homes: Ints) -> None:
+        self._device.copy(self._plan)
+
+
+class Prober:
+    """Its methods raise TrialError."""
+
+    def __init__(self, reference: Reference, checks: CheckTable) -> None:
+        self._reference, self._checks, self._footprint = reference, checks, checks.footprint
+        self._state, self._room = reference.state, Room(reference.space)
+
+    def _usual_setup(self, checks: Checks) -> Setup:
+        return AS_RECORDED if checks.why_not(Check.POISON) else self._checks.poison.setup
+
+    def _touched(self, values: Mapping[Part, bytes]) -> ByteSet | None:
+        """By the recorded kernel: to the byte if it can be traced, and else to the page."""
+        reference, setup = self._reference, Setup(arguments=values, is_traced=True)
+        kernel, numbering, tracer = reference.kernel, reference.numbering, reference.space.tracer
+        if not (tracer and self._footprint.is_traced):
+            pages = kernel.launch_inside(reference.space.touched_pages, setup)
+            if pages is None:
+                return None
+            return numbering.set_of(numbering.at_addresses(self._state.homes, pages))
+        try:
+            launch = partial(kernel.launch, 0, setup)
+            found = tracer.accesses(kernel.program, numbering, kernel.homes, launch)
+        except TraceError:
+            return None
+        return found.read | found.written
+
+    @cached_property
+    def _touched_as_recorded(self) -> ByteSet | None:
+        return self._touched({})
+
+    def _with_values(self, job: Probe, candidate: Launcher) -> Response:
+        reference, checks = self._reference, job.trial.checks
+        setup = replace(self._usual_setup(checks), arguments=job.values)
+        reference.kernel.launch(0, setup)
+        verdict = self._state.verify()
+        if verdict.strays.size:
+            return Response.STRAYS
+        if job.is_quick and not verdict.passed:
+            return Response.MATTERS
+        if job.is_quick:
+            return Response.AGREES if candidate.passes(setup) else Response.DIFFERS
+        unwritten = reference.numbering.everything - self._footprint.written
+        if reference.differing_bytes(verdict, within=unwritten):
+            return Response.STEERS
+        result = OtherResult(reference.device, self._room, self._state, verdict)
+
+        def matches(kernel: Launcher, turn: int) -> bool:
+            kernel.launch(turn, setup)
+            return result.verify().passed
+
+        if not matches(reference.kernel, 1):
+            return Response.STEERS
+        usual = self._touched_as_recorded
+        touched = None if usual is None else self._touched(job.values)
+        if usual is None or touched is None:
+            if not verdict.passed:
+                return Response.UNSEEN
+        elif usual - touched or touched - usual:
+            return Response.STEERS
+        agrees = all(matches(candidate, turn) for turn in TURNS)
+        if agrees and not checks.why_not(Check.INPUTS):
+            agrees = self._checks.inputs.agrees(candidate, job.values, self._room)
+        return Response.AGREES if agrees else Response.DIFFERS
+
+    def _moving(self, job: Move) -> Setup:
+        """Only the array's own bytes are right in the copy, and only the others in the buffer.
+
+        So the result differs if its pointers reach beyond it, or if any other reaches into it.
+        """
+        reference, around, array = self._reference, job.surroundings, job.array
+        numbering, device, alterer = reference.numbering, reference.device, reference.alterer
+        extents = from_pairs([(around.start, around.stop)])
+        home = int(numbering.pieces_of(extents).addresses(self._state.homes)[0])
+        block = self._room.take(len(around) + _ALIGNMENT)
+        distance = block - home + (home - block) % _ALIGNMENT
+        start = home + array.start - around.start
+        own = numbering.set_of(from_pairs([(array.start, array.stop)]))
+        flip_own, flip_all = (
+            alterer.of([alterer.tasks(Action.FLIP, each, POISONS[1])])
+            for each in (own, numbering.set_of(extents))
+        )
+        flip_rest = flip_own, flip_all
+        moving = *flip_rest, _Copy(device, home, home + distance, len(around)), flip_all
+        back = _Copy(device, start + distance, start, len(array))
+        values = {}
+        for each in job.pointers:
+            address = self._state.arguments[each.argument][each.offset :][:WORD].view(np.int64)
+            values[each] = (address + distance).tobytes()
+        usual = self._usual_setup(job.trial.checks)
+        return replace(
+            usual,
+            before=[(*each, *moving) for each in usual.before],
+            after=[(back, *each) for each in usual.after],
+            arguments=values,
+        )
+
+    def _with_array_moved(self, job: Move, candidate: Launcher) -> Response:
+        setup = self._moving(job)
+        if not self._reference.kernel.passes(setup):
+            return Response.STEERS
+        return Response.AGREES if candidate.passes(setup) else Response.DIFFERS
+
+    def answer(self, job: Probe | Move, candidate: Launcher) -> Response:
+        if candidate.variables and candidate.variables.own():
+            candidate.launch(0)  # It may keep something that it has worked out from the arguments.
+        try:
+            if isinstance(job, Probe):
+                return self._with_values(job, candidate)
+            return self._with_array_moved(job, candidate)
+        except NoRoomError:
+            return Response.UNSEEN
