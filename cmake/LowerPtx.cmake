@@ -3,4 +3,6 @@
 file(READ "${ptx}" text)
 string(REGEX REPLACE "\n\\.version [0-9.]+\n\\.target sm_75\n" "\n.version 7.8\n.target sm_70\n"
        text "${text}")
+# This hint to the optimiser is newer than that header.
+string(REGEX REPLACE "\t\\.pragma \"used_bytes_mask [0-9]+\";\n" "" text "${text}")
 file(WRITE "${ptx}" "${text}")

@@ -8,9 +8,12 @@ import pytest
 import mneme
 
 pytest.register_assert_rewrite(
+    "advice_suite",
     "check_suite",
+    "condition_suite",
     "edit_suite",
     "many_records_suite",
+    "privacy_suite",
     "replacement_suite",
     "rule_suite",
     "search_suite",

@@ -85,8 +85,8 @@ class ReplacementSuite(Replacing):
         shutil.rmtree(records)
         source.unlink()
         bare = {"PATH": "", "XDG_CACHE_HOME": "/nowhere"}
-        said = self.expect("my fast one", program, "loop", 90, env=bare)
-        assert "replaced 90 of 100 launches of " in said
+        said = self.expect("my fast one", program, "loop", 80, env=bare)
+        assert "replaced 80 of 100 launches of " in said
         assert "left 10 launches alone: it was verified only for grid 4, block 256\n" in said
         assert [each.name for each in tmp_path.iterdir()] == ["my fast one"]
         run_with("my fast one", program, "loop", 7, status=7)
@@ -98,8 +98,8 @@ class ReplacementSuite(Replacing):
     def test_every_rank_gets_it_and_is_checked(self, program, recorded):
         ranks = f"for n in 0 1 2; do RANK=$n {shlex.quote(str(program))} loop; done"
         done = run_with(self.save(recorded("loop"), self.edit()), "sh", "-c", ranks, check=3)
-        assert done.stdout.count("witnessed 90") == 3
-        assert "replaced 270 of 300" in done.stderr
+        assert done.stdout.count("witnessed 80") == 3
+        assert "replaced 240 of 300" in done.stderr
         assert "checked 3 launches: all match" in done.stderr
 
     def test_it_sees_the_programs_globals_as_they_change(self, program, recorded):
@@ -135,23 +135,27 @@ class ReplacementSuite(Replacing):
         assert "left 10 launches alone: it was verified only where n is 1000" in said
 
     def test_numbers_are_converted_as_the_program_runs(self, program, recorded):
-        body = "if (i < n && step >= 0) y[i] += (float)a * x[i];"
+        body = "if (i < n) y[i] += (float)a * x[i];"
         variant = self.rewritten(
             "double a, long n, signed char step, const float *x, float *y, int *witness", body
         )
-        self.expect(self.save(recorded("loop"), variant), program, "loop", 90)
+        self.expect(self.save(recorded("loop"), variant), program, "loop", 80)
 
     def test_an_integer_that_outgrows_a_narrower_type_gets_the_original(self, program, recorded):
         variant = self.rewritten(
             "int n, float a, const float *x, float *y, signed char step, int *witness",
-            "if (i < n && step >= 0) y[i] += a * x[i];",
+            "if (i < n) y[i] += a * x[i];",
         )
         said = self.expect(self.save(recorded("long"), variant), program, "long", 128)
-        assert "left 72 launches alone: it was verified only where step fits in i8" in said
+        assert "left 72 launches alone: it was verified only where step is from -128 to 127" in said
 
     @pytest.mark.parametrize(
         ("case", "added", "condition"),
-        [("null", 1, "is null"), ("aliased", 2, "is x"), ("present", 3, "is not null")],
+        [
+            ("null", 1, "is null"),
+            ("aliased", 2, "is x"),
+            ("present", 3, "is not null and is aligned to 256 bytes"),
+        ],
     )
     def test_a_dropped_pointer_must_stay_what_it_was(
         self, program, recorded, case, added, condition
@@ -176,9 +180,9 @@ class ReplacementSuite(Replacing):
     @pytest.mark.parametrize(
         ("config", "replaced", "reason"),
         [
-            (mneme.Config(grid=8, block=128), 90, "for grid 4"),
+            (mneme.Config(grid=8, block=128), 80, "for grid 4"),
             (mneme.Config(grid="cdiv(n, 100)", block=100), 80, "where n is 1000"),
-            (mneme.Config(grid=10, block=100), 1, "where step is 1"),
+            (mneme.Config(grid=10, block=100), 80, "where n is 1000"),
         ],
     )
     def test_what_the_shape_may_depend_on_is_held(
@@ -201,7 +205,7 @@ class ReplacementSuite(Replacing):
         assert len(instances(kept)) == said.count("y differs")
 
     def test_a_check_passes_a_right_one_and_leaves_nothing(self, program, recorded, tmp_path):
-        said = self.expect(self.save(recorded("loop"), self.edit()), program, "loop", 90, check=8)
+        said = self.expect(self.save(recorded("loop"), self.edit()), program, "loop", 80, check=8)
         assert "checked 8 launches: all match the original kernel" in said
         assert [each.name for each in tmp_path.iterdir()] == ["fast"]
 
@@ -228,8 +232,9 @@ class ReplacementSuite(Replacing):
         search = "--vary", "block", "--block-sizes", "128", "--skip-check", "sanitize"
         records, table = recorded("loop").kernel.path, ("--format", "table")
         done = run_mneme("tune", "-rdb", records, *options, *search, "--results-dir", "r", *table)
-        assert done.stdout.splitlines()[-1] == "mneme run --use r -- CMD..."
-        self.expect("r", program, "loop", 90)
+        *_, conditions, command = done.stdout.splitlines()
+        assert (command, "where n is 1000" in conditions) == ("mneme run --use r -- CMD...", True)
+        self.expect("r", program, "loop", 80)
 
 
 class GateSuite(Vendor):

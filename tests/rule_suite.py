@@ -35,7 +35,7 @@ def keywords(options):
     found = {}
     for option, value in zip(options[::2], options[1::2], strict=True):
         name = option.removeprefix("--")
-        found[name] = float(value) if name.endswith("tol") else [*found.get(name, []), value]
+        found[name] = [*found.get(name, []), value]
     return found
 
 

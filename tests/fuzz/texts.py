@@ -27,17 +27,19 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.cli import descriptions
     from mneme.errors import MnemeError
     from mneme.export.folder import write_folder
+    from mneme.export.masking import Contents
     from mneme.recording.filter_file import read_filter_file
     from mneme.records import transfer as record_transfer
     from mneme.records.launch import load_memory, load_snapshots
     from mneme.records.model import launch_of, open_records
-    from mneme.replacement.rules import policy_from
+    from mneme.replacement.description import describe_saved
+    from mneme.replacement.rules import policy_for
     from mneme.replacement.store import checksum_of, open_replacement
+    from mneme.replay.preparation import checked_record
     from mneme.rules.fit import check_fit
     from mneme.rules.policy import ComparePolicy
     from mneme.rules.resolution import regions_of
     from mneme.running.instructions import instructions_for, targets_of
-    from mneme.running.summary import describe_cases
     from mneme.trial import pipeline
     from mneme.variants import ptx
     from mneme.variants.compile_database import parse_database
@@ -65,6 +67,7 @@ SEEDS = {
     ],
     "replacements": [
         FIXTURES / "replacement" / "replacement.json",
+        FIXTURES / "replacement_2" / "replacement.json",
         Path(__file__).parent / "replacement.json",
     ],
     "ir": sorted(Path(__file__).parent.glob("kernel.*")),
@@ -91,7 +94,8 @@ def records(data, scratch):
             record_transfer.check_own_files(kernel, directory)
             for instance in kernel.instances[:1]:
                 shutil.rmtree(scratch / "exported", ignore_errors=True)
-                write_folder(kernel, launch_of(instance), ComparePolicy(), scratch / "exported")
+                record = checked_record(instance, ComparePolicy())
+                write_folder(kernel, record, Contents(), scratch / "exported")
         for instance in kernel.instances:
             load_snapshots(launch_of(instance))
         descriptions.print_kernel(kernel)
@@ -174,8 +178,9 @@ def replacements(data, scratch):
     (directory / "replacement.json").write_bytes(data)
     with contextlib.suppress(MnemeError), warnings.catch_warnings(action="ignore"):
         replacement = open_replacement(directory)
-        policy_from(replacement.manifest.rules)
-        list(describe_cases(replacement.manifest.cases))
+        cases = replacement.manifest.cases
+        policy_for(cases[0].original.kernel, cases)
+        describe_saved(directory)
         for number, target in enumerate(targets_of([replacement])):
             strict_json.dumps(instructions_for(target, number, scratch))
 

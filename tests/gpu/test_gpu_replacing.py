@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import mneme
+from condition_suite import ConditionSuite
 from mneme.replacement.store import checksum_of
 from replacement_suite import GateSuite, ReplacementSuite, Replacing, printed, run_with
 from rule_suite import PROGRAMS
@@ -57,7 +58,7 @@ def aligned(x, y):
     tl.store(y + tl.arange(0, 1024), 1 + tl.load(x + tl.arange(0, 1024)))
 if __name__ == "__main__":
     x, y = torch.arange(2048.0).cuda(), torch.empty(1024, device="cuda")
-    for start in (0, 4, 1):
+    for start in (0, 64, 1):
         shift[(1,)](x[start:], y)
         print(y.cpu().sum())
 """
@@ -84,7 +85,7 @@ class TestOnGpu(OnGpu, ReplacementSuite):
     def test_the_recorded_code_gets_another_launch(self, program, recorded):
         fast = self.save(recorded("loop"), None, mneme.Config(grid=16, block=64))
         said = self.expect(fast, program, "loop", 0, check=2)
-        assert "replaced 90 of 100" in said
+        assert "replaced 80 of 100" in said
         assert "checked 2 launches: all match" in said
 
     @pytest.mark.parametrize("form", ["ptx", "cubin"])
@@ -101,7 +102,7 @@ class TestOnGpu(OnGpu, ReplacementSuite):
         self.expect(fast, program, "globals", 100)
 
     def test_a_fault_of_the_replacement_is_found_by_a_check(self, program, recorded):
-        body = "if (i < n) y[step < 5 ? i : 1L << 40] += a * x[i];"
+        body = "if (i < n) y[step != 5 ? i : 1L << 40] += a * x[i];"
         variant = self.rewritten(
             "int n, float a, const float *x, float *y, int step, int *witness", body
         )
@@ -111,6 +112,10 @@ class TestOnGpu(OnGpu, ReplacementSuite):
         assert re.search(
             "launch 5: the kernel faulted .*, and the original kernel does not", said
         ), said
+
+
+class TestConditionsOnGpu(OnGpu, ConditionSuite):
+    pass
 
 
 class TestGateOnGpu(OnGpu, GateSuite):
@@ -224,7 +229,7 @@ class TestInPyTorch(OnGpu, Replacing):
         done = run_with("fast", sys.executable, "shift.py")
         assert done.stdout == run(sys.executable, "shift.py").stdout
         assert "replaced 2 of 3 launches" in done.stderr
-        assert "it was verified only where x is a multiple of 16" in done.stderr
+        assert "it was verified only where x is not null and is aligned to 256 bytes" in done.stderr
 
     def test_a_triton_kernel_replaces_its_own_and_scratch_memory_is_refused(
         self, records, tmp_path, architecture

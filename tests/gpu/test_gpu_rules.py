@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import mneme
+from advice_suite import AdviceSuite
+from privacy_suite import PrivacySuite
 from rule_suite import COUNT, PROGRAMS, RuleSuite, keywords, outline, recorded
 from support import GPU_PROGRAMS, build_flags, instances, needs, record, replay, run, tool
 from variant_suite import OnGpu
@@ -83,3 +85,11 @@ def test_pytorch_has_bf16_and_fp8(records):
     small, x = cast.prologue.buffer("small"), norm.prologue.buffer("x")
     assert (small.metadata.builtin, x.metadata.builtin) == (mneme.DType.F8E4M3, mneme.DType.BF16)
     assert small.array() == pytest.approx(x.array(), rel=0.07, abs=0.002)
+
+
+class TestAdviceOnGpu(OnGpu, AdviceSuite):
+    pass
+
+
+class TestPrivacyOnGpu(OnGpu, PrivacySuite):
+    pass

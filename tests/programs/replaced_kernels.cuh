@@ -1,5 +1,5 @@
 // Kernels for `mneme run`. Each edit adds 1 to *witness, so that a program can tell how many of its
-// launches were really replaced. EDIT 1 is right. EDIT 2 is right until step 50.
+// launches were really replaced. EDIT 1 is right. EDIT 2 is wrong from step 50 to 99.
 #pragma once
 
 #include "vendor_macros.cuh"
@@ -24,7 +24,7 @@ inline DEVICE void testify(int thread, int *witness) {
 
 KERNEL axpy(INDEX int n, float a, const float *x, float *y, int step, int *witness) {
   if (const int i = THREAD; i < n)
-    y[i] += (a * x[i]) + static_cast<float>(EDIT == 2 && step >= 50 && i == 7);
+    y[i] += (a * x[i]) + static_cast<float>(EDIT == 2 && step >= 50 && step < 100 && i == 7);
   testify(THREAD, witness);
 }
 

@@ -2,6 +2,7 @@ import fcntl
 
 import pytest
 
+from host_project import Project
 from rule_suite import PROGRAMS
 from support import HOST_PROGRAMS, build_cmake_project, build_for_host
 
@@ -34,3 +35,8 @@ def build(once):
 @pytest.fixture(scope="session")
 def variant_program(app):
     return app
+
+
+@pytest.fixture
+def project(once, tmp_path):
+    return Project(once, tmp_path)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import subprocess
 
 import pytest
 
@@ -76,9 +77,11 @@ def test_a_header_is_built_by_the_command_that_includes_it(project, monkeypatch)
     result = replayer.run(header, **QUICK)
     assert result.verified
     assert f"the command for count.cpp in {root}/build/compile_commands.json" in result.notes[-1]
+    started, popen = [], subprocess.Popen
     with monkeypatch.context() as patched:
-        patched.delattr("subprocess.Popen")
+        patched.setattr("subprocess.Popen", lambda c, **o: started.append(c) or popen(c, **o))
         assert replayer.run(header, **QUICK).verified
+    assert all({"-M", "--version"} & {*command} for command in started), "it was compiled again"
 
     (unused := header.with_name("copy.hpp")).write_text(STEP % "0")
     result = replayer.run(mneme.Variant(unused, compile_commands=root / "build"))

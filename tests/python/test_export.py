@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from privacy_suite import PrivacySuite
 from snapshot_files import write_llnl_record
 from support import editing, only_kernel, record, run, run_mneme, tool
+from variant_suite import OnHost
 
 
 def test_the_folder_judges_as_replay_does(app, records, tmp_path):
@@ -34,7 +36,7 @@ def test_the_folder_judges_as_replay_does(app, records, tmp_path):
 
 def test_arrays_are_named_and_typed_by_their_annotations(app, records, tmp_path):
     record(records, [app, "moody", "0.01"])
-    run_mneme("export", "-rdb", records, tmp_path / "a.npz")
+    run_mneme("export", "-rdb", records, "--all-memory", tmp_path / "a.npz")
     arrays = np.load(tmp_path / "a.npz")
     assert (arrays["after_x"].dtype, arrays["after_x"][0], arrays["before_x"][0]) == ("f4", 2, 1)
     assert arrays["before_global_calls"].view(np.int32)[0] == 41
@@ -68,3 +70,7 @@ def test_a_record_cannot_make_it_copy_another_file(app, records, tmp_path, way):
     done = run_mneme("export", "-rdb", records, tmp_path / "out", status=2)
     assert "outside its directory" in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+class TestPrivacyOnHost(OnHost, PrivacySuite):
+    pass

@@ -135,6 +135,28 @@ def test_a_function_of_another_file_is_linked_and_programs_give_their_kernel(pla
         plan(tool("true"))
 
 
+def test_code_for_sm_90a_is_linked_with_code_for_sm_90(plan, tmp_path):
+    (tmp_path / "a.cu").write_text(SCALE % ("__device__ float twice(float);", "twice(factor)"))
+    (tmp_path / "b.cu").write_text("__device__ float twice(float x) { return 2 * x; }")
+    for name, architecture in (("a", "90a"), ("b", "90")):
+        target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
+        run(tool("nvcc"), target, "-dc", f"{name}.cu", cwd=tmp_path)
+    run(tool("ar"), "rc", "both.a", "a.o", "b.o", cwd=tmp_path)
+    assert plan(tmp_path / "both.a").code.symbol == LAUNCH.kernel_name
+
+
+def test_a_triton_that_is_too_old_is_named(tmp_path, monkeypatch):
+    (tmp_path / "triton.py").write_text('__version__ = "3.2.0+git1"')
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    variant = mneme.Variant("script.py:kernel", source=TRITON, args="arg0,arg1,1,8")
+    with (
+        closing(Builder()) as builder,
+        pytest.raises(mneme.MachineError, match=r"needs Triton 3\.3 or later, and this is 3\.2"),
+    ):
+        Candidates(LAUNCH, ComparePolicy(), builder).plan(variant, mneme.Config(), "sm_90")
+
+
 class TestRelocatableObjectsOfClang:
     SCALE, TWICE, LTO = (FIXTURES / "clang" / f"{name}.o" for name in ("scale", "twice", "lto"))
 

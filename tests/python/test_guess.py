@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from comparison_cases import compare_region, element_size, encode, reader
 from mneme import DType
-from mneme.arguments.guess import guess_type
+from mneme.arguments.guess import Hints, guess_type
 from mneme.snapshots.regions import Region
 from mneme.snapshots.rule import Rule
 
@@ -38,9 +38,9 @@ counts = st.sampled_from([8, 16, 64, 256, 1024, 8192, 32768])
 scales = st.sampled_from([1e-3, 0.02, 1, 7, 300])
 
 
-def guess(data, mentions=()):
+def guess(data, mentions=(), operands=()):
     words = data.view(np.uint64)
-    return guess_type(words[words != 0], mentions=mentions)
+    return guess_type(words[words != 0], hints=Hints(mentions, operands))
 
 
 def passes_as_guessed(expected, actual, mentions=()):
@@ -66,7 +66,7 @@ def test_a_sure_guess_of_floats_is_their_type(dtype, shape, random, count, scale
 @given(st.sampled_from([("normal", 0.02), ("normal", 7), ("rectified", 1)]), generators)
 def test_ordinary_results_are_guessed_surely(dtype, kind, random):
     shape, scale = kind
-    assert guess(encode(FLOATS[shape](random, 8192) * scale, dtype)) == (DType(dtype), True)
+    assert guess(encode(FLOATS[shape](random, 8192) * scale, dtype))[:2] == (DType(dtype), True)
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
@@ -99,3 +99,12 @@ def test_integers_that_are_off_by_one_fail(dtype, shape, random, count, data):
     wrong = values.copy()
     wrong[data.draw(st.integers(0, count - 1))] ^= 1
     assert not passes_as_guessed(values.view(np.uint8), wrong.view(np.uint8))
+
+
+def test_the_operator_settles_f16_or_bf16_and_a_name_does_not():
+    data = np.frombuffer(
+        encode(np.random.default_rng(0).standard_normal(4096), DType.BF16), np.uint8
+    )
+    assert guess(data, [DType.F16]) == (DType.BF16, True, True)
+    assert guess(data, [DType.F16], [DType.BF16, DType.F32]) == (DType.BF16, True, False)
+    assert guess(data, [], [DType.F16]).either_half

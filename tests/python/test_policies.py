@@ -118,6 +118,16 @@ def test_a_bad_rule_names_its_cause(compare, rules, error):
         compare(**rules)
 
 
+def test_a_tolerance_for_one_type_leaves_the_others_alone(compare):
+    wrong = VALUES * 1.001
+    assert compare(wrong, policy="Types: {f32: {Rtol: 0.01}}").passed
+    assert not compare(wrong, policy="Types: {bf16: {Rtol: 0.01}}").passed
+    assert not compare(wrong, policy="Default: {Rtol: 0.01}\nTypes: {f32: {Rtol: 1e-6}}").passed
+    assert not compare(wrong, rtol=["0.01", "f32=1e-6"]).passed
+    with pytest.raises(mneme.InputError, match="the type must be one of"):
+        compare(rtol="i32=1")
+
+
 def test_the_command_takes_the_options_that_it_prints(compare, tmp_path):
     compare(VALUES * 1.00001)
     command = "compare", tmp_path / "expected", tmp_path / "actual", "--base", tmp_path / "before"

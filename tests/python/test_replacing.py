@@ -1,5 +1,6 @@
 """`mneme run` and the gate over many kernels, on the host vendor."""
 
+from condition_suite import ConditionSuite
 from replacement_suite import GateSuite, ReplacementSuite
 from variant_suite import OnHost
 
@@ -9,4 +10,8 @@ class TestOnHost(OnHost, ReplacementSuite):
 
 
 class TestGateOnHost(OnHost, GateSuite):
+    pass
+
+
+class TestConditionsOnHost(OnHost, ConditionSuite):
     pass

@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from advice_suite import AdviceSuite
 from rule_suite import PROGRAMS, RuleSuite, recorded
 from support import build_for_host, editing, instances
 from variant_suite import OnHost
@@ -34,3 +35,7 @@ class TestOnHost(OnHost, RuleSuite):
         right, wrong = self.judge(instances(path)[0], 1, 2, rtol=1.6e-2)
         assert right.error == ""
         assert (wrong.status, wrong.mismatch.arrays[0].dtype) == ("failed_verification", "bf16")
+
+
+class TestAdviceOnHost(OnHost, AdviceSuite):
+    pass

@@ -1,23 +1,26 @@
 """The directory of a replacement: what is refused, and what damage does."""
 
+import hashlib
 import json
 import platform
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace as with_fields
 
 import mneme
 from mneme._support.installation import LIBRARY_DIRECTORY
 from mneme.binary.elf import MachineCode
 from mneme.replacement.model import SharedVariable
-from mneme.replacement.store import checksum_of, open_replacement
+from mneme.replacement.store import checksum_of, open_replacement, write_replacement
 from mneme.replacement.variables import link
 from mneme.replay.saving import Drafts
 from replacement_suite import Replacing, run_with
-from support import FIXTURES, copy_fixture, file_contents, instances, run, run_mneme, tool
+from support import FIXTURES, copy_fixture, file_contents, instances, record, run, run_mneme, tool
 from variant_suite import RIGHT, OnHost, relax
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the fixture is x86-64 code")
@@ -28,12 +31,12 @@ OWN_RESULT = "sum 6, first difference at 2\n"
 
 @pytest.fixture
 def stored(tmp_path):
-    return copy_fixture("replacement", tmp_path / "stored")
+    return copy_fixture("replacement_2", tmp_path / "stored")
 
 
 @pytest.fixture
-def run_released(once, tmp_path):
-    """Runs the program that the stored replacement is for."""
+def released_program(once):
+    """The program that the stored replacements are for."""
 
     def build(path):
         main, library = (
@@ -42,9 +45,13 @@ def run_released(once, tmp_path):
         )
         run(tool("c++"), "-xc++", "-", "-xnone", library, "-o", path, input=main, env=RUNTIME)
 
-    program = once("the released program", build)
+    return once("the released program", build)
+
+
+@pytest.fixture
+def run_released(released_program, tmp_path):
     return lambda replacement, **options: run_with(
-        replacement, program, env=RUNTIME, cwd=tmp_path, **options
+        replacement, released_program, env=RUNTIME, cwd=tmp_path, **options
     )
 
 
@@ -54,7 +61,24 @@ def rewrite(directory, change, *, seals=True):
     path.write_text(json.dumps(content | ({"Checksum": checksum_of(content)} if seals else {})))
 
 
-def test_a_stored_replacement_of_version_1_runs_also_as_an_editor_saves_it(stored, run_released):
+def test_one_of_version_1_whose_record_is_gone_opens_and_says_how_to_save_it_again(run_released):
+    (case,) = open_replacement(FIXTURES / "replacement").manifest.cases
+    assert (case.rules.tolerance.rtol, case.evidence[0].variant) == (1e-6, "add.so")
+    done = run_released(FIXTURES / "replacement")
+    assert done.stdout == OWN_RESULT
+    assert "replaced 0 of 3 launches of add" in done.stderr
+    assert "save it again with `mneme replay -rdb RECORDS --variant " in done.stderr
+
+
+def test_one_of_version_1_can_be_saved_again(run_released, tmp_path, released_program):
+    old = copy_fixture("replacement", tmp_path / "old")
+    record(tmp_path / "records", [released_program], env=RUNTIME)
+    options = "--variant", old, "--save", old, "-it", 1
+    run_mneme("replay", "-rdb", tmp_path / "records", *options, env=RUNTIME)
+    assert "replaced 3 of 3 launches of add" in run_released(old).stderr
+
+
+def test_a_stored_replacement_of_version_2_runs_also_as_an_editor_saves_it(stored, run_released):
     text = json.dumps(
         json.loads((stored / "replacement.json").read_text()), sort_keys=True, indent=8
     )
@@ -81,7 +105,11 @@ def test_the_digest_of_a_cubins_code_never_changes():
             False,
             "was edited after it was verified",
         ),
-        (lambda whole, _: whole.update(Version=2), True, "has version 2, and this Mneme reads 1"),
+        (
+            lambda whole, _: whole.update(Version=3),
+            True,
+            "has version 3, and this Mneme reads up to 2",
+        ),
         (lambda whole, _: whole.update(Cases=[]), True, r"is damaged: .*\$.Cases"),
         (lambda _, case: case["Code"].update(Sha256="../../x"), True, "is damaged: .*Sha256"),
         (lambda _, case: case["Launch"].update(Block=[0, 1, 1]), True, "is damaged: .*Block"),
@@ -137,12 +165,26 @@ class TestSaving(OnHost, Replacing):
         assert not replayer.run(self.variant(relax("")), iterations=1, save=stored).verified
         assert file_contents(stored) == before
         assert replayer.run(self.variant(relax(RIGHT)), iterations=1, save=stored).verified
+        new, old = open_replacement(stored).manifest.cases
+        assert {each.name for each in stored.glob("code/*")} == {new.code.sha256, old.code.sha256}
+        assert new.evidence[0].checks["inputs"] == "passed"
+
+    def test_saves_at_the_same_time_lose_no_code(self, stored, tmp_path):
         (case,) = open_replacement(stored).manifest.cases
-        assert [each.name for each in stored.glob("code/*")] == [case.code.sha256]
-        assert (case.evidence[0].checks["inputs"], (stored / "add.cpp").exists()) == (
-            "passed",
-            True,
-        )
+
+        def save(number):
+            digest = hashlib.sha256(image := bytes([number])).hexdigest()
+            own = with_fields(
+                case,
+                original=with_fields(case.original, kernel=f"k{number % 4}"),
+                code=with_fields(case.code, sha256=digest),
+            )
+            write_replacement(tmp_path / "shared", [own], {digest: image})
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(save, range(16)))
+        saved = open_replacement(tmp_path / "shared")
+        assert sorted(saved.code_of(each)[0] % 4 for each in saved.manifest.cases) == [0, 1, 2, 3]
 
     def test_what_cannot_be_saved_is_refused_by_name(self, replayer, tmp_path):
         source = f"{self.VIEW}\ndef edit(x, y, n): view(y)[:n] = 2 * view(x)[:n] + 1"
@@ -166,7 +208,7 @@ class TestSaving(OnHost, Replacing):
         )
         with mneme.Replayer(instance, compare_policy="rules.json") as replayer:
             assert replayer.run(self.edit(), iterations=1, save="fast").verified
-        assert "checked 1 launch: all match" in self.expect("fast", program, "loop", 90, check=1)
+        assert "checked 1 launch: all match" in self.expect("fast", program, "loop", 80, check=1)
 
     def test_a_report_for_ci_keeps_text_as_text(self, settled, tmp_path):
         (path := tmp_path / "<a & \x1b b>.cpp").write_text('#error "]]> \x01 <oops>"')

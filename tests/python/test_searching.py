@@ -42,6 +42,15 @@ class TestOriginsOnHost(OnHost, OriginSuite):
         record("plain", [program, "ranges"], "--no-hooks", "-sr", 1)
         assert instances("plain")[0].origin == mneme.Origin()
 
+    def test_kokkos_never_gets_two_tools_from_a_script(self, records, tmp_path):
+        """It aborts if both of its variables are set."""
+        (tmp_path / "tools.sh").write_text("export KOKKOS_PROFILE_LIBRARY=other.so")
+        (tmp_path / "job.sh").write_text('. "$(dirname "$0")/tools.sh"; env | grep ^KOKKOS')
+        done = record(records, ["sh", tmp_path / "job.sh"])
+        assert done.stdout == "KOKKOS_PROFILE_LIBRARY=other.so\n"
+        (tmp_path / "tools.sh").write_text("")
+        assert record(records, ["sh", tmp_path / "job.sh"]).stdout.startswith("KOKKOS_TOOLS_LIBS=")
+
 
 class TestHuntsOnHost(OnHost, HuntSuite):
     pass

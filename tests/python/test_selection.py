@@ -261,6 +261,10 @@ class TestRanks:
     def test_only_rank_0_records_by_default(self, recorded):
         assert not recorded(*SCOPED, case="iteration", env={"SLURM_PROCID": "1"})
 
+    def test_a_task_that_openpbs_spawns_on_the_first_node_is_rank_0(self, recorded):
+        variables = {"PBS_TASKNUM": "00000002", "PBS_NODENUM": "0"}
+        assert recorded(*SCOPED, case="iteration", env=variables)
+
     def test_the_innermost_launcher_decides(self, app, records):
         """A case has a command line for each launcher, which is a process of its own."""
         torchrun = "LOCAL_RANK=0 RANK"
@@ -268,6 +272,8 @@ class TestRanks:
             *([f"{name}=N"] for name in RANK_VARIABLES if name != "LOCAL_RANK"),
             ["FLUX_TASK_RANK=-1 OMPI_COMM_WORLD_RANK=x PMI_RANK= MPI_RANK=2x SLURM_PROCID=N"],
             ["PBS_TASKNUM=1 RANK=N"],
+            ["PBS_TASKNUM=4000000A PBS_NODENUM=N"],
+            ["PBS_TASKNUM=80000001 PBS_NODENUM=99", "OMPI_COMM_WORLD_RANK=N"],
             ["SLURM_PROCID=0 RANK=N"],
             [f"SLURM_PROCID=99 {torchrun}=N"],
             ["SLURM_PROCID=99 PMIX_RANK=N"],

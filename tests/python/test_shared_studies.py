@@ -81,7 +81,7 @@ def test_a_point_is_taken_over_only_from_a_search_that_has_ended(tmp_path, monke
             Shape((1, 1, 1), (8, 1, 1), 0), None, [Knob.BLOCK], Keep.GRID, [(4, 1, 1)], {}
         )
         options = {"storage": str(tmp_path / "log"), "name": "a", "fingerprint": fingerprint}
-        return Study(space, range(2), tpe=False, seed=0, **options)
+        return Study(space, range(2), tpe=False, seed=0, waived=[], **options)
 
     with monkeypatch.context() as patched:
         patched.setattr("os.getpid", lambda: 2**31 - 1)

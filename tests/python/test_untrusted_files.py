@@ -253,7 +253,7 @@ def test_only_replay_runs_recorded_code(stored, tmp_path):
     run_mneme("list", stored)
     run_mneme("inspect", stored)
     run_mneme("compare", instance.prologue_path, instance.prologue_path)
-    run_mneme("export", "-rdb", stored, tmp_path / "exported")
+    run_mneme("export", "-rdb", stored, "--all-memory", tmp_path / "exported")
     run_mneme("tune", "-rdb", stored, "--dry-run")
     run_mneme("copy", stored, tmp_path / "copy")
     assert instance.epilogue.buffer("out").array()[1] == 1.5

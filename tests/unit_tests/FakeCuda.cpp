@@ -185,7 +185,12 @@ recorder::cuda::Driver FakeCuda::driver() {
     return resultOf("cuMemcpyAsync");
   };
   table.cuModuleGetFunction = [](CUfunction *function, CUmodule, const char *) {
-    return answer("cuModuleGetFunction", function, reinterpret_cast<CUfunction>(&current));
+    return answer("cuModuleGetFunction", function,
+                  current->ownKernel != nullptr ? current->ownKernel->handle()
+                                                : reinterpret_cast<CUfunction>(&current));
+  };
+  table.cuFuncSetCacheConfig = [](CUfunction function, CUfunc_cache config) {
+    return answer("cuFuncSetCacheConfig", &current->cacheConfigs[function], config);
   };
   table.cuModuleLoadData = [](CUmodule *module, const void *) {
     ++current->ownModuleLoads;

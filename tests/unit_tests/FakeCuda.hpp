@@ -80,6 +80,10 @@ public:
   /// Runs on the adapter's threads.
   std::function<CUresult(CUcontext)> synchronize = [](CUcontext) { return CUDA_SUCCESS; };
   int ownModuleLoads = 0;
+  /// What the adapter finds in a module that it has loaded, if that must be a real kernel.
+  FakeKernel *ownKernel = nullptr;
+  /// Those that the adapter has set.
+  std::map<CUfunction, CUfunc_cache> cacheConfigs;
   std::uint64_t scannedBytes = 0;
   std::uint64_t gatheredBytes = 0;
   std::function<void()> afterScan = [] {};

@@ -31,7 +31,8 @@ Json otherShape() {
 
 class Replacing : public Adapter {
 protected:
-  Replacing() : Adapter(std::chrono::minutes(1), otherShape()) {}
+  explicit Replacing(const Json &replacements = otherShape())
+      : Adapter(std::chrono::minutes(1), replacements) {}
 
   /// The grid that the driver gets.
   unsigned gridOfLaunch(CUstream stream = nullptr) {
@@ -71,6 +72,28 @@ TEST_F(Replacing, OnlyALaunchThatMeetsTheConditionsIsChanged) {
   EXPECT_EQ(grids, "14441");
   EXPECT_EQ(tally(), R"({"replaced":3,"left_alone":{"out of range":2}})");
   EXPECT_TRUE(instances().empty());
+}
+
+class ReplacingCode : public Replacing {
+protected:
+  ReplacingCode() : Replacing(otherCode()) {}
+
+  /// The fake driver loads any file.
+  static Json otherCode() {
+    Json replacements = otherShape();
+    replacements[0]["cases"][0]["file"] = "/proc/self/exe";
+    return replacements;
+  }
+};
+
+TEST_F(ReplacingCode, ItFollowsTheOriginalsCacheConfiguration) {
+  FakeKernel replacement = kernel;
+  cuda.ownKernel = &replacement;
+  for (const CUfunc_cache config : {CU_FUNC_CACHE_PREFER_SHARED, CU_FUNC_CACHE_PREFER_L1}) {
+    cuda.call(DRIVER(cuFuncSetCacheConfig), cuFuncSetCacheConfig_params{kernel.handle(), config});
+    EXPECT_EQ(gridOfLaunch(), 4);
+    EXPECT_EQ(cuda.cacheConfigs, (decltype(cuda.cacheConfigs){{replacement.handle(), config}}));
+  }
 }
 
 TEST_F(Replacing, ThreadsLaunchAtOnce) {

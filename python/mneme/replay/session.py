@@ -428,7 +428,7 @@ class Session:
             warnings=[],
             checks=judged.result.checks | {str(Check.VACUOUS): not_run("the kernel is unchanged")},
         )
-        self.last = judged._replace(result=result)
+        self.last = Judged(judged.plan, judged.trial, result, judged.globals)
         return result
 
     def run(

@@ -60,13 +60,16 @@ def _rounding_errors(
 def with_suspects_cleared(
     memory: LaunchMemory, found: Deviation, term_sizes: TermSizes
 ) -> Deviation:
-    """Leaves those that cancellation does not explain."""
+    """Leaves those that cancellation does not explain. The largest is then the worst element."""
     if not found.may_be_rounding or not found.suspects:
         return found
-    errors = np.array([error for error, _ in found.suspects])
-    indices = np.array([index for _, index in found.suspects])
+    errors = np.array([each.error for each in found.suspects])
+    indices = np.array([each.element for each in found.suspects])
     explained = errors <= _rounding_errors(memory, found.array, found.dtype, indices, term_sizes)
-    return replace(found, suspects=tuple(itertools.compress(found.suspects, ~explained)))
+    if not (left := tuple(itertools.compress(found.suspects, ~explained))):
+        return replace(found, suspects=())
+    _, worst, expected, actual = max(left)
+    return replace(found, suspects=left, worst=worst, expected=expected, actual=actual)
 
 
 def harmless_share(dtype: DType) -> float:

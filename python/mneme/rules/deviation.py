@@ -37,7 +37,7 @@ _ROUNDING = {
 _MOST_SUSPECTS = 1024
 #: If at least so many different elements are all off by one factor, and by at least so many ULP,
 #: that is a wrong formula. Rounding errors scatter.
-_LEAST_BIASED, _LEAST_BIAS = 32, 32
+_LEAST_BIASED, _LEAST_BIAS = 32, 128
 
 
 def own_rounding(dtype: DType) -> float:
@@ -74,6 +74,15 @@ class Errors:
         return Errors(*map(max, vars(self).values(), vars(other).values()))
 
 
+class Suspect(NamedTuple):
+    """An element that is off by more than its own size explains."""
+
+    error: float
+    element: int
+    expected: float
+    actual: float
+
+
 class Bias(NamedTuple):
     """Of the elements that differ: their signed relative errors, and their expected values."""
 
@@ -106,9 +115,8 @@ class Deviation:
     #: The sum of the actual elements' bits, less that of the expected. A permutation leaves it 0.
     checksum: int = 0
     bias: Bias = field(default_factory=Bias)
-    #: Some elements that are off by more than their own size explains, each as its error and its
-    #: index. That is rounding only if they are differences of larger terms.
-    suspects: tuple[tuple[float, int], ...] = ()
+    #: Those with the largest errors. They are rounded only if they are differences of larger terms.
+    suspects: tuple[Suspect, ...] = ()
 
     @property
     def is_biased(self) -> bool:
@@ -203,7 +211,8 @@ def _with_floats(
     with np.errstate(invalid="ignore"):
         distances = abs(actual - expected)
         chosen = np.flatnonzero(distances > own_rounding(found.dtype) * abs(expected))
-    more = zip(distances[chosen].tolist(), indices[chosen].tolist(), strict=True)
+    chosen = chosen[np.argsort(distances[chosen])[-_MOST_SUSPECTS:]]
+    more = map(Suspect, *(each[chosen].tolist() for each in (distances, indices, expected, actual)))
     suspects = tuple(heapq.nlargest(_MOST_SUSPECTS, [*found.suspects, *more]))
     return replace(found, bias=found.bias.with_more(expected, actual), suspects=suspects)
 

@@ -185,7 +185,13 @@ def as_policy(case: Case, remedies: Sequence[Remedy]) -> tuple[PolicyJson | None
         found, array = remedy.deviation, remedy.deviation.array
         if not array.place and remedy.threshold:
             span = case.memory.written(array, found.dtype.size) or range(array.size)
-            fields = {"builtin": found.dtype} | remedy.fields
+            fields: Fields = {"builtin": found.dtype}
+            is_usable = _rejects_zeros({"atol": remedy.threshold}, found.largest)
+            if is_usable and case.admits(array, found.dtype, remedy.threshold):
+                fields |= {"threshold": remedy.threshold}
+                fields |= {"threshold_kind": "absolute", "norm": "linf"}
+            else:
+                fields |= remedy.fields
             entry = AddressEntry(array.address + span.start, len(span), fields)
             addresses[f"{entry.address:#x}+{entry.length}"] = entry
     if not places and not addresses:

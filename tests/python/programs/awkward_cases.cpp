@@ -3,6 +3,7 @@
 #include "mneme/MnemeAnnotation.hpp"
 
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <random>
@@ -94,7 +95,8 @@ bool largeJitter() {
 
 void jitterBehindTwoPointers(Index /*index*/, float ***table) {
   for (std::size_t i = 0; i < N; ++i)
-    (**table)[i] += 1.1F + (1e-6F * static_cast<float>(std::random_device()() % 8));
+    (**table)[i] += std::sqrt(static_cast<float>(i + 2)) +
+                    (1e-6F * static_cast<float>(std::random_device()() % 8));
 }
 
 bool distantJitter() {

@@ -1,0 +1,95 @@
+"""Which launches `mneme run` replaces, on every vendor. See replacement_suite.py for its use."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from mneme.replacement.description import describe_saved
+from mneme.replacement.store import checksum_of
+from replacement_suite import Replacing, run_with
+from support import run_mneme
+
+KERNELS = '#include "assuming_kernels.cuh"\n'
+
+
+def as_version_1(directory):
+    """Leaves only what that version stored."""
+    content = json.loads((path := Path(directory, "replacement.json")).read_text())
+    for case in content["Cases"]:
+        content["Rules"] = case.pop("Rules")
+        for key in ("Conditions", "IsGuarded", "Free"):
+            case["Original"].pop(key, None)
+    content["Version"] = 1
+    path.write_text(json.dumps(content | {"Checksum": checksum_of(content)}))
+    return directory
+
+
+class ConditionSuite(Replacing):
+    @pytest.fixture
+    def program(self, build):
+        return build("assuming.cu")
+
+    def edit(self, number=1):
+        return super().edit(number, KERNELS)
+
+    @pytest.mark.parametrize(
+        ("case", "reason"),
+        [
+            ("inner", "inner is 16\n"),
+            ("misaligned", "y is not null and is aligned to 256 bytes"),
+            ("in place", "x, y and witness do not overlap"),
+            ("overlapping", "x, y and witness do not overlap"),
+            ("interleaved", "imaginary lies 4 bytes after real"),
+            ("range", "last lies 4,096 bytes after first"),
+            ("padding", "packed.words is as recorded"),
+        ],
+    )
+    def test_a_launch_that_is_unlike_the_verified_one_runs_the_original(
+        self, program, recorded, case, reason
+    ):
+        said = self.expect(self.save(recorded(case), self.edit()), program, case, 6)
+        assert f"left 4 launches alone: it was verified only where {reason}" in said
+
+    def test_a_scalar_that_the_edit_takes_for_granted_keeps_its_value(self, program, recorded):
+        said = self.expect(self.save(recorded("steady"), self.edit(2)), program, "steps", 6)
+        assert "only where dt is 1 (the result differs when it is 0.73)" in said
+
+    def test_a_step_counter_and_a_time_step_are_free(self, program, recorded):
+        self.expect(self.save(recorded("steps"), self.edit()), program, "steps", 10)
+        (line,) = describe_saved(Path("fast"))
+        assert line.endswith("aligned to 256 bytes; dt and step may have any value")
+
+    def test_arrays_of_one_allocation_may_change_places(self, program, recorded):
+        self.expect(self.save(recorded("pool"), self.edit()), program, "pool", 10)
+
+    def test_a_check_takes_new_scalars_first_and_says_what_it_left_out(self, program, recorded):
+        fast = self.save(recorded("rare"), self.edit(3))
+        said = run_with(fast, program, "rare", check=3, status=1).stderr
+        assert re.findall(r"launch (\d+): y differs", said) == ["41"]
+        assert "did not check 97 launches, among them at least 97 other sets of scalars" in said
+
+    def test_one_of_version_1_gets_conditions_from_its_record(self, program, recorded):
+        fast = as_version_1(self.save(recorded("inner"), self.edit()))
+        said = self.expect(fast, program, "inner", 6)
+        run_mneme(*shlex.split(re.search("run `mneme (.*)`", said)[1]), "-it", 1)
+        assert "verified again" not in self.expect(fast, program, "inner", 6)
+
+    def test_a_second_save_keeps_the_other_kernel_and_its_rules(self, program, recorded):
+        self.save(recorded("inner"), self.edit())
+        self.save(recorded("steady"), self.edit(2), rtol=1e-3)
+        self.save(recorded("steps"), self.edit(), rtol=1e-6)
+        self.expect("fast", program, "inner", 6)
+        self.expect("fast", program, "steps", 10)
+        cases = json.loads(Path("fast/replacement.json").read_text())["Cases"]
+        assert [each["Rules"].get("Tolerance", {}) for each in cases] == [{"Rtol": 1e-6}, {}]
+        assert {each.name for each in Path("fast/code").iterdir()} == {
+            each["Code"]["Sha256"] for each in cases
+        }
+
+    def test_of_two_for_one_kernel_the_second_is_not_called_unseen(self, program, recorded):
+        first, second = (self.save(recorded("pool"), self.edit(), None, name) for name in "ab")
+        said = run_mneme("run", "--use", first, "--use", second, "--", program, "pool").stderr
+        assert "with b: all are counted under another --use" in said

@@ -1,0 +1,71 @@
+// Runs the steps that its argument names, then prints a sum of the results and the number of
+// launches that an edit has run. In most, the first six of ten launches are like the recorded one.
+#include "assuming_kernels.cuh"
+
+#include "launching.hpp"
+
+#include <cstdio>
+#include <string_view>
+
+namespace {
+
+constexpr std::ptrdiff_t Size = Count;
+
+float *input(int count) {
+  return filled<float>(count, [](int at) { return static_cast<float>(1 + (at % 7)); });
+}
+
+float *const Rows = input(32 * Count);
+float *const Row = input(Count);
+float *const Output = input(2 * Count);
+int *const Witness = zeros<int>(1);
+
+void launchStep(std::string_view name, int step) {
+  const bool isUsual = step < 6;
+  Packed packed{};
+  for (int &word : packed.words)
+    word = 1234567 * (step + 1);
+  packed.words[1] = isUsual ? Count : Count - 3;
+  if (name == "inner")
+    launch(product, Rows, Output, isUsual ? 16 : 14, Witness);
+  else if (name == "steps")
+    launch(advance, Row, Output, isUsual ? 1.0F : -4096.0F, isUsual ? step : 123456789, Witness);
+  else if (name == "steady")
+    launch(advance, Row, Output, 1.0F, step, Witness);
+  else if (name == "rare")
+    launch(advance, Row, Output, step == 41 ? 0.375F : 1.0F, step, Witness);
+  else if (name == "misaligned")
+    launch(scaleByTwo, Row, isUsual ? Output : Output + 1, Witness);
+  else if (name == "in place")
+    launch(scaleByTwo, isUsual ? Row : Output, Output, Witness);
+  else if (name == "overlapping") // They overlap by 256 bytes, of which the values are zeros.
+    launch(scaleByTwo, Output, isUsual ? Output + Size : Output + Size - 64, Witness);
+  else if (name == "pool")
+    launch(scaleByTwo, Output + (step % 2 * Size), Output + ((step + 1) % 2 * Size), Witness);
+  else if (name == "interleaved")
+    launch(addParts, Rows, isUsual ? Rows + 1 : Rows + (4 * Size) + 1, Output, Witness);
+  else if (name == "range")
+    launch(addRange, Row, Row + (isUsual ? Count : Count - 64), Output, Witness);
+  else
+    launch(unpack, packed, Row, Output, Witness);
+}
+
+} // namespace
+
+int main(int /*count*/, char **words) {
+  const std::string_view name = words[1];
+  if (name == "overlapping")
+    fill(Output, 2 * Count,
+         [](int at) { return static_cast<float>(at < 64 || at >= Count - 64 ? 0 : at); });
+  for (int step = 0; step < (name == "rare" ? 100 : 10); ++step)
+    launchStep(name, step);
+  std::vector<float> result(2 * Size);
+  int witnessed = 0;
+  copyBytes(result.data(), Output, result.size() * sizeof(float));
+  copyBytes(&witnessed, Witness, sizeof witnessed);
+  double sum = 0;
+  for (const float each : result)
+    sum += each;
+  std::printf("sum %.1f\nwitnessed %d\n", sum, witnessed);
+  return finish();
+}

@@ -1,0 +1,63 @@
+// Kernels whose edits assume something of the recorded launch. Each edit adds 1 to *witness, so
+// that a program can tell how many of its launches were really replaced.
+#pragma once
+
+#include "vendor_macros.cuh"
+
+// NOLINTBEGIN(misc-definitions-in-headers, misc-use-internal-linkage): one file includes them.
+constexpr int Count = 1024;
+
+inline DEVICE void testify(int thread, int *witness) {
+  if (EDIT != 0 && thread == 0)
+    atomicAdd(witness, 1);
+}
+
+/// The edit leaves out the last `inner % 4` terms. No size shows in the grid or in what is written.
+KERNEL product(INDEX const float *x, float *y, int inner, int *witness) {
+  const int i = THREAD;
+  for (int k = 0; k < (EDIT != 0 ? inner / 4 * 4 : inner); ++k)
+    y[i] += x[(k * Count) + i];
+  testify(i, witness);
+}
+
+/// EDIT 1 is right. EDIT 2 takes `dt` to be 1. EDIT 3 is wrong only where `dt` is 0.375.
+KERNEL advance(INDEX const float *x, float *y, float dt, int step, int *witness) {
+  const int i = THREAD;
+  const float used = EDIT == 2 || (EDIT == 3 && dt == 0.375F) ? 1 : dt;
+  y[i] = (used * x[i]) + static_cast<float>(step % 3);
+  testify(i, witness);
+}
+
+/// The edit is wrong in place, and for a `y` that is not aligned to 16 bytes.
+KERNEL scaleByTwo(INDEX const float *x, float *y, int *witness) {
+  const int i = THREAD;
+  const bool isUsual = x != y && reinterpret_cast<unsigned long long>(y) % 16 == 0;
+  y[i] = EDIT == 0 || isUsual ? 2 * x[i] : -1;
+  testify(i, witness);
+}
+
+/// The edit takes the two parts to be interleaved.
+KERNEL addParts(INDEX const float *real, const float *imaginary, float *y, int *witness) {
+  const long long at = 2LL * THREAD;
+  y[THREAD] = real[at] + (EDIT != 0 ? real[at + 1] : imaginary[at]);
+  testify(THREAD, witness);
+}
+
+/// The edit takes the range to have Count elements.
+KERNEL addRange(INDEX const float *first, const float *last, float *y, int *witness) {
+  if (const int i = THREAD; EDIT != 0 || i < last - first)
+    y[i] += first[i];
+  testify(THREAD, witness);
+}
+
+/// Nothing says what its words are. The second is the size, and the others are padding.
+struct Packed {
+  int words[24]; // NOLINT(modernize-avoid-c-arrays): device code cannot index a std::array.
+};
+
+KERNEL unpack(INDEX Packed packed, const float *x, float *y, int *witness) {
+  if (const int i = THREAD; EDIT != 0 || i < packed.words[1])
+    y[i] += x[i];
+  testify(THREAD, witness);
+}
+// NOLINTEND(misc-definitions-in-headers, misc-use-internal-linkage)
