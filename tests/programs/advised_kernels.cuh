@@ -26,7 +26,8 @@ KERNEL lopsided(INDEX const float *large, float *y) {
 /// Most are differences of large terms. The last quarter are small and no differences.
 KERNEL mixed(INDEX const float *large, const float *normal, float *y) {
   const int i = THREAD;
-  y[i] = i < Count * 3 / 4 ? third(large[i + 8]) - (large[Count - i] / 3) + normal[i] : normal[i];
+  y[i] =
+      i < Count * 3 / 4 ? third(large[i + 8]) - (large[Count + 7 - i] / 3) + normal[i] : normal[i];
 }
 
 /// All are differences of large terms.

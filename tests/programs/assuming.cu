@@ -15,10 +15,11 @@ float *input(int count) {
   return filled<float>(count, [](int at) { return static_cast<float>(1 + (at % 7)); });
 }
 
+// It comes first, since it could be taken for the end of an array that lies just before it.
+int *const Witness = zeros<int>(1);
 float *const Rows = input(32 * Count);
 float *const Row = input(Count);
 float *const Output = input(2 * Count);
-int *const Witness = zeros<int>(1);
 
 void launchStep(std::string_view name, int step) {
   const bool isUsual = step < 6;

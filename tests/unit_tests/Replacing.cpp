@@ -4,6 +4,7 @@
 #include "FakeGraphs.hpp"
 #include "recorder/cuda/graphs/NodeParameters.hpp"
 
+#include <fstream>
 #include <thread>
 
 namespace mneme::test {
@@ -76,12 +77,14 @@ TEST_F(Replacing, OnlyALaunchThatMeetsTheConditionsIsChanged) {
 
 class ReplacingCode : public Replacing {
 protected:
-  ReplacingCode() : Replacing(otherCode()) {}
+  ReplacingCode() : Replacing(otherCode()) {
+    std::ofstream(std::filesystem::path(directory.path()) / "code")
+        << "The fake driver loads this.";
+  }
 
-  /// The fake driver loads any file.
   static Json otherCode() {
     Json replacements = otherShape();
-    replacements[0]["cases"][0]["file"] = "/proc/self/exe";
+    replacements[0]["cases"][0]["file"] = "code";
     return replacements;
   }
 };

@@ -13,6 +13,7 @@ import itertools
 import json
 import os
 import sys
+import time
 import types
 from typing import Any
 
@@ -39,6 +40,10 @@ _DTYPES = {
 }
 #: Not empty once the allocator has been seen to keep a history. Its blocks then keep their stacks.
 _has_had_history: list[bool] = []
+#: The process of each call of `describe` that has not returned.
+_describing: list[int] = []
+#: In seconds.
+_LONGEST_WAIT_AT_EXIT = 60
 _NO_DATA = (type, types.ModuleType, types.FunctionType)
 #: Python itself freezes up to this many objects as it starts.
 _FROZEN_AT_START = 10_000
@@ -65,8 +70,7 @@ def _frames(threads: list[int]) -> list[list[object]]:
 def _blocks(torch: Any) -> tuple[list[list[int]], list[list[int]]]:
     """The segments of the caching allocator and their live blocks, as addresses and sizes."""
     segments, blocks = [], []
-    # With its history on, the allocator would first look up the symbols of each block's stack. That
-    # takes seconds, and crashes on a thread that is not one of the program's.
+    # With its history on, the allocator would take seconds to find the symbols of each stack.
     if getattr(torch._C, "_cuda_isHistoryEnabled", bool)():
         _has_had_history.append(True)
     if torch.cuda.get_allocator_backend() == "native" and not _has_had_history:
@@ -131,6 +135,7 @@ def _tensors(torch: Any) -> list[list[object]]:
 
 def describe(thread: int, is_autograds: int, detail: int) -> bytes:
     """JSON, or else why there is none. `thread` is the one that waits in a launch."""
+    _describing.append(os.getpid())
     try:
         threads = [thread]
         if is_autograds:  # The main thread is the one that waits in `backward()`.
@@ -148,6 +153,15 @@ def describe(thread: int, is_autograds: int, detail: int) -> bytes:
         return json.dumps(state, ensure_ascii=False).encode(errors="replace")
     except Exception as error:
         return repr(error).encode(errors="replace")
+    finally:
+        _describing.pop()
+
+
+def _let_descriptions_end() -> None:
+    """The recorder gives up on a slow one. If Python ended meanwhile, PyTorch would crash in it."""
+    deadline = time.monotonic() + _LONGEST_WAIT_AT_EXIT
+    while os.getpid() in _describing and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 class _PausingWhileCompiling:
@@ -220,3 +234,4 @@ def follow_operators() -> bytes:
 
 if "__name__" not in globals():  # The recorder is running it, and looks for it there.
     vars(sys)["_mneme_recorder"] = globals()
+    atexit.register(_let_descriptions_end)

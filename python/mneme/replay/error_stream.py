@@ -13,7 +13,7 @@ from mneme.trial.heartbeat import new_memory
 
 _STDERR = 2
 #: As CUDA's driver and the C library write it.
-_ASSERTION = re.compile(rb"^.*: Assertion [`'].*failed\.?\n", re.M)
+_ASSERTION = re.compile(rb"^.*[]:] Assertion [`'].*failed\.?\n", re.M)
 
 
 class ErrorStream:

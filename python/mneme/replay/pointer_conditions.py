@@ -129,14 +129,14 @@ class PointerLayout:
                 merged[-1].stop = max(merged[-1].stop, group.stop)
             else:
                 merged.append(group)
+        position = {pointer: at for at, pointer in enumerate(self.rows)}.__getitem__
         reaches = {}
-        for group in merged:
-            first, *others = (each for each in self.rows if each in group.pointers)
+        for group in sorted(merged, key=lambda each: min(map(position, each.pointers))):
+            first, *others = sorted(group.pointers, key=position)
             yield _aligned(first)
             yield from (_distance(each, first) for each in others)
             ends = group.start - first.address, group.stop - first.address
             reaches[first] = Reach(span_of(first.part), *ends)
         if len(reaches) > 1:
-            firsts = [each for each in self.rows if each in reaches]
-            text = f"{shorten(listed([each.name for each in firsts]), 200)} do not overlap"
-            yield Apart(span_of(firsts[0].part), text, tuple(map(reaches.__getitem__, firsts)))
+            text = f"{shorten(listed([each.name for each in reaches]), 200)} do not overlap"
+            yield Apart(span_of(next(iter(reaches)).part), text, tuple(reaches.values()))
