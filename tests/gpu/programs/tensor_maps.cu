@@ -4,7 +4,7 @@
 constexpr int Tile = 256;
 constexpr int Tiles = 16;
 
-__global__ void mapped(const float *x, const __grid_constant__ CUtensorMap y) {
+__global__ void mapped(const float *x, [[maybe_unused]] const __grid_constant__ CUtensorMap y) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
   __shared__ __align__(128) float tile[Tile];
   const unsigned start = blockIdx.x % Tiles * Tile;
