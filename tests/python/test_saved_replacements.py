@@ -72,7 +72,8 @@ def test_one_of_version_1_whose_record_is_gone_opens_and_says_how_to_save_it_aga
 
 def test_one_of_version_1_can_be_saved_again(run_released, tmp_path, released_program):
     old = copy_fixture("replacement", tmp_path / "old")
-    record(tmp_path / "records", [released_program], env=RUNTIME)
+    (first_run := tmp_path / "first run").mkdir()  # The program leaves files, and wants none.
+    record(tmp_path / "records", [released_program], env=RUNTIME, cwd=first_run)
     options = "--variant", old, "--save", old, "-it", 1
     run_mneme("replay", "-rdb", tmp_path / "records", *options, env=RUNTIME)
     assert "replaced 3 of 3 launches of add" in run_released(old).stderr
