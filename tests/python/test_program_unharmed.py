@@ -169,6 +169,25 @@ def test_each_signal_arrives_once(counter, records, leads_group):
         assert (process.stdout.read(), process.wait()) == (b"", 0)
 
 
+def test_a_signal_to_the_group_is_passed_on_while_the_witnesses_start():
+    script = """import os, signal, subprocess
+from mneme.recording.signals import CATCHABLE, Forwarder
+signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
+program = subprocess.Popen(["sleep", "60"], process_group=0)
+passed = []
+program.send_signal = passed.append
+sending = f"while kill -URG -{os.getpid()}; do :; done"
+sender = subprocess.Popen(["sh", "-c", sending], process_group=0)
+received = signal.sigwaitinfo([signal.SIGURG])
+for _ in range(3):
+    (forwarder := Forwarder(program, ["sleep"])).pass_on(received)
+    forwarder.close()
+for each in (sender, program):
+    os.kill(each.pid, signal.SIGKILL)
+print(len(passed))"""
+    assert run(sys.executable, "-c", script, start_new_session=True).stdout == "3\n"
+
+
 def test_a_job_that_is_stopped_and_continued_goes_on(records):
     command = [*recorder(records), "sh", "-c", "echo ready; read line; exit 7"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

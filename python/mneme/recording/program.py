@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mneme._support.installation import RECORDER_LIBRARY
 from mneme.errors import InputError
-from mneme.recording.signals import CATCHABLE, Forwarder
+from mneme.recording.signals import CATCHABLE, Forwarder, drop_pending_signals
 
 #: Seconds between two calls of `meanwhile`.
 _TICK = 0.25
@@ -134,6 +134,5 @@ def run_program(
                     meanwhile()
         return program.returncode
     finally:
-        while signal.sigtimedwait(CATCHABLE, 0):  # They were meant for the program.
-            pass
+        drop_pending_signals()  # They were meant for the program.
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -22,6 +22,11 @@ _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _SPREAD = 0.2
 
 
+def drop_pending_signals() -> None:
+    while signal.sigtimedwait(CATCHABLE, 0):
+        pass
+
+
 class _Witness:
     def __init__(self, command: Sequence[str], group: int | None) -> None:
         """`group` is as Popen's `process_group`. The caller has blocked all signals."""
@@ -38,6 +43,8 @@ class _Witness:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 process_group=group,
+                # What reached it before it had left our group would pass for a signal to the job.
+                preexec_fn=None if group is None else drop_pending_signals,
             )
 
     def got(self, received: signal.struct_siginfo) -> bool:
