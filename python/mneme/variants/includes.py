@@ -11,6 +11,8 @@ from pathlib import Path
 
 from mneme.variants.variant_file import LARGEST_VARIANT, read_bounded
 
+#: Through these, the environment gives a compiler more directories or options.
+COMPILER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
 _INCLUDE = re.compile(rb'#\s*(?:include\w*|embed)\s*(?:"([^"\n]+)"|<([^>\n]+)>)?')
 #: Compiler flags that cannot make it read a file that `#include` lines do not lead to.
 _PLAIN_FLAG = re.compile(
@@ -43,10 +45,5 @@ def may_read_other_files(texts: Sequence[bytes], flags: Sequence[str]) -> bool:
     return (
         any(b"__has_include" in text for text in texts)
         or not all(map(_PLAIN_FLAG.match, flags))
-        or any(
-            map(
-                os.environ.get,
-                ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
-            )
-        )
+        or any(map(os.environ.get, COMPILER_VARIABLES))
     )

@@ -17,6 +17,7 @@ from mneme.errors import InputError
 from mneme.variants.builder import Builder, keep, recall, stored
 from mneme.variants.compile_database import Command
 from mneme.variants.flags import include_directories, take
+from mneme.variants.includes import COMPILER_VARIABLES
 from mneme.variants.tools import CompileError, find_tool, run_tool
 
 _LAUNCHERS = ("ccache", "sccache", "distcc")
@@ -31,7 +32,7 @@ _OUTPUT_FLAGS = re.compile(
 _FOR_HOST_COMPILER = ("-Xcompiler", "--compiler-options")
 #: A header that is only asked for is in no list of dependencies.
 _ASKED_FOR = re.compile(rb'__has_include\s*\(\s*["<]([^">\n\0]+)')
-_ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "PATH")
+_ENVIRONMENT = (*COMPILER_VARIABLES, "PATH")
 #: Flags that only nvcc takes.
 _OF_NVCC = re.compile(r"-arch=sm_\d+|--?(expt-)?extended-lambda")
 
