@@ -45,6 +45,9 @@ class ConditionSuite(Replacing):
             ("interleaved", "imaginary lies 4 bytes after real"),
             ("range", "last lies 4,096 bytes after first"),
             ("padding", "packed.words is as recorded"),
+            ("global size", "functor+20 is 1024"),
+            ("global in place", "witness, functor"),
+            ("global terms", "terms is 4"),
         ],
     )
     def test_a_launch_that_is_unlike_the_verified_one_runs_the_original(
@@ -61,6 +64,12 @@ class ConditionSuite(Replacing):
         self.expect(self.save(recorded("steps"), self.edit()), program, "steps", 10)
         (line,) = describe_saved(Path("fast"))
         assert line.endswith("aligned to 256 bytes; dt and step may have any value")
+
+    def test_data_in_a_global_is_free_and_survives_a_second_save(self, program, recorded):
+        fast = self.save(recorded("global data"), self.edit())
+        again = self.save(recorded("global data"), fast, None, "again")
+        self.expect(again, program, "global data", 10)
+        self.expect(again, program, "global size", 6)
 
     def test_arrays_of_one_allocation_may_change_places(self, program, recorded):
         self.expect(self.save(recorded("pool"), self.edit()), program, "pool", 10)

@@ -37,6 +37,7 @@ add_library(mneme_recorder_core STATIC
   cuda/graphs/GraphShadow.cpp
   cuda/graphs/GraphStages.cpp
   cuda/replace/CodeLoader.cpp
+  cuda/replace/GlobalReader.cpp
   cuda/replace/GraphReplacer.cpp
   cuda/replace/LaunchReplacer.cpp
   host/HostAdapter.cpp

@@ -104,6 +104,15 @@ struct GlobalVariable {
   std::uint64_t size;
 };
 
+/// A global whose contents decide whether a launch is replaced.
+struct WatchedGlobal {
+  /// The number that conditions know it by, as if it were an argument.
+  std::size_t argument;
+  std::string name;
+  std::uint64_t size;
+  bool isConstant;
+};
+
 /// What may keep a record from replaying in another process: a sentence for each kind.
 using Hazards = std::map<std::string, std::string>;
 
@@ -145,6 +154,9 @@ public:
   [[nodiscard]] virtual std::string_view argument(const Parameter &parameter) const = 0;
   [[nodiscard]] std::vector<std::string> arguments() const;
   [[nodiscard]] virtual std::vector<GlobalVariable> globals() const = 0;
+  /// What the kernel will find in it. It may wait for earlier work.
+  /// \throws std::runtime_error with the reason why that cannot be known.
+  [[nodiscard]] virtual std::string contentsOf(const WatchedGlobal &global) const = 0;
   [[nodiscard]] virtual Hazards hazards(const Findings & /*findings*/) const { return {}; }
   [[nodiscard]] virtual std::shared_ptr<const PortableCode> portableCode() const { return nullptr; }
   /// Whatever else this vendor's replay needs: the instance's "Launch" object.

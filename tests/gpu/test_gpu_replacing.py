@@ -115,7 +115,9 @@ class TestOnGpu(OnGpu, ReplacementSuite):
 
 
 class TestConditionsOnGpu(OnGpu, ConditionSuite):
-    pass
+    def test_a_graphs_node_with_sizes_in_a_global_runs_the_original(self, program, recorded):
+        fast = self.save(recorded("global data"), self.edit())
+        assert "while its CUDA graph runs" in self.expect(fast, program, "global graph", 0)
 
 
 class TestGateOnGpu(OnGpu, GateSuite):

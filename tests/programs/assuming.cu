@@ -21,13 +21,41 @@ float *const Rows = input(32 * Count);
 float *const Row = input(Count);
 float *const Output = input(2 * Count);
 
+void launchWithGlobals(std::string_view name, int step) {
+  const bool isUsual = step < 6;
+  setGlobal(terms, isUsual ? 4 : 7);
+  setGlobal(functor, Functor{.x = isUsual || name != "global in place" ? Row : Output,
+                             .y = Output,
+                             .factor = 1.5F + static_cast<float>(step),
+                             .size = isUsual || name != "global size" ? Count : Count - 3,
+                             .step = step});
+#ifdef __CUDACC__
+  if (name == "global graph") {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal);
+    applyFunctor<<<Count / 256, 256, 0, cudaStreamPerThread>>>(Witness);
+    cudaStreamEndCapture(cudaStreamPerThread, &graph);
+    cudaGraphInstantiate(&executable, graph);
+    cudaGraphLaunch(executable, cudaStreamPerThread);
+    return;
+  }
+#endif
+  if (name == "global terms")
+    launch(addTerms, Rows, Output, Witness);
+  else
+    launch(applyFunctor, Witness);
+}
+
 void launchStep(std::string_view name, int step) {
   const bool isUsual = step < 6;
   Packed packed{};
   for (int &word : packed.words)
     word = 1234567 * (step + 1);
   packed.words[1] = isUsual ? Count : Count - 3;
-  if (name == "inner")
+  if (name.substr(0, 6) == "global")
+    launchWithGlobals(name, step);
+  else if (name == "inner")
     launch(product, Rows, Output, isUsual ? 16 : 14, Witness);
   else if (name == "steps")
     launch(advance, Row, Output, isUsual ? 1.0F : -4096.0F, isUsual ? step : 123456789, Witness);

@@ -60,4 +60,31 @@ KERNEL unpack(INDEX Packed packed, const float *x, float *y, int *witness) {
     y[i] += x[i];
   testify(THREAD, witness);
 }
+
+/// As Kokkos passes a large functor.
+struct Functor {
+  const float *x;
+  float *y;
+  float factor;
+  int size;
+  int step;
+};
+CONSTANT Functor functor;
+DEVICE int terms;
+
+/// The edit takes the size to be Count, `terms` to be 4, and the two arrays to be apart.
+KERNEL applyFunctor(INDEX int *witness) {
+  const int i = THREAD;
+  const float first = EDIT == 0 || functor.x != functor.y ? functor.x[i] : -1;
+  if (EDIT != 0 || i < functor.size)
+    functor.y[i] = (functor.factor * first) + static_cast<float>(functor.step % 3);
+  testify(i, witness);
+}
+
+KERNEL addTerms(INDEX const float *x, float *y, int *witness) {
+  const int i = THREAD;
+  for (int k = 0; k < (EDIT != 0 ? 4 : terms); ++k)
+    y[i] += x[(k * Count) + i];
+  testify(i, witness);
+}
 // NOLINTEND(misc-definitions-in-headers, misc-use-internal-linkage)

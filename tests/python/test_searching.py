@@ -42,13 +42,25 @@ class TestOriginsOnHost(OnHost, OriginSuite):
         record("plain", [program, "ranges"], "--no-hooks", "-sr", 1)
         assert instances("plain")[0].origin == mneme.Origin()
 
-    def test_kokkos_never_gets_two_tools_from_a_script(self, records, tmp_path):
+    @pytest.mark.parametrize(
+        "line",
+        [
+            "export KOKKOS_PROFILE_LIBRARY=other.so",
+            '. "$(dirname "$0")/$NAME.sh"',
+            'if true; then eval "$SETTING"; fi',
+            'module() { export "$SETTING"; }\nmodule load kokkos-tools',
+        ],
+    )
+    def test_kokkos_never_gets_two_tools_from_a_script(self, records, tmp_path, line):
         """It aborts if both of its variables are set."""
-        (tmp_path / "tools.sh").write_text("export KOKKOS_PROFILE_LIBRARY=other.so")
-        (tmp_path / "job.sh").write_text('. "$(dirname "$0")/tools.sh"; env | grep ^KOKKOS')
-        done = record(records, ["sh", tmp_path / "job.sh"])
-        assert done.stdout == "KOKKOS_PROFILE_LIBRARY=other.so\n"
-        (tmp_path / "tools.sh").write_text("")
+        setting = "KOKKOS_PROFILE_LIBRARY=other.so"
+        (tmp_path / "tools.sh").write_text(f"export {setting}")
+        (tmp_path / "job.sh").write_text(f"set -a\n{line}\nenv | grep ^KOKKOS")
+        given = {"NAME": "tools", "SETTING": setting}
+        assert record(records, ["sh", tmp_path / "job.sh"], env=given).stdout == f"{setting}\n"
+
+    def test_a_plain_script_keeps_kokkoss_labels(self, records, tmp_path):
+        (tmp_path / "job.sh").write_text("cd . # The source of a module.\nenv | grep ^KOKKOS")
         assert record(records, ["sh", tmp_path / "job.sh"]).stdout.startswith("KOKKOS_TOOLS_LIBS=")
 
 

@@ -226,6 +226,13 @@ std::vector<GlobalVariable> CudaLaunch::globals() const {
   return globals;
 }
 
+std::string CudaLaunch::contentsOf(const WatchedGlobal &global) const {
+  if (call_->node != nullptr)
+    throw std::runtime_error(
+        "it takes sizes or pointers from a global, which cannot be read while its CUDA graph runs");
+  return process_->watched.read(resolved_.module, global, call_->stream);
+}
+
 Hazards CudaLaunch::hazards(const Findings &findings) const {
   return findHazards(*process_, resolved_.traits, findings);
 }

@@ -72,6 +72,7 @@ public:
   [[nodiscard]] std::vector<Parameter> parameters() const override;
   [[nodiscard]] std::string_view argument(const Parameter &parameter) const override;
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
+  [[nodiscard]] std::string contentsOf(const WatchedGlobal &global) const override;
   [[nodiscard]] Hazards hazards(const Findings &findings) const override;
   [[nodiscard]] std::shared_ptr<const PortableCode> portableCode() const override;
   [[nodiscard]] Json details() const override;

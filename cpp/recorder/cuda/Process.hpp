@@ -3,6 +3,7 @@
 #include "recorder/cuda/CudaDevice.hpp"
 #include "recorder/cuda/ScopeMatcher.hpp"
 #include "recorder/cuda/code/KernelResolver.hpp"
+#include "recorder/cuda/replace/GlobalReader.hpp"
 
 #include <set>
 
@@ -12,7 +13,7 @@ namespace mneme::recorder::cuda {
 struct Process {
   Process(Recorder &core, const Driver &table)
       : recorder(&core), driver(table), device(driver, core.report(), core.config().captureTimeout),
-        kernels(core, driver) {}
+        kernels(core, driver), watched(driver, core.config().captureTimeout) {}
 
   [[nodiscard]] bool isCapturing(CUstream stream) const {
     return device.streamCaptures.isSeenIn(stream);
@@ -38,6 +39,7 @@ struct Process {
   Driver driver;
   CudaDevice device;
   KernelResolver kernels;
+  GlobalReader watched;
   ScopeMatcher scopes;
   std::atomic<bool> madeTextures{false};
   std::atomic<bool> madeSurfaces{false};

@@ -93,6 +93,11 @@ public:
     return globals;
   }
 
+  [[nodiscard]] std::string contentsOf(const WatchedGlobal &global) const override {
+    const SharedVariable named{.name = global.name, .size = global.size, .copy = {}, .patches = {}};
+    return {reinterpret_cast<const char *>(addressIn(globals(), named)), global.size};
+  }
+
   /// Replay loads the library at another address, and moves only the pointers to its variables.
   [[nodiscard]] Hazards hazards(const Findings &findings) const override {
     std::uint64_t size = 0;

@@ -123,7 +123,9 @@ std::uint64_t addressIn(std::span<const GlobalVariable> programs, const SharedVa
 }
 
 std::string_view OriginalArguments::bytes(const ArgumentPart &part) const {
-  const std::string_view whole = launch->argument(parameters[part.argument]);
+  const std::string_view whole = part.argument < parameters.size()
+                                     ? launch->argument(parameters[part.argument])
+                                     : globals->at(part.argument);
   return whole.substr(std::min(part.offset, whole.size()), part.size);
 }
 
@@ -197,12 +199,27 @@ Case::Case(const Json &json, const std::string &directory, Tally &tally)
     file = directory + "/" + json.at("file").get<std::string>();
   if (!json.at("obstacle").is_null())
     obstacle = &tally.leftAlone(json.at("obstacle").get<std::string>());
+  for (const Json &each : json.at("watched"))
+    watched.push_back({.argument = each.at(0),
+                       .name = bytesIn(each.at(1)),
+                       .size = each.at(2),
+                       .isConstant = each.at(3)});
   for (const Json &each : json.at("conditions"))
     conditions.push_back(conditionIn(each, tally));
   std::ranges::transform(json.at("free"), std::back_inserter(free), partIn);
   for (const Json &operand : json.at("operands"))
     std::ranges::transform(operand, std::back_inserter(operands.emplace_back()), pieceIn);
   std::ranges::transform(json.at("variables"), std::back_inserter(variables), variableIn);
+}
+
+Tally::Counter *Case::unmetBy(OriginalArguments arguments) const {
+  std::map<std::size_t, std::string> contents;
+  for (const WatchedGlobal &each : watched)
+    contents.emplace(each.argument, arguments.launch->contentsOf(each));
+  arguments.globals = &contents;
+  const auto unmet = std::ranges::find_if_not(
+      conditions, [&](const Condition &condition) { return condition.holds(arguments); });
+  return unmet != conditions.end() ? unmet->failures : obstacle;
 }
 
 std::size_t Case::sizeOf(const std::vector<Piece> &operand) {

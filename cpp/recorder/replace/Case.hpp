@@ -19,6 +19,8 @@ struct ArgumentPart {
 struct OriginalArguments {
   const Launch *launch;
   std::span<const Parameter> parameters;
+  /// The contents of the watched globals, by their numbers. Only conditions need them.
+  const std::map<std::size_t, std::string> *globals = nullptr;
 
   /// It is shorter than the part where the launch leaves out padding.
   [[nodiscard]] std::string_view bytes(const ArgumentPart &part) const;
@@ -133,6 +135,8 @@ struct Case {
   /// \throws std::exception
   Case(const Json &json, const std::string &directory, Tally &tally);
 
+  /// The counter of the first condition that the launch breaks, or null. \throws std::exception
+  [[nodiscard]] Tally::Counter *unmetBy(OriginalArguments arguments) const;
   [[nodiscard]] static std::size_t sizeOf(const std::vector<Piece> &operand);
 
   // What a launch must be like.
@@ -140,6 +144,7 @@ struct Case {
   LaunchShape recordedShape;
   Grouping grouping;
   std::vector<std::size_t> argumentSizes;
+  std::vector<WatchedGlobal> watched;
   std::vector<Condition> conditions;
   /// The scalars that may change from launch to launch.
   std::vector<ArgumentPart> free;

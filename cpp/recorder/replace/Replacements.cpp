@@ -52,9 +52,7 @@ Decision Candidates::decide(const Launch &launch, const Grouping &grouping) {
   for (const auto &[replacement, each] : cases_) {
     if (each->recordedShape != shape || each->grouping != grouping)
       continue;
-    const auto unmet = std::ranges::find_if_not(
-        each->conditions, [&](const Condition &condition) { return condition.holds(arguments); });
-    Tally::Counter *obstacle = unmet != each->conditions.end() ? unmet->failures : each->obstacle;
+    Tally::Counter *obstacle = each->unmetBy(arguments);
     if (obstacle == nullptr)
       return chosen(*replacement, *each, arguments);
     if (nearest.counter == first->otherShape)

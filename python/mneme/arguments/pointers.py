@@ -10,7 +10,7 @@ from mneme.binary.signature.model import POINTER_SIZE, CType, Parameter, Signatu
 from mneme.snapshots.table import BufferTable
 
 #: Constant memory is no larger than this. A larger global is taken for an array of data.
-_LARGEST_SEARCHED_GLOBAL = 64 << 10
+LARGEST_SEARCHED_GLOBAL = 64 << 10
 #: A parameter may point to a structure, or to a table, with pointers in this many first bytes.
 _SEARCHED_BEHIND_POINTER = 4096
 
@@ -103,7 +103,7 @@ def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:
             behind = table.read(own[0].row, own[0].start, size).tobytes()
             found += search.pointers_in(behind, pointee, names, index, is_indirect=True)
     for row, symbol in table.names.items():
-        if POINTER_SIZE <= table.sizes[row] <= _LARGEST_SEARCHED_GLOBAL:
+        if POINTER_SIZE <= table.sizes[row] <= LARGEST_SEARCHED_GLOBAL:
             data = table.read(row, 0, int(table.sizes[row])).tobytes()
             names = list(dict.fromkeys([source_name(symbol), symbol]))
             found += search.pointers_in(data, signature.globals.get(symbol), names, symbol)

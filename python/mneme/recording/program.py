@@ -22,6 +22,13 @@ _TOOL_VARIABLES = {
     ("KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"): "Kokkos's labels",
 }
 _PATH_IN_SCRIPT = re.compile(r"[\w./+-]+")
+#: The commands with which a shell gets variables that its script does not show.
+_TAKES_IN_VARIABLES = re.compile(
+    r"(?:^|[;&|({]|\b(?:then|do|else)\s|\s-\w*c\s)\s*"
+    r"(?:source|\.|eval|module|ml|(?:spack|conda|mamba|micromamba) (?:load|env|activate))\s"
+    r"|\b\w*sh\s+(?:-\w*l\w*|--login)\b",
+    re.M,
+)
 _MOST_SCRIPTS, _LARGEST_SCRIPT = 64, 256 << 10
 
 
@@ -38,12 +45,13 @@ def inherited_environment() -> dict[str, str]:
     return environment
 
 
-def _mentions(command: Sequence[str], variable: str) -> bool:
-    """Whether the command has the name, or any script does that it leads to by its words."""
-    waiting, seen = [(" ".join([*command, shutil.which(command[0]) or ""]), Path())], set[Path]()
+def _may_set(command: Sequence[str], variable: str) -> bool:
+    """Whether the command, or a script that it leads to, has the name or takes in variables."""
+    waiting = [(" ".join([*command, shutil.which(command[0]) or ""]), Path(), True)]
+    seen = set[Path]()
     while waiting:
-        text, beside = waiting.pop()
-        if variable in text:
+        text, beside, is_shell = waiting.pop()
+        if variable in text or (is_shell and _TAKES_IN_VARIABLES.search(text)):
             return True
         for word in {*_PATH_IN_SCRIPT.findall(text), *command}:
             places = word, beside / word.lstrip("/")
@@ -54,7 +62,9 @@ def _mentions(command: Sequence[str], variable: str) -> bool:
                     seen.add(path)
                     if 0 < path.stat().st_size < _LARGEST_SCRIPT:
                         data = path.read_bytes()
-                        waiting += [] if b"\0" in data else [(os.fsdecode(data), path.parent)]
+                        if b"\0" not in data:
+                            is_python = path.suffix == ".py" or b"python" in data.split(b"\n")[0]
+                            waiting.append((os.fsdecode(data), path.parent, not is_python))
     return False
 
 
@@ -79,8 +89,12 @@ def with_recorder(
             if environment.get(name, str(RECORDER_LIBRARY)) != str(RECORDER_LIBRARY)
         ]
         # Kokkos aborts if a script sets its second variable beside ours.
-        if later := [name for name in names[1:] if not taken and _mentions(command, name)]:
-            warnings.warn(f"the command may set {later[0]}, so {lost} are not seen", stacklevel=2)
+        if later := [name for name in names[1:] if not taken and _may_set(command, name)]:
+            warnings.warn(
+                f"the command's shell may set {later[0]}, so {lost} are not seen; to see them, "
+                "call mneme from inside the script",
+                stacklevel=2,
+            )
         elif not taken:
             tools[names[0]] = str(RECORDER_LIBRARY)
         elif environment[taken[0]]:

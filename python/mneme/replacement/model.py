@@ -1,6 +1,7 @@
 """What replacement.json holds. See docs/dev/formats.md."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Annotated, TypeAlias
 
 import msgspec
@@ -19,20 +20,22 @@ _Bytes: TypeAlias = Annotated[int, Meta(ge=0, le=MOST_ARGUMENT_BYTES)]
 _Hexadecimal: TypeAlias = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})*\Z")]
 _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 _Distance: TypeAlias = Annotated[int, Meta(ge=-(2**62), le=2**62)]
+#: By their numbers, with the watched globals.
+Arguments: TypeAlias = Mapping[int, bytes]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True):
-    """Some bytes of one of the original kernel's arguments."""
+    """Some bytes of one of the original kernel's arguments, or of a watched global."""
 
     argument: _Bytes
     offset: _Bytes
     size: _Bytes
 
-    def of(self, arguments: list[bytes]) -> bytes:
+    def of(self, arguments: Arguments) -> bytes:
         return arguments[self.argument][self.offset : self.offset + self.size]
 
-    def word(self, arguments: list[bytes]) -> int:
+    def word(self, arguments: Arguments) -> int:
         return int.from_bytes(self.of(arguments), "little")
 
 
@@ -41,11 +44,20 @@ class _Condition(Stored, frozen=True, tag=True, tag_field="Test"):
     #: What it demands, for people, such as "n is 4096".
     text: Text
 
+    @property
+    def spans(self) -> list[Span]:
+        """All that it looks at."""
+        return [self.span]
+
+    @property
+    def arguments(self) -> set[int]:
+        return {each.argument for each in self.spans}
+
 
 class Equals(_Condition, frozen=True):
     value: _Hexadecimal
 
-    def holds(self, arguments: list[bytes]) -> bool:
+    def holds(self, arguments: Arguments) -> bool:
         return self.span.of(arguments).hex() == self.value
 
 
@@ -55,7 +67,7 @@ class Between(_Condition, frozen=True):
     least: Annotated[int, Meta(ge=-(2**63))]
     most: int
 
-    def holds(self, arguments: list[bytes]) -> bool:
+    def holds(self, arguments: Arguments) -> bool:
         number = int.from_bytes(self.span.of(arguments), "little", signed=self.least < 0)
         return self.least <= number <= self.most
 
@@ -63,7 +75,7 @@ class Between(_Condition, frozen=True):
 class MultipleOf(_Condition, frozen=True):
     divisor: _Positive
 
-    def holds(self, arguments: list[bytes]) -> bool:
+    def holds(self, arguments: Arguments) -> bool:
         return self.span.word(arguments) % self.divisor == 0
 
 
@@ -74,7 +86,7 @@ class Aligned(_Condition, frozen=True):
     divisor: _Positive
     remainder: UInt32 = 0
 
-    def holds(self, arguments: list[bytes]) -> bool:
+    def holds(self, arguments: Arguments) -> bool:
         address = self.span.word(arguments)
         return address != 0 and address % self.divisor == self.remainder
 
@@ -85,7 +97,11 @@ class SameAs(_Condition, frozen=True):
     other: Span
     distance: _Distance = 0
 
-    def holds(self, arguments: list[bytes]) -> bool:
+    @property
+    def spans(self) -> list[Span]:
+        return [self.span, self.other]
+
+    def holds(self, arguments: Arguments) -> bool:
         return self.span.word(arguments) - self.other.word(arguments) == self.distance
 
 
@@ -102,7 +118,11 @@ class Apart(_Condition, frozen=True):
 
     reaches: tuple[Reach, ...]
 
-    def holds(self, arguments: list[bytes]) -> bool:
+    @property
+    def spans(self) -> list[Span]:
+        return [self.span, *(each.pointer for each in self.reaches)]
+
+    def holds(self, arguments: Arguments) -> bool:
         ends = sorted(
             (each.pointer.word(arguments) + each.start, each.pointer.word(arguments) + each.stop)
             for each in self.reaches
@@ -118,6 +138,17 @@ class FreeScalar(Stored, frozen=True):
 
     span: Span
     name: Text
+
+
+class Watched(Stored, frozen=True):
+    """A global of the program that holds sizes or pointers, and is read before each launch."""
+
+    #: The number that spans know it by. It is above those of the kernel's arguments.
+    argument: _Bytes
+    name: Text
+    size: _Bytes
+    #: No kernel can write it.
+    is_constant: bool = False
 
 
 class _Piece(Stored, frozen=True, tag=True, tag_field="Source"):
@@ -189,6 +220,7 @@ class Original(Stored, frozen=True):
     is_guarded: bool = False
     #: Bytes that the kernel ignores are free too, and are not listed.
     free: tuple[FreeScalar, ...] = ()
+    watched: tuple[Watched, ...] = ()
 
 
 class StoredCode(Stored, frozen=True):

@@ -21,7 +21,6 @@ from mneme.records.schema import validated
 from mneme.replacement.model import (
     MOST_ARGUMENT_BYTES,
     Address,
-    Apart,
     Between,
     Case,
     Copied,
@@ -31,7 +30,6 @@ from mneme.replacement.model import (
     ManifestV1,
     Number,
     Piece,
-    SameAs,
     Span,
     can_convert,
 )
@@ -64,23 +62,20 @@ def _size_of(piece: Piece) -> int:
 
 def _faults_of(case: Case) -> Iterator[str]:
     """The recorder relies on there being none."""
-    original, sizes = case.original, case.original.argument_sizes
+    original, sizes = case.original, dict(enumerate(case.original.argument_sizes))
     pieces = [piece for argument in case.arguments or () for piece in argument]
     spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
     spans += [each.span for each in original.free]
     for each in original.conditions:
-        own = [each.span]
-        if isinstance(each, SameAs):
-            own.append(each.other)
-        if isinstance(each, Apart):
-            own += [reach.pointer for reach in each.reaches]
-        spans += own
-        if not isinstance(each, Equals) and not all(1 <= span.size <= _WORD for span in own):
+        if not isinstance(each, Equals) and not all(1 <= s.size <= _WORD for s in each.spans):
             yield "a condition is on no number"
         elif isinstance(each, Between) and not 0 <= each.most - each.least < 256**each.span.size:
             yield "a condition has no range"
-    if any(s.argument >= len(sizes) or s.offset + s.size > sizes[s.argument] for s in spans):
-        yield "it names bytes that the kernel's arguments do not have"
+    with_watched = {each.argument: each.size for each in original.watched} | sizes
+    tested = [span for each in original.conditions for span in each.spans]
+    for own, limits in ((spans, sizes), (tested, with_watched)):
+        if any(each.offset + each.size > limits.get(each.argument, -1) for each in own):
+            yield "it names bytes that the kernel's arguments do not have"
     if sum(map(_size_of, pieces)) > MOST_ARGUMENT_BYTES:
         yield "its arguments are too large"
     tolerances = (case.rules.tolerance, *case.rules.by_type.values())

@@ -13,11 +13,12 @@ import numpy as np
 from mneme._support.dtypes import DType, format_value, numpy_type
 from mneme._support.extents import from_pairs, round_out, subtract
 from mneme.arguments.description import guessed_scalar
-from mneme.replacement.model import Condition, Equals, FreeScalar, can_convert
+from mneme.replacement.model import Condition, Equals, FreeScalar, Watched, can_convert
 from mneme.replay.experiments import Experiments
 from mneme.replay.free_scalars import Freedom, Scalar, find_freedom
 from mneme.replay.pointer_conditions import PointerLayout
 from mneme.replay.session import Judged, Session
+from mneme.replay.watched_globals import fixed_words, read_globals, used_pointers
 from mneme.trial.operands import Converted, Joined, Operand, Part
 from mneme.variants.saved import span_of
 from mneme.variants.values import Value
@@ -29,6 +30,7 @@ _WORD = 4
 class Guard(NamedTuple):
     conditions: tuple[Condition, ...]
     free: tuple[FreeScalar, ...]
+    watched: tuple[Watched, ...]
 
 
 def _passed(operand: Operand, sizes: Sequence[int]) -> Iterator[Part]:
@@ -105,10 +107,13 @@ def _scalar_conditions(values: Sequence[Value], freedom: Freedom) -> Iterator[Co
     yield from (scalar.between(tier.ends) for scalar, tier in freedom.tiers.items() if tier.ends)
 
 
-def guard_of(session: Session, judged: Judged, specialised: Collection[int]) -> Guard:
+def guard_of(
+    session: Session, judged: Judged, specialised: Collection[int], constants: Collection[str]
+) -> Guard:
     """For the candidate that the session has just verified. It runs both kernels many times more.
 
     `specialised` are the positions of the arguments that are constants in its code.
+    `constants` are the symbols of the globals that no kernel can write.
     """
     recorded, plan, footprint = session.candidates.recorded, judged.plan, session.footprint()
     sizes, experiments = recorded.sizes, Experiments(session, judged.trial)
@@ -118,7 +123,13 @@ def guard_of(session: Session, judged: Judged, specialised: Collection[int]) -> 
     built_in = [whole[at] for at in specialised]
     built_in += [each for each in plan.reliance.values if isinstance(each, Part)]
 
-    layout = PointerLayout(recorded.memory, footprint, recorded.fields)
+    read = dict(enumerate(read_globals(recorded.memory, footprint), len(sizes)))
+    held = [
+        pointer
+        for at, found in read.items()
+        for pointer in used_pointers(found, at, recorded.memory, Experiments(session, judged.trial))
+    ]
+    layout = PointerLayout(recorded.memory, footprint, [*recorded.fields, *held])
     of_pointers = list(layout.conditions(experiments))
     others = [each for each in recorded.fields if each not in layout.rows]
     scalars = [
@@ -137,6 +148,17 @@ def guard_of(session: Session, judged: Judged, specialised: Collection[int]) -> 
         )
     )
     freedom = find_freedom(scalars, experiments)
-    conditions = *_scalar_conditions(others, freedom), *of_pointers, *plan.reliance.conditions
+    conditions = [*_scalar_conditions(others, freedom), *of_pointers]
+    # Those of a saved replacement on its globals are found anew.
+    conditions += [e for e in plan.reliance.conditions if max(e.arguments) < len(sizes)]
+    on_globals = Experiments(session, judged.trial)
+    for at, found in read.items():
+        pointers = [each for each in layout.rows if each.part.argument == at]
+        conditions += fixed_words(found, at, pointers, on_globals)
     free = tuple(FreeScalar(span_of(each.part), each.name) for each in freedom.tiers)
-    return Guard(tuple(dict.fromkeys(conditions)), free)
+    named = sorted({at for each in conditions for at in each.arguments} & read.keys())
+    watched = (
+        Watched(at, read[at].symbol, read[at].data.size, read[at].symbol in constants)
+        for at in named
+    )
+    return Guard(tuple(dict.fromkeys(conditions)), free, tuple(watched))

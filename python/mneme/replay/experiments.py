@@ -1,6 +1,7 @@
 """Asks a worker what a verified candidate does with other arguments."""
 
 from mneme.replay.session import Session
+from mneme.snapshots.pieces import Bytes
 from mneme.trial.failure import TrialError
 from mneme.trial.messages import Move, Probe, Response, Trial
 from mneme.trial.operands import Part
@@ -30,7 +31,11 @@ class Experiments:
         return response
 
     def probe(self, values: dict[Part, bytes], *, is_quick: bool = False) -> Response:
-        return self._ask(Probe(self._trial, values, is_quick))
+        return self._ask(Probe(self._trial, values, {}, is_quick))
+
+    def agrees_after_flipping(self, row: int, bits: Bytes) -> bool:
+        """For the bits of a global."""
+        return self._ask(Probe(self._trial, {}, {row: bits})) is Response.AGREES
 
     def can_move(self, pointers: tuple[Part, ...], array: range, surroundings: range) -> bool:
         """The arguments are as in Move."""

@@ -71,6 +71,10 @@ class PointerLayout:
     def _touched_of(self, row: int) -> range:
         return self._touched_in(row, 0, int(self._table.sizes[row]))
 
+    def _is_argument(self, pointer: Value) -> bool:
+        """Otherwise it lies in a global."""
+        return pointer.part.argument < len(self._table.arguments)
+
     def _row_of(self, value: Value) -> int | None:
         if len(value.data) != POINTER_SIZE or not 0 < value.address < 2**62 or not len(self._table):
             return None
@@ -78,6 +82,8 @@ class PointerLayout:
             return value.array.row
         if (ending := np.flatnonzero(self._ends == value.address)).size:
             return int(ending[0])
+        if not self._is_argument(value):
+            return None
         is_field = len(self._table.arguments[value.part.argument]) > POINTER_SIZE
         if is_field and value.spelling == "void*":  # It may be an old address, left in padding.
             return None
@@ -107,6 +113,7 @@ class PointerLayout:
             group = self._group(pointers, row, around := self._touched_of(row))
             if self._is_ambiguous(address, row):
                 is_movable = array and array.row == row and row < self._table.first_global
+                is_movable = is_movable and all(map(self._is_argument, pointers))
                 own = self._touched_in(row, array.start, array.stop) if array and is_movable else ()
                 parts, moves = tuple(each.part for each in pointers), moves + 1
                 if own and moves <= _MOST_MOVES and experiments.can_move(parts, own, around):

@@ -134,12 +134,14 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
             tuple(pieces_of(each, table.arguments, table.names)) for each in plan.operands
         )
     specialised = session.candidates.scalars.steady if config.specialize else ()
-    guard = guard_of(session, judged, specialised)
+    recorded_code = MachineCode(read_file(launch.code))
+    constants = {each.symbol for each in recorded_code.all_variables if each.is_constant}
+    guard = guard_of(session, judged, specialised, constants)
     original = model.Original(
         vendor,
         launch.details.architecture,
         launch.kernel_name,
-        MachineCode(read_file(launch.code)).digest_of_code(launch.kernel_name),
+        recorded_code.digest_of_code(launch.kernel_name),
         model.Launch(*launch.shape),
         tuple(recorded.sizes),
         guard.conditions,
@@ -147,6 +149,7 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
         bool(*_attribute(launch, "COOPERATIVE", 1)),
         is_guarded=True,
         free=guard.free,
+        watched=guard.watched,
     )
     evidence = (_evidence(judged, instance, variant, config),)
     case = model.Case(

@@ -116,6 +116,10 @@ def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dic
         "cooperative": original.cooperative,
         "argument_sizes": original.argument_sizes,
         "conditions": list(map(_condition, original.conditions)),
+        "watched": [
+            (each.argument, list(encode(each.name)), each.size, each.is_constant)
+            for each in original.watched
+        ],
         "free": [astuple(each.span) for each in original.free],
         "obstacle": _obstacle(target, case, linkage),
         "shape": case.launch.shape,

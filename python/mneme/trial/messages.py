@@ -29,7 +29,7 @@ from mneme.rules.actual import Actual
 from mneme.rules.mismatch import Mismatch
 from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.judge import Differences
-from mneme.snapshots.pieces import NO_PIECES, Pieces
+from mneme.snapshots.pieces import NO_PIECES, Bytes, Pieces
 from mneme.trial.checks import Check, Checks
 from mneme.trial.failure import Failure
 from mneme.trial.operands import Operand, Part
@@ -178,10 +178,12 @@ class Diagnose:
 
 @dataclass(frozen=True)
 class Probe:
-    """Asks what the recorded kernel and a verified candidate do with other scalar arguments."""
+    """Asks what the recorded kernel and a verified candidate do with other scalars."""
 
     trial: Trial
     values: dict[Part, bytes]
+    #: As in a worker's Setup.
+    flips: dict[int, Bytes]
     #: It asks only whether both still match the record, which takes no trace.
     is_quick: bool = False
 

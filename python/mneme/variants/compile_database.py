@@ -60,6 +60,7 @@ class Command:
                 text = decode(read_bounded(self.directory / name, _LARGEST))
                 yield from self._expanded(shlex.split(text), depth + 1)
 
+    @cached_property
     def _parts(self) -> tuple[list[str], list[str]]:
         """The assignments before the compiler, and the other words. Raises InputError."""
         try:
@@ -77,12 +78,12 @@ class Command:
     @property
     def words(self) -> list[str]:
         """From the compiler on, with the contents of any files of options. Raises InputError."""
-        return self._parts()[1]
+        return self._parts[1]
 
     @property
     def variables(self) -> dict[str, str]:
         """What it adds to the environment, as in `TMPDIR=/fast nvcc ...`. Raises InputError."""
-        return dict(each.split("=", 1) for each in self._parts()[0])
+        return dict(each.split("=", 1) for each in self._parts[0])
 
     @cached_property
     def output(self) -> Path | None:

@@ -64,7 +64,8 @@ def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
 
 def _fitting(cases: list[Case], request: Request, name: str) -> Case:
     """The case that `mneme run` would take for the recorded launch."""
-    launch, arguments = request.launch, request.recorded.memory.table.arguments
+    launch, memory = request.launch, request.recorded.memory
+    rows = {name: row for row, name in memory.table.names.items()}
     image = read_file(launch.code) if launch.code else b""
     digest, sizes = MachineCode(image).digest_of_code(launch.kernel_name), request.recorded.sizes
     cases = [
@@ -74,6 +75,11 @@ def _fitting(cases: list[Case], request: Request, name: str) -> Case:
     if cases:
         problem = "was verified for another grid, block or shared memory than the record has"
     for case in (each for each in cases if each.original.launch.shape == launch.shape):
+        arguments = dict(enumerate(memory.table.arguments))
+        for each in case.original.watched:
+            if each.name not in rows or memory.table.sizes[rows[each.name]] != each.size:
+                raise UnfitError(f"{name}: the record lacks the global {each.name}")
+            arguments[each.argument] = memory.read_before(rows[each.name], 0, each.size).tobytes()
         if not (unmet := [c.text for c in case.original.conditions if not c.holds(arguments)]):
             return case
         problem = f"was verified only where {unmet[0]}"

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
-from mneme.devices.interface import Device, Launch, Program
+from mneme.devices.interface import Device, Launch, Program, read_from
 from mneme.records.launch import Shape
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
@@ -87,8 +87,15 @@ class Launcher:
         (self.variables or self._state).restore(turn)
         for alterations in setup.before[turn]:
             alterations.apply(self.homes)
+        self._flip(setup, self.homes)
+
+    def _flip(self, setup: Setup, homes: Ints) -> None:
+        for row, bits in setup.flips.items():
+            home = int(homes[row])
+            self._device.write(home, read_from(self._device, home, bits.size) ^ bits)
 
     def _clean_up(self, turn: int, setup: Setup) -> None:
+        self._flip(setup, self._state.homes)
         for alterations in setup.after[turn]:
             alterations.apply(self._state.homes)
 

@@ -3,7 +3,6 @@
 The answers decide which launches `mneme run` may replace. They do not change the verdict.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -16,7 +15,6 @@ from mneme.snapshots.pieces import WORD
 from mneme.snapshots.tiles import plan_of
 from mneme.trial.checks import Check, Checks
 from mneme.trial.messages import Move, Probe, Response
-from mneme.trial.operands import Part
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import AS_RECORDED, POISONS, Setup
@@ -46,9 +44,12 @@ class Prober:
     def _usual_setup(self, checks: Checks) -> Setup:
         return AS_RECORDED if checks.why_not(Check.POISON) else self._checks.poison.setup
 
-    def _touched(self, values: Mapping[Part, bytes]) -> ByteSet | None:
+    def _touched(self, changed: Setup) -> ByteSet | None:
         """By the recorded kernel: to the byte if it can be traced, and else to the page."""
-        reference, setup = self._reference, Setup(arguments=values, is_traced=True)
+        reference, setup = (
+            self._reference,
+            Setup(arguments=changed.arguments, flips=changed.flips, is_traced=True),
+        )
         kernel, numbering, tracer = reference.kernel, reference.numbering, reference.space.tracer
         if not (tracer and self._footprint.is_traced):
             pages = kernel.launch_inside(reference.space.touched_pages, setup)
@@ -64,11 +65,11 @@ class Prober:
 
     @cached_property
     def _touched_as_recorded(self) -> ByteSet | None:
-        return self._touched({})
+        return self._touched(AS_RECORDED)
 
     def _with_values(self, job: Probe, candidate: Launcher) -> Response:
         reference, checks = self._reference, job.trial.checks
-        setup = replace(self._usual_setup(checks), arguments=job.values)
+        setup = replace(self._usual_setup(checks), arguments=job.values, flips=job.flips)
         reference.kernel.launch(0, setup)
         verdict = self._state.verify()
         if verdict.strays.size:
@@ -89,7 +90,7 @@ class Prober:
         if not matches(reference.kernel, 1):
             return Response.STEERS
         usual = self._touched_as_recorded
-        touched = None if usual is None else self._touched(job.values)
+        touched = None if usual is None else self._touched(setup)
         if usual is None or touched is None:
             if not verdict.passed:
                 return Response.UNSEEN
@@ -97,7 +98,7 @@ class Prober:
             return Response.STEERS
         agrees = all(matches(candidate, turn) for turn in TURNS)
         if agrees and not checks.why_not(Check.INPUTS):
-            agrees = self._checks.inputs.agrees(candidate, job.values, self._room)
+            agrees = self._checks.inputs.agrees(candidate, setup, self._room)
         return Response.AGREES if agrees else Response.DIFFERS
 
     def _moving(self, job: Move) -> Setup:

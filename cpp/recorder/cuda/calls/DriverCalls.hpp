@@ -13,6 +13,7 @@ struct ThreadState {
   bool inCallback = false;
   unsigned depth = 0;
   bool insideGate = false;
+  bool isLaunch = false;
   Capture *capture = nullptr;
   Substitution *substitution = nullptr;
   std::optional<Allocation> freeing;

@@ -25,6 +25,7 @@ void launchingTrial(const Site &site) {
 
 template <class Parameters> void begin(const Site &site, LaunchCall call, const Parameters &from) {
   Process &process = *site.process;
+  threadState().isLaunch = true;
   if (from.f == nullptr)
     return;
   call.handle = from.f;

@@ -149,6 +149,8 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
                                     process_.driver.cuGetErrorName(result, &name) == CUDA_SUCCESS)
       process_.recorder->report().fault(name);
     run(succeeded ? call.afterSuccess : call.afterFailure);
+    if (!std::exchange(state.isLaunch, false) && call.gated)
+      process_.watched.constantsMayHaveChanged();
     delete std::exchange(state.substitution, nullptr);
     if (state.insideGate)
       process_.recorder->gate().leave();

@@ -8,7 +8,6 @@ a reordered sum then rounds differently, although it is right. So a difference t
 rounding is excused, if the candidate also agrees on the recorded inputs halved.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -27,7 +26,6 @@ from mneme.rules.resolution import typing_under
 from mneme.snapshots.judge import failed
 from mneme.trial.checks import PASSED, Check, not_run
 from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.operands import Part
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.remembering import variable_relied_on
 from mneme.worker.checks.second_inputs import SecondInputs
@@ -160,11 +158,11 @@ class Inputs:
                 return setup, result
         return None
 
-    def agrees(self, candidate: Launcher, arguments: Mapping[Part, bytes], room: Room) -> bool:
-        """On the second inputs, with other arguments. Raises NoRoomError and TrialError."""
+    def agrees(self, candidate: Launcher, changed: Setup, room: Room) -> bool:
+        """On the second inputs, with those scalars. Raises NoRoomError and TrialError."""
         if not self.second:
             return True
-        setup = replace(self.second[0], arguments=arguments)
+        setup = replace(self.second[0], arguments=changed.arguments, flips=changed.flips)
         result = self._result_on(setup, room)
         return not (result and self._differences(candidate, 0, setup, result).is_wrong)
 

@@ -14,7 +14,7 @@ from mneme._support.extents import Extents, Ints, intersect
 from mneme.devices.interface import TASK, Action, AddressSpace, Device, Tasks
 from mneme.snapshots.byte_set import BITMAP_SIZE, FULL, PAGE_SIZE, ByteSet, Numbering
 from mneme.snapshots.metadata import native_dtype
-from mneme.snapshots.pieces import Pieces
+from mneme.snapshots.pieces import Bytes, Pieces
 from mneme.trial.checks import Check
 from mneme.trial.operands import Part
 from mneme.worker.memory.state import TURNS
@@ -66,6 +66,8 @@ class Setup:
     poisons_shared_memory: bool = False
     #: Other values for some parts of the arguments.
     arguments: Mapping[Part, bytes] = field(default_factory=dict)
+    #: For some globals, by their rows: the bits that are flipped while the kernel runs.
+    flips: Mapping[int, Bytes] = field(default_factory=dict)
     #: A tracer watches the launch, which therefore takes far longer.
     is_traced: bool = False
 
