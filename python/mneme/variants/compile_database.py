@@ -60,9 +60,11 @@ class Command:
                 text = decode(read_bounded(self.directory / name, _LARGEST))
                 yield from self._expanded(shlex.split(text), depth + 1)
 
-    @cached_property
     def _parts(self) -> tuple[list[str], list[str]]:
-        """The assignments before the compiler, and the other words. Raises InputError."""
+        """The assignments before the compiler, and the other words. Raises InputError.
+
+        It is not cached, since a file of options may change while a replayer lives.
+        """
         try:
             listed = shlex.split(self.stated) if isinstance(self.stated, str) else [*self.stated]
             listed = listed[1:] if listed and Path(listed[0]).name == "env" else listed
@@ -78,12 +80,12 @@ class Command:
     @property
     def words(self) -> list[str]:
         """From the compiler on, with the contents of any files of options. Raises InputError."""
-        return self._parts[1]
+        return self._parts()[1]
 
     @property
     def variables(self) -> dict[str, str]:
         """What it adds to the environment, as in `TMPDIR=/fast nvcc ...`. Raises InputError."""
-        return dict(each.split("=", 1) for each in self._parts[0])
+        return dict(each.split("=", 1) for each in self._parts()[0])
 
     @cached_property
     def output(self) -> Path | None:
