@@ -17,7 +17,7 @@ from harness import HERE, MNEME, Bench, Row, timed
 
 import mneme
 from mneme._support.text import format_time
-from mneme.trial.pipeline import other_orders
+from mneme.model.pipeline import other_orders
 
 SOURCE, LARGE = HERE / "kernels.cu", HERE / "large.cu"
 TRIALS, TIES = 400, 20

@@ -10,8 +10,8 @@ import pytest
 
 import mneme
 from mneme.binary.elf import function_name
+from mneme.planning.scalars import scalars_of
 from mneme.records.model import launch_of
-from mneme.variants.scalars import scalars_of
 from rule_suite import PROGRAMS
 from support import editing, instances, record, replay, run_mneme
 from variant_suite import Vendor

@@ -32,7 +32,6 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--moments", type=int, default=6, help="Kills and full disks of each command")
-    parser.addoption("--pin", action="store_true", help="Count today's interface as released")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from mneme.variants.llvm.clang_source import toolkit_for_clang
+from mneme.building.llvm.clang_source import toolkit_for_clang
 from support import ROOT, build_cmake_project, editing, only_kernel, run, run_mneme, tool
 
 SOURCES = ROOT / "tests" / "llvm"

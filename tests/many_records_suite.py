@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mneme
-from mneme.replay import spawning
+from mneme.judge import spawning
 from support import MNEME, by_name, flip_expected_byte, instances, record, record_case
 
 

@@ -12,8 +12,9 @@
 
 namespace mneme::runtime {
 
-/// Increase this number with any change to this file. The recorder must go on serving each released
-/// number.
+/// Increase this number with any change to this file. The recorder serves only its own number, so
+/// programs must then be linked again, which CHANGELOG.md says. Documented uses keep working or get
+/// such an upgrade step, and stored data always opens.
 constexpr std::uint32_t LinkVersion = 1;
 
 struct Scope {

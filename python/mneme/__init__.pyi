@@ -1,12 +1,26 @@
 from ._support.dtypes import DType as DType
 from .arguments.description import Argument as Argument
 from .arguments.footprint import ArrayUse as ArrayUse
+from .building.recorded_code import ir_text as ir_text
 from .errors import InputError as InputError
 from .errors import InternalError as InternalError
 from .errors import MachineError as MachineError
 from .errors import MnemeError as MnemeError
 from .errors import RecordError as RecordError
 from .errors import SnapshotError as SnapshotError
+from .judge.comparison import Comparison as Comparison
+from .judge.comparison import compare as compare
+from .judge.directory import replay_records as replay_records
+from .judge.replayer import Replayer as Replayer
+from .judge.trimming import Trimming as Trimming
+from .judge.trimming import trim_records as trim_records
+from .model.config import Config as Config
+from .model.replayed import Change as Change
+from .model.replayed import Replayed as Replayed
+from .model.result import ReplayResult as ReplayResult
+from .model.result import Status as Status
+from .model.timing import Speedup as Speedup
+from .model.variant import Variant as Variant
 from .recording.annotation import annotate as annotate
 from .recording.scope import record_scope as record_scope
 from .records.model import Instance as Instance
@@ -14,15 +28,7 @@ from .records.model import Kernel as Kernel
 from .records.model import open_records as open_records
 from .records.origin import Origin as Origin
 from .records.selection import newest_kernels as newest_kernels
-from .replay.directory import replay_records as replay_records
-from .replay.junit import write_junit as write_junit
-from .replay.replayed import Change as Change
-from .replay.replayed import Replayed as Replayed
-from .replay.replayer import Replayer as Replayer
-from .replay.trimming import Trimming as Trimming
-from .replay.trimming import trim_records as trim_records
-from .rules.comparison import Comparison as Comparison
-from .rules.comparison import compare as compare
+from .report.junit import write_junit as write_junit
 from .snapshots.metadata import Metadata as Metadata
 from .snapshots.metadata import Norm as Norm
 from .snapshots.metadata import ThresholdKind as ThresholdKind
@@ -30,13 +36,7 @@ from .snapshots.reports import BufferReport as BufferReport
 from .snapshots.snapshot import Buffer as Buffer
 from .snapshots.snapshot import Snapshot as Snapshot
 from .snapshots.snapshot import load_snapshot as load_snapshot
-from .trial.config import Config as Config
-from .trial.result import ReplayResult as ReplayResult
-from .trial.result import Status as Status
-from .trial.timing import Speedup as Speedup
 from .tune.ranking import SearchResult as SearchResult
 from .tune.search import Search as Search
-from .variants.recorded_code import ir_text as ir_text
-from .variants.variant import Variant as Variant
 
 __version__: str

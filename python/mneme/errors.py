@@ -40,3 +40,11 @@ def as_internal_error(error: Exception) -> InternalError:
     )
     internal.add_note("".join(traceback.format_exception(error)))
     return internal
+
+
+class UnfitError(InputError):
+    """The variant, or what is asked of it, does not fit the record."""
+
+
+class MissingKernelError(UnfitError):
+    """A variant that is given for several kernels lacks one of them."""

@@ -24,10 +24,24 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.binary.offload import offloaded_in
     from mneme.binary.signature.lambdas import captures_in
     from mneme.binary.signature.triton_constants import recorded_constants
+    from mneme.building import ptx
+    from mneme.building.compile_database import parse_database
+    from mneme.building.llvm import ir_text
+    from mneme.building.llvm.lowering import checked_origin
+    from mneme.building.own_command import bare_words, inputs_in
+    from mneme.building.reading import read_variant
+    from mneme.building.tools import CompileError
     from mneme.cli import descriptions
     from mneme.errors import MnemeError
     from mneme.export.folder import write_folder
     from mneme.export.masking import Contents
+    from mneme.judge.preparation import checked_record
+    from mneme.model import pipeline
+    from mneme.model.variant import Variant
+    from mneme.planning.expressions import constants_in, evaluate_sizes
+    from mneme.planning.python_source import find_source, only_kernel
+    from mneme.planning.triton_grid import triton_grid
+    from mneme.planning.values import literal
     from mneme.recording.filter_file import read_filter_file
     from mneme.records import transfer as record_transfer
     from mneme.records.launch import load_memory, load_snapshots
@@ -35,23 +49,10 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.replacement.description import describe_saved
     from mneme.replacement.rules import policy_for
     from mneme.replacement.store import checksum_of, open_replacement
-    from mneme.replay.preparation import checked_record
     from mneme.rules.fit import check_fit
     from mneme.rules.policy import ComparePolicy
     from mneme.rules.resolution import regions_of
     from mneme.running.instructions import instructions_for, targets_of
-    from mneme.trial import pipeline
-    from mneme.variants import ptx
-    from mneme.variants.compile_database import parse_database
-    from mneme.variants.expressions import constants_in, evaluate_sizes
-    from mneme.variants.llvm import ir_text
-    from mneme.variants.llvm.lowering import checked_origin
-    from mneme.variants.own_command import bare_words, inputs_in
-    from mneme.variants.python.source import find_source, only_kernel
-    from mneme.variants.python.triton_grid import triton_grid
-    from mneme.variants.tools import CompileError
-    from mneme.variants.values import literal
-    from mneme.variants.variant import Variant, read_variant
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SEEDS = {

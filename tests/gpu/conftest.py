@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from mneme.devices.cuda.driver import cu
 from mneme.errors import MachineError
 from rule_suite import PROGRAMS
 from support import GPU_PROGRAMS, run, tool
@@ -72,7 +73,7 @@ def variant_program(nvcc, architecture):
 @pytest.fixture
 def gpu_memory():
     """Makes a context current, and allocates in it until the test ends."""
-    from mneme.devices.cuda.driver import call, cu
+    from mneme.devices.cuda.driver import call
 
     call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, 0))
     yield lambda size: int(call(cu.cuMemAlloc, size))

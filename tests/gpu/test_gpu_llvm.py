@@ -10,7 +10,7 @@ import mneme
 from edit_suite import QUICK
 from llvm_project import WEAK, as_llnls
 from mneme._support.installation import LIBRARY_DIRECTORY
-from mneme.variants.llvm import ir_text
+from mneme.building.llvm import ir_text
 from support import GPU_PROGRAMS, editing, needs, only_kernel, record, replay, run, run_mneme, tool
 from variant_suite import trials_in
 

@@ -3,6 +3,7 @@
 import pytest
 
 from chunk_files import assert_digests_agree_with_xxhash, flip_stored_byte, read_manifest
+from mneme.devices.cuda.driver import cu
 from mneme.snapshots.snapshot import table_of
 from support import costs, instances, record, replay, run_mneme
 
@@ -91,7 +92,7 @@ def test_a_program_that_has_taken_all_memory_is_recorded(capture, records):
 
 @pytest.mark.whole_gpu
 def test_replay_streams_where_copies_do_not_fit(features, gpu_memory, records):
-    from mneme.devices.cuda.driver import call, cu
+    from mneme.devices.cuda.driver import call
 
     record(records, [features, "dense"], env={"MNEME_RR_KERNELS": "axpy"})
     gpu_memory(call(cu.cuMemGetInfo)[0] - 4096 * MIB)

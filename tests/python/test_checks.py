@@ -9,7 +9,7 @@ import pytest
 
 import mneme
 from check_suite import CheckSuite
-from mneme.replay.sanitizer import NotRunError, first_report
+from mneme.judge.sanitizer import NotRunError, first_report
 from mutation import HOST, survey
 from rule_suite import PROGRAMS
 from support import build_for_host, replay

@@ -9,14 +9,14 @@ import pytest
 
 from mneme import Variant
 from mneme.binary.elf import MachineCode, source_name
-from mneme.errors import RecordError
-from mneme.variants import toolchain
-from mneme.variants.builder import Builder, Target
-from mneme.variants.kinds import KINDS
-from mneme.variants.ptx import Rewrite, rewritten, without_comments
-from mneme.variants.recorded_code import recorded_ptx
-from mneme.variants.tools import CompileError, UnfitError
-from mneme.variants.variant import read_variant
+from mneme.building import toolchain
+from mneme.building.builder import Builder, Target
+from mneme.building.ptx import Rewrite, rewritten, without_comments
+from mneme.building.reading import read_variant
+from mneme.building.recorded_code import recorded_ptx
+from mneme.building.tools import CompileError
+from mneme.errors import RecordError, UnfitError
+from mneme.model.kinds import KINDS
 from support import needs, run, tool
 
 pytestmark = needs("cuda.bindings.nvrtc")
@@ -160,7 +160,7 @@ def test_the_headers_of_a_conda_environment_serve_where_there_is_no_toolkit(tmp_
     (include / "cuda_runtime.h").touch()
     (include / "cuda_runtime_api.h").write_text("#define CUDART_VERSION 13000")
     script = """import site
-from mneme.variants import toolchain
+from mneme.building import toolchain
 toolchain._roots = site.getsitepackages = list
 print(*toolchain.choose_toolchain().include_dirs)"""
     done = run(sys.executable, "-c", script, env={"CONDA_PREFIX": str(tmp_path)})

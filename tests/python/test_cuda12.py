@@ -8,8 +8,8 @@ import pytest
 from mneme import _core
 from mneme._support import installation
 from mneme._support.installation import RECORDER_LIBRARY, cupti_libraries, toolkits
+from mneme.building.tools import find_tool
 from mneme.errors import MachineError
-from mneme.variants.tools import find_tool
 from support import run
 
 

@@ -9,9 +9,9 @@ import pytest
 
 import mneme
 from edit_suite import QUICK, EditSuite
-from mneme.variants.compile_database import parse_database
-from mneme.variants.expressions import constants_in, evaluate_sizes
-from mneme.variants.own_command import bare_words
+from mneme.building.compile_database import parse_database
+from mneme.building.own_command import bare_words
+from mneme.planning.expressions import constants_in, evaluate_sizes
 from support import build_flags, by_name, record, run, tool
 from variant_suite import OnHost
 

@@ -18,19 +18,21 @@ from mneme.binary.elf import MachineCode
 from mneme.binary.signature.discovery import Module
 from mneme.binary.signature.model import Signature
 from mneme.binary.signature.triton import triton_constants
+from mneme.building.builder import Builder, Target
+from mneme.building.compile_database import parse_database
+from mneme.building.own_command import bare_words
+from mneme.building.programs import units_in
+from mneme.building.reading import read_variant
+from mneme.building.tools import CompileError
+from mneme.errors import UnfitError
+from mneme.model.kinds import kind_for
+from mneme.model.operands import Constant, Part, Supplies
+from mneme.model.variant import language_of
+from mneme.planning.captures import match_captures
+from mneme.planning.planner import Planner
+from mneme.planning.triton_grid import triton_grid
 from mneme.records.model import launch_of
 from mneme.rules.policy import ComparePolicy
-from mneme.trial.operands import Constant, Part, Supplies
-from mneme.variants.builder import Builder, Target
-from mneme.variants.candidates import Candidates
-from mneme.variants.captures import match_captures
-from mneme.variants.compile_database import parse_database
-from mneme.variants.kinds import kind_for
-from mneme.variants.own_command import bare_words
-from mneme.variants.programs import units_in
-from mneme.variants.python.triton_grid import triton_grid
-from mneme.variants.tools import CompileError, UnfitError
-from mneme.variants.variant import language_of, read_variant
 from support import FIXTURES, GPU_PROGRAMS, needs, only_kernel, run, tool
 
 LAUNCH = launch_of(only_kernel(FIXTURES / "cuda").instances[0])
@@ -77,7 +79,7 @@ def builder():
 @pytest.fixture
 def plan(builder):
     def plan(path, config=None, launch=LAUNCH, **options):
-        candidates = Candidates(launch, ComparePolicy(), builder)
+        candidates = Planner(launch, ComparePolicy(), builder)
         return candidates.plan(mneme.Variant(path, **options), config or mneme.Config(), "sm_90")
 
     return plan
@@ -154,7 +156,7 @@ def test_a_triton_that_is_too_old_is_named(tmp_path, monkeypatch):
         closing(Builder()) as builder,
         pytest.raises(mneme.MachineError, match=r"needs Triton 3\.3 or later, and this is 3\.2"),
     ):
-        Candidates(LAUNCH, ComparePolicy(), builder).plan(variant, mneme.Config(), "sm_90")
+        Planner(LAUNCH, ComparePolicy(), builder).plan(variant, mneme.Config(), "sm_90")
 
 
 class TestRelocatableObjectsOfClang:

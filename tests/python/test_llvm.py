@@ -18,15 +18,16 @@ import mneme
 from llvm_project import SOURCES, SYMBOL, WEAK, as_llnls, clang
 from mneme.binary.bitcode import origin_of
 from mneme.binary.elf import MachineCode
+from mneme.building.builder import Builder, Pipeline
+from mneme.building.programs import units_in
+from mneme.building.tools import CompileError
+from mneme.errors import UnfitError
+from mneme.judge.bisection import bisected
+from mneme.judge.results import result_without_trial
+from mneme.planning.candidacy import check_candidate
+from mneme.planning.planner import Planner
 from mneme.records.model import launch_of
-from mneme.replay.bisection import bisected
-from mneme.replay.results import result_without_trial
 from mneme.rules.policy import ComparePolicy
-from mneme.variants.builder import Builder, Pipeline
-from mneme.variants.candidacy import check_candidate
-from mneme.variants.candidates import Candidates
-from mneme.variants.programs import units_in
-from mneme.variants.tools import CompileError, UnfitError
 from support import (
     FIXTURES,
     build_cmake_project,
@@ -77,7 +78,7 @@ def plan(records, config=O3, variant=None, *, llvm=None, architecture="sm_90", *
     variant = mneme.Variant(variant) if isinstance(variant, Path) else variant
     check_candidate(launch, variant, config)
     with closing(Builder(llvm)) as builder:
-        candidates = Candidates(launch, ComparePolicy(), builder)
+        candidates = Planner(launch, ComparePolicy(), builder)
         return candidates.plan(variant, config, architecture, must_build=not launch.code)
 
 
@@ -229,7 +230,7 @@ class TestPipelines:
         def attempt(pipeline):
             try:
                 with closing(Builder()) as builder:
-                    found = Candidates(launch, ComparePolicy(), builder).plan(
+                    found = Planner(launch, ComparePolicy(), builder).plan(
                         None, O3, "sm_90", pipeline=replace(pipeline, output=path)
                     )
             except CompileError as error:
@@ -355,7 +356,7 @@ class TestRefusals:
         assert re.search("needs LLVM 22 or later, but LLVM 14 of .* is too old; inst", done.stderr)
         ptxas = Path(tool("ptxas")).parent
         monkeypatch.setenv("PATH", os.devnull if list(ptxas.glob("opt*")) else str(ptxas))
-        monkeypatch.setattr("mneme.variants.llvm.choice.installed_lite", lambda _: None)
+        monkeypatch.setattr("mneme.building.llvm.choice.installed_lite", lambda _: None)
         with pytest.raises(mneme.MachineError, match=r"no opt and llc .*mneme-gpu\[llvm\]"):
             plan(with_ir)
         assert "built from PTX, since" in plan(with_ir, mneme.Config(max_registers=32)).notes[0]

@@ -8,10 +8,10 @@ import pytest
 
 import mneme
 from many_records_suite import ManyRecordsSuite
+from mneme.judge import spawning
+from mneme.judge.pool import WorkerPool
+from mneme.judge.supervisor import start_for
 from mneme.records.model import launch_of
-from mneme.replay import spawning
-from mneme.replay.pool import WorkerPool
-from mneme.replay.supervisor import start_for
 from snapshot_files import meta, write_bytes
 from support import (
     FIXTURES,

@@ -142,11 +142,7 @@ def test_a_buffer_is_read_by_mnemes_type_names(tmp_path, dtype):
     path = write_bytes(tmp_path / "s", [(POOL, encode(np.arange(8), dtype).tobytes(), meta())])
     (buffer,) = mneme.load_snapshot(path).buffers
     assert buffer.array(dtype).tolist() == list(range(8))
-    if dtype in ("i8", "u8"):  # As plain strings, these have always had numpy's meaning.
-        with pytest.warns(UserWarning, match="numpy's 64-bit integers"):
-            assert buffer.array(str(dtype)).size == 1
-    else:
-        assert buffer.array(str(dtype)).tolist() == list(range(8))
+    assert buffer.array(str(dtype)).tolist() == list(range(8))
 
 
 @pytest.mark.parametrize("dtype", list(mneme.DType))

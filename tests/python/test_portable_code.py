@@ -9,22 +9,22 @@ import pytest
 
 import mneme
 from mneme.binary.elf import MachineCode
+from mneme.building.builder import Builder, Pipeline
+from mneme.building.llvm import ir_text
+from mneme.building.ptx import Rewrite, best_for
 from mneme.devices.cuda import device as cuda_device
+from mneme.judge.bisection import bisected
+from mneme.judge.rebuilding import rebuilt_launches
+from mneme.judge.results import result_without_trial
+from mneme.model.pipeline import other_orders, prefixes, without_fixpoint_check
+from mneme.planning.planner import Planner
+from mneme.planning.scalars import scalars_of
 from mneme.records.model import launch_of
-from mneme.replay.bisection import bisected
-from mneme.replay.rebuilding import rebuilt_launches
-from mneme.replay.results import result_without_trial
 from mneme.rules.policy import ComparePolicy
-from mneme.trial.pipeline import other_orders, prefixes, without_fixpoint_check
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep
 from mneme.tune.results import Outcome
 from mneme.tune.space import make_space
-from mneme.variants.builder import Builder, Pipeline
-from mneme.variants.candidates import Candidates
-from mneme.variants.llvm import ir_text
-from mneme.variants.ptx import Rewrite, best_for
-from mneme.variants.scalars import scalars_of
 from support import FIXTURES, copy_fixture, editing, only_kernel, run, tool
 
 
@@ -40,7 +40,7 @@ def test_line_tables_give_the_ptx_of_the_code_that_ran_also_for_an_older_gpu(rec
     kernel = with_only_a_cubin(records, "-arch=sm_90a", "-lineinfo")
     assert (kernel.ptx, kernel.has_ptx, kernel.has_ir) == (None, True, False)
     with closing(Builder()) as builder:
-        candidates = Candidates(launch_of(kernel.instances[0]), ComparePolicy(), builder)
+        candidates = Planner(launch_of(kernel.instances[0]), ComparePolicy(), builder)
         again = candidates.plan(None, mneme.Config(opt_level=3), "sm_90").code.path
         (older,) = rebuilt_launches(candidates, "sm_75", [])
     recorded, same, other = (

@@ -80,11 +80,10 @@ def test_the_directory_is_the_option_else_the_variable_else_the_current_one(app,
 
 
 def test_the_summary(app, records):
-    lines = record(records, [app, "loop", "6", "growing"], "-vass", "8").stderr.splitlines()
-    assert lines[0].startswith("mneme: warning: -vass is ignored")
+    lines = record(records, [app, "loop", "6", "growing"]).stderr.splitlines()
     files = file_contents(records)
     size = sum(len(files[name]) for name in files if not name.endswith((".json", ".index")))
-    assert lines[1:] == [
+    assert lines == [
         f"mneme: recorded 8 launches of 2 kernels ({size / 1024:.1f} KiB) in {records}",
         "mneme:   bar(mneme::host::Index, int*, int)",
         "mneme:   foo(mneme::host::Index, int*, int)",

@@ -188,7 +188,7 @@ def test_choosing_instances(app, records):
     record(records, [app, "loop", "2", "growing"])
     bar, _ = mneme.open_records(records)
     assert "choose one with -rid" in run_mneme("replay", "-rdb", bar.path, status=2).stderr
-    chosen = run_mneme("replay", "-rdb", bar.path, "-record-id", bar.instances[1].id)
+    chosen = run_mneme("replay", "-rdb", bar.path, "--record-id", bar.instances[1].id)
     assert json.loads(chosen.stdout)["Replay-config"]["grid"]["x"] == 2
     assert len(replay(records, "-k", "^foo")) == 2
     for flags, message in [

@@ -15,10 +15,10 @@ from msgspec.structs import replace as with_fields
 import mneme
 from mneme._support.installation import LIBRARY_DIRECTORY
 from mneme.binary.elf import MachineCode
+from mneme.judge.saving.drafts import Drafts
 from mneme.replacement.model import SharedVariable
 from mneme.replacement.store import checksum_of, open_replacement, write_replacement
 from mneme.replacement.variables import link
-from mneme.replay.saving import Drafts
 from replacement_suite import Replacing, run_with
 from support import FIXTURES, copy_fixture, file_contents, instances, record, run, run_mneme, tool
 from variant_suite import RIGHT, OnHost, relax

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mneme
-from mneme.replay import trimming
+from mneme.judge import trimming
 from search_suite import FAR, HuntSuite, OriginSuite, Searching, TrimSuite, copy_records
 from support import file_contents, instances, record, run, run_mneme
 from variant_suite import OnHost
@@ -75,7 +75,7 @@ class TestTrimmingOnHost(OnHost, TrimSuite):
     @pytest.mark.parametrize("step", ["write_trimmed", "adopt_snapshots", "collect"])
     def test_a_kill_loses_nothing_and_the_next_run_finishes(self, whole, records, step):
         copy_records(whole, records)
-        script = f"""import os, mneme.replay.trimming as trimming
+        script = f"""import os, mneme.judge.trimming as trimming
 real = trimming.{step}
 def killed(*arguments):
     {"real(*arguments)" if step == "write_trimmed" else "pass"}
@@ -99,7 +99,7 @@ trimming.trim_records("records")"""
         def without_input(prologue, epilogue, kept, _blank, paths):
             real(prologue, epilogue, kept, kept, paths)
 
-        monkeypatch.setattr("mneme.replay.trimming.write_trimmed", without_input)
+        monkeypatch.setattr("mneme.judge.trimming.write_trimmed", without_input)
         ((_, why),) = mneme.trim_records(records).left_alone
         assert why.startswith("without the memory that it was not seen to use")
         assert file_contents(records) == before

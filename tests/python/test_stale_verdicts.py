@@ -7,8 +7,8 @@ import pytest
 
 import mneme
 from host_project import RIGHT, WRONG
-from mneme.variants.compile_database import Command
-from mneme.variants.own_command import bare_words
+from mneme.building.compile_database import Command
+from mneme.building.own_command import bare_words
 from support import build_for_host, instances, record, run_mneme, tool
 
 VERIFIED, FAILED = "verified", "failed_verification"

@@ -10,8 +10,8 @@ import pytest
 import mneme
 from mneme import _core
 from mneme.devices.vendors import VENDORS
+from mneme.model.kinds import KINDS
 from mneme.records.details import DETAILS
-from mneme.variants.kinds import KINDS
 from support import FIXTURES, ROOT, needs, run
 
 CPP_LAYERS = [

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mneme.trial.timing import Timing, speedup_of
+from mneme.model.timing import Timing, speedup_of
 
 
 def samples(seed, nanoseconds, noise, count=40):

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 import mneme
+from mneme.model.timing import Timing
+from mneme.planning.scalars import Scalars
 from mneme.records.launch import Shape
-from mneme.trial.timing import Timing
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.final import Final
@@ -21,7 +22,6 @@ from mneme.tune.results import Outcome
 from mneme.tune.samplers import shuffled, spread
 from mneme.tune.space import make_space
 from mneme.tune.trials import Stage
-from mneme.variants.scalars import Scalars
 from support import FIXTURES, MNEME, editing, needs, only_kernel, record, run_mneme
 from variant_suite import OnHost, relax, trials_in
 

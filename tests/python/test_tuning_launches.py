@@ -9,8 +9,10 @@ import pytest
 
 import mneme
 from mneme.binary.signature.spelling import type_of
+from mneme.model.timing import Speedup
+from mneme.planning.matching import Declared
+from mneme.planning.scalars import Scalars
 from mneme.records.launch import Shape
-from mneme.trial.timing import Speedup
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.coverage import learn_coverage
@@ -19,8 +21,6 @@ from mneme.tune.report import report_html, round_ticks
 from mneme.tune.results import Outcome
 from mneme.tune.space import make_space
 from mneme.tune.workload import Member, combined, preferences
-from mneme.variants.matching import Declared
-from mneme.variants.scalars import Scalars
 from support import FIXTURES, build_for_host, copy_fixture, editing, only_kernel, record, run_mneme
 from variant_suite import OnHost, trials_in
 

@@ -3,8 +3,11 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from mneme._support.text import format_size
+from mneme.errors import InputError
 
 #: As for core dumps: whatever holds a program's memory is for its owner alone.
 PRIVATE_FILE, PRIVATE_DIRECTORY = 0o600, 0o700
@@ -32,3 +35,22 @@ def make_private_directory(path: Path) -> None:
     for each in (*reversed(path.parents), path):
         if not each.is_dir():
             each.mkdir(PRIVATE_DIRECTORY, exist_ok=True)
+
+
+def read_file(path: str | Path, size: int = -1) -> bytes:
+    """All of it, or its first `size` bytes. Raises InputError."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_bounded(path: str | Path, limit: int) -> bytes:
+    """Raises InputError, and for a file of more than `limit` bytes reads nothing."""
+    with suppress(OSError):
+        if (size := Path(path).stat().st_size) > limit:
+            raise InputError(
+                f"{path}: has {format_size(size)}, and the limit is {format_size(limit)}"
+            )
+    return read_file(path)

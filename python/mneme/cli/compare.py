@@ -25,8 +25,8 @@ def compare(
     Exits 1 unless they match. Example: mneme compare good.mneme new.mneme --base prologue.mneme
     """
     from mneme.cli import reports
+    from mneme.judge import comparison
     from mneme.records.model import load_recorded_snapshot
-    from mneme.rules import comparison
     from mneme.rules.mismatch import mismatch_json
     from mneme.snapshots.reports import buffers_json
 

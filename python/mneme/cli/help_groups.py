@@ -29,7 +29,7 @@ _GROUPS = {
         "--block-dim-y --block-dim-z"
     ),
     "Compiler settings": (
-        "--max-registers --set-launch-bounds --max-threads --min-threads-per-block --specialize "
+        "--max-registers --set-launch-bounds --max-threads --min-blocks --specialize "
         "--specialize-dims --codegen-opt"
     ),
     "LLVM pipelines": "--passes --pass-plugin --output-ll --bisect --llvm",

@@ -51,7 +51,7 @@ MaxThreads: TypeAlias = Annotated[
 MinBlocks: TypeAlias = Annotated[
     int | None,
     Option(
-        "--min-threads-per-block",
+        "--min-blocks",
         metavar="N",
         help="Launch bounds: the fewest blocks on a multiprocessor.",
     ),

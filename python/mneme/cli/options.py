@@ -10,14 +10,14 @@ from mneme._support.defaults import L2
 from mneme.errors import InputError
 
 if TYPE_CHECKING:
-    from mneme.variants.variant import Variant
+    from mneme.model.variant import Variant
 
 DatabaseOption: TypeAlias = Annotated[
     Path,
     Option("-rdb", "--record-database", metavar="PATH", help="A kernel's JSON, or a directory."),
 ]
 IdOption: TypeAlias = Annotated[
-    str | None, Option("-rid", "-record-id", "--record-id", metavar="ID", help="See `mneme list`.")
+    str | None, Option("-rid", "--record-id", metavar="ID", help="See `mneme list`.")
 ]
 VariantOption: TypeAlias = Annotated[
     Path | None,
@@ -109,7 +109,7 @@ def variant_of(
     args: str | None,
     compile_commands: Path | None,
 ) -> "Variant | None":
-    from mneme.variants.variant import Variant
+    from mneme.model.variant import Variant
 
     if path is None:
         if defines or include_dirs or flags or kernel or args is not None or compile_commands:

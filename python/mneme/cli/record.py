@@ -136,10 +136,6 @@ def record(
     no_hooks: Annotated[
         bool, Option("--no-hooks", help="Leave NVTX, Kokkos Tools and the program's Python alone.")
     ] = False,
-    address_space: Annotated[
-        str | None,
-        Option("-vass", "--virtual-address-space-size", metavar="SIZE", help="Ignored."),
-    ] = None,
 ) -> None:
     """Run a program, and save chosen kernel launches.
 
@@ -147,8 +143,6 @@ def record(
     """
     from mneme.recording import session
 
-    if address_space is not None:
-        output.warn("-vass is ignored: allocations stay where the driver puts them")
     if trim and survey:
         raise InputError("--trim cannot be used with --survey")
     options = RecordOptions(

@@ -21,7 +21,7 @@ from mneme.errors import InputError
 
 def _save(replayed: "mneme.Replayed", path: Path) -> None:
     from mneme.export.arrays import write_actual
-    from mneme.trial.result import outputs_of
+    from mneme.model.result import outputs_of
 
     assert replayed.instance
     keys = shorten(", ".join(write_actual(outputs_of(replayed.result), path)))
@@ -151,13 +151,13 @@ def replay(
 
     Exits 1 unless all are verified. Example: mneme replay -rdb records -k axpy --variant axpy.cu
     """
-    from mneme.replay.spawning import worker_started_ahead
+    from mneme.judge.spawning import worker_started_ahead
 
     context.with_resource(worker_started_ahead(database))
 
     from mneme.cli.replay_printer import ReplayPrinter
+    from mneme.model.timing import check_seconds
     from mneme.records.selection import select_one
-    from mneme.trial.timing import check_seconds
 
     check_seconds("--max-time", DEFAULT_MAX_TIME if max_time is None else max_time)
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):

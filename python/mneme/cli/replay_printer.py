@@ -11,9 +11,9 @@ from mneme._support.text import counted, tally
 from mneme.binary.names import short_name
 from mneme.cli import output, reports
 from mneme.errors import InputError, MnemeError
-from mneme.replay.common_options import Need, common_options
-from mneme.replay.replayed import Change, Replayed
-from mneme.trial.result import Status
+from mneme.judge.common_options import Need, common_options
+from mneme.model.replayed import Change, Replayed
+from mneme.model.result import Status
 
 
 def _was_spared(replayed: Replayed) -> bool:

@@ -9,15 +9,15 @@ from mneme._support.dtypes import format_value
 from mneme._support.text import CONTINUATION, counted, format_dimensions, format_size, format_time
 from mneme.binary.names import short_name
 from mneme.cli import output
+from mneme.model.checks import WAIVED, Check, Checks, describe_checks
+from mneme.model.config import Config, shape_under
+from mneme.model.replayed import Replayed
+from mneme.model.result import ReplayResult, Status
 from mneme.records.model import shape_of
-from mneme.replay.replayed import Replayed
 from mneme.rules.mismatch import ArrayMismatch, Mismatch, PolicyJson, format_count
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
 from mneme.snapshots.rule import as_rule
-from mneme.trial.checks import WAIVED, Check, Checks, describe_checks
-from mneme.trial.config import Config, shape_under
-from mneme.trial.result import ReplayResult, Status
 
 #: A replay's table has at most this many rows. Buffers that failed come first.
 _MOST_BUFFERS = 20

@@ -18,7 +18,7 @@ def trim_and_report(
 ) -> None:
     """Raises as `trim_records` does."""
     from mneme.binary.names import short_name
-    from mneme.replay.trimming import trim_records
+    from mneme.judge.trimming import trim_records
 
     done = trim_records(path, kernel=kernel, timeout=timeout, run_id=run_id)
     total = counted(len(done.trimmed) + len(done.minimal) + len(done.left_alone), "record")

@@ -24,12 +24,12 @@ from mneme._support.text import decode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.interface import Launch, Program, Tasks, read_code
 from mneme.errors import InputError, MachineError, RecordError
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.messages import AddressTakenError, Code, Ready, Resources, StaleWorkerError, Start
 from mneme.records.details import HostDetails
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.snapshots.pieces import VECTOR_SIZE, Bytes
 from mneme.snapshots.tiles import Summaries, screen_on_host
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import AddressTakenError, Code, Ready, Resources, StaleWorkerError, Start
 
 #: Linux allows a process about 65,000 mappings.
 _MOST_MAPPINGS = 50_000

@@ -16,11 +16,11 @@ from mneme import _core
 from mneme._support.extents import Extents, Ints
 from mneme.binary.elf import Variable
 from mneme.errors import RecordError
+from mneme.model.messages import Code, Ready, Resources
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
 from mneme.snapshots.tiles import Summaries
-from mneme.trial.messages import Code, Ready, Resources
 
 #: Runs a kernel to its end, and returns its nanoseconds. Raises TrialError.
 Launch: TypeAlias = Callable[[], int]

@@ -17,6 +17,7 @@ from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Reader
 from mneme.binary.elf import source_name
 from mneme.export.masking import Contents
+from mneme.model.outputs import FailedOutputs
 from mneme.records.directory import replacing
 from mneme.records.model import Instance, memory_of
 from mneme.rules.deviation import differing_blocks
@@ -25,7 +26,6 @@ from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.snapshot import Buffer, Snapshot
 from mneme.snapshots.table import BufferTable
-from mneme.trial.outputs import FailedOutputs
 
 
 def _named(snapshot: Snapshot) -> dict[str, Buffer]:

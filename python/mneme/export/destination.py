@@ -6,15 +6,15 @@ from pathlib import Path
 
 from mneme._support.files import PRIVATE_DIRECTORY, PRIVATE_FILE, writing
 from mneme._support.text import encode
+from mneme.building.recorded_code import ir_text
 from mneme.errors import InputError, RecordError
 from mneme.export.arrays import write_arrays
 from mneme.export.folder import write_folder
 from mneme.export.masking import Contents, needed_contents
+from mneme.judge.preparation import checked_record
 from mneme.records.model import Instance
 from mneme.records.transfer import check_own_files
-from mneme.replay.preparation import checked_record
 from mneme.rules.policy import ComparePolicy
-from mneme.variants.recorded_code import ir_text
 
 
 def names_ir(destination: Path) -> bool:

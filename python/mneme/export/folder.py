@@ -16,6 +16,7 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.export.masking import Contents
+from mneme.model.messages import Open
 from mneme.records.launch import RecordedLaunch, load_snapshots
 from mneme.records.model import Kernel
 from mneme.rules.resolution import regions_of
@@ -25,7 +26,6 @@ from mneme.snapshots.regions import Region
 from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.rule import as_rule
 from mneme.snapshots.table import BufferTable
-from mneme.trial.messages import Open
 
 _WINDOW_SIZE = 16 << 20
 #: Each global is moved to its own multiple of this, so that a rewritten pointer shows which global

@@ -11,17 +11,17 @@ from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme._support.extents import Ints
 from mneme._support.text import format_size
 from mneme.arguments.footprint import Footprint
+from mneme.building.builder import Builder
 from mneme.errors import MachineError
+from mneme.judge.session import Session
+from mneme.judge.supervisor import Supervisor, start_for
+from mneme.model.failure import TrialError
+from mneme.model.messages import Open
+from mneme.planning.planner import Planner
 from mneme.records.findings import recall
-from mneme.replay.session import Session
-from mneme.replay.supervisor import Supervisor, start_for
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes, Pieces
 from mneme.snapshots.table import BufferTable
-from mneme.trial.failure import TrialError
-from mneme.trial.messages import Open
-from mneme.variants.builder import Builder
-from mneme.variants.candidates import Candidates
 
 
 class _MaskedTable(BufferTable):
@@ -88,7 +88,7 @@ def _measure(record: Open) -> Contents:
     supervisor = Supervisor(start_for([record.launch], takes_any=False))
     try:
         with closing(Builder()) as builder:
-            candidates = Candidates(record.launch, record.policy, builder)
+            candidates = Planner(record.launch, record.policy, builder)
             session = Session(supervisor, record, DEFAULT_TIMEOUT, candidates, keeps_actual=False)
             if unverified := session.why_unverified():
                 return Contents(why_whole=unverified)

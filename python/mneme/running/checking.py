@@ -15,6 +15,9 @@ from pathlib import Path
 from mneme._support.text import counted
 from mneme.arguments.memory import LaunchMemory
 from mneme.errors import MnemeError, SnapshotError
+from mneme.judge.comparison import compare_tables
+from mneme.judge.directory import replay_records
+from mneme.model.result import ReplayResult, outputs_of
 from mneme.records.chunks import collect
 from mneme.records.directory import Json, with_ranks, write_record
 from mneme.records.model import (
@@ -27,12 +30,9 @@ from mneme.records.model import (
     snapshot_paths,
 )
 from mneme.replacement.rules import policy_for
-from mneme.replay.directory import replay_records
-from mneme.rules.comparison import compare_tables
 from mneme.rules.policy import ComparePolicy
 from mneme.running.instructions import Target
 from mneme.snapshots.snapshot import load_snapshot, table_of, write_flipped
-from mneme.trial.result import ReplayResult, outputs_of
 
 
 @dataclass(frozen=True)

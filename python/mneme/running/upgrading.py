@@ -12,13 +12,13 @@ from pathlib import Path
 from msgspec.structs import replace as with_fields
 
 from mneme.errors import MnemeError
+from mneme.judge.directory import replay_records
+from mneme.judge.saving.drafts import Drafts
+from mneme.model.checks import WAIVED
 from mneme.records.model import Instance, Kernel
 from mneme.replacement.description import saving_again
 from mneme.replacement.model import Case, Evidence
 from mneme.replacement.store import Replacement
-from mneme.replay.directory import replay_records
-from mneme.replay.saving import Drafts
-from mneme.trial.checks import WAIVED
 
 
 def _instance_of(evidence: Evidence, replacement: Replacement) -> Instance | None:

@@ -2,7 +2,6 @@
 
 import bisect
 import os
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -52,20 +51,7 @@ class Buffer:
         data = np.empty(self.size, np.uint8)
         with file_errors():
             self._native.read_into(0, data)
-        annotated = None if self.metadata == Metadata() else self.metadata.builtin
-        if type(dtype) is str and dtype in ("i8", "u8") and dtype != annotated:
-            dtype = self._in_doubt(dtype)
         return viewed_as(data, self.metadata.builtin if dtype is None else dtype)
-
-    @staticmethod
-    def _in_doubt(name: str) -> np.dtype[Any]:
-        """numpy counts bytes where Mneme counts bits. Callers have always got numpy's meaning."""
-        warnings.warn(
-            f"{name!r} means numpy's 64-bit integers here; say numpy.{np.dtype(name)} for those, "
-            f"or mneme.DType.{name.upper()} for bytes",
-            stacklevel=3,
-        )
-        return np.dtype(name)
 
     def __repr__(self) -> str:
         label = self.name or self.metadata.tag

@@ -9,15 +9,15 @@ import numpy as np
 from mneme._support.dtypes import elements_of, format_value
 from mneme._support.text import format_dimensions
 from mneme.arguments.description import Argument, format_argument
+from mneme.model.checks import describe_checks
+from mneme.model.config import Config, shape_under
+from mneme.model.pipeline import DEFAULT_PIPELINE
+from mneme.planning.matching import Declared
+from mneme.planning.scalars import Scalars
 from mneme.records.launch import Shape
-from mneme.trial.checks import describe_checks
-from mneme.trial.config import Config, shape_under
-from mneme.trial.pipeline import DEFAULT_PIPELINE
 from mneme.tune.knobs import Writer
 from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
-from mneme.variants.matching import Declared
-from mneme.variants.scalars import Scalars
 
 
 @dataclass(frozen=True)

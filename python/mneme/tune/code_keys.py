@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from mneme._support import cache
+from mneme._support.files import read_file
 from mneme.binary.elf import MachineCode
-from mneme.trial.messages import Code, Function
-from mneme.trial.result import ReplayResult
-from mneme.variants.plan import Plan
-from mneme.variants.variant_file import read_file
+from mneme.model.messages import Code, Function
+from mneme.model.result import ReplayResult
+from mneme.planning.plan import Plan
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from mneme._support import progress
-from mneme.replay.saving import Drafts
-from mneme.trial.result import Status
-from mneme.trial.timing import Timing
+from mneme.judge.saving.drafts import Drafts
+from mneme.model.result import Status
+from mneme.model.timing import Timing
 from mneme.tune.other_instances import Elsewhere
 from mneme.tune.results import Outcome, Results
 from mneme.tune.space import Point, Space

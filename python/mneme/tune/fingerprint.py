@@ -12,13 +12,14 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.defaults import L2
+from mneme._support.files import read_file
+from mneme.building.reading import read_variant
+from mneme.model.config import Config
+from mneme.model.messages import Open
+from mneme.model.variant import Variant
 from mneme.records.launch import RecordedLaunch
 from mneme.rules.policy import ComparePolicy
-from mneme.trial.config import Config
-from mneme.trial.messages import Open
 from mneme.tune.space import Space
-from mneme.variants.variant import Variant, read_variant
-from mneme.variants.variant_file import read_file
 
 _ENUMERATIONS = {"builtin": "DType", "threshold_kind": "ThresholdKind", "norm": "Norm"}
 

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 from typing import TypeVar
 
+from mneme.building.reading import read_variant
+from mneme.building.tools import CompileError
 from mneme.errors import InputError
+from mneme.model.config import Config
+from mneme.model.kinds import Language
+from mneme.model.variant import Variant, language_of
+from mneme.planning.candidacy import has_ptx
+from mneme.planning.function_plan import is_triton
 from mneme.records.launch import RecordedLaunch
-from mneme.trial.config import Config
 from mneme.tune.choices import Knob
-from mneme.variants.candidacy import has_ptx
-from mneme.variants.kinds import Language
-from mneme.variants.python.planning import is_triton
-from mneme.variants.tools import CompileError
-from mneme.variants.variant import Variant, language_of, read_variant
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 #: Most kernels need exactly their grid, and most orders of passes lose to the usual one.

@@ -8,11 +8,11 @@ from typing import Any
 
 from mneme._support.text import counted
 from mneme.errors import InputError
+from mneme.judge.directory import replay_records
+from mneme.judge.saving.drafts import Drafts
+from mneme.model.config import Config
+from mneme.model.result import ReplayResult, is_wrong
 from mneme.records.model import Instance, shape_of
-from mneme.replay.directory import replay_records
-from mneme.replay.saving import Drafts
-from mneme.trial.config import Config
-from mneme.trial.result import ReplayResult, is_wrong
 from mneme.tune.space import Point, Space
 
 _VERIFIED, _UNFIT, _UNJUDGED = "verified", "unfit", "unjudged"

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from mneme.errors import InputError
+from mneme.model.config import Config
+from mneme.model.kinds import Language
+from mneme.model.pipeline import DEFAULT_PIPELINE, other_orders
+from mneme.model.variant import Variant, language_of
+from mneme.planning.candidacy import why_no_pipeline
 from mneme.records.launch import RecordedLaunch
-from mneme.trial.config import Config
-from mneme.trial.pipeline import DEFAULT_PIPELINE, other_orders
-from mneme.variants.candidacy import why_no_pipeline
-from mneme.variants.kinds import Language
-from mneme.variants.variant import Variant, language_of
 
 #: The passes whose order is searched if the user names none.
 _USUAL_PASSES = (

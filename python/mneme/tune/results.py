@@ -15,8 +15,8 @@ from mneme._support import strict_json
 from mneme._support.files import writing
 from mneme._support.text import encode
 from mneme.errors import InputError
+from mneme.model.result import Status
 from mneme.records.directory import replacing
-from mneme.trial.result import Status
 from mneme.tune.space import Point, Space
 
 #: The files that only a finished search has. A resumed one replaces them when it finishes too.

@@ -8,8 +8,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from mneme._support import progress
-from mneme.trial.result import Status
-from mneme.trial.timing import Timing
+from mneme.model.result import Status
+from mneme.model.timing import Timing
 from mneme.tune.results import Outcome, Results
 from mneme.tune.samplers import Sampler
 from mneme.tune.space import Space

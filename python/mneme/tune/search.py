@@ -12,17 +12,23 @@ from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_
 from mneme._support.text import counted, safe_name
 from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.errors import InputError
+from mneme.judge.preparation import as_l2, as_variant, check_llvm
+from mneme.judge.saving.drafts import Drafts
+from mneme.model.checks import checks_of
+from mneme.model.config import Config, dimensions, whole_number
+from mneme.model.kinds import suffixes_for
+from mneme.model.timing import Timing, check_seconds
+from mneme.model.variant import AnyVariant
+from mneme.planning.candidacy import check_candidate, has_ptx
+from mneme.planning.plan import Plan
+from mneme.planning.scalars import scalars_of
+from mneme.planning.values import RecordedValues
 from mneme.records.claims import reading
 from mneme.records.model import Instance, Kernel
 from mneme.replacement.description import describe_saved
 from mneme.replacement.store import IN_RESULTS, remove_replacement
-from mneme.replay.preparation import as_l2, as_variant, check_llvm
-from mneme.replay.saving import Drafts
 from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
-from mneme.trial.checks import checks_of
-from mneme.trial.config import Config, dimensions, whole_number
-from mneme.trial.timing import Timing, check_seconds
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
 from mneme.tune.coverage import describe_coverage
@@ -39,12 +45,6 @@ from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
 from mneme.tune.space import make_space, parse_block, runs_along_y, telling_grids
 from mneme.tune.trials import Trials
 from mneme.tune.workload import preferences, workload_of
-from mneme.variants.candidacy import check_candidate, has_ptx
-from mneme.variants.kinds import suffixes_for
-from mneme.variants.plan import Plan
-from mneme.variants.scalars import scalars_of
-from mneme.variants.values import RecordedValues
-from mneme.variants.variant import AnyVariant
 
 
 class Search:

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 from mneme._support.text import format_dimensions
 from mneme.errors import InputError
+from mneme.model.config import Config, dimensions, parse_sizes, ptx_settings, shape_under
+from mneme.model.variant import Variant
+from mneme.planning.expressions import cdiv
 from mneme.records.launch import Dimensions, Shape
-from mneme.trial.config import Config, dimensions, parse_sizes, ptx_settings, shape_under
 from mneme.tune.choices import Keep, Knob
-from mneme.variants.expressions import cdiv
-from mneme.variants.variant import Variant
 
 #: A value for each axis of a space.
 Point: TypeAlias = dict[str, str]

@@ -10,28 +10,28 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, Self
 
+from mneme.building.builder import NO_LLVM, Builder
 from mneme.devices.vendors import VENDORS
 from mneme.errors import InputError, MachineError, MnemeError
+from mneme.judge.results import result_without_trial
+from mneme.judge.saving.drafts import Drafts
+from mneme.judge.session import Session, patience_for
+from mneme.judge.supervisor import Supervisor, start_for
+from mneme.model.checks import Checks
+from mneme.model.config import Config, config_json
+from mneme.model.messages import Open
+from mneme.model.pipeline import DEFAULT_PIPELINE
+from mneme.model.result import ReplayResult, Status, result_json
+from mneme.model.timing import Timing
+from mneme.planning.plan import Plan
+from mneme.planning.planner import Planner
 from mneme.records.findings import Findings
-from mneme.replay.results import result_without_trial
-from mneme.replay.saving import Drafts
-from mneme.replay.session import Session, patience_for
-from mneme.replay.supervisor import Supervisor, start_for
 from mneme.snapshots.snapshot import StrPath
-from mneme.trial.checks import Checks
-from mneme.trial.config import Config, config_json
-from mneme.trial.messages import Open
-from mneme.trial.pipeline import DEFAULT_PIPELINE
-from mneme.trial.result import ReplayResult, Status, result_json
-from mneme.trial.timing import Timing
 from mneme.tune.code_keys import code_key
 from mneme.tune.coverage import learn_coverage
 from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
 from mneme.tune.workload import Member, combined
-from mneme.variants.builder import NO_LLVM, Builder
-from mneme.variants.candidates import Candidates
-from mneme.variants.plan import Plan
 
 
 class InconclusiveError(MnemeError):
@@ -63,7 +63,7 @@ class Trials:
         self.members, self.space, self.builder = members, space, Builder(llvm)
         self._checks, self._timeout = replace(checks, is_searching=True), timeout
         self._candidates = {
-            each.name: Candidates(each.record.launch, each.record.policy, self.builder)
+            each.name: Planner(each.record.launch, each.record.policy, self.builder)
             for each in members
         }
         self._sessions: list[Session] = []

@@ -7,12 +7,12 @@ from typing import Any
 
 from mneme._support.text import counted, format_dimensions
 from mneme.errors import InputError
+from mneme.judge.preparation import checked_record
+from mneme.model.messages import Open
+from mneme.model.result import ReplayResult, result_json
+from mneme.model.timing import Speedup, verdict_of
 from mneme.records.model import Instance
-from mneme.replay.preparation import checked_record
 from mneme.rules.policy import ComparePolicy
-from mneme.trial.messages import Open
-from mneme.trial.result import ReplayResult, result_json
-from mneme.trial.timing import Speedup, verdict_of
 from mneme.tune.results import Outcome
 
 #: Each has a worker, and its memory, on the device. The winner is verified on the others.

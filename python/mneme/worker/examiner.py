@@ -8,6 +8,8 @@ import numpy as np
 
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
+from mneme.model.failure import Failure, FailureKind
+from mneme.model.messages import TrialReport
 from mneme.rules.actual import MOST_BYTES
 from mneme.rules.cancellation import TermSizes, with_suspects_cleared
 from mneme.rules.case import MOST_ARRAYS, Case
@@ -19,8 +21,6 @@ from mneme.rules.resolution import regions_of
 from mneme.snapshots.judge import failed
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.rule import as_rule
-from mneme.trial.failure import Failure, FailureKind
-from mneme.trial.messages import TrialReport
 from mneme.worker.checks import nondeterminism
 from mneme.worker.checks.precision import precision_warnings
 from mneme.worker.launcher import Launcher

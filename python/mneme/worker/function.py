@@ -21,10 +21,10 @@ from mneme._support.user_code import (
 from mneme.binary.elf import Variable
 from mneme.devices.interface import AddressSpace, Launch
 from mneme.errors import RecordError
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.messages import Function, Passed, Resources
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import Function, Passed, Resources
 
 #: How far into containers and objects a function's state is looked at.
 _STATE_DEPTH = 4

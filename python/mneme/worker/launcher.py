@@ -8,11 +8,11 @@ from typing import TypeAlias, TypeVar
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
 from mneme.devices.interface import Device, Launch, Program, read_from
+from mneme.model.failure import TrialError
+from mneme.model.heartbeat import Heartbeat, Running
 from mneme.records.launch import Shape
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.failure import TrialError
-from mneme.trial.heartbeat import Heartbeat, Running
 from mneme.worker.memory.alterations import AS_RECORDED, Setup
 from mneme.worker.memory.state import TURNS, ReplayState
 from mneme.worker.memory.variables import Variables

@@ -31,7 +31,7 @@ def main() -> None:
         threading.Thread(target=_start_early, args=(function,), daemon=True).start()
 
     gc.disable()  # Imports leave no garbage, and searching for it would slow them by a fifth.
-    from mneme.trial.heartbeat import Heartbeat
+    from mneme.model.heartbeat import Heartbeat
     from mneme.worker.service import serve
 
     gc.freeze()

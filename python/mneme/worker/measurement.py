@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from mneme._support import progress
-from mneme.trial.timing import Timing
+from mneme.model.timing import Timing
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import TURNS
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from mneme._support.extents import Ints, from_pairs
 from mneme.devices.interface import Action, Device, TraceError
+from mneme.model.checks import Check, Checks
+from mneme.model.messages import Move, Probe, Response
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
 from mneme.snapshots.tiles import plan_of
-from mneme.trial.checks import Check, Checks
-from mneme.trial.messages import Move, Probe, Response
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import AS_RECORDED, POISONS, Setup

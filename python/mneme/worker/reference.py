@@ -11,12 +11,12 @@ from mneme._support.extents import Extents, Ints, extents_of, from_pairs
 from mneme.arguments.footprint import ArrayMap, Footprint
 from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import AddressSpace, Device
+from mneme.model.messages import Open
 from mneme.records.findings import Findings
 from mneme.rules.actual import Actual, differing_tiles
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
 from mneme.snapshots.rule import as_rule
-from mneme.trial.messages import Open
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Alterer
 from mneme.worker.memory.state import ReplayState

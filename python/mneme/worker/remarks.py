@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mneme.binary.elf import source_name
 from mneme.devices.interface import Program
+from mneme.model.messages import Trial
 from mneme.records.launch import RecordedLaunch
-from mneme.trial.messages import Trial
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import ReplayState

@@ -7,9 +7,9 @@ from mneme._support import progress
 from mneme.devices.interface import Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import MachineError, MnemeError, as_internal_error
-from mneme.trial.failure import TrialError
-from mneme.trial.heartbeat import Heartbeat
-from mneme.trial.messages import (
+from mneme.model.failure import TrialError
+from mneme.model.heartbeat import Heartbeat
+from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
     Measure,

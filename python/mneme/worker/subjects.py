@@ -5,11 +5,11 @@ from functools import partial
 
 from mneme._support.extents import Ints
 from mneme.devices.interface import AddressSpace, Device, Program
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.heartbeat import Heartbeat, Running
+from mneme.model.messages import Code, Function
+from mneme.model.operands import Operand, Supplies, size_misfit
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.heartbeat import Heartbeat, Running
-from mneme.trial.messages import Code, Function
-from mneme.trial.operands import Operand, Supplies, size_misfit
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Arrangement
 from mneme.worker.memory.state import ReplayState

@@ -10,15 +10,10 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import Accesses, Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
-from mneme.records.findings import Findings
-from mneme.records.launch import Shape, load_snapshots
-from mneme.rules.cancellation import TermSizes, unmeasured
-from mneme.rules.resolution import regions_of
-from mneme.snapshots.pieces import NO_PIECES, Pieces
-from mneme.trial.checks import PASSED, Check, not_run
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.heartbeat import Heartbeat, Running
-from mneme.trial.messages import (
+from mneme.model.checks import PASSED, Check, not_run
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.heartbeat import Heartbeat, Running
+from mneme.model.messages import (
     Code,
     Function,
     Globals,
@@ -32,7 +27,12 @@ from mneme.trial.messages import (
     Trial,
     TrialReport,
 )
-from mneme.trial.operands import Operand
+from mneme.model.operands import Operand
+from mneme.records.findings import Findings
+from mneme.records.launch import Shape, load_snapshots
+from mneme.rules.cancellation import TermSizes, unmeasured
+from mneme.rules.resolution import regions_of
+from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.table import CheckTable

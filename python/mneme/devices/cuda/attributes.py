@@ -3,8 +3,9 @@
 import struct
 from typing import NamedTuple
 
+from cuda.bindings import driver as cu
+
 from mneme._support.installation import driver_version
-from mneme.devices.cuda.driver import cu
 from mneme.records.details import CudaDetails
 
 PORTABLE_CLUSTER_SIZE_MODE, SHARED_MEMORY_MODE = 17, 18

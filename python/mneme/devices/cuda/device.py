@@ -24,11 +24,11 @@ from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
 from mneme.devices.cuda.tracer import CudaTracer
 from mneme.devices.interface import Tasks, TraceError
 from mneme.errors import MachineError
+from mneme.model.messages import Ready, Start
 from mneme.records.details import CudaDetails
 from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.pieces import Bytes
 from mneme.snapshots.tiles import Summaries
-from mneme.trial.messages import Ready, Start
 
 _HOST_KINDS = ("pinned", "registered")
 _ARENA_SIZE = 4 << 20

@@ -13,10 +13,10 @@ from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, membe
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Launch
 from mneme.errors import RecordError
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.messages import Code, Resources
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import Code, Resources
 
 #: CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE.
 _BUFFER, _BUFFER_SIZE = 1, 2

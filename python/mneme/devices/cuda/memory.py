@@ -18,9 +18,9 @@ from mneme._support.extents import (
 )
 from mneme.devices.cuda.driver import DriverError, call, cu
 from mneme.errors import RecordError
+from mneme.model.messages import AddressTakenError
 from mneme.snapshots.aliases import Aliases
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.messages import AddressTakenError
 
 #: The driver honours an address only for spans aligned to this.
 _RESERVATION_ALIGNMENT = 32 << 20

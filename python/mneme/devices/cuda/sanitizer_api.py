@@ -5,7 +5,7 @@ import functools
 import threading
 
 from mneme._support.installation import SANITIZER_LIBRARY, sanitizer_library
-from mneme.variants.tools import remedy
+from mneme.building.tools import remedy
 
 _lock = threading.Lock()
 #: Only a subscriber may patch code. It enables no domain, so this is never called.

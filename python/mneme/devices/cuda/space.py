@@ -18,10 +18,10 @@ from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.cuda.tracer import UNREADABLE, UNWRITABLE, CudaTracer
 from mneme.devices.interface import Launch, Program, TraceError, read_code
 from mneme.errors import RecordError
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.messages import Code, StaleWorkerError
 from mneme.records.details import CudaDetails
 from mneme.snapshots.pieces import VECTOR_SIZE
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import Code, StaleWorkerError
 
 #: How far from a variant's variables a write counts as an overrun of one.
 _OVERRUN = 64 << 10

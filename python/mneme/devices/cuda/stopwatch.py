@@ -8,8 +8,8 @@ import numpy as np
 
 from mneme._support.installation import driver_version
 from mneme.devices.cuda.driver import DriverError, call, cu, nanoseconds_between
+from mneme.model.failure import TrialError, fault
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.failure import TrialError, fault
 
 #: This flag allows smaller steps, but large clusters may then not run, so it is tried last.
 _IGNORE_COSCHEDULING = 1

@@ -16,15 +16,15 @@ from mneme._support import cache
 from mneme._support.extents import Extents, Ints
 from mneme._support.files import scratch_directory
 from mneme._support.installation import cuda_major
+from mneme.building.tools import CompileError, find_tool, run_tool
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.interface import Accesses, Program, TraceError
 from mneme.errors import MachineError
+from mneme.model.messages import StaleWorkerError
 from mneme.snapshots.byte_set import BITMAP_SIZE, ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
-from mneme.trial.messages import StaleWorkerError
-from mneme.variants.tools import CompileError, find_tool, run_tool
 
 #: By Sanitizer_InstructionId.
 _PATCHES = {

@@ -19,13 +19,13 @@ from mneme._support.dtypes import values_of
 from mneme._support.extents import sizes_of
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import read_from
+from mneme.model.checks import PASSED, Check, not_run
+from mneme.model.failure import Failure, FailureKind, TrialError
 from mneme.rules.case import Case
 from mneme.rules.deviation import Deviation
 from mneme.rules.explanation import mismatch_of
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.judge import failed
-from mneme.trial.checks import PASSED, Check, not_run
-from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.remembering import variable_relied_on
 from mneme.worker.checks.second_inputs import SecondInputs

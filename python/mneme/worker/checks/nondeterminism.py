@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from mneme._support.dtypes import values_of
 from mneme._support.text import counted
 from mneme.arguments.arrays import Array
+from mneme.model.result import NoisyRange, Nondeterminism
 from mneme.rules.case import Case
 from mneme.rules.deviation import Deviation
 from mneme.rules.remedies import WIDEST_NOISE, Remedy, as_policy
 from mneme.snapshots.judge import failed
 from mneme.snapshots.pieces import Bytes
 from mneme.snapshots.tiles import TILE_SIZE
-from mneme.trial.result import NoisyRange, Nondeterminism
 from mneme.worker.memory.verdict import Verdict
 
 _MOST_LAUNCHES = 16

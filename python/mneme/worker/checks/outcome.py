@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from mneme.trial.checks import PASSED
+from mneme.model.checks import PASSED
 from mneme.worker.launcher import Launcher
 
 

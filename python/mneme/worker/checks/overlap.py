@@ -9,9 +9,9 @@ from functools import cached_property, partial
 from mneme._support.text import counted
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TraceError
+from mneme.model.checks import PASSED, Check, not_run
+from mneme.model.failure import Failure, FailureKind, TrialError
 from mneme.snapshots.byte_set import ByteSet
-from mneme.trial.checks import PASSED, Check, not_run
-from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Launcher

@@ -14,9 +14,9 @@ from mneme._support.extents import extents_of, from_pairs, sizes_of
 from mneme._support.text import counted, shorten
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TASK, Action, TraceError
+from mneme.model.checks import PASSED, Check
+from mneme.model.failure import Failure, FailureKind, TrialError
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
-from mneme.trial.checks import PASSED, Check
-from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.launcher import Launcher, MismatchError
 from mneme.worker.memory.alterations import POISONS, Pattern, Setup

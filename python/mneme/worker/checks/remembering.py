@@ -7,7 +7,7 @@ indices. For a kernel that reads them, what the variant remembers is changed ins
 import numpy as np
 
 from mneme.devices.interface import Device, read_from
-from mneme.trial.checks import Check
+from mneme.model.checks import Check
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Setup
 from mneme.worker.memory.state import ReplayState

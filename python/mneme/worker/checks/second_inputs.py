@@ -19,11 +19,11 @@ from mneme.arguments.footprint import Footprint
 from mneme.arguments.guess import Words
 from mneme.arguments.pointers import parameters_of
 from mneme.devices.interface import TASK, Action, Tasks
+from mneme.model.checks import Check
+from mneme.model.operands import Part
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.byte_set import PAGE_SIZE
 from mneme.snapshots.pieces import WORD
-from mneme.trial.checks import Check
-from mneme.trial.operands import Part
 from mneme.worker.memory.alterations import Pattern, Setup
 from mneme.worker.memory.state import TURNS
 from mneme.worker.reference import Reference

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from mneme.model.checks import Check, Checks, not_run
 from mneme.records.findings import Findings
-from mneme.trial.checks import Check, Checks, not_run
 from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.outcome import CandidateCheck, Outcome
 from mneme.worker.checks.overlap import Overlap

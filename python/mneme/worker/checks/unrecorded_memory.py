@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from mneme.devices.interface import AddressSpace
+from mneme.model.failure import Failure, FailureKind
 from mneme.snapshots.pieces import WORD, Bytes, batches, cut_up, pack
 from mneme.snapshots.table import BufferTable
-from mneme.trial.failure import Failure, FailureKind
 
 _BLOCK_SIZE = 8 << 20
 

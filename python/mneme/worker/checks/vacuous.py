@@ -5,9 +5,9 @@ import numpy as np
 from mneme._support.extents import Ints
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import Action
+from mneme.model.checks import Check
+from mneme.model.failure import Failure, FailureKind, TrialError
 from mneme.snapshots.judge import failed
-from mneme.trial.checks import Check
-from mneme.trial.failure import Failure, FailureKind, TrialError
 from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.poison import Poison

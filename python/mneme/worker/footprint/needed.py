@@ -13,11 +13,11 @@ import numpy as np
 
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
 from mneme.arguments.footprint import Footprint
+from mneme.model.messages import Needed
 from mneme.records.findings import Findings
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.pieces import WORD
-from mneme.trial.messages import Needed
 from mneme.worker.footprint.search import find_footprint, holds
 from mneme.worker.reference import Reference, Steps
 

@@ -12,11 +12,11 @@ import numpy as np
 from mneme._support.dtypes import DType
 from mneme._support.extents import Extents, Ints, intersect
 from mneme.devices.interface import TASK, Action, AddressSpace, Device, Tasks
+from mneme.model.checks import Check
+from mneme.model.operands import Part
 from mneme.snapshots.byte_set import BITMAP_SIZE, FULL, PAGE_SIZE, ByteSet, Numbering
 from mneme.snapshots.metadata import native_dtype
 from mneme.snapshots.pieces import Bytes, Pieces
-from mneme.trial.checks import Check
-from mneme.trial.operands import Part
 from mneme.worker.memory.state import TURNS
 
 

@@ -11,11 +11,11 @@ from mneme._support.extents import Extents, Ints, extents_of, from_pairs, sizes_
 from mneme.binary.elf import Variable, is_compilers_own, source_name
 from mneme.devices.interface import AddressSpace, Device, Program, read_from
 from mneme.errors import RecordError
+from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.messages import Globals
 from mneme.snapshots.pieces import Bytes, batches, cut_up, pack
 from mneme.snapshots.relocation import Move, Relocation
 from mneme.snapshots.tiles import plan_of
-from mneme.trial.failure import Failure, FailureKind, TrialError
-from mneme.trial.messages import Globals
 from mneme.worker.memory.state import LARGEST_INITIALISER, ReplayState
 
 #: About how many bytes of buffers are read at once, to rewrite the pointers in them.

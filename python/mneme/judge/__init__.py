@@ -1,0 +1,1 @@
+"""The caller's side of a replay: the engine, its clients, and the verdict."""

@@ -1,0 +1,1 @@
+"""Makes a replacement out of a verified candidate."""

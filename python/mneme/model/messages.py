@@ -1,0 +1,278 @@
+"""What a supervisor and its worker say to each other.
+
+    Start    is answered by Ready. It comes once, and first.
+    Open     is answered by the record's Regions. It closes the record that was open.
+    Prepare  is answered by Prepared. It comes before a record's first candidate.
+    Trial    is answered by a TrialReport.
+    Narrow   is answered by Needed.
+    Measure  is answered by a Footprint.
+    Diagnose is answered by an address, or 0.
+    Probe    is answered by a Response. It comes after Prepare, as Move does.
+    Move     is answered by a Response.
+    None     ends the worker.
+
+Progress updates and Findings may come before an answer. In place of any answer the worker may send
+an exception, after which it answers nothing more.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from mneme._support.defaults import L2, WARM_UPS
+from mneme._support.dtypes import DType
+from mneme._support.extents import Extents
+from mneme.model.checks import Check, Checks
+from mneme.model.failure import Failure
+from mneme.model.operands import Operand, Part
+from mneme.model.result import Nondeterminism
+from mneme.model.timing import Timing
+from mneme.records.findings import Findings
+from mneme.records.launch import RecordedLaunch, Shape
+from mneme.rules.actual import Actual
+from mneme.rules.mismatch import Mismatch
+from mneme.rules.policy import ComparePolicy
+from mneme.snapshots.judge import Differences
+from mneme.snapshots.pieces import NO_PIECES, Bytes, Pieces
+
+
+@dataclass(frozen=True)
+class Start:
+    """Says which device the worker takes."""
+
+    vendor: str
+    #: Empty for that of the first device.
+    architecture: str
+    #: The devices of that architecture are counted from this one, if it is among them.
+    preferred: int
+    #: Which of them to take.
+    rank: int
+    #: Addresses that its records will need, and that it should keep free if it can.
+    expected: Extents
+    #: If no device has that architecture, the first device's serves.
+    takes_any: bool = False
+
+
+@dataclass(frozen=True)
+class Ready:
+    architecture: str
+    #: How many devices of that architecture there are.
+    devices: int
+
+
+@dataclass(frozen=True)
+class Open:
+    launch: RecordedLaunch
+    policy: ComparePolicy
+    #: Bytes that the launch is known to write, although the record may show no change in them.
+    outputs: Pieces = NO_PIECES
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Asks the worker to find the footprint, and to set up the checks.
+
+    Meanwhile it sends Findings, so that the next worker can go on if this one dies.
+    """
+
+    known: Findings
+
+
+@dataclass(frozen=True)
+class Prepared:
+    #: The checks that a kernel fails which does nothing. None stands for the record itself.
+    noop_fails: frozenset[Check | None]
+    #: The tolerances are so wide that a kernel would match which only writes zeros.
+    zeros_verify: bool
+    #: If there are any, the rules change once the record is opened with these outputs too.
+    outputs: Pieces
+
+    def noop_passes(self, checks: Checks) -> bool:
+        return not self.noop_fails - checks.waived
+
+
+@dataclass(frozen=True)
+class Narrow(Prepare):
+    """Asks only for the memory that the recorded kernel needs."""
+
+
+@dataclass(frozen=True)
+class Measure(Prepare):
+    """Asks for the smallest footprint that can be proved."""
+
+
+@dataclass(frozen=True)
+class Needed:
+    """Both have addresses of buffers, and ascend."""
+
+    kept: Extents
+    #: What these held before the launch does not matter, since the kernel overwrites them.
+    overwritten: Extents
+
+
+@dataclass(frozen=True)
+class Code:
+    path: Path
+    symbol: str
+    #: In a library of host kernels that the user has built, the function that calls the kernel.
+    invoker: str = ""
+    #: The blocks of a cluster, if its compiler has chosen that in place of the recorded launch.
+    clusters: int | None = None
+    #: Its author cannot touch shared memory, and its compiler places the barriers, as Triton does.
+    has_automatic_barriers: bool = False
+
+
+class Passed(NamedTuple):
+    """How a Python function gets one of its arguments."""
+
+    #: Empty to pass it by position.
+    keyword: str
+    #: That of the number or of the array's elements. None for a structure or a null pointer.
+    dtype: DType | None
+    is_pointer: bool = False
+    #: The array's elements. None if the argument is no array of the record.
+    elements: int | None = None
+    is_bool: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Python function in place of a kernel."""
+
+    #: The file, its text, and the function's name in it; or else the function, pickled.
+    origin: tuple[str, str, str] | bytes
+    #: Where the caller's imports look.
+    import_path: tuple[str, ...]
+    passed: tuple[Passed, ...]
+    keywords: dict[str, object] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Trial:
+    shape: Shape
+    timing: Timing
+    #: None for the recorded code.
+    code: Code | Function | None = None
+    #: It meets the checks, and takes turns with the recorded kernel.
+    is_candidate: bool = False
+    checks: Checks = field(default_factory=Checks)
+    #: The code is a variant's, and not the recorded PTX with other settings.
+    is_edit: bool = False
+    #: It is launched once and not verified, for a tool that watches the worker.
+    is_for_tool: bool = False
+    #: After a mismatch, all that the launch left is examined and reported, and not a sample.
+    keeps_actual: bool = False
+    #: One for each parameter. None if the kernel takes the recorded arguments as they are.
+    operands: tuple[Operand, ...] | None = None
+    #: To explain a mismatch, the recorded kernel may be run on slightly other inputs.
+    may_nudge_inputs: bool = True
+
+
+@dataclass(frozen=True)
+class Diagnose:
+    """Asks where a trial's kernel reads memory that `mneme trim` has dropped."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Asks what the recorded kernel and a verified candidate do with other scalars."""
+
+    trial: Trial
+    values: dict[Part, bytes]
+    #: As in a worker's Setup.
+    flips: dict[int, Bytes]
+    #: It asks only whether both still match the record, which takes no trace.
+    is_quick: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """Asks whether both still match the record if one array lies elsewhere."""
+
+    trial: Trial
+    #: The pointers that lead to the array.
+    pointers: tuple[Part, ...]
+    #: As positions: the array's bytes, and all that the launch touches in the array's buffer.
+    array: range
+    surroundings: range
+
+
+class Response(Enum):
+    #: The recorded kernel touches the bytes that it did, and the candidate's result matches.
+    AGREES = auto()
+    #: To a quick probe: the recorded kernel's result is not the record's.
+    MATTERS = auto()
+    #: The recorded kernel touches other bytes, or disagrees with itself.
+    STEERS = auto()
+    #: The recorded kernel writes outside the record, so the worker is no longer to be trusted.
+    STRAYS = auto()
+    #: The device cannot show which bytes are touched, or has no room for the experiment.
+    UNSEEN = auto()
+    #: The candidate's result is another than the recorded kernel's.
+    DIFFERS = auto()
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a device knows of a kernel. The fields are those of ReplayResult."""
+
+    device: str = ""
+    reg_usage: int | None = None
+    local_mem_usage: int | None = None
+    const_mem_usage: int | None = None
+    shared_mem_usage: int | None = None
+    occupancy: float | None = None
+
+
+@dataclass(frozen=True)
+class Globals:
+    """The variables of a variant, by their symbols."""
+
+    #: For each that stands for one of the record's: that one's symbol, and its size.
+    shared: dict[str, tuple[str, int]] = field(default_factory=dict)
+    #: Those that keep another initialiser than the record's global has.
+    edited: list[str] = field(default_factory=list)
+    #: Those that the record lacks, and that start as zeros. Unlike tables, they are there to be
+    #: written, even if each launch leaves them as it found them.
+    scratch: list[str] = field(default_factory=list)
+    #: A launch has changed one that the record lacks.
+    remembers: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialReport:
+    """What happened in a trial. The caller makes the user's ReplayResult from it."""
+
+    #: None if every launch matched.
+    failure: Failure | None = None
+    executed: bool = False
+    resources: Resources = field(default_factory=Resources)
+    notes: tuple[str, ...] = ()
+    l2: L2 | None = None
+    warm_ups: int = WARM_UPS
+    times: tuple[int, ...] = ()
+    baseline_times: tuple[int, ...] = ()
+    #: None if no launch was compared with the record.
+    differences: Differences | None = None
+    nondeterminism: Nondeterminism | None = None
+    mismatch: Mismatch | None = None
+    actual: Actual | None = None
+    #: As in Prepared.
+    outputs: Pieces = NO_PIECES
+    warnings: tuple[str, ...] = ()
+    noop_verifies: bool = False
+    poisoned_bytes: int = 0
+    #: The outcomes of the checks that ran and did not fail, or that could not run.
+    checks: dict[Check, str] = field(default_factory=dict)
+    globals: Globals = field(default_factory=Globals)
+
+
+class AddressTakenError(Exception):
+    """Something else lies at a recorded address. A fresh process has another layout."""
+
+
+class StaleWorkerError(Exception):
+    """What an earlier record left in the worker may affect this one, which needs a fresh worker."""

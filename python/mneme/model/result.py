@@ -1,0 +1,199 @@
+"""The outcome of a replay."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import InitVar, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from numpy.typing import DTypeLike, NDArray
+
+from mneme._support.defaults import L2, WARM_UPS
+from mneme._support.dtypes import DType
+from mneme.errors import InputError
+from mneme.model.checks import FAILED, Check
+from mneme.model.config import shape_json
+from mneme.model.outputs import FailedOutputs
+from mneme.model.timing import Speedup, noise_of
+from mneme.records.launch import Shape
+from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
+from mneme.snapshots.reports import BufferReport, buffers_json
+
+
+class Status(StrEnum):
+    VERIFIED = "verified"
+    FAILED_VERIFICATION = "failed_verification"
+    #: The record cannot tell a right kernel from a wrong one.
+    INCONCLUSIVE = "inconclusive"
+    #: The driver refused it.
+    INVALID_LAUNCH = "invalid_launch"
+    #: The variant or the configuration does not fit the record.
+    INVALID_CONFIG = "invalid_config"
+    COMPILE_ERROR = "compile_error"
+    #: A fault, a hang, or an exception in a Python function.
+    RUNTIME_ERROR = "runtime_error"
+    # A replay of several records reports the rest as results. A replay of one raises them.
+    #: The record is damaged, or cannot be replayed as it is.
+    INVALID_RECORD = "invalid_record"
+    #: This machine has no GPU that fits, too little memory or no compiler.
+    MACHINE_ERROR = "machine_error"
+    #: A bug in Mneme.
+    INTERNAL_ERROR = "internal_error"
+
+
+@dataclass(frozen=True)
+class NoisyRange:
+    """The written part of an array in which launches from the same inputs differ."""
+
+    label: str
+    address: int
+    size: int
+    #: The known type, or else a guess from the values.
+    dtype: DType
+    #: The largest difference of one element between two launches.
+    spread: float
+    #: The largest magnitude of an element, to weigh the spread against.
+    largest_value: float
+    #: An absolute bound that covers it, with a margin. None unless the spread is like rounding.
+    threshold: float | None
+    place: str | None = None
+
+
+@dataclass(frozen=True)
+class Nondeterminism:
+    #: How many launches were compared with each other.
+    launches: int
+    ranges: list[NoisyRange]
+    #: Whether the policy would have let each of them pass.
+    explains_mismatch: bool
+    #: The contents of a file for `--compare-policy`.
+    policy: PolicyJson | None = None
+
+
+@dataclass
+class ReplayResult:
+    """Mneme makes each result once and never changes it. It is not frozen, so that callers may."""
+
+    # The outputs are in a slot, so that `vars` and `asdict` give only what JSON can hold.
+    __slots__ = ("__dict__", "__weakref__", "_outputs")
+
+    #: Every launch ran and matched the recorded result.
+    verified: bool = False
+    #: The kernel ran to its end.
+    executed: bool = False
+    #: It could not be launched, faulted or hung. A mismatch alone is no such failure.
+    failed: bool = False
+    #: Doing nothing would have passed too, so the verdict says little.
+    noop_verifies: bool = False
+    #: Nanoseconds on the device for each launch, the warm-ups first.
+    exec_time: list[int] = field(default_factory=list)
+    #: Registers and local bytes per thread, and constant bytes. None on the host vendor.
+    reg_usage: int | None = None
+    local_mem_usage: int | None = None
+    const_mem_usage: int | None = None
+    #: Why it is not verified. Empty if it is.
+    error: str = ""
+    device: str = ""
+    #: How the replay differs from the recorded launch, in ways that may change its timing.
+    notes: list[str] = field(default_factory=list)
+    #: The reports of the launch that did not match. If all matched, each buffer's largest error.
+    buffers: list[BufferReport] = field(default_factory=list)
+    #: Set if a mismatch was followed by launches that disagreed with each other.
+    nondeterminism: Nondeterminism | None = None
+    status: Status = Status.FAILED_VERIFICATION
+    #: How many of `exec_time` and of `baseline_time` are warm-ups.
+    warm_ups: int = WARM_UPS
+    #: None on the host vendor.
+    l2: L2 | None = None
+    #: For a verified candidate, the nanoseconds of the recorded kernel's launches beside it.
+    baseline_time: list[int] = field(default_factory=list)
+    speedup: Speedup | None = None
+    #: Output that the check `poison` overwrote.
+    poisoned_bytes: int = 0
+    #: Static and dynamic bytes per block.
+    shared_mem_usage: int | None = None
+    #: Bytes per thread that are stored for lack of registers. Known only for code built from PTX.
+    spill_bytes: int | None = None
+    #: The share of a multiprocessor's threads that this launch can keep resident.
+    occupancy: float | None = None
+    #: What the compiler printed, or the traceback of a Python function.
+    compile_log: str = ""
+    #: Set if values differ from the record's.
+    mismatch: Mismatch | None = None
+    #: Reasons to look again at a result that is verified.
+    warnings: list[str] = field(default_factory=list)
+    outputs: InitVar[FailedOutputs | None] = None
+    #: The outcome of each check, by its name: "passed", "failed", "waived" or "not run", and
+    #: perhaps some words more.
+    checks: dict[str, str] = field(default_factory=dict)
+    #: The nanoseconds that the recorded launch took in the program. None if the record lacks them.
+    program_time: int | None = None
+    #: The grid, the block and the dynamic shared memory that it ran with. None if it got no trial,
+    #: and for a Python function.
+    shape: Shape | None = None
+    #: Seconds that it took to compile, when it was first compiled. `codegen_time` is that of llc
+    #: and ptxas together. A step that was not needed has None.
+    opt_time: float | None = None
+    codegen_time: float | None = None
+    llc_time: float | None = None
+    ptxas_time: float | None = None
+    #: The bytes of the cubin, if Mneme has assembled it.
+    obj_size: int | None = None
+    #: What a bisection of the pipeline has found.
+    first_bad_pass: str | None = None
+
+    def __post_init__(self, outputs: FailedOutputs | None) -> None:
+        self._outputs = outputs
+
+    def actual(self, place: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """A new flat array of what the launch that did not match left in a place.
+
+        `dtype` is as for `Instance.after`. Raises InputError.
+        """
+        return outputs_of(self).array(place, dtype)
+
+    @property
+    def median_time(self) -> float | None:
+        """In nanoseconds, without the warm-ups. None if only they ran."""
+        timed = self.exec_time[self.warm_ups :]
+        return statistics.median(timed) if timed else None
+
+    @property
+    def noise(self) -> float | None:
+        """The relative standard deviation of the same launches. None with fewer than two."""
+        timed = self.exec_time[self.warm_ups :]
+        return noise_of(timed) if len(timed) > 1 else None
+
+
+def is_wrong(result: ReplayResult) -> bool:
+    """Whether the candidate is at fault. A result may be neither wrong nor verified."""
+    wrong = (Status.FAILED_VERIFICATION, Status.RUNTIME_ERROR, Status.INVALID_LAUNCH)
+    return result.status in wrong or result.checks[Check.INPUTS] == FAILED
+
+
+def outputs_of(result: ReplayResult) -> FailedOutputs:
+    """Raises InputError."""
+    if result._outputs is None:
+        raise InputError(f"only a mismatch keeps its outputs, and this result is {result.status}")
+    return result._outputs
+
+
+def _nondeterminism_json(found: Nondeterminism) -> dict[str, Any]:
+    ranges = [msgspec.to_builtins(each) | {"address": hex(each.address)} for each in found.ranges]
+    return vars(found) | {"ranges": ranges}
+
+
+def result_json(
+    result: ReplayResult, buffers: Iterable[BufferReport] | None = None
+) -> dict[str, Any]:
+    """`buffers` are the reports to list, if those are not all of the result's."""
+    return vars(result) | {
+        "median_time": result.median_time,
+        "noise": result.noise,
+        "shape": result.shape and shape_json(result.shape),
+        "mismatch": mismatch_json(result.mismatch),
+        "speedup": msgspec.to_builtins(result.speedup),
+        "buffers": buffers_json(result.buffers if buffers is None else buffers),
+        "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),
+    }

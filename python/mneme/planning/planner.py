@@ -1,0 +1,117 @@
+"""Works out the trial that a variant and a configuration stand for. It needs no device.
+
+The planners are imported when they are needed, so that a plain replay starts sooner.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mneme.building.builder import Build, Builder, Pipeline, Target
+from mneme.building.reading import read_variant
+from mneme.building.variant_file import VariantFile
+from mneme.model.config import Config, ptx_settings
+from mneme.model.kinds import Language
+from mneme.model.messages import Code
+from mneme.model.variant import Variant, language_of
+from mneme.planning.candidacy import kind_of
+from mneme.planning.expressions import shape_for
+from mneme.planning.plan import Context, Plan, pipeline_of
+from mneme.planning.scalars import Scalars, scalars_of
+from mneme.planning.values import RecordedValues
+from mneme.records.launch import RecordedLaunch
+from mneme.rules.policy import ComparePolicy
+
+if TYPE_CHECKING:
+    from mneme.building.recorded_code import RecordedCode
+
+
+class Planner:
+    """Plans the candidates of one recorded launch. Any thread may use it."""
+
+    def __init__(
+        self,
+        launch: RecordedLaunch,
+        policy: ComparePolicy,
+        builder: Builder,
+        *,
+        needs_namesake: bool = False,
+    ) -> None:
+        """With `needs_namesake`, a variant's only kernel does not stand for one of another name."""
+        self.launch, self._builder, self._needs_namesake = launch, builder, needs_namesake
+        self.recorded = RecordedValues(launch, policy)
+
+    @cached_property
+    def scalars(self) -> Scalars:
+        return scalars_of(self.launch)
+
+    @cached_property
+    def recorded_code(self) -> "RecordedCode":
+        from mneme.building.recorded_code import RecordedCode
+
+        return RecordedCode(self.launch, self._builder)
+
+    def _as_recorded(self, context: Context, *, must_build: bool) -> Plan:
+        shape, used = shape_for(context.config, self.launch.shape, context.numbers)
+        plan = Plan(None, shape, reliance=context.reliance_of(used))
+        if not (must_build or context.pipeline or ptx_settings(context.config)):
+            return plan
+        from mneme.planning.compiled_plan import with_settings
+
+        target = with_settings(context.target, context.config, shape, lambda: self.scalars)
+        build = self.recorded_code.build(target)
+        return replace(
+            plan,
+            code=Code(build.path, build.symbol),
+            log=build.log,
+            spills=build.spills,
+            notes=build.notes,
+            times=build.times,
+        )
+
+    def _of_variant(self, context: Context, variant: Variant) -> Plan:
+        def build(own: Variant, file: VariantFile, target: Target) -> Build:
+            from mneme.building.compilers import build_kind
+
+            return build_kind(kind_of(self.launch, own), self._builder, file, target)
+
+        def build_source(path: str) -> Build:
+            source = Variant(path)
+            return build(source, read_variant(source), replace(context.target, pipeline=None))
+
+        file = replace(read_variant(variant), needs_namesake=self._needs_namesake)
+        if language_of(variant) is Language.SAVED:
+            from mneme.planning.saved import plan_saved
+
+            return plan_saved(context, file)
+        if language_of(variant) is Language.PYTHON:
+            from mneme.planning.function_plan import plan_python
+
+            return plan_python(context, file)
+        from mneme.planning.compiled_plan import CompiledPlanner
+
+        built = build(variant, file, context.target)
+        return CompiledPlanner(context, file, built, build_source, lambda: self.scalars).plan()
+
+    def plan(
+        self,
+        variant: Variant | None,
+        config: Config,
+        architecture: str,
+        *,
+        pipeline: Pipeline | None = None,
+        must_build: bool = False,
+    ) -> Plan:
+        """For what passed `check_candidate`. `pipeline` stands in for the configuration's.
+
+        With `must_build`, the device has no recorded kernel that could run as it is.
+        Raises CompileError, UnfitError, InputError and MachineError.
+        """
+        pipeline = pipeline or pipeline_of(config)
+        context = Context(self._builder, self.launch, self.recorded, config, architecture, pipeline)
+        if variant:
+            plan = self._of_variant(context, variant)
+        else:
+            plan = self._as_recorded(context, must_build=must_build)
+        remarks = (self.scalars.left_out, self.scalars.doubt) if config.specialize else ()
+        return replace(plan, notes=(*plan.notes, *filter(None, remarks)))

@@ -1,0 +1,219 @@
+"""Plans the trial of a Triton kernel."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from mneme._support.dtypes import DType
+from mneme._support.text import format_dimensions
+from mneme.binary.elf import MachineCode
+from mneme.binary.signature.model import POINTER_SIZE, CType
+from mneme.binary.signature.triton import triton_constants
+from mneme.binary.signature.triton_constants import (
+    OPTIONS,
+    constants_of_launches,
+    is_constexpr,
+    parameters_of,
+)
+from mneme.building.builder import stored
+from mneme.building.tools import CompileError
+from mneme.building.triton_job import Argument, Compiled, Failed, Job
+from mneme.building.variant_file import VariantFile
+from mneme.errors import MachineError, UnfitError
+from mneme.model.messages import Code
+from mneme.model.operands import Constant, Operand, Scratch
+from mneme.planning.expressions import shape_for
+from mneme.planning.matching import Declared, match, misfit, operand_for
+from mneme.planning.plan import Context, Plan, remarks_on
+from mneme.planning.python_source import PythonSource, inductors_metadata, only_kernel
+from mneme.planning.triton_grid import triton_grid
+from mneme.planning.values import Value
+from mneme.records.launch import Shape
+
+_WARP_SIZE = 32
+#: Triton's names of the types, where they differ from Mneme's.
+_TYPES = {
+    DType.F16: "fp16",
+    DType.F32: "fp32",
+    DType.F64: "fp64",
+    DType.F8E4M3: "fp8e4nv",
+    DType.F8E5M2: "fp8e5",
+}
+_DTYPES = {_TYPES.get(each, str(each)): each for each in DType} | {"i1": DType.U8, "u1": DType.U8}
+
+
+def _positive(values: Mapping[str, object]) -> dict[str, int]:
+    return {k: int(str(v)) for k, v in values.items() if re.fullmatch(r"[1-9]\d{0,18}", str(v))}
+
+
+class TritonPlanner:
+    """Its methods raise as `Planner.plan` does."""
+
+    def __init__(self, context: Context, file: VariantFile, source: PythonSource) -> None:
+        assert source.definition
+        self._context, self._file, self._source = context, file, source
+        self._kernel, self._launch = source.definition, context.launch
+        self._name = f"{file.path}:{source.name}"
+        self._inductors = inductors_metadata(self._kernel)
+
+    @cached_property
+    def _recorded(self) -> dict[str, str]:
+        """The recorded kernel's constants. Triton's cache may have those that a record lacks."""
+        launch = self._launch
+        if launch.signature.constants or not launch.code:
+            return launch.signature.constants
+        with suppress(OSError, ValueError):
+            return triton_constants(
+                launch.kernel_name, launch.code.read_bytes(), launch.source_file
+            )
+        return {}
+
+    def _usual(self) -> dict[str, str]:
+        """The later of these beats the earlier, and the kernel's heuristics and -D beat all."""
+        launch, inductors = self._launch, self._inductors
+        is_triton = bool(launch.source_file and launch.source_file.suffix == ".py")
+        of_inductor = {"debug": True, "sanitize_overflow": False, **inductors.get("constants", {})}
+        return {
+            **({"num_warps": str(launch.shape.threads // _WARP_SIZE)} if is_triton else {}),
+            **{name: repr(value) for name, value in of_inductor.items() if inductors},
+            **self._recorded,
+            **{name: repr(value) for name, value in inductors.items() if name in OPTIONS},
+            **constants_of_launches(self._source.module, self._kernel),
+        }
+
+    def _parameters(self) -> list[Declared]:
+        """Those that get a value from the record, or from --args."""
+        args, every = self._file.args, parameters_of(self._kernel)
+        if args is not None and len(args) == len(every):
+            return [Declared(each.arg) for each in every]
+        # The launch has no argument that Triton has made a constant, because it was 1 or None.
+        constant = {*self._recorded, *self._inductors.get("constants", {})} if args is None else {}
+        own = [each for each in every if not is_constexpr(each)]
+        return [Declared(p.arg) for p in own if p.arg not in (*constant, *self._file.defines)]
+
+    def _argument(self, value: Value) -> Argument | None:
+        if value.array:
+            dtype, element = self._context.recorded.element_type(value.array), value.array.element
+            is_bool = element and element.spelling.endswith("bool") and dtype is DType.U8
+            return Argument("*u1" if is_bool else f"*{_TYPES.get(dtype, dtype)}", value.address)
+        if value.is_pointer:
+            return Argument("*u8", value.address or None)
+        if value.dtype is None or (number := value.number) is None:
+            return None
+        if value.is_bool:
+            return Argument("u1", number)
+        if value.spelling:
+            return Argument(_TYPES.get(value.dtype, value.dtype), number)
+        whole = "i32" if abs(number) < 2**31 else value.dtype
+        return Argument("fp32" if value.dtype.is_float else whole, number)
+
+    def _compile(self, parameters: Sequence[Declared], values: Sequence[Value]) -> Compiled:
+        file, context = self._file, self._context
+        sizes = f"{context.config.grid} {context.config.block}"
+        names = {each.arg for each in parameters_of(self._kernel)}
+        given = {
+            name: value if isinstance(value, str) else repr(value).replace("triton.language", "tl")
+            for name, value in file.defines.items()
+            if name in names or name in OPTIONS or not re.search(rf"\b{re.escape(name)}\b", sizes)
+        }
+        constexprs = {each.arg for each in parameters_of(self._kernel) if is_constexpr(each)}
+        arguments = {}
+        for parameter, value in zip(parameters, values, strict=True):
+            if not (argument := self._argument(value)):
+                problem = f"{parameter.name} would get {value.name}, which is a structure"
+                remedy = "give it one of the fields with --args"
+                raise misfit(f"{problem}; {remedy}", parameters, context.recorded)
+            if parameter.name in constexprs:
+                given.setdefault(parameter.name, repr(argument.value))
+            else:
+                arguments[parameter.name] = argument
+        path = Path(file.path).absolute()
+        job = Job(
+            str(path),
+            self._source.text,
+            only_kernel(self._source),
+            [str(path.parent), *file.import_path],
+            self._source.name,
+            int(re.sub(r"\D", "", context.architecture)),
+            arguments,
+            given,
+            self._usual(),
+            self._inductors,
+        )
+        answer: Compiled | Failed = context.builder.triton.ask(self._name, job)
+        if isinstance(answer, Compiled):
+            return answer
+        if answer.lacks_triton:
+            raise MachineError(answer.message)
+        if answer.is_unfit:
+            raise UnfitError(f"{self._name}: {answer.message}")
+        raise CompileError(f"{self._name} {answer.message}", answer.log)
+
+    def _shape(self, compiled: Compiled, numbers: Mapping[str, object]) -> tuple[Shape, set[str]]:
+        """As `shape_for`. Users count a grid in programs, and each may be several blocks."""
+        metadata, (x, y, z) = compiled.metadata, self._launch.shape.grid
+        old = _positive({k: v for k, v in self._recorded.items() if k not in OPTIONS})
+        programs = max(x // _positive(self._recorded).get("num_ctas", 1), 1), y, z
+        numbers = {**numbers, **compiled.constants}
+        new = _positive(compiled.constants)
+        grid = triton_grid(self._kernel, programs, _positive(numbers), old, new)
+        usual = Shape(grid, (metadata["num_warps"] * _WARP_SIZE, 1, 1), metadata["shared"])
+        names = {**self._file.defines, **numbers, **metadata}
+        shape, used = shape_for(self._context.config, usual, lambda: names)
+        if shape.block != usual.block:
+            raise UnfitError(f"{self._name}: Triton chooses its block; use -D num_warps=N")
+        (x, y, z), block, shared_mem = shape
+        return Shape((x * metadata["num_ctas"], y, z), block, shared_mem), used
+
+    def _operands(self, compiled: Compiled, values: Mapping[str, Value]) -> Iterator[Operand]:
+        for name, own in compiled.parameters.items():
+            value, dtype = values[name], _DTYPES.get(own)
+            ctype = CType(own, dtype.size, dtype) if dtype else None
+            declared = Declared(name, ctype, ctype.size if ctype else POINTER_SIZE)
+            if not (operand := operand_for(declared, value)):
+                raise UnfitError(f"{self._name}: {name} is {own}, and cannot take {value.name}")
+            yield operand
+
+    def _plan_with(self, parameters: Sequence[Declared], values: Sequence[Value]) -> Plan:
+        compiled = self._compile(parameters, values)
+        metadata, own = (
+            compiled.metadata,
+            {p.name: v for p, v in zip(parameters, values, strict=True)},
+        )
+        shape, used = self._shape(compiled, self._context.numbers(parameters, values))
+        operands = list(self._operands(compiled, own))
+        nothing, size = Constant(bytes(POINTER_SIZE)), metadata["global_scratch_size"]
+        hidden: list[Operand] = [Scratch(size * math.prod(shape.grid)) if size else nothing]
+        count = MachineCode(compiled.cubin).count_parameters(metadata["name"])
+        operands = [*operands, *hidden, *[nothing] * count][:count]
+        code = Code(
+            stored(compiled.cubin),
+            metadata["name"],
+            clusters=metadata["num_ctas"],
+            has_automatic_barriers=True,
+        )
+        shown = compiled.constants | {name: metadata[name] for name in ("num_warps", "num_stages")}
+        note = "Triton compiles it with " + ", ".join(f"{k}={v}" for k, v in shown.items())
+        is_as_recorded = all(self._recorded.get(k) == v for k, v in compiled.constants.items())
+        causes = []
+        if self._context.config.grid is None and not (is_as_recorded and self._recorded):
+            grid = format_dimensions(shape.grid)
+            causes = [f"its grid is taken to be {grid}; if it needs another, give that with --grid"]
+        return Plan(
+            code,
+            shape,
+            tuple(operands),
+            notes=(note,),
+            suspicions=tuple(causes),
+            reliance=self._context.reliance_of(used, parameters, values),
+        )
+
+    def plan(self) -> Plan:
+        parameters = self._parameters()
+        found = match(parameters, self._file.args, self._context.recorded)
+        plan, (notes, warnings) = self._plan_with(parameters, found.values), remarks_on(found)
+        return replace(plan, notes=(*plan.notes, *notes), warnings=warnings)

@@ -1,0 +1,242 @@
+"""What a record can give to a variant's parameters: its arguments, their fields and its arrays."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mneme._support.dtypes import DType, format_value, numpy_type
+from mneme.arguments.arrays import Array, normal_place
+from mneme.arguments.description import guessed_scalar
+from mneme.arguments.memory import LaunchMemory
+from mneme.arguments.pointers import parameters_of
+from mneme.binary.signature.model import MOST_MEMBERS, POINTER_SIZE, CType
+from mneme.binary.signature.triton import HIDDEN_PARAMETERS
+from mneme.model.operands import AddressOf, Constant, Operand, Part
+from mneme.records.launch import RecordedLaunch, load_memory
+from mneme.rules.policy import ComparePolicy
+from mneme.rules.resolution import typing_under
+
+_WORDS = {"true": 1, "false": 0}
+_NULLS = ("null", "nullptr", "none")
+#: A field whose size nothing gives is taken to have that of an `int` or a `float`.
+_USUAL_SIZE = 4
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    operand: Operand
+    data: bytes
+    #: As it was declared, or else guessed. Empty for a number that the user gives.
+    spelling: str = ""
+    #: Set if it is one number.
+    dtype: DType | None = None
+    is_guessed: bool = False
+    is_pointer: bool = False
+    #: Where it points. None for a null pointer, and for one to memory that the record lacks.
+    array: Array | None = None
+
+    @property
+    def number(self) -> int | float | None:
+        if self.dtype is None:
+            return None
+        element = np.frombuffer(self.data, numpy_type(self.dtype))[0]
+        return float(element) if self.dtype.is_float else int(element)
+
+    @property
+    def part(self) -> Part:
+        """For a value that is part of the recorded arguments."""
+        assert isinstance(self.operand, Part)
+        return self.operand
+
+    @property
+    def address(self) -> int:
+        return int.from_bytes(self.data, "little")
+
+    @property
+    def is_null(self) -> bool:
+        return self.data == bytes(POINTER_SIZE) and (self.is_pointer or self.is_guessed)
+
+    @property
+    def is_bool(self) -> bool:
+        return self.spelling.removeprefix("const ") == "bool"
+
+    def describe(self) -> str:
+        if self.dtype and self.number is not None:
+            return f"{self.spelling} {self.name} = {format_value(self.number, self.dtype)}"
+        return f"{self.spelling} {self.name}" + " = null" * self.is_null
+
+
+def null(name: str = "null") -> Value:
+    return Value(name, Constant(data := bytes(POINTER_SIZE)), data, is_pointer=True)
+
+
+def literal(text: str) -> Value | None:
+    """A number or a null pointer, as C++ or Python spells it. None for any other text."""
+    word = text.strip().lower()
+    if word in _NULLS:
+        return null(text)
+    digits = re.sub(r"(?<=[\d.])[ul]+$" if "x" in word else r"(?<=[\d.])[ulf]+$", "", word)
+    with suppress(ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError):
+        number = _WORDS[word] if word in _WORDS else ast.literal_eval(digits)
+        if isinstance(number, int | float):
+            whole = DType.I64 if number < 2**63 else DType.U64
+            dtype = DType.F64 if isinstance(number, float) else whole
+            data = np.array(number, numpy_type(dtype)).tobytes()
+            return Value(text, Constant(data), data, "bool" * (word in _WORDS), dtype)
+    return None
+
+
+class RecordedValues:
+    """It reads the record when it is first asked, and may then raise InputError."""
+
+    def __init__(self, launch: RecordedLaunch, policy: ComparePolicy) -> None:
+        self._launch, self._policy = launch, policy
+
+    @cached_property
+    def memory(self) -> LaunchMemory:
+        return load_memory(self._launch)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return list(map(len, self.memory.table.arguments))
+
+    @cached_property
+    def _pointers(self) -> dict[tuple[int | str, int], Array]:
+        """What those in the arguments point to, by their argument and their offset in it."""
+        arrays = self.memory.arrays
+        own = (each for each in arrays.pointers if not each.is_indirect)
+        return {(each.holder, each.offset): arrays.at(each.row, each.start) for each in own}
+
+    def _part(self, name: str, part: Part, ctype: CType | None) -> Value:
+        data = self.memory.table.arguments[part.argument][part.offset :][: part.size]
+        array = self._pointers.get((part.argument, part.offset))
+        if len(data) == POINTER_SIZE and (array or (ctype and ctype.pointee)):
+            spelling = ctype.spelling if ctype else "void*"
+            return Value(name, part, data, spelling, is_pointer=True, array=array)
+        known = ctype or guessed_scalar(data)
+        is_number = known.dtype and known.dtype.size == len(data) and not known.members
+        return Value(
+            name, part, data, known.spelling, known.dtype if is_number else None, not ctype
+        )
+
+    @cached_property
+    def arguments(self) -> list[Value]:
+        parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
+        return [
+            self._part(each.name, Part(at, 0, size), each.type)
+            for at, (each, size) in enumerate(zip(parameters, self.sizes, strict=True))
+        ]
+
+    @cached_property
+    def written_by_author(self) -> list[Value]:
+        """The arguments without those that Triton adds."""
+        return [each for each in self.arguments if each.name not in HIDDEN_PARAMETERS]
+
+    @cached_property
+    def named(self) -> dict[str, Value]:
+        """The arguments, their known fields, and the numbers that Triton has compiled in."""
+        constants = {name: literal(text) for name, text in self._launch.signature.constants.items()}
+        found = {name: replace(each, name=name) for name, each in constants.items() if each}
+        parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
+        for at, (value, parameter) in enumerate(zip(self.arguments, parameters, strict=True)):
+            for name in (f"arg{at}", value.name):
+                found[name] = value
+                for member in parameter.type.members if parameter.type else ():
+                    path = member.path_in(name)
+                    if 0 < member.type.size <= len(value.data) - member.offset:
+                        part = Part(at, member.offset, member.type.size)
+                        found[path] = self._part(path, part, member.type)
+        return found
+
+    def _fields_of(self, value: Value, ctype: CType | None) -> Iterator[Value]:
+        part, members = value.part, ctype.members if ctype else ()
+        if 0 < len(members) < MOST_MEMBERS and all(each.type.size for each in members):
+            for each in members:
+                name = each.path_in(value.name)
+                inner = self._part(
+                    name, Part(part.argument, each.offset, each.type.size), each.type
+                )
+                yield from self._fields_of(inner, None)
+            return
+        within = range(part.offset, part.offset + part.size - POINTER_SIZE + 1)
+        starts = [at for holder, at in self._pointers if holder == part.argument and at in within]
+        if value.is_pointer or not starts:
+            yield value
+            return
+        ends = (at + POINTER_SIZE for at in starts)
+        for start, stop in itertools.pairwise(
+            sorted({part.offset, part.offset + part.size, *starts, *ends})
+        ):
+            name = f"{value.name}+{start - part.offset}"
+            yield self._part(name, Part(part.argument, start, stop - start), None)
+
+    @cached_property
+    def fields(self) -> list[Value]:
+        """The arguments, with structures cut into their members and pointers as far as known.
+
+        They cover all bytes but those that are known to be padding.
+        """
+        parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
+        pairs = zip(self.arguments, parameters, strict=True)
+        return [
+            each for value, parameter in pairs for each in self._fields_of(value, parameter.type)
+        ]
+
+    def _at_offset(self, place: str, size: int) -> Value | None:
+        name, plus, digits = place.rpartition("+")
+        whole = self.named.get(name) if plus and digits.isdecimal() else None
+        if not whole or whole.is_pointer or not isinstance(part := whole.operand, Part):
+            return None
+        offset = part.offset + int(digits)
+        for each in self.named.values():
+            is_known = (each.dtype or each.is_pointer) and not each.is_guessed
+            if is_known and each.operand == Part(part.argument, offset, len(each.data)):
+                return each
+        size = POINTER_SIZE if (part.argument, offset) in self._pointers else size or _USUAL_SIZE
+        fits = int(digits) + size <= part.size
+        return self._part(place, Part(part.argument, offset, size), None) if fits else None
+
+    def find(self, place: str, size: int = 0) -> Value | None:
+        """`size` is that of the parameter which is to get it, if that is known."""
+        place = normal_place(place)
+        if found := self.named.get(place) or self._at_offset(place, size):
+            return found
+        if not self.memory.arrays.find(place):
+            return None
+        array, size = self.memory.locate(place)
+        data, whole = array.address.to_bytes(POINTER_SIZE, "little"), array.start + size
+        operand = AddressOf(array.row, array.start)
+        return Value(place, operand, data, "void*", None, False, True, replace(array, stop=whole))
+
+    def namesake(self, name: str) -> Value | None:
+        """What has a parameter's name: an argument, in any case, or else a single field."""
+        if name in self.named:
+            return self.named[name]
+        for key in (str.lower, lambda place: place.rpartition(".")[2].lower()):
+            alike = {v.operand: v for k, v in self.named.items() if key(k) == name.lower()}
+            if len(alike) == 1:
+                return alike.popitem()[1]
+        return None
+
+    @property
+    def places(self) -> list[str]:
+        scalars = [each.name for each in self.named.values() if each.dtype]
+        names = [*(each.name for each in self.arguments), *scalars, *self.memory.arrays.places]
+        return list(dict.fromkeys(names))
+
+    def places_in(self, argument: Value) -> list[str]:
+        """Those of the pointers in a structure."""
+        holder = argument.operand.argument if isinstance(argument.operand, Part) else None
+        own = (each for each in self.memory.arrays.pointers if each.holder == holder)
+        return [] if argument.is_pointer else [each.places[0] for each in own]
+
+    def element_type(self, array: Array) -> DType:
+        """As the user's rules give it, or the declaration, or else the values."""
+        return typing_under(self._policy, self.memory, array).dtype

@@ -1,0 +1,1 @@
+"""Findings and results as sentences, JSON and JUnit XML."""

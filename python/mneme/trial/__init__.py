@@ -1,1 +1,0 @@
-"""What a replay's caller and its worker process share."""

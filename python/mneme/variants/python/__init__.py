@@ -1,1 +1,0 @@
-"""Variants that are written in Python: Triton kernels, and functions."""
