@@ -5,6 +5,7 @@ is programs/checks.cu built for its vendor.
 """
 
 import json
+import re
 
 import pytest
 
@@ -13,7 +14,7 @@ from mneme.binary.elf import function_name
 from mneme.planning.scalars import scalars_of
 from mneme.records.model import launch_of
 from rule_suite import PROGRAMS
-from support import editing, instances, record, replay, run_mneme
+from support import editing, instances, lines_of, record, replay, run_mneme
 from variant_suite import Vendor
 
 SOURCE = '#include "check_kernels.cuh"\n'
@@ -24,16 +25,16 @@ WRONG = [
     ("scatter", 2, "poison", "failed_verification", " differs in 9 of "),
     ("rectify", 2, "poison", "failed_verification", "a stray write: the kernel wrote 768 bytes"),
     ("doubleInPlace", 2, "poison", "failed_verification", "a stray write"),
-    ("accumulate<int>", 2, "inputs", "inconclusive", "on other inputs"),
-    ("accumulate<float>", 2, "inputs", "inconclusive", "on other inputs"),
-    ("countLaunch", 2, "inputs", "inconclusive", "on other inputs"),
+    ("accumulate<int>", 2, "inputs", "failed_verification", "on other inputs"),
+    ("accumulate<float>", 2, "inputs", "failed_verification", "on other inputs"),
+    ("countLaunch", 2, "inputs", "failed_verification", "on other inputs"),
     ("squareKeys", 2, "inputs", "inconclusive", "what an earlier launch left in cache"),
     ("squareKeys", 3, "inputs", "inconclusive", "what an earlier launch left in cache"),
-    ("findKey", 2, "inputs", "inconclusive", "on other inputs"),
-    ("approach", 2, "inputs", "inconclusive", "on other inputs"),
-    ("affine", 2, "inputs", "inconclusive", "on other inputs"),
-    ("affine", 3, "inputs", "inconclusive", "on other inputs"),
-    ("advance", 2, "inputs", "inconclusive", "on other inputs"),
+    ("findKey", 2, "inputs", "failed_verification", "on other inputs"),
+    ("approach", 2, "inputs", "failed_verification", "on other inputs"),
+    ("affine", 2, "inputs", "failed_verification", "on other inputs"),
+    ("affine", 3, "inputs", "failed_verification", "on other inputs"),
+    ("advance", 2, "inputs", "failed_verification", "on other inputs"),
 ]
 #: The kernel and its right edit.
 RIGHT = [
@@ -112,7 +113,7 @@ class CheckSuite(Vendor):
         with mneme.Replayer(looped["settle"]) as replayer:
             for variant in variants:
                 result = replayer.run(variant, iterations=1)
-                assert (result.status, result.checks["inputs"]) == ("inconclusive", "failed")
+                assert (result.status, result.checks["inputs"]) == ("failed_verification", "failed")
                 assert (
                     "the variant's own globals are reset before each timed launch" in result.notes
                 )
@@ -127,7 +128,10 @@ class CheckSuite(Vendor):
     def test_a_skipped_output_that_has_nearly_converged_gets_no_tolerance_suggested(self, looped):
         (result,) = self.judge(looped["follow"], self.edit(2))
         assert (result.status, result.mismatch.options) == ("failed_verification", [])
-        assert "[8191] is nan where 1.0000001 was expected; that is not rounding" in result.error
+        assert lines_of(result.error)[1:3] == [
+            "arg1[8191] is nan where 1.0000001 was expected",
+            "that is not rounding",
+        ]
 
     def test_a_sum_in_another_order_passes_with_a_warning(self, looped):
         (result,) = self.judge(looped["sumWindow"], self.edit(1))
@@ -185,7 +189,7 @@ class CheckSuite(Vendor):
 
     def test_only_arguments_that_never_changed_may_become_constants(self, looped):
         scalars = scalars_of(launch_of(looped["advance"]))
-        assert (list(scalars.steady), len(scalars.changing_names), scalars.doubt) == ([1], 1, "")
+        assert (list(scalars.steady), len(scalars.changing_names), scalars.doubt) == ([1], 1, None)
         assert not launch_of(looped["advance"]).changes.shape
         assert launch_of(looped["negate"]).changes.shape
 
@@ -203,7 +207,7 @@ class CheckSuite(Vendor):
             for n in (2, 0)
         )
         assert (wrong.statuses, wrong.winner) == ({"verified": 1}, None)
-        assert wrong.finalists[0].result["error"].startswith("on instance ")
+        assert lines_of(wrong.finalists[0].result["error"])[-1].startswith("that is on instance ")
         assert (right.winner.status, right.other_instances) == ("verified", {"verified": 1})
 
     def test_the_time_in_the_program_is_shown_and_a_large_difference_is_warned_of(
@@ -219,3 +223,23 @@ class CheckSuite(Vendor):
                 fields["Nanoseconds"] = nanoseconds
             (result,) = replay(records)
             assert (result["program_time"], len(result["warnings"])) == (nanoseconds, warnings)
+
+    def test_a_failure_on_other_inputs_says_what_the_recording_hid(self, looped):
+        (replayed,) = mneme.replay_records([looped["affine"]], self.edit(2), iterations=1)
+        first, *middle, last = lines_of(replayed.result.error)
+        assert (replayed.result.status, replayed.change) == ("failed_verification", "wrong")
+        assert first == "it matches the record, but not the recorded kernel on other inputs"
+        assert re.search(r"every element of \w+ is 1\b.* hides a wrong index", "\n".join(middle))
+        assert "--skip-check" in last
+        assert "--skip-check" not in "".join(middle)
+        assert max(map(len, (first, *middle, last))) < 160
+
+    def test_the_parts_of_a_result_agree(self, looped):
+        wrong, unjudged = (
+            next(mneme.replay_records([looped[kernel]], self.edit(2), iterations=1))
+            for kernel in ("accumulate<int>", "squareKeys")
+        )
+        assert (wrong.result.status, wrong.change) == ("failed_verification", "wrong")
+        assert (unjudged.result.status, unjudged.change) == ("inconclusive", "unjudged")
+        (waived,) = self.judge(looped["island"], self.edit(0), skip_checks="poison")
+        assert (waived.checks["poison"], waived.poisoned_bytes) == ("waived", 0)

@@ -6,7 +6,7 @@ import numpy as np
 from mneme.snapshots.judge import Judge
 from mneme.snapshots.pieces import Pieces
 from mneme.snapshots.regions import Regions
-from mneme.snapshots.reports import reports_without_differences, with_differences
+from mneme.snapshots.reports import reports_on
 from mneme.snapshots.tiles import TILE_SIZE
 
 
@@ -85,4 +85,4 @@ def compare_region(region, expected, actual, summaries=None):
 
     judge = Judge(addresses, regions.pieces.sizes, rule_numbers, regions.rules, read_both)
     differences = judge.differences(judge.screen_on_host() if summaries is None else summaries)
-    return with_differences(reports_without_differences(regions), regions, differences)[0]
+    return reports_on(regions, range(len(regions)), differences)[0]

@@ -1,6 +1,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import signal
 
 import pytest
@@ -69,20 +70,27 @@ def records(tmp_path):
     return tmp_path / "records"
 
 
+@pytest.fixture(scope="session")
+def copy_of_recording(once, tmp_path_factory):
+    """Records a command once, and gives each caller a directory of its own."""
+
+    def copy(command, *flags):
+        original = once((command, flags), lambda directory: record(directory, command, *flags))
+        return shutil.copytree(original, tmp_path_factory.mktemp("recorded"), dirs_exist_ok=True)
+
+    return copy
+
+
 @pytest.fixture(scope="module")
-def fresh(variant_program, tmp_path_factory):
+def fresh(variant_program, copy_of_recording):
     """The first launch of the program's kernel `relax`, by name."""
-    directory = tmp_path_factory.mktemp("fresh")
-    record(directory, [variant_program, "variants"], env={"MNEME_RR_KERNELS": "relax"})
-    return by_name(directory)
+    return by_name(copy_of_recording([variant_program, "variants"], "-k", "relax"))
 
 
 @pytest.fixture(scope="module")
-def settled(variant_program, tmp_path_factory):
+def settled(variant_program, copy_of_recording):
     """The second launch of each kernel, whose outputs are in place before it."""
-    directory = tmp_path_factory.mktemp("settled")
-    record(directory, [variant_program, "variants"], "-sr", "1")
-    return by_name(directory)
+    return by_name(copy_of_recording([variant_program, "variants"], "-sr", "1"))
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ FUNCTIONS = {
     "into its input": ("y[:n] = 2 * x[:n] + 1; x[9] = 0", "failed_verification", "in[9] is 0"),
     "remembering": (
         "y[:n] = kept.setdefault(0, 2 * x[:n] + 1)",
-        "inconclusive",
+        "failed_verification",
         "not the recorded kernel on other inputs",
     ),
     "raising": ("y[n * n] = 1", "runtime_error", "the function raised IndexError"),

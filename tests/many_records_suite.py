@@ -64,7 +64,7 @@ class ManyRecordsSuite:
         command = [*MNEME, "replay", "-rdb", directory, "-k", r"increment\(|waitForever"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as replay:
             printed = b""
-            while not printed.endswith(b"\n  }"):
+            while not printed.endswith(b"\n}"):
                 printed += (part := replay.stdout.read1())
                 assert part
             assert replay.poll() is None

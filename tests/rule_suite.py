@@ -145,9 +145,9 @@ class RuleSuite(Vendor):
         instance = request.getfixturevalue(launch)["laplace"]
         right, wrong = self.judge(instance, 1, 2)
         assert re.fullmatch(
-            r"grid\.out differs in [\d,]+ of 32,766 f64 elements.*; grid\.out\[\d+\] is \S+ where "
-            r"\S+ was expected; the largest errors are \S+ absolute, \S+ relative and \S+ ULP; "
-            r"that looks like rounding; it would pass with --rtol \S+ --atol \S+",
+            r"grid\.out differs in [\d,]+ of 32,766 f64 elements.*\s+grid\.out\[\d+\] is \S+ where "
+            r"\S+ was expected\s+the largest errors are \S+ absolute, \S+ relative and \S+ ULP\s+"
+            r"that looks like rounding\s+it would pass with --rtol \S+ --atol \S+",
             right.error,
         )
         assert wrong.error.endswith("that is not rounding")
@@ -156,7 +156,9 @@ class RuleSuite(Vendor):
         right, wrong, into_input = self.judge(instance, 1, 2, 4, **keywords(right.mismatch.options))
         assert (right.error, right.warnings) == ("", [])
         assert (wrong.status, wrong.mismatch.options) == ("failed_verification", [])
-        assert into_input.error.startswith("grid.u differs in 1 f64 element; grid.u[0] is 1e-18")
+        assert re.match(
+            r"grid\.u differs in 1 f64 element\s+grid\.u\[0\] is 1e-18", into_input.error
+        )
         assert not into_input.mismatch.options
 
     def test_the_figures_of_a_mismatch_are_those_of_its_outputs(self, first):
@@ -199,7 +201,7 @@ class RuleSuite(Vendor):
     def test_a_layer_norm_in_bf16_passes_but_not_with_a_bias(self, first):
         right, biased = self.judge(first["layerNorm"], 1, 2, rtol=1.6e-2, atol=1e-5)
         assert (right.error, right.warnings) == ("", [])
-        assert re.match(r"y differs in [\d,]+ of 32,768 bf16 .* not rounding$", biased.error)
+        assert re.match(r"y differs in [\d,]+ of 32,768 bf16 .* not rounding$", biased.error, re.S)
 
     def test_a_guessed_type_hides_no_wrong_element(self, first):
         right, *wrong = self.judge(first["untyped"], 1, 2, 3, 4, rtol=1e-3, atol=1e-6)

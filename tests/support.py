@@ -16,7 +16,10 @@ import pytest
 
 import mneme
 from chunk_files import CHUNK, digest, write_pack
+from forked import TIME_LIMIT, needs_new_python, run_forked
 from mneme._support.installation import build_settings
+from mneme.model.finding import Severity, of_severity
+from mneme.report.sentences import describe
 
 ROOT = Path(__file__).parent.parent
 HOST_PROGRAMS = ROOT / "tests" / "python" / "programs"
@@ -46,15 +49,12 @@ def run(*command, env=None, status=0, traceback=False, **options):
         if not name.startswith("MNEME_") and name not in RANK_VARIABLES
     }
     clean["OPTIMISE"] = "-O0"  # For an exported folder, which then builds in half the time.
-    done = subprocess.run(
-        [str(word) for word in command],
-        env=clean | (env or {}),
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=300,
-        **options,
-    )
+    words, environment = [str(word) for word in command], clean | (env or {})
+    if words[: len(MNEME)] == MNEME and not needs_new_python(environment, options):
+        done = run_forked(words[len(MNEME) :], environment, options.get("cwd"))
+    else:
+        captured = {"capture_output": True, "text": True, "errors": "replace"}
+        done = subprocess.run(words, env=environment, timeout=TIME_LIMIT, **captured, **options)
     assert ("Traceback" in done.stderr) == traceback, done.stderr
     assert status in (None, done.returncode), (
         f"exit {done.returncode}\n{done.stderr}\n{done.stdout}"
@@ -205,3 +205,15 @@ def file_contents(directory):
         for path in directory.rglob("*")
         if path.is_file() and path.suffix != ".lock"
     }
+
+
+def lines_of(error):
+    return [line.strip() for line in error.splitlines()]
+
+
+def worker_of(replayer):
+    return replayer._engine.first.supervisors[0]._worker
+
+
+def notes_of(plan):
+    return [describe(each) for each in of_severity(plan.remarks, Severity.NOTE)]

@@ -8,6 +8,7 @@ from .errors import MachineError as MachineError
 from .errors import MnemeError as MnemeError
 from .errors import RecordError as RecordError
 from .errors import SnapshotError as SnapshotError
+from .export.destination import export_instance as export_instance
 from .judge.comparison import Comparison as Comparison
 from .judge.comparison import compare as compare
 from .judge.directory import replay_records as replay_records
@@ -15,6 +16,8 @@ from .judge.replayer import Replayer as Replayer
 from .judge.trimming import Trimming as Trimming
 from .judge.trimming import trim_records as trim_records
 from .model.config import Config as Config
+from .model.finding import Finding as Finding
+from .model.finding import Severity as Severity
 from .model.replayed import Change as Change
 from .model.replayed import Replayed as Replayed
 from .model.result import ReplayResult as ReplayResult
@@ -28,6 +31,9 @@ from .records.model import Kernel as Kernel
 from .records.model import open_records as open_records
 from .records.origin import Origin as Origin
 from .records.selection import newest_kernels as newest_kernels
+from .records.transfer import clean_records as clean_records
+from .records.transfer import copy_records as copy_records
+from .records.transfer import move_records as move_records
 from .report.junit import write_junit as write_junit
 from .snapshots.metadata import Metadata as Metadata
 from .snapshots.metadata import Norm as Norm

@@ -35,7 +35,7 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.errors import MnemeError
     from mneme.export.folder import write_folder
     from mneme.export.masking import Contents
-    from mneme.judge.preparation import checked_record
+    from mneme.judge.requests import checked_record
     from mneme.model import pipeline
     from mneme.model.variant import Variant
     from mneme.planning.expressions import constants_in, evaluate_sizes
@@ -198,5 +198,5 @@ if __name__ == "__main__":
         seeds.mkdir()
         for number, seed in enumerate(SEEDS[name]):
             shutil.copyfile(seed, seeds / str(number))
-        atheris.Setup([*sys.argv, str(seeds)], lambda data: TARGETS[name](data, Path(scratch)))
+        atheris.Problem([*sys.argv, str(seeds)], lambda data: TARGETS[name](data, Path(scratch)))
         atheris.Fuzz()

@@ -6,7 +6,18 @@ import signal
 import pytest
 
 from manual import skip_unless_tool_works
-from support import MNEME, by_name, errors_of, instances, record, replay, run, run_mneme, tool
+from support import (
+    MNEME,
+    by_name,
+    errors_of,
+    instances,
+    lines_of,
+    record,
+    replay,
+    run,
+    run_mneme,
+    tool,
+)
 
 IMPATIENT = ("--capture-timeout", "2")
 
@@ -16,9 +27,9 @@ def test_a_fault_reaches_the_program_and_is_reproduced(features, records):
     (instance,) = instances(records)
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in instance.incomplete
     (result,) = replay(records, status=1)
-    assert result["error"].startswith(
-        "the kernel faulted: CUDA_ERROR_ILLEGAL_ADDRESS; this reproduces the recording"
-    )
+    what, cause, *_ = lines_of(result["error"])
+    assert what == "the kernel faulted: CUDA_ERROR_ILLEGAL_ADDRESS"
+    assert cause.startswith("this reproduces the recording")
 
 
 def test_a_survey_says_that_a_fault_has_cost_it_times(features, records):

@@ -39,7 +39,8 @@ def test_one_worker_traces_one_kernel_after_another(build, records):
 def test_a_failed_assertion_is_in_the_error_once_and_floods_nothing(settled, tmp_path):
     body = f"assert(in[0] < -1); {RIGHT}"
     (source := tmp_path / "k.cu").write_text(f"#include <cassert>\n{OnGpu.PRELUDE}{relax(body)}")
-    done = run_mneme("replay", "-rdb", settled["relax"].kernel.path, "--variant", source, status=1)
+    flags = "--variant", source, "--format", "table"
+    done = run_mneme("replay", "-rdb", settled["relax"].kernel.path, *flags, status=1)
     assert (done.stdout.count("in[0] < -1"), done.stderr.count("Assertion")) == (1, 0)
 
 

@@ -138,6 +138,18 @@ def test_atens_layer_norm_is_replaced_by_cuda_by_triton_and_by_a_function(record
             assert replayer.run(edited(python, name, **options), **QUICK).error == ""
             wrong = replayer.run(edited(python, name, "+ eps", "+ 0.02", **options), **QUICK)
             assert wrong.status == "failed_verification"
+    flags = (
+        "--variant",
+        f"{python}:with_triton",
+        "-DBLOCK=4096",
+        "--rtol",
+        "1.6e-2",
+        "--atol",
+        "1e-4",
+    )
+    verdict = run_mneme("replay", "-rdb", instance.kernel.path, *flags).stdout
+    print("The verdict's JSON has", len(verdict), "bytes:", verdict)
+    assert len(verdict) < 4096
     with mneme.Replayer(instance, ignore=["arg5", "arg6"], **rules) as replayer:
         statuses = [
             replayer.run(

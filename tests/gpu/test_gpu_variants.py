@@ -15,6 +15,7 @@ from support import (
     run,
     run_mneme,
     tool,
+    worker_of,
 )
 from variant_suite import RIGHT, OnGpu, VariantSuite, relax, trials_in
 
@@ -39,7 +40,7 @@ class TestOnGpu(OnGpu, VariantSuite):
 
     def test_a_refused_launch_leaves_the_worker_warm(self, replayer):
         assert replayer.run().verified
-        worker = replayer._session.supervisor._worker
+        worker = worker_of(replayer)
         for config, cause in [
             (mneme.Config(block=2048), "has at most 1024 threads, and not 2048"),
             (mneme.Config(max_threads=128), "has at most 128 threads, and not 256"),
@@ -51,7 +52,7 @@ class TestOnGpu(OnGpu, VariantSuite):
         result = replayer.run(None, mneme.Config(shared_mem=100_000))
         assert (result.verified, result.shared_mem_usage) == (True, 100_000)
         assert 0 < result.occupancy < 0.5
-        assert replayer._session.supervisor._worker is worker
+        assert worker_of(replayer) is worker
 
     def test_a_record_of_llnls_mneme_replays_with_a_variant(self, variant_program, records, saved):
         flags = "--snapshot-store", "inline", "--epilogue-format", "bytes"

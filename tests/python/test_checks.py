@@ -9,10 +9,10 @@ import pytest
 
 import mneme
 from check_suite import CheckSuite
-from mneme.judge.sanitizer import NotRunError, first_report
+from mneme.devices.compute_sanitizer import NotRunError, first_report
 from mutation import HOST, survey
 from rule_suite import PROGRAMS
-from support import build_for_host, replay
+from support import build_for_host, replay, worker_of
 from variant_suite import RIGHT, OnHost, relax
 
 
@@ -54,10 +54,10 @@ class TestOnHost(OnHost, CheckSuite):
         right, wrong = (replayer.run(self.variant(source, defines={"AT": at})) for at in (1, 2))
         assert (right.error, wrong.status) == ("", "failed_verification")
 
-    def test_a_fault_on_other_inputs_is_inconclusive_and_names_the_waiver(self, replayer):
+    def test_a_fault_on_other_inputs_is_wrong_and_names_the_waiver(self, replayer):
         source = relax("if (i == 9 && in[i] != 9) __builtin_trap();" + RIGHT)
         result = replayer.run(self.variant(source))
-        assert (result.status, result.checks["inputs"]) == ("inconclusive", "failed")
+        assert (result.status, result.checks["inputs"]) == ("runtime_error", "failed")
         assert "on other inputs the kernel faulted" in result.error
         assert replayer.run(self.variant(source), iterations=1, skip_checks="inputs").verified
 
@@ -80,7 +80,7 @@ class TestOnHost(OnHost, CheckSuite):
 
         with mneme.Replayer(settled["relax"], timeout=1.5) as replayer:
             assert replayer.run().verified
-            worker = replayer._session.supervisor._worker.process._child._process.pid
+            worker = worker_of(replayer).process._child._process.pid
             threading.Thread(target=suspend, args=(worker,), daemon=True).start()
             result = replayer.run(variant, iterations=1)
         assert (result.error, len(result.exec_time)) == ("", 3)

@@ -11,6 +11,7 @@ from mneme import Variant
 from mneme.binary.elf import MachineCode, source_name
 from mneme.building import toolchain
 from mneme.building.builder import Builder, Target
+from mneme.building.compilers import build_kind
 from mneme.building.ptx import Rewrite, rewritten, without_comments
 from mneme.building.reading import read_variant
 from mneme.building.recorded_code import recorded_ptx
@@ -51,7 +52,7 @@ def build():
         builders.append(Builder())
         variant = Variant(name, source=source, **options)
         target = Target(kernel, "sm_90", rewrite or Rewrite(), level)
-        return KINDS[variant.suffix].build(builders[-1], read_variant(variant), target)
+        return build_kind(KINDS[variant.suffix], builders[-1], read_variant(variant), target)
 
     yield build
     for builder in builders:

@@ -53,16 +53,16 @@ def make(root, *files):
 
 
 def test_tools_and_cupti_are_chosen_by_the_driver_and_the_gpu(tmp_path, monkeypatch):
-    new = make(tmp_path / "13", "bin/tool", "bin/newer", "lib64/libcudart.so.13")
+    new = make(tmp_path / "13", "bin/ptxas", "bin/nvprune", "lib64/libcudart.so.13")
     make(new, "lib64/libcupti.so.13")
-    make(tmp_path / "site/nvidia", "cuda_nvcc/bin/tool", "cuda_cupti/lib/libcupti.so.12")
+    make(tmp_path / "site/nvidia", "cuda_nvcc/bin/ptxas", "cuda_cupti/lib/libcupti.so.12")
     monkeypatch.setenv("CUDA_HOME", str(new))
     monkeypatch.setenv("PATH", str(new / "bin"))
     monkeypatch.setattr(sys, "path", [str(tmp_path / "site")])
     for version, is_volta, major in ((13000, False, 13), (12040, False, 12), (13000, True, 12)):
         monkeypatch.setattr(installation, "driver_version", lambda given=version: given)
         monkeypatch.setattr(installation, "_has_volta", lambda given=is_volta: given)
-        assert find_tool("tool").is_relative_to(new) == (new in toolkits()) == (major == 13)
+        assert find_tool("ptxas").is_relative_to(new) == (new in toolkits()) == (major == 13)
         assert Path(cupti_libraries()[0]).name == f"libcupti.so.{12 if is_volta else 13}"
     with pytest.raises(MachineError, match=r"mneme-gpu\[cuda12\]"):
-        find_tool("newer")
+        find_tool("nvprune")

@@ -1,7 +1,9 @@
 import re
+import runpy
 import sys
 
 import pytest
+import typer
 
 import manual
 from mneme import cli
@@ -18,22 +20,35 @@ def test_spec_mkdocs_builds_the_site_with_doxygens_output_under_dev_index(tmp_pa
     assert "record_scope" in (tmp_path / "dev" / "index" / "annotated.html").read_text()
 
 
-def test_the_cli_reference_names_every_option():
-    reference = (ROOT / "docs" / "cli.md").read_text()
-    assert "replay" in COMMANDS
-    for command in COMMANDS:
-        assert f"mneme {command}" in reference
-        options = set(re.findall(r"(?<= )--[a-z-]+", run_mneme(command, "--help").stdout))
-        assert [option for option in options if option not in reference] == []
+def options_in(text):
+    return re.findall(r"^  (?:-\w+, )?(--[a-z0-9-]+)", text.partition("Records:")[2], re.M)
 
 
-def test_long_help_has_groups_with_the_common_options_first():
-    for command in ("record", "replay", "tune"):
-        text = run_mneme(command, "--help").stdout
-        groups = re.findall(r"^(\w[\w ]*):\n((?:  .*\n)+)", text, re.M)
-        groups = [each for each in groups if each[0] != "Arguments"]
-        assert (groups[0][0], groups[-1][0]) == ("Common options", "Other options")
-        assert "--kernel" in groups[0][1]
+def test_the_cli_reference_is_what_the_code_generates():
+    script = runpy.run_path(ROOT / "scripts" / "cli_reference.py")
+    reference = script["PAGE"].read_text()
+    assert reference == script["reference"](), "run scripts/cli_reference.py"
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        section = reference.split(f"## {name}\n")[1].split("\n## ")[0]
+        options = {max(each.opts, key=len) for each in command.params if not each.is_eager}
+        assert [each for each in options if each[0] == "-" and each not in section] == []
+
+
+@pytest.mark.parametrize("name", ["record", "replay", "tune"])
+def test_help_shows_at_most_20_options_and_help_all_shows_each_once(name):
+    common, every = (options_in(run_mneme(name, flag).stdout) for flag in ("--help", "--help-all"))
+    assert {"--kernel", "--help-all"} <= set(common) < set(every)
+    assert len(common) <= 20
+    command = typer.main.get_command(cli.app).commands[name]
+    declared = [max(each.opts, key=len) for each in command.params if each.opts[0][0] == "-"]
+    assert sorted(every) == sorted([*declared, "--help"])
+
+
+def test_the_readme_and_the_site_list_every_page():
+    pages = {each.name for each in (ROOT / "docs").glob("*.md")} - {"index.md"}
+    for listing in ("README.md", "mkdocs.yml"):
+        text = (ROOT / listing).read_text()
+        assert [page for page in pages if page not in text] == []
 
 
 def test_every_commands_help_has_an_example():

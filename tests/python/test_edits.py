@@ -72,7 +72,9 @@ def test_a_header_is_built_by_the_command_that_includes_it(project, monkeypatch)
     root, replayer = project
     header = root / "include" / "detail" / "step.hpp"
     header.write_text(STEP % "FACTOR + x")
-    assert replayer.run(header, **QUICK).status == "failed_verification"
+    assert [
+        each.code for each in replayer.run(header, **QUICK).findings if each.severity != "note"
+    ] == ["mismatch"]
     header.write_text(STEP % "x * FACTOR")
     result = replayer.run(header, **QUICK)
     assert result.verified

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import mneme
 from privacy_suite import PrivacySuite
 from snapshot_files import write_llnl_record
-from support import editing, only_kernel, record, run, run_mneme, tool
+from support import editing, errors_of, instances, only_kernel, record, run, run_mneme, tool
 from variant_suite import OnHost
 
 
@@ -74,3 +75,16 @@ def test_a_record_cannot_make_it_copy_another_file(app, records, tmp_path, way):
 
 class TestPrivacyOnHost(OnHost, PrivacySuite):
     pass
+
+
+def test_python_exports_copies_moves_and_cleans(fresh, tmp_path):
+    instance, copied, moved = fresh["relax"], tmp_path / "copied", tmp_path / "moved"
+    arrays = np.load(mneme.export_instance(instance, tmp_path / "launch.npz"))
+    assert (arrays[f"after_{instance.arguments[1].name}"] == instance.after("arg1")).all()
+    with pytest.raises(mneme.InputError, match="exists"):
+        mneme.export_instance(instance, tmp_path / "launch.npz")
+    assert mneme.copy_records(instance.kernel.path, copied) == 1
+    assert mneme.move_records([copied], str(moved)) == 1
+    assert (list(copied.iterdir()), errors_of(instances(moved))) == ([], [""])
+    assert mneme.clean_records(moved) == 1
+    assert list(moved.iterdir()) == []

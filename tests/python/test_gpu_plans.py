@@ -7,6 +7,7 @@ import ast
 import runpy
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,20 +21,24 @@ from mneme.binary.signature.model import Signature
 from mneme.binary.signature.triton import triton_constants
 from mneme.building.builder import Builder, Target
 from mneme.building.compile_database import parse_database
+from mneme.building.compilers import build_kind
 from mneme.building.own_command import bare_words
 from mneme.building.programs import units_in
 from mneme.building.reading import read_variant
 from mneme.building.tools import CompileError
 from mneme.errors import UnfitError
+from mneme.judge.requests import request_of
 from mneme.model.kinds import kind_for
 from mneme.model.operands import Constant, Part, Supplies
+from mneme.model.request import Request
 from mneme.model.variant import language_of
 from mneme.planning.captures import match_captures
 from mneme.planning.planner import Planner
 from mneme.planning.triton_grid import triton_grid
 from mneme.records.model import launch_of
+from mneme.report.sentences import describe
 from mneme.rules.policy import ComparePolicy
-from support import FIXTURES, GPU_PROGRAMS, needs, only_kernel, run, tool
+from support import FIXTURES, GPU_PROGRAMS, needs, notes_of, only_kernel, run, tool
 
 LAUNCH = launch_of(only_kernel(FIXTURES / "cuda").instances[0])
 IN, OUT, FACTOR = Part(0, 0, 8), Part(1, 0, 8), Part(2, 0, 4)
@@ -80,26 +85,30 @@ def builder():
 def plan(builder):
     def plan(path, config=None, launch=LAUNCH, **options):
         candidates = Planner(launch, ComparePolicy(), builder)
-        return candidates.plan(mneme.Variant(path, **options), config or mneme.Config(), "sm_90")
+        return candidates.plan(request_of(mneme.Variant(path, **options), config), "sm_90")
 
     return plan
 
 
 def instructions(plan):
-    return MachineCode(plan.code.path.read_bytes()).instructions(plan.code.symbol)
+    return MachineCode(plan.schedule.step.code.path.read_bytes()).instructions(
+        plan.schedule.step.code.symbol
+    )
 
 
 def test_what_nvcc_builds_is_built(plan, tmp_path):
     (tmp_path / "one.h").write_text("constexpr int One = 1;", "utf-8-sig")
     body = "(cudaGridDependencySynchronize(), std::sqrt(M_PI) * int64_t(One) * uint(*in))"
     source = SCALE % ('#include "one.h"', body)
-    assert plan(tmp_path / "edited.cu", source=source).code.symbol == LAUNCH.kernel_name
+    assert (
+        plan(tmp_path / "edited.cu", source=source).schedule.step.code.symbol == LAUNCH.kernel_name
+    )
 
 
 def test_ptx_of_a_later_toolkit_is_assembled(plan):
     ptx = ".version 9.9\n.target sm_90\n.address_size 64\n.entry k() .reqntid 64 { ret; }"
     found = plan("edited.ptx", source=ptx)
-    assert (found.shape.block, found.operands) == ((64, 1, 1), ())
+    assert (found.schedule.step.shape.block, found.schedule.step.operands) == ((64, 1, 1), ())
 
 
 def test_flags_for_ptxas_reach_it(plan):
@@ -124,11 +133,11 @@ def test_a_function_of_another_file_is_linked_and_programs_give_their_kernel(pla
     with pytest.raises(CompileError, match=r"needs twice\(float\) from another file"):
         plan(tmp_path / "a.cu")
     (tmp_path / "b.cu").write_text("__device__ float twice(float x) { return 2 * x; }")
-    assert plan(tmp_path / "a.cu").notes == (f"it is linked with {tmp_path / 'b.cu'}",)
+    assert notes_of(plan(tmp_path / "a.cu")) == [f"it is linked with {tmp_path / 'b.cu'}"]
 
     run(tool("nvcc"), "-arch=sm_90", "-rdc=true", "-lib", "a.cu", "b.cu", "-o", "own", cwd=tmp_path)
     found = plan(tmp_path / "own")
-    assert found.code.symbol == LAUNCH.kernel_name
+    assert found.schedule.step.code.symbol == LAUNCH.kernel_name
     assert instructions(found) != instructions(plan(tmp_path / "own", mneme.Config(opt_level=0)))
     run(tool("nvcc"), "-arch=sm_100", "-fatbin", "b.cu", cwd=tmp_path)
     with pytest.raises(UnfitError, match="was built for sm_100, and it is to run on sm_90"):
@@ -144,7 +153,7 @@ def test_code_for_sm_90a_is_linked_with_code_for_sm_90(plan, tmp_path):
         target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
         run(tool("nvcc"), target, "-dc", f"{name}.cu", cwd=tmp_path)
     run(tool("ar"), "rc", "both.a", "a.o", "b.o", cwd=tmp_path)
-    assert plan(tmp_path / "both.a").code.symbol == LAUNCH.kernel_name
+    assert plan(tmp_path / "both.a").schedule.step.code.symbol == LAUNCH.kernel_name
 
 
 def test_a_triton_that_is_too_old_is_named(tmp_path, monkeypatch):
@@ -156,7 +165,7 @@ def test_a_triton_that_is_too_old_is_named(tmp_path, monkeypatch):
         closing(Builder()) as builder,
         pytest.raises(mneme.MachineError, match=r"needs Triton 3\.3 or later, and this is 3\.2"),
     ):
-        Planner(LAUNCH, ComparePolicy(), builder).plan(variant, mneme.Config(), "sm_90")
+        Planner(LAUNCH, ComparePolicy(), builder).plan(Request(variant=variant), "sm_90")
 
 
 class TestRelocatableObjectsOfClang:
@@ -164,7 +173,7 @@ class TestRelocatableObjectsOfClang:
 
     def test_an_archive_is_linked_and_an_object_names_what_it_lacks(self, plan, tmp_path):
         run(tool("ar"), "rc", tmp_path / "both.a", self.SCALE, self.TWICE)
-        code = MachineCode(plan(tmp_path / "both.a").code.path.read_bytes())
+        code = MachineCode(plan(tmp_path / "both.a").schedule.step.code.path.read_bytes())
         assert (code.kernels, code.is_relocatable) == ([LAUNCH.kernel_name], False)
         with pytest.raises(CompileError, match=r"needs twice\(float\) from another file"):
             plan(self.SCALE)
@@ -191,14 +200,14 @@ def test_constants_follow_the_parameters_that_they_go_to(plan):
         plan("k.cu", mneme.Config(specialize=True), source=source, args=f"{first},arg1,2")
         for first in ("arg2", 1.5, 2.5)
     )
-    assert special.operands[:2] == (FACTOR, OUT)
+    assert special.schedule.step.operands[:2] == (FACTOR, OUT)
     assert instructions(special) == instructions(same) != instructions(other)
 
 
 def test_captures_are_put_in_the_edits_order(builder, tmp_path):
     def build(body):
         variant = mneme.Variant(lambda_project.edit_lambda(tmp_path, body))
-        compiler = kind_for("cuda", language_of(variant), ".cpp").build
+        compiler = partial(build_kind, kind_for("cuda", language_of(variant), ".cpp"))
         return compiler(builder, read_variant(variant), Target(symbol, "sm_90"))
 
     def bytes_for(built):
@@ -225,7 +234,7 @@ def test_captures_are_put_in_the_edits_order(builder, tmp_path):
         match_captures(launch, built, ([4, 40], [4, 40]), lambda: None, is_fresh=True)
     nameless = SimpleNamespace(signature=Signature(), code=None, kernel_name=symbol)
     found = match_captures(nameless, built, ([4, 40], [4, 40]), lambda: None, is_fresh=True)
-    assert "an edit that swaps two variables is not seen" in found.warning
+    assert "an edit that swaps two variables is not seen" in describe(*found.remarks)
 
 
 @needs("triton")
@@ -241,17 +250,17 @@ class TestTriton:
 
     def test_only_the_kernel_runs_with_the_records_constants(self, plan):
         found = plan("script.py:kernel", launch=self.RECORDED, source=TRITON)
-        assert found.operands == (IN, OUT, FACTOR, NULL, NULL)
-        assert found.shape == ((2, 1, 1), (64, 1, 1), 0)
+        assert found.schedule.step.operands == (IN, OUT, FACTOR, NULL, NULL)
+        assert found.schedule.step.shape == ((2, 1, 1), (64, 1, 1), 0)
         defines = {"BLOCK": "8", "num_warps": 1}
         found = plan("script.py", launch=self.RECORDED, source=TRITON, defines=defines)
-        assert found.shape[:2] == ((1, 1, 1), (32, 1, 1))
-        assert found.notes == ("Triton compiles it with BLOCK=8, num_warps=1, num_stages=3",)
+        assert found.schedule.step.shape[:2] == ((1, 1, 1), (32, 1, 1))
+        assert notes_of(found) == ["Triton compiles it with BLOCK=8, num_warps=1, num_stages=3"]
 
     def test_the_constants_that_a_record_keeps_are_read_from_tritons_cache(self, plan):
         script, name = GPU_PROGRAMS / "triton_kernels.py", "scale"
         found = plan(f"{script}:{name}", args="arg0,None,arg1,8,1,arg2", defines={"block": 128})
-        constants = triton_constants(name, found.code.path.read_bytes(), script)
+        constants = triton_constants(name, found.schedule.step.code.path.read_bytes(), script)
         wanted = {"block": "128", "has_bias": "False", "bias": "None", "stride": "1"}
         assert constants.items() >= (wanted | {"num_warps": "4"}).items()
 
@@ -262,20 +271,28 @@ class TestTriton:
         text = text.replace("torch_is_not_needed.configs", "[]").partition("raise")[0]
         (tmp_path / "script.py").write_text(text)
         kernel = runpy.run_path(str(tmp_path / "script.py"))["kernel"]
-        assert plan(kernel, launch=self.RECORDED).code.symbol == "kernel"
+        assert plan(kernel, launch=self.RECORDED).schedule.step.code.symbol == "kernel"
 
     def test_an_edited_launch_beats_the_record(self, plan):
         source = TRITON + "kernel[(9,)](x, y, 1.5, BLOCK=2)"
-        assert plan("script.py:kernel", launch=self.RECORDED, source=source).shape.grid[0] == 4
+        assert (
+            plan("script.py:kernel", launch=self.RECORDED, source=source).schedule.step.shape.grid[
+                0
+            ]
+            == 4
+        )
 
     def test_an_argument_of_1_is_compiled_in(self, plan):
         found = plan("script.py:kernel", source=TRITON, args="arg0,arg1,1,8")
-        assert found.operands == (IN, OUT, NULL, NULL)
+        assert found.schedule.step.operands == (IN, OUT, NULL, NULL)
 
     def test_a_kernel_in_a_string_of_torch_compiles_is_found(self, plan):
         config = mneme.Config(grid="8 / XBLOCK")
         found = plan("output_code.py:triton_poi_0", config, source=INDUCTORS, defines={"XBLOCK": 2})
-        assert (found.code.symbol, found.shape.grid) == ("triton_poi_0", (4, 1, 1))
+        assert (found.schedule.step.code.symbol, found.schedule.step.shape.grid) == (
+            "triton_poi_0",
+            (4, 1, 1),
+        )
 
     @pytest.mark.parametrize(
         ("name", "old", "new", "defines", "error", "message"),

@@ -23,7 +23,9 @@ from mneme.building.programs import units_in
 from mneme.building.tools import CompileError
 from mneme.errors import UnfitError
 from mneme.judge.bisection import bisected
-from mneme.judge.results import result_without_trial
+from mneme.judge.verdict import concluded, result_without_trial
+from mneme.model.finding import Failure
+from mneme.model.request import Request
 from mneme.planning.candidacy import check_candidate
 from mneme.planning.planner import Planner
 from mneme.records.model import launch_of
@@ -34,6 +36,7 @@ from support import (
     copy_fixture,
     editing,
     needs,
+    notes_of,
     only_kernel,
     run,
     run_mneme,
@@ -79,15 +82,17 @@ def plan(records, config=O3, variant=None, *, llvm=None, architecture="sm_90", *
     check_candidate(launch, variant, config)
     with closing(Builder(llvm)) as builder:
         candidates = Planner(launch, ComparePolicy(), builder)
-        return candidates.plan(variant, config, architecture, must_build=not launch.code)
+        return candidates.plan(
+            Request(variant=variant, config=config), architecture, must_build=not launch.code
+        )
 
 
 def code_of(plan):
-    return MachineCode(plan.code.path.read_bytes())
+    return MachineCode(plan.schedule.step.code.path.read_bytes())
 
 
 def instructions(plan):
-    return code_of(plan).instructions(plan.code.symbol)
+    return code_of(plan).instructions(plan.schedule.step.code.symbol)
 
 
 def recorded(records, symbol=SYMBOL):
@@ -173,7 +178,7 @@ class TestPipelines:
         variant = replace(variant, args="arg1") if kernel == WAVE else None
         found = plan(with_ir, O3, variant, llvm=llvm)
         assert instructions(found) == recorded(with_ir, kernel)
-        assert (llvm or "opt-22") in found.notes[0]
+        assert (llvm or "opt-22") in notes_of(found)[0]
 
     def test_each_pipeline_gives_its_own_code_and_its_times(self, with_ir):
         pipelines = "default<O3>", "default<Oz>", "sroa,\n  instcombine, gvn"
@@ -231,13 +236,13 @@ class TestPipelines:
             try:
                 with closing(Builder()) as builder:
                     found = Planner(launch, ComparePolicy(), builder).plan(
-                        None, O3, "sm_90", pipeline=replace(pipeline, output=path)
+                        Request(config=O3), "sm_90", pipeline=replace(pipeline, output=path)
                     )
             except CompileError as error:
-                return result_without_trial(mneme.Status.COMPILE_ERROR, error.message, error.log)
+                return result_without_trial(Failure.COMPILE_ERROR(reason=error.message), error.log)
             is_right = re.search(r"ptx_kernel(?:.*\n(?!\}))*.* fmul ", path.read_text())
-            status = mneme.Status.VERIFIED if is_right else mneme.Status.FAILED_VERIFICATION
-            return result_without_trial(status, "", found.log)
+            failures = [] if is_right else [Failure.STRAY_READ()]
+            return concluded(mneme.ReplayResult(compile_log=found.log), *failures)
 
         pipeline = Pipeline(passes, (str(built("passes.so")),))
         found = bisected(attempt(pipeline), pipeline, attempt).first_bad_pass
@@ -274,11 +279,11 @@ class TestVariants:
         for path in (built("app.ll"), tmp_path / "app.bc", SOURCES / "app.cu", built("app")):
             found = plan(FIXTURES / "cuda", mneme.Config(passes="default<Os>"), path)
             assert code_of(found).kernels == [SYMBOL]
-            assert "built from IR by default<Os>" in found.notes[0]
+            assert "built from IR by default<Os>" in notes_of(found)[0]
 
     def test_a_compile_database_of_clang_gives_ir_and_one_of_nvcc_is_refused(self, built, tmp_path):
         variant = mneme.Variant(SOURCES / "app.cu", compile_commands=built("app").parent)
-        assert "built from IR" in plan(FIXTURES / "cuda", O3, variant).notes[1]
+        assert "built from IR" in notes_of(plan(FIXTURES / "cuda", O3, variant))[1]
         source = shutil.copy(FIXTURES / "program.cu", tmp_path)
         entry = {"directory": ".", "file": source, "command": f"nvcc -arch=sm_90 -c {source}"}
         (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
@@ -299,7 +304,7 @@ class TestRecordsOfLlnl:
         assert only_kernel(records).has_ir
         for architecture, version in (("sm_80", 14), ("sm_90", 22)):
             found = plan(records, mneme.Config(specialize=True), architecture=architecture)
-            assert f"with LLVM {version} of" in found.notes[0]
+            assert f"with LLVM {version} of" in notes_of(found)[0]
             assert {"bias", "_ZL6rounds"} <= {each.symbol for each in code_of(found).variables}
 
     def test_one_for_amd_is_refused_by_name(self, records):
@@ -359,7 +364,7 @@ class TestRefusals:
         monkeypatch.setattr("mneme.building.llvm.choice.installed_lite", lambda _: None)
         with pytest.raises(mneme.MachineError, match=r"no opt and llc .*mneme-gpu\[llvm\]"):
             plan(with_ir)
-        assert "built from PTX, since" in plan(with_ir, mneme.Config(max_registers=32)).notes[0]
+        assert "built from PTX, since" in notes_of(plan(with_ir, mneme.Config(max_registers=32)))[0]
         with pytest.raises(mneme.MachineError, match="needs Clang to become LLVM IR"):
             plan(with_ir, O3, SOURCES / "app.cu")
 

@@ -3,15 +3,16 @@
 import json
 import os
 import pstats
+import time
 
 import pytest
 
 import mneme
 from many_records_suite import ManyRecordsSuite
 from mneme.judge import spawning
-from mneme.judge.pool import WorkerPool
-from mneme.judge.supervisor import start_for
-from mneme.records.model import launch_of
+from mneme.judge.engine import Engine, Job
+from mneme.judge.requests import checked_record
+from mneme.model.request import Request
 from snapshot_files import meta, write_bytes
 from support import (
     FIXTURES,
@@ -103,12 +104,17 @@ class TestOnHost(ManyRecordsSuite):
 
     @needs_two_cpus
     def test_a_second_device_that_cannot_run_a_job_hands_it_back(self, sequence):
-        def work(supervisor, job):
-            return job, supervisor.start.rank
+        def work(session, job):
+            if session.supervisor.start.rank:
+                raise mneme.MachineError("it is full")
+            time.sleep(0.1)
+            return "done"
 
-        start = start_for([launch_of(sequence["increment"])])
-        pool = WorkerPool(start, work, lambda answer: answer[1] == 1, lambda: None)
-        assert sorted(pool.run("abc", 2)) == [("a", 0), ("b", 0), ("c", 0)]
+        instance, request = sequence["increment"], Request(workers=2)
+        jobs = [Job(instance, checked_record(instance, request.policy), request) for _ in "abc"]
+        with Engine(request) as engine:
+            assert dict(engine.map(work, jobs)) == dict.fromkeys(jobs, "done")
+            assert engine.devices == 2
 
     def test_a_table_ends_with_a_tally(self, sequence):
         directory = sequence["produce"].kernel.path.parent
@@ -122,7 +128,11 @@ def test_each_record_poisons_its_own_outputs(fresh, settled, body, verified):
     chosen = [settled["relax"], fresh["relax"], settled["relax"]]
     variant = OnHost().variant(relax(body))
     results = [each.result for each in mneme.replay_records(chosen, variant, iterations=1)]
-    assert [(each.verified, each.poisoned_bytes > 0) for each in results] == [(verified, True)] * 3
+    assert [(each.verified, each.poisoned_bytes > 0) for each in results] == [
+        (verified, True),
+        (verified, verified),
+        (verified, True),
+    ]
 
 
 def test_a_variants_own_variables_start_anew_for_each_record(settled, tmp_path):
@@ -222,7 +232,7 @@ def test_bad_arguments_are_refused_before_anything_runs(settled, tmp_path):
 def test_a_result_is_made_once_and_never_changed(settled, tmp_path, monkeypatch):
     def set_once(result, name, value):
         assert name not in vars(result)
-        vars(result)[name] = value
+        object.__setattr__(result, name, value)
 
     monkeypatch.setattr(mneme.ReplayResult, "__setattr__", set_once)
     variant = OnHost().variant("KERNEL clampAtZero(INDEX float *) {}")

@@ -14,9 +14,11 @@ from mneme.building.llvm import ir_text
 from mneme.building.ptx import Rewrite, best_for
 from mneme.devices.cuda import device as cuda_device
 from mneme.judge.bisection import bisected
-from mneme.judge.rebuilding import rebuilt_launches
-from mneme.judge.results import result_without_trial
+from mneme.judge.rebuilding import rebuilds
+from mneme.judge.verdict import concluded, result_without_trial
+from mneme.model.finding import Failure
 from mneme.model.pipeline import other_orders, prefixes, without_fixpoint_check
+from mneme.model.request import Request
 from mneme.planning.planner import Planner
 from mneme.planning.scalars import scalars_of
 from mneme.records.model import launch_of
@@ -41,17 +43,14 @@ def test_line_tables_give_the_ptx_of_the_code_that_ran_also_for_an_older_gpu(rec
     assert (kernel.ptx, kernel.has_ptx, kernel.has_ir) == (None, True, False)
     with closing(Builder()) as builder:
         candidates = Planner(launch_of(kernel.instances[0]), ComparePolicy(), builder)
-        again = candidates.plan(None, mneme.Config(opt_level=3), "sm_90").code.path
-        (older,) = rebuilt_launches(candidates, "sm_75", [])
+        plan = candidates.plan(Request(config=mneme.Config(opt_level=3)), "sm_90")
+        again, ((form, older),) = plan.schedule.step.code.path, rebuilds(candidates, "sm_75")
     recorded, same, other = (
         MachineCode(path.read_bytes()).instructions(kernel.name)
-        for path in (kernel.modules[0], again, older.code)
+        for path in (kernel.modules[0], again, older)
     )
     assert recorded == same != other != b""
-    assert older.rebuilt == (
-        "it was recorded on sm_90, and this GPU is sm_75, so the recorded kernel is rebuilt from "
-        "its PTX"
-    )
+    assert form == "PTX"
 
 
 def test_a_search_of_blocks_alone_is_resumed_as_that_although_ptx_is_now_found(records, tmp_path):
@@ -118,12 +117,10 @@ def test_bisection_counts_rounding_only_if_that_is_the_failure(kinds, culprit):
     def attempt(pipeline):
         count = 0 if pipeline.passes == "verify" else pipeline.limit
         kind = kinds.split()[-1 if count is None else count]
-        status = mneme.Status.VERIFIED if kind == "right" else mneme.Status.FAILED_VERIFICATION
-        result = result_without_trial(status, "", log)
-        if kind != "right":
-            result.mismatch = SimpleNamespace(
-                arrays=[SimpleNamespace(is_rounding=kind == "rounding")]
-            )
+        if kind == "right":
+            return concluded(mneme.ReplayResult(compile_log=log))
+        result = result_without_trial(Failure.STRAY_READ(), log)
+        result.mismatch = SimpleNamespace(is_rounding=kind == "rounding")
         return result
 
     found = bisected(attempt(Pipeline()), Pipeline(), attempt)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mneme
+from mneme.report.sentences import describe
 from mneme.snapshots.snapshot import table_of
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from snapshot_files import meta, write_bytes, write_llnl_record
@@ -16,6 +17,7 @@ from support import (
     editing,
     flip_expected_byte,
     instances,
+    lines_of,
     only_kernel,
     record,
     replay,
@@ -94,9 +96,10 @@ def test_one_changed_byte_of_the_expected_output_fails(app, records, store):
     flip_expected_byte(instance, buffer, 77)
     (result,) = replay(records, status=1)
     assert (result["verified"], result["executed"], result["failed"]) == (False, True, False)
-    assert (
-        "x differs in 1 of 64 f64 elements; x[9] is 3 where 3.03125 was expected" in result["error"]
-    )
+    assert lines_of(result["error"])[:2] == [
+        "x differs in 1 of 64 f64 elements",
+        "x[9] is 3 where 3.03125 was expected",
+    ]
     table = run_mneme("replay", "-rdb", records, "--format", "table", status=1).stdout
     assert table.startswith("NOT VERIFIED: ")
 
@@ -168,7 +171,10 @@ def test_hazards_are_listed_and_named_only_in_a_failure(moody):
     (result,) = replay(moody)
     assert (result["error"], result["notes"]) == ("", ["it reads peer memory"])
     (result,) = replay(moody, env={"KERNEL_DOES": "crash"}, status=1)
-    assert "SIGSEGV; likely cause: it reads a texture" in result["error"]
+    assert lines_of(result["error"])[:2] == [
+        "the kernel faulted: SIGSEGV",
+        "likely cause: it reads a texture",
+    ]
 
 
 def test_a_kernel_whose_output_is_not_recorded_is_never_verified(moody):
@@ -181,7 +187,7 @@ def test_a_kernel_whose_output_is_not_recorded_is_never_verified(moody):
 def test_a_hang_of_a_killed_program_times_out_and_says_so(app, records):
     record(records, [app, "moody"], env={"KERNEL_DOES": "kill"}, status=128 + 9)
     (result,) = replay(records, "--timeout", "0.5", env={"KERNEL_DOES": "hang"}, status=1)
-    assert result["error"].endswith("in the recording, the program ended before the kernel did")
+    assert "in the recording, the program ended before the kernel did" in lines_of(result["error"])
 
 
 def test_choosing_instances(app, records):
@@ -272,7 +278,7 @@ def test_a_record_that_points_into_the_replays_own_heap_cannot_be_verified(tmp_p
         snapshot = mneme.load_snapshot(write_bytes(tmp_path / "s", [(0x1005, data, meta())]))
         return why_unverifiable({"heap": "it has a heap"}, space, [table_of(snapshot)])
 
-    assert refusal(0x5FF0).message.endswith("it has a heap, and this record points into the heap")
+    assert describe(refusal(0x5FF0)).endswith("it has a heap, and this record points into the heap")
     assert refusal(0x6000) is None
 
 

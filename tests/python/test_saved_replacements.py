@@ -15,7 +15,10 @@ from msgspec.structs import replace as with_fields
 import mneme
 from mneme._support.installation import LIBRARY_DIRECTORY
 from mneme.binary.elf import MachineCode
+from mneme.judge.engine import Engine, Job
+from mneme.judge.requests import checked_record, request_of
 from mneme.judge.saving.drafts import Drafts
+from mneme.judge.trials import judge
 from mneme.replacement.model import SharedVariable
 from mneme.replacement.store import checksum_of, open_replacement, write_replacement
 from mneme.replacement.variables import link
@@ -258,11 +261,13 @@ mneme.cli.main()"""
     def test_a_record_of_llnls_mneme_is_refused(self, recorded, tmp_path):
         shutil.copytree(recorded("loop").kernel.path.parent, tmp_path / "llnl")
         (instance,) = instances(tmp_path / "llnl")
-        with mneme.Replayer(instance, ignore="witness") as replayer:
-            assert replayer.run(self.edit(), iterations=1).verified
-            session, drafts = replayer._session, Drafts()
-            session.candidates.launch = replace(session.record.launch, code=None)
-            drafts.add(session, instance, self.edit(), mneme.Config())
+        request, drafts = request_of(self.edit(), ignore="witness", iterations=1), Drafts()
+        job = Job(instance, checked_record(instance, request.policy), request)
+        with Engine(request) as engine:
+            engine.start([job])
+            judged = judge(session := engine.first.session(job), request)
+            session.planner.launch = replace(session.launch, code=None)
+            drafts.add(session, instance, judged)
         assert "a record of LLNL's Mneme has no machine code" in drafts.refusal
 
 

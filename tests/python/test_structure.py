@@ -4,6 +4,7 @@ import ast
 import pkgutil
 import re
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -34,12 +35,14 @@ PYTHON_LAYERS = [
     {"records"},
     {"rules"},
     {"recording"},
-    {"trial"},
     {"replacement"},
-    {"variants"},
+    {"model"},
+    {"report"},
+    {"building"},
+    {"planning"},
     {"devices"},
     {"worker"},
-    {"replay"},
+    {"judge"},
     {"tune", "running", "export", "demo"},
     {"cli"},
     {"__main__"},
@@ -96,9 +99,34 @@ def test_each_python_layer_imports_only_those_above_it():
 def test_the_callers_side_never_imports_the_workers():
     # The demo's program is a CUDA program, and borrows the calls into the driver.
     callers = [name for name in MODULES if not f"{name}.".startswith((*WORKERS_SIDE, "demo."))]
-    assert "replay.session" in callers
+    assert "judge.session" in callers
     for module in callers:
         assert [name for name in imports_of(MODULES[module]) if name.startswith(WORKERS_SIDE)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def modules_in(tree):
+        names = [name.removesuffix(".") for name in imports_of(tree)]
+        return {*names, *(name.rpartition(".")[0] for name in names)} & MODULES.keys()
+
+    sorter = TopologicalSorter({module: modules_in(tree) for module, tree in MODULES.items()})
+    assert {*sorter.static_order()} == MODULES.keys()
+
+
+def test_findings_become_sentences_only_in_the_callers_process():
+    for module, tree in MODULES.items():
+        if module.startswith(("building.", "planning.", "devices.", "worker.")):
+            assert not [name for name in imports_of(tree) if name.startswith("report.")], module
+
+
+def test_only_the_verdict_sets_a_status():
+    def sets_one(node):
+        is_stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        is_given = isinstance(node, ast.keyword) and node.arg == "verified"
+        return is_given or (is_stored and node.attr == "verified")
+
+    found = {module for module, tree in MODULES.items() if any(map(sets_one, ast.walk(tree)))}
+    assert found == {"judge.verdict"}
 
 
 def modules_loaded_by(*words):
@@ -112,7 +140,7 @@ mneme.cli.main()"""
 
 def test_a_replay_loads_nothing_of_the_worker_in_the_callers_process():
     loaded = modules_loaded_by("replay", "-rdb", FIXTURES / "chunked")
-    assert "replay.session." in loaded
+    assert "judge.session." in loaded
     assert [name for name in loaded if name.startswith(WORKERS_SIDE)] == []
 
 
@@ -120,7 +148,7 @@ def test_a_replay_loads_nothing_of_the_worker_in_the_callers_process():
 def test_listing_records_loads_no_compiler_or_replay_code(command):
     layers = {name.split(".")[0] for name in modules_loaded_by(command, FIXTURES / "cuda")}
     assert "records" in layers
-    assert not layers & {"trial", "variants", "devices", "worker", "replay", "export"}
+    assert not layers & {"model", "building", "planning", "devices", "worker", "judge", "export"}
 
 
 def test_no_module_uses_anothers_private_members():
@@ -145,7 +173,7 @@ def test_only_the_tables_name_a_vendor():
 
     found = {module for module, tree in MODULES.items() if names_one(tree)}
     # Triton has the same name for its own backend.
-    assert found == {"records.details", "devices.vendors", "variants.python.triton_helper"}
+    assert found == {"records.details", "devices.vendors", "building.triton_helper"}
 
 
 def test_each_vendor_is_in_every_table():

@@ -69,7 +69,7 @@ def test_a_trial_must_be_right_on_every_instance(kernel, tmp_path):
         results_dir=tmp_path,
     ).run()
     (wrong,) = (each for each in found.trials if not each.speedup)
-    assert wrong.result["error"].startswith(f"on instance {kernel.instances[0].id}, ")
+    assert wrong.result["error"].endswith(f"that is on instance {kernel.instances[0].id}")
     assert found.winner.params == {"WRONG_AT": "0"}
 
 
@@ -121,7 +121,7 @@ def test_instances_are_weighed_by_their_time_and_may_want_other_settings():
         return Outcome(0, "verified", {"TILE": tile}, {}, *combined(members, [1e4, 3e4], results))
 
     members = [
-        Member(SimpleNamespace(occurrences=count, grid=(count, 1, 1)), None, name)
+        Member(SimpleNamespace(occurrences=count, grid=(count, 1, 1)), None, None, name=name)
         for name, count in (("small", 9), ("large", 1))
     ]
     winner, rival = outcome("8", 3, 1), outcome("32", 1, 2)

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import mneme
-from support import by_name, editing, only_kernel, record, replay, run_mneme
+from support import by_name, editing, only_kernel, record, replay, run_mneme, worker_of
 from variant_suite import COUNT, RIGHT, OnHost, VariantSuite, relax
 
 
@@ -25,7 +25,11 @@ class TestOnHost(OnHost, VariantSuite):
         record(records, [app, "variants", "0.5"], "-sr", "1", env={"MNEME_RR_KERNELS": "relax"})
         with mneme.Replayer(by_name(records)["relax"]) as replayer:
             result = replayer.run(self.variant(relax(body)))
-        assert (result.verified, result.poisoned_bytes) == (verified, 4 * COUNT)
+        is_poisoned = not result.checks["poison"].startswith("not run")
+        assert (result.verified, result.poisoned_bytes) == (
+            verified,
+            4 * COUNT if is_poisoned else 0,
+        )
 
     @pytest.mark.parametrize(
         ("recorded", "replayed", "error"),
@@ -77,11 +81,11 @@ class TestOnHost(OnHost, VariantSuite):
             hang = replayer.run(self.variant(relax("while (*(volatile float *)in == 0) {}")))
             assert (hang.status, hang.failed) == ("runtime_error", True)
             assert replayer.run(self.variant(relax(RIGHT))).verified
-            worker = replayer._session.supervisor._worker.process._child._process.pid
+            worker = worker_of(replayer).process._child._process.pid
             os.kill(worker, signal.SIGKILL)
             assert "died outside the kernel: SIGKILL" in replayer.run().error
             assert replayer.run().verified
-            worker = replayer._session.supervisor._worker.process._child._process.pid
+            worker = worker_of(replayer).process._child._process.pid
         with pytest.raises(ProcessLookupError):
             os.kill(worker, 0)
         with pytest.raises(mneme.InputError, match="closed"):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mneme._support.text import format_size
-from mneme.errors import InputError
+from mneme._support.text import decode, format_size
+from mneme.errors import InputError, SnapshotError
 
 #: As for core dumps: whatever holds a program's memory is for its owner alone.
 PRIVATE_FILE, PRIVATE_DIRECTORY = 0o600, 0o700
@@ -54,3 +54,14 @@ def read_bounded(path: str | Path, limit: int) -> bytes:
                 f"{path}: has {format_size(size)}, and the limit is {format_size(limit)}"
             )
     return read_file(path)
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """The extension's messages about files come as bytes, since paths need not be UTF-8."""
+    try:
+        yield
+    except ValueError as error:
+        if not isinstance(error.args[0], bytes):
+            raise
+        raise SnapshotError(decode(error.args[0])) from None

@@ -45,7 +45,7 @@ def build_settings(compiler: str | None = None) -> dict[str, str]:
         "libdir": library,
         "includedir": include,
         "cmakedir": str(LIBRARY_DIRECTORY / "cmake" / "mneme"),
-        "cflags": shlex.join([f"-I{include}", *EMBED_IR * is_clang]),
+        "cflags": shlex.join([f"-I{include}", *(EMBED_IR if is_clang else ())]),
         "ldflags": shlex.join(
             [f"-L{library}", "-lmnemert", "-Xlinker", "-rpath", "-Xlinker", library]
         ),

@@ -73,7 +73,7 @@ def _element_of(tensors: list[KnownArray], declared: CType | None) -> CType | No
     is_unsigned = declared and dtype and dtype.replace("u", "i") == declared.spelling
     if dtype is None or (declared and declared.size > 1 and not is_unsigned):
         return declared
-    return CType("const " * bool(declared and declared.is_const) + dtype, dtype.size, dtype)
+    return CType(("const " if declared and declared.is_const else "") + dtype, dtype.size, dtype)
 
 
 class Arrays:

@@ -1,4 +1,4 @@
-"""Shortens demangled names, which templates make thousands of characters long."""
+"""Kernel names: shortening them, since templates make them very long, and matching them."""
 
 import itertools
 import re
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mneme import _core
 from mneme._support.text import shorten
 
 #: Words that say nothing once the parameters are gone: the return type, a lambda's number, and
@@ -157,6 +158,18 @@ def short_names(names: Sequence[str], width: int = 100) -> list[str]:
     shown = {}
     for short, group in alike.items():
         for name, words in _marks(group, _MOST_MARKS).items():
-            mark = f" [{shorten(' '.join(filter(None, words)), width // 3)}]" * any(words)
+            mark = f" [{shorten(' '.join(filter(None, words)), width // 3)}]" if any(words) else ""
             shown[name] = (short_name(name, width - len(mark)) if mark else short) + mark
     return [shown[name] for name in names]
+
+
+def check_pattern(text: str) -> str:
+    """Raises ValueError unless the recorder's own engine compiles `text`."""
+    try:
+        _core.NamePattern(text)
+    except (TypeError, ValueError) as error:
+        cause = error if isinstance(error, ValueError) else "it is not UTF-8"
+        raise ValueError(
+            f"is not an ECMAScript regular expression: {cause} (got {text!r})"
+        ) from None
+    return text

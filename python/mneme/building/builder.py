@@ -16,6 +16,7 @@ from mneme.building.gpu_source import CudaCompiler
 from mneme.building.ptx import Rewrite
 from mneme.building.tools import CompileError, Helpers, run_tool
 from mneme.building.variant_file import VariantFile
+from mneme.model.finding import Finding
 from mneme.model.pipeline import DEFAULT_PIPELINE
 from mneme.snapshots.snapshot import StrPath
 
@@ -73,9 +74,7 @@ class Build:
     invoker: str = ""
     #: The kernel's symbol, if `symbol` is the array that describes it and the kernel is known.
     kernel: str = ""
-    notes: tuple[str, ...] = ()
-    #: The file that it was taken from, if that is a library which the variant loads.
-    library: Path | None = None
+    notes: tuple[Finding, ...] = ()
     #: Builds it again from its PTX or IR, with other settings. None if it has neither.
     reassemble: Callable[[Target], "Build"] | None = None
     #: Builds it again with debug information. None if that cannot be done.

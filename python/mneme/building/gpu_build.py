@@ -14,6 +14,7 @@ from mneme.building.builder import Build, Builder, Target
 from mneme.building.device_link import with_all_features
 from mneme.building.variant_file import VariantFile, read_beside
 from mneme.errors import UnfitError
+from mneme.model.finding import Note
 
 
 def _ptx_of(builder: Builder, file: VariantFile, name: str, target: Target) -> tuple[bytes, str]:
@@ -74,6 +75,6 @@ def build_cuda_source(builder: Builder, file: VariantFile, target: Target) -> Bu
         build = _build(builder, own.with_flags("-rdc=true"), target, [])
     return replace(
         build,
-        notes=tuple(f"it is linked with {each}" for each in neighbours),
+        notes=tuple(Note.LINKED(source=str(each)) for each in neighbours),
         with_debug_info=lambda: _build(builder, file.with_flags("-G"), target, []),
     )

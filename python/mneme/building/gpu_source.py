@@ -28,7 +28,9 @@ def template_instances(file: VariantFile, kernel: str) -> list[str]:
     The variant of a template need not be one, and no source can name a lambda's type.
     """
     is_nameable = "<" in kernel and "{" not in kernel
-    return [kernel] * is_nameable + [""] * (not is_nameable or not file.kernel)
+    if not is_nameable:
+        return [""]
+    return [kernel] if file.kernel else [kernel, ""]
 
 
 def instantiation(instance: str) -> bytes:

@@ -10,7 +10,7 @@ from mneme.binary.signature.spelling import parameter_spellings, split_list
 from mneme.building import host_source
 from mneme.building.builder import Build, Builder, Target, stored
 from mneme.building.kernel_choice import choose_kernel, namesakes
-from mneme.building.libraries import libraries_of
+from mneme.building.libraries import libraries_of, notes_on_library
 from mneme.building.programs import mentions
 from mneme.building.tools import run_tool
 from mneme.building.variant_file import VariantFile
@@ -85,4 +85,4 @@ def build_from_host_program(builder: Builder, file: VariantFile, target: Target)
             f"{file.path}: does not show how {shorten(source_name(symbol))} is launched; it must "
             "have its symbols and a launch of that kernel, or give the source as the --variant"
         )
-    return Build(stored(image), symbol, invoker=fitting[0], library=library)
+    return Build(stored(image), symbol, invoker=fitting[0], notes=notes_on_library(library))

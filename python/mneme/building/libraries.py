@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mneme._support.text import decode
 from mneme.errors import InputError
+from mneme.model.finding import Finding, Note
 
 _STEERING = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
@@ -53,3 +54,8 @@ def libraries_of(program: Path, is_wanted: Callable[[Path], bool]) -> Iterator[P
         copies = own.get(name), steered.get(name)
         if any(each and is_wanted(each) for each in copies):
             yield _choose(program, *copies, name)
+
+
+def notes_on_library(library: Path | None) -> tuple[Finding, ...]:
+    """For code that was taken from a library which the variant loads, if it was."""
+    return (Note.FROM_LIBRARY(library=str(library)),) if library else ()

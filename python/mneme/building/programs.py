@@ -17,7 +17,7 @@ from mneme.building.assembler import Assembly, run_ptxas, unpacked
 from mneme.building.builder import Build, Builder, Target, stored
 from mneme.building.device_link import Definer, linked, with_all_features
 from mneme.building.kernel_choice import choose_kernel, namesakes
-from mneme.building.libraries import libraries_of
+from mneme.building.libraries import libraries_of, notes_on_library
 from mneme.building.llvm.lowering import Lowering
 from mneme.building.ptx import kernels_in
 from mneme.building.tools import NO_IR
@@ -221,4 +221,5 @@ def build_from_program(builder: Builder, file: VariantFile, target: Target) -> B
         found = (each for each in units if not each.is_complete and each.defines(symbol))
         return next((u.relocatable(builder, file.path, target.architecture) for u in found), None)
 
-    return replace(build_of_units(builder, file, target, units, definer, []), library=library)
+    build = build_of_units(builder, file, target, units, definer, [])
+    return replace(build, notes=(*build.notes, *notes_on_library(library)))

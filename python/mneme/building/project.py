@@ -21,6 +21,7 @@ from mneme.building.programs import Unit, build_of_units, mentions, units_in
 from mneme.building.tools import CompileError
 from mneme.building.variant_file import VariantFile
 from mneme.errors import InputError, MissingKernelError, UnfitError
+from mneme.model.finding import Finding, Note
 
 _SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 #: So many files are compiled in the search for one symbol.
@@ -152,8 +153,8 @@ class Project:
         )
         return replace(build, log=compiled.log + build.log)
 
-    def _note(self, command: Command) -> tuple[str, ...]:
-        return (f"it is built by the command for {command.source.name} in {self._file.database}",)
+    def _note(self, command: Command) -> tuple[Finding, ...]:
+        return (Note.OWN_COMMAND(source=command.source.name, database=str(self._file.database)),)
 
     def build_for_cuda(self) -> Build:
         command = self._cuda_command()
@@ -164,7 +165,7 @@ class Project:
                 "LLVM IR; add --compile-commands none, with the -I and -D that the file needs, "
                 "for Clang to compile it"
             )
-        build = self._build_cuda(command, *EMBED_IR * bool(self._target.pipeline))
+        build = self._build_cuda(command, *(EMBED_IR if self._target.pipeline else ()))
         self._check_used()
         virtual = self._target.architecture.replace("sm_", "compute_")
         with_ptx = (

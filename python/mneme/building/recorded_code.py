@@ -13,6 +13,7 @@ from mneme.building.llvm.lowering import Lowering
 from mneme.building.ptx import best_for
 from mneme.building.tools import NO_IR, CompileError
 from mneme.errors import InputError, MachineError, RecordError, UnfitError
+from mneme.model.finding import Note
 from mneme.records.launch import RecordedLaunch
 from mneme.records.model import Kernel
 from mneme.records.portable import portable_code
@@ -70,8 +71,8 @@ class RecordedCode:
         except (CompileError, MachineError, UnfitError) as error:
             if not others:
                 raise
-            reason = error.message if isinstance(error, CompileError) else error
-        return replace(others[0](target), notes=(f"it is built from PTX, since {reason}",))
+            reason = error.message if isinstance(error, CompileError) else str(error)
+        return replace(others[0](target), notes=(Note.FROM_PTX(reason=reason),))
 
 
 def ir_text(kernel: Kernel, *, llvm: StrPath | None = None) -> str:

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,17 @@ def usable_toolkits(major: int | None = None) -> list[Path]:
     return list(dict.fromkeys([*toolkits(major or cuda_major()), *toolkits(12)]))
 
 
+def located(name: str) -> list[Path]:
+    """The one copy that cuda-pathfinder finds, if any.
+
+    It also knows conda's layout and toolkits that only the loader can find, but takes no heed of
+    the driver's version.
+    """
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    return [Path(path)] if (path := find_nvidia_binary_utility(name)) else []
+
+
 def find_tools(name: str, major: int | None = None) -> list[Path]:
     """Each copy of one of NVIDIA's programs whose code this machine's driver can load.
 
@@ -44,8 +55,12 @@ def find_tools(name: str, major: int | None = None) -> list[Path]:
     directories = [each / "bin" for each in usable_toolkits(major)]
     directories += [Path(each) for each in os.get_exec_path()]
     found = map(Path, filter(None, (shutil.which(name, path=each) for each in directories)))
-    if usable := [each for each in found if not is_too_new(each.resolve().parent.parent, major)]:
-        return list(dict.fromkeys(usable))
+
+    def usable(paths: Iterable[Path]) -> list[Path]:
+        return [each for each in paths if not is_too_new(each.resolve().parent.parent, major)]
+
+    if copies := usable(found) or usable(located(name)):
+        return list(dict.fromkeys(copies))
     # No wheel has these two for CUDA 12.
     is_toolkits = major == 12 and name in ("nvcc", "nvlink")
     advice = "set CUDA_HOME to a CUDA 12 toolkit" if is_toolkits else remedy(major)

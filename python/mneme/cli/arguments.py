@@ -66,7 +66,7 @@ def arguments_json(instance: Instance) -> dict[str, Any]:
 def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
     written, values = array.written_elements, value_range(memory, array)
     is_untyped = array.guessed and array.dtype is DType.U8
-    size = f"{array.count:,} x {array.dtype}" + " (guessed)" * array.guessed
+    size = f"{array.count:,} x {array.dtype}" + (" (guessed)" if array.guessed else "")
     yield from [f"view '{array.view}'"] if array.view else []
     yield format_size(array.size) if is_untyped else size
     yield from [f"shape {list(array.shape)}"] if array.shape else []
@@ -78,10 +78,12 @@ def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
         ends = (values.minimum, values.maximum)
         texts = [f"{each:.4g}" if array.dtype.is_float else f"{each:,}" for each in ends]
         is_part = len(values.elements) < len(written or range(array.count))
-        part = f" in the first {len(values.elements):,}" * is_part
+        part = f" in the first {len(values.elements):,}" if is_part else ""
         is_constant = values.minimum == values.maximum
         yield (
-            "all " * (len(values.elements) > 1) + texts[0] if is_constant else " to ".join(texts)
+            ("all " if len(values.elements) > 1 else "") + texts[0]
+            if is_constant
+            else " to ".join(texts)
         ) + part
     for count, name in ((values.nans, "NaN"), (values.infinities, "infinite")):
         yield from [f"{count:,} {name}"] if count else []
@@ -90,13 +92,17 @@ def _array_phrases(memory: LaunchMemory, array: ArrayInfo) -> Iterator[str]:
 def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterator[tuple[str, ...]]:
     value = format_argument(argument)
     if argument.array and argument.index is None and argument.fields:
-        value = format_size(argument.array.size) + ", written" * bool(argument.array.written)
+        value = format_size(argument.array.size) + (", written" if argument.array.written else "")
     elif argument.array:
         value = ", ".join(_array_phrases(memory, argument.array))
     elif argument.fields and isinstance(argument.value, bytes):
         value = format_size(len(argument.value))
     is_guess = argument.guessed and argument.dtype is not None
-    yield indent + argument.name, short_name(argument.type, 60) + " (guessed)" * is_guess, value
+    yield (
+        indent + argument.name,
+        short_name(argument.type, 60) + (" (guessed)" if is_guess else ""),
+        value,
+    )
     for each in argument.fields[:_MOST_FIELDS]:
         yield from _rows(memory, each, "  ")
     if more := len(argument.fields[_MOST_FIELDS:]):

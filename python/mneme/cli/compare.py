@@ -6,18 +6,15 @@ from typing import Annotated
 import typer
 
 from mneme.cli import options, output
+from mneme.cli.option_groups import with_groups
 
 
+@with_groups
 def compare(
     expected: Annotated[Path, typer.Argument(help="The snapshot whose rules apply.")],
     actual: Path,
+    rules: options.RuleOptions,
     base: output.BaseOption = None,
-    rtol: options.RtolOption = None,
-    atol: options.AtolOption = None,
-    dtype: options.DTypeOption = None,
-    ignore: options.IgnoreOption = None,
-    unordered: options.UnorderedOption = None,
-    compare_policy: output.PolicyOption = None,
     report_format: output.FormatOption = None,
 ) -> None:
     """Compare two snapshots, with no GPU.
@@ -33,19 +30,19 @@ def compare(
     result = comparison.compare(
         load_recorded_snapshot(expected, base),
         load_recorded_snapshot(actual, base),
-        compare_policy,
-        rtol=rtol,
-        atol=atol,
-        dtype=dtype,
-        ignore=ignore,
-        unordered=unordered,
+        rules.compare_policy,
+        rtol=rules.rtol,
+        atol=rules.atol,
+        dtype=rules.dtype,
+        ignore=rules.ignore,
+        unordered=rules.unordered,
     )
     if output.wants_table(report_format):
         reports.print_buffers(result.buffers)
         reports.print_mismatch(result.mismatch)
         for problem in result.problems:
             output.print_line(problem)
-        output.print_line("match" if result.passed else f"MISMATCH: {result.error}")
+        output.print_lines("match" if result.passed else f"MISMATCH: {result.error}")
     else:
         output.print_json(
             {

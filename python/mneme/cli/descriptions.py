@@ -45,14 +45,13 @@ def _state(instance: Instance) -> str:
 
 
 def _remarks(instance: Instance) -> list[str]:
-    return [_state(instance), *["trimmed"] * instance.is_trimmed, *instance.hazards]
+    return [_state(instance), *(["trimmed"] if instance.is_trimmed else []), *instance.hazards]
 
 
 def _forms(kernel: Kernel) -> str:
     """What the kernel can be compiled from again."""
-    return (
-        " and ".join(["LLVM IR"] * kernel.has_ir + ["PTX"] * kernel.has_ptx) or "machine code only"
-    )
+    forms = {"LLVM IR": kernel.has_ir, "PTX": kernel.has_ptx}
+    return " and ".join(filter(forms.get, forms)) or "machine code only"
 
 
 def snapshot_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -153,7 +152,7 @@ def _print_overview(kernels: Sequence[Kernel]) -> None:
         if origins := list(
             dict.fromkeys(filter(None, (e.origin.brief() for e in kernel.instances)))
         ):
-            others = f" (+{len(origins) - 1})" * (len(origins) > 1)
+            others = f" (+{len(origins) - 1})" if len(origins) > 1 else ""
             yield None, None, None, None, f"  from {shorten(origins[0], width - 12)}{others}"
 
     width = max(shutil.get_terminal_size((130, 0)).columns - 39, 40)
@@ -184,7 +183,7 @@ def print_listing(kernels: Sequence[Kernel], *, in_detail: bool) -> None:
                 "Shared",
                 "Stored",
                 "State",
-                *["From"] * has_origins,
+                *(["From"] if has_origins else []),
             ),
             (
                 (
@@ -195,7 +194,7 @@ def print_listing(kernels: Sequence[Kernel], *, in_detail: bool) -> None:
                     instance.shared_mem,
                     format_size(_stored_bytes(instance)),
                     ", ".join(_remarks(instance)),
-                    *[instance.origin.brief()] * has_origins,
+                    *([instance.origin.brief()] if has_origins else []),
                 )
                 for instance in kernel.instances
             ),

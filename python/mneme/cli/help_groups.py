@@ -1,55 +1,81 @@
-"""Sorts the options of the commands that have many under headings, the common ones first."""
+"""The help of the commands that have many options: in groups, and the rare ones on request."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, TypeAlias
 
+import typer
 from typer.core import TyperCommand
 
-#: Each option goes by its longest spelling. What is not listed comes last.
+#: Each option goes by its longest spelling. Only --help-all shows those after the bar.
 _GROUPS = {
-    "Common options": (
-        "--record-db-dir --record-database --kernel --record-id --survey --variant "
-        "--per-kernel-skip-recordings --per-kernel-max-recordings --rtol --atol --vary --param "
-        "--trials --results-dir --save --format"
-    ),
+    "Records": "--record-db-dir --record-database --kernel --record-id |",
+    "Finding the kernel": "--survey --group-by | --operators --no-hooks",
     "Choosing launches": (
-        "--group-by --range --on --operators --filter-mode --filter-config --record-ranks "
-        "--keep-repeats --distinct-args"
+        "--per-kernel-skip-recordings --per-kernel-max-recordings --range --on --distinct-args "
+        "--record-ranks | --filter-mode --filter-config --keep-repeats"
     ),
     "What is stored": (
-        "--trim --copy-source --capture-mode --snapshot-store --epilogue-format --keep-free"
+        "--trim --copy-source | --capture-mode --snapshot-store --epilogue-format --keep-free "
+        "--capture-timeout"
     ),
     "The search": (
-        "--block-sizes --keep --sampler --seed --resume --dry-run --optuna-storage --study-name"
+        "--vary --param --trials --results-dir --resume | --block-sizes --passes --keep --sampler "
+        "--seed --dry-run --optuna-storage --study-name"
     ),
-    "Building the variant": (
-        "--define --include-dir --compiler-flag --compile-commands --variant-kernel --args"
+    "The variant": (
+        "--variant --define --args | --include-dir --compiler-flag --compile-commands "
+        "--variant-kernel"
     ),
     "The launch": (
-        "--grid --block --shared-mem --grid-dim-x --grid-dim-y --grid-dim-z --block-dim-x "
+        "--grid --block | --shared-mem --grid-dim-x --grid-dim-y --grid-dim-z --block-dim-x "
         "--block-dim-y --block-dim-z"
     ),
     "Compiler settings": (
-        "--max-registers --set-launch-bounds --max-threads --min-blocks --specialize "
+        "| --max-registers --set-launch-bounds --max-threads --min-blocks --specialize "
         "--specialize-dims --codegen-opt"
     ),
-    "LLVM pipelines": "--passes --pass-plugin --output-ll --bisect --llvm",
+    "LLVM pipelines": "| --pass-plugin --output-ll --bisect --llvm",
     "Verification": (
-        "--dtype --ignore --unordered --compare-policy --skip-check --sanitize --save-actual"
+        "--rtol --atol --sanitize | --ignore --dtype --unordered --compare-policy --skip-check"
     ),
-    "Timing": "--iterations --warmup --max-time --l2 --timeout --launch-timeout",
-    "In CI": "--fail-slower --junit",
+    "Timing": "--iterations | --warmup --max-time --l2 --timeout --launch-timeout --workers",
+    "Results": "--save --format | --save-actual --fail-slower --junit",
+    "Help": "--help --help-all |",
 }
+_SHOWS_ALL = "mneme.shows_all"
+
+
+def grouped(parameters: Iterable[Any], *, with_rare: bool) -> Iterator[tuple[str, list[Any]]]:
+    """The options under each heading that has any."""
+    by_name = {max(each.opts, key=len): each for each in parameters}
+    for heading, text in _GROUPS.items():
+        common, rare = (part.split() for part in text.split("|"))
+        names = [*common, *rare] if with_rare else common
+        if found := [by_name[name] for name in names if name in by_name]:
+            yield heading, found
+
+
+def _show_all(context: typer.Context, is_wanted: bool) -> None:
+    if is_wanted:
+        context.meta[_SHOWS_ALL] = True
+        print(context.get_help())
+        raise typer.Exit
+
+
+HelpAll: TypeAlias = Annotated[
+    bool,
+    typer.Option(
+        "--help-all", is_eager=True, callback=_show_all, help="Show all options and exit."
+    ),
+]
 
 
 class GroupedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        parameters = {max(each.opts, key=len): each for each in self.get_params(ctx)}
-        arguments = [name for name in parameters if not name.startswith("-")]
-        groups = {"Arguments": arguments} | {key: text.split() for key, text in _GROUPS.items()}
-        listed = {name for names in groups.values() for name in names}
-        groups["Other options"] = [name for name in parameters if name not in listed]
-        for heading, names in groups.items():
-            rows = (parameters[name].get_help_record(ctx) for name in names if name in parameters)
-            if shown := list(filter(None, rows)):
+        parameters = self.get_params(ctx)
+        arguments = [each for each in parameters if each.param_type_name == "argument"]
+        groups = grouped(parameters, with_rare=_SHOWS_ALL in ctx.meta)
+        for heading, members in (("Arguments", arguments), *groups):
+            if rows := list(filter(None, (each.get_help_record(ctx) for each in members))):
                 with formatter.section(heading):
-                    formatter.write_dl(shown)
+                    formatter.write_dl(rows)

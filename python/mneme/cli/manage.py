@@ -5,6 +5,7 @@ from typing import Annotated, TypeAlias
 
 import typer
 
+import mneme
 from mneme._support.text import counted
 from mneme.cli import output
 from mneme.errors import InputError
@@ -22,9 +23,7 @@ def clean(records: _Records) -> None:
 
     Example: mneme clean records/123.json
     """
-    from mneme.records import transfer as record_transfer
-
-    output.say(f"removed the records of {counted(record_transfer.clean(records), 'kernel')}")
+    output.say(f"removed the records of {counted(mneme.clean_records(records), 'kernel')}")
 
 
 def copy(records: _Records, destination: _Destination) -> None:
@@ -32,9 +31,7 @@ def copy(records: _Records, destination: _Destination) -> None:
 
     Example: mneme copy records/123.json bug-report
     """
-    from mneme.records.transfer import transfer
-
-    kernels = counted(transfer(records, destination, move=False), "kernel")
+    kernels = counted(mneme.copy_records(records, destination), "kernel")
     output.say(f"copied the records of {kernels} to {destination}")
 
 
@@ -43,9 +40,7 @@ def move(records: _Records, destination: _Destination) -> None:
 
     Example: mneme move records archive
     """
-    from mneme.records.transfer import transfer
-
-    kernels = counted(transfer(records, destination, move=True), "kernel")
+    kernels = counted(mneme.move_records(records, destination), "kernel")
     output.say(f"moved the records of {kernels} to {destination}")
 
 

@@ -30,12 +30,9 @@ class Format(StrEnum):
 
 
 FormatOption: TypeAlias = Annotated[
-    Format | None, typer.Option("--format", help="[default: table on a terminal, else json]")
-]
-PolicyOption: TypeAlias = Annotated[
-    Path | None,
+    Format | None,
     typer.Option(
-        "--compare-policy", metavar="FILE", help="JSON or YAML that changes the recorded rules."
+        "--format", help="How to print the report. [default: table on a terminal, else json]"
     ),
 ]
 KernelOption: TypeAlias = Annotated[
@@ -49,13 +46,15 @@ verbosity = Verbosity.WARN
 bars = ProgressBars()
 
 
+def _printable_lines(text: str) -> str:
+    return CONTINUATION.join(map(printable, text.split(CONTINUATION)))
+
+
 def say(message: str, least: Verbosity = Verbosity.WARN) -> None:
     if verbosity.level >= least.level:
         bars.erase()
         # One write, so that the lines of several ranks do not mix.
-        sys.stderr.write(
-            f"mneme: {CONTINUATION.join(map(printable, message.split(CONTINUATION)))}\n"
-        )
+        sys.stderr.write(f"mneme: {_printable_lines(message)}\n")
 
 
 def warn(message: str) -> None:
@@ -92,6 +91,12 @@ def print_json(report: object) -> None:
 def print_line(text: str = "") -> None:
     bars.erase()
     print(printable(text))
+
+
+def print_lines(text: str) -> None:
+    """For a message that may go on in further lines."""
+    bars.erase()
+    print(_printable_lines(text))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

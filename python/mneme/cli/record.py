@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from mneme.cli import output
+from mneme.cli.help_groups import HelpAll
 from mneme.cli.trim import trim_and_report
 from mneme.errors import InputError, MnemeError
 from mneme.recording.options import (
@@ -71,7 +72,7 @@ def record(
     ] = False,
     filter_mode: Annotated[
         FilterMode | None,
-        Option(help="What selects launches: the counts below, record_scope, or a file."),
+        Option(help="What selects launches: counts and a name, record_scope, or a file."),
     ] = None,
     filter_config: Annotated[
         Path | None, Option(metavar="FILE", help="The YAML file of config mode, which it implies.")
@@ -100,7 +101,8 @@ def record(
             "-rr",
             "--record-ranks",
             metavar="LIST|all",
-            help="Such as 0,2. [default: MNEME_RECORD_RANKS, else the file's, else 0]",
+            help="The ranks that record, such as 0,2. [default: MNEME_RECORD_RANKS, else the "
+            "file's, else 0]",
         ),
     ] = None,
     keep_repeats: Annotated[
@@ -117,7 +119,7 @@ def record(
         Option(help="Store each chunk once, or write snapshots that LLNL's Mneme can read."),
     ] = SnapshotStore.SHARED,
     capture_mode: Annotated[
-        CaptureMode, Option(help="Store the memory that the kernel can reach, or all of it.")
+        CaptureMode, Option(help="Store the allocations that pointers lead to, or all.")
     ] = CaptureMode.REACHABLE,
     capture_timeout: Annotated[
         float,
@@ -136,6 +138,7 @@ def record(
     no_hooks: Annotated[
         bool, Option("--no-hooks", help="Leave NVTX, Kokkos Tools and the program's Python alone.")
     ] = False,
+    help_all: HelpAll = False,
 ) -> None:
     """Run a program, and save chosen kernel launches.
 

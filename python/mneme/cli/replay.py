@@ -10,13 +10,14 @@ import typer
 from typer import Option
 
 import mneme
-from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
+from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme._support.text import shorten
-from mneme.cli import launch_options as launch
 from mneme.cli import options, output
-from mneme.cli.help_groups import GroupedCommand
+from mneme.cli.help_groups import GroupedCommand, HelpAll
 from mneme.cli.interruption import Interruption
+from mneme.cli.option_groups import with_groups
 from mneme.errors import InputError
+from mneme.records.selection import select_one
 
 
 def _save(replayed: "mneme.Replayed", path: Path) -> None:
@@ -48,7 +49,7 @@ class ReplayCommand(GroupedCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """The report fails from the start, so that no mistake or kill leaves an old one green."""
         words = [part for each in args for part in re.split("(?<=^--junit)=", each)]
-        if "--junit" in words[:-1] and not {"-h", "--help"} & {*words}:
+        if "--junit" in words[:-1] and not {"-h", "--help", "--help-all"} & {*words}:
             path = Path(words[words.index("--junit") + 1])
             if os.path.lexists(path) and not path.is_file():
                 raise InputError(f"--junit {path}: is not a regular file")
@@ -56,9 +57,14 @@ class ReplayCommand(GroupedCommand):
         return super().parse_args(ctx, args)
 
 
+@with_groups
 def replay(
     context: typer.Context,
-    database: options.DatabaseOption,
+    records: options.RecordChoice,
+    edit: options.VariantOptions,
+    launch: options.LaunchOptions,
+    rules: options.RuleOptions,
+    sampling: options.SamplingOptions,
     passes: Annotated[
         str | None,
         typer.Argument(
@@ -67,32 +73,6 @@ def replay(
             "to default<O3> choose ptxas's level.",
         ),
     ] = None,
-    record_id: options.IdOption = None,
-    kernel: output.KernelOption = None,
-    variant_path: options.VariantOption = None,
-    defines: options.DefineOption = None,
-    include_dirs: options.IncludeOption = None,
-    flags: options.FlagOption = None,
-    variant_kernel: options.VariantKernelOption = None,
-    args: options.ArgsOption = None,
-    compile_commands: options.CompileCommandsOption = None,
-    grid: launch.Grid = None,
-    block: launch.Block = None,
-    grid_x: launch.GridX = None,
-    grid_y: launch.GridY = None,
-    grid_z: launch.GridZ = None,
-    block_x: launch.BlockX = None,
-    block_y: launch.BlockY = None,
-    block_z: launch.BlockZ = None,
-    shared_mem: launch.SharedMem = None,
-    codegen_opt: launch.CodegenOpt = None,
-    launch_bounds: launch.LaunchBounds = None,
-    max_threads: launch.MaxThreads = None,
-    min_blocks: launch.MinBlocks = None,
-    max_registers: launch.MaxRegisters = None,
-    specialize: launch.Specialize = False,
-    specialize_dims: launch.SpecializeDims = False,
-    pass_plugins: options.PluginOption = None,
     output_ll: Annotated[
         Path | None,
         Option("-ol", "--output-ll", metavar="FILE", help="Write the IR after the pipeline."),
@@ -101,28 +81,6 @@ def replay(
         bool, Option("--bisect", help="If the pipeline fails, find the first pass to blame.")
     ] = False,
     llvm: options.LlvmOption = None,
-    iterations: Annotated[
-        int | None,
-        Option(
-            "-it",
-            "--iterations",
-            min=1,
-            help="Timed launches, after two warm-ups. [default: 3 if nothing is changed, else "
-            "until the noise is under 0.5%]",
-        ),
-    ] = None,
-    max_time: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help=f"When to stop sampling. [default: {DEFAULT_MAX_TIME}]"),
-    ] = None,
-    l2: options.L2Option = L2.WARM,
-    rtol: options.RtolOption = None,
-    atol: options.AtolOption = None,
-    dtype: options.DTypeOption = None,
-    ignore: options.IgnoreOption = None,
-    unordered: options.UnorderedOption = None,
-    compare_policy: output.PolicyOption = None,
-    skip_checks: options.SkipCheckOption = None,
     sanitize: Annotated[
         bool, Option("--sanitize", help="Also run memcheck and racecheck, which takes seconds.")
     ] = False,
@@ -146,6 +104,7 @@ def replay(
     ] = DEFAULT_TIMEOUT,
     workers: options.WorkersOption = None,
     report_format: output.FormatOption = None,
+    help_all: HelpAll = False,
 ) -> None:
     """Run recorded launches alone, or an edited kernel in their place. Verify each run and time it.
 
@@ -153,31 +112,14 @@ def replay(
     """
     from mneme.judge.spawning import worker_started_ahead
 
+    database, kernel, record_id = records.database, records.kernel, records.record_id
     context.with_resource(worker_started_ahead(database))
 
     from mneme.cli.replay_printer import ReplayPrinter
-    from mneme.model.timing import check_seconds
-    from mneme.records.selection import select_one
 
-    check_seconds("--max-time", DEFAULT_MAX_TIME if max_time is None else max_time)
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
         raise InputError(f"--save-actual {save_actual}: must be a file whose name ends in .npz")
-    config_of = launch.configs_of(
-        (grid, grid_x, grid_y, grid_z),
-        (block, block_x, block_y, block_z),
-        shared_mem,
-        codegen_opt,
-        launch_bounds,
-        max_threads,
-        min_blocks,
-        max_registers,
-        specialize,
-        specialize_dims,
-        pass_plugins,
-    )
-    variant = options.variant_of(
-        variant_path, defines, include_dirs, flags, variant_kernel, args, compile_commands
-    )
+    config_of, variant = launch.configs(), edit.variant()
     is_directory = database.is_dir()
     replays = mneme.replay_records(
         database if is_directory else [select_one(database, kernel, record_id)],
@@ -186,24 +128,16 @@ def replay(
         kernel=kernel if is_directory else None,
         record_id=record_id if is_directory else None,
         passes=passes,
-        iterations=iterations,
-        max_time=max_time,
-        l2=l2,
-        compare_policy=compare_policy,
-        rtol=rtol,
-        atol=atol,
-        dtype=dtype,
-        ignore=ignore,
-        unordered=unordered,
         timeout=timeout,
         workers=workers,
-        skip_checks=skip_checks or (),
         sanitize=sanitize,
         save=save,
         fail_slower=fail_slower,
         llvm=llvm,
         output_ll=output_ll,
         bisect=bisect,
+        **rules.keywords(),
+        **sampling.keywords(),
     )
     printer = ReplayPrinter(as_table=output.wants_table(report_format), is_directory=is_directory)
     reported: list[mneme.Replayed] = []
@@ -226,7 +160,7 @@ def replay(
     if save_actual:
         output.say(f"note: no result differs from the record's, so {save_actual} is not written")
     if save and (printer.exit_status or interruption.signal):
-        earlier = "; what it held before is unchanged" * save.exists()
+        earlier = "; what it held before is unchanged" if save.exists() else ""
         output.say(
             f"note: nothing is saved in {save}, since not every instance has passed{earlier}"
         )

@@ -4,7 +4,6 @@ import shlex
 import sys
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 from mneme._support import strict_json
 from mneme._support.text import counted, tally
@@ -12,8 +11,14 @@ from mneme.binary.names import short_name
 from mneme.cli import output, reports
 from mneme.errors import InputError, MnemeError
 from mneme.judge.common_options import Need, common_options
+from mneme.model.finding import Note
 from mneme.model.replayed import Change, Replayed
 from mneme.model.result import Status
+
+
+def _as_json(replayed: Replayed) -> str:
+    """A line for each sample would be most of the text."""
+    return strict_json.dumps_in_outline(replayed.to_json(), depth=2)
 
 
 def _was_spared(replayed: Replayed) -> bool:
@@ -33,7 +38,7 @@ class ReplayPrinter:
         self._waiting: dict[int, str] = {}
         self._listed = 0
         self._needs: list[Need] = []
-        self._libraries: set[Path] = set()
+        self._libraries: set[str] = set()
         self._ends_in_policy = self._was_any_spared = False
         self.exit_status = 0
 
@@ -41,9 +46,10 @@ class ReplayPrinter:
         result = replayed.result
         if replayed.note:
             output.say(f"note: {replayed.note}")
-        if replayed.library and replayed.library not in self._libraries:
-            self._libraries.add(replayed.library)
-            output.say(f"note: the code that is judged is that of {replayed.library}")
+        for each in result.findings:
+            if each.code is Note.FROM_LIBRARY and each.data["library"] not in self._libraries:
+                self._libraries.add(each.data["library"])
+                output.say(f"note: the code that is judged is that of {each.data['library']}")
         output.show_log(result.compile_log, is_error=result.failed)
         if instance := replayed.instance:
             name = short_name(instance.kernel.demangled_name)
@@ -65,7 +71,7 @@ class ReplayPrinter:
         self._rows[replayed.number] = (
             short_name(instance.kernel.demangled_name, 60) if instance else str(replayed.record),
             instance.id if instance else "",
-            change + ", beyond the limit" * bool(replayed.too_slow),
+            change + (", beyond the limit" if replayed.too_slow else ""),
             f"{speedup.ratio:.3f}" if speedup else "",
             f"{speedup.low:.3f} to {speedup.high:.3f}" if speedup and speedup.low else "",
         )
@@ -100,12 +106,11 @@ class ReplayPrinter:
             found = replayed.result.nondeterminism
             self._ends_in_policy = bool(found and found.policy)
         elif self._is_directory:
-            text = strict_json.dumps(replayed.to_json())
-            self._waiting[replayed.number] = "  " + text.replace("\n", "\n  ")
+            self._waiting[replayed.number] = _as_json(replayed)
             while self._listed in self._waiting:
                 self._list(self._listed)
         else:
-            output.print_json(replayed.to_json())
+            print(_as_json(replayed))
         sys.stdout.flush()
 
     def _suggest_for_all(self) -> None:
@@ -132,7 +137,7 @@ class ReplayPrinter:
                 )
                 self._ends_in_policy = False
             # After a compare policy it is a comment, so that the policy can be copied to the end.
-            comment = "# " * self._ends_in_policy
+            comment = "# " if self._ends_in_policy else ""
             output.print_line(f"{comment}{total}: {counts}" if counts else total)
         elif self._is_directory:
             for number in sorted(self._waiting):

@@ -9,19 +9,22 @@ from mneme._support.dtypes import format_value
 from mneme._support.text import CONTINUATION, counted, format_dimensions, format_size, format_time
 from mneme.binary.names import short_name
 from mneme.cli import output
-from mneme.model.checks import WAIVED, Check, Checks, describe_checks
+from mneme.model.checks import State, not_run
 from mneme.model.config import Config, shape_under
+from mneme.model.finding import Check, Gap
 from mneme.model.replayed import Replayed
 from mneme.model.result import ReplayResult, Status
 from mneme.records.model import shape_of
-from mneme.rules.mismatch import ArrayMismatch, Mismatch, PolicyJson, format_count
+from mneme.report.differences import format_count
+from mneme.report.sentences import describe_checks, describe_outcome
+from mneme.rules.mismatch import ArrayMismatch, Mismatch, PolicyJson
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
 from mneme.snapshots.rule import as_rule
 
 #: A replay's table has at most this many rows. Buffers that failed come first.
 _MOST_BUFFERS = 20
-_UNSANITIZED = Checks().why_not(Check.SANITIZE)
+_UNSANITIZED = describe_outcome(not_run(Gap.NOT_ASKED()))
 
 
 def print_buffers(reports: Sequence[BufferReport]) -> None:
@@ -76,7 +79,7 @@ def print_mismatch(mismatch: Mismatch | None) -> None:
             (
                 (
                     each.name,
-                    each.dtype + " (guessed)" * each.guessed,
+                    each.dtype + (" (guessed)" if each.guessed else ""),
                     f"{each.differing:,}",
                     f"{each.max_absolute_error:.3g}",
                     f"{each.max_relative_error:.3g}",
@@ -140,14 +143,14 @@ def print_replay(replayed: Replayed) -> None:
     instance, result = replayed.instance, replayed.result
     verdict = "verified" if result.verified else "NOT VERIFIED"
     verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
-    if waived := [name for name, outcome in result.checks.items() if outcome == WAIVED]:
+    if waived := [name for name, outcome in result.checks.items() if outcome == State.WAIVED]:
         verdict += f", with {' and '.join(waived)} waived"
     if instance is None:
         output.print_line(f"{verdict}: {replayed.record}")
     else:
         shape = result.shape or shape_under(replayed.config, shape_of(instance))
         grid, block = map(format_dimensions, shape[:2])
-        launch = f"grid {grid}, block {block}, " * bool(result.shape or not replayed.variant)
+        launch = f"grid {grid}, block {block}, " if result.shape or not replayed.variant else ""
         output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
         output.print_line(f"  {launch}id {instance.id}")
     is_candidate = replayed.variant or replayed.config != Config()
@@ -155,9 +158,10 @@ def print_replay(replayed: Replayed) -> None:
         is_candidate or result.checks[Check.SANITIZE] != _UNSANITIZED
     )
     checks = f"checks: {describe_checks(result.checks)}" if was_checked else ""
-    error = result.error.partition(CONTINUATION)[0]  # All of it follows on stderr.
+    error = result.error.split(CONTINUATION)
+    error = error[:1] if replayed.exit_status > 1 else error  # Then all of it follows on stderr.
     for line in filter(
-        None, (*_measurements(result), checks, error, replayed.too_slow, *result.notes)
+        None, (*_measurements(result), checks, *error, replayed.too_slow, *result.notes)
     ):
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.

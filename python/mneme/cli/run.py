@@ -13,7 +13,7 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="CMD...", help="The program, after --.")],
     use: Annotated[
         list[Path],
-        Option(metavar="DIR", help="From `replay --save`, or a search's results. Repeatable."),
+        Option(metavar="DIR", help="From `replay --save`, or a search's results."),
     ],
     check: Annotated[
         int | None,

@@ -7,11 +7,11 @@ import typer
 from typer import Option
 
 import mneme
-from mneme._support.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
 from mneme._support.text import counted, format_time, shorten
 from mneme.binary.names import short_name
-from mneme.cli import launch_options as launch
 from mneme.cli import options, output
+from mneme.cli.help_groups import HelpAll
+from mneme.cli.option_groups import with_groups
 from mneme.errors import InputError
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
 
@@ -60,93 +60,69 @@ def _print_result(found: "mneme.SearchResult") -> None:
     output.print_line(f"Report: {found.report}")
 
 
+@with_groups
 def tune(
-    database: options.DatabaseOption,
-    record_id: options.IdOption = None,
-    kernel: output.KernelOption = None,
-    variant_path: options.VariantOption = None,
-    defines: options.DefineOption = None,
-    include_dirs: options.IncludeOption = None,
-    flags: options.FlagOption = None,
-    variant_kernel: options.VariantKernelOption = None,
-    args: options.ArgsOption = None,
-    compile_commands: options.CompileCommandsOption = None,
-    grid: launch.Grid = None,
-    block: launch.Block = None,
-    grid_x: launch.GridX = None,
-    grid_y: launch.GridY = None,
-    grid_z: launch.GridZ = None,
-    block_x: launch.BlockX = None,
-    block_y: launch.BlockY = None,
-    block_z: launch.BlockZ = None,
-    shared_mem: launch.SharedMem = None,
-    codegen_opt: launch.CodegenOpt = None,
-    launch_bounds: launch.LaunchBounds = None,
-    max_threads: launch.MaxThreads = None,
-    min_blocks: launch.MinBlocks = None,
-    max_registers: launch.MaxRegisters = None,
-    specialize: launch.Specialize = False,
-    specialize_dims: launch.SpecializeDims = False,
+    records: options.RecordChoice,
+    edit: options.VariantOptions,
+    launch: options.LaunchOptions,
+    rules: options.RuleOptions,
+    sampling: options.SamplingOptions,
     params: Annotated[
         list[str] | None,
         Option("--param", metavar="NAME=V1,V2", help="A macro or constant to search over."),
     ] = None,
     passes: Annotated[
         list[str] | None,
-        Option("--passes", metavar="PIPELINE", help="An LLVM pipeline to try. It may be repeated."),
+        Option("--passes", metavar="PIPELINE", help="An LLVM pipeline to try."),
     ] = None,
-    pass_plugins: options.PluginOption = None,
     llvm: options.LlvmOption = None,
     vary: Annotated[
         str | None,
         Option(
-            metavar="LIST", help=f"Of {', '.join(Knob)}; or none. [default: all but grid and order]"
+            metavar="LIST",
+            help=f"What to search, of {', '.join(Knob)}; or none. [default: all but grid and "
+            "order]",
         ),
     ] = None,
     block_sizes: Annotated[
         str | None, Option(metavar="LIST", help="The blocks to try, such as 64,128 or 32x4,16x16.")
     ] = None,
     keep: Annotated[Keep, Option(help="What stays when the block changes.")] = Keep.THREADS,
-    sampler: Annotated[SamplerName, Option(help="tpe needs Optuna.")] = SamplerName.RANDOM,
+    sampler: Annotated[
+        SamplerName, Option(help="The order of the trials. tpe needs Optuna.")
+    ] = SamplerName.RANDOM,
     trials: Annotated[
         int | None,
-        Option(min=1, help=f"With those resumed. [default: {DEFAULT_TRIALS}; for a grid, all]"),
+        Option(
+            min=1,
+            metavar="N",
+            help=f"How many, with those resumed. [default: {DEFAULT_TRIALS}; for a grid, all]",
+        ),
     ] = None,
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="When to start no further trial.")
     ] = None,
     launch_timeout: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="For one launch. [default: 100 baselines, at least 2]"),
+        Option(
+            metavar="SECONDS", help="The limit for one launch. [default: 100 baselines, at least 2]"
+        ),
     ] = None,
-    seed: Annotated[int, Option(help="For random and tpe.")] = 0,
-    iterations: Annotated[
-        int | None,
-        Option("-it", "--iterations", min=1, help="Timed launches. [default: until under 0.5%]"),
-    ] = None,
-    warmup: Annotated[int, Option(min=0, help="Launches before those.")] = WARM_UPS,
-    max_time: Annotated[
-        float, Option(metavar="SECONDS", help="When to stop sampling a trial.")
-    ] = DEFAULT_MAX_TIME,
-    l2: options.L2Option = L2.WARM,
-    rtol: options.RtolOption = None,
-    atol: options.AtolOption = None,
-    dtype: options.DTypeOption = None,
-    ignore: options.IgnoreOption = None,
-    unordered: options.UnorderedOption = None,
-    compare_policy: output.PolicyOption = None,
-    skip_checks: options.SkipCheckOption = None,
+    seed: Annotated[int, Option(metavar="N", help="For random and tpe.")] = 0,
     workers: options.WorkersOption = None,
     results_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="[default: mneme-tune-ID]")
+        Path | None, Option(metavar="DIR", help="Where the results go. [default: mneme-tune-ID]")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with that directory's search.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the space, and run nothing.")] = False,
-    study_name: Annotated[str | None, Option(metavar="NAME", help="In the storage.")] = None,
+    study_name: Annotated[
+        str | None, Option(metavar="NAME", help="The study's name in that storage.")
+    ] = None,
     optuna_storage: Annotated[
         str | None, Option(metavar="URL", help="A database or a file that machines share.")
     ] = None,
     report_format: output.FormatOption = None,
+    help_all: HelpAll = False,
 ) -> None:
     """Search for the fastest verified block size, compiler settings and macros of a kernel.
 
@@ -156,23 +132,8 @@ def tune(
     from mneme.records.selection import select_of_one_kernel
     from mneme.tune.space import parse_block
 
-    config_of = launch.configs_of(
-        (grid, grid_x, grid_y, grid_z),
-        (block, block_x, block_y, block_z),
-        shared_mem,
-        codegen_opt,
-        launch_bounds,
-        max_threads,
-        min_blocks,
-        max_registers,
-        specialize,
-        specialize_dims,
-        pass_plugins,
-    )
-    variant = options.variant_of(
-        variant_path, defines, include_dirs, flags, variant_kernel, args, compile_commands
-    )
-    instances = select_of_one_kernel(database, kernel, record_id)
+    config_of, variant = launch.configs(), edit.variant()
+    instances = select_of_one_kernel(records.database, records.kernel, records.record_id)
     if len(set(map(config_of, instances))) > 1:
         raise InputError(
             "the instances differ in shape; give all of --grid or --block, or use -rid"
@@ -190,17 +151,6 @@ def tune(
         seed=seed,
         timeout=timeout,
         launch_timeout=launch_timeout,
-        iterations=iterations,
-        max_time=max_time,
-        warm_ups=warmup,
-        l2=l2,
-        compare_policy=compare_policy,
-        rtol=rtol,
-        atol=atol,
-        dtype=dtype,
-        ignore=ignore,
-        unordered=unordered,
-        skip_checks=skip_checks or (),
         workers=workers,
         results_dir=results_dir,
         resume=resume,
@@ -208,6 +158,8 @@ def tune(
         optuna_storage=optuna_storage,
         passes=passes or (),
         llvm=llvm,
+        **rules.keywords(),
+        **sampling.keywords(),
     )
     if search.note:
         output.say(f"note: {search.note}")

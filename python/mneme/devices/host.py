@@ -24,8 +24,9 @@ from mneme._support.text import decode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.interface import Launch, Program, Tasks, read_code
 from mneme.errors import InputError, MachineError, RecordError
-from mneme.model.failure import Failure, FailureKind, TrialError
-from mneme.model.messages import AddressTakenError, Code, Ready, Resources, StaleWorkerError, Start
+from mneme.model.finding import Failure, Finding, TrialError
+from mneme.model.messages import AddressTakenError, Ready, Resources, StaleWorkerError, Start
+from mneme.model.schedule import Code
 from mneme.records.details import HostDetails
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.snapshots.pieces import VECTOR_SIZE, Bytes
@@ -153,7 +154,7 @@ class HostSpace:
     def __init__(self, libraries: Libraries, details: HostDetails, buffers: Extents) -> None:
         self._libraries, self._details = libraries, details
         self._allocations: list[Bytes] = []
-        self.notes: list[str] = []
+        self.notes: list[Finding] = []
         # One more byte is mapped on each side of a buffer. A write just outside it must land where
         # it is noticed, and the next page might be the worker's own.
         self.mapped = round_out(np.add(buffers, [-1, 1]), alignment := mmap.PAGESIZE)
@@ -181,12 +182,12 @@ class HostSpace:
         return HostKernel(code.path, library, kernel, invoker, addresses, [], None)
 
     def load_variant(self, code: Code) -> HostKernel:
-        """Without an invoker, its symbol is the array that variants/host_source.py describes."""
+        """Without an invoker, its symbol is the array that building/host_source.py describes."""
         try:
             library = self._libraries.load(code.path)
         except OSError as error:
             message = f"the variant cannot be loaded: {error}"
-            raise TrialError(Failure(FailureKind.UNFIT, message)) from None
+            raise TrialError(Failure.UNFIT(reason=message)) from None
         bias, machine_code = library.bias, MachineCode(read_code(code.path))
         listed, sizes = machine_code.all_variables, None
         variables = {each.symbol: each for each in listed}
@@ -199,7 +200,7 @@ class HostSpace:
             kernel, invoker, *sizes = words.tolist()
         else:
             message = "the variant was stripped of its symbols; change its flags"
-            raise TrialError(Failure(FailureKind.UNFIT, message))
+            raise TrialError(Failure.UNFIT(reason=message))
         addresses = {symbol: bias + each.offset for symbol, each in variables.items()}
         return HostKernel(
             code.path,

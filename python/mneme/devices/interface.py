@@ -16,7 +16,9 @@ from mneme import _core
 from mneme._support.extents import Extents, Ints
 from mneme.binary.elf import Variable
 from mneme.errors import RecordError
-from mneme.model.messages import Code, Ready, Resources
+from mneme.model.finding import Finding
+from mneme.model.messages import Ready, Resources
+from mneme.model.schedule import Code
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
@@ -87,7 +89,7 @@ class Accesses(NamedTuple):
 
 
 class TraceError(Exception):
-    """This launch cannot be traced. The device is unharmed."""
+    """Says why this launch cannot be traced. The device is unharmed."""
 
 
 class Tracer(Protocol):
@@ -114,7 +116,7 @@ class AddressSpace(Protocol):
     #: All that is mapped for the record. That is more than its buffers, since pages are whole.
     mapped: Extents
     #: How a launch here differs from the recorded one, in ways that may change its time.
-    notes: list[str]
+    notes: list[Finding]
 
     @property
     def tracer(self) -> Tracer | None: ...

@@ -17,6 +17,8 @@ class Vendor:
     has_l2: bool
     #: Whether compute-sanitizer can watch its kernels.
     has_sanitizer: bool
+    #: Matches the names of the faults that a kernel causes itself, and would cause on any machine.
+    own_faults: str
     #: A kernel's time in the program is from one cold launch, and may be longer than a replay's
     #: by this many nanoseconds for that reason alone.
     cold_start: int
@@ -43,6 +45,8 @@ VENDORS = {
         early_start="mneme.devices.cuda.driver:start_early",
         has_l2=True,
         has_sanitizer=True,
+        own_faults=r"CUDA_ERROR_(ILLEGAL_\w+|MISALIGNED_ADDRESS|ASSERT|LAUNCH_FAILED|INVALID_PC"
+        "|INVALID_ADDRESS_SPACE|HARDWARE_STACK_ERROR)",
         cold_start=25_000,
         has_independent_devices=True,
         export_target="CudaTarget.cpp",
@@ -53,6 +57,7 @@ VENDORS = {
         device="mneme.devices.host:HostDevice",
         has_l2=False,
         has_sanitizer=False,
+        own_faults="SIG(SEGV|BUS|FPE|ILL|ABRT|TRAP)",
         cold_start=50_000_000,
         has_independent_devices=False,
         export_target="HostTarget.cpp",

@@ -17,7 +17,7 @@ from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Reader
 from mneme.binary.elf import source_name
 from mneme.export.masking import Contents
-from mneme.model.outputs import FailedOutputs
+from mneme.model.result import FailedOutputs
 from mneme.records.directory import replacing
 from mneme.records.model import Instance, memory_of
 from mneme.rules.deviation import differing_blocks

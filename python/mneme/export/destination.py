@@ -2,7 +2,9 @@
 
 import os
 import tempfile
+import warnings
 from pathlib import Path
+from typing import Unpack
 
 from mneme._support.files import PRIVATE_DIRECTORY, PRIVATE_FILE, writing
 from mneme._support.text import encode
@@ -11,10 +13,12 @@ from mneme.errors import InputError, RecordError
 from mneme.export.arrays import write_arrays
 from mneme.export.folder import write_folder
 from mneme.export.masking import Contents, needed_contents
-from mneme.judge.preparation import checked_record
+from mneme.judge.requests import check_keywords, checked_record, request_of
+from mneme.model.request import Rules
 from mneme.records.model import Instance
 from mneme.records.transfer import check_own_files
 from mneme.rules.policy import ComparePolicy
+from mneme.snapshots.snapshot import StrPath
 
 
 def names_ir(destination: Path) -> bool:
@@ -31,7 +35,7 @@ def _write_memory(
             raise
         contents = Contents(why_whole=str(error))  # The arrays need no code.
     else:
-        contents = Contents() if is_whole else needed_contents(record)
+        contents = Contents() if is_whole else needed_contents(instance, record)
     if as_arrays:
         write_arrays(instance, policy, contents, path)
     else:
@@ -75,3 +79,27 @@ def export(
             )
         whole.rename(destination)
     return destination, contents
+
+
+def export_instance(
+    instance: Instance,
+    destination: StrPath,
+    *,
+    all_memory: bool = False,
+    llvm: StrPath | None = None,
+    **rules: Unpack[Rules],
+) -> Path:
+    """Writes a folder, a .npz or a .ll file, as `mneme export` does, and returns its path.
+
+    It warns if the export holds more than the launch touches, unless that is asked for. Raises
+    InputError and MachineError.
+    """
+    check_keywords(rules, Rules.__annotations__)
+    request = request_of(llvm=llvm, **rules)
+    found_in, path = instance.kernel.path, Path(destination)
+    written, contents = export(
+        instance, found_in, path, request.policy, request.llvm, is_whole=all_memory
+    )
+    if contents and contents.why_whole:
+        warnings.warn(f"the export holds {contents.describe()}", stacklevel=2)
+    return written

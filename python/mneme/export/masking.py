@@ -3,22 +3,20 @@
 A record also holds neighbouring allocations and freed data, and an export is made to be sent away.
 """
 
-from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme._support.extents import Ints
 from mneme._support.text import format_size
 from mneme.arguments.footprint import Footprint
-from mneme.building.builder import Builder
 from mneme.errors import MachineError
-from mneme.judge.session import Session
-from mneme.judge.supervisor import Supervisor, start_for
-from mneme.model.failure import TrialError
-from mneme.model.messages import Open
-from mneme.planning.planner import Planner
-from mneme.records.findings import recall
+from mneme.judge.engine import Engine, Job
+from mneme.model.finding import Failure, TrialError
+from mneme.model.messages import Measure, Open
+from mneme.model.request import Request
+from mneme.records.knowledge import recall
+from mneme.records.model import Instance
+from mneme.report.sentences import describe
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes, Pieces
 from mneme.snapshots.table import BufferTable
@@ -83,21 +81,18 @@ class Contents:
         )
 
 
-def _measure(record: Open) -> Contents:
+def _measure(instance: Instance, record: Open) -> Contents:
     """Raises MachineError and TrialError."""
-    supervisor = Supervisor(start_for([record.launch], takes_any=False))
-    try:
-        with closing(Builder()) as builder:
-            candidates = Planner(record.launch, record.policy, builder)
-            session = Session(supervisor, record, DEFAULT_TIMEOUT, candidates, keeps_actual=False)
-            if unverified := session.why_unverified():
-                return Contents(why_whole=unverified)
-            return Contents(session.smallest_footprint())
-    finally:
-        supervisor.retire(gently=False)
+    job = Job(instance, record, Request(keeps_outputs=False))
+    with Engine(job.request, takes_any=False) as engine:
+        engine.start([job])
+        session = engine.first.session(job)
+        if unverified := session.why_unverified():
+            return Contents(why_whole=describe(*unverified))
+        return Contents(session.experiment(Measure))
 
 
-def needed_contents(record: Open) -> Contents:
+def needed_contents(instance: Instance, record: Open) -> Contents:
     """It runs the recorded kernel, unless its trace is known. Raises InputError."""
     launch = record.launch
     if not launch.code:
@@ -108,8 +103,8 @@ def needed_contents(record: Open) -> Contents:
     if known and known.is_traced:
         return Contents(known)
     try:
-        return _measure(record)
+        return _measure(instance, record)
     except MachineError as error:
         return Contents(known, f"the launch cannot be run here: {error}")
     except TrialError as error:
-        return Contents(known, f"its footprint was not found: {error.failure.message}")
+        return Contents(known, describe(Failure.NO_FOOTPRINT(cause=[error.failure])))

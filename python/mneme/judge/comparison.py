@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mneme._support.text import CONTINUATION
 from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.signature.model import Signature
 from mneme.errors import SnapshotError
+from mneme.model.finding import Failure
+from mneme.model.result import finding_of
 from mneme.records.model import instance_beside, signature_of
+from mneme.report.sentences import describe
 from mneme.rules.actual import Actual
 from mneme.rules.case import Case
 from mneme.rules.explanation import mismatch_of
@@ -20,14 +24,11 @@ from mneme.rules.remedies import find_remedies
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.judge import Judge, failed
 from mneme.snapshots.pieces import Bytes, Packing, Pieces
-from mneme.snapshots.reports import (
-    BufferReport,
-    first_of_faults,
-    reports_without_differences,
-    with_differences,
-)
+from mneme.snapshots.reports import BufferReport, reports_on
 from mneme.snapshots.snapshot import Snapshot, StrPath, as_snapshot, base_of, table_of
 from mneme.snapshots.table import BufferTable, shape_differences
+
+_MOST_PROBLEMS = 3
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,11 @@ class Comparison:
     def error(self) -> str:
         """Why it did not pass. Empty if it did."""
         if self.mismatch:
-            return self.mismatch.describe(len(self.problems))
-        faults = [report.describe() for report in self.buffers if not report.passed] + self.problems
-        return first_of_faults(faults[0], len(faults)) if faults else ""
+            return describe(finding_of(self.mismatch, len(self.problems)))
+        if wrong := [report for report in self.buffers if not report.passed]:
+            more = len(wrong) - 1 + len(self.problems)
+            return describe(Failure.BYTES_DIFFER(buffer=wrong[0], more_faults=more))
+        return CONTINUATION.join(self.problems[:_MOST_PROBLEMS])
 
 
 def _memory_of(expected: Snapshot) -> LaunchMemory:
@@ -107,5 +110,5 @@ def compare_tables(memory: LaunchMemory, found: BufferTable, rules: ComparePolic
         if deviations := case.deviations(regions, wrong):
             remedies = find_remedies(case, deviations, (), lambda _: False)
             mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=not problems)
-    reports = with_differences(reports_without_differences(regions), regions, differences)
+    reports = reports_on(regions, range(len(regions)), differences)
     return Comparison(reports, problems, mismatch)

@@ -1,28 +1,29 @@
 """`replay_records`: checks what is asked of many records, and yields their results."""
 
-import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from mneme._support import progress
-from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2
-from mneme.arguments.arrays import Bounds, DTypes, Places
+from mneme._support.defaults import DEFAULT_ITERATIONS
 from mneme.arguments.memory import LaunchMemory
-from mneme.building.builder import Builder
 from mneme.building.reading import read_variant
-from mneme.errors import InputError, RecordError
-from mneme.judge.jobs import Job, JobRunner, Replays
-from mneme.judge.passes import with_passes
-from mneme.judge.preparation import as_l2, as_variant, check_llvm, check_saving, checked_output_ll
-from mneme.model.checks import checks_of
-from mneme.model.config import Config, whole_number
+from mneme.errors import InputError, MnemeError, RecordError
+from mneme.judge.engine import Engine, Job
+from mneme.judge.requests import check_is_candidate, request_of, with_passes
+from mneme.judge.session import Session
+from mneme.judge.trials import Judged, judge
+from mneme.judge.verdict import gated, result_of_error
+from mneme.model.config import Config
 from mneme.model.kinds import Language
+from mneme.model.messages import Open
 from mneme.model.replayed import Replayed
-from mneme.model.timing import LEAST_PAIRS, Timing, check_seconds
+from mneme.model.request import Options, Request
+from mneme.model.timing import Timing
 from mneme.model.variant import AnyVariant, Variant, language_of
 from mneme.planning.candidacy import why_no_pipeline
 from mneme.records.claims import reading
@@ -32,12 +33,15 @@ from mneme.records.selection import Selection, select_all
 from mneme.replacement.model import Case
 from mneme.replacement.rules import policy_for
 from mneme.replacement.store import open_replacement
+from mneme.report.sentences import describe
 from mneme.rules.fit import check_fit
-from mneme.rules.policy import ComparePolicy, policy_of
+from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.snapshot import StrPath
 
 if TYPE_CHECKING:
     from mneme.judge.saving.drafts import Drafts
+
+Replays: TypeAlias = Generator[Replayed, None, None]
 
 
 def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
@@ -46,17 +50,6 @@ def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
         with suppress(InputError):  # The instance's own replay reports the damage.
             if launch.epilogue:
                 yield load_memory(launch)
-
-
-def _with_progress(
-    failures: list[Replayed], replays: Replays, total: int, claims: ExitStack
-) -> Replays:
-    with claims:
-        yield from failures
-        with progress.task("replaying") as advance, closing(replays):
-            for done, replayed in enumerate(replays, 1):
-                yield replayed
-                advance(done, total)
 
 
 def _saving(replays: Replays, drafts: "Drafts", directory: Path) -> Replays:
@@ -76,26 +69,6 @@ def _check_several(variant: Variant) -> None:
     file = read_variant(variant)
     if file.kernel or file.args is not None or not isinstance(variant.path, str | os.PathLike):
         raise InputError("the records are of several kernels; choose the variant's with -k")
-
-
-def _check_pipelines(jobs: list[Job], variant: Variant | None, output: Path | None) -> None:
-    """Where only some records lack IR, each of those gets a result that says so."""
-    reasons = [
-        job.config.names_pipeline and why_no_pipeline(job.launch, variant, job.config.passes)
-        for job in jobs
-    ]
-    if reasons and all(reasons):
-        raise InputError(reasons[0])
-    if output and len({job.launch.kernel_name for job in jobs}) > 1:
-        raise InputError("--output-ll is for one kernel; choose it with -k")
-
-
-def _percentage(given: float | None, timing: Timing) -> float | None:
-    if given is not None and not 0 <= given < math.inf:
-        raise InputError(f"--fail-slower must be a percentage that is at least 0 (got {given})")
-    if given is not None and timing.least_samples < LEAST_PAIRS:
-        raise InputError(f"--fail-slower needs at least {LEAST_PAIRS} iterations to judge a time")
-    return given
 
 
 def _saved_cases(variant: Variant | None, given: ComparePolicy) -> tuple[Case, ...]:
@@ -124,6 +97,137 @@ def _select(
     return Selection(instances, {}), reading(*{each.kernel.path for each in instances})
 
 
+def _check_pipelines(jobs: list[Job], request: Request) -> None:
+    """Where only some records lack IR, each of those gets a result that says so."""
+    reasons = [
+        why_no_pipeline(job.record.launch, request.variant, job.request.config.passes)
+        if job.request.config.names_pipeline
+        else ""
+        for job in jobs
+    ]
+    if reasons and all(reasons):
+        raise InputError(reasons[0])
+    if request.output_ll and len({job.record.launch.kernel_name for job in jobs}) > 1:
+        raise InputError("--output-ll is for one kernel; choose it with -k")
+
+
+def _failure(
+    number: int, record: Path, instance: Instance | None, request: Request, error: MnemeError
+) -> Replayed:
+    replayed = Replayed(
+        number=number,
+        record=record,
+        instance=instance,
+        variant=request.variant,
+        config=request.config,
+        result=result_of_error(error),
+        error=error,
+    )
+    return gated(replayed, request.fail_slower)
+
+
+def _is_unchanged(session: Session, judged: Judged) -> bool:
+    """Whether it is a variant with the recorded machine code and launch."""
+    if not (judged.request.variant and judged.plan and judged.globals) or judged.result.failed:
+        return False
+    from mneme.planning.sameness import is_unchanged
+
+    return not judged.globals.edited and is_unchanged(judged.plan.schedule.step, session.launch)
+
+
+def _replay(drafts: "Drafts | None", session: Session, job: Job) -> Replayed:
+    judged, request = judge(session, job.request), job.request
+    is_same = _is_unchanged(session, judged)
+    is_wanted = judged.result.verified and judged.plan and not (is_same and request.needs_namesake)
+    if drafts and is_wanted:
+        drafts.add(session, job.instance, judged)
+    replayed = Replayed(
+        number=job.number,
+        record=job.record.launch.record,
+        instance=job.instance,
+        variant=request.variant,
+        config=judged.request.config,
+        result=judged.result,
+        note=describe(judged.note) if judged.note else "",
+    )
+    return gated(replayed, request.fail_slower, is_unchanged=is_same)
+
+
+def _replay_all(
+    failures: list[Replayed],
+    jobs: list[Job],
+    request: Request,
+    drafts: "Drafts | None",
+    claims: ExitStack,
+) -> Replays:
+    with claims:
+        yield from failures
+        with (
+            progress.task("replaying") as advance,
+            Engine(request) as engine,
+            closing(engine.map(partial(_replay, drafts), jobs)) as answers,
+        ):
+            for done, (job, answer) in enumerate(answers, 1):
+                if isinstance(answer, MnemeError):
+                    record = job.record.launch.record
+                    yield _failure(job.number, record, job.instance, job.request, answer)
+                else:
+                    yield answer
+                advance(done, len(jobs))
+
+
+def replay_request(
+    request: Request,
+    records: StrPath | Iterable[Instance],
+    *,
+    kernel: str | None = None,
+    record_id: str | None = None,
+    config_of: Callable[[Instance], Config] | None = None,
+    plain_timing: Timing | None = None,
+    drafts: "Drafts | None" = None,
+) -> Replays:
+    """As `replay_records`. `drafts` gets the candidates that are verified.
+
+    `config_of` beats the request's configuration, and `plain_timing` its timing where nothing is
+    changed.
+    """
+    variant = request.variant
+    chosen, claims = _select(records, kernel, record_id, only_newest=bool(variant or request.save))
+    if variant and len({each.kernel.name for each in chosen.instances}) > 1:
+        _check_several(variant)
+        request = replace(request, needs_namesake=True, spares_unchanged=True)
+    elif variant and variant.args is None and request.fail_slower is not None:
+        request = replace(request, spares_unchanged=not (drafts or request.save))
+    saved = _saved_cases(variant, request.policy)
+    jobs, failures = list[Job](), []
+    for number, instance in enumerate(chosen.instances):
+        own = replace(request, config=config_of(instance)) if config_of else request
+        try:
+            launch = launch_of(instance)
+        except RecordError as error:
+            failures.append(_failure(number, instance.kernel.path, instance, own, error))
+            continue
+        own = with_passes(own, launch)
+        check_is_candidate(own)
+        own = replace(
+            own,
+            timing=own.timing if own.is_candidate else plain_timing or own.timing,
+            output_ll=None if jobs else own.output_ll,
+        )
+        policy = policy_for(launch.kernel_name, saved) if saved else request.policy
+        jobs.append(Job(instance, Open(launch, policy), own, number))
+    for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
+        failures.append(_failure(number, path, None, request, unreadable))
+    _check_pipelines(jobs, request)
+    check_fit(request.policy, _memories(job.record.launch for job in jobs))
+    if not request.save:
+        return _replay_all(failures, jobs, request, drafts, claims)
+    from mneme.judge.saving.drafts import Drafts
+
+    drafts = Drafts()
+    return _saving(_replay_all(failures, jobs, request, drafts, claims), drafts, request.save)
+
+
 def replay_records(
     records: StrPath | Iterable[Instance],
     variant: AnyVariant = None,
@@ -131,25 +235,7 @@ def replay_records(
     *,
     kernel: str | None = None,
     record_id: str | None = None,
-    passes: str | None = None,
-    iterations: int | None = None,
-    max_time: float | None = None,
-    l2: str = L2.WARM,
-    compare_policy: StrPath | ComparePolicy | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-    workers: int | None = None,
-    rtol: Bounds = None,
-    atol: Bounds = None,
-    dtype: DTypes = None,
-    ignore: Places = (),
-    unordered: Places = (),
-    skip_checks: str | Iterable[str] = (),
-    sanitize: bool = False,
-    save: "StrPath | Drafts | None" = None,
-    fail_slower: float | None = None,
-    llvm: StrPath | None = None,
-    output_ll: StrPath | None = None,
-    bisect: bool = False,
+    **options: Unpack[Options],
 ) -> Generator[Replayed, None, None]:
     """Replays the instances of a directory or a JSON, or the given ones, as `mneme replay` does.
 
@@ -159,59 +245,14 @@ def replay_records(
     If every instance is verified, the candidate is saved in the directory `save` after the last
     one. That raises InputError if it cannot replace its kernel.
     """
-    variant = as_variant(variant)
-    output = checked_output_ll(output_ll, variant)
-    check_llvm(llvm)
-    check_seconds("the timeout", timeout)
-    workers = None if workers is None else whole_number("workers", workers, 1)
-    timing = Timing(iterations, DEFAULT_MAX_TIME if max_time is None else max_time, l2=as_l2(l2))
-    is_unspecified = iterations is None and max_time is None
-    chosen, claims = _select(records, kernel, record_id, only_newest=bool(variant or save))
-    is_for_several = bool(variant) and len({each.kernel.name for each in chosen.instances}) > 1
-    if variant and is_for_several:
-        _check_several(variant)
-    policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
-    saved = _saved_cases(variant, policy)
-    jobs: list[Job] = []
-    damaged = []
-    for number, instance in enumerate(chosen.instances):
-        own = config(instance) if callable(config) else config or Config()
-        try:
-            launch = launch_of(instance)
-        except RecordError as error:
-            damaged.append((number, instance.kernel.path, instance, own, error))
-        else:
-            own, level = with_passes(own, passes, launch, variant, needs_ir=bool(output or bisect))
-            rules = policy_for(launch.kernel_name, saved) if saved else policy
-            jobs.append(Job(number, instance, launch, own, rules, level, None if jobs else output))
-    _check_pipelines(jobs, variant, output)
-    configs = [job.config for job in jobs]
-    if fail_slower is not None and not variant and Config() in configs:
-        raise InputError("--fail-slower needs a --variant, or an option that changes the launch")
-    directory, drafts = (Path(save), None) if isinstance(save, str | os.PathLike) else (None, save)
-    if directory:
-        from mneme.judge.saving.drafts import Drafts
-
-        check_saving(directory, variant, configs)
-        drafts = Drafts()
-    is_gate = fail_slower is not None and variant is not None and variant.args is None
-    run = JobRunner(
-        variant=variant,
-        bisect=bisect,
-        plain_timing=replace(timing, iterations=DEFAULT_ITERATIONS) if is_unspecified else timing,
-        timing=timing,
-        checks=checks_of(skip_checks, sanitize),
-        timeout=timeout,
-        builder=Builder(llvm),
-        is_for_several=is_for_several,
-        spares_unchanged=is_for_several or (is_gate and not drafts),
-        fail_slower=_percentage(fail_slower, timing),
-        drafts=drafts,
+    request = request_of(variant, None if callable(config) else config, **options)
+    is_timed_as_usual = options.get("iterations") is None and options.get("max_time") is None
+    briefly = replace(request.timing, iterations=DEFAULT_ITERATIONS)
+    return replay_request(
+        request,
+        records,
+        kernel=kernel,
+        record_id=record_id,
+        config_of=config if callable(config) else None,
+        plain_timing=briefly if is_timed_as_usual else None,
     )
-
-    failures = [run.failure(*each) for each in damaged]
-    for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
-        failures.append(run.failure(number, path, None, Config(), unreadable))
-    check_fit(policy, _memories(job.launch for job in jobs))
-    replays = _with_progress(failures, run.replay_all(jobs, workers), len(jobs), claims)
-    return _saving(replays, drafts, directory) if directory and drafts else replays

@@ -9,51 +9,29 @@ import msgspec
 from mneme.building.builder import Target
 from mneme.building.tools import CompileError
 from mneme.errors import InputError, MachineError
+from mneme.model.finding import Failure, Finding
 from mneme.planning.planner import Planner
 from mneme.records.launch import RecordedLaunch
 
 
-def _cause(launch: RecordedLaunch, architecture: str) -> str:
-    if not launch.code:
-        return "it comes from LLNL's Mneme"
-    return f"it was recorded on {launch.details.architecture}, and this GPU is {architecture}"
-
-
-def _here(
-    launch: RecordedLaunch, architecture: str, code: Path | None, text: str
-) -> RecordedLaunch:
-    """The other GPU's size and time say nothing of this one."""
+def rebuilt(launch: RecordedLaunch, architecture: str, code: Path | None) -> RecordedLaunch:
+    """With other code, or with none. The other GPU's size and time say nothing of this one."""
     details = msgspec.structs.replace(
         launch.details, architecture=architecture, multiprocessors=None
     )
-    rebuilt = f"{_cause(launch, architecture)}, {text}"
-    return replace(launch, code=code, details=details, program_time=None, rebuilt=rebuilt)
+    return replace(launch, code=code, details=details, program_time=None, is_rebuilt=True)
 
 
-def rebuilt_launches(
-    candidates: Planner, architecture: str, failures: list[str]
-) -> Iterator[RecordedLaunch]:
-    """The launch with its kernel built from each form of code that the record has, the best first.
-
-    `failures` gets a sentence for each form that cannot be built.
-    """
-    launch = candidates.launch
+def rebuilds(planner: Planner, architecture: str) -> Iterator[tuple[str, Path | Finding]]:
+    """For each form of code that the record has, the best first: its build, or why it has none."""
+    launch = planner.launch
     target = Target(launch.kernel_name, architecture, recorded_code=launch.code)
-    for form, build in candidates.recorded_code.sources.items():
+    for form, build in planner.recorded_code.sources.items():
         try:
-            code = build(target).path
+            yield form, build(target).path
         except (CompileError, InputError, MachineError) as error:
-            failures.append(error.message if isinstance(error, CompileError) else str(error))
-        else:
-            text = f"so the recorded kernel is rebuilt from its {form}"
-            yield _here(launch, architecture, code, text)
-
-
-def without_kernel(
-    launch: RecordedLaunch, architecture: str, failures: list[str]
-) -> RecordedLaunch:
-    reason = failures[0] if failures else "the record has neither IR nor PTX"
-    return _here(launch, architecture, None, f"and no rebuilt kernel is the baseline: {reason}")
+            reason = error.message if isinstance(error, CompileError) else str(error)
+            yield form, Failure.COMPILE_ERROR(reason=reason)
 
 
 def check_rebuildable(launch: RecordedLaunch, architecture: str) -> None:

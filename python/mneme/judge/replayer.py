@@ -1,43 +1,32 @@
 """Replays one recorded launch and its variants, in a worker that stays warm."""
 
-import threading
 import weakref
-from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
-from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
-from mneme.arguments.arrays import Bounds, DTypes, Places
-from mneme.building.builder import Builder
+from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme.errors import InputError
-from mneme.judge.passes import run_with_options, with_passes
-from mneme.judge.preparation import (
-    as_l2,
-    as_variant,
-    check_llvm,
-    check_saving,
-    checked_output_ll,
+from mneme.judge.engine import Engine, Job
+from mneme.judge.requests import (
+    check_is_candidate,
+    check_keywords,
     checked_record,
+    request_of,
+    with_passes,
 )
-from mneme.judge.session import Session
-from mneme.judge.supervisor import Supervisor, start_for
-from mneme.model.checks import checks_of
+from mneme.judge.trials import judge
 from mneme.model.config import Config
+from mneme.model.request import Rules, RunOptions
 from mneme.model.result import ReplayResult
-from mneme.model.timing import Timing, check_seconds
 from mneme.model.variant import AnyVariant
-from mneme.planning.planner import Planner
 from mneme.records.claims import reading
 from mneme.records.model import Instance
-from mneme.rules.policy import policy_of
 from mneme.snapshots.snapshot import StrPath
 
 
-def _close(supervisor: Supervisor, builder: Builder, claim: ExitStack, gently: bool) -> None:
+def _close(engine: Engine, claim: ExitStack, *, gently: bool) -> None:
     with claim:
-        builder.close()
-        supervisor.retire(gently=gently)
+        engine.close(gently=gently)
 
 
 class Replayer:
@@ -47,44 +36,27 @@ class Replayer:
         self,
         instance: Instance,
         *,
-        compare_policy: StrPath | None = None,
         timeout: float = DEFAULT_TIMEOUT,
-        rtol: Bounds = None,
-        atol: Bounds = None,
-        dtype: DTypes = None,
-        ignore: Places = (),
-        unordered: Places = (),
         llvm: StrPath | None = None,
+        **rules: Unpack[Rules],
     ) -> None:
         """`timeout` is in seconds, for each launch. The others are as the command's options of the
         same names. Raises InputError.
         """
-        record = checked_record(
-            instance, policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
-        )
-        check_seconds("the timeout", timeout)
-        check_llvm(llvm)
-        supervisor, builder = Supervisor(start_for([record.launch])), Builder(llvm)
-        candidates = Planner(record.launch, record.policy, builder)
-        self._session = Session(supervisor, record, timeout, candidates)
-        self._parts = supervisor, builder, reading(instance.kernel.path)
-        self._instance, self._builder, self._lock = instance, builder, threading.Lock()
-        self._finalizer = weakref.finalize(self, _close, *self._parts, gently=False)
+        check_keywords(rules, Rules.__annotations__)
+        request = request_of(timeout=timeout, llvm=llvm, **rules)
+        self._job = Job(instance, checked_record(instance, request.policy), request)
+        self._engine = Engine(request, keeps_open=True)
+        self._engine.start([self._job])
+        self._engine.first.session(self._job)
+        self._claim = reading(instance.kernel.path)
+        self._finalizer = weakref.finalize(self, _close, self._engine, self._claim, gently=False)
 
     def run(
         self,
         variant: AnyVariant = None,
         config: Config | None = None,
-        *,
-        iterations: int | None = None,
-        max_time: float = DEFAULT_MAX_TIME,
-        warm_ups: int = WARM_UPS,
-        l2: str = L2.WARM,
-        skip_checks: str | Iterable[str] = (),
-        sanitize: bool = False,
-        save: StrPath | None = None,
-        output_ll: StrPath | None = None,
-        bisect: bool = False,
+        **options: Unpack[RunOptions],
     ) -> ReplayResult:
         """Verifies and times one trial. With neither of the first two, it is the recorded launch.
 
@@ -99,33 +71,28 @@ class Replayer:
         InputError for a file that cannot be read or a candidate that cannot be saved, and
         MachineError if this machine lacks a device or a compiler.
         """
-        variant, timing = as_variant(variant), Timing(iterations, max_time, warm_ups, as_l2(l2))
-        checks = checks_of(skip_checks, sanitize)
-        output = checked_output_ll(output_ll, variant)
-        launch, needs_ir = self._session.candidates.launch, bool(output or bisect)
-        config, _ = with_passes(config or Config(), None, launch, variant, needs_ir=needs_ir)
-        if save is not None:
-            check_saving(Path(save), variant, [config])
-        with self._lock:
+        check_keywords(options, RunOptions.__annotations__)
+        job = self._job
+        request = with_passes(request_of(variant, config, **options), job.record.launch)
+        check_is_candidate(request)
+        with self._engine.station() as station:
             if not self._finalizer.alive:
                 raise InputError("this replayer is closed")
-            self._builder.look_again()
-            result = run_with_options(
-                self._session, variant, config, timing, checks, output_ll=output, bisect=bisect
-            )
-            if save is not None and result.verified:
+            self._engine.builder.look_again()
+            judged = judge(session := station.session(job), request)
+            if request.save and judged.result.verified:
                 from mneme.judge.saving.drafts import Drafts
 
                 drafts = Drafts()
-                drafts.add(self._session, self._instance, variant, config)
-                drafts.write(Path(save))
-            return result
+                drafts.add(session, job.instance, judged)
+                drafts.write(request.save)
+            return judged.result
 
     def close(self) -> None:
         """Ends its processes, and so frees the device."""
-        with self._lock:
+        with self._engine.station():
             if self._finalizer.detach():
-                _close(*self._parts, gently=True)
+                _close(self._engine, self._claim, gently=True)
 
     def __enter__(self) -> Self:
         return self

@@ -12,7 +12,7 @@ import numpy as np
 from mneme._support.extents import from_pairs, round_out, sizes_of
 from mneme.errors import InputError, MachineError, MnemeError
 from mneme.judge.worker_process import WorkerProcess
-from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
@@ -25,7 +25,7 @@ from mneme.model.messages import (
     Start,
     Trial,
 )
-from mneme.records.findings import Findings
+from mneme.records.knowledge import Knowledge
 from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.regions import Regions
 
@@ -84,7 +84,7 @@ class Supervisor:
                 self._send_record(self._worker)
         worker = self._worker
         if self._killed:  # This comes last, since `kill` may have found no worker a moment ago.
-            raise TrialError(Failure(FailureKind.WORKER_DIED, "the replay was interrupted"))
+            raise TrialError(Failure.WORKER_DIED(cause="it was interrupted"))
         return worker
 
     def _send_record(self, worker: _Worker) -> None:
@@ -176,13 +176,13 @@ class Supervisor:
         self,
         job: Prepare | Trial | Diagnose | Probe | Move,
         timeout: float,
-        on_finding: Callable[[Findings], None] | None = None,
+        on_knowledge: Callable[[Knowledge], None] | None = None,
     ) -> Any:
         """`timeout` is in seconds, for each launch."""
         with self._watching():
             worker = self._opened(timeout)
             worker.process.send(job)
-            answer = worker.process.answer(timeout, on_finding)
+            answer = worker.process.answer(timeout, on_knowledge)
         worker.is_prepared |= type(job) is Prepare
         return answer
 
@@ -202,5 +202,5 @@ class Supervisor:
 def _may_be_inherited(error: BaseException) -> bool:
     """Whether an earlier record could have caused the error, as by leaving too little memory."""
     if isinstance(error, TrialError):
-        return error.failure.kind is FailureKind.WORKER_DIED
+        return error.failure.code is Failure.WORKER_DIED
     return isinstance(error, MnemeError) and not isinstance(error, InputError)

@@ -1,32 +1,28 @@
 """`trim_records`: cuts records down to the memory that their kernels touch."""
 
 import warnings
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from mneme._support import progress
 from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme._support.extents import subtract
-from mneme.building.builder import Builder
-from mneme.errors import InputError, MachineError, MnemeError
-from mneme.judge.pool import WorkerPool
+from mneme.errors import InputError, MnemeError
+from mneme.judge.engine import Engine, Job
 from mneme.judge.session import Session
-from mneme.judge.supervisor import Supervisor, start_for
-from mneme.model.failure import TrialError
-from mneme.model.messages import Open, StaleWorkerError
+from mneme.model.finding import Failure, TrialError
+from mneme.model.messages import Narrow, Needed, Open
+from mneme.model.request import Request
 from mneme.model.timing import check_seconds
-from mneme.planning.planner import Planner
 from mneme.records.chunks import chunks_of, collect, stored_size
 from mneme.records.claims import reading
 from mneme.records.directory import has_record
-from mneme.records.launch import RecordedLaunch
 from mneme.records.model import Instance, Kernel, launch_of, run_of, snapshot_paths
 from mneme.records.replacing_snapshots import adopt_snapshots, new_snapshots
 from mneme.records.selection import select_all
-from mneme.rules.policy import ComparePolicy
+from mneme.report.sentences import describe
 from mneme.snapshots.snapshot import StrPath, load_snapshot, table_of, write_trimmed
 
 
@@ -44,67 +40,45 @@ class Trimming:
     bytes_after: int = 0
 
 
-class _Job(NamedTuple):
-    instance: Instance
-    launch: RecordedLaunch
+def _drop_unneeded(engine: Engine, session: Session, job: Job) -> bool:
+    """Returns whether anything was dropped. Raises MnemeError, TrialError and OSError."""
+    instance, launch = job.instance, job.record.launch
+    if unverified := session.why_unverified():
+        raise InputError(describe(*unverified))
+    needed: Needed = session.experiment(Narrow)
+    paths = new_snapshots(instance)
+    assert instance.epilogue
+    write_trimmed(instance.prologue, instance.epilogue, needed.kept, needed.overwritten, paths)
+    old, new = table_of(instance.prologue), table_of(load_snapshot(paths[0]))
+    dropped = subtract(old.buffer_extents, new.buffer_extents)
+    if not dropped.size and chunks_of(paths).size >= chunks_of(snapshot_paths(instance)).size:
+        return False
+    trimmed = replace(
+        launch,
+        prologue=paths[0].absolute(),
+        epilogue=paths[1].absolute(),
+        context=replace(launch.context, trimmed=dropped),
+    )
+    proof = replace(job, record=replace(job.record, launch=trimmed))
+    if unverified := engine.first.serve(proof, Session.why_unverified):
+        raise InputError(f"without the memory that it was not seen to use, {describe(*unverified)}")
+    listed = [{"Address": hex(start), "Size": stop - start} for start, stop in dropped.tolist()]
+    adopt_snapshots(instance, paths, {"Trimmed": listed})
+    return True
 
 
-class _Trimmer:
-    def __init__(self, timeout: float, builder: Builder) -> None:
-        self._timeout, self._builder = timeout, builder
-
-    def _session(self, supervisor: Supervisor, launch: RecordedLaunch) -> Session:
-        policy = ComparePolicy()
-        candidates = Planner(launch, policy, self._builder)
-        return Session(
-            supervisor, Open(launch, policy), self._timeout, candidates, keeps_actual=False
-        )
-
-    def _attempt(self, supervisor: Supervisor, job: _Job) -> bool:
-        """Returns whether anything was dropped. Raises MnemeError, TrialError and OSError."""
-        instance, session = job.instance, self._session(supervisor, job.launch)
-        if unverified := session.why_unverified():
-            raise InputError(unverified)
-        needed, paths = session.needed(), new_snapshots(instance)
-        assert instance.epilogue
-        write_trimmed(instance.prologue, instance.epilogue, needed.kept, needed.overwritten, paths)
-        old, new = table_of(instance.prologue), table_of(load_snapshot(paths[0]))
-        dropped = subtract(old.buffer_extents, new.buffer_extents)
-        if not dropped.size and chunks_of(paths).size >= chunks_of(snapshot_paths(instance)).size:
-            return False
-        launch = replace(
-            job.launch,
-            prologue=paths[0].absolute(),
-            epilogue=paths[1].absolute(),
-            context=replace(job.launch.context, trimmed=dropped),
-        )
-        if unverified := self._verify(supervisor, launch):
-            raise InputError(f"without the memory that it was not seen to use, {unverified}")
-        listed = [{"Address": hex(start), "Size": stop - start} for start, stop in dropped.tolist()]
-        adopt_snapshots(instance, paths, {"Trimmed": listed})
-        return True
-
-    def _verify(self, supervisor: Supervisor, launch: RecordedLaunch) -> str:
-        with suppress(StaleWorkerError):
-            return self._session(supervisor, launch).why_unverified()
-        return self._session(supervisor, launch).why_unverified()
-
-    def trim(self, supervisor: Supervisor, job: _Job) -> tuple[Instance, bool | Exception]:
-        try:
-            with suppress(StaleWorkerError):  # The next worker is fresh, and so cannot raise this.
-                return job.instance, self._attempt(supervisor, job)
-            return job.instance, self._attempt(supervisor, job)
-        except TrialError as error:
-            return job.instance, InputError(f"its footprint was not found: {error.failure.message}")
-        except (MnemeError, OSError) as error:
-            if supervisor.start_error:  # No other record would fare better.
-                raise
-            return job.instance, error
+def _trim(engine: Engine, session: Session, job: Job) -> bool:
+    """Raises MnemeError."""
+    try:
+        return _drop_unneeded(engine, session, job)
+    except TrialError as error:
+        raise InputError(describe(Failure.NO_FOOTPRINT(cause=[error.failure]))) from None
+    except OSError as error:
+        raise InputError(str(error)) from None
 
 
-def _sort_out(instances: list[Instance], done: Trimming) -> list[list[_Job]]:
-    """Returns the jobs for each kind of device. The other instances go into `done`."""
-    by_device: dict[tuple[str, str], list[_Job]] = {}
+def _jobs_of(instances: list[Instance], request: Request, done: Trimming) -> Iterator[Job]:
+    """The instances that need no job go into `done`."""
     for instance in instances:
         try:
             launch = launch_of(instance)
@@ -118,27 +92,22 @@ def _sort_out(instances: list[Instance], done: Trimming) -> list[list[_Job]]:
         elif launch.incomplete:
             done.left_alone.append((instance, f"it has no epilogue, since {launch.incomplete}"))
         else:
-            device = launch.details.vendor, launch.details.architecture
-            by_device.setdefault(device, []).append(_Job(instance, launch))
-    return list(by_device.values())
+            yield Job(instance, Open(launch, request.policy), request)
 
 
 def _trim_all(instances: list[Instance], timeout: float, done: Trimming) -> None:
-    with closing(Builder()) as builder, progress.task("trimming") as advance:
-        for jobs in _sort_out(instances, done):
-            pool = WorkerPool(
-                # A rebuilt kernel may touch less than the recorded one.
-                start_for([job.launch for job in jobs], takes_any=False),
-                _Trimmer(timeout, builder).trim,
-                lambda answer: isinstance(answer[1], MachineError),
-                builder.interrupt,
-            )
-            for number, (instance, outcome) in enumerate(pool.run(jobs, workers=1), 1):
-                if isinstance(outcome, Exception):
-                    done.left_alone.append((instance, str(outcome)))
-                else:
-                    (done.trimmed if outcome else done.minimal).append(instance)
-                advance(number, len(jobs))
+    request = Request(timeout=timeout, workers=1, keeps_outputs=False)
+    jobs = list(_jobs_of(instances, request, done))
+    # A rebuilt kernel may touch less than the recorded one.
+    with Engine(request, takes_any=False) as engine, progress.task("trimming") as advance:
+        for number, (job, outcome) in enumerate(engine.map(partial(_trim, engine), jobs), 1):
+            if error := engine.first.supervisors[0].start_error:  # No other would fare better.
+                raise error
+            if isinstance(outcome, MnemeError):
+                done.left_alone.append((job.instance, str(outcome)))
+            else:
+                (done.trimmed if outcome else done.minimal).append(job.instance)
+            advance(number, len(jobs))
 
 
 def trim_records(

@@ -7,10 +7,10 @@ from typing import Any
 
 from mneme._support import progress
 from mneme.judge.spawning import new_worker
-from mneme.model.failure import Failure, FailureKind, TrialError, fault
+from mneme.model.finding import Failure, Finding, TrialError
 from mneme.model.heartbeat import Beat, Running
 from mneme.model.messages import Start, TrialReport
-from mneme.records.findings import Findings
+from mneme.records.knowledge import Knowledge
 
 #: Seconds between two looks at a worker that is silent.
 _GLANCE = 0.05
@@ -20,7 +20,7 @@ _LEAST_LOADING_TIME = 10.0
 _TRACING_SLOWDOWN = 20
 
 
-def _during(beat: Beat, failure: Failure) -> Failure:
+def _during(beat: Beat, failure: Finding) -> Finding:
     return replace(failure, of_baseline=beat.running is Running.BASELINE, check=beat.check)
 
 
@@ -51,23 +51,23 @@ class WorkerProcess:
         limit = timeout * (_TRACING_SLOWDOWN if beat.is_traced else 1)
         limit = max(limit, _LEAST_LOADING_TIME) if beat.running is Running.LOADING else limit
         if self._silent_for > limit + _GLANCE:  # The launch began during the first glance.
-            what = "loading the kernel" if beat.running is Running.LOADING else "the kernel"
-            message = f"{what} did not end within {limit:g} s"
-            raise TrialError(_during(beat, Failure(FailureKind.HANG, message)))
+            is_loading = beat.running is Running.LOADING
+            raise TrialError(_during(beat, Failure.HANG(seconds=limit, is_loading=is_loading)))
 
-    def _cause_of_death(self) -> Failure:
+    def _cause_of_death(self) -> Finding:
         cause, beat = self._child.wait(), self._heartbeat.look()
         if beat.running in (Running.SUBJECT, Running.BASELINE):
-            return _during(beat, fault(cause))
-        message = f"the replay worker died outside the kernel: {cause}"
-        return Failure(FailureKind.WORKER_DIED, message)
+            return _during(beat, Failure.FAULT(cause=cause))
+        return Failure.WORKER_DIED(cause=cause)
 
-    def _with_assertion(self, failure: Failure) -> Failure:
+    def _with_assertion(self, failure: Finding) -> Finding:
         if text := self._errors.take_assertion():
-            return replace(failure, message=f"{failure.message}; {text.removesuffix('.')}")
+            return failure.with_data(assertion=text.removesuffix("."))
         return failure
 
-    def answer(self, timeout: float, on_finding: Callable[[Findings], None] | None = None) -> Any:
+    def answer(
+        self, timeout: float, on_knowledge: Callable[[Knowledge], None] | None = None
+    ) -> Any:
         """The next answer. `timeout` is in seconds, for each launch.
 
         Raises TrialError if the worker dies or hangs, and any exception that it sends.
@@ -88,8 +88,8 @@ class WorkerProcess:
                 raise message
             if isinstance(message, progress.Update):
                 progress.listener(message)
-            elif isinstance(message, Findings) and on_finding:
-                on_finding(message)
+            elif isinstance(message, Knowledge) and on_knowledge:
+                on_knowledge(message)
             else:
                 return message
 

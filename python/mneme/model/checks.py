@@ -1,63 +1,38 @@
-"""The checks that a candidate meets beyond matching the record, and what is said of them.
+"""Which checks a trial gets, and how each has ended."""
 
-A check's *outcome* is a short text for people and scripts. It starts with "passed", "failed",
-"waived" or "not run".
-"""
-
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from mneme.errors import InputError
+from mneme.model.finding import Check, Finding, Gap
 
 
-class Check(StrEnum):
-    POISON = "poison"
-    INPUTS = "inputs"
-    VACUOUS = "vacuous"
-    OVERLAP = "overlap"
-    SANITIZE = "sanitize"
+class State(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    WAIVED = "waived"
+    NOT_RUN = "not run"
 
 
-PASSED, FAILED, WAIVED = "passed", "failed", "waived"
-
-#: When a candidate that fails a check may still be right.
-_EXCUSES = {
-    Check.POISON: "the edit may rely on what the memory holds before the launch",
-    Check.INPUTS: "the edit may rely on a property of the program's inputs",
-    Check.VACUOUS: "that is good enough",
-    Check.OVERLAP: "those threads take turns",
-    Check.SANITIZE: "that is harmless",
-}
+@dataclass(frozen=True)
+class Outcome:
+    state: State = State.PASSED
+    #: Why it did not run, or what it left out although it passed.
+    gaps: tuple[Finding, ...] = ()
+    warning: Finding | None = None
 
 
-def not_run(reason: str) -> str:
-    return f"not run: {reason}"
+def passed(*gaps: Finding, warning: Finding | None = None) -> Outcome:
+    return Outcome(State.PASSED, gaps, warning)
 
 
-def describe_checks(outcomes: Mapping[str, str]) -> str:
-    """One line, such as "poison, inputs passed; overlap not run (needs ...)"."""
-    names: dict[str, list[str]] = {}
-    for name, outcome in outcomes.items():
-        names.setdefault(outcome, []).append(name)
-    texts = (re.sub(r": (.*)", r" (\1)", outcome, count=1) for outcome in names)
-    return "; ".join(
-        f"{', '.join(each)} {text}" for each, text in zip(names.values(), texts, strict=True)
-    )
-
-
-def with_waiver(error: str, check: Check) -> str:
-    """Adds to an error which check found it, and how to waive that check."""
-    return (
-        f"{error}; that fails the check `{check}`; if {_EXCUSES[check]}, add --skip-check {check}"
-    )
+def not_run(why: Finding, warning: Finding | None = None) -> Outcome:
+    return Outcome(State.NOT_RUN, (why,), warning)
 
 
 @dataclass(frozen=True)
 class Checks:
-    """Which checks a trial gets."""
-
     waived: frozenset[Check] = frozenset()
     sanitizes: bool = False
     #: It is one of the many trials of a search, and so gets only the cheap checks.
@@ -65,15 +40,15 @@ class Checks:
     #: It is part of a search.
     is_searching: bool = False
 
-    def why_not(self, check: Check) -> str:
-        """The outcome of a check that is left out. Empty for one that is to run."""
+    def why_not(self, check: Check) -> Outcome | None:
+        """The outcome of a check that is left out. None for one that is to run."""
         if check in self.waived:
-            return WAIVED
+            return Outcome(State.WAIVED)
         if check is Check.SANITIZE and not self.sanitizes:
-            return not_run("only the winner gets it" if self.is_searching else "needs --sanitize")
+            return not_run(Gap.ONLY_WINNER() if self.is_searching else Gap.NOT_ASKED())
         if check is Check.OVERLAP and self.is_brief:
-            return not_run("only the finalists get it")
-        return ""
+            return not_run(Gap.ONLY_FINALISTS())
+        return None
 
 
 def checks_of(skip_checks: str | Iterable[str], sanitize: bool = False) -> Checks:

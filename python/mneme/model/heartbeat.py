@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
 
-from mneme.model.checks import Check
+from mneme.model.finding import Check
 
 _CLOSE_ON_EXEC = 1
 _CHECKS = [None, *Check]

@@ -11,25 +11,23 @@
     Move     is answered by a Response.
     None     ends the worker.
 
-Progress updates and Findings may come before an answer. In place of any answer the worker may send
+Progress updates and Knowledge may come before an answer. In place of any answer the worker may send
 an exception, after which it answers nothing more.
 """
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from pathlib import Path
-from typing import NamedTuple
 
 from mneme._support.defaults import L2, WARM_UPS
-from mneme._support.dtypes import DType
 from mneme._support.extents import Extents
-from mneme.model.checks import Check, Checks
-from mneme.model.failure import Failure
-from mneme.model.operands import Operand, Part
+from mneme.model.checks import Checks, Outcome
+from mneme.model.finding import Check, Finding
+from mneme.model.operands import Part
 from mneme.model.result import Nondeterminism
+from mneme.model.schedule import Schedule
 from mneme.model.timing import Timing
-from mneme.records.findings import Findings
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.knowledge import Knowledge
+from mneme.records.launch import RecordedLaunch
 from mneme.rules.actual import Actual
 from mneme.rules.mismatch import Mismatch
 from mneme.rules.policy import ComparePolicy
@@ -73,10 +71,10 @@ class Open:
 class Prepare:
     """Asks the worker to find the footprint, and to set up the checks.
 
-    Meanwhile it sends Findings, so that the next worker can go on if this one dies.
+    Meanwhile it sends Knowledge, so that the next worker can go on if this one dies.
     """
 
-    known: Findings
+    known: Knowledge
 
 
 @dataclass(frozen=True)
@@ -112,48 +110,9 @@ class Needed:
 
 
 @dataclass(frozen=True)
-class Code:
-    path: Path
-    symbol: str
-    #: In a library of host kernels that the user has built, the function that calls the kernel.
-    invoker: str = ""
-    #: The blocks of a cluster, if its compiler has chosen that in place of the recorded launch.
-    clusters: int | None = None
-    #: Its author cannot touch shared memory, and its compiler places the barriers, as Triton does.
-    has_automatic_barriers: bool = False
-
-
-class Passed(NamedTuple):
-    """How a Python function gets one of its arguments."""
-
-    #: Empty to pass it by position.
-    keyword: str
-    #: That of the number or of the array's elements. None for a structure or a null pointer.
-    dtype: DType | None
-    is_pointer: bool = False
-    #: The array's elements. None if the argument is no array of the record.
-    elements: int | None = None
-    is_bool: bool = False
-
-
-@dataclass(frozen=True)
-class Function:
-    """A Python function in place of a kernel."""
-
-    #: The file, its text, and the function's name in it; or else the function, pickled.
-    origin: tuple[str, str, str] | bytes
-    #: Where the caller's imports look.
-    import_path: tuple[str, ...]
-    passed: tuple[Passed, ...]
-    keywords: dict[str, object] = field(hash=False)
-
-
-@dataclass(frozen=True)
 class Trial:
-    shape: Shape
+    schedule: Schedule
     timing: Timing
-    #: None for the recorded code.
-    code: Code | Function | None = None
     #: It meets the checks, and takes turns with the recorded kernel.
     is_candidate: bool = False
     checks: Checks = field(default_factory=Checks)
@@ -163,8 +122,6 @@ class Trial:
     is_for_tool: bool = False
     #: After a mismatch, all that the launch left is examined and reported, and not a sample.
     keeps_actual: bool = False
-    #: One for each parameter. None if the kernel takes the recorded arguments as they are.
-    operands: tuple[Operand, ...] | None = None
     #: To explain a mismatch, the recorded kernel may be run on slightly other inputs.
     may_nudge_inputs: bool = True
 
@@ -182,7 +139,7 @@ class Probe:
 
     trial: Trial
     values: dict[Part, bytes]
-    #: As in a worker's Setup.
+    #: As in a Problem.
     flips: dict[int, Bytes]
     #: It asks only whether both still match the record, which takes no trace.
     is_quick: bool = False
@@ -247,26 +204,30 @@ class TrialReport:
     """What happened in a trial. The caller makes the user's ReplayResult from it."""
 
     #: None if every launch matched.
-    failure: Failure | None = None
+    failure: Finding | None = None
+    #: Its notes and warnings.
+    remarks: tuple[Finding, ...] = ()
+    #: A Python function's traceback.
+    log: str = ""
     executed: bool = False
     resources: Resources = field(default_factory=Resources)
-    notes: tuple[str, ...] = ()
     l2: L2 | None = None
     warm_ups: int = WARM_UPS
     times: tuple[int, ...] = ()
     baseline_times: tuple[int, ...] = ()
     #: None if no launch was compared with the record.
     differences: Differences | None = None
+    #: The numbers of the regions that the recorded launch is known to write.
+    written: tuple[int, ...] = ()
     nondeterminism: Nondeterminism | None = None
     mismatch: Mismatch | None = None
     actual: Actual | None = None
     #: As in Prepared.
     outputs: Pieces = NO_PIECES
-    warnings: tuple[str, ...] = ()
     noop_verifies: bool = False
     poisoned_bytes: int = 0
     #: The outcomes of the checks that ran and did not fail, or that could not run.
-    checks: dict[Check, str] = field(default_factory=dict)
+    checks: dict[Check, Outcome] = field(default_factory=dict)
     globals: Globals = field(default_factory=Globals)
 
 

@@ -1,6 +1,6 @@
 """How a variant's arguments are made from the recorded ones.
 
-The worker makes them anew for each setup, so that an argument which a check changes, or a pointer
+The worker makes them anew for each problem, so that an argument which a check changes, or a pointer
 to a global that has moved, reaches the variant too.
 """
 

@@ -5,9 +5,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from mneme.errors import InputError, MissingKernelError, MnemeError
+from mneme.errors import MnemeError
 from mneme.model.config import Config, config_json
-from mneme.model.result import ReplayResult, Status, is_wrong, result_json
+from mneme.model.result import ReplayResult, result_json
 from mneme.model.variant import Variant
 from mneme.records.model import Instance, shape_of
 
@@ -43,52 +43,12 @@ class Replayed:
     error: MnemeError | None = None
     #: Why `passes` was not applied, if it was not.
     note: str = ""
-    #: The variant has the recorded machine code and launch.
-    is_unchanged: bool = False
-    #: The percentage by which the variant may be slower. None if any time will do.
-    fail_slower: float | None = None
-    #: The file that was judged, if that is a library which the variant loads.
-    library: Path | None = None
-
-    @property
-    def change(self) -> Change | None:
-        """None without a variant."""
-        result = self.result
-        if not self.variant:
-            return None
-        if isinstance(self.error, MissingKernelError):
-            return Change.MISSING
-        if not result.verified:
-            return Change.WRONG if is_wrong(result) else Change.UNJUDGED
-        if self.is_unchanged:
-            return Change.UNCHANGED
-        return Change((result.speedup and result.speedup.verdict) or Change.TIE)
-
-    @property
-    def too_slow(self) -> str:
-        """Says by how much, if the whole confidence interval lies beyond `fail_slower`."""
-        speedup = self.result.speedup
-        if (
-            self.fail_slower is None
-            or not speedup
-            or not speedup.high
-            or speedup.verdict != "slower"
-        ):
-            return ""
-        least = 100 * (1 / speedup.high - 1)
-        text = f"it is at least {least:.1f}% slower, and --fail-slower allows {self.fail_slower:g}%"
-        return text if least > self.fail_slower else ""
-
-    @property
-    def exit_status(self) -> int:
-        """What `mneme replay` would exit with for this instance alone."""
-        if self.change is Change.MISSING:
-            return 1
-        if self.error:
-            return self.error.exit_status
-        if self.result.status in (Status.COMPILE_ERROR, Status.INVALID_CONFIG):
-            return InputError.exit_status
-        return int(not self.result.verified or bool(self.too_slow))
+    #: None without a variant.
+    change: Change | None = None
+    #: Says by how much, if it is surely slower than `fail_slower` allows.
+    too_slow: str = ""
+    #: What `mneme replay` would exit with for this instance alone.
+    exit_status: int = 0
 
     def to_json(self) -> dict[str, Any]:
         """What `mneme replay` prints for it."""

@@ -1,9 +1,10 @@
 """The outcome of a replay."""
 
 import statistics
-from collections.abc import Iterable
-from dataclasses import InitVar, dataclass, field
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass, field, is_dataclass, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,13 +12,19 @@ from numpy.typing import DTypeLike, NDArray
 
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.dtypes import DType
+from mneme._support.strict_json import number
+from mneme._support.text import format_size
+from mneme.arguments.memory import LaunchMemory
 from mneme.errors import InputError
-from mneme.model.checks import FAILED, Check
 from mneme.model.config import shape_json
-from mneme.model.outputs import FailedOutputs
+from mneme.model.finding import Failure, Finding
 from mneme.model.timing import Speedup, noise_of
-from mneme.records.launch import Shape
+from mneme.records.launch import RecordedLaunch, Shape, load_memory
+from mneme.rules.actual import MOST_BYTES, Actual
 from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
+from mneme.rules.policy import ComparePolicy
+from mneme.rules.resolution import typing_under
+from mneme.snapshots.pieces import Pieces
 from mneme.snapshots.reports import BufferReport, buffers_json
 
 
@@ -71,6 +78,31 @@ class Nondeterminism:
     policy: PolicyJson | None = None
 
 
+@dataclass(frozen=True)
+class FailedOutputs:
+    """It holds only the tiles that differ, and reads the others from the record."""
+
+    launch: RecordedLaunch
+    policy: ComparePolicy
+    actual: Actual
+    #: What the recorded launch is known to write without changing it.
+    known_outputs: Pieces
+
+    def load(self) -> LaunchMemory:
+        """Raises InputError."""
+        if not self.actual.is_complete:
+            limit = format_size(MOST_BYTES)
+            raise InputError(f"more than {limit} of the result differs, which is too much to keep")
+        return load_memory(self.launch, self.known_outputs)
+
+    def array(self, place: str, dtype: DTypeLike | None) -> NDArray[Any]:
+        """Raises InputError."""
+        memory = self.load()
+        if dtype is None:
+            dtype = typing_under(self.policy, memory, memory.locate(place)[0]).dtype
+        return memory.elements(partial(self.actual.read, memory.table), place, dtype)
+
+
 @dataclass
 class ReplayResult:
     """Mneme makes each result once and never changes it. It is not frozen, so that callers may."""
@@ -92,12 +124,13 @@ class ReplayResult:
     reg_usage: int | None = None
     local_mem_usage: int | None = None
     const_mem_usage: int | None = None
-    #: Why it is not verified. Empty if it is.
+    #: Why it is not verified, in short lines: what is wrong, where, and what to do.
     error: str = ""
     device: str = ""
     #: How the replay differs from the recorded launch, in ways that may change its timing.
     notes: list[str] = field(default_factory=list)
-    #: The reports of the launch that did not match. If all matched, each buffer's largest error.
+    #: Of the buffers that the launch writes, or that differ. If all launches matched, each has its
+    #: largest error.
     buffers: list[BufferReport] = field(default_factory=list)
     #: Set if a mismatch was followed by launches that disagreed with each other.
     nondeterminism: Nondeterminism | None = None
@@ -142,6 +175,8 @@ class ReplayResult:
     obj_size: int | None = None
     #: What a bisection of the pipeline has found.
     first_bad_pass: str | None = None
+    #: All that was found. `status`, `error`, `warnings` and `notes` are made from these.
+    findings: list[Finding] = field(default_factory=list)
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs
@@ -166,10 +201,18 @@ class ReplayResult:
         return noise_of(timed) if len(timed) > 1 else None
 
 
+def changed(result: ReplayResult, **fields: Any) -> ReplayResult:
+    """A copy with other fields. Unlike `replace`, it keeps the failed outputs."""
+    return replace(result, outputs=result._outputs, **fields)
+
+
 def is_wrong(result: ReplayResult) -> bool:
     """Whether the candidate is at fault. A result may be neither wrong nor verified."""
-    wrong = (Status.FAILED_VERIFICATION, Status.RUNTIME_ERROR, Status.INVALID_LAUNCH)
-    return result.status in wrong or result.checks[Check.INPUTS] == FAILED
+    return result.status in (
+        Status.FAILED_VERIFICATION,
+        Status.RUNTIME_ERROR,
+        Status.INVALID_LAUNCH,
+    )
 
 
 def outputs_of(result: ReplayResult) -> FailedOutputs:
@@ -184,16 +227,37 @@ def _nondeterminism_json(found: Nondeterminism) -> dict[str, Any]:
     return vars(found) | {"ranges": ranges}
 
 
-def result_json(
-    result: ReplayResult, buffers: Iterable[BufferReport] | None = None
-) -> dict[str, Any]:
-    """`buffers` are the reports to list, if those are not all of the result's."""
+def _data_json(value: object) -> object:
+    if isinstance(value, Finding):
+        return {"code": value.code, "data": _data_json(value.data)}
+    if isinstance(value, BufferReport):
+        return buffers_json([value])[0]
+    if is_dataclass(value):
+        return _data_json(vars(value))
+    if isinstance(value, Mapping):
+        return {key: _data_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_data_json, value))
+    return number(value) if isinstance(value, float) else value
+
+
+def result_json(result: ReplayResult) -> dict[str, Any]:
     return vars(result) | {
         "median_time": result.median_time,
         "noise": result.noise,
         "shape": result.shape and shape_json(result.shape),
         "mismatch": mismatch_json(result.mismatch),
         "speedup": msgspec.to_builtins(result.speedup),
-        "buffers": buffers_json(result.buffers if buffers is None else buffers),
+        "buffers": buffers_json(result.buffers),
+        "findings": [_data_json(vars(each)) for each in result.findings],
         "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),
     }
+
+
+def finding_of(mismatch: Mismatch, more_faults: int = 0) -> Finding:
+    """`more_faults` are those that are in none of its arrays."""
+    first, *others = mismatch.arrays
+    found = Failure.MISMATCH(array=first, more_arrays=len(others), more_faults=more_faults)
+    if mismatch.options:
+        return found.with_data(options=mismatch.options)
+    return found.with_data(policy=mismatch.policy) if mismatch.policy else found

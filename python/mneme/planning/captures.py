@@ -17,13 +17,12 @@ from mneme.binary.signature.dwarf import Capture, Closure
 from mneme.binary.signature.lambdas import captures_in
 from mneme.building.builder import Build
 from mneme.errors import UnfitError
+from mneme.model.finding import Caution, Finding, Hint, Note
 from mneme.model.operands import Constant, Joined, Operand, Part
 from mneme.records.launch import RecordedLaunch
 
 _Lambdas: TypeAlias = tuple[tuple[str, ...], ...]
 
-_BY_POSITION = "the lambda's captures are taken by position, since {} does not have their names"
-_REMEDY = "build with -lineinfo, so that they are matched by name"
 #: A Module reads through one stream, so threads take turns.
 _reading = threading.Lock()
 
@@ -31,10 +30,7 @@ _reading = threading.Lock()
 class Captures(NamedTuple):
     #: None if the recorded arguments serve as they are.
     operands: tuple[Operand, ...] | None = None
-    note: str = ""
-    #: These two are set if the names are not known.
-    warning: str = ""
-    likely_cause: str = ""
+    remarks: tuple[Finding, ...] = ()
 
 
 @functools.lru_cache(maxsize=8)
@@ -64,12 +60,8 @@ def _closures(build: Build, with_debug_info: Callable[[], Build | None]) -> list
 
 
 def _unknown(holder: str) -> Captures:
-    text = _BY_POSITION.format(holder)
-    return Captures(
-        warning=f"{text}, so an edit that swaps two variables is not seen; {_REMEDY}",
-        likely_cause=f"{text}, and they change places if the edit first uses its variables in "
-        f"another order; keep that order, as with `(void)a; (void)b;` at its start, or {_REMEDY}",
-    )
+    remarks = Caution.CAPTURES_BY_POSITION(holder=holder), Hint.CAPTURES_MAY_MOVE(holder=holder)
+    return Captures(remarks=remarks)
 
 
 def _changed(old: Sequence[str], new: Sequence[str]) -> UnfitError:
@@ -128,14 +120,14 @@ def _match(
     is_fresh: bool | None,
 ) -> Captures:
     if not (old := launch.signature.lambdas or _lambdas(launch.code, launch.kernel_name)):
-        return _unknown("the record")
+        return _unknown("record")
     new = () if is_fresh is False else _lambdas(build.path, build.symbol, is_fresh=bool(is_fresh))
     if new == old:
         return Captures()
     closures = [each for each in _closures(build, with_debug_info) if each.captures]
     exact = [each.names for each in closures]
     if not new and not exact:
-        return _unknown("the variant")
+        return _unknown("variant")
     for names in exact:
         if not {*names} <= {*(recorded := _most_alike(names, old))}:
             raise _changed(recorded, names)
@@ -156,8 +148,7 @@ def _match(
     moved = [n for n in exact if n != tuple(name for name in _most_alike(n, old) if name in n)]
     if not moved:
         return Captures()
-    note = f"the lambda's captures are matched by name; their order is now {', '.join(moved[0])}"
-    return Captures(tuple(operands), note)
+    return Captures(tuple(operands), (Note.CAPTURES_BY_NAME(order=moved[0]),))
 
 
 def match_captures(

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mneme._support.text import format_dimensions
 from mneme.binary.elf import has_lambda
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.building.builder import Build, Target
@@ -16,12 +15,13 @@ from mneme.building.ptx import Rewrite
 from mneme.building.variant_file import VariantFile, as_utf8
 from mneme.errors import UnfitError
 from mneme.model.config import Config, options_needing_ptx, ptx_settings
-from mneme.model.messages import Code
+from mneme.model.finding import Finding, Hint, Note
 from mneme.model.operands import Constant, Converted, Operand, Part
+from mneme.model.schedule import Code, Schedule
 from mneme.planning.declared import declared_parameters, machine_code_of
 from mneme.planning.expressions import Names, constants_in, shape_for
 from mneme.planning.matching import Declared, Match, match, operands_for
-from mneme.planning.plan import Context, Plan, as_fallback, remarks_on
+from mneme.planning.plan import Context, Plan, as_fallback, remarks_on_match
 from mneme.planning.scalars import Scalars
 from mneme.planning.values import Value, null
 from mneme.records.launch import RecordedLaunch, Shape
@@ -68,6 +68,34 @@ def _shared_memory_by_triton(file: VariantFile) -> int | None:
     return None
 
 
+def _is_older(path: Path, launch: RecordedLaunch) -> bool:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns <= launch.prologue.stat().st_mtime_ns
+    return False
+
+
+def _has_contents(path: Path | None, contents: bytes) -> bool:
+    with suppress(OSError):
+        return bool(path and path.is_file() and as_utf8(path.read_bytes()) == contents)
+    return False
+
+
+def _other_options(file: VariantFile, launch: RecordedLaunch, symbol: str) -> Iterator[Finding]:
+    """Says why a source that nobody has edited may not give the recorded result.
+
+    `symbol` is that of the variant's kernel.
+    """
+    if not file.is_source or file.defines or not all(_is_older(p, launch) for p, _ in file.headers):
+        return
+    source = launch.source_file
+    recorded = launch.source_copy or (source if source and _is_older(source, launch) else None)
+    if any(_has_contents(recorded, text) for text in (file.contents, *dict(file.headers).values())):
+        if _has_contents(recorded, file.contents) or _is_older(Path(file.path), launch):
+            yield Hint.OTHER_COMPILER_OPTIONS(is_certain=True)
+    elif symbol == launch.kernel_name and file.is_on_disk and _is_older(Path(file.path), launch):
+        yield Hint.OTHER_COMPILER_OPTIONS(is_certain=False)
+
+
 class CompiledPlanner:
     """Its methods raise as `Planner.plan` does."""
 
@@ -107,12 +135,7 @@ class CompiledPlanner:
             is_fresh=file.is_on_disk if file.is_source else None,
         )
         plan = self._plan(captures.operands) if captures.operands else self._matched(parameters)
-        return replace(
-            plan,
-            notes=(*plan.notes, *filter(None, [captures.note])),
-            warnings=(*plan.warnings, *filter(None, [captures.warning])),
-            suspicions=tuple(filter(None, [captures.likely_cause])),
-        )
+        return plan.with_remarks(*captures.remarks)
 
     def _match(self, parameters: list[Declared]) -> Match:
         args, recorded = self._file.args, self._context.recorded
@@ -137,13 +160,14 @@ class CompiledPlanner:
         fallback = None
         if found.by_position:
             fallback = as_fallback(plan_with(found.by_position, converts=False), found)
-        notes, warnings = remarks_on(found)
-        return replace(plan, notes=(*plan.notes, *notes), warnings=warnings, fallback=fallback)
+        return replace(plan, fallback=fallback).with_remarks(*remarks_on_match(found))
 
-    def _likely_causes(self) -> Iterator[str]:
-        if self._context.config == Config() and self._file.args is None:
+    def _likely_causes(self) -> Iterator[Finding]:
+        """With the program's own command, the options are right and the edit is in a header."""
+        has_own_options = any(each.code is Note.OWN_COMMAND for each in self._build.notes)
+        if self._context.config == Config() and self._file.args is None and not has_own_options:
             kernel = self._build.kernel or self._build.symbol
-            yield from other_options(self._file, self._launch, kernel)
+            yield from _other_options(self._file, self._launch, kernel)
 
     def _plan(
         self,
@@ -153,11 +177,9 @@ class CompiledPlanner:
     ) -> Plan:
         context, file, build, usual = self._context, self._file, self._build, self._launch.shape
         config, notes = context.config, build.notes
-        if build.library:
-            notes += (f"its code is that of {build.library}",)
 
         def names() -> Names:
-            texts = [*(text for _, text in file.headers), file.contents] * file.is_source
+            texts = [*(text for _, text in file.headers), file.contents] if file.is_source else []
             defined = {name: value for text in texts for name, value in constants_in(text).items()}
             return {**defined, **context.numbers(parameters, values), **file.defines}
 
@@ -165,7 +187,7 @@ class CompiledPlanner:
         usual = Shape(usual.grid, required or usual.block, self._shared_mem or usual.shared_mem)
         shape, used = shape_for(config, usual, names)
         if required and shape.block == required != self._launch.shape.block:
-            notes += (f"its block is {format_dimensions(required)}, which the kernel requires",)
+            notes += (Note.REQUIRED_BLOCK(block=required),)
         if ptx_settings(config):
             if not build.reassemble:
                 raise UnfitError(
@@ -178,9 +200,7 @@ class CompiledPlanner:
         takers = {value.operand: each for each, value in zip(parameters, values, strict=True)}
         whole = enumerate(each.operand for each in context.recorded.arguments if takers)
         return Plan(
-            code,
-            shape,
-            operands,
+            Schedule.of(code, shape, operands),
             build.log,
             build.spills,
             notes,
@@ -188,7 +208,6 @@ class CompiledPlanner:
             parameters={at: takers[operand] for at, operand in whole if operand in takers},
             reliance=context.reliance_of(used, parameters, values),
             times=build.times,
-            library=self._build.library,
         )
 
     def plan(self) -> Plan:
@@ -200,34 +219,3 @@ class CompiledPlanner:
         if is_lambda and self._file.args is None and not self._build.invoker:
             return self._for_lambda(self._parameters)
         return self._matched(self._parameters)
-
-
-_CAUSE = (
-    "the compiler's options probably differ from the program's, as with --use_fast_math; give them "
-    "with --compiler-flag, or use --compile-commands"
-)
-
-
-def _is_older(path: Path, launch: RecordedLaunch) -> bool:
-    with suppress(OSError):
-        return path.stat().st_mtime_ns <= launch.prologue.stat().st_mtime_ns
-    return False
-
-
-def _has_contents(path: Path | None, contents: bytes) -> bool:
-    with suppress(OSError):
-        return bool(path and path.is_file() and as_utf8(path.read_bytes()) == contents)
-    return False
-
-
-def other_options(file: VariantFile, launch: RecordedLaunch, symbol: str) -> Iterator[str]:
-    """`symbol` is that of the variant's kernel."""
-    if not file.is_source or file.defines or not all(_is_older(p, launch) for p, _ in file.headers):
-        return
-    source = launch.source_file
-    recorded = launch.source_copy or (source if source and _is_older(source, launch) else None)
-    if any(_has_contents(recorded, text) for text in (file.contents, *dict(file.headers).values())):
-        if _has_contents(recorded, file.contents) or _is_older(Path(file.path), launch):
-            yield f"the source is as it was recorded, so {_CAUSE}"
-    elif symbol == launch.kernel_name and file.is_on_disk and _is_older(Path(file.path), launch):
-        yield f"if the source is as it was recorded, {_CAUSE}"

@@ -14,9 +14,10 @@ from mneme._support.user_code import python_value, summary_of
 from mneme.building.variant_file import VariantFile
 from mneme.errors import UnfitError
 from mneme.model.config import Config
-from mneme.model.messages import Function, Passed
+from mneme.model.finding import Note
+from mneme.model.schedule import Function, Passed, Schedule
 from mneme.planning.matching import Declared, match
-from mneme.planning.plan import Context, Plan, as_fallback, remarks_on
+from mneme.planning.plan import Context, Plan, as_fallback, remarks_on_match
 from mneme.planning.python_source import PythonSource, find_source
 from mneme.planning.triton_plan import TritonPlanner
 from mneme.planning.values import RecordedValues, Value
@@ -137,13 +138,13 @@ def plan_function(context: Context, file: VariantFile, source: PythonSource | No
     def plan_with(values: list[Value]) -> Plan:
         passed = tuple(_passed(*pair, recorded) for pair in zip(keywords, values, strict=True))
         operands = tuple(each.operand for each in values)
-        return Plan(
-            Function(origin, file.import_path, passed, macros), context.launch.shape, operands
-        )
+        function = Function(origin, file.import_path, passed, macros)
+        return Plan(Schedule.of(function, context.launch.shape, operands))
 
-    notes, warnings = remarks_on(found)
     fallback = as_fallback(plan_with(found.by_position), found) if found.by_position else None
-    return replace(plan_with(found.values), notes=notes + warnings, fallback=fallback)
+    # The program never calls a function, so the order of its parameters is no cause for a warning.
+    notes = [Note.MATCHED_BY_NAME(**each.data) for each in remarks_on_match(found)]
+    return replace(plan_with(found.values), fallback=fallback).with_remarks(*notes)
 
 
 def is_triton(file: VariantFile, recorded: str) -> bool:

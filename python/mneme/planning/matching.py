@@ -26,7 +26,8 @@ class Declared(NamedTuple):
     size: int = 0
 
     def describe(self) -> str:
-        spelling = self.type.spelling if self.type else f"{self.size} bytes" * bool(self.size)
+        size = f"{self.size} bytes" if self.size else ""
+        spelling = self.type.spelling if self.type else size
         return f"{spelling} {self.name}".strip() or "?"
 
 

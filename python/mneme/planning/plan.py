@@ -1,16 +1,17 @@
 """A candidate that is ready for a worker, and what it was made from."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import Self
 
 from mneme.building.builder import Builder, Pipeline, Target, Times
 from mneme.model.config import Config
-from mneme.model.messages import Code, Function
+from mneme.model.finding import Caution, Finding, Note
 from mneme.model.operands import Operand
+from mneme.model.schedule import Schedule
 from mneme.planning.matching import Declared, Match
 from mneme.planning.values import RecordedValues, Value
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.launch import RecordedLaunch
 from mneme.replacement.model import Condition
 
 
@@ -26,29 +27,24 @@ class Reliance:
 
 @dataclass(frozen=True)
 class Plan:
-    #: None for the recorded machine code.
-    code: Code | Function | None
-    shape: Shape
-    #: As in Trial.
-    operands: tuple[Operand, ...] | None = None
+    schedule: Schedule
     #: As in Build.
     log: str = ""
     spills: int | None = None
-    notes: tuple[str, ...] = ()
-    #: For a result that is verified.
-    warnings: tuple[str, ...] = ()
-    #: Gives sentences for a result that differs from the record's, or that is a fault.
-    likely_causes: Callable[[], Iterable[str]] = tuple
-    #: As that, but not for a difference that looks like rounding.
-    suspicions: tuple[str, ...] = ()
+    #: Its notes; its warnings, for a result that is verified; and its hints, for one that is wrong
+    #: by more than rounding.
+    remarks: tuple[Finding, ...] = ()
+    #: Gives the hints for a result that is wrong by any amount.
+    likely_causes: Callable[[], Iterable[Finding]] = tuple
     #: The variant's parameter that each of these recorded arguments goes to, by its position.
     parameters: Mapping[int, Declared] = field(default_factory=dict)
     #: The same with its parameters in the recorded order, if they could be meant that way too.
     fallback: "Plan | None" = None
     reliance: Reliance = Reliance()
     times: Times = field(default_factory=Times)
-    #: As in Build.
-    library: Path | None = None
+
+    def with_remarks(self, *more: Finding) -> Self:
+        return replace(self, remarks=(*self.remarks, *more))
 
 
 def pipeline_of(config: Config) -> Pipeline | None:
@@ -97,18 +93,14 @@ class Context:
 
 def as_fallback(plan: Plan, found: Match) -> Plan:
     """For the plan that takes the arguments by position, against what the names say."""
-    if found.by_position == found.values:
-        text = "a parameter has another type than the recorded argument, and gets its bytes"
-    else:
-        text = "it verifies with the arguments in the recorded order, and not as its names suggest"
-    return replace(plan, warnings=(f"{text}; check what the program's launch passes",))
+    has_other_type = found.by_position == found.values
+    return plan.with_remarks(
+        Caution.OTHER_PARAMETER_TYPE() if has_other_type else Caution.NAMES_MISLEAD()
+    )
 
 
-def remarks_on(found: Match) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The notes and the warnings on how the parameters were matched."""
-    if not found.is_by_name:
-        return (), ()
-    text = f"its parameters are matched by name, and get {', '.join(v.name for v in found.values)}"
-    if found.by_position in (None, found.values):
-        return (text,), ()
-    return (), (f"{text}; the program's launch must pass them in that order",)
+def remarks_on_match(found: Match) -> Iterator[Finding]:
+    if found.is_by_name:
+        is_in_order = found.by_position in (None, found.values)
+        code = Note.MATCHED_BY_NAME if is_in_order else Caution.OTHER_PARAMETER_ORDER
+        yield code(values=[each.name for each in found.values])

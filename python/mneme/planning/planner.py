@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from mneme.building.builder import Build, Builder, Pipeline, Target
 from mneme.building.reading import read_variant
 from mneme.building.variant_file import VariantFile
-from mneme.model.config import Config, ptx_settings
+from mneme.model.config import ptx_settings
 from mneme.model.kinds import Language
-from mneme.model.messages import Code
+from mneme.model.request import Request
+from mneme.model.schedule import Code, Schedule
 from mneme.model.variant import Variant, language_of
 from mneme.planning.candidacy import kind_of
 from mneme.planning.expressions import shape_for
@@ -29,16 +30,8 @@ if TYPE_CHECKING:
 class Planner:
     """Plans the candidates of one recorded launch. Any thread may use it."""
 
-    def __init__(
-        self,
-        launch: RecordedLaunch,
-        policy: ComparePolicy,
-        builder: Builder,
-        *,
-        needs_namesake: bool = False,
-    ) -> None:
-        """With `needs_namesake`, a variant's only kernel does not stand for one of another name."""
-        self.launch, self._builder, self._needs_namesake = launch, builder, needs_namesake
+    def __init__(self, launch: RecordedLaunch, policy: ComparePolicy, builder: Builder) -> None:
+        self.launch, self._builder = launch, builder
         self.recorded = RecordedValues(launch, policy)
 
     @cached_property
@@ -53,7 +46,7 @@ class Planner:
 
     def _as_recorded(self, context: Context, *, must_build: bool) -> Plan:
         shape, used = shape_for(context.config, self.launch.shape, context.numbers)
-        plan = Plan(None, shape, reliance=context.reliance_of(used))
+        plan = Plan(Schedule.of(None, shape), reliance=context.reliance_of(used))
         if not (must_build or context.pipeline or ptx_settings(context.config)):
             return plan
         from mneme.planning.compiled_plan import with_settings
@@ -62,14 +55,14 @@ class Planner:
         build = self.recorded_code.build(target)
         return replace(
             plan,
-            code=Code(build.path, build.symbol),
+            schedule=Schedule.of(Code(build.path, build.symbol), shape),
             log=build.log,
             spills=build.spills,
-            notes=build.notes,
+            remarks=build.notes,
             times=build.times,
         )
 
-    def _of_variant(self, context: Context, variant: Variant) -> Plan:
+    def _of_variant(self, context: Context, variant: Variant, needs_namesake: bool) -> Plan:
         def build(own: Variant, file: VariantFile, target: Target) -> Build:
             from mneme.building.compilers import build_kind
 
@@ -79,7 +72,7 @@ class Planner:
             source = Variant(path)
             return build(source, read_variant(source), replace(context.target, pipeline=None))
 
-        file = replace(read_variant(variant), needs_namesake=self._needs_namesake)
+        file = replace(read_variant(variant), needs_namesake=needs_namesake)
         if language_of(variant) is Language.SAVED:
             from mneme.planning.saved import plan_saved
 
@@ -95,8 +88,7 @@ class Planner:
 
     def plan(
         self,
-        variant: Variant | None,
-        config: Config,
+        request: Request,
         architecture: str,
         *,
         pipeline: Pipeline | None = None,
@@ -107,11 +99,11 @@ class Planner:
         With `must_build`, the device has no recorded kernel that could run as it is.
         Raises CompileError, UnfitError, InputError and MachineError.
         """
+        variant, config = request.variant, request.config
         pipeline = pipeline or pipeline_of(config)
         context = Context(self._builder, self.launch, self.recorded, config, architecture, pipeline)
         if variant:
-            plan = self._of_variant(context, variant)
+            plan = self._of_variant(context, variant, request.needs_namesake)
         else:
             plan = self._as_recorded(context, must_build=must_build)
-        remarks = (self.scalars.left_out, self.scalars.doubt) if config.specialize else ()
-        return replace(plan, notes=(*plan.notes, *filter(None, remarks)))
+        return plan.with_remarks(*self.scalars.remarks) if config.specialize else plan

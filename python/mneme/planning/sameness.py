@@ -7,9 +7,8 @@ from pathlib import Path
 from mneme._support.files import read_file
 from mneme.binary.elf import MachineCode
 from mneme.building.host_programs import host_kernels
-from mneme.model.messages import Code
 from mneme.model.operands import keeps_arguments
-from mneme.planning.plan import Plan
+from mneme.model.schedule import Code, Step
 from mneme.records.launch import RecordedLaunch
 
 
@@ -36,30 +35,30 @@ def _host_code(path: Path, symbol: str) -> tuple[bytes, dict[str, int]] | None:
     return image[start : start + code.function_sizes[symbol]], others
 
 
-def is_unchanged(plan: Plan, launch: RecordedLaunch) -> bool:
+def is_unchanged(step: Step, launch: RecordedLaunch) -> bool:
     """Whether it has the recorded instructions, shape and arguments. Raises InputError."""
-    return plan.shape == launch.shape and is_recorded_kernel(plan, launch)
+    return step.shape == launch.shape and is_recorded_kernel(step, launch)
 
 
-def is_recorded_kernel(plan: Plan, launch: RecordedLaunch) -> bool:
+def is_recorded_kernel(step: Step, launch: RecordedLaunch) -> bool:
     """As `is_unchanged`, for any shape. The functions that it calls count too."""
-    if not keeps_arguments(plan.operands) or not launch.code:
+    if not keeps_arguments(step.operands) or not launch.code:
         return False
-    if not isinstance(plan.code, Code):
-        return plan.code is None
-    (_, old), (_, new), symbol = _read(launch.code), _read(plan.code.path), plan.code.symbol
+    if not isinstance(step.code, Code):
+        return step.code is None
+    (_, old), (_, new), symbol = _read(launch.code), _read(step.code.path), step.code.symbol
     if own := new.instructions(symbol):
         return own == old.instructions(launch.kernel_name) and new.called_code <= old.called_code
     before = _host_code(launch.code, launch.kernel_name)
-    after = _host_code(plan.code.path, symbol if plan.code.invoker else launch.kernel_name)
+    after = _host_code(step.code.path, symbol if step.code.invoker else launch.kernel_name)
     if not before or not after or before[0] != after[0]:
         return False
     return all(before[1].get(name, size) == size for name, size in after[1].items())
 
 
-def has_recorded_module(plan: Plan, launch: RecordedLaunch) -> bool:
-    """For a plan that is unchanged: whether all other code and data are as recorded too."""
-    if not isinstance(plan.code, Code) or not launch.code:
+def has_recorded_module(step: Step, launch: RecordedLaunch) -> bool:
+    """For a step that is unchanged: whether all other code and data are as recorded too."""
+    if not isinstance(step.code, Code) or not launch.code:
         return True
-    old, new = (_read(path)[1] for path in (launch.code, plan.code.path))
+    old, new = (_read(path)[1] for path in (launch.code, step.code.path))
     return old.digest_of_code(launch.kernel_name) == new.digest_of_code(launch.kernel_name)

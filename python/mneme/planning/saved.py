@@ -11,8 +11,8 @@ from mneme.building.builder import stored
 from mneme.building.kernel_choice import missing_kernel
 from mneme.building.variant_file import VariantFile
 from mneme.errors import UnfitError
-from mneme.model.messages import Code
 from mneme.model.operands import AddressOf, Constant, Converted, Joined, Operand, Part, Supplies
+from mneme.model.schedule import Code, Schedule
 from mneme.planning.plan import Context, Plan, Reliance
 from mneme.replacement.model import Address, Case, Copied, Fixed, Number, Piece, Span, can_convert
 from mneme.replacement.store import open_replacement
@@ -99,6 +99,5 @@ def plan_saved(context: Context, file: VariantFile) -> Plan:
     if case.arguments is not None:
         rows = {name: row for row, name in context.recorded.memory.table.names.items()}
         operands = tuple(_operand_of(each, rows) for each in case.arguments)
-    return Plan(
-        code, case.launch.shape, operands, reliance=Reliance(conditions=case.original.conditions)
-    )
+    schedule = Schedule.of(code, case.launch.shape, operands)
+    return Plan(schedule, reliance=Reliance(conditions=case.original.conditions))

@@ -6,6 +6,7 @@ import numpy as np
 
 from mneme._support.extents import extents_of
 from mneme.arguments.pointers import parameters_of
+from mneme.model.finding import Finding, Note
 from mneme.records.launch import RecordedLaunch, load_snapshots
 from mneme.snapshots.pieces import WORD
 
@@ -26,18 +27,17 @@ class Scalars:
     is_certain: bool
 
     @property
-    def doubt(self) -> str:
-        if self.is_certain or not self.steady:
-            return ""
-        return (
-            "this record does not say which arguments change between launches, so make sure that "
-            f"{', '.join(self.steady_names)} never do, or record again"
-        )
+    def doubt(self) -> Finding | None:
+        is_sure = self.is_certain or not self.steady
+        return None if is_sure else Note.MAY_CHANGE(names=self.steady_names)
 
     @property
-    def left_out(self) -> str:
-        names = ", ".join(self.changing_names)
-        return names and f"arguments that the program changes are not specialised: {names}"
+    def left_out(self) -> Finding | None:
+        return Note.NOT_SPECIALISED(names=self.changing_names) if self.changing_names else None
+
+    @property
+    def remarks(self) -> list[Finding]:
+        return list(filter(None, [self.left_out, self.doubt]))
 
 
 def scalars_of(launch: RecordedLaunch) -> Scalars:

@@ -4,12 +4,10 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from mneme._support.dtypes import DType
-from mneme._support.text import format_dimensions
 from mneme.binary.elf import MachineCode
 from mneme.binary.signature.model import POINTER_SIZE, CType
 from mneme.binary.signature.triton import triton_constants
@@ -24,11 +22,12 @@ from mneme.building.tools import CompileError
 from mneme.building.triton_job import Argument, Compiled, Failed, Job
 from mneme.building.variant_file import VariantFile
 from mneme.errors import MachineError, UnfitError
-from mneme.model.messages import Code
+from mneme.model.finding import Hint, Note
 from mneme.model.operands import Constant, Operand, Scratch
+from mneme.model.schedule import Code, Schedule
 from mneme.planning.expressions import shape_for
 from mneme.planning.matching import Declared, match, misfit, operand_for
-from mneme.planning.plan import Context, Plan, remarks_on
+from mneme.planning.plan import Context, Plan, remarks_on_match
 from mneme.planning.python_source import PythonSource, inductors_metadata, only_kernel
 from mneme.planning.triton_grid import triton_grid
 from mneme.planning.values import Value
@@ -197,23 +196,17 @@ class TritonPlanner:
             has_automatic_barriers=True,
         )
         shown = compiled.constants | {name: metadata[name] for name in ("num_warps", "num_stages")}
-        note = "Triton compiles it with " + ", ".join(f"{k}={v}" for k, v in shown.items())
+        remarks = [Note.TRITON_CONSTANTS(constants=shown)]
         is_as_recorded = all(self._recorded.get(k) == v for k, v in compiled.constants.items())
-        causes = []
         if self._context.config.grid is None and not (is_as_recorded and self._recorded):
-            grid = format_dimensions(shape.grid)
-            causes = [f"its grid is taken to be {grid}; if it needs another, give that with --grid"]
+            remarks.append(Hint.GUESSED_GRID(grid=shape.grid))
         return Plan(
-            code,
-            shape,
-            tuple(operands),
-            notes=(note,),
-            suspicions=tuple(causes),
+            Schedule.of(code, shape, tuple(operands)),
+            remarks=tuple(remarks),
             reliance=self._context.reliance_of(used, parameters, values),
         )
 
     def plan(self) -> Plan:
         parameters = self._parameters()
         found = match(parameters, self._file.args, self._context.recorded)
-        plan, (notes, warnings) = self._plan_with(parameters, found.values), remarks_on(found)
-        return replace(plan, notes=(*plan.notes, *notes), warnings=warnings)
+        return self._plan_with(parameters, found.values).with_remarks(*remarks_on_match(found))

@@ -70,7 +70,7 @@ class Value:
     def describe(self) -> str:
         if self.dtype and self.number is not None:
             return f"{self.spelling} {self.name} = {format_value(self.number, self.dtype)}"
-        return f"{self.spelling} {self.name}" + " = null" * self.is_null
+        return f"{self.spelling} {self.name}" + (" = null" if self.is_null else "")
 
 
 def null(name: str = "null") -> Value:
@@ -89,7 +89,7 @@ def literal(text: str) -> Value | None:
             whole = DType.I64 if number < 2**63 else DType.U64
             dtype = DType.F64 if isinstance(number, float) else whole
             data = np.array(number, numpy_type(dtype)).tobytes()
-            return Value(text, Constant(data), data, "bool" * (word in _WORDS), dtype)
+            return Value(text, Constant(data), data, "bool" if word in _WORDS else "", dtype)
     return None
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from mneme._support.yaml_file import Field, parse_count, read_yaml
-from mneme.binary.name_pattern import check_pattern
+from mneme.binary.names import check_pattern
 
 Ranks: TypeAlias = list[int] | Literal["all"]
 #: Each count's key, and its least value.

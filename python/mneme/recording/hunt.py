@@ -57,8 +57,9 @@ def describe_hunt(
     except InputError as error:
         lines = [f"the launch that was kept cannot be read: {error}"]
     innocent = counted(sum(each["passed_over"]["innocent"] for each in reports), "launch")
-    harm = "faulted" + " or made a NaN or an infinity" * hunt.for_nan
-    lines.append(f"examined {innocent}{' before it' * bool(paths)}, of which none {harm}")
+    harm = "faulted" + (" or made a NaN or an infinity" if hunt.for_nan else "")
+    examined = f"{innocent} before it" if paths else innocent
+    lines.append(f"examined {examined}, of which none {harm}")
     return lines + [
         f"{short_name(name)} was the first to write a NaN, but its inputs held one already; that "
         "came from the host, or from a kernel that was not examined"

@@ -134,7 +134,7 @@ def _recorded(settings: Settings, reports: list[Report], finished: Finished) -> 
     named = Counter(short_names(kernels)).most_common(_KERNELS_NAMED)
     lines += [f"  {name}" + (f" ({n} of this name)" if n > 1 else "") for name, n in named]
     others = len(kernels) - sum(count for _, count in named)
-    return lines + [f"  and {others} more"] * bool(others)
+    return lines + ([f"  and {others} more"] if others else [])
 
 
 def _passed_over(reports: list[Report]) -> Iterator[str]:
@@ -148,7 +148,7 @@ def _passed_over(reports: list[Report]) -> Iterator[str]:
                 f"  {sum(count for _, count in kernels):,} of those had other scalar arguments, "
                 "such as sizes; --distinct-args records each. They were of "
                 + ", ".join(names)
-                + f" and {others} more" * bool(others)
+                + (f" and {others} more" if others else "")
             )
 
 
@@ -187,7 +187,8 @@ def summarise(
         )
     else:
         lines = _recorded(settings, reports, finished) + _other_runs(finished)
-        lines += [f"{counted(incomplete, 'record')} without an epilogue"] * bool(incomplete)
+        if incomplete:
+            lines += [f"{counted(incomplete, 'record')} without an epilogue"]
     return [
         *lines,
         *_troubles(reports),

@@ -153,7 +153,7 @@ class Survey:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a range's name that looks like a formula."""
-    return "'" * cell.startswith(("=", "+", "-", "@", "\t", "\r")) + cell
+    return ("'" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else "") + cell
 
 
 def _write_csv(path: Path, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

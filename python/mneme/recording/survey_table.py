@@ -15,7 +15,7 @@ _ROWS_SHOWN = 20
 _NAME_WIDTH = 80
 #: The rows that a launch counts in. One that is given several views counts in the row of each.
 _GROUPS: dict[Grouping, Callable[[Origin], Iterable[object]]] = {
-    Grouping.RANGE: lambda origin: [" > ".join(origin.ranges)] * bool(origin.ranges),
+    Grouping.RANGE: lambda origin: [" > ".join(origin.ranges)] if origin.ranges else [],
     Grouping.LABEL: lambda origin: filter(None, [origin.label]),
     Grouping.VIEW: lambda origin: origin.views,
     Grouping.OPERATOR: lambda origin: origin.operators[-1:],
@@ -35,15 +35,17 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _shapes(kernel: SurveyedKernel) -> str:
     shape, others = kernel.costliest_shape, len(kernel.launches) - 1
-    mark = "*" * (max(kernel.argument_sets.values(), default=0) > 1)
-    return f"{shape.grid}, {shape.block}{mark}" + f" +{others}" * bool(others)
+    mark = "*" if max(kernel.argument_sets.values(), default=0) > 1 else ""
+    return f"{shape.grid}, {shape.block}{mark}" + (f" +{others}" if others else "")
 
 
 def _origins(kernel: SurveyedKernel) -> str:
     briefs = list(dict.fromkeys(each.brief() for each, _ in kernel.nanoseconds_from.most_common()))
     known = list(filter(None, briefs))
     others = len(briefs) - 1
-    return f"  from {known[0]}" + f" (+{others})" * bool(others) if known else ""
+    if not known:
+        return ""
+    return f"  from {known[0]} (+{others})" if others else f"  from {known[0]}"
 
 
 def _by_kernel(survey: Survey, names: Sequence[str], whole: int) -> list[str]:
@@ -53,7 +55,8 @@ def _by_kernel(survey: Survey, names: Sequence[str], whole: int) -> list[str]:
         rows.append((*times, _shapes(kernel), name))
         rows += [("", "", "", "", "", origin) for origin in filter(None, [_origins(kernel)])]
     lines, others = _aligned(rows), len(survey.kernels[_ROWS_SHOWN:])
-    lines += [f"and {others} more"] * bool(others)
+    if others:
+        lines += [f"and {others} more"]
     if any("*" in row[4] for row in rows):
         lines.append(
             "* launches of one shape had different scalar arguments, such as sizes; "
@@ -75,10 +78,10 @@ def _by_origin(survey: Survey, names: Sequence[str], whole: int, grouping: Group
         own, others = times[group], len(times[group]) - 1
         rows.append((*_times(own.total(), launches[group], whole), shorten(group, 120)))
         rows.append(
-            ("", "", "", "", f"  {own.most_common(1)[0][0]}" + f" (+{others})" * bool(others))
+            ("", "", "", "", f"  {own.most_common(1)[0][0]}" + (f" (+{others})" if others else ""))
         )
     others = len(times) - _ROWS_SHOWN
-    return _aligned(rows) + [f"and {others} more"] * (others > 0)
+    return _aligned(rows) + ([f"and {others} more"] if others > 0 else [])
 
 
 def table_of(survey: Survey, grouping: Grouping | None) -> list[str]:
@@ -119,8 +122,8 @@ def options_for_first_row(survey: Survey, grouping: Grouping | None, given_range
             pattern = _range_for(next(iter(within(kernel.nanoseconds_from))), group, grouping)
             skipped = max(within(e).total() for e in kernel.process_launches_from.values()) // 2
     return [
-        *["--range", pattern] * bool(pattern),
+        *(["--range", pattern] if pattern else []),
         *["-k", survey.pattern_for(kernel)],
-        *["-sr", str(skipped)] * bool(skipped),
+        *(["-sr", str(skipped)] if skipped else []),
         *["-mr", "1"],
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mneme import _core
 from mneme._support import progress
-from mneme._support.native import file_errors
+from mneme._support.files import file_errors
 from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.claims import PATIENCE, Role, claiming, locked, wait_for
 from mneme.records.directory import locate, records_in

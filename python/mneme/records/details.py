@@ -1,5 +1,6 @@
 """What each vendor's recorder says of a launch: the "Launch" object of an instance."""
 
+import struct
 from typing import TYPE_CHECKING, Annotated, ClassVar, TypeAlias
 
 from msgspec import Meta, field
@@ -40,6 +41,20 @@ class CudaDetails(Fields, frozen=True):
         """Whether it is a programmatic dependent launch."""
         return "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION" in self.attributes_left_out
 
+    def _attribute(self, name: str, words: int) -> tuple[int, ...]:
+        value = bytes.fromhex(self.attributes.get(f"CU_LAUNCH_ATTRIBUTE_{name}", ""))
+        return struct.unpack_from(f"<{words}I", value.ljust(4 * words, b"\0"))
+
+    @property
+    def cluster(self) -> tuple[int, int, int]:
+        """Zeros, unless a cluster has several blocks."""
+        x, y, z = self._attribute("CLUSTER_DIMENSION", 3)
+        return (x, y, z) if x * y * z > 1 else (0, 0, 0)
+
+    @property
+    def is_cooperative(self) -> bool:
+        return any(self._attribute("COOPERATIVE", 1))
+
     def settings(self) -> dict[str, int]:
         """The numbers that an exported folder needs to launch the kernel."""
         return self.function_attributes | self.limits
@@ -57,6 +72,8 @@ class HostDetails(Fields, frozen=True):
     device_name: ClassVar[str] = ""
     multiprocessors: ClassVar[int | None] = None
     attributes: ClassVar[dict[str, str]] = {}
+    cluster: ClassVar[tuple[int, int, int]] = (0, 0, 0)
+    is_cooperative: ClassVar[bool] = False
     overlaps_producer: ClassVar[bool] = False
 
     architecture: _Architecture

@@ -58,9 +58,9 @@ class RecordedLaunch:
     #: The PTX that the program carried, and the files that the JSON lists as its modules.
     ptx: Path | None
     modules: tuple[Path, ...] = ()
-    #: Set if the recorded machine code cannot run here, and says so. `code` is then the kernel as
-    #: it was rebuilt for this machine, or None if that could not be done.
-    rebuilt: str = ""
+    #: The recorded machine code cannot run here. `code` is then the kernel as it was rebuilt for
+    #: this machine, or None if that could not be done.
+    is_rebuilt: bool = False
     shape: Shape
     details: Details
     signature: Signature

@@ -20,14 +20,14 @@ from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.arguments.description import Argument, describe_arguments
 from mneme.arguments.footprint import ArrayMap, ArrayUse, Footprint
 from mneme.arguments.memory import LaunchMemory
-from mneme.arguments.non_finite import describe_non_finite
+from mneme.arguments.value_range import describe_non_finite
 from mneme.binary.signature.model import Parameter, Signature
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.details import DETAILS, LLNL_DETAILS, Details
 from mneme.records.directory import Json, find_records, locate
-from mneme.records.findings import recall
 from mneme.records.journal import read_record
+from mneme.records.knowledge import recall
 from mneme.records.launch import Changes, RecordedLaunch, Shape, attach
 from mneme.records.origin import Origin
 from mneme.records.portable import NEEDS_VARIANT, portable_code

@@ -64,7 +64,7 @@ class Origin(Fields, frozen=True):
         frames = dict.fromkeys(filter(None, [*self.frames[:1], self.line]))
         parts = [
             *self.ranges[-1:],
-            self.label + f" ({', '.join(self.views)})" * bool(self.views),
+            self.label + (f" ({', '.join(self.views)})" if self.views else ""),
             *(shorten(str(each), 80) for each in self.operators[-1:]),
             *(f"{PurePath(each.file).name}:{each.line}" for each in frames),
         ]

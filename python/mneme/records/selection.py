@@ -10,8 +10,7 @@ from pathlib import Path
 from mneme import _core
 from mneme._support.text import shorten
 from mneme.binary.elf import function_name
-from mneme.binary.name_pattern import check_pattern
-from mneme.binary.names import short_name
+from mneme.binary.names import check_pattern, short_name
 from mneme.errors import InputError, RecordError
 from mneme.records.directory import find_records
 from mneme.records.model import (

@@ -10,7 +10,7 @@ import os
 import shutil
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -32,6 +32,7 @@ from mneme.records.directory import (
 from mneme.records.journal import forget_removed, read_record
 from mneme.records.model import Instance, Kernel, json_of, snapshot_paths
 from mneme.records.retirement import discard
+from mneme.snapshots.snapshot import StrPath
 
 #: A JSON has this in front of its name while its files are being removed.
 _LEAVING = ".mneme-leaving-"
@@ -126,11 +127,16 @@ def _leftovers(directory: Path) -> list[Path]:
     return list(directory.glob(_LEAVING + "*"))
 
 
-def clean(sources: Sequence[Path]) -> int:
+def _paths(given: StrPath | Iterable[StrPath]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+
+
+def clean_records(records: StrPath | Iterable[StrPath]) -> int:
     """Removes the records, and returns how many kernels that was.
 
-    It also finishes what an interrupted command has left in their directories.
+    It also finishes what an interrupted command has left in their directories. Raises InputError.
     """
+    sources = _paths(records)
     unfinished = {
         source: [
             each.resolve()
@@ -245,7 +251,7 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
     write_record(target, record)
 
 
-def transfer(sources: Iterable[Path], destination: Path, *, move: bool) -> int:
+def _transfer(sources: Iterable[Path], destination: Path, *, move: bool) -> int:
     """Copies or moves the records, and returns how many kernels that was.
 
     Launches join those that the destination has of the same kernel. Everything is checked before
@@ -279,3 +285,13 @@ def transfer(sources: Iterable[Path], destination: Path, *, move: bool) -> int:
     for directory in sorted(set(origins)) if move else []:
         collect(directory)
     return len(kernels)
+
+
+def copy_records(records: StrPath | Iterable[StrPath], destination: StrPath) -> int:
+    """Does what `mneme copy` does, and returns how many kernels that was. Raises InputError."""
+    return _transfer(_paths(records), Path(destination), move=False)
+
+
+def move_records(records: StrPath | Iterable[StrPath], destination: StrPath) -> int:
+    """Does what `mneme move` does, and returns how many kernels that was. Raises InputError."""
+    return _transfer(_paths(records), Path(destination), move=True)

@@ -14,9 +14,11 @@ from mneme.replacement.store import Replacement, open_replacement
 def describe_shape(original: Original) -> str:
     grid, block, shared_mem = original.launch.shape
     text = f"grid {format_dimensions(grid)}, block {format_dimensions(block)}"
-    text += f", {shared_mem} bytes of shared memory" * bool(shared_mem)
-    text += f", clusters of {format_dimensions(original.cluster)}" * any(original.cluster)
-    return text + ", cooperative" * original.cooperative
+    if shared_mem:
+        text += f", {shared_mem} bytes of shared memory"
+    if any(original.cluster):
+        text += f", clusters of {format_dimensions(original.cluster)}"
+    return f"{text}, cooperative" if original.cooperative else text
 
 
 def _demands(original: Original) -> Iterator[str]:

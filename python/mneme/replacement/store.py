@@ -126,7 +126,11 @@ class Replacement:
 
 
 def find_manifest(name: Path) -> Path | None:
-    places = name / MANIFEST, name / IN_RESULTS / MANIFEST, *[name] * (name.name == MANIFEST)
+    places = (
+        name / MANIFEST,
+        name / IN_RESULTS / MANIFEST,
+        *([name] if name.name == MANIFEST else []),
+    )
     return next(filter(os.path.lexists, places), None)
 
 

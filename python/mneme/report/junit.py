@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 from mneme._support.text import format_time, printable
 from mneme.binary.names import short_name
-from mneme.model.checks import describe_checks
 from mneme.model.replayed import Replayed
 from mneme.records.directory import replacing
+from mneme.report.sentences import describe_checks
 from mneme.snapshots.snapshot import StrPath
 
 

@@ -1,15 +1,11 @@
 """A mismatch as users see it: which arrays differ, by how much, and what would make them pass."""
 
-import json
-import math
-import shlex
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-from mneme._support.dtypes import DType, format_value
+from mneme._support.dtypes import DType
 from mneme._support.strict_json import number
-from mneme._support.text import counted
 
 #: The contents of a file for `--compare-policy`.
 PolicyJson: TypeAlias = dict[str, dict[str, dict[str, str | float]]]
@@ -27,14 +23,6 @@ class Cause(StrEnum):
     ORDER = "order"
     #: The recorded kernel writes the array and then reads it, and its other results match.
     SCRATCH = "scratch"
-
-
-_LOOKS = {
-    Cause.ROUNDING: "that looks like rounding",
-    Cause.NOISE: "that is more than rounding usually explains, but the launches vary by as much",
-    Cause.ORDER: "these are the recorded elements in another order",
-    Cause.SCRATCH: "that looks like scratch, since the recorded kernel writes it and then reads it",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,40 +57,6 @@ class ArrayMismatch:
     #: was no kernel to show whether they are.
     is_doubtful: bool = False
 
-    def describe(self) -> str:
-        name = f"({self.name})" if " " in self.name else self.name
-        kind = f"{self.dtype} element"
-        if self.dtype is DType.U8 and self.guessed:
-            kind = "byte"
-        count = counted(self.differing, kind)
-        if self.sampled:
-            count = f"at least {count}"
-        elif self.differing <= self.written:
-            count = f"{self.differing:,} of {counted(self.written, kind)}"
-        expected, actual = (format_value(v, self.dtype) for v in (self.expected, self.actual))
-        parts = [
-            f"{self.name} differs in {count}"
-            + " (the type is a guess)" * (self.guessed and kind != "byte")
-            + (f", from index {self.first} on" if self.first != self.worst else ""),
-            f"{name}[{self.worst}] is {actual} where {expected} was expected",
-        ]
-        if self.max_ulp_error is None:
-            parts += [f"the largest error is {self.max_absolute_error:,}"] * (self.differing > 1)
-        elif math.isfinite(self.max_absolute_error):
-            parts.append(
-                f"the largest errors are {self.max_absolute_error:.3g} absolute, "
-                f"{self.max_relative_error:.3g} relative and {format_count(self.max_ulp_error)} ULP"
-            )
-        looks = _LOOKS[Cause.ROUNDING] if self.is_rounding else "that is not rounding"
-        if self.is_doubtful:
-            looks = "that is rounding only if the small elements are differences of larger terms"
-        parts += [self.remark, _LOOKS[self.cause] if self.cause else looks]
-        return "; ".join(filter(None, parts))
-
-
-def format_count(count: float) -> str:
-    return f"{count:,.0f}" if count < 1e9 else f"{count:.3g}"
-
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -115,17 +69,9 @@ class Mismatch:
     #: Those among the options.
     tolerances: Tolerances = field(default_factory=dict)
 
-    def describe(self, more_faults: int = 0) -> str:
-        """`more_faults` are those that are not among the arrays."""
-        text = self.arrays[0].describe()
-        if others := len(self.arrays) - 1 + more_faults:
-            text += f" (and {counted(others, 'more fault' if more_faults else 'more array')})"
-        if self.options:
-            return f"{text}; it would pass with {shlex.join(self.options)}"
-        if self.policy:
-            entries = {section: each for section, each in self.policy.items() if each}
-            return f"{text}; it would pass with the compare policy {json.dumps(entries)}"
-        return text
+    @property
+    def is_rounding(self) -> bool:
+        return all(each.is_rounding for each in self.arrays)
 
 
 def mismatch_json(mismatch: Mismatch | None) -> dict[str, Any] | None:

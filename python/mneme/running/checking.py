@@ -16,8 +16,10 @@ from mneme._support.text import counted
 from mneme.arguments.memory import LaunchMemory
 from mneme.errors import MnemeError, SnapshotError
 from mneme.judge.comparison import compare_tables
-from mneme.judge.directory import replay_records
+from mneme.judge.directory import replay_request
+from mneme.model.request import Request
 from mneme.model.result import ReplayResult, outputs_of
+from mneme.model.timing import Timing
 from mneme.records.chunks import collect
 from mneme.records.directory import Json, with_ranks, write_record
 from mneme.records.model import (
@@ -102,7 +104,8 @@ def judge(target: Target, instances: Sequence[Instance]) -> Verdicts:
     verdicts = Verdicts()
     try:
         policy = policy_for(target.kernel, target.cases)
-        with closing(replay_records(instances, iterations=1, compare_policy=policy)) as replays:
+        request = Request(policy=policy, timing=Timing(1))
+        with closing(replay_request(request, instances)) as replays:
             for each in sorted(replays, key=lambda each: each.number):
                 _add_verdict(verdicts, instances[each.number], each.result, policy)
     except (MnemeError, OSError) as error:

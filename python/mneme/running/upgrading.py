@@ -12,9 +12,10 @@ from pathlib import Path
 from msgspec.structs import replace as with_fields
 
 from mneme.errors import MnemeError
-from mneme.judge.directory import replay_records
+from mneme.judge.directory import replay_request
+from mneme.judge.requests import request_of
 from mneme.judge.saving.drafts import Drafts
-from mneme.model.checks import WAIVED
+from mneme.model.checks import State
 from mneme.records.model import Instance, Kernel
 from mneme.replacement.description import saving_again
 from mneme.replacement.model import Case, Evidence
@@ -35,12 +36,10 @@ def _guarded(case: Case, replacement: Replacement, say: Callable[[str], None]) -
     found = {i: each for each in case.evidence if (i := _instance_of(each, replacement))}
     drafts = Drafts()
     for instance, evidence in found.items():
-        waived = [name for name, outcome in evidence.checks.items() if outcome == WAIVED]
+        waived = [name for name, outcome in evidence.checks.items() if outcome == State.WAIVED]
         with suppress(MnemeError, OSError):
-            variant = replacement.directory
-            replays = replay_records(
-                [instance], variant, iterations=1, skip_checks=waived, save=drafts
-            )
+            request = request_of(replacement.directory, iterations=1, skip_checks=waived)
+            replays = replay_request(request, [instance], drafts=drafts)
             with closing(replays):
                 if all(each.result.verified for each in replays):
                     command = saving_again(replacement, instance.kernel.path)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mneme._support.extents import Ints
 from mneme._support.strict_json import number
-from mneme._support.text import counted
 from mneme.snapshots.judge import Differences
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.regions import Regions, label_of
@@ -43,35 +43,16 @@ class BufferReport:
     #: Set where a rule applies to an array that has a place.
     place: str | None = None
 
-    def describe(self) -> str:
-        """One sentence on a buffer that did not pass."""
-        unit = "byte" if self.rule.builtin.size == 1 else "element"
-        text = (
-            f"{self.label} has {counted(self.bad_count, f'bad {unit}')}, "
-            f"the first at offset {self.first_bad_offset}"
-        )
-        if not self.rule.is_exact:
-            text += f"; the error is {self.error:g}, against {self.rule.describe()}"
-        if self.worst:
-            text += (
-                f"; the worst, at offset {self.worst.offset}, is {self.worst.actual!r} "
-                f"where {self.worst.expected!r} was expected"
-            )
-        return text
 
-
-def first_of_faults(first: str, count: int) -> str:
-    return first + (f" (and {counted(count - 1, 'more fault')})" if count > 1 else "")
-
-
-def reports_without_differences(regions: Regions) -> list[BufferReport]:
-    """What the report on each region is if its bytes are as expected."""
+def _without_differences(regions: Regions, numbers: Ints) -> list[BufferReport]:
+    """What the report on each of these regions is if its bytes are as expected."""
+    pieces = regions.pieces[numbers]
     columns = (
-        regions.pieces.owners.tolist(),
-        regions.pieces.offsets.tolist(),
-        regions.addresses.view(np.uint64).tolist(),
-        regions.pieces.sizes.tolist(),
-        [regions.rules[each] for each in regions.rule_numbers.tolist()],
+        pieces.owners.tolist(),
+        pieces.offsets.tolist(),
+        regions.addresses[numbers].view(np.uint64).tolist(),
+        pieces.sizes.tolist(),
+        [regions.rules[each] for each in regions.rule_numbers[numbers].tolist()],
     )
     name_of, place_of = regions.names.get, regions.places.get
     passing = True, 0.0, 0, None, None
@@ -109,16 +90,6 @@ def reports_of(regions: Regions, differences: Differences) -> dict[int, BufferRe
     return reports
 
 
-def with_differences(
-    reports: list[BufferReport], regions: Regions, differences: Differences
-) -> list[BufferReport]:
-    """A copy of `reports_without_differences`, in which the regions that differ are replaced."""
-    merged = reports.copy()
-    for at, report in reports_of(regions, differences).items():
-        merged[at] = report
-    return merged
-
-
 def buffers_json(reports: Iterable[BufferReport]) -> list[dict[str, Any]]:
     return [
         vars(report)
@@ -131,3 +102,13 @@ def buffers_json(reports: Iterable[BufferReport]) -> list[dict[str, Any]]:
         }
         for report in reports
     ]
+
+
+def reports_on(
+    regions: Regions, numbers: Iterable[int], differences: Differences
+) -> list[BufferReport]:
+    """On the regions of these numbers, and on all that differ."""
+    differing = reports_of(regions, differences)
+    chosen = sorted({*numbers, *differing})
+    passing = _without_differences(regions, np.array(chosen, np.int64))
+    return [differing.get(number, report) for number, report in zip(chosen, passing, strict=True)]

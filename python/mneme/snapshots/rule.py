@@ -30,7 +30,7 @@ class Rule(Metadata):
         """For example "f32 rtol 1e-06, atol 0"."""
         if self.ignored:
             return "ignored"
-        text = f"{self.builtin}{' (guessed)' * self.guessed} "
+        text = f"{self.builtin} (guessed) " if self.guessed else f"{self.builtin} "
         if self.either_half:
             text = "f16 and bf16 (guessed) "
         if self.rtol is not None:
@@ -39,7 +39,7 @@ class Rule(Metadata):
             text += super().describe().partition(" ")[2]
         else:
             text += "exact"
-        return text + ", in any order" * bool(self.unordered)
+        return text + (", in any order" if self.unordered else "")
 
 
 def as_rule(metadata: Metadata) -> Rule:

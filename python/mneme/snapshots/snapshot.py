@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from mneme import _core
 from mneme._support.dtypes import viewed_as
 from mneme._support.extents import Extents
-from mneme._support.native import file_errors
+from mneme._support.files import file_errors
 from mneme._support.text import decode
 from mneme.snapshots.metadata import Metadata, metadata_from_native
 from mneme.snapshots.pieces import Bytes, Pieces

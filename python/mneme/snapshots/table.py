@@ -6,7 +6,7 @@ import numpy as np
 
 from mneme import _core
 from mneme._support.extents import Extents, Ints, extents_of
-from mneme._support.native import file_errors
+from mneme._support.files import file_errors
 from mneme._support.text import decode
 from mneme.errors import RecordError
 from mneme.snapshots.aliases import NO_ALIASES

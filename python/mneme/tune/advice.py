@@ -9,12 +9,12 @@ import numpy as np
 from mneme._support.dtypes import elements_of, format_value
 from mneme._support.text import format_dimensions
 from mneme.arguments.description import Argument, format_argument
-from mneme.model.checks import describe_checks
 from mneme.model.config import Config, shape_under
 from mneme.model.pipeline import DEFAULT_PIPELINE
 from mneme.planning.matching import Declared
 from mneme.planning.scalars import Scalars
 from mneme.records.launch import Shape
+from mneme.report.sentences import describe, describe_checks
 from mneme.tune.knobs import Writer
 from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
@@ -106,10 +106,11 @@ def _in_python(
     assert space.variant
     settings = {**space.variant.defines, **{name: winner.params[name] for name in space.macros}}
     listed = ", ".join(f"{name}={value}" for name, value in settings.items())
+    call = f"{space.variant.name} with {listed}" if listed else space.variant.name
     if terms.writer is Writer.FUNCTION:
-        yield f"Call {space.variant.name}" + f" with {listed}" * bool(listed) + "."
+        yield f"Call {call}."
         return
-    yield f"Launch {space.variant.name}" + f" with {listed}" * bool(listed) + "."
+    yield f"Launch {call}."
     if shape.grid != space.recorded.grid:
         grids = _grid_text(config, shape), _dim3(space.recorded.grid)
         new, old = (each.removeprefix("dim3") for each in grids)
@@ -137,7 +138,7 @@ def _changes(winner: Outcome, space: Space, terms: Terms) -> Iterator[str]:
     if config.specialize and scalars.steady:
         values = (_constant(terms, at, value) for at, value in scalars.steady.items())
         yield f"Make constants of its parameters {', '.join(values)}."
-        yield from [f"Warning: {scalars.doubt}."] if scalars.doubt else []
+        yield from [f"Warning: {describe(scalars.doubt)}."] if scalars.doubt else []
     if config.specialize_dims:
         yield (
             f"Make constants of blockDim = {_dim3(shape.block)} and gridDim = {_dim3(shape.grid)}."

@@ -13,8 +13,8 @@ from pathlib import Path
 from mneme._support import cache
 from mneme._support.files import read_file
 from mneme.binary.elf import MachineCode
-from mneme.model.messages import Code, Function
 from mneme.model.result import ReplayResult
+from mneme.model.schedule import Code, Function
 from mneme.planning.plan import Plan
 
 
@@ -58,6 +58,6 @@ def code_key(plan: Plan | ReplayResult) -> str:
     """For what `Trials.plan` gives. Raises InputError."""
     if isinstance(plan, ReplayResult):
         return str(plan.status)
-    if isinstance(plan.code, Function):
-        return _digest_of_function(plan.code)
-    return _digest_of_code(plan.code) if plan.code else "recorded"
+    if isinstance(code := plan.schedule.step.code, Function):
+        return _digest_of_function(code)
+    return _digest_of_code(code) if code else "recorded"

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from mneme._support import progress
 from mneme.judge.saving.drafts import Drafts
-from mneme.model.result import Status
+from mneme.judge.verdict import concluded, result_without_trial
+from mneme.model.finding import Failure, Hint
+from mneme.model.result import ReplayResult, result_json
 from mneme.model.timing import Timing
 from mneme.tune.other_instances import Elsewhere
 from mneme.tune.results import Outcome, Results
@@ -20,6 +22,7 @@ _FINAL_EFFORT = 3
 _LEAST_GAIN = 0.01
 #: Once this many winners with the same macros have failed, no other point with those may win.
 _MOST_REJECTIONS = 3
+_VERDICT = "verified", "status", "error", "findings", "speedup"
 
 
 class Final:
@@ -90,7 +93,7 @@ class Final:
         if not self.elsewhere.failure:
             return outcome
         instance, result = self.elsewhere.failure
-        return _rejected(outcome, result.status, f"on instance {instance.id}, {result.error}")
+        return _rejected(outcome, concluded(result, Hint.ON_INSTANCE(instance=instance.id)))
 
     def _source_of(self, index: int) -> tuple[str, ...]:
         point = self._space.point(index)
@@ -116,12 +119,14 @@ class Final:
                     known = self._measured.get(other) or replace(
                         outcome, trial=self._numbers.get(other), params=self._space.point(other)
                     )
-                    error = f"it is like a trial that failed: {outcome.result['error']}"
-                    self._measured[other] = _rejected(known, Status.INCONCLUSIVE, error)
+                    failure = Failure.LIKE_FAILED_TRIAL(error=outcome.result["error"])
+                    self._measured[other] = _rejected(known, result_without_trial(failure))
         winner = [self._measured.pop(index)] if finalists else []
         return winner + sorted(self._measured.values(), key=lambda each: -(each.speedup or 0))
 
 
-def _rejected(outcome: Outcome, status: Status, error: str) -> Outcome:
-    result = outcome.result | {"verified": False, "status": status, "error": error, "speedup": None}
-    return replace(outcome, status=status, result=result, speedup=None, instances={})
+def _rejected(outcome: Outcome, failed: ReplayResult) -> Outcome:
+    """It keeps its measurements, and gets the verdict of the other result."""
+    verdict = {key: value for key, value in result_json(failed).items() if key in _VERDICT}
+    result = outcome.result | verdict
+    return replace(outcome, status=failed.status, result=result, speedup=None, instances={})

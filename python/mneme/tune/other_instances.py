@@ -1,17 +1,18 @@
 """Verifies the winner of a search on the kernel's other recorded instances."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mneme._support.text import counted
 from mneme.errors import InputError
-from mneme.judge.directory import replay_records
+from mneme.judge.directory import replay_request
 from mneme.judge.saving.drafts import Drafts
 from mneme.model.config import Config
+from mneme.model.request import Request
 from mneme.model.result import ReplayResult, is_wrong
+from mneme.model.timing import Timing
 from mneme.records.model import Instance, shape_of
 from mneme.tune.space import Point, Space
 
@@ -52,19 +53,14 @@ def verify_elsewhere(
     space: Space,
     point: Point,
     drafts: Drafts,
-    options: Mapping[str, Any],
+    request: Request,
 ) -> Elsewhere:
-    """`options` are those of `replay_records`, such as the rules.
-
-    `drafts` gets the instances on which the point is verified.
-    """
+    """`request` has the rules. `drafts` gets the instances on which the point is verified."""
     configs = {each: config for each in others if (config := _config_for(each, space, point))}
     counts = Counter({_VERIFIED: 0, _UNFIT: len(others) - len(configs), _UNJUDGED: len(configs)})
     try:
-        variant = space.variant_at(point)
-        replays = replay_records(
-            configs, variant, configs.__getitem__, iterations=1, save=drafts, **options
-        )
+        request = replace(request, variant=space.variant_at(point), timing=Timing(1), workers=None)
+        replays = replay_request(request, configs, config_of=configs.__getitem__, drafts=drafts)
     except InputError:  # A policy may name addresses that only the tuned instance has.
         return Elsewhere(dict(+counts))
     with closing(replays):

@@ -87,10 +87,14 @@ class SearchResult:
 
 
 def describe_trials(found: SearchResult) -> str:
-    text = counted(len(found.trials), "trial") + f": {tally(found.statuses)}" * bool(found.trials)
-    skipped = f"; {len(found.skipped):,} more cannot be launched" * bool(found.skipped)
-    several = f"; times are means of {len(found.instances)} instances, weighted by their launches"
-    return text + skipped + several * (len(found.instances) > 1)
+    text = counted(len(found.trials), "trial")
+    if found.trials:
+        text += f": {tally(found.statuses)}"
+    if found.skipped:
+        text += f"; {len(found.skipped):,} more cannot be launched"
+    if len(found.instances) > 1:
+        text += f"; times are means of {len(found.instances)} instances, weighted by their launches"
+    return text
 
 
 def ranked_table(found: SearchResult, most: int) -> tuple[list[str], list[list[str]]]:

@@ -79,7 +79,7 @@ def _plot(
         *((min(low, 1), max(high, 1)) if low - reach <= 1 <= high + reach else (low, high))
     )
     floor, has_failures = _HEIGHT - _BOTTOM, len(speedups) < len(points)
-    lowest = floor - _STRIP * has_failures
+    lowest = floor - _STRIP if has_failures else floor
 
     def x(position: int) -> str:
         return f"{_LEFT + (position + 0.5) / len(labels) * (_WIDTH - _LEFT - _RIGHT):.1f}"
@@ -98,7 +98,10 @@ def _plot(
     yield _tag("h2", title)
     yield f'<svg role="img" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
     yield from (rule(tick) + caption(tick, f"{tick:g}x") for tick in ticks)
-    yield caption(None, "failed") * has_failures + rule(1, "one") * (ticks[0] <= 1 <= ticks[-1])
+    if has_failures:
+        yield caption(None, "failed")
+    if ticks[0] <= 1 <= ticks[-1]:
+        yield rule(1, "one")
     for position in range(0, len(labels), -(-len(labels) // 40)):
         place = f"translate({x(position)} {floor + 18}) rotate(-40)"
         label = _text(shorten(str(labels[position]), 17))

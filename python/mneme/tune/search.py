@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
+from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme._support.text import counted, safe_name
-from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.errors import InputError
-from mneme.judge.preparation import as_l2, as_variant, check_llvm
+from mneme.judge.engine import Engine
+from mneme.judge.requests import check_keywords, request_of
 from mneme.judge.saving.drafts import Drafts
-from mneme.model.checks import checks_of
 from mneme.model.config import Config, dimensions, whole_number
 from mneme.model.kinds import suffixes_for
-from mneme.model.timing import Timing, check_seconds
+from mneme.model.request import Rules, Sampling
+from mneme.model.timing import check_seconds
 from mneme.model.variant import AnyVariant
 from mneme.planning.candidacy import check_candidate, has_ptx
 from mneme.planning.plan import Plan
@@ -27,16 +27,15 @@ from mneme.records.claims import reading
 from mneme.records.model import Instance, Kernel
 from mneme.replacement.description import describe_saved
 from mneme.replacement.store import IN_RESULTS, remove_replacement
-from mneme.rules.policy import policy_of
+from mneme.report.sentences import describe
 from mneme.snapshots.snapshot import StrPath
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
 from mneme.tune.coverage import describe_coverage
 from mneme.tune.final import Final
 from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
-from mneme.tune.knobs import Writer, choice, knobs_of, writer_of
+from mneme.tune.knobs import Writer, choice, knobs_of, pipelines_of, writer_of
 from mneme.tune.other_instances import verify_elsewhere
-from mneme.tune.pipelines import pipelines_of
 from mneme.tune.ranking import SearchResult, winner_of
 from mneme.tune.report import report_html
 from mneme.tune.results import Outcome, Results, open_results, stored_axes
@@ -45,6 +44,10 @@ from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
 from mneme.tune.space import make_space, parse_block, runs_along_y, telling_grids
 from mneme.tune.trials import Trials
 from mneme.tune.workload import preferences, workload_of
+
+
+class _Options(Rules, Sampling, total=False):
+    """The keyword arguments that a search shares with a replay."""
 
 
 class Search:
@@ -69,44 +72,31 @@ class Search:
         seed: int = 0,
         timeout: float | None = None,
         launch_timeout: float | None = None,
-        iterations: int | None = None,
-        max_time: float = DEFAULT_MAX_TIME,
-        warm_ups: int = WARM_UPS,
-        l2: str = L2.WARM,
-        compare_policy: StrPath | None = None,
         workers: int | None = None,
         results_dir: StrPath | None = None,
         resume: bool = False,
         study_name: str | None = None,
         optuna_storage: str | None = None,
-        rtol: Bounds = None,
-        atol: Bounds = None,
-        dtype: DTypes = None,
-        ignore: Places = (),
-        unordered: Places = (),
-        skip_checks: str | Iterable[str] = (),
         config: Config | None = None,
         passes: str | Iterable[str] = (),
         llvm: StrPath | None = None,
+        **options: Unpack[_Options],
     ) -> None:
         for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
             check_seconds(name, 1 if seconds is None else seconds)
-        for name, number in (("trials", trials), ("workers", workers)):
-            whole_number(name, 1 if number is None else number, 1)
-        policy = policy_of(compare_policy, rtol, atol, dtype, ignore, unordered)
-        check_llvm(llvm)
-        self._checks, self._llvm = checks_of(skip_checks), llvm
-        #: For `replay_records`, which judges the winner on other instances.
-        self._options = {
-            "compare_policy": policy,
-            "skip_checks": self._checks.waived,
-            "timeout": launch_timeout or DEFAULT_TIMEOUT,
-        }
+        whole_number("trials", 1 if trials is None else trials, 1)
+        check_keywords(options, _Options.__annotations__)
+        patience = launch_timeout or DEFAULT_TIMEOUT
+        request = request_of(
+            variant, config, timeout=patience, workers=workers, llvm=llvm, **options
+        )
+        self._request = replace(request, keeps_outputs=False)
+        self._checks, self._timing = self._request.checks, self._request.timing
         given = instance.instances if isinstance(instance, Kernel) else instance
         self._given = [given] if isinstance(given, Instance) else list(dict.fromkeys(given))
-        self._members = workload_of(self._given, policy)
+        self._members = workload_of(self._given, self._request)
         self._instance, self._record = self._members[0].instance, self._members[0].record
-        launch, variant, start = self._record.launch, as_variant(variant), config or Config()
+        launch, variant, start = self._record.launch, self._request.variant, self._request.config
         check_candidate(launch, variant, start)
         self._writer = writer_of(launch, variant)
         knobs = knobs_of(vary, launch, variant, self._writer, start)
@@ -143,7 +133,6 @@ class Search:
             self._telling_grids() if Knob.GRID in knobs else [],
             pipelines_of(passes, launch, variant, start, varies_order=Knob.ORDER in knobs),
         )
-        self._timing = Timing(iterations, max_time, warm_ups, as_l2(l2))
         self._sampler, self._seed = choice("--sampler", SamplerName, sampler), seed
         self._seconds, self._launch_seconds = timeout, launch_timeout
         self._workers, self._resume = workers, resume
@@ -159,16 +148,20 @@ class Search:
         #: What the search leaves out without being asked to. Empty if it leaves out nothing.
         self.note = ""
         if self._writer in (Writer.TRITON, Writer.FUNCTION):
-            self.note = "there is one trial; give values to search with --param" * (size == 1)
+            self.note = (
+                "there is one trial; give values to search with --param" if size == 1 else ""
+            )
         elif vary is None and could_have_ptx and not has_ptx(launch, variant):
             self.note = "there is no PTX, so bounds, registers and constants are not tried"
         elif Knob.SPECIALIZE in knobs:
-            shapes = ["the grid and the block are not specialised, since the program changes them"]
-            self.note = "; ".join(
-                [scalars.left_out] * bool(scalars.left_out) + shapes * launch.changes.shape
-            )
+            notes = [describe(scalars.left_out)] if scalars.left_out else []
+            if launch.changes.shape:
+                notes.append(
+                    "the grid and the block are not specialised, since the program changes them"
+                )
+            self.note = "; ".join(notes)
             if scalars.doubt:
-                warnings.warn(scalars.doubt, stacklevel=2)
+                warnings.warn(describe(scalars.doubt), stacklevel=2)
 
     def _telling_grids(self) -> list[str]:
         launch = self._record.launch
@@ -233,7 +226,7 @@ class Search:
         terms = Terms(self._instance.arguments, self._scalars, self._writer)
         terms = replace(terms, has_several_instances=len(trials.members) > 1)
         if isinstance(plan := trials.plan(winner.params)[1], Plan):
-            terms = replace(terms, parameters=plan.parameters, shape=plan.shape)
+            terms = replace(terms, parameters=plan.parameters, shape=plan.schedule.step.shape)
         evidence = [*filter(None, [describe_coverage(trials.space)]), *evidence]
         preferred = preferences(trials.members, winner, results.outcomes)
         return [*advice(winner, trials.space, terms, evidence), *preferred]
@@ -294,9 +287,8 @@ class Search:
             for each in (*self._instance.kernel.instances, *self._given)
         }
         others = [each for key, each in every.items() if key not in tuned]
-        elsewhere = partial(
-            verify_elsewhere, others, space, options=self._options | {"llvm": trials.builder.llvm}
-        )
+        request = replace(self._request, llvm=trials.builder.llvm)
+        elsewhere = partial(verify_elsewhere, others, space, request=request)
         final = Final(trials, space, results, self._timing, elsewhere)
         finalists = final.run(found)
         winner = winner_of(finalists)
@@ -331,17 +323,12 @@ class Search:
         with (
             reading(*{each.kernel.path for each in self._given}),
             open_results(self.results_dir, settings, space, resume=self._resume) as results,
-            Trials(
-                self._members,
-                space,
-                self._checks,
-                self._launch_seconds or DEFAULT_TIMEOUT,
-                self._llvm,
-            ) as trials,
+            Engine(self._request, keeps_open=True) as engine,
         ):
+            trials = Trials(engine, self._members, space)
             if self._writer is Writer.TRITON:
                 trials.builder.triton.start(min(self.trials, compilers()))
-            baseline = trials.start(self._timing, self._workers, self._launch_seconds)
+            baseline = trials.start(self._launch_seconds)
             results.write("baseline.json", baseline)
             trials.check_portable_code()
             trials.learn_launch()

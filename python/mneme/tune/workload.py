@@ -7,12 +7,14 @@ from typing import Any
 
 from mneme._support.text import counted, format_dimensions
 from mneme.errors import InputError
-from mneme.judge.preparation import checked_record
-from mneme.model.messages import Open
+from mneme.judge.engine import Job
+from mneme.judge.requests import checked_record
+from mneme.judge.verdict import concluded
+from mneme.model.finding import Hint
+from mneme.model.request import Request
 from mneme.model.result import ReplayResult, result_json
 from mneme.model.timing import Speedup, verdict_of
 from mneme.records.model import Instance
-from mneme.rules.policy import ComparePolicy
 from mneme.tune.results import Outcome
 
 #: Each has a worker, and its memory, on the device. The winner is verified on the others.
@@ -21,10 +23,8 @@ _MOST_INSTANCES = 8
 _NOTABLE = 1.05
 
 
-@dataclass(frozen=True)
-class Member:
-    instance: Instance
-    record: Open
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Member(Job):
     #: The instance's id, with a number if an earlier member has the same.
     name: str
 
@@ -33,7 +33,7 @@ class Member:
         return self.instance.occurrences or 1
 
 
-def workload_of(given: Sequence[Instance], policy: ComparePolicy) -> list[Member]:
+def workload_of(given: Sequence[Instance], request: Request) -> list[Member]:
     """The one that takes the most of the program's time comes first. Raises InputError."""
     if len({each.kernel.name for each in given}) != 1:
         raise InputError("a search is of one kernel; choose it with -k")
@@ -41,8 +41,8 @@ def workload_of(given: Sequence[Instance], policy: ComparePolicy) -> list[Member
     members, seen = [], Counter[str]()
     for each in instances[:_MOST_INSTANCES]:
         seen[each.id] += 1
-        name = each.id + f" ({seen[each.id]})" * (seen[each.id] > 1)
-        members.append(Member(each, checked_record(each, policy), name))
+        name = each.id + (f" ({seen[each.id]})" if seen[each.id] > 1 else "")
+        members.append(Member(each, checked_record(each, request.policy), request, name=name))
     return members
 
 
@@ -63,8 +63,10 @@ def combined(
     """
     shown = results[0] if results[-1].verified else results[-1]
     if len(members) > 1 and not shown.verified:
-        shown = replace(shown, error=f"on instance {members[len(results) - 1].name}, {shown.error}")
-    result = result_json(shown, [report for report in shown.buffers if not report.passed])
+        shown = concluded(shown, Hint.ON_INSTANCE(instance=members[len(results) - 1].name))
+    result = result_json(
+        replace(shown, buffers=[each for each in shown.buffers if not each.passed])
+    )
     if not shown.verified:
         return result, None, {}
     speedups = [

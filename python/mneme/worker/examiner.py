@@ -8,8 +8,9 @@ import numpy as np
 
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory
-from mneme.model.failure import Failure, FailureKind
+from mneme.model.finding import Caution, Finding
 from mneme.model.messages import TrialReport
+from mneme.model.result import finding_of
 from mneme.rules.actual import MOST_BYTES
 from mneme.rules.cancellation import TermSizes, with_suspects_cleared
 from mneme.rules.case import MOST_ARRAYS, Case
@@ -22,7 +23,6 @@ from mneme.snapshots.judge import failed
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.rule import as_rule
 from mneme.worker.checks import nondeterminism
-from mneme.worker.checks.precision import precision_warnings
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.verdict import Verdict
@@ -34,6 +34,27 @@ _BYTES_OF_A_GLANCE = 16 << 20
 #: If only scattered elements differ, the kernel probably writes beyond the first and the last of
 #: them too. Their span is widened on each side by this many times the mean gap between them.
 _REACH = 16
+#: How many times the error of rounding, and that of the recorded kernel, a candidate may have.
+_MOST_EXCESS, _MOST_BESIDE_RECORDED = 2, 4
+
+
+def _precision_warnings(candidate: list[Deviation], recorded: list[Deviation]) -> list[Finding]:
+    """For a candidate that passes only because its tolerance is far wider than rounding needs.
+
+    Both lists are the deviations of a launch that passed.
+    """
+    noise = {each.array: each.errors.excess for each in recorded}
+    return [
+        Caution.LOW_PRECISION(
+            array=each.array.label,
+            error=each.errors.absolute,
+            largest=each.largest,
+            dtype=each.dtype,
+        )
+        for each in candidate
+        if each.dtype.is_float
+        and each.errors.excess > max(_MOST_EXCESS, _MOST_BESIDE_RECORDED * noise.get(each.array, 0))
+    ]
 
 
 class Examiner:
@@ -76,12 +97,12 @@ class Examiner:
                 found += Pieces.one(array.row, array.start + start, stop - start)
         return found
 
-    def describe(self, verdict: Verdict) -> str:
+    def difference(self, verdict: Verdict) -> Finding:
         """What differs, with no advice. The device must still hold the mismatch."""
         case, deviations = self._examine(verdict)
         if not deviations:
-            return verdict.error
-        return mismatch_of(case, self._state.regions, deviations, ()).describe()
+            return verdict.failure
+        return finding_of(mismatch_of(case, self._state.regions, deviations, ()))
 
     def explain(
         self,
@@ -99,7 +120,7 @@ class Examiner:
         """
         examine = partial(self._examine, most=MOST_BYTES if in_full else _BYTES_OF_A_GLANCE)
         first = case, deviations = examine(verdict)
-        (_, setup), launches = subject.last, subject.launches
+        (_, problem), launches = subject.last, subject.launches
 
         def relaunch() -> Verdict:
             # The poison stays the same, since a kernel that reads it is not nondeterministic.
@@ -129,23 +150,23 @@ class Examiner:
             case, study.deviations, study.noisy, is_scratch, is_recorded=is_recorded
         )
         noise, mismatch = nondeterminism.report_of(study, case, remedies), None
-        message = verdict.error
+        failure = verdict.failure
         if deviations:
             may_pass = not study.has_strays and len(remedies) == len(study.deviations)
             regions = self._state.regions
             unmeasured = failed(verdict.differences)[MOST_ARRAYS:].size
             mismatch = mismatch_of(case, regions, deviations, remedies, may_pass=may_pass)
-            message = mismatch.describe(unmeasured + verdict.strays.size)
-        if subject.variables and launches > 1 and (subject.variables.remembers or not setup.check):
-            message = f"in launch {launches}, {message}"
-        elif noise:
-            message = f"in one launch, {message}"
-        if setup.check:
-            message = f"with the outputs poisoned, {message}"
-        if noise:
-            message = f"{nondeterminism.describe(noise)}; {message}"
+            failure = finding_of(mismatch, unmeasured + verdict.strays.size)
+        if (
+            subject.variables
+            and launches > 1
+            and (subject.variables.remembers or not problem.check)
+        ):
+            failure = failure.with_data(launch=launches)
+        if problem.check:
+            failure = replace(failure.with_data(is_poisoned=True), check=problem.check)
         return TrialReport(
-            failure=Failure(FailureKind.MISMATCH, message, check=None if noise else setup.check),
+            failure=nondeterminism.with_noise(failure, noise) if noise else failure,
             executed=True,
             differences=verdict.differences,
             nondeterminism=noise,
@@ -169,9 +190,9 @@ class Examiner:
         actual = self._state.worst_tiles(verdict, numbers, _TILES_OF_A_PASS)
         return Case(self._policy, self._memory, actual).deviations(regions, numbers)
 
-    def warnings(self, candidate: Launcher, baselines: Sequence[Launcher]) -> list[str]:
+    def warnings(self, candidate: Launcher, baselines: Sequence[Launcher]) -> list[Finding]:
         """For a candidate that has passed. Raises MismatchError and TrialError."""
         own = self._deviations_of_pass(candidate)
-        if not precision_warnings(own, []):
+        if not _precision_warnings(own, []):
             return []
-        return precision_warnings(own, [d for b in baselines for d in self._deviations_of_pass(b)])
+        return _precision_warnings(own, [d for b in baselines for d in self._deviations_of_pass(b)])

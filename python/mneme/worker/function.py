@@ -21,8 +21,9 @@ from mneme._support.user_code import (
 from mneme.binary.elf import Variable
 from mneme.devices.interface import AddressSpace, Launch
 from mneme.errors import RecordError
-from mneme.model.failure import Failure, FailureKind, TrialError
-from mneme.model.messages import Function, Passed, Resources
+from mneme.model.finding import Failure, TrialError
+from mneme.model.messages import Resources
+from mneme.model.schedule import Function, Passed
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
 
@@ -36,8 +37,8 @@ def _reporting(what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        message = f"{what} raised {summary_of(error)}"
-        raise TrialError(Failure(FailureKind.RAISED, message, log=users_traceback(error))) from None
+        failure = Failure.RAISED(what=what, error=summary_of(error))
+        raise TrialError(failure, users_traceback(error)) from None
 
 
 def _load(function: Function) -> Any:

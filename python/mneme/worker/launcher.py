@@ -8,13 +8,13 @@ from typing import TypeAlias, TypeVar
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
 from mneme.devices.interface import Device, Launch, Program, read_from
-from mneme.model.failure import TrialError
+from mneme.model.finding import TrialError
 from mneme.model.heartbeat import Heartbeat, Running
+from mneme.model.problem import AS_RECORDED, TURNS, Problem
 from mneme.records.launch import Shape
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
-from mneme.worker.memory.alterations import AS_RECORDED, Setup
-from mneme.worker.memory.state import TURNS, ReplayState
+from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.variables import Variables
 from mneme.worker.memory.verdict import Verdict
 
@@ -57,9 +57,9 @@ class Launcher:
         self.times: list[int] = []
         #: Each region's largest difference in any launch that passed.
         self.worst = NO_DIFFERENCES
-        #: The turn and the setup of the last launch.
+        #: The turn and the problem of the last launch.
         self.last = 0, AS_RECORDED
-        self._passes: Counter[tuple[int, Setup]] = Counter()
+        self._passes: Counter[tuple[int, Problem]] = Counter()
 
     @property
     def homes(self) -> Ints:
@@ -75,77 +75,89 @@ class Launcher:
         arguments = self._arrange(recorded, self.homes) if self._arrange else recorded
         return self.program.bind(arguments, self.shape)
 
-    def _kernel_for(self, setup: Setup) -> Launch:
-        if not setup.arguments:
+    def _kernel_for(self, problem: Problem) -> Launch:
+        if not problem.arguments:
             return self._kernel
         arguments = [each.copy() for each in (self.variables or self._state).arguments]
-        for part, value in setup.arguments.items():
+        for part, value in problem.arguments.items():
             arguments[part.argument][part.offset :][: part.size] = list(value)
         return self._bind(arguments)
 
-    def _set_up(self, turn: int, setup: Setup) -> None:
+    def _set_up(self, turn: int, problem: Problem) -> None:
         (self.variables or self._state).restore(turn)
-        for alterations in setup.before[turn]:
+        for alterations in problem.before[turn]:
             alterations.apply(self.homes)
-        self._flip(setup, self.homes)
+        self._flip(problem, self.homes)
 
-    def _flip(self, setup: Setup, homes: Ints) -> None:
-        for row, bits in setup.flips.items():
+    def _flip(self, problem: Problem, homes: Ints) -> None:
+        for row, bits in problem.flips.items():
             home = int(homes[row])
             self._device.write(home, read_from(self._device, home, bits.size) ^ bits)
 
-    def _clean_up(self, turn: int, setup: Setup) -> None:
-        self._flip(setup, self._state.homes)
-        for alterations in setup.after[turn]:
+    def _clean_up(self, turn: int, problem: Problem) -> None:
+        self._flip(problem, self._state.homes)
+        for alterations in problem.after[turn]:
             alterations.apply(self._state.homes)
 
-    def do_nothing(self, turn: int, setup: Setup = AS_RECORDED) -> None:
+    def do_nothing(self, turn: int, problem: Problem = AS_RECORDED) -> None:
         """Leaves the memory as an empty kernel would. It is for the recorded kernel's launcher."""
-        self._set_up(turn, setup)
-        self._clean_up(turn, setup)
+        self._set_up(turn, problem)
+        self._clean_up(turn, problem)
 
-    def launch(self, turn: int, setup: Setup = AS_RECORDED, l2: L2 = L2.WARM) -> int:
-        """Returns the kernel's nanoseconds. Raises TrialError."""
+    def launch(
+        self,
+        turn: int,
+        problem: Problem = AS_RECORDED,
+        l2: L2 = L2.WARM,
+        *,
+        is_traced: bool = False,
+    ) -> int:
+        """Returns the kernel's nanoseconds. One that `is_traced` may take far longer.
+
+        Raises TrialError.
+        """
         self.launches += 1
-        self.last = turn, setup
-        kernel = self._kernel_for(setup)
-        self._set_up(turn, setup)
+        self.last = turn, problem
+        kernel = self._kernel_for(problem)
+        self._set_up(turn, problem)
         if self.variables:
             self.variables.redirect_pointers()
         if l2 == L2.COLD:
             self._device.empty_cache()
-        if setup.poisons_shared_memory:
+        if problem.poisons_shared_memory:
             self._device.fill_shared_memory(_SHARED_POISONS[turn])
         try:
-            with self._heartbeat.running(self._role, setup.check, is_traced=setup.is_traced):
+            with self._heartbeat.running(self._role, problem.check, is_traced=is_traced):
                 nanoseconds = kernel()
         except TrialError as error:
             is_baseline = self._role is Running.BASELINE
-            failure = replace(error.failure, of_baseline=is_baseline, check=setup.check)
-            raise TrialError(failure) from None
+            failure = replace(error.failure, of_baseline=is_baseline, check=problem.check)
+            if problem.changes and not is_baseline:
+                failure = failure.with_data(changes=problem.changes)
+            raise TrialError(failure, error.log) from None
         if self.variables:
             self.variables.copy_back()
-        self._clean_up(turn, setup)
+        self._clean_up(turn, problem)
         return nanoseconds
 
-    def launch_inside(self, watch: Callable[[Launch], _T], setup: Setup = AS_RECORDED) -> _T:
+    def launch_inside(self, watch: Callable[[Launch], _T], problem: Problem = AS_RECORDED) -> _T:
         """Restores the memory, and has `watch` run the kernel. Its result is not to be verified."""
-        self._set_up(0, setup)
+        self._set_up(0, problem)
         if self.variables:
             self.variables.redirect_pointers()
         with self._heartbeat.running(self._role, is_traced=True):
-            return watch(self._kernel_for(setup))
+            return watch(self._kernel_for(problem))
 
     def launch_and_verify(
         self,
-        setup: Setup = AS_RECORDED,
+        problem: Problem = AS_RECORDED,
         l2: L2 = L2.WARM,
         *,
         timed: bool = False,
         turn: int | None = None,
     ) -> Verdict:
         """Without a `turn`, it takes the next. Raises MismatchError and TrialError."""
-        nanoseconds = self.launch(self.launches % len(TURNS) if turn is None else turn, setup, l2)
+        nanoseconds = self.launch(self.launches % len(TURNS) if turn is None else turn, problem, l2)
         self.times += [nanoseconds] if timed else []
         verdict = self._state.verify()
         if not verdict.passed:
@@ -154,10 +166,10 @@ class Launcher:
         self.worst = worst_of(self.worst, verdict.differences)
         return verdict
 
-    def passes(self, setup: Setup) -> bool:
+    def passes(self, problem: Problem) -> bool:
         """Whether it matches the record in both turns. Raises TrialError."""
         for turn in TURNS:
-            self.launch(turn, setup)
+            self.launch(turn, problem)
             if not self._state.verify().passed:
                 return False
         return True

@@ -1,13 +1,16 @@
-"""The timed launches of a trial."""
+"""The timed launches of a trial, and what kernels print while they run."""
 
+import ctypes
+import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from mneme._support import progress
+from mneme.model.problem import TURNS
 from mneme.model.timing import Timing
 from mneme.worker.launcher import Launcher
-from mneme.worker.memory.state import TURNS
 
 
 class _Resumptions:
@@ -63,3 +66,29 @@ def measure(launchers: Sequence[Launcher], timing: Timing, check: Callable[[], N
                 series = [launcher.times[timing.warm_ups :] for launcher in launchers]
                 done = timing.progress(series, seconds)
             advance(min(done, 1), 1)
+
+
+_fflush = ctypes.CDLL(None).fflush
+
+
+def flush_output() -> None:
+    """Writes out what kernels have printed."""
+    _fflush(None)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Hides what kernels print. On other inputs, their assertions may fail by the thousand."""
+    flush_output()
+    kept = {stream: os.dup(stream) for stream in (1, 2)}
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for stream in kept:
+        os.dup2(nowhere, stream)
+    os.close(nowhere)
+    try:
+        yield
+    finally:
+        flush_output()
+        for stream, copy in kept.items():
+            os.dup2(copy, stream)
+            os.close(copy)

@@ -3,23 +3,25 @@
 The answers decide which launches `mneme run` may replace. They do not change the verdict.
 """
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from mneme._support.extents import Ints, from_pairs
 from mneme.devices.interface import Action, Device, TraceError
-from mneme.model.checks import Check, Checks
+from mneme.model.checks import Checks
+from mneme.model.finding import Check
 from mneme.model.messages import Move, Probe, Response
+from mneme.model.problem import AS_RECORDED, TURNS, Problem
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
 from mneme.snapshots.tiles import plan_of
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.launcher import Launcher
-from mneme.worker.memory.alterations import AS_RECORDED, POISONS, Setup
+from mneme.worker.memory.alterations import POISONS
 from mneme.worker.memory.other_result import NoRoomError, OtherResult, Room
-from mneme.worker.memory.state import TURNS
 from mneme.worker.reference import Reference
 
 #: An array that is moved keeps its address's remainder by this, and so its alignment.
@@ -41,27 +43,19 @@ class Prober:
         self._reference, self._checks, self._footprint = reference, checks, checks.footprint
         self._state, self._room = reference.state, Room(reference.space)
 
-    def _usual_setup(self, checks: Checks) -> Setup:
-        return AS_RECORDED if checks.why_not(Check.POISON) else self._checks.poison.setup
+    def _usual_problem(self, checks: Checks) -> Problem:
+        return AS_RECORDED if checks.why_not(Check.POISON) else self._checks.poison.problem
 
-    def _touched(self, changed: Setup) -> ByteSet | None:
+    def _touched(self, changed: Problem) -> ByteSet | None:
         """By the recorded kernel: to the byte if it can be traced, and else to the page."""
-        reference, setup = (
-            self._reference,
-            Setup(arguments=changed.arguments, flips=changed.flips, is_traced=True),
-        )
-        kernel, numbering, tracer = reference.kernel, reference.numbering, reference.space.tracer
-        if not (tracer and self._footprint.is_traced):
-            pages = kernel.launch_inside(reference.space.touched_pages, setup)
-            if pages is None:
-                return None
-            return numbering.set_of(numbering.at_addresses(self._state.homes, pages))
-        try:
-            launch = partial(kernel.launch, 0, setup)
-            found = tracer.accesses(kernel.program, numbering, kernel.homes, launch)
-        except TraceError:
-            return None
-        return found.read | found.written
+        reference = self._reference
+        problem = Problem(arguments=changed.arguments, flips=changed.flips)
+        trace = reference.trace(reference.kernel, problem)
+        if not (reference.space.tracer and self._footprint.is_traced):
+            return trace.touched_pages()
+        with suppress(TraceError):
+            return trace.accesses.read | trace.accesses.written
+        return None
 
     @cached_property
     def _touched_as_recorded(self) -> ByteSet | None:
@@ -69,28 +63,28 @@ class Prober:
 
     def _with_values(self, job: Probe, candidate: Launcher) -> Response:
         reference, checks = self._reference, job.trial.checks
-        setup = replace(self._usual_setup(checks), arguments=job.values, flips=job.flips)
-        reference.kernel.launch(0, setup)
+        problem = replace(self._usual_problem(checks), arguments=job.values, flips=job.flips)
+        reference.kernel.launch(0, problem)
         verdict = self._state.verify()
         if verdict.strays.size:
             return Response.STRAYS
         if job.is_quick and not verdict.passed:
             return Response.MATTERS
         if job.is_quick:
-            return Response.AGREES if candidate.passes(setup) else Response.DIFFERS
+            return Response.AGREES if candidate.passes(problem) else Response.DIFFERS
         unwritten = reference.numbering.everything - self._footprint.written
         if reference.differing_bytes(verdict, within=unwritten):
             return Response.STEERS
         result = OtherResult(reference.device, self._room, self._state, verdict)
 
         def matches(kernel: Launcher, turn: int) -> bool:
-            kernel.launch(turn, setup)
+            kernel.launch(turn, problem)
             return result.verify().passed
 
         if not matches(reference.kernel, 1):
             return Response.STEERS
         usual = self._touched_as_recorded
-        touched = None if usual is None else self._touched(setup)
+        touched = None if usual is None else self._touched(problem)
         if usual is None or touched is None:
             if not verdict.passed:
                 return Response.UNSEEN
@@ -98,10 +92,10 @@ class Prober:
             return Response.STEERS
         agrees = all(matches(candidate, turn) for turn in TURNS)
         if agrees and not checks.why_not(Check.INPUTS):
-            agrees = self._checks.inputs.agrees(candidate, setup, self._room)
+            agrees = self._checks.inputs.agrees(candidate, problem, self._room)
         return Response.AGREES if agrees else Response.DIFFERS
 
-    def _moving(self, job: Move) -> Setup:
+    def _moving(self, job: Move) -> Problem:
         """Only the array's own bytes are right in the copy, and only the others in the buffer.
 
         So the result differs if its pointers reach beyond it, or if any other reaches into it.
@@ -125,7 +119,7 @@ class Prober:
         for each in job.pointers:
             address = self._state.arguments[each.argument][each.offset :][:WORD].view(np.int64)
             values[each] = (address + distance).tobytes()
-        usual = self._usual_setup(job.trial.checks)
+        usual = self._usual_problem(job.trial.checks)
         return replace(
             usual,
             before=[(*each, *moving) for each in usual.before],
@@ -134,10 +128,10 @@ class Prober:
         )
 
     def _with_array_moved(self, job: Move, candidate: Launcher) -> Response:
-        setup = self._moving(job)
-        if not self._reference.kernel.passes(setup):
+        problem = self._moving(job)
+        if not self._reference.kernel.passes(problem):
             return Response.STEERS
-        return Response.AGREES if candidate.passes(setup) else Response.DIFFERS
+        return Response.AGREES if candidate.passes(problem) else Response.DIFFERS
 
     def answer(self, job: Probe | Move, candidate: Launcher) -> Response:
         if candidate.variables and candidate.variables.own():

@@ -1,6 +1,7 @@
 """The recorded kernel as a reference, which can be run on any inputs."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from mneme._support.extents import Extents, Ints, extents_of, from_pairs
 from mneme.arguments.footprint import ArrayMap, Footprint
 from mneme.arguments.memory import LaunchMemory
-from mneme.devices.interface import AddressSpace, Device
+from mneme.devices.interface import Accesses, AddressSpace, Device, TraceError
 from mneme.model.messages import Open
-from mneme.records.findings import Findings
+from mneme.model.problem import AS_RECORDED, Problem
+from mneme.records.knowledge import Knowledge
 from mneme.rules.actual import Actual, differing_tiles
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
@@ -21,6 +23,7 @@ from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Alterer
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.verdict import Verdict
+from mneme.worker.trace import Trace
 
 _T = TypeVar("_T")
 
@@ -34,7 +37,7 @@ class Steps:
     The caller is told of each before it starts. The next worker then knows to leave it out.
     """
 
-    def __init__(self, known: Findings, tell: Callable[[Findings], None]) -> None:
+    def __init__(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> None:
         self._failed, self._lost, self._tell = known.failed_steps, known.lost_steps, tell
         #: How many steps were left out because they had run out of time, or were killed.
         self.losses = 0
@@ -45,19 +48,19 @@ class Steps:
 
     def give_up(self, name: str) -> None:
         self._failed |= {name}
-        self._tell(Findings(failed_steps=self._failed))
+        self._tell(Knowledge(failed_steps=self._failed))
 
     def attempt(self, name: str, work: Callable[[], _T]) -> _T | None:
         """Returns None if this step has failed before."""
         if self.has_failed(name):
             return None
-        self._tell(Findings(failed_steps=self._failed, step=name))
+        self._tell(Knowledge(failed_steps=self._failed, step=name))
         result = work()
-        self._tell(Findings(failed_steps=self._failed))
+        self._tell(Knowledge(failed_steps=self._failed))
         return result
 
     def report(self, footprint: Footprint) -> None:
-        self._tell(Findings(footprint, self._failed))
+        self._tell(Knowledge(footprint, self._failed))
 
 
 class Reference:
@@ -83,6 +86,16 @@ class Reference:
         self.arrays = ArrayMap(memory)
         self.numbering = self.arrays.numbering
         self.alterer = Alterer(device, space, self.numbering)
+
+    def trace(self, kernel: Launcher, problem: Problem = AS_RECORDED) -> Trace:
+        return Trace(self.space, self.numbering, kernel, problem)
+
+    @cached_property
+    def accesses(self) -> Accesses | None:
+        """Those of the recorded launch. None if it cannot be traced. Raises TrialError."""
+        with suppress(TraceError):
+            return self.trace(self.kernel).accesses
+        return None
 
     def constants(self) -> ByteSet:
         """The globals that no kernel can write. A kernel reads them without a trace."""

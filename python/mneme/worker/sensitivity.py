@@ -32,12 +32,12 @@ class Sensitivity:
 
     def term_sizes(self, array: Array, dtype: DType, indices: Ints, values: Floats) -> Floats:
         """As TermSizes. Raises TrialError."""
-        state, (setups, share) = self._reference.state, self._maker.nudged(dtype, _LAUNCHES)
+        state, (problems, share) = self._reference.state, self._maker.nudged(dtype, _LAUNCHES)
         addresses = state.homes[array.row] + array.start + indices * dtype.size
         sizes, largest = np.full_like(indices, dtype.size), np.zeros(indices.size)
         packing = pack(addresses, sizes)
-        for setup in setups:
-            self._reference.kernel.launch(0, setup)
+        for problem in problems:
+            self._reference.kernel.launch(0, problem)
             block = state.gatherer.read(addresses, sizes, packing)
             moved = values_of(block[packing.places[:, None] + np.arange(dtype.size)], dtype)
             with np.errstate(invalid="ignore"):

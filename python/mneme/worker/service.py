@@ -1,4 +1,4 @@
-"""A worker's side of the conversation that trial/messages.py describes."""
+"""A worker's side of the conversation that model/messages.py describes."""
 
 import pkgutil
 from multiprocessing.connection import Connection
@@ -7,7 +7,7 @@ from mneme._support import progress
 from mneme.devices.interface import Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import MachineError, MnemeError, as_internal_error
-from mneme.model.failure import TrialError
+from mneme.model.finding import TrialError
 from mneme.model.heartbeat import Heartbeat
 from mneme.model.messages import (
     AddressTakenError,
@@ -21,9 +21,8 @@ from mneme.model.messages import (
     StaleWorkerError,
     Start,
 )
-from mneme.worker.measurement import watch_for_suspensions
+from mneme.worker.measurement import flush_output, silence, watch_for_suspensions
 from mneme.worker.memory.transfers import Uploader
-from mneme.worker.silence import flush_output, silence
 from mneme.worker.trial_runner import TrialRunner
 
 

@@ -1,17 +1,20 @@
-"""Loads the variants of one record, and makes their arguments."""
+"""Loads the variants of one record, makes their arguments, and notes how they were run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from mneme._support.extents import Ints
+from mneme.binary.elf import source_name
 from mneme.devices.interface import AddressSpace, Device, Program
-from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.finding import Caution, Failure, Finding, Note, TrialError
 from mneme.model.heartbeat import Heartbeat, Running
-from mneme.model.messages import Code, Function
+from mneme.model.messages import Trial
 from mneme.model.operands import Operand, Supplies, size_misfit
+from mneme.model.schedule import Code, Function
+from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.function import FunctionProgram
-from mneme.worker.launcher import Arrangement
+from mneme.worker.launcher import Arrangement, Launcher
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.variables import Variables
 
@@ -65,7 +68,35 @@ class Subjects:
             supplies = Supplies(recorded, homes, self._allocate)
             arguments = recorded if operands is None else [o.value(supplies) for o in operands]
             if problem := misfit(program, arguments):
-                raise TrialError(Failure(FailureKind.UNFIT, f"the variant's kernel {problem}"))
+                raise TrialError(Failure.UNFIT(reason=f"the variant's kernel {problem}"))
             return arguments
 
         return arrange
+
+
+def remarks_on(
+    trial: Trial,
+    subject: Launcher,
+    launch: RecordedLaunch,
+    recorded: Program | None,
+    state: ReplayState,
+) -> Iterator[Finding]:
+    """Findings that no check decides. It asks nothing of the device, which may have faulted."""
+    if isinstance(subject.program, FunctionProgram) and subject.program.has_returned_a_value:
+        yield Note.RETURN_IGNORED()
+    if state.streams:
+        yield Note.STREAMED()
+    if trial.is_candidate and not recorded:
+        yield Note.NO_BASELINE()
+    if trial.is_candidate and launch.details.overlaps_producer:
+        yield Note.NO_PRODUCER()
+    if not (variables := subject.variables):
+        return
+    if variables.has_remembered:
+        yield Note.OWN_GLOBALS_RESET()
+    if variables.overwritten and not recorded:
+        yield Caution.INITIALISER_UNTESTED(globals=variables.overwritten)
+    elif variables.overwritten and trial.is_edit:
+        yield Note.INITIALISER_REPLACED(globals=variables.overwritten)
+    if variables.globals.edited and trial.is_edit and recorded:
+        yield Note.OWN_INITIALISER(globals=list(map(source_name, variables.globals.edited)))

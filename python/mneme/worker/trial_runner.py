@@ -1,21 +1,22 @@
 """One record, open on a device, and the trials that a worker runs on it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
+
+from mneme._support.extents import round_out
 from mneme.arguments.arrays import Array
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.memory import LaunchMemory
-from mneme.devices.interface import Accesses, Device
+from mneme.devices.interface import Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
-from mneme.model.checks import PASSED, Check, not_run
-from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.checks import Outcome, not_run, passed
+from mneme.model.finding import Check, Failure, Gap, TrialError
 from mneme.model.heartbeat import Heartbeat, Running
 from mneme.model.messages import (
-    Code,
-    Function,
     Globals,
     Move,
     Needed,
@@ -27,36 +28,33 @@ from mneme.model.messages import (
     Trial,
     TrialReport,
 )
-from mneme.model.operands import Operand
-from mneme.records.findings import Findings
-from mneme.records.launch import Shape, load_snapshots
+from mneme.model.schedule import Code, Schedule
+from mneme.records.knowledge import Knowledge
+from mneme.records.launch import load_snapshots
 from mneme.rules.cancellation import TermSizes, unmeasured
 from mneme.rules.resolution import regions_of
+from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import NO_PIECES, Pieces
-from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.table import CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.examiner import Examiner
 from mneme.worker.footprint.needed import find_needed, smallest_footprint
-from mneme.worker.footprint.search import trace
 from mneme.worker.launcher import Launcher, MismatchError
-from mneme.worker.measurement import measure
+from mneme.worker.measurement import measure, silence
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.prober import Prober
 from mneme.worker.reference import Reference, Steps
-from mneme.worker.remarks import notes_on, warnings_on
 from mneme.worker.sensitivity import Sensitivity
-from mneme.worker.silence import silence
-from mneme.worker.subjects import Subjects, misfit
+from mneme.worker.subjects import Subjects, misfit, remarks_on
+from mneme.worker.trace import Trace
 
 #: A variant is launched this often, however few launches are timed. That catches one that goes
 #: wrong only after some calls.
 _LEAST_LAUNCHES = 12
-
-_NO_KERNEL = Outcome(not_run("the record has no kernel to compare with"))
-_ONLY_NOOP = Outcome(f"{PASSED}, but for zeros")
+#: The checks that need the recorded kernel.
+_COMPARING = Check.POISON, Check.INPUTS, Check.OVERLAP
 
 
 def _has_excuse(report: TrialReport) -> bool:
@@ -84,7 +82,7 @@ class TrialRunner:
             self._recorded,
             tables,
             self.regions,
-            is_rebuilt=bool(launch.rebuilt),
+            is_rebuilt=launch.is_rebuilt,
         )
         self._examiner = Examiner(self._state, memory, job.policy, self._is_scratch)
         if self._recorded and misfit(self._recorded, self._state.arguments):
@@ -95,6 +93,8 @@ class TrialRunner:
         self._wrote_astray = False
         self._unverifiable = None
         self._noop_verifies = False
+        #: The regions that the recorded launch is known to write.
+        self._written = self._regions_with(self._changed)
         self._state.restore(0)
         if epilogue is not None:
             self._unverifiable = why_unverifiable(launch.hazards, space, (prologue, epilogue))
@@ -106,14 +106,9 @@ class TrialRunner:
             raise StaleWorkerError
         self._space.close()
 
-    def _launcher(
-        self,
-        code: Code | Function | None,
-        shape: Shape,
-        role: Running,
-        operands: Sequence[Operand] | None = None,
-    ) -> Launcher:
-        """Without `code` it is for the recorded kernel. Raises TrialError."""
+    def _launcher(self, schedule: Schedule, role: Running) -> Launcher:
+        """Raises TrialError."""
+        code, shape, operands = schedule.step.code, schedule.step.shape, schedule.step.operands
         parts = self._device, self._state, self._heartbeat
         if code is None:
             assert self._recorded
@@ -124,12 +119,12 @@ class TrialRunner:
         return Launcher(*parts, program, shape, role, variables, arrange)
 
     def _baseline(self) -> Launcher:
-        return self._launcher(None, self._launch.shape, Running.BASELINE)
+        return self._launcher(Schedule.recorded(self._launch), Running.BASELINE)
 
     def _baseline_as_variant(self) -> Launcher:
         assert self._launch.code
         code = Code(self._launch.code, self._launch.kernel_name)
-        return self._launcher(code, self._launch.shape, Running.BASELINE)
+        return self._launcher(Schedule.of(code, self._launch.shape), Running.BASELINE)
 
     @cached_property
     def _reference(self) -> Reference:
@@ -145,16 +140,27 @@ class TrialRunner:
         return any(map(self._memory.written, self._memory.arrays.in_row(row)))
 
     @cached_property
-    def _accesses(self) -> Accesses | None:
-        tracer = self._space.tracer
-        return trace(self._reference, tracer) if tracer else None
+    def _changed(self) -> ByteSet:
+        """Where the epilogue differs from the prologue."""
+        before, after, numbering = self._memory.before, self._memory.table, self._numbering
+        if before is None or self._launch.incomplete:
+            return numbering.nothing
+        return numbering.set_of(round_out(numbering.extents_of(after.changes_from(before))))
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        return Numbering(self._memory.table)
+
+    def _regions_with(self, found: ByteSet) -> tuple[int, ...]:
+        counts = found.counts(self._numbering.extents_of(self.regions.pieces))
+        return tuple(np.flatnonzero(counts).tolist())
 
     def _is_scratch(self, array: Array, written: range) -> bool:
         """Whether the recorded kernel is known to write the array first, and then to read it."""
         if not self._recorded:
             return False
         offset, reference = array.start + written.start, self._reference
-        if accesses := self._accesses:
+        if accesses := reference.accesses:
             extent = reference.numbering.extents_of(Pieces.one(array.row, offset, len(written)))
             return bool(
                 accesses.read_back.counts(extent)[0] and not accesses.read.counts(extent)[0]
@@ -178,10 +184,9 @@ class TrialRunner:
         """Raises TrialError."""
         self._wrote_astray |= bool(error.verdict.strays.size)
         if error.role is Running.BASELINE:
-            message = self._examiner.describe(error.verdict)
-            raise TrialError(Failure(FailureKind.MISMATCH, message, of_baseline=True))
+            raise TrialError(replace(self._examiner.difference(error.verdict), of_baseline=True))
         remembers = subject.variables is not None and subject.variables.remembers
-        is_plain = not trial.code and not trial.is_candidate and trial.shape == self._launch.shape
+        is_plain = not trial.is_candidate and trial.schedule == Schedule.recorded(self._launch)
         report = self._examiner.explain(
             subject,
             error.verdict,
@@ -243,8 +248,8 @@ class TrialRunner:
             with silence():
                 outcomes.update(self._checks.run(subject, trial.checks, is_edit=trial.is_edit))
         elif trial.is_candidate:
-            outcomes.update(dict.fromkeys([Check.POISON, Check.INPUTS, Check.OVERLAP], _NO_KERNEL))
-            outcomes[Check.VACUOUS] = _ONLY_NOOP
+            outcomes.update(dict.fromkeys(_COMPARING, not_run(Gap.NO_KERNEL())))
+            outcomes[Check.VACUOUS] = passed(Gap.ZEROS())
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
             self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)
@@ -259,14 +264,13 @@ class TrialRunner:
             return TrialReport(executed=True)
         if self._launch.incomplete:
             subject.times.append(subject.launch(0))
-            message = (
-                "the kernel ran to its end, but the record has no epilogue to verify against: "
-                f"{self._launch.incomplete}"
-            )
-            return TrialReport(failure=Failure(FailureKind.NO_EPILOGUE, message), executed=True)
+            failure = Failure.NO_EPILOGUE(reason=self._launch.incomplete)
+            return TrialReport(failure=failure, executed=True)
         try:
             measure(launchers, trial.timing, partial(self._check, subject, trial, outcomes))
-            warnings = self._examiner.warnings(subject, launchers[1:]) if trial.code else []
+            warnings = (
+                self._examiner.warnings(subject, launchers[1:]) if trial.schedule.step.code else []
+            )
         except MismatchError as error:
             return self._explain(subject, error, trial)
         warnings += filter(None, (each.warning for each in outcomes.values()))
@@ -274,31 +278,26 @@ class TrialRunner:
             failure=self._unverifiable,
             executed=True,
             differences=subject.worst,
-            warnings=(*warnings, *warnings_on(subject, self._recorded)),
+            remarks=tuple(warnings),
         )
 
     def run(self, trial: Trial) -> TrialReport:
         assert self._prepared or not trial.is_candidate, "a candidate needs the checks set up"
         try:
-            launchers = [self._launcher(trial.code, trial.shape, Running.SUBJECT, trial.operands)]
+            launchers = [self._launcher(trial.schedule, Running.SUBJECT)]
         except TrialError as error:
-            return TrialReport(failure=error.failure)
+            return TrialReport(failure=error.failure, log=error.log)
         # After a fault, the device no longer answers.
-        resources = launchers[0].program.resources(trial.shape)
+        resources = launchers[0].program.resources(trial.schedule.step.shape)
         outcomes: dict[Check, Outcome] = {}
         try:
             launchers += [self._baseline()] if trial.is_candidate and self._recorded else []
             report = self._judge(launchers, trial, outcomes)
         except TrialError as error:
-            has_run = error.failure.kind not in (
-                FailureKind.FAULT,
-                FailureKind.REFUSED,
-                FailureKind.RAISED,
-            )
-            report = TrialReport(
-                failure=error.failure, executed=has_run and bool(launchers[0].times)
-            )
-        notes = notes_on(trial, launchers[0], self._launch, self._recorded, self._state)
+            has_run = error.failure.code not in (Failure.FAULT, Failure.REFUSED, Failure.RAISED)
+            executed = has_run and bool(launchers[0].times)
+            report = TrialReport(failure=error.failure, log=error.log, executed=executed)
+        remarks = remarks_on(trial, launchers[0], self._launch, self._recorded, self._state)
         noop_verifies, poisoned_bytes = self._noop_verifies, 0
         if trial.is_candidate and self._prepared:
             noop_verifies = self._prepared.noop_passes(trial.checks)
@@ -307,7 +306,8 @@ class TrialRunner:
         return replace(
             report,
             resources=resources,
-            notes=(*self._space.notes, *notes),
+            remarks=(*self._space.notes, *remarks, *report.remarks),
+            written=self._written,
             l2=trial.timing.l2 if VENDORS[self._launch.details.vendor].has_l2 else None,
             warm_ups=trial.timing.warm_ups,
             times=tuple(launchers[0].times),
@@ -315,14 +315,13 @@ class TrialRunner:
             noop_verifies=noop_verifies,
             poisoned_bytes=poisoned_bytes,
             globals=launchers[0].variables.globals if launchers[0].variables else Globals(),
-            checks={check: outcome.text for check, outcome in outcomes.items()},
+            checks=outcomes,
         )
 
     def read_of_trimmed(self, trial: Trial) -> int:
         """An address, or 0 if it is seen to read none or cannot be watched. Raises TrialError."""
-        launcher = self._launcher(trial.code, trial.shape, Running.SUBJECT, trial.operands)
-        watch = partial(self._space.read_in, launcher.program, self._launch.context.trimmed)
-        return launcher.launch_inside(watch)
+        launcher = self._launcher(trial.schedule, Running.SUBJECT)
+        return Trace(self._space, self._numbering, launcher).read_in(self._launch.context.trimmed)
 
     @cached_property
     def _prober(self) -> Prober:
@@ -332,18 +331,18 @@ class TrialRunner:
     def probe(self, job: Probe | Move) -> Response:
         """Raises TrialError, after which the worker is unusable."""
         trial = job.trial
-        candidate = self._launcher(trial.code, trial.shape, Running.SUBJECT, trial.operands)
+        candidate = self._launcher(trial.schedule, Running.SUBJECT)
         return self._prober.answer(job, candidate)
 
-    def narrow(self, known: Findings, tell: Callable[[Findings], None]) -> Needed:
+    def narrow(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Needed:
         """Raises TrialError, after which the worker is unusable."""
         return find_needed(self._reference, Steps(known, tell), known)
 
-    def measure(self, known: Findings, tell: Callable[[Findings], None]) -> Footprint:
+    def measure(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Footprint:
         """Raises TrialError, after which the worker is unusable."""
         return smallest_footprint(self._reference, Steps(known, tell), known)
 
-    def prepare(self, known: Findings, tell: Callable[[Findings], None]) -> Prepared:
+    def prepare(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Prepared:
         """Sets up the checks. Raises TrialError, after which the worker is unusable."""
         if self._recorded:
             reference = self._reference
@@ -351,6 +350,7 @@ class TrialRunner:
             written = reference.numbering.pieces_of(
                 reference.arrays.spans(checks.footprint.written)
             )
+            self._written = self._regions_with(self._changed | checks.footprint.written)
             vacuous = checks.vacuous
             self._prepared = Prepared(
                 vacuous.noop_fails, vacuous.zeros_verify, self._examiner.learn(written)

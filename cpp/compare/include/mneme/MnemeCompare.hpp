@@ -1,5 +1,5 @@
 /// \file
-/// Compares replayed bytes with recorded ones under a rule. docs/verification.md states the rules.
+/// Compares replayed bytes with recorded ones under a rule. docs/rules.md states the rules.
 #pragma once
 
 #include "mneme/MnemeMetadata.hpp"

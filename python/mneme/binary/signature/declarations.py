@@ -103,7 +103,7 @@ class SourceFile:
         if not definitions or "#" in (listed := min(definitions)[1]):
             return None
         declared = map(_declared, split_list(listed))
-        return [(name, spelling + "*" * bool(sizes)) for spelling, name, sizes in declared]
+        return [(name, spelling + ("*" if sizes else "")) for spelling, name, sizes in declared]
 
     def defines(self, name: str) -> bool:
         """Whether the file itself, and not a header, defines such a function or device variable."""

@@ -66,7 +66,9 @@ def constants_of_launches(module: ast.Module, kernel: ast.FunctionDef) -> dict[s
         match call:
             case ast.Call(func=ast.Subscript(value=ast.Name(id=kernel.name))):
                 is_plain = not any(isinstance(each, ast.Starred) for each in call.args)
-                given = zip((each.arg for each in parameters), call.args * is_plain, strict=False)
+                given = zip(
+                    (each.arg for each in parameters), call.args if is_plain else [], strict=False
+                )
                 named = [*given, *((each.arg or "", each.value) for each in call.keywords)]
                 launches.append({k: _value_of(v, module) for k, v in named if k in wanted})
     return {

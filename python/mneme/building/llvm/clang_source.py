@@ -43,7 +43,8 @@ def build_with_clang(builder: Builder, file: VariantFile, target: Target) -> Bui
     command += [f"--cuda-path={toolkit}", "-isystem", toolkit / "include/cccl"]
     command += ["-Wno-unknown-cuda-version", *flags]
     command += [] if any(re.match("--?std", flag) for flag in flags) else ["-std=c++20"]
-    command += ["-gline-tables-only"] * has_lambda(target.kernel)
+    if has_lambda(target.kernel):
+        command += ["-gline-tables-only"]
     instances = template_instances(file, file.kernel or function_name(target.kernel))
 
     def compile_source() -> tuple[bytes, str]:

@@ -22,6 +22,7 @@ from mneme.building.llvm.lite import PRUNING
 from mneme.building.tools import remedy, usable_toolkits
 from mneme.building.variant_file import VariantFile
 from mneme.errors import InputError, MachineError, UnfitError
+from mneme.model.finding import Note
 
 _LLC_LEVEL = 3
 
@@ -172,12 +173,12 @@ class Lowering:
         # Before LLVM 21 the limits in the IR mean nothing to llc, so they go into the PTX as well.
         limits = replace(target.rewrite, constants=None, dimensions=None)
         # An edited lambda's captures are read from the lines that the kernel names.
-        flags = [*self.flags, *["-lineinfo"] * bool(self.file and has_lambda(symbol))]
+        flags = [*self.flags, *(["-lineinfo"] if self.file and has_lambda(symbol) else [])]
         parts = ptx.read_bytes(), self.file, flags, self.log + log, self.definer
         build = Assembly(self.builder, *parts).build(replace(target, rewrite=limits))
         return replace(
             build,
-            notes=(f"it is built from IR by {shorten(pipeline.passes, 200)}, with {llvm.name}",),
+            notes=(Note.FROM_IR(passes=pipeline.passes, llvm=llvm.name),),
             times=replace(build.times, opt=opt_time, llc=llc_time),
             reassemble=self.build,
         )

@@ -45,7 +45,7 @@ def _run(
 
         try:
             log = run_tool(
-                what + f" through {shorten(passes, 200)}" * bool(passes),
+                what + (f" through {shorten(passes, 200)}" if passes else ""),
                 *command,
                 "-disable-symbolication",
                 *paths,
@@ -103,7 +103,11 @@ class Programs:
     def ptx(
         self, what: str, text: str, processor: Processor, level: int, *, fuses_floats: bool
     ) -> str:
-        command = [sibling(self.opt, "llc"), f"-O{level}", *["-fp-contract=fast"] * fuses_floats]
+        command = [
+            sibling(self.opt, "llc"),
+            f"-O{level}",
+            *(["-fp-contract=fast"] if fuses_floats else []),
+        ]
         command += [f"-mcpu={processor.name}", f"-mattr=+{processor.ptx}"]
         return _run(what, command, [encode(text)])[0]
 

@@ -24,6 +24,7 @@ from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
 from mneme.devices.cuda.tracer import CudaTracer
 from mneme.devices.interface import Tasks, TraceError
 from mneme.errors import MachineError
+from mneme.model.finding import Finding, Note
 from mneme.model.messages import Ready, Start
 from mneme.records.details import CudaDetails
 from mneme.records.launch import RecordedLaunch
@@ -104,7 +105,7 @@ class CudaDevice:
             if current != wanted:
                 call(cu.cuCtxSetLimit, limit, wanted)
 
-    def _stopwatch_on(self, recorded: int | None) -> tuple[Stopwatch, list[str]]:
+    def _stopwatch_on(self, recorded: int | None) -> tuple[Stopwatch, list[Finding]]:
         """One for that many multiprocessors; or else one for all, and a note that says so."""
         present = attribute_of(self._device, "MULTIPROCESSOR_COUNT")
         if recorded is None or recorded == present:
@@ -116,9 +117,7 @@ class CudaDevice:
             )
         if stopwatch := self._green_stopwatches.get(recorded):
             return stopwatch, []
-        return self._stopwatch, [
-            f"it ran on {recorded} multiprocessors, and runs on {present} here"
-        ]
+        return self._stopwatch, [Note.OTHER_MULTIPROCESSORS(recorded=recorded, here=present)]
 
     def open(self, launch: RecordedLaunch, buffers: Extents) -> CudaSpace:
         assert isinstance(launch.details, CudaDetails)
@@ -127,19 +126,20 @@ class CudaDevice:
         self._set_limits(launch.details.limits)
         self._tiles.forget_plans()
         # The driver gives no way to choose the address of managed memory.
-        substituted = ["managed"] * ("managed" in launch.allocations)
-        substituted += ["pinned"] * self._recorded.lacks_pinned_memory
+        substituted = ["managed"] if "managed" in launch.allocations else []
+        if self._recorded.lacks_pinned_memory:
+            substituted += ["pinned"]
         stopwatch, differences = self._stopwatch_on(launch.details.multiprocessors)
         return CudaSpace(
             launch.details,
             mapped,
-            [f"{kind} memory was replayed as device memory" for kind in substituted] + differences,
+            [Note.AS_DEVICE_MEMORY(kind=kind) for kind in substituted] + differences,
             device=self._device,
             stopwatch=stopwatch,
             memory=self._own,
             arena=self._arena,
             tracer=lambda: self._tracer,
-            is_rebuilt=bool(launch.rebuilt),
+            is_rebuilt=launch.is_rebuilt,
         )
 
     def staging(self, size: int) -> Bytes:

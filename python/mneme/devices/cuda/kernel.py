@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mneme._support.text import encode, format_dimensions
+from mneme._support.text import encode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
 from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Launch
 from mneme.errors import RecordError
-from mneme.model.failure import Failure, FailureKind, TrialError
-from mneme.model.messages import Code, Resources
+from mneme.model.finding import Failure, TrialError
+from mneme.model.messages import Resources
+from mneme.model.schedule import Code
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
 
@@ -116,18 +117,15 @@ class CudaKernel:
         return config
 
     def _refusal(self, shape: Shape, error: DriverError) -> TrialError:
-        text = f"the driver refused the launch: {error.status.name}"
+        found = Failure.REFUSED(cause=error.status.name, block=shape.block)
         most = self._attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")
-        block, required = format_dimensions(shape.block), self._required_block
-        if required and required != shape.block:
-            text += (
-                f"; this kernel requires the block {format_dimensions(required)}, and not {block}"
-            )
+        if self._required_block not in (None, shape.block):
+            found = found.with_data(required_block=self._required_block)
         elif shape.threads > most:
-            text += f"; a block of this kernel has at most {most} threads, and not {block}"
+            found = found.with_data(most_threads=most)
         elif shape.shared_mem > self._attribute(_DYNAMIC_SHARED):
-            text += f"; the GPU has no room for {shape.shared_mem} bytes of shared memory"
-        return TrialError(Failure(FailureKind.REFUSED, text))
+            found = found.with_data(shared_mem=shape.shared_mem)
+        return TrialError(found)
 
     def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
         size = np.array([max(map(sum, self._layout), default=0)], np.uintp)

@@ -18,8 +18,8 @@ def _subscribe() -> ctypes.CDLL | str:
         library = ctypes.CDLL(str(sanitizer_library() or SANITIZER_LIBRARY))
     except OSError:
         return f"tracing needs NVIDIA's Sanitizer API; {remedy()}"
-    if status := library.sanitizerSubscribe(ctypes.byref(ctypes.c_void_p()), _ignore, None):
-        return f"the Sanitizer API is not available, as under another tool (error {status})"
+    if library.sanitizerSubscribe(ctypes.byref(ctypes.c_void_p()), _ignore, None):
+        return "the Sanitizer API is not available, as when another tool watches the process"
     return library
 
 

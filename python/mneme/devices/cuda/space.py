@@ -18,8 +18,9 @@ from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.cuda.tracer import UNREADABLE, UNWRITABLE, CudaTracer
 from mneme.devices.interface import Launch, Program, TraceError, read_code
 from mneme.errors import RecordError
-from mneme.model.failure import Failure, FailureKind, TrialError
-from mneme.model.messages import Code, StaleWorkerError
+from mneme.model.finding import Failure, Finding, Note, TrialError
+from mneme.model.messages import StaleWorkerError
+from mneme.model.schedule import Code
 from mneme.records.details import CudaDetails
 from mneme.snapshots.pieces import VECTOR_SIZE
 
@@ -32,7 +33,7 @@ class CudaSpace:
         self,
         details: CudaDetails,
         mapped: Extents,
-        differences: list[str],
+        differences: list[Finding],
         *,
         device: int,
         stopwatch: Stopwatch,
@@ -53,8 +54,8 @@ class CudaSpace:
         self._kernels: list[CudaKernel] = []
         self.mapped = mapped
         self._attributes = attributes = attributes_for_driver(details)
-        left_out = [f"{name} is not replayed" for name in attributes.left_out]
-        self.notes = [f"{each}, so the timing may differ" for each in differences + left_out]
+        left_out = (Note.ATTRIBUTE_LEFT_OUT(attribute=name) for name in attributes.left_out)
+        self.notes = [*differences, *left_out]
 
     @property
     def tracer(self) -> CudaTracer | None:
@@ -80,8 +81,10 @@ class CudaSpace:
             raise RecordError(
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
             ) from None
+        # Another GPU than the recorded one may lack an attribute.
+        excused = [DriverError] if self._is_rebuilt else []
         for name, value in self._attributes.of_function.items():
-            with suppress(*[DriverError] * self._is_rebuilt):  # This GPU may lack the attribute.
+            with suppress(*excused):
                 kernel.set_attribute(name, value)
         return kernel
 
@@ -116,7 +119,7 @@ class CudaSpace:
             kernel = self._load(code, image, machine_code)
         except DriverError as error:
             text = f"the driver cannot load the variant on {architecture_of(self._device)}: {error}"
-            raise TrialError(Failure(FailureKind.UNFIT, text)) from None
+            raise TrialError(Failure.UNFIT(reason=text)) from None
         for name, value in self._attributes.of_function.items():
             with suppress(DriverError):  # An attribute that the variant's source fixes stays.
                 kernel.set_attribute(name, value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mneme._support.installation import driver_version
 from mneme.devices.cuda.driver import DriverError, call, cu, nanoseconds_between
-from mneme.model.failure import TrialError, fault
+from mneme.model.finding import Failure, TrialError
 from mneme.snapshots.pieces import Bytes
 
 #: This flag allows smaller steps, but large clusters may then not run, so it is tried last.
@@ -96,7 +96,7 @@ class Stopwatch:
                 call(cu.cuCtxSynchronize)
             call(cu.cuEventSynchronize, end)
         except DriverError as error:
-            raise TrialError(fault(error.status.name)) from None
+            raise TrialError(Failure.FAULT(cause=error.status.name)) from None
         return nanoseconds_between(start, end)
 
     def time(self, queue: Callable[[], None]) -> int:
@@ -113,5 +113,5 @@ class Stopwatch:
                 call(cu.cuStreamSynchronize, stream)
             call(cu.cuCtxSynchronize)
         except DriverError as error:
-            raise TrialError(fault(error.status.name)) from None
+            raise TrialError(Failure.FAULT(cause=error.status.name)) from None
         return nanoseconds_between(start, end)

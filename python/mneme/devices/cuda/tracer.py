@@ -85,11 +85,15 @@ class CudaTracer:
         self._slots = self._marks = 0
         #: The bytes of the modules that it has patched, and that are no longer used.
         self._abandoned = 0
-        self._call("sanitizerAddPatches", _patches(architecture), None)
+        if library.sanitizerAddPatches(_patches(architecture), None):
+            raise TraceError(
+                f"the installed Sanitizer API cannot trace kernels on {architecture}; install one "
+                "that is as new as the GPU and its driver"
+            )
 
     def _call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, name)(*arguments):
-            raise TraceError(f"the kernel cannot be traced, since {name} returned {status}")
+        if getattr(self._library, name)(*arguments):
+            raise TraceError("NVIDIA's Sanitizer API cannot trace this kernel's machine code")
 
     def abandon(self, kernel: CudaKernel) -> None:
         """Takes the place of unloading one that was patched. Raises StaleWorkerError.

@@ -17,7 +17,8 @@ from mneme.judge.saving.experiments import Experiments
 from mneme.judge.saving.free_scalars import Freedom, Scalar, find_freedom
 from mneme.judge.saving.pointer_conditions import PointerLayout
 from mneme.judge.saving.watched_globals import fixed_words, read_globals, used_pointers
-from mneme.judge.session import Judged, Session
+from mneme.judge.session import Session
+from mneme.judge.trials import Judged
 from mneme.model.operands import Converted, Joined, Operand, Part
 from mneme.planning.saved import span_of
 from mneme.planning.values import Value
@@ -115,10 +116,13 @@ def guard_of(
     `specialised` are the positions of the arguments that are constants in its code.
     `constants` are the symbols of the globals that no kernel can write.
     """
-    recorded, plan, footprint = session.candidates.recorded, judged.plan, session.footprint()
+    assert judged.plan
+    assert judged.trial
+    recorded, plan, footprint = session.planner.recorded, judged.plan, session.footprint()
     sizes, experiments = recorded.sizes, Experiments(session, judged.trial)
     whole = [Part(at, 0, size) for at, size in enumerate(sizes)]
-    operands = whole if plan.operands is None else plan.operands
+    given = plan.schedule.step.operands
+    operands = whole if given is None else given
     passed = [part for each in operands for part in _passed(each, sizes)]
     built_in = [whole[at] for at in specialised]
     built_in += [each for each in plan.reliance.values if isinstance(each, Part)]

@@ -1,7 +1,7 @@
 """Makes a replacement out of verified candidates."""
 
 import hashlib
-import struct
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,15 +13,14 @@ from mneme.binary.elf import MachineCode, is_compilers_own, is_constant_of_compi
 from mneme.binary.names import short_name
 from mneme.errors import InputError
 from mneme.judge.saving.conditions import guard_of
-from mneme.judge.session import Judged, Session
+from mneme.judge.session import Session
+from mneme.judge.trials import Judged
 from mneme.model.config import Config
-from mneme.model.messages import Code, Function, Globals
+from mneme.model.messages import Globals
 from mneme.model.operands import AddressOf
-from mneme.model.variant import Variant
-from mneme.planning.plan import Plan
+from mneme.model.schedule import Code, Function, Step
 from mneme.planning.saved import pieces_of
 from mneme.records.details import HostDetails
-from mneme.records.launch import RecordedLaunch
 from mneme.records.model import Instance
 from mneme.replacement import model
 from mneme.replacement.rules import places_for_addresses, rules_of
@@ -40,12 +39,7 @@ class Draft:
     policy: ComparePolicy
 
 
-def _attribute(launch: RecordedLaunch, name: str, words: int) -> tuple[int, ...]:
-    value = bytes.fromhex(launch.details.attributes.get(f"CU_LAUNCH_ATTRIBUTE_{name}", ""))
-    return struct.unpack_from(f"<{words}I", value.ljust(4 * words, b"\0"))
-
-
-def _variables(plan: Plan, found: Globals, memory: LaunchMemory) -> list[model.SharedVariable]:
+def _variables(step: Step, found: Globals, memory: LaunchMemory) -> list[model.SharedVariable]:
     """Raises InputError."""
     for symbol in found.edited:
         if not is_constant_of_compiler(symbol):
@@ -59,7 +53,7 @@ def _variables(plan: Plan, found: Globals, memory: LaunchMemory) -> list[model.S
         for symbol, (name, size) in found.shared.items()
         if not is_constant_of_compiler(symbol) and not (size == 1 and is_compilers_own(symbol))
     }
-    for each in plan.operands or ():
+    for each in step.operands or ():
         if isinstance(each, AddressOf) and (name := memory.table.names.get(each.row)):
             shared.setdefault(name, model.SharedVariable(name, memory.table[each.row].size))
     return list(shared.values())
@@ -70,10 +64,10 @@ def _has_state(found: Globals) -> bool:
     return found.remembers or any(own)
 
 
-def _check_copies(plan: Plan, variables: list[model.SharedVariable], memory: LaunchMemory) -> None:
+def _check_copies(step: Step, variables: list[model.SharedVariable], memory: LaunchMemory) -> None:
     """A host kernel works on copies of the globals, to which the program's pointers do not lead."""
     rows = {each.row for each in memory.arrays.pointers}
-    rows |= {each.row for each in plan.operands or () if isinstance(each, AddressOf)}
+    rows |= {each.row for each in step.operands or () if isinstance(each, AddressOf)}
     copied = {each.name for each in variables if each.symbol}
     for row in sorted(row for row in rows if memory.table.names.get(row) in copied):
         if any(map(memory.written, memory.arrays.in_row(row))):
@@ -83,9 +77,8 @@ def _check_copies(plan: Plan, variables: list[model.SharedVariable], memory: Lau
             )
 
 
-def _evidence(
-    judged: Judged, instance: Instance, variant: Variant | None, config: Config
-) -> model.Evidence:
+def _evidence(judged: Judged, instance: Instance) -> model.Evidence:
+    variant, config = judged.request.variant, judged.request.config
     result, usual = judged.result, vars(Config())
     speedup = result.speedup
     return model.Evidence(
@@ -100,40 +93,46 @@ def _evidence(
     )
 
 
-def _draft(session: Session, instance: Instance, variant: Variant | None, config: Config) -> Draft:
-    judged, launch, recorded = session.last, session.record.launch, session.candidates.recorded
-    assert judged
+def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
     assert judged.result.verified
-    plan, memory, vendor = judged.plan, recorded.memory, launch.details.vendor
-    if isinstance(plan.code, Function):
+    assert judged.plan
+    assert judged.globals
+    launch, recorded = session.launch, session.planner.recorded
+    step, memory, vendor = judged.plan.schedule.step, recorded.memory, launch.details.vendor
+    if isinstance(step.code, Function):
         raise InputError("it is a Python function, which cannot run inside another program")
-    if not session.candidates.launch.code:
+    if not session.planner.launch.code:
         raise InputError("a record of LLNL's Mneme has no machine code to know the kernel by")
-    if launch.rebuilt or not launch.code:
+    if launch.is_rebuilt or not launch.code:
         raise InputError(
             "the record is from another architecture than this GPU; record the program on the GPU "
             "that is to run the replacement"
         )
-    x, y, z = _attribute(launch, "CLUSTER_DIMENSION", 3)
-    if plan.code and plan.code.clusters not in (None, max(x * y * z, 1)):
+    if step.code and step.code.clusters not in (
+        None,
+        math.prod(launch.details.cluster) or 1,
+    ):
         raise InputError("it has other clusters than the recorded launch; keep num_ctas")
-    variables, image, code = _variables(plan, judged.globals, memory), b"", None
-    if isinstance(plan.code, Code):
-        image = read_file(plan.code.path)
+    variables, image, code = _variables(step, judged.globals, memory), b"", None
+    if isinstance(step.code, Code):
+        image = read_file(step.code.path)
         link(image, variables, vendor)
         digest = hashlib.sha256(image).hexdigest()
         code = model.StoredCode(
-            digest, plan.code.symbol, plan.code.invoker, _has_state(judged.globals)
+            digest,
+            step.code.symbol,
+            step.code.invoker,
+            _has_state(judged.globals),
         )
     if vendor == HostDetails.vendor:
-        _check_copies(plan, variables, memory)
+        _check_copies(step, variables, memory)
     arguments = None
-    if plan.operands is not None:
+    if step.operands is not None:
         table = memory.table
         arguments = tuple(
-            tuple(pieces_of(each, table.arguments, table.names)) for each in plan.operands
+            tuple(pieces_of(each, table.arguments, table.names)) for each in step.operands
         )
-    specialised = session.candidates.scalars.steady if config.specialize else ()
+    specialised = session.planner.scalars.steady if judged.request.config.specialize else ()
     recorded_code = MachineCode(read_file(launch.code))
     constants = {each.symbol for each in recorded_code.all_variables if each.is_constant}
     guard = guard_of(session, judged, specialised, constants)
@@ -145,15 +144,20 @@ def _draft(session: Session, instance: Instance, variant: Variant | None, config
         model.Launch(*launch.shape),
         tuple(recorded.sizes),
         guard.conditions,
-        (x, y, z) if x * y * z > 1 else (0, 0, 0),
-        bool(*_attribute(launch, "COOPERATIVE", 1)),
+        launch.details.cluster,
+        launch.details.is_cooperative,
         is_guarded=True,
         free=guard.free,
         watched=guard.watched,
     )
-    evidence = (_evidence(judged, instance, variant, config),)
+    evidence = (_evidence(judged, instance),)
     case = model.Case(
-        original, model.Launch(*plan.shape), code, arguments, tuple(variables), evidence
+        original,
+        model.Launch(*step.shape),
+        code,
+        arguments,
+        tuple(variables),
+        evidence,
     )
     policy = session.record.policy
     return Draft(case, image, policy.with_places(places_for_addresses(policy, memory)))
@@ -167,13 +171,12 @@ class Drafts:
         #: Why a candidate that was added cannot replace its kernel. Empty if all can.
         self.refusal = ""
 
-    def add(
-        self, session: Session, instance: Instance, variant: Variant | None, config: Config
-    ) -> None:
+    def add(self, session: Session, instance: Instance, judged: Judged) -> None:
         """For the candidate that the session has just verified."""
         try:
-            self.all.append(_draft(session, instance, variant, config))
+            self.all.append(_draft(session, instance, judged))
         except InputError as error:
+            variant = judged.request.variant
             what = variant.name if variant else "the candidate"
             self.refusal = (
                 f"{what} cannot replace {short_name(instance.kernel.demangled_name)}: {error}"

@@ -1,7 +1,7 @@
 """Asks a worker what a verified candidate does with other arguments."""
 
 from mneme.judge.session import Session
-from mneme.model.failure import TrialError
+from mneme.model.finding import TrialError
 from mneme.model.messages import Move, Probe, Response, Trial
 from mneme.model.operands import Part
 from mneme.snapshots.pieces import Bytes

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support.dtypes import values_of
-from mneme._support.text import counted
 from mneme.arguments.arrays import Array
+from mneme.model.finding import Failure, Finding
 from mneme.model.result import NoisyRange, Nondeterminism
 from mneme.rules.case import Case
 from mneme.rules.deviation import Deviation
-from mneme.rules.remedies import WIDEST_NOISE, Remedy, as_policy
+from mneme.rules.remedies import Remedy, as_policy
 from mneme.snapshots.judge import failed
 from mneme.snapshots.pieces import Bytes
 from mneme.snapshots.tiles import TILE_SIZE
@@ -166,15 +166,12 @@ def report_of(found: Study, case: Case, remedies: Sequence[Remedy]) -> Nondeterm
     return Nondeterminism(found.launches, ranges, is_explained, policy)
 
 
-def describe(found: Nondeterminism) -> str:
-    widest = max(found.ranges, key=lambda each: each.spread / (each.largest_value or 1))
-    text = (
-        f"nondeterministic: {found.launches} launches from the same inputs differ in "
-        f"{counted(len(found.ranges), 'array')}, with a spread of {widest.spread:.3g} among "
-        f"{widest.dtype} values of up to {widest.largest_value:.3g} in {widest.label}"
-    )
-    if found.explains_mismatch:
-        return f"{text}; the result's compare policy would cover that"
-    if not widest.dtype.is_float or not widest.spread <= WIDEST_NOISE * widest.largest_value:
-        return f"{text}, which is not rounding, so look for a race"
-    return f"{text}; but the record differs by more than that explains"
+def with_noise(failure: Finding, found: Nondeterminism) -> Finding:
+    """No check is named, since waiving it would not make the launches agree."""
+    noise = {
+        "launches": found.launches,
+        "arrays": len(found.ranges),
+        "widest": max(found.ranges, key=lambda each: each.spread / (each.largest_value or 1)),
+        "is_covered": found.explains_mismatch,
+    }
+    return replace(failure.with_data(noise=noise), code=Failure.NONDETERMINISTIC, check=None)

@@ -11,16 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support.extents import extents_of, from_pairs, sizes_of
-from mneme._support.text import counted, shorten
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TASK, Action, TraceError
-from mneme.model.checks import PASSED, Check
-from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.checks import Outcome, passed
+from mneme.model.finding import Caution, Check, Failure, Gap, TrialError
+from mneme.model.problem import TURNS, Problem
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
-from mneme.worker.checks.outcome import Outcome
 from mneme.worker.launcher import Launcher, MismatchError
-from mneme.worker.memory.alterations import POISONS, Pattern, Setup
-from mneme.worker.memory.state import TURNS
+from mneme.worker.memory.alterations import POISONS, Pattern
 from mneme.worker.reference import Reference, Steps
 
 #: The zeros after what the kernel reads are looked for in this many input arrays.
@@ -62,31 +60,25 @@ class Poison:
         self._guarded = _guarded(reference, footprint)
         poisoning = partial(reference.alterer.poisoning, footprint.outputs, self._guarded)
         #: The recorded kernel passes under it.
-        self.setup = poisoning(in_shared_memory=reference.device.has_shared_memory)
-        self._left_out = [*footprint.unaccounted]
-        if self.setup.poisons_shared_memory and not steps.attempt(
-            "shared memory", partial(reference.kernel.passes, self.setup)
+        self.problem = poisoning(in_shared_memory=reference.device.has_shared_memory)
+        self._left_out = [Gap.ARRAYS(arrays=footprint.unaccounted)] if footprint.unaccounted else []
+        if self.problem.poisons_shared_memory and not steps.attempt(
+            "shared memory", partial(reference.kernel.passes, self.problem)
         ):
-            self.setup = poisoning()
-            self._left_out.append("shared memory")
-
-    def _failure(self, kind: FailureKind, message: str) -> TrialError:
-        return TrialError(Failure(kind, message, check=Check.POISON))
+            self.problem = poisoning()
+            self._left_out.append(Gap.SHARED_MEMORY())
 
     def check_memory(self, candidate: Launcher) -> None:
         """Raises MismatchError and TrialError."""
         try:
             for turn in TURNS:
-                candidate.launch_and_verify(self.setup, turn=turn)
+                candidate.launch_and_verify(self.problem, turn=turn)
         except MismatchError as error:
             reference = self._reference
             if strays := reference.differing_bytes(error.verdict, within=self._guarded):
                 first = reference.arrays.first_of(strays)
-                message = (
-                    f"a stray write: the kernel wrote {counted(strays.size, 'byte')} that the "
-                    f"recorded kernel does not touch, the first in {first}"
-                )
-                raise self._failure(FailureKind.MISMATCH, message) from None
+                failure = Failure.STRAY_WRITE(Check.POISON, size=strays.size, first=first)
+                raise TrialError(failure) from None
             raise
 
     def _fill(self, addresses: range, pattern: Pattern) -> None:
@@ -101,7 +93,7 @@ class Poison:
             return False
         for turn in TURNS:
             self._fill(margin, POISONS[turn])
-            kernel.launch(turn, self.setup)
+            kernel.launch(turn, self.problem)
             self._fill(margin, Pattern(0))
             if not self._reference.state.verify().passed:
                 return True
@@ -113,11 +105,7 @@ class Poison:
             return candidate.program.constant_margin is not None
         if self._reads_past_constants(self._reference.kernel_as_variant()):
             return False
-        message = (
-            "a stray read: the result changed when the memory after the variant's last "
-            "__constant__ variable was poisoned"
-        )
-        raise self._failure(FailureKind.MISMATCH, message)
+        raise TrialError(Failure.STRAY_READ(Check.POISON))
 
     def _check_beside_globals(self, candidate: Launcher) -> None:
         """What lies between a module's variables is not Mneme's to poison, so it is watched.
@@ -127,35 +115,29 @@ class Poison:
         variables, reference = candidate.variables, self._reference
         if not variables or not variables.writable.size:
             return
-        launch = partial(candidate.launch, 0, Setup(Check.POISON, is_traced=True))
         rows = extents_of(candidate.homes, reference.memory.table.sizes)
         allowed = np.concatenate([variables.extents, rows[sizes_of(rows) > 0]])
-        space = reference.space
-        if address := space.write_beside(candidate.program, variables.writable, allowed, launch):
-            message = f"a stray write: the kernel wrote {variables.describe_beside(address)}"
-            raise self._failure(FailureKind.STRAY_WRITE, message)
+        trace = reference.trace(candidate, Problem(Check.POISON))
+        if address := trace.write_beside(variables.writable, allowed):
+            raise TrialError(variables.write_beside(address))
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
         self.check_memory(candidate)
-        left_out = [*self._left_out]
+        gaps = [*self._left_out]
         if not self._check_past_constants(candidate):
-            left_out.append("reads past its constants")
+            gaps.append(Gap.PAST_CONSTANTS())
         try:
             self._check_beside_globals(candidate)
         except TraceError:
-            left_out.append("writes past its globals")
-        outcome = f"{PASSED}, but for {shorten(', '.join(left_out))}" if left_out else PASSED
-        if not self._footprint.unaccounted:
-            return Outcome(outcome)
-        doubt = (
-            "not all that the recorded kernel writes could be found in "
-            f"{shorten(', '.join(self._footprint.unaccounted))}, so a skipped write there may pass"
-        )
+            gaps.append(Gap.PAST_GLOBALS())
+        if not (arrays := self._footprint.unaccounted):
+            return passed(*gaps)
         own, recorded = (
             math.prod(shape.grid) * shape.threads
             for shape in (candidate.shape, self._reference.launch.shape)
         )
         if own < recorded:
-            message = f"{doubt}, and this launch has {own:,} threads in place of {recorded:,}"
-            raise self._failure(FailureKind.UNPROVEN, message)
-        return Outcome(outcome, doubt)
+            raise TrialError(
+                Failure.FEWER_THREADS(Check.POISON, threads=own, recorded=recorded, arrays=arrays)
+            )
+        return passed(*gaps, warning=Caution.UNKNOWN_WRITES(arrays=arrays))

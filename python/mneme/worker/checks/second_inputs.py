@@ -13,19 +13,19 @@ from functools import cached_property
 import numpy as np
 
 from mneme._support import cache
-from mneme._support.dtypes import DType, numpy_type
+from mneme._support.dtypes import DType, format_value, numpy_type, values_of
 from mneme._support.extents import Extents, Ints, from_pairs
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.guess import Words
 from mneme.arguments.pointers import parameters_of
 from mneme.devices.interface import TASK, Action, Tasks
-from mneme.model.checks import Check
+from mneme.model.finding import Check
 from mneme.model.operands import Part
+from mneme.model.problem import TURNS, How, InputChange, Problem
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.byte_set import PAGE_SIZE
 from mneme.snapshots.pieces import WORD
-from mneme.worker.memory.alterations import Pattern, Setup
-from mneme.worker.memory.state import TURNS
+from mneme.worker.memory.alterations import Pattern
 from mneme.worker.reference import Reference
 
 #: Of more arrays, those of which the kernel reads most are changed.
@@ -63,6 +63,9 @@ class _Recipe:
     #: Whether arrays are changed that only probably hold floats.
     trusts_guesses: bool = False
 
+    def applies_to(self, array: "_Input") -> bool:
+        return self.trusts_guesses or array.is_sure or not array.dtype.is_float
+
 
 #: They are tried in this order, until the recorded kernel is well behaved on one.
 _RECIPES = (
@@ -78,6 +81,7 @@ _HALVING = _Recipe(0.5, False, False, trusts_guesses=True)
 class _Input:
     """An array that the kernel reads."""
 
+    name: str
     #: The positions to change, as one extent.
     extent: Extents
     dtype: DType
@@ -158,7 +162,7 @@ class SecondInputs:
         extents = from_pairs([extent])
         is_sparse = not dtype.is_float and updated[1] - updated[0] > _FEW_INTEGERS * size
         pattern = Pattern(bits, is_random=is_sparse)
-        return _Input(extents, dtype, typing.is_sure, only_value, is_updated, pattern)
+        return _Input(array.label, extents, dtype, typing.is_sure, only_value, is_updated, pattern)
 
     @cached_property
     def _bytes_read(self) -> Ints:
@@ -204,7 +208,7 @@ class SecondInputs:
         seeds, scalings = [], []
         for number, each in enumerate(self._inputs):
             is_float = each.dtype.is_float
-            if is_float and not each.is_sure and not recipe.trusts_guesses:
+            if not recipe.applies_to(each):
                 continue
             varies = recipe.varies_floats if is_float else recipe.varies_integers
             if varies and (each.has_zeros_to_seed or each.only_value == 0):
@@ -219,11 +223,31 @@ class SecondInputs:
                 scalings.append(scaling)
         return seeds, scalings
 
-    def _setup(self, stages: Iterable[list[Tasks]], recipe: _Recipe) -> Setup:
-        before = [list(map(self._reference.alterer.of, stages))] * len(TURNS)
-        return Setup(Check.INPUTS, before, arguments=self._arguments(recipe))
+    def _changes(self, recipe: _Recipe) -> Iterator[InputChange]:
+        for each in filter(recipe.applies_to, self._inputs):
+            varies = recipe.varies_floats if each.dtype.is_float else recipe.varies_integers
+            if (
+                varies
+                and each.has_zeros_to_seed
+                and (each.only_value == 0 or not each.dtype.is_float)
+            ):
+                yield InputChange(each.name, How.SEEDED)
+            elif varies and each.only_value is not None:
+                bits = np.frombuffer(each.only_value.to_bytes(each.dtype.size, "little"), np.uint8)
+                value = format_value(float(values_of(bits, each.dtype)[0]), each.dtype)
+                yield InputChange(each.name, How.VARIED, value)
+            elif each.dtype.is_float:
+                yield InputChange(each.name, How.SCALED)
+        parameters = parameters_of(self._memory.signature, self._memory.table.arguments)
+        for part in self._arguments(recipe):
+            yield InputChange(parameters[part.argument].name, How.SCALED)
 
-    def setups(self) -> Iterator[tuple[str, Setup]]:
+    def _problem(self, stages: Iterable[list[Tasks]], recipe: _Recipe) -> Problem:
+        before = [list(map(self._reference.alterer.of, stages))] * len(TURNS)
+        arguments, changes = self._arguments(recipe), tuple(self._changes(recipe))
+        return Problem(Check.INPUTS, before, arguments=arguments, changes=changes)
+
+    def problems(self) -> Iterator[tuple[str, Problem]]:
         """The most telling comes first. There are none if nothing can be changed.
 
         Each comes with a digest of its changes, which depend on the types that the user gives.
@@ -236,16 +260,16 @@ class SecondInputs:
             arguments = self._arguments(recipe)
             if (key := tasks.tobytes()) not in seen and (key or arguments):
                 seen.add(key)
-                yield cache.digest(key, arguments), self._setup(stages, recipe)
+                yield cache.digest(key, arguments), self._problem(stages, recipe)
 
-    def nudged(self, dtype: DType, count: int) -> tuple[list[Setup], float]:
+    def nudged(self, dtype: DType, count: int) -> tuple[list[Problem], float]:
         """Inputs whose floats are each smaller by a random share; and the largest such share.
 
         The share is tiny, but spans several steps of every input's type and of `dtype`.
         """
         floats = [each for each in self._inputs if each.dtype.is_float and each.is_sure]
         share = max(_NUDGES[each] for each in (dtype, *(each.dtype for each in floats)))
-        alterer, everything, setups = (
+        alterer, everything, problems = (
             self._reference.alterer,
             self._reference.numbering.everything,
             [],
@@ -258,9 +282,9 @@ class SecondInputs:
             ]
             for each in tasks:
                 each["factor"], each["jitter"] = 1, share
-            setups.append(Setup(Check.INPUTS, [[alterer.of(tasks)]] * len(TURNS)))
-        return setups, share
+            problems.append(Problem(Check.INPUTS, [[alterer.of(tasks)]] * len(TURNS)))
+        return problems, share
 
-    def halved(self) -> Setup:
+    def halved(self) -> Problem:
         """Floats at half their values. Sums that were exact on the recorded inputs still are."""
-        return self._setup(self._tasks(_HALVING), _HALVING)
+        return self._problem(self._tasks(_HALVING), _HALVING)

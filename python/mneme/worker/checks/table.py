@@ -1,11 +1,12 @@
 """The checks that run in the worker, set up for one record. `sanitize` is the caller's."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
-from mneme.model.checks import Check, Checks, not_run
-from mneme.records.findings import Findings
+from mneme.model.checks import Checks, Outcome, not_run
+from mneme.model.finding import Caution, Check, Gap
+from mneme.records.knowledge import Knowledge
 from mneme.worker.checks.inputs import Inputs
-from mneme.worker.checks.outcome import CandidateCheck, Outcome
 from mneme.worker.checks.overlap import Overlap
 from mneme.worker.checks.poison import Poison
 from mneme.worker.checks.vacuous import Vacuous
@@ -14,8 +15,18 @@ from mneme.worker.launcher import Launcher
 from mneme.worker.reference import Reference, Steps
 
 
+class CandidateCheck(Protocol):
+    """It either makes problems for the candidate, or reads its trace."""
+
+    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
+        """The candidate has just matched the record. Raises MismatchError and TrialError.
+
+        `is_edit` says that it is a variant, and not the recorded kernel with other settings.
+        """
+
+
 class CheckTable:
-    def __init__(self, reference: Reference, steps: Steps, known: Findings) -> None:
+    def __init__(self, reference: Reference, steps: Steps, known: Knowledge) -> None:
         """Experiments on the recorded kernel. Raises TrialError, which ends the worker."""
         self.footprint = footprint = find_footprint(reference, steps, known)
         self.poison = Poison(reference, footprint, steps)
@@ -40,9 +51,5 @@ class CheckTable:
                 continue
             outcome = row.run(candidate, is_edit=is_edit)
             if self._weakened.get(check):
-                outcome = Outcome(
-                    not_run("the recorded kernel did not finish an experiment for it"),
-                    f"the check `{check}` is incomplete, since the recorded kernel ran out of time "
-                    "or was killed on other inputs; a larger --timeout gives it longer",
-                )
+                outcome = not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=check))
             yield check, outcome

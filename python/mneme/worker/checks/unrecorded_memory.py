@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from mneme.devices.interface import AddressSpace
-from mneme.model.failure import Failure, FailureKind
+from mneme.model.finding import Failure, Finding
 from mneme.snapshots.pieces import WORD, Bytes, batches, cut_up, pack
 from mneme.snapshots.table import BufferTable
 
@@ -38,18 +38,14 @@ def _points_into(table: BufferTable, addresses: range) -> bool:
 
 def why_unverifiable(
     hazards: Mapping[str, str], space: AddressSpace, snapshots: Sequence[BufferTable]
-) -> Failure | None:
+) -> Finding | None:
     """Why no replay of the record can be called verified, if there is a reason."""
 
-    def failure(hazard: str, addition: str = "") -> Failure:
-        message = f"it cannot be verified: {hazards[hazard]}{addition}"
-        return Failure(FailureKind.UNRECORDED_MEMORY, message, hazard)
-
     if "surface-write" in hazards:
-        return failure("surface-write")
+        return Failure.UNRECORDED_MEMORY(kind="surface-write", hazard=hazards["surface-write"])
     if "heap" in hazards:
         # Where this process has its heap at the same address, such pointers do not fault.
         heap = space.heap()
         if any(_points_into(table, heap) for table in snapshots):
-            return failure("heap", ", and this record points into the heap")
+            return Failure.UNRECORDED_MEMORY(kind="heap", hazard=hazards["heap"])
     return None

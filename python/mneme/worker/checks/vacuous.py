@@ -5,15 +5,14 @@ import numpy as np
 from mneme._support.extents import Ints
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import Action
-from mneme.model.checks import Check
-from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.checks import Outcome, passed
+from mneme.model.finding import Check, Failure, TrialError
+from mneme.model.problem import TURNS, Problem
 from mneme.snapshots.judge import failed
 from mneme.worker.checks.inputs import Inputs
-from mneme.worker.checks.outcome import Outcome
 from mneme.worker.checks.poison import Poison
 from mneme.worker.launcher import Launcher
-from mneme.worker.memory.alterations import Pattern, Setup
-from mneme.worker.memory.state import TURNS
+from mneme.worker.memory.alterations import Pattern
 from mneme.worker.memory.verdict import Verdict
 from mneme.worker.reference import Reference
 
@@ -35,26 +34,25 @@ class Vacuous:
         plain = state.verify()
         idle: list[tuple[Check | None, Verdict]] = [(None, plain)]
         for turn in TURNS:
-            kernel.do_nothing(turn, poison.setup)
+            kernel.do_nothing(turn, poison.problem)
             idle.append((Check.POISON, state.verify()))
         if inputs.second:
-            setup, result = inputs.second
-            kernel.do_nothing(0, setup)
-            idle.append((Check.INPUTS, result.verify()))
+            kernel.do_nothing(0, inputs.second.problem)
+            idle.append((Check.INPUTS, inputs.second.result.verify()))
         #: The checks that a kernel fails which does nothing. None stands for the record itself.
         self.noop_fails = frozenset(check for check, verdict in idle if not verdict.passed)
         noticed = np.concatenate([failed(verdict.differences)["region"] for _, verdict in idle])
         tolerated = self._tolerated(plain)
-        #: Regions whose tolerance admits a wrong result, by what that result is.
-        self._lax = {"leaving it as it was": tolerated[~np.isin(tolerated, noticed)]}
+        #: Regions whose tolerance admits a wrong result, by whether that is zeros or the prologue.
+        self._lax = {False: tolerated[~np.isin(tolerated, noticed)]}
 
         self.zeros_verify = False
         if self._has_tolerance.any():
             alterer = reference.alterer
             zeros = alterer.of([alterer.tasks(Action.FILL, footprint.written, Pattern(0))])
-            kernel.do_nothing(0, Setup(before=[[zeros]]))
-            self._lax["zeros"] = self._tolerated(verdict := state.verify())
-            self.zeros_verify = verdict.passed and bool(self._lax["zeros"].size)
+            kernel.do_nothing(0, Problem(before=[[zeros]]))
+            self._lax[True] = self._tolerated(verdict := state.verify())
+            self.zeros_verify = verdict.passed and bool(self._lax[True].size)
 
     def _tolerated(self, verdict: Verdict) -> Ints:
         """The regions that differ, and pass only because of their tolerance."""
@@ -64,12 +62,11 @@ class Vacuous:
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
         differing = candidate.worst["region"][candidate.worst["error"] > 0]
-        for wrong_result, numbers in self._lax.items() if differing.size else ():
+        for admits_zeros, numbers in self._lax.items() if differing.size else ():
             for number in numbers[np.isin(numbers, differing)].tolist():
                 region = self._reference.state.regions[number]
-                message = (
-                    f"{region.place or region.label} differs from the record, and its tolerance is "
-                    f"so wide that {wrong_result} would pass too"
+                array = region.place or region.label
+                raise TrialError(
+                    Failure.LAX_TOLERANCE(Check.VACUOUS, array=array, admits_zeros=admits_zeros)
                 )
-                raise TrialError(Failure(FailureKind.UNPROVEN, message, check=Check.VACUOUS))
-        return Outcome()
+        return passed()

@@ -14,7 +14,7 @@ import numpy as np
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
 from mneme.arguments.footprint import Footprint
 from mneme.model.messages import Needed
-from mneme.records.findings import Findings
+from mneme.records.knowledge import Knowledge
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.pieces import WORD
@@ -41,9 +41,9 @@ def _unneeded_end(reference: Reference, steps: Steps, edges: range) -> range:
     def passes(number: int) -> bool | None:
         own = part(number)
         flipped = reference.numbering.set_of(from_pairs([(own.start, own.stop)]))
-        setup = reference.alterer.poisoning(reference.numbering.nothing, flipped)
+        problem = reference.alterer.poisoning(reference.numbering.nothing, flipped)
         name = f"end {own.start} {own.stop}"
-        return steps.attempt(name, partial(reference.kernel.passes, setup))
+        return steps.attempt(name, partial(reference.kernel.passes, problem))
 
     # It fails from the edge `failing` on, and passes from `passing` on.
     failing, passing, faults = 0, len(edges) - 1, 0
@@ -93,7 +93,7 @@ def _landmarks(reference: Reference) -> Extents:
     )
 
 
-def find_needed(reference: Reference, steps: Steps, known: Findings) -> Needed:
+def find_needed(reference: Reference, steps: Steps, known: Knowledge) -> Needed:
     """Raises TrialError, after which the worker is unusable."""
     footprint, cells = find_footprint(reference, steps, known), reference.numbering.cells
     touched = footprint.read | footprint.written
@@ -105,7 +105,7 @@ def find_needed(reference: Reference, steps: Steps, known: Findings) -> Needed:
     return Needed(round_out(kept), _addresses(reference, outputs[is_dense]))
 
 
-def smallest_footprint(reference: Reference, steps: Steps, known: Findings) -> Footprint:
+def smallest_footprint(reference: Reference, steps: Steps, known: Knowledge) -> Footprint:
     """Raises TrialError, after which the worker is unusable."""
     footprint, numbering = find_footprint(reference, steps, known), reference.numbering
     if footprint.is_traced:

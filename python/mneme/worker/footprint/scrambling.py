@@ -19,10 +19,10 @@ import numpy as np
 from mneme._support import progress
 from mneme._support.extents import Extents, overlaps, sizes_of
 from mneme.arguments.footprint import Footprint
+from mneme.model.problem import TURNS
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
 from mneme.worker.memory.alterations import Pattern
-from mneme.worker.memory.state import TURNS
 from mneme.worker.reference import Reference, Steps
 
 _MOST_PARTS = 64
@@ -79,21 +79,21 @@ class Scrambler:
     def _written_in(self, part: ByteSet, patterns: list[Pattern]) -> ByteSet:
         written = self._nothing
         for pattern in patterns:
-            setup = self._reference.alterer.poisoning(self._nothing, part, [pattern] * len(TURNS))
-            self._kernel.launch(0, setup)
+            problem = self._reference.alterer.poisoning(self._nothing, part, [pattern] * len(TURNS))
+            self._kernel.launch(0, problem)
             written |= self._reference.differing_bytes(self._state.verify(), within=part)
         return written
 
     def _narrowed(self, outputs: ByteSet) -> ByteSet:
         """Drops the bytes that come back wrong, until the kernel passes with the rest poisoned."""
         for _ in range(_MOST_NARROWINGS):
-            setup, wrong, passed = (
+            problem, wrong, passed = (
                 self._reference.alterer.poisoning(outputs, self._nothing),
                 self._nothing,
                 True,
             )
             for turn in TURNS if outputs else ():
-                self._kernel.launch(turn, setup)
+                self._kernel.launch(turn, problem)
                 if not (verdict := self._state.verify()).passed:
                     passed = False
                     wrong |= self._reference.differing_bytes(
@@ -146,8 +146,8 @@ class Scrambler:
             # Not every byte of an element that is updated need change.
             found |= (found - outputs).widened(_INDEX_SIZE) & part
             rest = whole - found - (found - outputs).widened(WORD) - pointers
-            setup = self._reference.alterer.poisoning(outputs, rest)
-            is_unread = steps.attempt(f"{name} rest", partial(self._kernel.passes, setup))
+            problem = self._reference.alterer.poisoning(outputs, rest)
+            is_unread = steps.attempt(f"{name} rest", partial(self._kernel.passes, problem))
             unread |= rest if is_unread else self._nothing
             written, unread = written | found, unread | outputs
 

@@ -9,23 +9,11 @@ from dataclasses import replace
 from functools import partial
 
 from mneme.arguments.footprint import Footprint
-from mneme.devices.interface import Accesses, TraceError, Tracer
-from mneme.records.findings import Findings
+from mneme.records.knowledge import Knowledge
 from mneme.worker.footprint.scrambling import Scrambler
-from mneme.worker.memory.alterations import Setup
 from mneme.worker.reference import Reference, Steps
 
 _TRACE = "trace"
-
-
-def trace(reference: Reference, tracer: Tracer) -> Accesses | None:
-    """None if the device has no room for the trace, or cannot instrument the kernel."""
-    kernel, numbering = reference.kernel, reference.numbering
-    launch = partial(kernel.launch, 0, Setup(is_traced=True))
-    try:
-        return tracer.accesses(kernel.program, numbering, kernel.homes, launch)
-    except TraceError:
-        return None
 
 
 def _proposals(
@@ -36,7 +24,7 @@ def _proposals(
     can_trace = tracer is not None and not steps.has_failed(_TRACE)
     if known and (known.is_traced or not can_trace):
         yield "known", known
-    if tracer and (found := steps.attempt(_TRACE, partial(trace, reference, tracer))):
+    if tracer and (found := steps.attempt(_TRACE, lambda: reference.accesses)):
         yield "traced", Footprint(found.read | reference.constants(), found.written, True)
         steps.give_up(_TRACE)  # Some accesses raise no callback, such as those of tensor maps.
     scrambled = Scrambler(reference, steps).footprint()
@@ -49,7 +37,7 @@ def holds(reference: Reference, footprint: Footprint) -> bool:
     return reference.kernel.passes(reference.alterer.poisoning(footprint.outputs, untouched))
 
 
-def find_footprint(reference: Reference, steps: Steps, known: Findings) -> Footprint:
+def find_footprint(reference: Reference, steps: Steps, known: Knowledge) -> Footprint:
     """Raises TrialError, after which the worker is unusable."""
     for name, footprint in _proposals(reference, steps, known.footprint):
         if steps.attempt(f"proof of {name}", partial(holds, reference, footprint)):

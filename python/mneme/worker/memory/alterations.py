@@ -3,21 +3,19 @@
 cpp/replay/Alteration.hpp says what each action does.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mneme._support.dtypes import DType
 from mneme._support.extents import Extents, Ints, intersect
 from mneme.devices.interface import TASK, Action, AddressSpace, Device, Tasks
-from mneme.model.checks import Check
-from mneme.model.operands import Part
+from mneme.model.finding import Check
+from mneme.model.problem import Problem
 from mneme.snapshots.byte_set import BITMAP_SIZE, FULL, PAGE_SIZE, ByteSet, Numbering
 from mneme.snapshots.metadata import native_dtype
-from mneme.snapshots.pieces import Bytes, Pieces
-from mneme.worker.memory.state import TURNS
+from mneme.snapshots.pieces import Pieces
 
 
 class Pattern(NamedTuple):
@@ -29,11 +27,6 @@ class Pattern(NamedTuple):
 #: For each turn. The first is NaN in every float type and the second is finite, so no tolerance
 #: admits both.
 POISONS = (Pattern(2**64 - 1), Pattern(1, is_random=True))
-
-
-class Change(Protocol):
-    def apply(self, homes: Ints) -> None:
-        """`homes` are the addresses of the rows, and never change."""
 
 
 class Alterations:
@@ -52,27 +45,6 @@ class Alterations:
             tasks["target"] = self._pieces.addresses(homes)
             self._placed[id(homes)] = homes, tasks
         self._device.alter(self._placed[id(homes)][1])
-
-
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """How a launch's inputs differ from the recorded ones."""
-
-    #: The check that it is for.
-    check: Check | None = None
-    #: For each turn: what is done before the launch, and what after it.
-    before: Sequence[Sequence[Change]] = ((),) * len(TURNS)
-    after: Sequence[Sequence[Change]] = ((),) * len(TURNS)
-    poisons_shared_memory: bool = False
-    #: Other values for some parts of the arguments.
-    arguments: Mapping[Part, bytes] = field(default_factory=dict)
-    #: For some globals, by their rows: the bits that are flipped while the kernel runs.
-    flips: Mapping[int, Bytes] = field(default_factory=dict)
-    #: A tracer watches the launch, which therefore takes far longer.
-    is_traced: bool = False
-
-
-AS_RECORDED = Setup()
 
 
 class Alterer:
@@ -124,7 +96,7 @@ class Alterer:
         patterns: Sequence[Pattern] = POISONS,
         *,
         in_shared_memory: bool = False,
-    ) -> Setup:
+    ) -> Problem:
         """Overwrites `outputs` before the launch, and flips `untouched` before it and after it.
 
         An untouched byte so gets its value back, unless the kernel writes it. Then it ends up
@@ -133,7 +105,7 @@ class Alterer:
         fills = [self.tasks(Action.FILL, outputs, each) for each in patterns]
         flips = [self.tasks(Action.FLIP, untouched, each) for each in patterns]
         undoing = [self.of([each]) for each in flips]
-        return Setup(
+        return Problem(
             Check.POISON,
             [(self.of([fill]), flip) for fill, flip in zip(fills, undoing, strict=True)],
             [(each,) for each in undoing],

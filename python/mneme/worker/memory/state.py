@@ -19,9 +19,6 @@ from mneme.worker.memory.recorded_bytes import PointerSpans, RecordedBytes
 from mneme.worker.memory.transfers import Gatherer, Uploader
 from mneme.worker.memory.verdict import Layout, Verdict
 
-#: Launches alternate between two *turns*, which fill memory with different patterns. A kernel that
-#: happens to write one pattern's value is then caught in the other turn.
-TURNS = (0, 1)
 #: What the gaps between buffers are filled with in each turn.
 _GAP_FILLERS = (0xA5, 0x5A)
 #: A larger global is taken to have no initialiser that matters.

@@ -11,7 +11,7 @@ from mneme._support.extents import Extents, Ints, extents_of, from_pairs, sizes_
 from mneme.binary.elf import Variable, is_compilers_own, source_name
 from mneme.devices.interface import AddressSpace, Device, Program, read_from
 from mneme.errors import RecordError
-from mneme.model.failure import Failure, FailureKind, TrialError
+from mneme.model.finding import Check, Failure, Finding, TrialError
 from mneme.model.messages import Globals
 from mneme.snapshots.pieces import Bytes, batches, cut_up, pack
 from mneme.snapshots.relocation import Move, Relocation
@@ -25,7 +25,7 @@ _LEAST_BORROWED = 1 << 20
 
 
 def _unfit(message: str) -> TrialError:
-    return TrialError(Failure(FailureKind.UNFIT, message))
+    return TrialError(Failure.UNFIT(reason=message))
 
 
 def _counterpart(variable: Variable, recorded: Mapping[str, Move]) -> str | None:
@@ -141,19 +141,20 @@ class Variables:
         symbol = None if variable.is_of_one_build else _counterpart(variable, state.moves)
         if symbol is None:
             start = read_from(self._device, loaded_at, min(variable.size, LARGEST_INITIALISER))
-            self._globals.scratch.extend(
-                [variable.symbol] * (not variable.is_constant and not start.any())
-            )
+            if not variable.is_constant and not start.any():
+                self._globals.scratch.append(variable.symbol)
             return False, True
         row, size, name = state.rows[symbol], state.moves[symbol].size, source_name(symbol)
         address = self._addresses[variable]
         initial = read_from(self._device, loaded_at, min(variable.size, LARGEST_INITIALISER))
         differs = size <= LARGEST_INITIALISER and not np.array_equal(initial, state.before(row))
         is_edited = differs and row in state.pristine_rows
-        self._globals.edited.extend([variable.symbol] * is_edited)
+        if is_edited:
+            self._globals.edited.append(variable.symbol)
         if differs and not is_edited:
             original = state.initial_values.get(row, np.zeros_like(initial))
-            self.overwritten += [name] * (not np.array_equal(initial, original))
+            if not np.array_equal(initial, original):
+                self.overwritten += [name]
         if size == variable.size:
             self._places[symbol] = address
         if is_edited and not is_written(row):
@@ -219,12 +220,12 @@ class Variables:
         )
         return self.has_remembered
 
-    def describe_beside(self, address: int) -> str:
-        """Where an address is, such as "past the end of its global table"."""
+    def write_beside(self, address: int) -> Finding:
+        """For a write at that address, which names the nearest variable."""
         starts, stops = self.writable.T
         nearest = int(np.argmin(np.where(address < stops, 2 * (starts - address), address - stops)))
-        side = "before the start" if address < starts[nearest] else "past the end"
-        return f"{side} of its global {self._name_at(starts[nearest])}"
+        name, is_before = self._name_at(starts[nearest]), bool(address < starts[nearest])
+        return Failure.WRITE_BESIDE_GLOBAL(Check.POISON, name=name, is_before=is_before)
 
     def reset_own(self) -> None:
         self._device.copy(self._resetting)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support.extents import Extents, Ints
-from mneme._support.text import counted
+from mneme.model.finding import Failure, Finding
 from mneme.snapshots.judge import Differences, failed
 from mneme.snapshots.metadata import Norm
 from mneme.snapshots.regions import Regions
-from mneme.snapshots.reports import first_of_faults, reports_of
+from mneme.snapshots.reports import reports_of
 from mneme.snapshots.tiles import DIFFERING, OVER, Summaries
 
 
@@ -40,20 +40,16 @@ class Verdict:
         return is_within and not self.strays.size
 
     @property
-    def error(self) -> str:
+    def failure(self) -> Finding:
         """Why it did not pass, in terms of buffers and bytes."""
         regions, wrong = self.layout.regions, failed(self.differences)
+        more = wrong.size + self.strays.size - 1
         if wrong.size:
             (report,) = reports_of(regions, wrong[:1]).values()
-            first = report.describe()
-        else:
-            stray = self.strays[0]
-            start = self.layout.gaps[stray["region"] - len(regions), 0]
-            first = (
-                f"the kernel wrote {counted(int(stray['bad_count']), 'byte')} outside the recorded "
-                f"buffers, the first at {int(start + stray['first_bad_offset']):#x}"
-            )
-        return first_of_faults(first, wrong.size + self.strays.size)
+            return Failure.BYTES_DIFFER(buffer=report, more_faults=more)
+        stray = self.strays[0]
+        address = self.layout.gaps[stray["region"] - len(regions), 0] + stray["first_bad_offset"]
+        return Failure.WRITE_OUTSIDE(size=int(stray["bad_count"]), address=hex(int(address)))
 
     def within_rules(self) -> NDArray[np.bool_]:
         """For each tile of the regions, whether it adds nothing to a failure."""

@@ -18,7 +18,7 @@ from mneme.snapshots.byte_set import ByteSet
 
 
 @dataclass(frozen=True)
-class Findings:
+class Knowledge:
     #: A replay has proved it.
     footprint: Footprint | None = None
     #: The names of experiments on the recorded kernel that are not worth trying again, mostly
@@ -42,21 +42,23 @@ def _key(launch: RecordedLaunch) -> str:
     return cache.digest("findings", stamps, launch.kernel_name, launch.shape, launch.details)
 
 
-def recall(launch: RecordedLaunch) -> Findings:
+def recall(launch: RecordedLaunch) -> Knowledge:
     with suppress(OSError, zlib.error, msgspec.DecodeError):  # If it is damaged, search again.
         if path := cache.find(_key(launch)):
             data = zlib.decompress(path.read_bytes())
             sets, is_traced, labels, failed = msgspec.msgpack.decode(data, type=_Stored)
             read, written = (ByteSet(np.frombuffer(pages, np.int64), bits) for pages, bits in sets)
-            return Findings(Footprint(read, written, is_traced, tuple(map(decode, labels))), failed)
-    return Findings()
+            return Knowledge(
+                Footprint(read, written, is_traced, tuple(map(decode, labels))), failed
+            )
+    return Knowledge()
 
 
-def remember(launch: RecordedLaunch, findings: Findings) -> None:
+def remember(launch: RecordedLaunch, known: Knowledge) -> None:
     """Keeps only facts about the record. With a lost step, the footprint may be a weaker one."""
-    if (found := findings.footprint) and not findings.lost_steps:
+    if (found := known.footprint) and not known.lost_steps:
         sets = [(each.pages.tobytes(), each.bitmaps) for each in (found.read, found.written)]
         labels = list(map(encode, found.unaccounted))
-        data = msgspec.msgpack.encode((sets, found.is_traced, labels, findings.failed_steps))
+        data = msgspec.msgpack.encode((sets, found.is_traced, labels, known.failed_steps))
         with suppress(OSError):
             cache.store(_key(launch), zlib.compress(data, level=1))

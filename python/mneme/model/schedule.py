@@ -1,0 +1,78 @@
+"""What runs on a record's memory. The recorded launch is a schedule, and so is a candidate."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from mneme._support.dtypes import DType
+from mneme.model.operands import Operand
+from mneme.records.launch import RecordedLaunch, Shape
+
+
+@dataclass(frozen=True)
+class Code:
+    path: Path
+    symbol: str
+    #: In a library of host kernels that the user has built, the function that calls the kernel.
+    invoker: str = ""
+    #: The blocks of a cluster, if its compiler has chosen that in place of the recorded launch.
+    clusters: int | None = None
+    #: Its author cannot touch shared memory, and its compiler places the barriers, as Triton does.
+    has_automatic_barriers: bool = False
+
+
+class Passed(NamedTuple):
+    """How a Python function gets one of its arguments."""
+
+    #: Empty to pass it by position.
+    keyword: str
+    #: That of the number or of the array's elements. None for a structure or a null pointer.
+    dtype: DType | None
+    is_pointer: bool = False
+    #: The array's elements. None if the argument is no array of the record.
+    elements: int | None = None
+    is_bool: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Python function in place of a kernel."""
+
+    #: The file, its text, and the function's name in it; or else the function, pickled.
+    origin: tuple[str, str, str] | bytes
+    #: Where the caller's imports look.
+    import_path: tuple[str, ...]
+    passed: tuple[Passed, ...]
+    keywords: dict[str, object] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A launch of a kernel, or a call of a function."""
+
+    #: None for the recorded machine code.
+    code: Code | Function | None
+    shape: Shape
+    #: One for each parameter. None if it takes the recorded arguments as they are.
+    operands: tuple[Operand, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def of(
+        cls, code: Code | Function | None, shape: Shape, operands: tuple[Operand, ...] | None = None
+    ) -> Self:
+        return cls((Step(code, shape, operands),))
+
+    @classmethod
+    def recorded(cls, launch: RecordedLaunch) -> Self:
+        return cls.of(None, launch.shape)
+
+    @property
+    def step(self) -> Step:
+        """Its only one. Code that uses this cannot serve a schedule of several."""
+        (only,) = self.steps
+        return only

@@ -1,0 +1,61 @@
+"""What a kernel does with memory while it runs."""
+
+from functools import cached_property, partial
+
+from mneme._support.extents import Extents
+from mneme.devices.interface import Accesses, AddressSpace, TraceError, Tracer
+from mneme.model.problem import AS_RECORDED, Problem
+from mneme.snapshots.byte_set import ByteSet, Numbering
+from mneme.worker.launcher import Launcher
+
+
+class Trace:
+    """Of one kernel on one problem. Each question launches the kernel under the device's watch.
+
+    Its members raise TraceError and TrialError.
+    """
+
+    def __init__(
+        self,
+        space: AddressSpace,
+        numbering: Numbering,
+        kernel: Launcher,
+        problem: Problem = AS_RECORDED,
+    ) -> None:
+        self._space, self._numbering = space, numbering
+        self._kernel, self._problem = kernel, problem
+
+    @property
+    def _tracer(self) -> Tracer:
+        if not self._space.tracer:
+            raise TraceError(self._space.why_no_tracer)
+        return self._space.tracer
+
+    def _launch(self) -> None:
+        self._kernel.launch(0, self._problem, is_traced=True)
+
+    @cached_property
+    def accesses(self) -> Accesses:
+        kernel = self._kernel
+        return self._tracer.accesses(kernel.program, self._numbering, kernel.homes, self._launch)
+
+    def shared_stores(self, within: ByteSet) -> ByteSet:
+        """The bytes that several threads store to, atomics aside."""
+        program, homes = self._kernel.program, self._kernel.homes
+        return self._tracer.shared_stores(program, self._numbering, homes, self._launch, within)
+
+    def touched_pages(self) -> ByteSet | None:
+        """For a device without a tracer. None if it cannot show these either."""
+        pages = self._kernel.launch_inside(self._space.touched_pages, self._problem)
+        if pages is None:
+            return None
+        return self._numbering.set_of(self._numbering.at_addresses(self._kernel.homes, pages))
+
+    def write_beside(self, variables: Extents, allowed: Extents) -> int:
+        """An address near those variables that it writes, and that is not allowed; or 0."""
+        return self._space.write_beside(self._kernel.program, variables, allowed, self._launch)
+
+    def read_in(self, absent: Extents) -> int:
+        """An address in these extents, which need not be mapped, that it reads; or 0."""
+        watch = partial(self._space.read_in, self._kernel.program, absent)
+        return self._kernel.launch_inside(watch, self._problem)
