@@ -5,32 +5,27 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - PyTorch tutorial: tutorial-pytorch.md
-  - Recording: recording.md
-  - Origins: origins.md
-  - Hunting a NaN or a fault: hunting.md
-  - Small records: small-records.md
-  - Real programs: programs.md
-  - Clusters: clusters.md
-  - Replay and verification: verification.md
-  - Arguments and places: arguments.md
-  - Tolerances and rules: rules.md
-  - Edited kernels: variants.md
-  - Your program's own build: own-build.md
-  - Triton and Python: triton.md
-  - Checks: checks.md
-  - Tuning: tuning.md
-  - LLVM pipelines: llvm.md
-  - Replaying on another GPU: other-gpus.md
-  - Running with a replacement: replacing.md
-  - A regression gate: gate.md
-  - Exporting: exporting.md
-  - Command line: cli.md
-  - Python: python.md
-  - C++: cpp.md
-  - Performance: performance.md
-  - Troubleshooting: troubleshooting.md
-  - Glossary: glossary.md
-  - Limits: limits.md
+  - Tasks:
+      - recording.md
+      - programs.md
+      - hunting.md
+      - records.md
+      - verification.md
+      - variants.md
+      - triton.md
+      - rules.md
+      - checks.md
+      - tuning.md
+      - llvm.md
+      - replacing.md
+      - gate.md
+  - Reference:
+      - cli.md
+      - results.md
+      - python.md
+      - cpp.md
+      - performance.md
+      - limits.md
   - Development:
       - Architecture: dev/architecture.md
       - Formats: dev/formats.md
