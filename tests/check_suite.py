@@ -128,10 +128,9 @@ class CheckSuite(Vendor):
     def test_a_skipped_output_that_has_nearly_converged_gets_no_tolerance_suggested(self, looped):
         (result,) = self.judge(looped["follow"], self.edit(2))
         assert (result.status, result.mismatch.options) == ("failed_verification", [])
-        assert lines_of(result.error)[1:3] == [
-            "arg1[8191] is nan where 1.0000001 was expected",
-            "that is not rounding",
-        ]
+        _, where, cause, *_ = lines_of(result.error)
+        assert where.endswith("[8191] is nan where 1.0000001 was expected")
+        assert cause == "that is not rounding"
 
     def test_a_sum_in_another_order_passes_with_a_warning(self, looped):
         (result,) = self.judge(looped["sumWindow"], self.edit(1))

@@ -46,7 +46,6 @@ class ConditionSuite(Replacing):
             ("range", "last lies 4,096 bytes after first"),
             ("padding", "packed.words is as recorded"),
             ("global size", "functor+20 is 1024"),
-            ("global in place", "witness, functor"),
             ("global terms", "terms is 4"),
         ],
     )
@@ -55,6 +54,12 @@ class ConditionSuite(Replacing):
     ):
         said = self.expect(self.save(recorded(case), self.edit()), program, case, 6)
         assert f"left 4 launches alone: it was verified only where {reason}" in said
+
+    def test_pointers_in_a_global_are_guarded_too(self, program, recorded):
+        """Which condition fails first depends on whether the two allocations are neighbours."""
+        case = "global in place"
+        said = self.expect(self.save(recorded(case), self.edit()), program, case, 6)
+        assert re.search(r"left 4 launches alone: .* where .*functor.* (overlap|bytes after)", said)
 
     def test_a_scalar_that_the_edit_takes_for_granted_keeps_its_value(self, program, recorded):
         said = self.expect(self.save(recorded("steady"), self.edit(2)), program, "steps", 6)

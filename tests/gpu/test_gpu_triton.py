@@ -147,8 +147,7 @@ def test_atens_layer_norm_is_replaced_by_cuda_by_triton_and_by_a_function(record
         "--atol",
         "1e-4",
     )
-    verdict = run_mneme("replay", "-rdb", instance.kernel.path, *flags).stdout
-    print("The verdict's JSON has", len(verdict), "bytes:", verdict)
+    verdict = run_mneme("replay", "-rdb", instance.kernel.path, "-it", "20", *flags).stdout
     assert len(verdict) < 4096
     with mneme.Replayer(instance, ignore=["arg5", "arg6"], **rules) as replayer:
         statuses = [

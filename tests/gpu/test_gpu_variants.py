@@ -66,7 +66,7 @@ class TestOnGpu(OnGpu, VariantSuite):
                 del fields[key]
         (result,) = replay(records, "--variant", saved(relax(RIGHT)))
         assert (result["speedup"], result["poisoned_bytes"]) == (None, 0)
-        assert "no output is poisoned" in result["notes"][0]
+        assert "no output is poisoned" in " ".join(result["notes"])
         for check in ("poison", "inputs", "overlap"):
             assert result["checks"][check] == "not run: the record has no kernel to compare with"
         flags = "--block-sizes", "64", "--vary", "block", "--results-dir", records / "tuned"

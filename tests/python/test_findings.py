@@ -53,3 +53,11 @@ def test_a_source_in_place_of_a_pipeline_points_to_the_option(fresh, tmp_path):
     path = write(tmp_path, RIGHT)
     done = run_mneme("replay", "-rdb", fresh["relax"].kernel.path, path, status=2)
     assert f"--variant {path}" in done.stderr
+
+
+def test_a_table_says_first_what_is_wrong(fresh, tmp_path):
+    flags = "--variant", write(tmp_path, ""), "--format", "table"
+    done = run_mneme("replay", "-rdb", fresh["relax"].kernel.path, *flags, status=1)
+    verdict, what, where, *_ = lines_of(done.stdout)
+    assert verdict.startswith("NOT VERIFIED: relax(")
+    assert (" differs in " in what, " was expected" in where) == (True, True)

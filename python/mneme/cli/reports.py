@@ -139,20 +139,24 @@ def run_command(replacement: Path) -> str:
     return f"mneme run --use {shlex.quote(str(replacement))} -- CMD..."
 
 
+def _launch_of(replayed: Replayed) -> str:
+    if not (instance := replayed.instance):
+        return ""
+    if replayed.variant and not replayed.result.shape:
+        return f"id {instance.id}"
+    shape = replayed.result.shape or shape_under(replayed.config, shape_of(instance))
+    grid, block = map(format_dimensions, shape[:2])
+    return f"grid {grid}, block {block}, id {instance.id}"
+
+
 def print_replay(replayed: Replayed) -> None:
     instance, result = replayed.instance, replayed.result
     verdict = "verified" if result.verified else "NOT VERIFIED"
     verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
     if waived := [name for name, outcome in result.checks.items() if outcome == State.WAIVED]:
         verdict += f", with {' and '.join(waived)} waived"
-    if instance is None:
-        output.print_line(f"{verdict}: {replayed.record}")
-    else:
-        shape = result.shape or shape_under(replayed.config, shape_of(instance))
-        grid, block = map(format_dimensions, shape[:2])
-        launch = f"grid {grid}, block {block}, " if result.shape or not replayed.variant else ""
-        output.print_line(f"{verdict}: {short_name(instance.kernel.demangled_name)}")
-        output.print_line(f"  {launch}id {instance.id}")
+    subject = short_name(instance.kernel.demangled_name) if instance else replayed.record
+    output.print_line(f"{verdict}: {subject}")
     is_candidate = replayed.variant or replayed.config != Config()
     was_checked = result.executed and (
         is_candidate or result.checks[Check.SANITIZE] != _UNSANITIZED
@@ -160,9 +164,8 @@ def print_replay(replayed: Replayed) -> None:
     checks = f"checks: {describe_checks(result.checks)}" if was_checked else ""
     error = result.error.split(CONTINUATION)
     error = error[:1] if replayed.exit_status > 1 else error  # Then all of it follows on stderr.
-    for line in filter(
-        None, (*_measurements(result), checks, *error, replayed.too_slow, *result.notes)
-    ):
+    details = _launch_of(replayed), *_measurements(result), checks, *result.notes
+    for line in filter(None, (*error, replayed.too_slow, *details)):
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.
     notable = [each for each in result.buffers if each.rule != Metadata()]
