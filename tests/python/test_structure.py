@@ -201,3 +201,8 @@ def test_every_public_name_imports_without_the_driver():
     script = "import sys; from mneme import *; print([m for m in sys.modules if 'cuda' in m])"
     assert run(sys.executable, "-c", script).stdout == "[]\n"
     assert all(getattr(mneme, name).__name__ == name for name in mneme.__all__)
+
+
+def test_a_replay_can_start_its_worker_before_it_imports_numpy():
+    script = "import sys, mneme.cli, mneme.judge.spawning; print('numpy' in sys.modules)"
+    assert run(sys.executable, "-c", script).stdout == "False\n"

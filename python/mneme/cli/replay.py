@@ -17,7 +17,6 @@ from mneme.cli.help_groups import GroupedCommand, HelpAll
 from mneme.cli.interruption import Interruption
 from mneme.cli.option_groups import with_groups
 from mneme.errors import InputError
-from mneme.records.selection import select_one
 
 
 def _save(replayed: "mneme.Replayed", path: Path) -> None:
@@ -116,6 +115,7 @@ def replay(
     context.with_resource(worker_started_ahead(database))
 
     from mneme.cli.replay_printer import ReplayPrinter
+    from mneme.records.selection import select_one
 
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
         raise InputError(f"--save-actual {save_actual}: must be a file whose name ends in .npz")

@@ -7,8 +7,7 @@ from mneme._support.dtypes import DType, format_value
 from mneme._support.text import counted, listed, shorten
 from mneme.model.problem import How, InputChange
 from mneme.model.result import NoisyRange
-from mneme.rules.mismatch import ArrayMismatch, Cause
-from mneme.rules.remedies import WIDEST_NOISE
+from mneme.rules.mismatch import WIDEST_NOISE, ArrayMismatch, Cause
 from mneme.snapshots.reports import BufferReport
 
 _LOOKS = {

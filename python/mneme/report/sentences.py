@@ -363,7 +363,7 @@ def worded(finding: Finding) -> Finding:
 
 def describe_outcome(outcome: Outcome) -> str:
     """As `ReplayResult.checks` has it."""
-    gaps = ", ".join(map(describe, outcome.gaps))
+    gaps = ", ".join(describe(each) if each.data else _TEXTS[each.code] for each in outcome.gaps)
     if outcome.state is State.NOT_RUN:
         return f"{outcome.state}: {gaps}"
     return f"{outcome.state}, but for {gaps}" if gaps else str(outcome.state)

@@ -85,3 +85,7 @@ def mismatch_json(mismatch: Mismatch | None) -> dict[str, Any] | None:
         for each in mismatch.arrays
     ]
     return vars(mismatch) | {"arrays": arrays}
+
+
+#: Variation of a larger share of the values than this is no rounding.
+WIDEST_NOISE = 0.05

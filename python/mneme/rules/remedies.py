@@ -12,7 +12,7 @@ from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Typing
 from mneme.rules.case import Case
 from mneme.rules.deviation import Deviation, least_rtol, own_rounding
-from mneme.rules.mismatch import Cause, PolicyJson, Tolerances
+from mneme.rules.mismatch import WIDEST_NOISE, Cause, PolicyJson, Tolerances
 from mneme.rules.policy import (
     TOLERANCE_FIELDS,
     AddressEntry,
@@ -26,8 +26,6 @@ from mneme.rules.resolution import typing_under
 #: A suggested tolerance is this many times as wide as one result needs; or, for a kernel whose
 #: results vary, as a few launches have needed.
 _MARGIN, _MARGIN_OF_NOISE = 2, 4
-#: Variation of a larger share of the values than this is no rounding.
-WIDEST_NOISE = 0.05
 
 
 @dataclass(frozen=True)
