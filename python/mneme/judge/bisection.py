@@ -10,7 +10,7 @@ from mneme.building.builder import Pipeline
 from mneme.judge.verdict import concluded
 from mneme.model.finding import Finding, Note
 from mneme.model.pipeline import prefixes
-from mneme.model.result import ReplayResult, Status, is_wrong
+from mneme.model.result import ReplayResult, Status, changed, is_wrong
 
 #: What `opt -opt-bisect-limit` prints: each pass that it may skip, and what that runs on.
 _LISTED = re.compile(r"^BISECT: running pass \((\d+)\) (.*?) on (.*)$", re.M)
@@ -61,6 +61,4 @@ def bisected(
     if not _is_broken(result):
         return result
     found = _first_bad(pipeline, attempt, not _is_rounding(result))
-    result = concluded(result, found)
-    result.first_bad_pass = found.data.get("name")
-    return result
+    return concluded(changed(result, first_bad_pass=found.data.get("name")), found)
