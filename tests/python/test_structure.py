@@ -11,6 +11,7 @@ import pytest
 import mneme
 from mneme import _core
 from mneme.devices.vendors import VENDORS
+from mneme.model.finding import DIFFERENCES, FindingCode
 from mneme.model.kinds import KINDS
 from mneme.records.details import DETAILS
 from support import FIXTURES, ROOT, needs, run
@@ -206,3 +207,10 @@ def test_every_public_name_imports_without_the_driver():
 def test_a_replay_can_start_its_worker_before_it_imports_numpy():
     script = "import sys, mneme.cli, mneme.judge.spawning; print('numpy' in sys.modules)"
     assert run(sys.executable, "-c", script).stdout == "False\n"
+
+
+def test_every_finding_has_its_words():
+    words = (PACKAGE / "report" / "sentences.py").read_text()
+    codes = (code for kind in FindingCode.__subclasses__() for code in kind)
+    named = (f"{type(code).__name__}.{code.name}" for code in codes if code not in DIFFERENCES)
+    assert [name for name in named if not re.search(rf"{name}\b", words)] == []
