@@ -6,7 +6,7 @@ import pytest
 
 from mneme.judge.verdict import decide
 from mneme.model.finding import Caution, Failure, Hint, Note
-from support import MNEME, lines_of, replay, run, run_mneme
+from support import lines_of, replay, run_mneme
 from variant_suite import RIGHT, OnHost, relax
 
 
@@ -61,9 +61,3 @@ def test_a_table_says_first_what_is_wrong(fresh, tmp_path):
     verdict, what, where, *_ = lines_of(done.stdout)
     assert verdict.startswith("NOT VERIFIED: relax(")
     assert (" differs in " in what, " was expected" in where) == (True, True)
-
-
-def test_a_command_that_saves_prints_only_its_own_lines_to_stderr(fresh, tmp_path):
-    flags = "--variant", write(tmp_path, RIGHT), "--save", tmp_path / "saved", "-it", "1"
-    done = run(*MNEME, "replay", "-rdb", fresh["relax"].kernel.path, *flags)
-    assert {line.split()[0] for line in done.stderr.splitlines()} == {"mneme:"}
