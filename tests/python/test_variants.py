@@ -13,23 +13,21 @@ from variant_suite import COUNT, RIGHT, OnHost, VariantSuite, relax
 
 class TestOnHost(OnHost, VariantSuite):
     @pytest.mark.parametrize(
-        ("body", "verified"),
+        ("body", "verified", "poisoned"),
         [
-            ("if (i < n) out[i] = 2 * in[i] + 1.25f;", True),
-            ("if (i < n) out[i] = 2 * in[i] + 2;", False),
-            ("if (i > 0 && i < n) out[i] = 2 * in[i] + 1;", False),
-            (RIGHT + 'if (i == 7) out[i] = __builtin_nanf("");', False),
+            ("if (i < n) out[i] = 2 * in[i] + 1.25f;", True, 4 * COUNT),
+            ("if (i < n) out[i] = 2 * in[i] + 2;", False, 0),
+            ("if (i > 0 && i < n) out[i] = 2 * in[i] + 1;", False, 4 * COUNT),
+            (RIGHT + 'if (i == 7) out[i] = __builtin_nanf("");', False, 0),
         ],
     )
-    def test_a_tolerance_admits_neither_poison_nor_nan(self, app, records, body, verified):
+    def test_a_tolerance_admits_neither_poison_nor_nan(
+        self, app, records, body, verified, poisoned
+    ):
         record(records, [app, "variants", "0.5"], "-sr", "1", env={"MNEME_RR_KERNELS": "relax"})
         with mneme.Replayer(by_name(records)["relax"]) as replayer:
             result = replayer.run(self.variant(relax(body)))
-        is_poisoned = not result.checks["poison"].startswith("not run")
-        assert (result.verified, result.poisoned_bytes) == (
-            verified,
-            4 * COUNT if is_poisoned else 0,
-        )
+        assert (result.verified, result.poisoned_bytes) == (verified, poisoned)
 
     @pytest.mark.parametrize(
         ("recorded", "replayed", "error"),
