@@ -17,11 +17,11 @@ def key_of(source: str, arguments: list[str]) -> str:
     """All that decides the result, except the contents of the files that are read."""
     commands = json.loads(Path("build/compile_commands.json").read_text())
     own = [each["command"] for each in commands if each["file"] == source]
-    folders = [Path(each) for each in ("benchmarks", "cpp", "examples", "tests")]
+    folders = "benchmarks", "cpp", "examples", "tests"
+    files = [each for folder in folders for each in Path(folder).rglob("*")]
     # A new header may shadow one that was read before.
-    files = (each for folder in folders for each in folder.rglob("*"))
     headers = sorted(str(each) for each in files if each.suffix in (".h", ".hpp", ".cuh"))
-    configs = [Path(".clang-tidy"), *(each for top in folders for each in top.rglob(".clang-tidy"))]
+    configs = [Path(".clang-tidy"), *(each for each in files if each.name == ".clang-tidy")]
     settings = sorted(each.read_text() for each in configs)
     parts = version("clang-tidy"), source, arguments, own, headers, settings
     return hashlib.sha256(repr(parts).encode()).hexdigest()
