@@ -1,1 +1,1 @@
-"""Findings and results as sentences, JSON and JUnit XML."""
+"""Findings and results as sentences and JUnit XML."""

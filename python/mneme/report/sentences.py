@@ -1,4 +1,4 @@
-"""Puts findings into words. Nothing else makes the sentences of a result.
+"""Puts findings into words.
 
 A failure's lines say what is wrong, then where, and last what to do.
 """
