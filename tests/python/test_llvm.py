@@ -345,8 +345,9 @@ class TestRefusals:
         with pytest.raises(UnfitError, match=message):
             plan(FIXTURES / "cuda", O3, tmp_path / "k.bc")
 
-    def test_a_record_or_a_program_without_ir_gets_the_remedy(self, with_ir):
-        error = run_mneme("replay", "-rdb", FIXTURES / "cuda", "default<Os>", status=2).stderr
+    def test_a_record_or_a_program_without_ir_gets_the_remedy(self, with_ir, tmp_path):
+        copied = shutil.copytree(FIXTURES / "cuda", tmp_path / "copied")
+        error = run_mneme("replay", "-rdb", copied, "default<Os>", status=2).stderr
         assert "the record has no LLVM IR; build with Clang and add_mneme()" in error
         with pytest.raises(UnfitError, match=r"\.cubin has no LLVM IR"):
             plan(with_ir, O3, only_kernel(FIXTURES / "cuda").modules[0])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -317,3 +318,10 @@ def test_a_pointer_to_a_constant_of_the_library_is_named_as_the_cause(app, recor
         "chosenTable points to a constant or a function of the kernel's library" in result["error"]
     )
     assert "--capture-mode" not in result["error"]
+
+
+def test_a_refused_command_leaves_no_claim_and_prints_only_its_error(moody):
+    command = [*MNEME, "replay", "-rdb", moody.parent, "--ignore", "nothing"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "nanobind" in done.stderr) == (2, False)
+    assert list(moody.parent.glob(".mneme-*.lock")) == []

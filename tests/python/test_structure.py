@@ -214,8 +214,3 @@ def test_every_finding_has_its_words():
     codes = (code for kind in FindingCode.__subclasses__() for code in kind)
     named = (f"{type(code).__name__}.{code.name}" for code in codes if code not in DIFFERENCES)
     assert [name for name in named if not re.search(rf"{name}\b", words)] == []
-
-
-def test_the_extension_is_quiet_about_objects_that_outlive_the_interpreter():
-    script = "import gc, mneme._core; (cycle := [mneme._core.NamePattern('a')]).append(cycle)"
-    assert run(sys.executable, "-c", f"{script}; gc.freeze()").stderr == ""

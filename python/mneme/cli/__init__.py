@@ -1,6 +1,5 @@
 """The `mneme` command. Each command imports what it needs itself, so that the others start fast."""
 
-import atexit
 import gc
 import sys
 import warnings
@@ -82,7 +81,6 @@ app.command()(demo.demo)
 def main() -> None:
     # At the usual threshold, a short command spends much of its time searching for garbage.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # Python would search all objects once more as it ends.
     harden_streams()
     # The library warns through Python's warnings; the user's filters must not hide or raise them.
     warnings.simplefilter("default", UserWarning)
