@@ -47,10 +47,11 @@ struct TraceJob {
   /// For each page, the number of its slot, or -1 if it has none.
   std::int32_t *slots;
   std::uint32_t *marks;
-  /// These two are results: an address that was accessed in a forbidden way, and whether several
-  /// threads stored to any byte.
+  /// These three are results: an address that was accessed in a forbidden way, whether several
+  /// threads stored to any byte, and how many bytes were stored to.
   std::uint64_t strayAddress;
   std::uint64_t hasSharedBytes;
+  unsigned long long storedBytes;
 };
 
 __device__ __forceinline__ std::uint32_t peek(const std::uint32_t *word) {
@@ -93,10 +94,12 @@ __device__ __forceinline__ void markGroup(TraceJob &job, std::uint64_t position,
   }
   std::uint32_t *shared = job.marks + (9 * PlaneWords * slot);
   const std::uint32_t tags = threadTag() * 0x01010101U;
+  unsigned fresh = size;
   for (unsigned at = offset, step = 0; at < offset + size; at += step) {
     step = min(offset + size - at, 4 - (at % 4));
     const std::uint32_t bytes = (~0U >> (32 - (8 * step))) << (8 * (at % 4));
     const std::uint32_t earlier = atomicOr(shared + PlaneWords + (at / 4), tags & bytes) & bytes;
+    fresh -= __popc(__vsetne4(earlier, 0));
     const std::uint32_t ofOthers = __vsetne4(earlier, 0) & __vsetne4(earlier, tags);
     if (ofOthers != 0) {
       // The product gathers the lowest bit of each of the four bytes.
@@ -104,6 +107,8 @@ __device__ __forceinline__ void markGroup(TraceJob &job, std::uint64_t position,
       job.hasSharedBytes = 1;
     }
   }
+  if (fresh != 0)
+    atomicAdd(&job.storedBytes, fresh);
 }
 
 __device__ __forceinline__ int mark(void *data, std::uint64_t address, std::uint64_t size,

@@ -130,8 +130,15 @@ std::string_view OriginalArguments::bytes(const ArgumentPart &part) const {
 }
 
 std::uint64_t OriginalArguments::word(const ArgumentPart &part) const {
+  const std::string_view own = bytes(part);
   std::uint64_t word = 0;
-  bytes(part).copy(reinterpret_cast<char *>(&word), sizeof word);
+  // A copy of a size that the compiler knows is one instruction, and every launch makes several.
+  if (own.size() == sizeof word)
+    std::memcpy(&word, own.data(), sizeof word);
+  else if (own.size() == sizeof(std::uint32_t))
+    std::memcpy(&word, own.data(), sizeof(std::uint32_t));
+  else
+    own.copy(reinterpret_cast<char *>(&word), sizeof word);
   return word;
 }
 

@@ -113,7 +113,7 @@ std::optional<Sample> Replacements::count(const Decision &decision) noexcept try
   if (decision.counter == nullptr)
     return std::nullopt;
   const std::uint64_t number = decision.counter->fetch_add(1, std::memory_order_relaxed);
-  if (std::has_single_bit(launches_.fetch_add(1, std::memory_order_relaxed) + 1))
+  if (std::has_single_bit(number + 1))
     save();
   if (samples_ == 0 || decision.chosen == nullptr)
     return std::nullopt;

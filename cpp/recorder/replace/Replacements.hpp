@@ -92,8 +92,7 @@ public:
   /// A launch with new scalars is. The length of the run is not known, so the gaps between the
   /// other samples grow with it. However long it turns out to be, none is wider than its share.
   std::optional<Sample> count(const Decision &decision) noexcept;
-  /// Writes the counts. That also happens whenever their sum has doubled, in case the program is
-  /// killed.
+  /// Writes the counts. That also happens whenever one has doubled, in case the program is killed.
   void save() noexcept;
 
 private:
@@ -101,7 +100,6 @@ private:
   std::uint64_t samples_;
   Report *report_;
   std::deque<Replacement> all_;
-  std::atomic<std::uint64_t> launches_{0};
   std::mutex saving_;
 };
 

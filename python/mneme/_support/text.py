@@ -60,3 +60,16 @@ def format_time(nanoseconds: float) -> str:
 
 def format_dimensions(dimensions: Sequence[int]) -> str:
     return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1")
+
+
+_LARGEST_COUNT = 2**63 - 1
+
+
+def parse_count(text: str, least: int = 0) -> int:
+    """A decimal whole number. Raises ValueError with the rule that `text` breaks."""
+    if not re.fullmatch(r"[+-]?[0-9]{1,30}", text.strip()):
+        raise ValueError(f"must be a whole number (got {text!r})")
+    if not least <= int(text) <= _LARGEST_COUNT:
+        bound = f"at least {least}" if int(text) < least else f"at most {_LARGEST_COUNT}"
+        raise ValueError(f"must be {bound} (got {text})")
+    return int(text)

@@ -16,11 +16,10 @@ from typing import NoReturn, TypeVar
 
 import yaml
 
-from mneme._support.text import format_size
+from mneme._support.text import format_size, parse_count
 from mneme.errors import InputError
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
-_LARGEST_COUNT = 2**63 - 1
 _MOST_BYTES = 4 << 20
 _DEEPEST = 100
 _TOO_DEEP = f"is nested too deeply; the limit is {_DEEPEST} levels"
@@ -30,16 +29,6 @@ _LIKELY_CAUSES = {
     "a no-break space where a plain one is needed": "\u00a0",
     "a // comment, where comments start with #": r"^[ \t]*//",
 }
-
-
-def parse_count(text: str, least: int = 0) -> int:
-    """A decimal whole number. Raises ValueError with the rule that `text` breaks."""
-    if not re.fullmatch(r"[+-]?[0-9]{1,30}", text.strip()):
-        raise ValueError(f"must be a whole number (got {text!r})")
-    if not least <= int(text) <= _LARGEST_COUNT:
-        bound = f"at least {least}" if int(text) < least else f"at most {_LARGEST_COUNT}"
-        raise ValueError(f"must be {bound} (got {text})")
-    return int(text)
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,15 @@ class Accesses(NamedTuple):
     read_back: ByteSet
 
 
+class Stores(NamedTuple):
+    """Atomics are not stores."""
+
+    #: The bytes that more than one thread stores to.
+    shared: ByteSet
+    #: How many bytes any thread stores to.
+    size: int
+
+
 class TraceError(Exception):
     """Says why this launch cannot be traced. The device is unharmed."""
 
@@ -101,15 +110,15 @@ class Tracer(Protocol):
         self, program: Program, numbering: Numbering, homes: Ints, launch: Callable[[], object]
     ) -> Accesses: ...
 
-    def shared_stores(
+    def stores(
         self,
         program: Program,
         numbering: Numbering,
         homes: Ints,
         launch: Callable[[], object],
         within: ByteSet,
-    ) -> ByteSet:
-        """The bytes that more than one thread stores to. Atomics are not stores."""
+    ) -> Stores:
+        """It watches only the pages that have members of `within`."""
 
 
 class AddressSpace(Protocol):

@@ -176,28 +176,21 @@ def _replay_all(
                 advance(done, len(jobs))
 
 
-def replay_request(
+def _jobs_for(
     request: Request,
-    records: StrPath | Iterable[Instance],
+    chosen: Selection,
+    config_of: Callable[[Instance], Config] | None,
+    plain_timing: Timing | None,
     *,
-    kernel: str | None = None,
-    record_id: str | None = None,
-    config_of: Callable[[Instance], Config] | None = None,
-    plain_timing: Timing | None = None,
-    drafts: "Drafts | None" = None,
-) -> Replays:
-    """As `replay_records`. `drafts` gets the candidates that are verified.
-
-    `config_of` beats the request's configuration, and `plain_timing` its timing where nothing is
-    changed.
-    """
+    is_saving: bool,
+) -> tuple[list[Job], list[Replayed]]:
+    """The second list has the instances that cannot be read. Raises InputError."""
     variant = request.variant
-    chosen, claims = _select(records, kernel, record_id, only_newest=bool(variant or request.save))
     if variant and len({each.kernel.name for each in chosen.instances}) > 1:
         _check_several(variant)
         request = replace(request, needs_namesake=True, spares_unchanged=True)
     elif variant and variant.args is None and request.fail_slower is not None:
-        request = replace(request, spares_unchanged=not (drafts or request.save))
+        request = replace(request, spares_unchanged=not is_saving)
     saved = _saved_cases(variant, request.policy)
     jobs, failures = list[Job](), []
     for number, instance in enumerate(chosen.instances):
@@ -220,6 +213,30 @@ def replay_request(
         failures.append(_failure(number, path, None, request, unreadable))
     _check_pipelines(jobs, request)
     check_fit(request.policy, _memories(job.record.launch for job in jobs))
+    return jobs, failures
+
+
+def replay_request(
+    request: Request,
+    records: StrPath | Iterable[Instance],
+    *,
+    kernel: str | None = None,
+    record_id: str | None = None,
+    config_of: Callable[[Instance], Config] | None = None,
+    plain_timing: Timing | None = None,
+    drafts: "Drafts | None" = None,
+) -> Replays:
+    """As `replay_records`. `drafts` gets the candidates that are verified.
+
+    `config_of` beats the request's configuration, and `plain_timing` its timing where nothing is
+    changed.
+    """
+    variant = request.variant
+    chosen, claims = _select(records, kernel, record_id, only_newest=bool(variant or request.save))
+    with claims:
+        is_saving = bool(drafts or request.save)
+        jobs, failures = _jobs_for(request, chosen, config_of, plain_timing, is_saving=is_saving)
+        claims = claims.pop_all()
     if not request.save:
         return _replay_all(failures, jobs, request, drafts, claims)
     from mneme.judge.saving.drafts import Drafts

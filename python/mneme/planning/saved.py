@@ -63,10 +63,9 @@ def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
-def _fitting(cases: list[Case], context: Context, name: str) -> Case:
+def _fitting(cases: list[Case], context: Context, rows: Mapping[str, int], name: str) -> Case:
     """The case that `mneme run` would take for the recorded launch."""
     launch, memory = context.launch, context.recorded.memory
-    rows = {name: row for row, name in memory.table.names.items()}
     image = read_file(launch.code) if launch.code else b""
     digest, sizes = MachineCode(image).digest_of_code(launch.kernel_name), context.recorded.sizes
     cases = [
@@ -93,11 +92,11 @@ def plan_saved(context: Context, file: VariantFile) -> Plan:
     if not (cases := [c for c in replacement.manifest.cases if c.original.kernel == kernel]):
         missing = missing_kernel(file, kernel)
         raise missing if file.needs_namesake else UnfitError(str(missing))
-    case, code, operands = _fitting(cases, context, file.path), None, None
+    rows = {name: row for row, name in context.recorded.memory.table.names.items()}
+    case, code, operands = _fitting(cases, context, rows, file.path), None, None
     if case.code:
         code = Code(stored(replacement.code_of(case)), case.code.symbol, case.code.invoker)
     if case.arguments is not None:
-        rows = {name: row for row, name in context.recorded.memory.table.names.items()}
         operands = tuple(_operand_of(each, rows) for each in case.arguments)
     schedule = Schedule.of(code, case.launch.shape, operands)
     return Plan(schedule, reliance=Reliance(conditions=case.original.conditions))

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from mneme._support.yaml_file import Field, parse_count, read_yaml
+from mneme._support.text import parse_count
+from mneme._support.yaml_file import Field, read_yaml
 from mneme.binary.names import check_pattern
 
 Ranks: TypeAlias = list[int] | Literal["all"]

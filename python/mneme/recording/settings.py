@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from mneme._support.dtypes import DType
 from mneme._support.installation import cupti_libraries
-from mneme._support.yaml_file import parse_count
+from mneme._support.text import parse_count
 from mneme.binary.names import check_pattern
 from mneme.errors import InputError
 from mneme.recording.filter_file import Counts, Filter, Ranks, parse_ranks, read_filter_file

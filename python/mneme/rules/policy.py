@@ -5,15 +5,18 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from operator import methodcaller
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from mneme._support.dtypes import DType, dtype_named
-from mneme._support.yaml_file import Field, read_yaml
 from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.errors import InputError
 from mneme.snapshots.metadata import Norm, ThresholdKind
 from mneme.snapshots.snapshot import StrPath
+
+if TYPE_CHECKING:
+    from mneme._support.yaml_file import Field
 
 #: Some of a Rule's fields, by name. Here `unordered` is a boolean.
 Fields: TypeAlias = dict[str, Any]
@@ -25,14 +28,14 @@ THRESHOLD_FIELDS = frozenset({"threshold", "threshold_kind", "norm"})
 _FLOATS = [each for each in DType if each.is_float]
 #: Each key of a file's entry, the field that it sets, and how its value is read.
 _KEYS: dict[str, tuple[str, Any]] = {
-    "DType": ("builtin", lambda value: value.choice(DType)),
-    "Threshold": ("threshold", Field.non_negative_number),
-    "ThresholdKind": ("threshold_kind", lambda value: value.choice(ThresholdKind)),
-    "Norm": ("norm", lambda value: value.choice(Norm)),
-    "Rtol": ("rtol", Field.non_negative_number),
-    "Atol": ("atol", Field.non_negative_number),
-    "Ignore": ("ignored", Field.boolean),
-    "Unordered": ("unordered", Field.boolean),
+    "DType": ("builtin", methodcaller("choice", DType)),
+    "Threshold": ("threshold", methodcaller("non_negative_number")),
+    "ThresholdKind": ("threshold_kind", methodcaller("choice", ThresholdKind)),
+    "Norm": ("norm", methodcaller("choice", Norm)),
+    "Rtol": ("rtol", methodcaller("non_negative_number")),
+    "Atol": ("atol", methodcaller("non_negative_number")),
+    "Ignore": ("ignored", methodcaller("boolean")),
+    "Unordered": ("unordered", methodcaller("boolean")),
 }
 
 
@@ -87,6 +90,8 @@ class ComparePolicy:
         """`has_tolerance` says that options will add one. Raises InputError."""
         if path is None:
             return cls()
+        from mneme._support.yaml_file import read_yaml  # Few commands need to wait for PyYAML.
+
         root = read_yaml(Path(path))
         if root.is_empty:
             root.fail("is empty; give Default, Arguments, Tags or Addresses")
@@ -104,7 +109,7 @@ class ComparePolicy:
                 stacklevel=2,
             )
 
-        def entries(section: str) -> Iterable[tuple[str, Field]]:
+        def entries(section: str) -> Iterable[tuple[str, "Field"]]:
             return sections[section].mapping().items() if section in sections else ()
 
         return cls(
@@ -134,7 +139,7 @@ def entry_json(fields: Fields) -> dict[str, str | float]:
     }
 
 
-def _read_fields(entry: Field) -> Fields:
+def _read_fields(entry: "Field") -> Fields:
     fields = {_KEYS[key][0]: _KEYS[key][1](value) for key, value in entry.mapping(_KEYS).items()}
     if fields.keys() & TOLERANCE_FIELDS and fields.keys() & THRESHOLD_FIELDS:
         entry.fail("has Rtol or Atol beside Threshold, ThresholdKind or Norm; keep one kind")
@@ -143,14 +148,14 @@ def _read_fields(entry: Field) -> Fields:
     return fields
 
 
-def _read_type(name: str, entry: Field) -> tuple[DType, Fields]:
+def _read_type(name: str, entry: "Field") -> tuple[DType, Fields]:
     if name.strip().lower() not in _FLOATS:
         entry.fail(f"is not one of {', '.join(_FLOATS)}")
     entry.mapping(("Rtol", "Atol"))
     return dtype_named(name), _read_fields(entry)
 
 
-def _read_address(key: str, entry: Field) -> AddressEntry:
+def _read_address(key: str, entry: "Field") -> AddressEntry:
     parts = re.fullmatch(
         r"(?:0x)?([0-9a-f]{1,16})(?:\s*\+\s*(0x[0-9a-f]{1,15}|[0-9]{1,18}))?", key.strip().lower()
     )

@@ -3,7 +3,7 @@
 from functools import cached_property, partial
 
 from mneme._support.extents import Extents
-from mneme.devices.interface import Accesses, AddressSpace, TraceError, Tracer
+from mneme.devices.interface import Accesses, AddressSpace, Stores, TraceError, Tracer
 from mneme.model.problem import AS_RECORDED, Problem
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.worker.launcher import Launcher
@@ -39,10 +39,9 @@ class Trace:
         kernel = self._kernel
         return self._tracer.accesses(kernel.program, self._numbering, kernel.homes, self._launch)
 
-    def shared_stores(self, within: ByteSet) -> ByteSet:
-        """The bytes that several threads store to, atomics aside."""
+    def stores(self, within: ByteSet) -> Stores:
         program, homes = self._kernel.program, self._kernel.homes
-        return self._tracer.shared_stores(program, self._numbering, homes, self._launch, within)
+        return self._tracer.stores(program, self._numbering, homes, self._launch, within)
 
     def touched_pages(self) -> ByteSet | None:
         """For a device without a tracer. None if it cannot show these either."""

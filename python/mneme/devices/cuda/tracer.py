@@ -20,7 +20,7 @@ from mneme.building.tools import CompileError, find_tool, run_tool
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
-from mneme.devices.interface import Accesses, Program, TraceError
+from mneme.devices.interface import Accesses, Program, Stores, TraceError
 from mneme.errors import MachineError
 from mneme.model.messages import StaleWorkerError
 from mneme.snapshots.byte_set import BITMAP_SIZE, ByteSet, Numbering
@@ -41,7 +41,7 @@ _NEWER_PATCHES = {
 _PAGES, _BYTES, _WRITERS = range(3)
 _PLANES = {_PAGES: 0, _BYTES: 3, _WRITERS: 9}
 #: TraceJob's size in words, and which of them are results.
-_JOB_WORDS, _STRAY_ADDRESS, _HAS_SHARED_BYTES = 8, 5, 6
+_JOB_WORDS, _STRAY_ADDRESS, _HAS_SHARED_BYTES, _STORED_BYTES = 8, 5, 6, 7
 #: What a span may have in place of a position.
 UNWRITABLE, UNREADABLE = -1, -2
 #: Marks are read back for this many pages at a time.
@@ -181,20 +181,21 @@ class CudaTracer:
         with self._tracing(program, launch, _BYTES, spans, count, pages):
             return Accesses(*self._planes(_BYTES, count, pages, 3))
 
-    def shared_stores(
+    def stores(
         self,
         program: Program,
         numbering: Numbering,
         homes: Ints,
         launch: Callable[[], object],
         within: ByteSet,
-    ) -> ByteSet:
+    ) -> Stores:
         spans, count = np.column_stack(numbering.with_aliases(homes)), numbering.page_count
         pages = np.flatnonzero(within.pages)
         with self._tracing(program, launch, _WRITERS, spans, count, pages) as job:
-            if not job[_HAS_SHARED_BYTES]:
-                return numbering.nothing
-            return self._planes(_WRITERS, count, pages, 1)[0] & within
+            shared = numbering.nothing
+            if job[_HAS_SHARED_BYTES]:
+                shared = self._planes(_WRITERS, count, pages, 1)[0] & within
+            return Stores(shared, int(job[_STORED_BYTES]))
 
     def access_in(
         self, program: Program, forbidden: Extents, launch: Callable[[], object], ban: int

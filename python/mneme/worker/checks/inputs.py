@@ -145,9 +145,9 @@ def variable_relied_on(candidate: Launcher, state: ReplayState, device: Device) 
         damaged[changed[margin : changed.size - margin]] ^= 1
         device.write(own[number].address, damaged)
         candidate.launch(0, _DAMAGED)
-        passed = state.verify().passed
+        is_unharmed = state.verify().passed
         for each, values in zip(own, kept, strict=True):
             device.write(each.address, values)
-        if not passed:
+        if not is_unharmed:
             return own[number].name
     return None

@@ -28,7 +28,7 @@ class Overlap:
     @cached_property
     def _shared_as_recorded(self) -> ByteSet:
         trace = self._reference.trace(self._reference.kernel, _PROBLEM)
-        return trace.shared_stores(self._footprint.written)
+        return trace.stores(self._footprint.written).shared
 
     def _unseen(self, trace: Trace) -> ByteSet:
         """Results for which the trace shows no store, as with tensor maps. Raises TraceError."""
@@ -50,9 +50,10 @@ class Overlap:
             return not_run(Gap.SAME_SHAPE())
         trace = reference.trace(candidate, _PROBLEM)
         try:
-            shared = trace.shared_stores(footprint.written)
+            shared, size = trace.stores(footprint.written)
             shared = shared and shared - self._shared_as_recorded
-            if not shared & footprint.updated and (unseen := self._unseen(trace)):
+            may_miss_some = size < footprint.written.size or not footprint.is_traced
+            if may_miss_some and not shared & footprint.updated and (unseen := self._unseen(trace)):
                 return not_run(Gap.UNSEEN_STORE(first=reference.arrays.first_of(unseen)))
         except TraceError as error:
             return not_run(Gap.TOOL_FAILED(reason=str(error)))

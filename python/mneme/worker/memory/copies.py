@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from mneme import _core
 from mneme._support.extents import Extents, Ints, extents_of, overlaps, round_out, sizes_of
-from mneme._support.yaml_file import parse_count
+from mneme._support.text import parse_count
 from mneme.devices.interface import AddressSpace, Device
 from mneme.errors import InputError
 from mneme.snapshots.pieces import VECTOR_SIZE, Pieces, batches, cut_up, pack
