@@ -87,7 +87,7 @@ void bindHostReplay(nb::module_ &module) {
   module.def(
       "host_run_kernel",
       [](std::uint64_t kernel, std::uint64_t invoker, Triple grid, Triple block,
-         const std::vector<nb::bytes> &arguments) {
+         const std::vector<nb::bytes> &arguments, unsigned manner) {
         std::vector<std::string> copies;
         copies.reserve(arguments.size());
         for (const nb::bytes &argument : arguments)
@@ -95,9 +95,9 @@ void bindHostReplay(nb::module_ &module) {
         const nb::gil_scoped_release unlocked;
         return replay::runKernel(DeviceAddress{kernel}, DeviceAddress{invoker},
                                  {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
-                                 copies);
+                                 copies, static_cast<replay::Manner>(manner));
       },
-      "kernel"_a, "invoker"_a, "grid"_a, "block"_a, "arguments"_a);
+      "kernel"_a, "invoker"_a, "grid"_a, "block"_a, "arguments"_a, "manner"_a);
 }
 
 } // namespace mneme::bindings

@@ -58,6 +58,8 @@ add_library(mneme_recorder_core STATIC
   origin/LaunchOrigin.cpp
   origin/Ranges.cpp
   replace/Case.cpp
+  replace/Formula.cpp
+  replace/OriginalArguments.cpp
   replace/Replacements.cpp
   select/ChangeWatch.cpp
   select/Rank.cpp

@@ -1,30 +1,14 @@
 #include "replay/AccessWatch.hpp"
 
+#include "replay/Handler.hpp"
+
 #include <algorithm>
-#include <csignal>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 namespace mneme::replay {
 namespace {
-
-class Handler {
-public:
-  Handler(int signal, void (*handle)(int, siginfo_t *, void *)) : signal_(signal) {
-    struct sigaction action{};
-    action.sa_sigaction = handle;
-    action.sa_flags = SA_SIGINFO;
-    ::sigaction(signal, &action, &earlier_);
-  }
-  Handler(const Handler &) = delete;
-  Handler &operator=(const Handler &) = delete;
-  ~Handler() { ::sigaction(signal_, &earlier_, nullptr); }
-
-private:
-  int signal_;
-  struct sigaction earlier_{};
-};
 
 /// Each group that is used may split a mapping, and Linux allows about 65,000 of those.
 constexpr std::int64_t MostGroups = 10'000;

@@ -1,10 +1,13 @@
 #include "replay/HostReplay.hpp"
 
+#include "replay/Altering.hpp"
+#include "replay/Handler.hpp"
 #include "runtime/RecorderLink.hpp"
 #include "snapshot/FileDescriptor.hpp"
 #include "snapshot/Threads.hpp"
 
 #include <chrono>
+#include <csetjmp>
 #include <cstring>
 #include <sys/mman.h>
 
@@ -12,6 +15,43 @@ namespace mneme::replay {
 namespace {
 
 constexpr std::size_t TilesPerThread = 32;
+
+/// As `runtime::execute`, with the last thread first.
+void executeBackwards(const host::detail::Launch &launch) {
+  const auto countOf = [](host::Dim3 size) { return std::uint64_t{size.x} * size.y * size.z; };
+  const auto pointOf = [](std::uint64_t number, host::Dim3 size) {
+    return host::Dim3(number % size.x, number / size.x % size.y, number / size.x / size.y);
+  };
+  for (std::uint64_t block = countOf(launch.grid); block-- > 0;)
+    for (std::uint64_t thread = countOf(launch.block); thread-- > 0;)
+      launch.invoker(launch.kernel,
+                     {.block = pointOf(block, launch.grid),
+                      .thread = pointOf(thread, launch.block),
+                      .gridSize = launch.grid,
+                      .blockSize = launch.block},
+                     launch.arguments);
+}
+
+sigjmp_buf beforeKernel;
+
+void leaveKernel(int signal, siginfo_t * /*info*/, void * /*context*/) {
+  siglongjmp(beforeKernel, signal);
+}
+
+/// Returns the signal of a fault, or 0.
+int executeGuarded(const host::detail::Launch &launch, bool isBackwards) {
+  const std::array<Handler, 4> handlers{{{SIGSEGV, leaveKernel},
+                                         {SIGBUS, leaveKernel},
+                                         {SIGFPE, leaveKernel},
+                                         {SIGILL, leaveKernel}}};
+  if (const int signal = sigsetjmp(beforeKernel, 1); signal != 0)
+    return signal;
+  if (isBackwards)
+    executeBackwards(launch);
+  else
+    runtime::execute(launch);
+  return 0;
+}
 
 } // namespace
 
@@ -47,8 +87,8 @@ void unmap(DeviceAddress address, std::size_t size) {
   ::munmap(reinterpret_cast<void *>(toInteger(address)), size);
 }
 
-std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
-                        host::Dim3 block, const std::vector<std::string> &arguments) {
+std::int64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
+                       host::Dim3 block, const std::vector<std::string> &arguments, Manner manner) {
   struct alignas(128) Slot { // Enough for any parameter type.
     std::array<char, 128> bytes;
   };
@@ -67,9 +107,12 @@ std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 
       .argumentSizes = nullptr,
       .argumentCount = pointers.size()};
   const auto start = std::chrono::steady_clock::now();
-  runtime::execute(launch);
+  if (manner == Manner::Plain)
+    runtime::execute(launch);
+  else if (const int signal = executeGuarded(launch, manner == Manner::Backwards); signal != 0)
+    return -signal;
   const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
-  return static_cast<std::uint64_t>(elapsed.count());
+  return elapsed.count();
 }
 
 } // namespace mneme::replay

@@ -19,9 +19,18 @@ namespace mneme::replay {
 bool mapAt(DeviceAddress address, std::size_t size);
 void unmap(DeviceAddress address, std::size_t size);
 
-/// Returns the nanoseconds that the grid took.
-std::uint64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
-                        host::Dim3 block, const std::vector<std::string> &arguments);
+enum class Manner : std::uint8_t {
+  Plain,
+  /// A fault ends only the kernel.
+  Guarded,
+  /// The same, with the threads in the reverse order.
+  Backwards,
+};
+
+/// Returns the nanoseconds that the grid took. If a guard has stopped it, returns the negated
+/// signal.
+std::int64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
+                       host::Dim3 block, const std::vector<std::string> &arguments, Manner manner);
 
 /// \name What ReplayKernels.cu does on a GPU, in threads.
 /// @{

@@ -1,5 +1,5 @@
 // What replay does between launches. Of a plan, each block takes one tile.
-#include "replay/Alteration.hpp"
+#include "replay/Altering.hpp"
 #include "replay/TilePlan.hpp"
 
 namespace mneme::replay {

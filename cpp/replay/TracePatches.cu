@@ -20,6 +20,19 @@ constexpr int Abort = 1;
 constexpr std::int64_t Unwritable = -1;
 constexpr std::int64_t Unreadable = -2;
 
+/// In place of a stray address.
+constexpr std::uint64_t Misaligned = 2;
+constexpr std::uint64_t VectorSize = 16;
+constexpr std::uint64_t InstructionSize = 16;
+
+struct Access {
+  /// The address of the instruction.
+  std::uint64_t pc;
+  std::uint64_t address;
+  std::uint64_t size;
+  unsigned flags;
+};
+
 /// Addresses to watch. Their bytes are numbered on from `position`, as in a ByteSet.
 struct Span {
   std::uint64_t start;
@@ -37,6 +50,9 @@ enum class Question : std::uint64_t {
   /// A slot has a plane of the bytes that several threads store to, and then a byte for each byte
   /// of the page, which tells the thread that stored to it first.
   Writers,
+  /// Stops the kernel at an access that is misaligned or lies in no span. The marks have a byte for
+  /// each instruction, which is set if the instruction has made an access.
+  Fence,
 };
 
 struct TraceJob {
@@ -52,6 +68,9 @@ struct TraceJob {
   std::uint64_t strayAddress;
   std::uint64_t hasSharedBytes;
   unsigned long long storedBytes;
+  /// Where the kernel's instructions are, and their bytes.
+  std::uint64_t code;
+  std::uint64_t codeSize;
 };
 
 __device__ __forceinline__ std::uint32_t peek(const std::uint32_t *word) {
@@ -111,9 +130,27 @@ __device__ __forceinline__ void markGroup(TraceJob &job, std::uint64_t position,
     atomicAdd(&job.storedBytes, fresh);
 }
 
-__device__ __forceinline__ int mark(void *data, std::uint64_t address, std::uint64_t size,
-                                    unsigned flags) {
+/// `first` is the number of the first span that ends after the address.
+__device__ __forceinline__ int fence(TraceJob &job, std::uint64_t first, Access access) {
+  const auto [pc, address, size, flags] = access;
+  const std::uint64_t alignment = size < VectorSize ? size : VectorSize;
+  const bool isAligned = (alignment & (alignment - 1)) != 0 || (address & (alignment - 1)) == 0;
+  const bool isInside = first < job.spanCount && job.spans[first].start <= address &&
+                        address + size <= job.spans[first].stop;
+  if (size != 0 && !(isAligned && isInside))
+    job.strayAddress = isInside ? Misaligned : address | 1;
+  // Once one warp is gone, others might wait for it for ever.
+  if (*static_cast<volatile std::uint64_t *>(&job.strayAddress) != 0)
+    return Abort;
+  auto *reached = reinterpret_cast<volatile std::uint8_t *>(job.marks);
+  if (pc - job.code < job.codeSize && reached[(pc - job.code) / InstructionSize] == 0)
+    reached[(pc - job.code) / InstructionSize] = 1;
+  return Success;
+}
+
+__device__ __forceinline__ int mark(void *data, Access access) {
   auto &job = *static_cast<TraceJob *>(data);
+  const auto [pc, address, size, flags] = access;
   const std::uint64_t stop = address + size;
   std::uint64_t first = 0;
   for (std::uint64_t end = job.spanCount; first < end;) {
@@ -123,6 +160,8 @@ __device__ __forceinline__ int mark(void *data, std::uint64_t address, std::uint
     else
       end = middle;
   }
+  if (job.question == Question::Fence)
+    return fence(job, first, access);
   for (; first < job.spanCount && job.spans[first].start < stop; ++first) {
     const Span span = job.spans[first];
     const std::uint64_t from = address > span.start ? address : span.start;
@@ -146,40 +185,40 @@ __device__ __forceinline__ int mark(void *data, std::uint64_t address, std::uint
 }
 
 /// All threads of a warp report the same bulk copy, in blocks of 16 bytes. One of them marks it.
-__device__ __forceinline__ int markBulk(void *data, std::uint64_t address, unsigned blocks,
-                                        unsigned flags) {
+__device__ __forceinline__ int markBulk(void *data, std::uint64_t pc, std::uint64_t address,
+                                        unsigned blocks, unsigned flags) {
   unsigned lanesBelow = 0;
   asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lanesBelow));
   const bool isFirst = (__activemask() & lanesBelow) == 0;
-  return isFirst ? mark(data, address, std::uint64_t{16} * blocks, flags) : Success;
+  return isFirst ? mark(data, {pc, address, VectorSize * blocks, flags}) : Success;
 }
 
 } // namespace
 
 #define MNEME_PATCH extern "C" __device__ __noinline__ int
 
-MNEME_PATCH mnemeOnAccess(void *data, std::uint64_t /*pc*/, std::uint64_t address, unsigned size,
+MNEME_PATCH mnemeOnAccess(void *data, std::uint64_t pc, std::uint64_t address, unsigned size,
                           unsigned flags, const void * /*value*/) {
-  return (flags & Prefetch) != 0 ? Success : mark(data, address, size, flags);
+  return (flags & Prefetch) != 0 ? Success : mark(data, {pc, address, size, flags});
 }
 
-MNEME_PATCH mnemeOnAsyncCopy(void *data, std::uint64_t /*pc*/, std::uint64_t source,
+MNEME_PATCH mnemeOnAsyncCopy(void *data, std::uint64_t pc, std::uint64_t source,
                              unsigned /*target*/, unsigned size) {
-  return mark(data, source, size, Read);
+  return mark(data, {pc, source, size, Read});
 }
 
-MNEME_PATCH mnemeOnBulkLoad(void *data, std::uint64_t /*pc*/, std::uint64_t source,
-                            unsigned /*target*/, unsigned /*barrier*/, unsigned blocksAndMulticast,
+MNEME_PATCH mnemeOnBulkLoad(void *data, std::uint64_t pc, std::uint64_t source, unsigned /*target*/,
+                            unsigned /*barrier*/, unsigned blocksAndMulticast,
                             unsigned /*isMulticast*/) {
-  return markBulk(data, source, blocksAndMulticast & 0xffffU, Read);
+  return markBulk(data, pc, source, blocksAndMulticast & 0xffffU, Read);
 }
 
-MNEME_PATCH mnemeOnBulkStore(void *data, std::uint64_t /*pc*/, std::uint64_t target,
+MNEME_PATCH mnemeOnBulkStore(void *data, std::uint64_t pc, std::uint64_t target,
                              unsigned /*source*/, unsigned blocksAndMask) {
-  return markBulk(data, target, blocksAndMask & 0xffffU, Write);
+  return markBulk(data, pc, target, blocksAndMask & 0xffffU, Write);
 }
 
-MNEME_PATCH mnemeOnBulkReduction(void *data, std::uint64_t /*pc*/, std::uint64_t target,
+MNEME_PATCH mnemeOnBulkReduction(void *data, std::uint64_t pc, std::uint64_t target,
                                  unsigned /*source*/, unsigned blocks) {
-  return markBulk(data, target, blocks, Read | Write);
+  return markBulk(data, pc, target, blocks, Read | Write);
 }

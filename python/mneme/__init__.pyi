@@ -16,6 +16,8 @@ from .judge.replayer import Replayer as Replayer
 from .judge.trimming import Trimming as Trimming
 from .judge.trimming import trim_records as trim_records
 from .model.config import Config as Config
+from .model.domain import Domain as Domain
+from .model.domain import Interval as Interval
 from .model.finding import Finding as Finding
 from .model.finding import Severity as Severity
 from .model.replayed import Change as Change

@@ -267,5 +267,10 @@ class HostLibrary:
     def reset(self) -> None: ...
 
 def host_run_kernel(
-    kernel: int, invoker: int, grid: Sequence[int], block: Sequence[int], arguments: Sequence[bytes]
+    kernel: int,
+    invoker: int,
+    grid: Sequence[int],
+    block: Sequence[int],
+    arguments: Sequence[bytes],
+    manner: int,
 ) -> int: ...

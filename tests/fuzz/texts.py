@@ -38,15 +38,16 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.judge.requests import checked_record
     from mneme.model import pipeline
     from mneme.model.variant import Variant
-    from mneme.planning.expressions import constants_in, evaluate_sizes
+    from mneme.planning.expressions import constants_in, size_formulas
     from mneme.planning.python_source import find_source, only_kernel
     from mneme.planning.triton_grid import triton_grid
     from mneme.planning.values import literal
     from mneme.recording.filter_file import read_filter_file
     from mneme.records import transfer as record_transfer
-    from mneme.records.launch import load_memory, load_snapshots
+    from mneme.records.launch import Shape, load_memory, load_snapshots
     from mneme.records.model import launch_of, open_records
     from mneme.replacement.description import describe_saved
+    from mneme.replacement.formula import Launched
     from mneme.replacement.rules import policy_for
     from mneme.replacement.store import checksum_of, open_replacement
     from mneme.rules.fit import check_fit
@@ -159,7 +160,8 @@ def edits(data, scratch):
     first = decode(data).partition("\n")[0]
     literal(first)
     with contextlib.suppress(MnemeError):
-        evaluate_sizes("--grid", first, {"n": 100} | constants_in(data))
+        recorded = Launched({}, Shape((1, 1, 1), (1, 1, 1), 0))
+        size_formulas("--grid", first, {"n": 100} | constants_in(data), recorded)
     (scratch / "edit.cu").write_bytes(data)
     captures_in([CompiledFile(str(scratch / "edit.cu"), frozenset(range(9)), None)])
     with contextlib.suppress(MnemeError, CompileError), warnings.catch_warnings(action="ignore"):

@@ -9,9 +9,12 @@ import pytest
 
 import mneme
 from edit_suite import QUICK, EditSuite
+from mneme._support.dtypes import DType
 from mneme.building.compile_database import parse_database
 from mneme.building.own_command import bare_words
-from mneme.planning.expressions import constants_in, evaluate_sizes
+from mneme.planning.expressions import constants_in, size_formulas, sizes_for
+from mneme.records.launch import Shape
+from mneme.replacement.formula import Launched, Read, Span
 from support import build_flags, by_name, record, run, tool
 from variant_suite import OnHost
 
@@ -137,6 +140,14 @@ def test_a_function_that_remembers_is_unproven_where_no_input_can_change(project
     assert "may depend on what an earlier launch left in the function" in result.error
 
 
+N = Read(Span(0, 0, 4), DType.I32)
+
+
+def evaluate_sizes(text, names):
+    recorded = Launched({0: (100).to_bytes(4, "little")}, Shape((1, 1, 1), (1, 1, 1), 0))
+    return tuple(sizes_for(size_formulas("--grid", text, names, recorded), *recorded))
+
+
 @pytest.mark.parametrize(
     ("text", "sizes"),
     [
@@ -148,7 +159,7 @@ def test_a_function_that_remembers_is_unproven_where_no_input_can_change(project
 )
 def test_an_expression_is_worked_out_as_in_cpp(text, sizes):
     names = constants_in(b"#define HALF 16u // Not 8.\nconstexpr int TILE = 2 * HALF;")
-    assert evaluate_sizes("--grid", text, names | {"n": 100, "grid.rows": 7}) == sizes
+    assert evaluate_sizes(text, names | {"n": N, "grid.rows": 7}) == sizes
 
 
 @pytest.mark.parametrize(
@@ -166,7 +177,7 @@ def test_an_expression_is_worked_out_as_in_cpp(text, sizes):
 )
 def test_a_bad_expression_names_its_fault(text, message):
     with pytest.raises(mneme.InputError, match=message):
-        evaluate_sizes("--grid", text, {"n": 100, "LOOP": "LOOP + 1"})
+        evaluate_sizes(text, {"n": N, "LOOP": "LOOP + 1"})
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ Json otherShape() {
   Json each = Json::parse(R"({
     "recorded_shape": [[1, 1, 1], [32, 1, 1], 0], "shape": [[4, 1, 1], [8, 1, 1], 0],
     "cluster": [0, 0, 0], "cooperative": false, "argument_sizes": [4, 8],
-    "watched": [],
+    "varies": [false, false, false, false, false, false, false], "formulas": [], "watched": [],
     "conditions": [{"test": 1, "part": [0, 0, 4], "least": 18446744073709551611, "span": 10,
                     "reason": "out of range"}],
     "free": [[0, 0, 4]], "obstacle": null,

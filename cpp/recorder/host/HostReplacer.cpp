@@ -82,8 +82,9 @@ void HostReplacement::copyOut() {
 void HostReplacement::run(const host::detail::Launch &original,
                           const OriginalArguments &arguments) {
   host::detail::Launch launch = original;
-  launch.grid = sizesOf(case_->shape.grid);
-  launch.block = sizesOf(case_->shape.block);
+  const LaunchShape shape = case_->shapeFor(arguments);
+  launch.grid = sizesOf(shape.grid);
+  launch.block = sizesOf(shape.block);
   if (kernel_ != nullptr) {
     launch.kernel = kernel_;
     launch.invoker = invoker_;

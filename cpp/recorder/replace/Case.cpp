@@ -1,8 +1,7 @@
 #include "recorder/replace/Case.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace mneme::recorder {
@@ -10,21 +9,16 @@ namespace {
 
 constexpr std::size_t WordBits = 64;
 
-ArgumentPart partIn(const Json &json) {
-  return {.argument = json.at(0), .offset = json.at(1), .size = json.at(2)};
-}
-
 LaunchShape shapeIn(const Json &json) {
   return {.grid = json.at(0), .block = json.at(1), .sharedBytes = json.at(2)};
 }
-
-NumberType typeIn(const Json &json) { return {.kind = json.at(0), .size = json.at(1)}; }
 
 Condition conditionIn(const Json &json, Tally &tally) {
   const Json &whole = json.at("part");
   std::vector<Reach> reaches;
   for (const Json &each : json.value("reaches", Json::array()))
-    reaches.push_back({.pointer = partIn(each.at(0)), .start = each.at(1), .stop = each.at(2)});
+    reaches.push_back(
+        {.pointer = partIn(each.at(0)), .start = each.at(1), .stop = Formula(each.at(2))});
   return {.test = json.at("test"),
           .part = partIn(whole),
           .bytes = bytesIn(json.value("bytes", Json::array())),
@@ -35,6 +29,7 @@ Condition conditionIn(const Json &json, Tally &tally) {
           .other = partIn(json.value("other", whole)),
           .distance = json.value("distance", std::int64_t{0}),
           .reaches = std::move(reaches),
+          .formula = json.contains("formula") ? Formula(json.at("formula")) : Formula(),
           .failures = &tally.leftAlone(json.at("reason").get<std::string>())};
 }
 
@@ -60,35 +55,19 @@ SharedVariable variableIn(const Json &json) {
   return variable;
 }
 
-template <class Number> std::uint64_t bitsAs(NumberType type, Number number) {
-  if (type.kind != NumberType::Kind::Float)
-    return static_cast<std::uint64_t>(number);
-  return type.size == sizeof(float) ? std::bit_cast<std::uint32_t>(static_cast<float>(number))
-                                    : std::bit_cast<std::uint64_t>(static_cast<double>(number));
-}
-
-/// A float only ever becomes another float, and a condition keeps an integer within its new type.
-std::uint64_t converted(std::uint64_t bits, NumberType from, NumberType to) {
-  const std::size_t unused = WordBits - (8 * from.size);
-  if (from.kind == NumberType::Kind::Signed)
-    return bitsAs(to, static_cast<std::int64_t>(bits << unused) >> unused);
-  if (from.kind == NumberType::Kind::Unsigned)
-    return bitsAs(to, bits);
-  return from.size == sizeof(float)
-             ? bitsAs(to, std::bit_cast<float>(static_cast<std::uint32_t>(bits)))
-             : bitsAs(to, std::bit_cast<double>(bits));
-}
-
 bool areApart(std::span<const Reach> reaches, const OriginalArguments &arguments) {
   using Ends = std::array<std::uint64_t, 2>;
   // Most kernels have few pointers, and so their launches allocate nothing.
   std::array<Ends, 16> few;
   std::vector<Ends> many(reaches.size() > few.size() ? reaches.size() : 0);
   const std::span ends(many.empty() ? few.data() : many.data(), reaches.size());
-  std::ranges::transform(reaches, ends.begin(), [&](const Reach &each) {
-    const std::uint64_t address = arguments.word(each.pointer);
-    return Ends{address + each.start, address + each.stop};
-  });
+  for (std::size_t at = 0; at < reaches.size(); ++at) {
+    const std::uint64_t address = arguments.word(reaches[at].pointer);
+    const double stop = reaches[at].stop.valueFor(arguments);
+    if (!(std::fabs(stop) <= 0x1p62))
+      return false;
+    ends[at] = {address + reaches[at].start, address + static_cast<std::int64_t>(stop)};
+  }
   std::ranges::sort(ends);
   return std::ranges::adjacent_find(ends, [](const Ends &one, const Ends &next) {
            return one[1] > next[0];
@@ -122,26 +101,6 @@ std::uint64_t addressIn(std::span<const GlobalVariable> programs, const SharedVa
   return toInteger(found->address);
 }
 
-std::string_view OriginalArguments::bytes(const ArgumentPart &part) const {
-  const std::string_view whole = part.argument < parameters.size()
-                                     ? launch->argument(parameters[part.argument])
-                                     : globals->at(part.argument);
-  return whole.substr(std::min(part.offset, whole.size()), part.size);
-}
-
-std::uint64_t OriginalArguments::word(const ArgumentPart &part) const {
-  const std::string_view own = bytes(part);
-  std::uint64_t word = 0;
-  // A copy of a size that the compiler knows is one instruction, and every launch makes several.
-  if (own.size() == sizeof word)
-    std::memcpy(&word, own.data(), sizeof word);
-  else if (own.size() == sizeof(std::uint32_t))
-    std::memcpy(&word, own.data(), sizeof(std::uint32_t));
-  else
-    own.copy(reinterpret_cast<char *>(&word), sizeof word);
-  return word;
-}
-
 bool Condition::holds(const OriginalArguments &arguments) const {
   switch (test) {
   case Test::Equals:
@@ -157,6 +116,8 @@ bool Condition::holds(const OriginalArguments &arguments) const {
     const std::uint64_t address = arguments.word(part);
     return address != 0 && address % divisor == remainder;
   }
+  case Test::Holds:
+    return std::fabs(formula.valueFor(arguments)) > 0;
   default:
     return areApart(reaches, arguments);
   }
@@ -197,6 +158,7 @@ void Arguments::arrange(std::span<const std::vector<Piece>> operands,
 
 Case::Case(const Json &json, const std::string &directory, Tally &tally)
     : recordedDigest(json.at("recorded_digest")), recordedShape(shapeIn(json.at("recorded_shape"))),
+      varies(json.at("varies").get<std::array<bool, ShapeComponents>>()),
       grouping{.cluster = json.at("cluster"), .cooperative = json.at("cooperative")},
       argumentSizes(json.at("argument_sizes").get<std::vector<std::size_t>>()),
       shape(shapeIn(json.at("shape"))), symbol(bytesIn(json.at("symbol"))),
@@ -213,6 +175,8 @@ Case::Case(const Json &json, const std::string &directory, Tally &tally)
                        .isConstant = each.at(3)});
   for (const Json &each : json.at("conditions"))
     conditions.push_back(conditionIn(each, tally));
+  for (const Json &each : json.at("formulas"))
+    formulas.emplace_back(each);
   std::ranges::transform(json.at("free"), std::back_inserter(free), partIn);
   for (const Json &operand : json.at("operands"))
     std::ranges::transform(operand, std::back_inserter(operands.emplace_back()), pieceIn);
@@ -227,6 +191,24 @@ Tally::Counter *Case::unmetBy(OriginalArguments arguments) const {
   const auto unmet = std::ranges::find_if_not(
       conditions, [&](const Condition &condition) { return condition.holds(arguments); });
   return unmet != conditions.end() ? unmet->failures : obstacle;
+}
+
+bool Case::takes(const LaunchShape &given) const {
+  for (std::size_t at = 0; given != recordedShape && at < ShapeComponents; ++at)
+    if (!varies.at(at) && componentOf(given, at) != componentOf(recordedShape, at))
+      return false;
+  return true;
+}
+
+LaunchShape Case::shapeFor(const OriginalArguments &arguments) const {
+  if (formulas.empty())
+    return shape;
+  const auto size = [&](std::size_t component) {
+    return static_cast<std::uint32_t>(formulas.at(component).valueFor(arguments));
+  };
+  return {.grid = {size(0), size(1), size(2)},
+          .block = {size(3), size(4), size(5)},
+          .sharedBytes = size(6)};
 }
 
 std::size_t Case::sizeOf(const std::vector<Piece> &operand) {

@@ -3,41 +3,21 @@
 /// writes it, and has checked that every part lies within its argument.
 #pragma once
 
-#include "recorder/Vendor.hpp"
+#include "recorder/replace/Formula.hpp"
 #include "recorder/replace/Tally.hpp"
 
 namespace mneme::recorder {
-
-/// Some bytes of one of the original kernel's arguments.
-struct ArgumentPart {
-  std::size_t argument = 0;
-  std::size_t offset = 0;
-  std::size_t size = 0;
-};
-
-/// The arguments of one launch of the original kernel.
-struct OriginalArguments {
-  const Launch *launch;
-  std::span<const Parameter> parameters;
-  /// The contents of the watched globals, by their numbers. Only conditions need them.
-  const std::map<std::size_t, std::string> *globals = nullptr;
-
-  /// It is shorter than the part where the launch leaves out padding.
-  [[nodiscard]] std::string_view bytes(const ArgumentPart &part) const;
-  /// For a part of at most eight bytes.
-  [[nodiscard]] std::uint64_t word(const ArgumentPart &part) const;
-};
 
 /// The bytes that a launch touches through a pointer, as distances from its address.
 struct Reach {
   ArgumentPart pointer;
   std::int64_t start;
-  std::int64_t stop;
+  Formula stop;
 };
 
 /// python/mneme/replacement/model.py says what each test demands.
 struct Condition {
-  enum class Test : std::uint8_t { Equals, Between, MultipleOf, SameAs, Aligned, Apart };
+  enum class Test : std::uint8_t { Equals, Between, MultipleOf, SameAs, Aligned, Apart, Holds };
 
   [[nodiscard]] bool holds(const OriginalArguments &arguments) const;
 
@@ -54,14 +34,8 @@ struct Condition {
   ArgumentPart other;
   std::int64_t distance;
   std::vector<Reach> reaches; ///< For Apart.
+  Formula formula;            ///< For Holds.
   Tally::Counter *failures;
-};
-
-struct NumberType {
-  enum class Kind : std::uint8_t { Signed, Unsigned, Float };
-
-  Kind kind;
-  std::size_t size;
 };
 
 /// Some bytes of one of the replacement's arguments.
@@ -137,11 +111,17 @@ struct Case {
 
   /// The counter of the first condition that the launch breaks, or null. \throws std::exception
   [[nodiscard]] Tally::Counter *unmetBy(OriginalArguments arguments) const;
+  /// Whether it has the recorded shape, wherever the conditions do not decide that.
+  [[nodiscard]] bool takes(const LaunchShape &given) const;
+  /// The replacement's, for a launch that meets the conditions. \throws std::exception
+  [[nodiscard]] LaunchShape shapeFor(const OriginalArguments &arguments) const;
   [[nodiscard]] static std::size_t sizeOf(const std::vector<Piece> &operand);
 
   // What a launch must be like.
   std::uint64_t recordedDigest;
   LaunchShape recordedShape;
+  /// The components of that shape that may have other values.
+  std::array<bool, ShapeComponents> varies;
   Grouping grouping;
   std::vector<std::size_t> argumentSizes;
   std::vector<WatchedGlobal> watched;
@@ -152,7 +132,10 @@ struct Case {
   Tally::Counter *obstacle = nullptr;
 
   // What runs in its place.
+  /// For the recorded launch. The conditions admit no launch for which it would be larger.
   LaunchShape shape;
+  /// One for each component of the shape. Empty if that is always the same.
+  std::vector<Formula> formulas;
   /// Empty if the original code runs, with the other shape.
   std::string file;
   std::string symbol;

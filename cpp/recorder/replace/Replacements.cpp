@@ -50,12 +50,13 @@ Decision Candidates::decide(const Launch &launch, const Grouping &grouping) {
   Replacement *first = cases_.front().first;
   Decision nearest{.replacement = first, .chosen = nullptr, .counter = first->otherShape};
   for (const auto &[replacement, each] : cases_) {
-    if (each->recordedShape != shape || each->grouping != grouping)
+    if (!each->takes(shape) || each->grouping != grouping)
       continue;
     Tally::Counter *obstacle = each->unmetBy(arguments);
     if (obstacle == nullptr)
       return chosen(*replacement, *each, arguments);
-    if (nearest.counter == first->otherShape)
+    // The largest case comes last, and its conditions say best what the launch lacks.
+    if (nearest.counter == first->otherShape || nearest.replacement == replacement)
       nearest = {.replacement = replacement, .chosen = nullptr, .counter = obstacle};
   }
   return nearest;

@@ -147,10 +147,13 @@ class MachineCode:
             if not _without_file_prefix(each.symbol).startswith(_COMPILERS_OWN)
         ]
 
+    def text_of(self, kernel: str) -> bytes:
+        """A cubin's instructions for a kernel."""
+        return self._image.section(encode(f".text.{kernel}"))
+
     def instructions(self, kernel: str) -> bytes:
         """A cubin's code for a kernel, with the literals that it keeps in constant memory."""
-        parts = (".text.", ".nv.constant2.")
-        return b"".join(self._image.section(encode(part + kernel)) for part in parts)
+        return self.text_of(kernel) + self._image.section(encode(f".nv.constant2.{kernel}"))
 
     def digest_of_code(self, kernel: str) -> str:
         """What the recorder knows a kernel's code by; see cpp/binary/CodeImage.hpp."""

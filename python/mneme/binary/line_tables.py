@@ -6,11 +6,11 @@ import io
 import operator
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from elftools.common.utils import struct_parse
 from elftools.dwarf import constants as dw
@@ -28,10 +28,18 @@ _SET_ADDRESS_PREFIX = 3
 #: Kernels in these namespaces only launch a functor of the user's.
 _LIBRARY = re.compile(r"(?:void )?(?:Kokkos|RAJA|camp|thrust|cub|cuda|std|amrex)::")
 _UNIT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".C")
+_SYSTEM_HEADER = re.compile(r"(?:cuda|nvidia|targets|usr).*/include/|/triton/language/|^sm_|^__nv")
 _ADDRESS = operator.attrgetter("address")
 
-#: A file's number, a line, and for inlined code the offset of its function's name.
-_Row: TypeAlias = tuple[int, int, int | None]
+
+class _Row(NamedTuple):
+    #: The file's number.
+    file: int
+    line: int
+    #: For inlined code, the offset of its function's name.
+    inlined: int | None
+    #: The offset in the kernel of the first instruction that it describes.
+    address: int
 
 
 @dataclass(frozen=True)
@@ -95,11 +103,13 @@ def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[_Row]
     def unsigned(source: io.BytesIO = stream) -> int:
         return int(struct_parse(structs.Dwarf_uleb128(""), source))
 
-    file, line, inlined = 1, 1, None
+    file, line, inlined, address = 1, 1, None, 0
+    step = header.minimum_instruction_length
     while True:
         opcode = stream.read(1)[0]
         if opcode >= header.opcode_base:
             line += header.line_base + (opcode - header.opcode_base) % header.line_range
+            address += step * ((opcode - header.opcode_base) // header.line_range)
         elif opcode == 0:
             extended = stream.read(unsigned())
             if extended[0] == dw.DW_LNE_end_sequence:
@@ -112,12 +122,16 @@ def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[_Row]
         elif opcode == dw.DW_LNS_set_file:
             file = unsigned()
         elif opcode == dw.DW_LNS_fixed_advance_pc:
-            stream.read(2)
+            address += int.from_bytes(stream.read(2), "little")
+        elif opcode == dw.DW_LNS_advance_pc:
+            address += step * unsigned()
+        elif opcode == dw.DW_LNS_const_add_pc:
+            address += step * ((255 - header.opcode_base) // header.line_range)
         else:
             for _ in range(header.standard_opcode_lengths[opcode - 1]):
                 unsigned()
         if opcode >= header.opcode_base or opcode == dw.DW_LNS_copy:
-            yield file, line, inlined
+            yield _Row(file, line, inlined, address)
 
 
 class LineTable:
@@ -153,8 +167,23 @@ class LineTable:
     def in_cubin(self, kernel: str) -> LineRange | None:
         header, rows = self._rows_of(kernel)
         return _line_range(
-            header, [(file, line) for file, line, inlined in rows if inlined is None], b""
+            header, [(file, line) for file, line, inlined, _ in rows if inlined is None], b""
         )
+
+    def lines_at(self, kernel: str, offsets: Iterable[int]) -> dict[int, tuple[str, int]]:
+        """The file and line of each of a cubin's instructions. Empty without a line table.
+
+        Code from a library's header, such as `atomicAdd`, gets the line that calls it.
+        """
+        header, rows = self._rows_of(kernel)
+        paths = {each.file: _path_of(header, each.file, b"") for each in rows}
+        own = [each for each in rows if each.line and not _SYSTEM_HEADER.search(paths[each.file])]
+        found = (
+            (at, own[max(bisect.bisect_right(own, at, key=_ADDRESS) - 1, 0)])
+            for at in offsets
+            if own
+        )
+        return {at: (paths[row.file], row.line) for at, row in found}
 
     def functor_in(self, kernel: str, own: LineRange) -> LineRange | None:
         """The lambda or functor that a cubin's kernel only launches, if it is in another file than
@@ -174,11 +203,11 @@ class LineTable:
             owner = owner.removeprefix("void ").removeprefix("auto ")
             return bool(owner) and not _LIBRARY.match(owner) and owner in name
 
-        if any(inlined is not None for _, _, inlined in rows):
+        if any(inlined is not None for _, _, inlined, _ in rows):
             chosen = [row for row in rows if row[2] is not None and is_functor(row[2])]
         else:  # Clang does not mark inlined code.
             chosen = [row for row in rows if _path_of(header, row[0], b"").endswith(_UNIT_SUFFIXES)]
-        lines = sorted((file, line) for file, line, _ in chosen if file == chosen[0][0])
+        lines = sorted((file, line) for file, line, *_ in chosen if file == chosen[0][0])
         found = _line_range(header, lines, b"")
         return found if found and found.file != own.file else None
 
@@ -186,9 +215,9 @@ class LineTable:
         """Of a cubin's kernel, and of all that is inlined into it."""
         header, rows = self._rows_of(kernel)
         files = []
-        for number in sorted({file for file, _, _ in rows}):
+        for number in sorted({file for file, *_ in rows}):
             entry = _file_entry(header, number)
-            lines = frozenset(line for file, line, _ in rows if file == number)
+            lines = frozenset(line for file, line, *_ in rows if file == number)
             stamp = (entry.mtime, entry.length) if entry.mtime else None
             files.append(CompiledFile(_path_of(header, number, b""), lines, stamp))
         return files

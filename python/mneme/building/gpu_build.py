@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mneme._support.compiler_flags import for_ptxas
 from mneme._support.text import decode
-from mneme.binary.elf import function_name, has_lambda, unqualified_name
+from mneme.binary.elf import function_name, unqualified_name
 from mneme.binary.signature.declarations import SourceFile
 from mneme.building.assembler import Assembly, run_ptxas
 from mneme.building.builder import Build, Builder, Target
@@ -67,9 +67,8 @@ def _build(builder: Builder, file: VariantFile, target: Target, neighbours: list
 
 def build_cuda_source(builder: Builder, file: VariantFile, target: Target) -> Build:
     neighbours: list[Path] = []
-    # A lambda's captures are read from the lines that the kernel names.
-    is_lambda = has_lambda(target.kernel) and "-G" not in file.options
-    own = file.with_flags("-lineinfo") if is_lambda else file
+    # Line tables show a lambda's captures, and the lines that no problem reaches.
+    own = file if "-G" in file.options else file.with_flags("-lineinfo")
     build = _build(builder, own, target, neighbours)
     if neighbours:  # Only relocatable code shares its variables with other files.
         build = _build(builder, own.with_flags("-rdc=true"), target, [])

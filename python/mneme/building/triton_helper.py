@@ -80,7 +80,7 @@ def _specialised(kernel: Any, job: Job, settings: dict[str, Any]) -> Any:
         # torch.compile promises no more than holds for every launch.
         is_promised = all((at,) in stated for stated in job.inductors.get("configs", []))
         may_align = is_whole and is_promised and not each.do_not_specialize_on_alignment
-        if may_align and value % _ALIGNMENT == 0:
+        if may_align and value % _ALIGNMENT == 0 and (own[0] == "*" or not job.is_general):
             attributes[at,] = [["tt.divisibility", _ALIGNMENT]]
     return ASTSource(kernel, signature, constants, attributes)
 
@@ -108,6 +108,7 @@ def _compile(job: Job) -> Compiled:
         {name: own for name, own in source.signature.items() if own != "constexpr"},
         {kernel.arg_names[at]: _text(value) for (at,), value in source.constants.items()},
         {name: getattr(compiled.metadata, name, 0) for name in _METADATA},
+        tuple(kernel.arg_names[at] for (at,) in source.attrs),
     )
 
 

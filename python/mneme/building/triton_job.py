@@ -29,6 +29,8 @@ class Job(NamedTuple):
     usual: dict[str, str]
     #: The `triton_meta` of a kernel from torch.compile.
     inductors: dict[str, Any]
+    #: It is not to be specialised for numbers that are multiples of 16.
+    is_general: bool = False
 
 
 class Compiled(NamedTuple):
@@ -38,6 +40,8 @@ class Compiled(NamedTuple):
     constants: dict[str, str]
     #: Triton's own, such as "shared" and "num_warps".
     metadata: dict[str, Any]
+    #: The parameters that it takes to be multiples of 16.
+    multiples: tuple[str, ...] = ()
 
 
 class Failed(NamedTuple):

@@ -36,7 +36,8 @@ _GROUPS = {
     ),
     "LLVM pipelines": "| --pass-plugin --output-ll --bisect --llvm",
     "Verification": (
-        "--rtol --atol --sanitize | --ignore --dtype --unordered --compare-policy --skip-check"
+        "--rounding --rtol --assume --sanitize | --atol --ignore "
+        "--dtype --unordered --compare-policy --skip-check"
     ),
     "Timing": "--iterations | --warmup --max-time --l2 --timeout --launch-timeout --workers",
     "Results": "--save --format | --save-actual --fail-slower --junit",

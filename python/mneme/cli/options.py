@@ -31,6 +31,10 @@ LlvmOption: TypeAlias = Annotated[
         "$MNEME_LLVM, else by the IR's version]",
     ),
 ]
+RoundingOption: TypeAlias = Annotated[
+    bool,
+    Option("--rounding", help="Floats may differ within the recorded kernel's rounding noise."),
+]
 WorkersOption: TypeAlias = Annotated[
     int | None,
     Option(min=1, metavar="N", help="How many GPUs to use. [default: all; one CPU]"),
@@ -121,8 +125,12 @@ class SamplingOptions:
         Option(
             "--skip-check",
             metavar="NAME",
-            help="Waive poison, inputs, vacuous, overlap or sanitize.",
+            help="Waive poison, inputs, sizes, vacuous, overlap or sanitize.",
         ),
+    ] = None
+    assume: Annotated[
+        list[str] | None,
+        Option(metavar="EXPR", help="What an edit may rely on, such as 'n % 4 == 0' or 'x >= 0'."),
     ] = None
 
     def keywords(self) -> "Sampling":
@@ -134,6 +142,7 @@ class SamplingOptions:
             "max_time": self.max_time,
             "l2": self.l2,
             "skip_checks": self.skip_checks or (),
+            "assume": self.assume or (),
         }
 
 

@@ -80,6 +80,7 @@ def replay(
         bool, Option("--bisect", help="If the pipeline fails, find the first pass to blame.")
     ] = False,
     llvm: options.LlvmOption = None,
+    rounding: options.RoundingOption = False,
     sanitize: Annotated[
         bool, Option("--sanitize", help="Also run memcheck and racecheck, which takes seconds.")
     ] = False,
@@ -115,6 +116,7 @@ def replay(
     context.with_resource(worker_started_ahead(database))
 
     from mneme.cli.replay_printer import ReplayPrinter
+    from mneme.model.result import has_outputs
     from mneme.records.selection import select_one
 
     if save_actual and (save_actual.suffix.lower() != ".npz" or save_actual.is_dir()):
@@ -136,6 +138,7 @@ def replay(
         llvm=llvm,
         output_ll=output_ll,
         bisect=bisect,
+        rounding=rounding,
         **rules.keywords(),
         **sampling.keywords(),
     )
@@ -149,7 +152,7 @@ def replay(
                 if replayed.error and not is_directory:
                     raise replayed.error
                 printer.add(replayed)
-                if save_actual and replayed.result.mismatch:
+                if save_actual and has_outputs(replayed.result):
                     _save(replayed, save_actual)
                     save_actual = None
             unfinished = "the replay was interrupted" if interruption.signal else ""

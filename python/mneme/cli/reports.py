@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mneme._support.dtypes import format_value
-from mneme._support.text import CONTINUATION, counted, format_dimensions, format_size, format_time
+from mneme._support.text import (
+    CONTINUATION,
+    counted,
+    format_dimensions,
+    format_size,
+    format_time,
+    listed,
+    shorten,
+)
 from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.model.checks import State, not_run
@@ -17,13 +25,14 @@ from mneme.model.result import ReplayResult, Status
 from mneme.records.model import shape_of
 from mneme.report.differences import format_count
 from mneme.report.sentences import describe_checks, describe_outcome
-from mneme.rules.mismatch import ArrayMismatch, Mismatch, PolicyJson
+from mneme.rules.mismatch import ArrayMismatch, Cause, Mismatch, PolicyJson
 from mneme.snapshots.metadata import Metadata
 from mneme.snapshots.reports import BufferReport
 from mneme.snapshots.rule import as_rule
 
 #: A replay's table has at most this many rows. Buffers that failed come first.
 _MOST_BUFFERS = 20
+_LONGEST_DOMAIN = 400
 _UNSANITIZED = describe_outcome(not_run(Gap.NOT_ASKED()))
 
 
@@ -68,6 +77,8 @@ def _print_rest(count: int, noun: str) -> None:
 def _looks(array: ArrayMismatch) -> str:
     if array.is_doubtful and not array.cause:
         return "perhaps rounding"
+    if array.is_imprecise and not array.cause:
+        return Cause.PRECISION
     return array.cause or ("rounding" if array.is_rounding else "a bug")
 
 
@@ -156,7 +167,14 @@ def print_replay(replayed: Replayed) -> None:
     if waived := [name for name, outcome in result.checks.items() if outcome == State.WAIVED]:
         verdict += f", with {' and '.join(waived)} waived"
     subject = short_name(instance.kernel.demangled_name) if instance else replayed.record
-    output.print_line(f"{verdict}: {subject}")
+    domain = result.domain
+    where = f", where {shorten(domain.text, _LONGEST_DOMAIN)}" if domain and domain.text else ""
+    output.print_line(f"{verdict}: {subject}{where}")
+    follows = (
+        f"the program may launch it with {listed(domain.launch)}"
+        if domain and domain.launch
+        else ""
+    )
     is_candidate = replayed.variant or replayed.config != Config()
     was_checked = result.executed and (
         is_candidate or result.checks[Check.SANITIZE] != _UNSANITIZED
@@ -164,7 +182,7 @@ def print_replay(replayed: Replayed) -> None:
     checks = f"checks: {describe_checks(result.checks)}" if was_checked else ""
     error = result.error.split(CONTINUATION)
     error = error[:1] if replayed.exit_status > 1 else error  # Then all of it follows on stderr.
-    details = _launch_of(replayed), *_measurements(result), checks, *result.notes
+    details = _launch_of(replayed), follows, *_measurements(result), checks, *result.notes
     for line in filter(None, (*error, replayed.too_slow, *details)):
         output.print_line(f"  {line}")
     # The error says more of a mismatch than a row on its bytes would.

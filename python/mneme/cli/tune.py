@@ -76,6 +76,7 @@ def tune(
         Option("--passes", metavar="PIPELINE", help="An LLVM pipeline to try."),
     ] = None,
     llvm: options.LlvmOption = None,
+    rounding: options.RoundingOption = False,
     vary: Annotated[
         str | None,
         Option(
@@ -158,6 +159,7 @@ def tune(
         optuna_storage=optuna_storage,
         passes=passes or (),
         llvm=llvm,
+        rounding=rounding,
         **rules.keywords(),
         **sampling.keywords(),
     )

@@ -6,12 +6,12 @@ import mmap
 import os
 import platform
 import re
+import signal
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme import _core
-from mneme._support.extents import Extents, from_pairs, intersect, round_out, sizes_of, subtract
+from mneme._support.extents import (
+    Extents,
+    Ints,
+    from_pairs,
+    intersect,
+    round_out,
+    sizes_of,
+    subtract,
+)
 from mneme._support.text import decode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.interface import Launch, Program, Tasks, read_code
 from mneme.errors import InputError, MachineError, RecordError
-from mneme.model.finding import Failure, Finding, TrialError
+from mneme.model.finding import Failure, Finding, StoppedError, TrialError
 from mneme.model.messages import AddressTakenError, Ready, Resources, StaleWorkerError, Start
 from mneme.model.schedule import Code
 from mneme.records.details import HostDetails
@@ -38,6 +46,8 @@ _MOST_MAPPINGS = 50_000
 _WIDEST_ALIGNMENT = 64
 _MARGIN_POISON = 0x5A
 _LIBC = ctypes.CDLL(None)
+#: The manners of cpp/replay/HostReplay.hpp.
+_PLAIN, _GUARDED, _BACKWARDS = range(3)
 
 
 def _process_settings() -> object:
@@ -52,7 +62,7 @@ def _process_settings() -> object:
     return variables, Path("/proc/self/cwd").readlink(), _LIBC.fegetround(), keeps_subnormals
 
 
-@dataclass(frozen=True)
+@dataclass
 class HostKernel:
     path: Path
     library: _core.HostLibrary
@@ -63,6 +73,8 @@ class HostKernel:
     parameter_sizes: list[int] | None
     #: What lay between a variant's variables when it was loaded, by address.
     margins: dict[int, bytes] = field(default_factory=dict)
+    manner: int = _PLAIN
+    access_offsets = np.zeros(0, np.int64)
 
     @property
     def thread_locals(self) -> tuple[int, Bytes] | None:
@@ -89,9 +101,22 @@ class HostKernel:
 
     def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
         values = [argument.tobytes() for argument in arguments]
-        return partial(
-            _core.host_run_kernel, self.kernel, self.invoker, shape.grid, shape.block, values
-        )
+
+        def run() -> int:
+            code = self.kernel, self.invoker
+            time = _core.host_run_kernel(*code, shape.grid, shape.block, values, self.manner)
+            if time < 0:
+                raise StoppedError(Failure.FAULT(cause=signal.Signals(-time).name))
+            return time
+
+        return run
+
+    def run_in(self, manner: int, launch: Callable[[], object]) -> None:
+        self.manner = manner
+        try:
+            launch()
+        finally:
+            self.manner = _PLAIN
 
     def resources(self, shape: Shape) -> Resources:
         return Resources(device=HostDevice.name)
@@ -149,6 +174,7 @@ def _poisoned_margins(variables: Sequence[Variable], bias: int) -> dict[int, byt
 
 class HostSpace:
     tracer = None
+    guards_freely = True
     why_no_tracer = "host threads run one after another, so repeated work shows in the result"
 
     def __init__(self, libraries: Libraries, details: HostDetails, buffers: Extents) -> None:
@@ -272,6 +298,16 @@ class HostSpace:
             if ctypes.string_at(start, len(first)) != first:
                 return start
         return 0
+
+    def guarded(self, program: Program, others: Extents, launch: Callable[[], object]) -> Ints:
+        assert isinstance(program, HostKernel)
+        program.run_in(_GUARDED, launch)
+        return program.access_offsets
+
+    def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
+        assert isinstance(program, HostKernel)
+        program.run_in(_BACKWARDS, launch)
+        return True
 
     def close(self) -> None:
         _core.host_unmap(self.mapped)

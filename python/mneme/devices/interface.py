@@ -31,7 +31,8 @@ Launch: TypeAlias = Callable[[], int]
 TASK = np.dtype(
     [(name, np.int64) for name in ("target", "size", "position", "mask", "action")]
     + [("pattern", np.uint64), ("is_random", np.int64), ("type", np.int64)]
-    + [("factor", np.float64), ("jitter", np.float64)]
+    + [(name, np.float64) for name in ("factor", "jitter", "offset")]
+    + [(name, np.int64) for name in ("expected", "noise", "result")]
 )
 Tasks: TypeAlias = NDArray[np.void]
 
@@ -40,7 +41,16 @@ class Action(IntEnum):
     FILL = 0
     FLIP = 1
     SEED = 2
-    SCALE = 3
+    OVERWRITE = 3
+    SCALE = 4
+    SIGN = 5
+    TRUNCATE = 6
+    REPEAT = 7
+    CLAMP = 8
+    NUDGE = 9
+    SPREAD = 10
+    ALLOW = 11
+    WEIGH = 12
 
 
 class Program(Protocol):
@@ -68,6 +78,10 @@ class Program(Protocol):
     @property
     def thread_locals(self) -> tuple[int, Bytes] | None:
         """Their address and their initial values, once the kernel has used any."""
+
+    @property
+    def access_offsets(self) -> Ints:
+        """Those of its instructions that load or store global memory, as far as that is known."""
 
     def reset_thread_locals(self) -> None: ...
 
@@ -126,6 +140,8 @@ class AddressSpace(Protocol):
     mapped: Extents
     #: How a launch here differs from the recorded one, in ways that may change its time.
     notes: list[Finding]
+    #: `guarded` slows no kernel.
+    guards_freely: bool
 
     @property
     def tracer(self) -> Tracer | None: ...
@@ -179,6 +195,17 @@ class AddressSpace(Protocol):
 
         `launch` is as for a Tracer. Raises TraceError.
         """
+
+    def guarded(self, program: Program, others: Extents, launch: Callable[[], object]) -> Ints:
+        """Has `launch` run the kernel so that a fault does not harm the worker.
+
+        `launch` is as for a Tracer. `others` are addresses beside the mapped ones that the kernel
+        may use. Returns the offsets of the instructions that were seen to access memory. Raises
+        StoppedError and TraceError.
+        """
+
+    def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
+        """As `guarded`, with the threads in the reverse order. False if they have no order."""
 
     def close(self) -> None:
         """Frees the record's code and memory.

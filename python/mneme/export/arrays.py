@@ -20,6 +20,7 @@ from mneme.export.masking import Contents
 from mneme.model.result import FailedOutputs
 from mneme.records.directory import replacing
 from mneme.records.model import Instance, memory_of
+from mneme.rules.actual import Actual
 from mneme.rules.deviation import differing_blocks
 from mneme.rules.fit import check_fit
 from mneme.rules.policy import ComparePolicy
@@ -103,21 +104,44 @@ def write_arrays(instance: Instance, policy: ComparePolicy, kept: Contents, path
     _write(_contents(instance, policy, kept), path)
 
 
+def _differs(memory: LaunchMemory, found: Actual, array: Array) -> bool:
+    return any((old != new).any() for _, old, new in differing_blocks(memory, found, array, 1))
+
+
 def write_actual(outputs: FailedOutputs, path: Path) -> list[str]:
     """Saves the arrays that are written or that differ, and returns their keys.
 
-    Raises InputError.
+    A counterexample also gets what the recorded kernel leaves there, every array that a pointer
+    leads to as it was before the launch, and the numbers that were not as recorded. Raises
+    InputError.
     """
-    memory, actual = outputs.load(), outputs.actual
+    memory, actual, other = outputs.load(), outputs.actual, outputs.counterexample
     contents: dict[str, Callable[[], NDArray[Any]]] = {}
-    read = partial(actual.read, memory.table)
+
+    def add(prefix: str, array: Array, found: Actual) -> None:
+        key = prefix + _key(array.place or "")
+        key = key if array.place and key not in contents else f"{prefix}{array.address:#x}"
+        contents[key] = partial(
+            _typed, memory, outputs.policy, partial(found.read, memory.table), array
+        )
+
     for row in sorted({*memory.rows_maybe_written, *actual.tiles.owners.tolist()}):
         for array in memory.arrays.in_row(row):
-            blocks = differing_blocks(memory, actual, array, 1)
-            if memory.written(array) or any((old != new).any() for _, old, new in blocks):
-                key = _key(array.place or "")
-                key = key if key and key not in contents else f"{array.address:#x}"
-                contents[key] = partial(_typed, memory, outputs.policy, read, array)
+            is_result = memory.written(array) or _differs(memory, actual, array)
+            if other and not memory.written(array):  # A changed input is no result.
+                where = memory.table, row, array.start, array.size
+                is_result = is_result and (actual.read(*where) != other.before.read(*where)).any()
+            if is_result and (not other or other.has_result):
+                add("", array, actual)
+            if is_result and other:
+                add("expected_", array, other.expected)
+    if other:
+        rows = {*other.before.tiles.owners.tolist(), *(each.row for each in memory.arrays.pointers)}
+        for array in (each for row in sorted(rows) for each in memory.arrays.in_row(row)):
+            if array.pointers or _differs(memory, other.before, array):
+                add("before_", array, other.before)
+        for name, number in other.numbers.items():
+            contents.setdefault(_key(name), partial(np.array, number))
     with replacing(path) as scratch:
         _write(contents, scratch)
     return list(contents)

@@ -9,13 +9,14 @@ import numpy as np
 from mneme._support.dtypes import values_of
 from mneme.arguments.memory import LaunchMemory
 from mneme.records.model import Instance, memory_of
-from mneme.rules.cancellation import harmless_share
 from mneme.rules.mismatch import Mismatch, Tolerances
+from mneme.rules.noise import harmless_share
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.remedies import tolerance_words, widest, written_floats
 
 #: Any data that has both signs has a few elements near zero, and so many percent are let be.
 _NEGLIGIBLE = 1
+_ROUNDING = "--rounding"
 
 
 class Need(NamedTuple):
@@ -26,7 +27,7 @@ class Need(NamedTuple):
 
 def _for_places(need: Need) -> list[tuple[str, str]]:
     """Each option of its own that names a place, with its value."""
-    words = need.mismatch.options if need.mismatch else []
+    words = [each for each in need.mismatch.options if each != _ROUNDING] if need.mismatch else []
     pairs = zip(words[::2], words[1::2], strict=True)
     return [(option, value) for option, value in pairs if option not in ("--rtol", "--atol")]
 
@@ -61,4 +62,5 @@ def common_options(needs: Sequence[Need]) -> list[str]:
             return []
         types |= {each.dtype for each in written_floats(ComparePolicy(), memory).values()}
     words = tolerance_words(common, names_types=len({*types, *common}) > 1)
-    return [*words, *itertools.chain.from_iterable(pairs)]
+    rounding = {_ROUNDING} & {e for each in needs if each.mismatch for e in each.mismatch.options}
+    return [*rounding, *words, *itertools.chain.from_iterable(pairs)]

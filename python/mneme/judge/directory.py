@@ -26,6 +26,7 @@ from mneme.model.request import Options, Request
 from mneme.model.timing import Timing
 from mneme.model.variant import AnyVariant, Variant, language_of
 from mneme.planning.candidacy import why_no_pipeline
+from mneme.planning.values import RecordedValues
 from mneme.records.claims import reading
 from mneme.records.launch import RecordedLaunch, load_memory
 from mneme.records.model import Instance, launch_of
@@ -191,6 +192,7 @@ def _jobs_for(
         request = replace(request, needs_namesake=True, spares_unchanged=True)
     elif variant and variant.args is None and request.fail_slower is not None:
         request = replace(request, spares_unchanged=not is_saving)
+    request = replace(request, checks=replace(request.checks, is_for_saving=is_saving))
     saved = _saved_cases(variant, request.policy)
     jobs, failures = list[Job](), []
     for number, instance in enumerate(chosen.instances):
@@ -213,6 +215,10 @@ def _jobs_for(
         failures.append(_failure(number, path, None, request, unreadable))
     _check_pipelines(jobs, request)
     check_fit(request.policy, _memories(job.record.launch for job in jobs))
+    for text in request.checks.assumptions if request.needs_namesake else ():
+        from mneme.planning.assumptions import check_named
+
+        check_named(text, (RecordedValues(job.record.launch, request.policy) for job in jobs))
     return jobs, failures
 
 

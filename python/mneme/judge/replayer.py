@@ -1,7 +1,9 @@
 """Replays one recorded launch and its variants, in a worker that stays warm."""
 
 import weakref
+from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Self, Unpack
 
 from mneme._support.defaults import DEFAULT_TIMEOUT
@@ -16,7 +18,7 @@ from mneme.judge.requests import (
 )
 from mneme.judge.trials import judge
 from mneme.model.config import Config
-from mneme.model.request import Rules, RunOptions
+from mneme.model.request import ReplayRules, RunOptions
 from mneme.model.result import ReplayResult
 from mneme.model.variant import AnyVariant
 from mneme.records.claims import reading
@@ -38,13 +40,14 @@ class Replayer:
         *,
         timeout: float = DEFAULT_TIMEOUT,
         llvm: StrPath | None = None,
-        **rules: Unpack[Rules],
+        assume: str | Iterable[str] = (),
+        **rules: Unpack[ReplayRules],
     ) -> None:
         """`timeout` is in seconds, for each launch. The others are as the command's options of the
         same names. Raises InputError.
         """
-        check_keywords(rules, Rules.__annotations__)
-        request = request_of(timeout=timeout, llvm=llvm, **rules)
+        check_keywords(rules, ReplayRules.__annotations__)
+        request = request_of(timeout=timeout, llvm=llvm, assume=assume, **rules)
         self._job = Job(instance, checked_record(instance, request.policy), request)
         self._engine = Engine(request, keeps_open=True)
         self._engine.start([self._job])
@@ -63,7 +66,8 @@ class Replayer:
         `variant` may also be what a Variant takes first: a path, or a Python function.
 
         Without `iterations`, it samples until the noise is under 0.5% or `max_time` seconds have
-        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check. If the
+        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check.
+        `assume` adds to the replayer's own assumptions. If the
         trial is verified, it is saved for `mneme run` in the directory `save`.
         `output_ll` and `bisect` are as the command's options, and make it build from LLVM IR.
 
@@ -74,6 +78,8 @@ class Replayer:
         check_keywords(options, RunOptions.__annotations__)
         job = self._job
         request = with_passes(request_of(variant, config, **options), job.record.launch)
+        assumptions = job.request.checks.assumptions + request.checks.assumptions
+        request = replace(request, checks=replace(request.checks, assumptions=assumptions))
         check_is_candidate(request)
         with self._engine.station() as station:
             if not self._finalizer.alive:

@@ -10,7 +10,7 @@ from typing import Unpack
 
 from mneme._support.defaults import DEFAULT_MAX_TIME, DEFAULT_TIMEOUT, L2, WARM_UPS
 from mneme.errors import InputError
-from mneme.model.checks import checks_of
+from mneme.model.checks import Checks, checks_of
 from mneme.model.config import Config, whole_number
 from mneme.model.kinds import KINDS
 from mneme.model.messages import Open
@@ -86,6 +86,18 @@ def _timing_of(options: Sampling) -> Timing:
     )
 
 
+def _checks_of(options: Options) -> Checks:
+    given = options.get("assume", ())
+    assumptions = (given,) if isinstance(given, str) else tuple(map(str, given))
+    if assumptions:
+        from mneme.planning.assumptions import clauses_of
+
+        for each in assumptions:
+            clauses_of(each)
+    checks = checks_of(options.get("skip_checks", ()), options.get("sanitize", False))
+    return replace(checks, assumptions=assumptions, is_for_saving=options.get("save") is not None)
+
+
 def policy_in(rules: Rules) -> ComparePolicy:
     return policy_of(
         rules.get("compare_policy"),
@@ -112,12 +124,13 @@ def request_of(
     check_seconds("the timeout", timeout := options.get("timeout", DEFAULT_TIMEOUT))
     if save is not None:
         check_destination(Path(save))
+    policy = policy_in(options)
     return Request(
         variant=variant,
         config=config or Config(),
-        policy=policy_in(options),
+        policy=replace(policy, rounding=True) if options.get("rounding") else policy,
         timing=timing,
-        checks=checks_of(options.get("skip_checks", ()), options.get("sanitize", False)),
+        checks=_checks_of(options),
         timeout=timeout,
         workers=None if workers is None else whole_number("workers", workers, 1),
         llvm=_checked_llvm(options.get("llvm")),

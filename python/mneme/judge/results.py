@@ -2,12 +2,14 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+from mneme._support.files import read_file
 from mneme.devices.vendors import VENDORS
 from mneme.judge.verdict import concluded, decide
 from mneme.model.checks import Checks, Outcome, State, not_run
-from mneme.model.finding import Caution, Check, Finding, Severity, of_severity
+from mneme.model.finding import Caution, Check, Finding, Note, Severity, of_severity
 from mneme.model.messages import Trial, TrialReport
 from mneme.model.result import FailedOutputs, ReplayResult, Status
 from mneme.model.schedule import Code, Function
@@ -68,6 +70,21 @@ def _costs(plan: Plan) -> dict[str, Any]:
     }
 
 
+def _unreached(report: TrialReport, trial: Trial) -> list[str] | None:
+    code = trial.schedule.step.code
+    if not report.coverage or not isinstance(code, Code):
+        return None
+    if not report.coverage.unreached:
+        return []
+    from mneme.binary.line_tables import LineTable  # Its ELF library is slow to import.
+
+    reached, unreached = report.coverage.reached, report.coverage.unreached
+    if not (lines := LineTable(read_file(code.path)).lines_at(code.symbol, (*reached, *unreached))):
+        return None
+    left = {lines[each] for each in unreached} - {lines[each] for each in reached}
+    return [f"{Path(file).name}:{line}" for file, line in sorted(left)]
+
+
 def result_of(
     report: TrialReport,
     trial: Trial,
@@ -91,6 +108,8 @@ def result_of(
         *(_plans_findings(plan, report, is_verified=is_verified) if plan else ()),
         *_time_warnings(launch, recorded_times[timed]),
     ]
+    unreached = _unreached(report, trial) if is_verified else None
+    findings += [Note.UNREACHED(lines=unreached)] if unreached else []
     outcomes, step = _outcomes(report, findings, trial.checks, absent), trial.schedule.step
     was_poisoned = outcomes[Check.POISON].state in (State.PASSED, State.FAILED)
     result = ReplayResult(
@@ -111,6 +130,8 @@ def result_of(
         program_time=launch.program_time,
         shape=None if isinstance(step.code, Function) else step.shape,
         outputs=outputs,
+        domain=report.domain if is_verified else None,
+        unreached=unreached,
         **(_costs(plan) if plan else {}),
         **vars(report.resources),
     )

@@ -137,31 +137,43 @@ class Session:
         self.supervisor.reopen(self.record, self.timeout)
         return True
 
-    def attempt(self, trial: Trial) -> TrialReport:
-        """Has the worker run it. A worker that is lost or spoilt is replaced."""
+    def _ask(self, trial: Trial) -> TrialReport:
         code = trial.schedule.step.code
+        known = replace(self.knowledge, footprint=None)
         try:
             self._regions = self.supervisor.regions(self.timeout)
             # A function's first call may import libraries and compile kernels.
             timeout = self._first_timeout if isinstance(code, Function) else self.timeout
+            own = replace(trial, keeps_actual=self._keeps_outputs, known=known)
             report: TrialReport = self.supervisor.ask(
-                replace(trial, keeps_actual=self._keeps_outputs), max(timeout, self.timeout)
+                own, max(timeout, self.timeout), patience=self.patience
             )
             if not trial.is_candidate and self._add_outputs(report.outputs):
-                return self.attempt(trial)
+                return self._ask(trial)
         except TrialError as error:
-            report = TrialReport(failure=error.failure, log=error.log)
+            report = TrialReport(failure=error.failure, log=error.log, step=error.step)
         if isinstance(code, Code):
             self._variants.add(code)
         failure = report.failure
-        is_spoilt = failure is not None and failure.ends_worker
+        is_spoilt = failure is not None and (failure.ends_worker or bool(report.step))
         if is_spoilt or len(self._variants) > _MOST_VARIANTS:
             self._variants.clear()
             self.supervisor.retire(gently=not is_spoilt)
-        # The recorded kernel has failed on inputs that served only to explain a mismatch.
-        is_aside = failure and failure.of_baseline and failure.check is Check.INPUTS
-        if is_aside and trial.may_nudge_inputs and not (trial.is_candidate and self.why_unusable()):
-            return self.attempt(replace(trial, may_nudge_inputs=False))
+        return report
+
+    def attempt(self, trial: Trial) -> TrialReport:
+        """Has the worker run it. A worker that is lost or spoilt is replaced.
+
+        If one is lost on a harder problem, the next runs the trial again, and knows of that.
+        """
+        while (report := self._ask(trial)).step and report.failure:
+            if report.failure.of_baseline:
+                self._note_loss(report.step, report.failure)
+                remember(self.launch, self.knowledge)
+            else:
+                trial = replace(trial, faults={**trial.faults, report.step: report.failure})
+            if trial.is_candidate and self.why_unusable():
+                break
         return report
 
     def result(
@@ -181,7 +193,9 @@ class Session:
             buffers = reports_on(self._regions, report.written, report.differences)
         if report.actual:
             record = self.record
-            outputs = FailedOutputs(record.launch, record.policy, report.actual, record.outputs)
+            outputs = FailedOutputs(
+                record.launch, record.policy, report.actual, record.outputs, report.counterexample
+            )
         report, failures = sanitized(report, self.supervisor, self.record, trial)
         absent = Gap.ENDED_EARLIER() if plan else Gap.NOTHING_CHANGED()
         if refusal:
@@ -215,6 +229,17 @@ class Session:
         usual = patience_for(self._baseline) if self._baseline else self.timeout
         return min(self.timeout, max(usual, self.timeout * _SHARE_FOR_EXPERIMENTS))
 
+    def _is_fact(self, failure: Finding) -> bool:
+        """Whether the recorded kernel would fail so on any machine."""
+        own_faults = VENDORS[self.launch.details.vendor].own_faults
+        is_own = failure.code is Failure.FAULT and re.fullmatch(own_faults, failure.data["cause"])
+        return bool(is_own) or failure.code is Failure.WRITE_OUTSIDE
+
+    def _note_loss(self, step: str, failure: Finding) -> None:
+        found = self.knowledge
+        lost = found.lost_steps if self._is_fact(failure) else found.lost_steps | {step}
+        self.knowledge = replace(found, failed_steps=found.failed_steps | {step}, lost_steps=lost)
+
     def experiment(self, kind: type[Prepare]) -> Any:
         """Starts new workers for as long as each gets further than the last. Raises TrialError."""
         recalled = self.knowledge = (
@@ -227,20 +252,15 @@ class Session:
                 answer = self.supervisor.ask(kind(self.knowledge), self.patience, self._note)
                 break
             except TrialError as error:
-                if not (step := self._step):
+                if not (step := error.step or self._step):
                     raise
-                failure, found = error.failure, self.knowledge
-                own_faults = VENDORS[self.launch.details.vendor].own_faults
-                is_fact = failure.code is Failure.FAULT and re.fullmatch(
-                    own_faults, failure.data["cause"]
+                was_killed = not (
+                    self._is_fact(error.failure) or error.failure.code is Failure.HANG
                 )
-                was_killed = not (is_fact or failure.code is Failure.HANG)
                 if was_killed and step not in retried:
                     retried.add(step)
-                    continue
-                lost = found.lost_steps if is_fact else found.lost_steps | {step}
-                failed = found.failed_steps | {step}
-                self.knowledge = replace(found, failed_steps=failed, lost_steps=lost)
+                else:
+                    self._note_loss(step, error.failure)
         if self.knowledge != recalled:
             remember(self.launch, self.knowledge)
         return answer

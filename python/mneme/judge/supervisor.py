@@ -16,10 +16,8 @@ from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
-    Move,
     Open,
     Prepare,
-    Probe,
     Ready,
     StaleWorkerError,
     Start,
@@ -174,15 +172,16 @@ class Supervisor:
 
     def ask(
         self,
-        job: Prepare | Trial | Diagnose | Probe | Move,
+        job: Prepare | Trial | Diagnose,
         timeout: float,
         on_knowledge: Callable[[Knowledge], None] | None = None,
+        patience: float = math.inf,
     ) -> Any:
-        """`timeout` is in seconds, for each launch."""
+        """The seconds are as for `WorkerProcess.answer`."""
         with self._watching():
             worker = self._opened(timeout)
             worker.process.send(job)
-            answer = worker.process.answer(timeout, on_knowledge)
+            answer = worker.process.answer(timeout, on_knowledge, patience)
         worker.is_prepared |= type(job) is Prepare
         return answer
 

@@ -12,6 +12,7 @@ from mneme.judge.rebuilding import check_rebuildable
 from mneme.judge.session import Session
 from mneme.judge.verdict import concluded, failures_of, result_of_error, result_without_trial
 from mneme.model.checks import not_run
+from mneme.model.domain import Admission
 from mneme.model.finding import Check, Failure, Finding, Gap, Note, Severity, of_severity
 from mneme.model.messages import Diagnose, Globals, Trial, TrialReport
 from mneme.model.request import Request
@@ -39,6 +40,8 @@ class Judged:
     plan: Plan | None = None
     trial: Trial | None = None
     globals: Globals | None = None
+    #: Only for a verified candidate that is to be saved.
+    admission: Admission | None = None
     #: Why the request's level was not applied, if it was not.
     note: Finding | None = None
 
@@ -103,11 +106,12 @@ def _run(session: Session, request: Request, plan: Plan) -> Judged:
         is_candidate=not refusal,
         checks=request.checks,
         is_edit=is_edit,
+        premises=plan.premises,
     )
     diagnose = partial(session.supervisor.ask, Diagnose(trial), session.timeout)
     report = with_trimming_blamed(session.attempt(trial), session.launch, diagnose)
     result = session.result(report, trial, plan, refusal, _sameness(session, plan, report, is_edit))
-    return Judged(request, result, plan, trial, report.globals)
+    return Judged(request, result, plan, trial, report.globals, report.admission)
 
 
 def run_plan(session: Session, request: Request, plan: Plan) -> Judged:
@@ -144,6 +148,7 @@ def _confirm(session: Session, request: Request, plan: Plan) -> Judged | None:
         exec_time=[],
         baseline_time=[],
         speedup=None,
+        domain=None,
         noop_verifies=False,
         findings=of_severity(judged.result.findings, Severity.NOTE),
         checks=judged.result.checks | vacuous,

@@ -35,7 +35,7 @@ _STATUSES = {
     Status.INVALID_RECORD: {Failure.BAD_RECORD},
     Status.COMPILE_ERROR: {Failure.COMPILE_ERROR},
     Status.INVALID_CONFIG: {Failure.UNFIT, Failure.MISSING_KERNEL},
-    Status.INVALID_LAUNCH: {Failure.REFUSED},
+    Status.INVALID_LAUNCH: {Failure.REFUSED, Failure.NO_SHAPE},
     Status.INCONCLUSIVE: {
         Failure.INCOMPLETE_RECORD,
         Failure.NO_FOOTPRINT,

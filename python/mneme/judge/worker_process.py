@@ -1,5 +1,6 @@
 """One worker process, seen from the caller: a fault or a hang ends it, and never the caller."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 from mneme._support import progress
 from mneme.judge.spawning import new_worker
 from mneme.model.finding import Failure, Finding, TrialError
-from mneme.model.heartbeat import Beat, Running
+from mneme.model.heartbeat import Beat, Running, step_of
 from mneme.model.messages import Start, TrialReport
 from mneme.records.knowledge import Knowledge
 
@@ -20,8 +21,9 @@ _LEAST_LOADING_TIME = 10.0
 _TRACING_SLOWDOWN = 20
 
 
-def _during(beat: Beat, failure: Finding) -> Finding:
-    return replace(failure, of_baseline=beat.running is Running.BASELINE, check=beat.check)
+def _during(beat: Beat, failure: Finding) -> TrialError:
+    failure = replace(failure, of_baseline=beat.running is Running.BASELINE, check=beat.check)
+    return TrialError(failure, step=step_of(beat.running, beat.problem))
 
 
 class WorkerProcess:
@@ -38,7 +40,7 @@ class WorkerProcess:
         with suppress(ConnectionError):  # Waiting for the answer will show how the worker died.
             self._child.connection.send(message)
 
-    def _check_not_hung(self, timeout: float) -> None:
+    def _check_not_hung(self, timeout: float, patience: float) -> None:
         """Call it after each glance. It counts glances and not the clock's seconds, so that the
         time for which a job is suspended does not count.
         """
@@ -48,17 +50,18 @@ class WorkerProcess:
         if beat.running is Running.NOTHING or self._child.is_suspended():
             return
         self._silent_for += _GLANCE
-        limit = timeout * (_TRACING_SLOWDOWN if beat.is_traced else 1)
+        limit = min(timeout, patience) if beat.is_brief else timeout
+        limit *= _TRACING_SLOWDOWN if beat.is_traced else 1
         limit = max(limit, _LEAST_LOADING_TIME) if beat.running is Running.LOADING else limit
         if self._silent_for > limit + _GLANCE:  # The launch began during the first glance.
             is_loading = beat.running is Running.LOADING
-            raise TrialError(_during(beat, Failure.HANG(seconds=limit, is_loading=is_loading)))
+            raise _during(beat, Failure.HANG(seconds=limit, is_loading=is_loading))
 
-    def _cause_of_death(self) -> Finding:
+    def _death(self) -> TrialError:
         cause, beat = self._child.wait(), self._heartbeat.look()
         if beat.running in (Running.SUBJECT, Running.BASELINE):
-            return _during(beat, Failure.FAULT(cause=cause))
-        return Failure.WORKER_DIED(cause=cause)
+            return _during(beat, self._with_assertion(Failure.FAULT(cause=cause)))
+        return TrialError(self._with_assertion(Failure.WORKER_DIED(cause=cause)))
 
     def _with_assertion(self, failure: Finding) -> Finding:
         if text := self._errors.take_assertion():
@@ -66,9 +69,12 @@ class WorkerProcess:
         return failure
 
     def answer(
-        self, timeout: float, on_knowledge: Callable[[Knowledge], None] | None = None
+        self,
+        timeout: float,
+        on_knowledge: Callable[[Knowledge], None] | None = None,
+        patience: float = math.inf,
     ) -> Any:
-        """The next answer. `timeout` is in seconds, for each launch.
+        """The next answer. `timeout` is in seconds, for each launch; `patience`, for a brief one.
 
         Raises TrialError if the worker dies or hangs, and any exception that it sends.
         """
@@ -77,10 +83,10 @@ class WorkerProcess:
             try:
                 while not connection.poll(_GLANCE):
                     self._errors.pass_on(only_lines=True)
-                    self._check_not_hung(timeout)
+                    self._check_not_hung(timeout, patience)
                 message = connection.recv()
             except (EOFError, ConnectionError):
-                raise TrialError(self._with_assertion(self._cause_of_death())) from None
+                raise self._death() from None
             self._errors.pass_on()
             if isinstance(message, TrialReport) and message.failure:
                 return replace(message, failure=self._with_assertion(message.failure))

@@ -39,6 +39,10 @@ class Checks:
     is_brief: bool = False
     #: It is part of a search.
     is_searching: bool = False
+    #: The candidate is to be saved, so its domain is made as wide as experiments can show it to be.
+    is_for_saving: bool = False
+    #: As `--assume` takes them.
+    assumptions: tuple[str, ...] = ()
 
     def why_not(self, check: Check) -> Outcome | None:
         """The outcome of a check that is left out. None for one that is to run."""
@@ -46,7 +50,7 @@ class Checks:
             return Outcome(State.WAIVED)
         if check is Check.SANITIZE and not self.sanitizes:
             return not_run(Gap.ONLY_WINNER() if self.is_searching else Gap.NOT_ASKED())
-        if check is Check.OVERLAP and self.is_brief:
+        if check in (Check.OVERLAP, Check.SIZES) and self.is_brief:
             return not_run(Gap.ONLY_FINALISTS())
         return None
 

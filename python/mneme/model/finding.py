@@ -15,6 +15,7 @@ class Check(StrEnum):
 
     POISON = auto()
     INPUTS = auto()
+    SIZES = auto()
     VACUOUS = auto()
     OVERLAP = auto()
     SANITIZE = auto()
@@ -46,6 +47,7 @@ class Failure(FindingCode):
     MACHINE_ERROR = auto()
     INTERNAL_ERROR = auto()
     REFUSED = auto()
+    NO_SHAPE = auto()
     # The launch did not end well.
     FAULT = auto()
     HANG = auto()
@@ -134,6 +136,10 @@ class Note(FindingCode):
     OWN_GLOBALS_RESET = auto()
     INITIALISER_REPLACED = auto()
     OWN_INITIALISER = auto()
+    # What the checks have seen.
+    WITHIN_NOISE = auto()
+    NARROWED = auto()
+    UNREACHED = auto()
     # What a bisection has found.
     FIRST_BAD_PASS = auto()
     FAILS_WITHOUT_PASSES = auto()
@@ -153,6 +159,7 @@ class Gap(FindingCode):
     NO_KERNEL = auto()
     EXPERIMENT_LOST = auto()
     NO_INPUTS = auto()
+    NO_SIZES = auto()
     NO_ROOM = auto()
     ILL_BEHAVED = auto()
     SAME_RESULT = auto()
@@ -167,7 +174,9 @@ class Gap(FindingCode):
     SHARED_MEMORY = auto()
     PAST_CONSTANTS = auto()
     PAST_GLOBALS = auto()
-    BOLDEST_INPUTS = auto()
+    RISKY_PROBLEMS = auto()
+    SLOW_PROBLEMS = auto()
+    HARDER_VALUES = auto()
     ROUNDING = auto()
     ZEROS = auto()
     STORES = auto()
@@ -217,7 +226,14 @@ def of_severity(findings: Iterable[Finding], *severities: Severity) -> list[Find
 class TrialError(Exception):
     """Carries a failure to the code that turns it into a result."""
 
-    def __init__(self, failure: Finding, log: str = "") -> None:
-        """`log` is a Python function's traceback."""
-        super().__init__(failure, log)
-        self.failure, self.log = failure, log
+    def __init__(self, failure: Finding, log: str = "", step: str = "") -> None:
+        """`log` is a Python function's traceback.
+
+        `step` names the launch on a harder problem that has ended the worker, if one has.
+        """
+        super().__init__(failure, log, step)
+        self.failure, self.log, self.step = failure, log, step
+
+
+class StoppedError(TrialError):
+    """A launch has faulted or would have, and the worker is unharmed."""

@@ -34,6 +34,15 @@ class Beat(NamedTuple):
     is_traced: bool
     #: It tells one launch from the next.
     number: int
+    #: The number of its problem, if that is a harder one.
+    problem: int
+    #: It is like a launch that was brief, so there is no need to wait for the whole timeout.
+    is_brief: bool
+
+
+def step_of(who: Running, problem: int) -> str:
+    """The name by which workers know a launch on a harder problem. Empty for any other launch."""
+    return f"{who.name} {problem}" if problem else ""
 
 
 def new_memory() -> int:
@@ -46,23 +55,32 @@ def new_memory() -> int:
 
 class Heartbeat:
     def __init__(self, descriptor: int) -> None:
-        os.ftruncate(descriptor, 8)
-        # All of a Beat shares one word, so that a reader never sees a part of it. The lowest byte
-        # says what runs, and the others count the launches.
-        self._word = memoryview(mmap.mmap(descriptor, 8)).cast("Q")
+        os.ftruncate(descriptor, 16)
+        # The first word changes last, and in one piece. Its lowest byte says what runs, and the
+        # others count the launches. The second word is the problem.
+        self._words = memoryview(mmap.mmap(descriptor, 16)).cast("Q")
         self._count = 0
 
     @contextmanager
     def running(
-        self, who: Running, check: Check | None = None, *, is_traced: bool = False
+        self,
+        who: Running,
+        check: Check | None = None,
+        problem: int = 0,
+        *,
+        is_traced: bool = False,
+        is_brief: bool = False,
     ) -> Iterator[None]:
         self._count += 1
-        self._word[0] = self._count << 8 | _CHECKS.index(check) << 3 | is_traced << 2 | who
+        self._words[1] = problem
+        flags = _CHECKS.index(check) << 4 | is_brief << 3 | is_traced << 2
+        self._words[0] = self._count << 8 | flags | who
         try:
             yield
         finally:
-            self._word[0] = Running.NOTHING
+            self._words[0] = Running.NOTHING
 
     def look(self) -> Beat:
-        word = self._word[0]
-        return Beat(Running(word & 3), _CHECKS[word >> 3 & 31], bool(word & 4), word >> 8)
+        word, problem = self._words
+        check, is_traced = _CHECKS[word >> 4 & 15], bool(word & 4)
+        return Beat(Running(word & 3), check, is_traced, word >> 8, problem, bool(word & 8))

@@ -7,8 +7,6 @@
     Narrow   is answered by Needed.
     Measure  is answered by a Footprint.
     Diagnose is answered by an address, or 0.
-    Probe    is answered by a Response. It comes after Prepare, as Move does.
-    Move     is answered by a Response.
     None     ends the worker.
 
 Progress updates and Knowledge may come before an answer. In place of any answer the worker may send
@@ -16,14 +14,13 @@ an exception, after which it answers nothing more.
 """
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
 
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.extents import Extents
 from mneme.model.checks import Checks, Outcome
+from mneme.model.domain import Admission, Domain, Premises
 from mneme.model.finding import Check, Finding
-from mneme.model.operands import Part
-from mneme.model.result import Nondeterminism
+from mneme.model.result import Counterexample, Nondeterminism
 from mneme.model.schedule import Schedule
 from mneme.model.timing import Timing
 from mneme.records.knowledge import Knowledge
@@ -32,7 +29,7 @@ from mneme.rules.actual import Actual
 from mneme.rules.mismatch import Mismatch
 from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.judge import Differences
-from mneme.snapshots.pieces import NO_PIECES, Bytes, Pieces
+from mneme.snapshots.pieces import NO_PIECES, Pieces
 
 
 @dataclass(frozen=True)
@@ -122,8 +119,11 @@ class Trial:
     is_for_tool: bool = False
     #: After a mismatch, all that the launch left is examined and reported, and not a sample.
     keeps_actual: bool = False
-    #: To explain a mismatch, the recorded kernel may be run on slightly other inputs.
-    may_nudge_inputs: bool = True
+    premises: Premises = field(default_factory=Premises)
+    #: The steps of the recorded kernel that have ended earlier workers. It has no footprint.
+    known: Knowledge = field(default_factory=Knowledge)
+    #: How the candidate has ended earlier workers, by the names of those steps.
+    faults: dict[str, Finding] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -131,45 +131,6 @@ class Diagnose:
     """Asks where a trial's kernel reads memory that `mneme trim` has dropped."""
 
     trial: Trial
-
-
-@dataclass(frozen=True)
-class Probe:
-    """Asks what the recorded kernel and a verified candidate do with other scalars."""
-
-    trial: Trial
-    values: dict[Part, bytes]
-    #: As in a Problem.
-    flips: dict[int, Bytes]
-    #: It asks only whether both still match the record, which takes no trace.
-    is_quick: bool = False
-
-
-@dataclass(frozen=True)
-class Move:
-    """Asks whether both still match the record if one array lies elsewhere."""
-
-    trial: Trial
-    #: The pointers that lead to the array.
-    pointers: tuple[Part, ...]
-    #: As positions: the array's bytes, and all that the launch touches in the array's buffer.
-    array: range
-    surroundings: range
-
-
-class Response(Enum):
-    #: The recorded kernel touches the bytes that it did, and the candidate's result matches.
-    AGREES = auto()
-    #: To a quick probe: the recorded kernel's result is not the record's.
-    MATTERS = auto()
-    #: The recorded kernel touches other bytes, or disagrees with itself.
-    STEERS = auto()
-    #: The recorded kernel writes outside the record, so the worker is no longer to be trusted.
-    STRAYS = auto()
-    #: The device cannot show which bytes are touched, or has no room for the experiment.
-    UNSEEN = auto()
-    #: The candidate's result is another than the recorded kernel's.
-    DIFFERS = auto()
 
 
 @dataclass(frozen=True)
@@ -199,6 +160,14 @@ class Globals:
     remembers: bool = False
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """The instructions of a candidate that access global memory, by their offsets in its code."""
+
+    reached: tuple[int, ...]
+    unreached: tuple[int, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrialReport:
     """What happened in a trial. The caller makes the user's ReplayResult from it."""
@@ -209,6 +178,8 @@ class TrialReport:
     remarks: tuple[Finding, ...] = ()
     #: A Python function's traceback.
     log: str = ""
+    #: As in TrialError. The trial is to be run again, by a worker that knows of that step.
+    step: str = ""
     executed: bool = False
     resources: Resources = field(default_factory=Resources)
     l2: L2 | None = None
@@ -222,6 +193,7 @@ class TrialReport:
     nondeterminism: Nondeterminism | None = None
     mismatch: Mismatch | None = None
     actual: Actual | None = None
+    counterexample: Counterexample | None = None
     #: As in Prepared.
     outputs: Pieces = NO_PIECES
     noop_verifies: bool = False
@@ -229,6 +201,9 @@ class TrialReport:
     #: The outcomes of the checks that ran and did not fail, or that could not run.
     checks: dict[Check, Outcome] = field(default_factory=dict)
     globals: Globals = field(default_factory=Globals)
+    domain: Domain | None = None
+    admission: Admission | None = None
+    coverage: Coverage | None = None
 
 
 class AddressTakenError(Exception):

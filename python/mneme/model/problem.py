@@ -1,13 +1,18 @@
 """What a schedule runs on: the recorded memory and arguments, with some changes to them."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Protocol
 
 from mneme._support.extents import Ints
+from mneme._support.text import encode
 from mneme.model.finding import Check
 from mneme.model.operands import Part
+from mneme.records.launch import Shape
+from mneme.replacement.formula import Launched
 from mneme.snapshots.pieces import Bytes
 
 #: Launches alternate between two *turns*, which fill memory with different patterns. A kernel that
@@ -21,14 +26,29 @@ class Alteration(Protocol):
 
 
 class How(StrEnum):
-    """How an input differs from the record's."""
+    """How an input differs from the record's. report/differences.py has the words for each."""
 
-    #: All of its elements are multiplied by one factor.
+    # An array has other values of about the recorded kind.
     SCALED = auto()
-    #: Its elements were all alike, and now differ.
     VARIED = auto()
-    #: The kernel updates zeros in it, which start from other values.
     SEEDED = auto()
+    # It has harder ones.
+    NEGATIVE = auto()
+    MIXED = auto()
+    LARGE = auto()
+    TINY = auto()
+    OFFSET = auto()
+    FAR_NEGATIVE = auto()
+    TIES = auto()
+    SOME_ZEROS = auto()
+    ZEROS = auto()
+    INFINITE = auto()
+    REPEATED = auto()
+    SMALLER = auto()
+    MINUS_ONE = auto()
+    # An argument has another value.
+    SET = auto()
+    MISALIGNED = auto()
 
 
 @dataclass(frozen=True)
@@ -36,8 +56,8 @@ class InputChange:
     #: The array's place, or the argument's name.
     name: str
     how: How
-    #: The one value that it had, if it is varied.
-    recorded: str = ""
+    #: The one value that a varied array had, a scalar's new value, or a pointer's alignment.
+    value: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +72,51 @@ class Problem:
     arguments: Mapping[Part, bytes] = field(default_factory=dict)
     #: For some globals, by their rows: the bits that are flipped while the kernel runs.
     flips: Mapping[int, Bytes] = field(default_factory=dict)
-    #: What the alterations do to the inputs, for a finding.
+    #: What it does to the inputs, for a finding.
     changes: tuple[InputChange, ...] = ()
+    #: It says all that it changes, alike in every worker. A problem that has a name is a *harder*
+    #: one: a launch that ends a worker on it is known to the next.
+    name: str = ""
+    #: The shape that the program would give the launch, if that is not the recorded one.
+    shape: Shape | None = None
+    #: These come last before the launch, and first after it. They move arrays into `room`.
+    moves: Sequence[Alteration] = ()
+    moves_back: Sequence[Alteration] = ()
+    room: range = range(0)
+    #: A further change that must make no difference to the recorded kernel.
+    scrutiny: "Problem | None" = None
+
+    def __add__(self, more: "Problem") -> "Problem":
+        return Problem(
+            more.check or self.check,
+            [(*one, *other) for one, other in zip(self.before, more.before, strict=True)],
+            [(*other, *one) for one, other in zip(self.after, more.after, strict=True)],
+            self.poisons_shared_memory or more.poisons_shared_memory,
+            {**self.arguments, **more.arguments},
+            {**self.flips, **more.flips},
+            self.changes + more.changes,
+            ", ".join(filter(None, [self.name, more.name])),
+            more.shape or self.shape,
+            more.moves or self.moves,
+            more.moves_back or self.moves_back,
+            more.room or self.room,
+            more.scrutiny or self.scrutiny,
+        )
+
+    def launched(self, recorded: Launched) -> Launched:
+        """Its arguments and the program's shape, as formulas and conditions see them."""
+        arguments = dict(recorded.arguments)
+        for part, value in self.arguments.items():
+            whole = arguments[part.argument]
+            arguments[part.argument] = (
+                whole[: part.offset] + value + whole[part.offset + part.size :]
+            )
+        return Launched(arguments, self.shape or recorded.shape)
+
+    @cached_property
+    def number(self) -> int:
+        """It stands for the name, and is 0 without one."""
+        return 1 + zlib.crc32(encode(self.name)) if self.name else 0
 
 
 AS_RECORDED = Problem()

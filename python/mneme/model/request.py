@@ -26,6 +26,12 @@ class Rules(TypedDict, total=False):
     unordered: Places
 
 
+class ReplayRules(Rules, total=False):
+    """Those, and the one that needs the recorded kernel to run."""
+
+    rounding: bool
+
+
 class Sampling(TypedDict, total=False):
     """Those that say how a candidate is checked and timed."""
 
@@ -34,6 +40,7 @@ class Sampling(TypedDict, total=False):
     warm_ups: int
     l2: str
     skip_checks: str | Iterable[str]
+    assume: str | Iterable[str]
 
 
 class RunOptions(Sampling, total=False):
@@ -45,7 +52,7 @@ class RunOptions(Sampling, total=False):
     bisect: bool
 
 
-class Options(Rules, RunOptions, total=False):
+class Options(ReplayRules, RunOptions, total=False):
     """All of them. Each is as the option of `mneme replay` with that name."""
 
     timeout: float

@@ -17,6 +17,7 @@ from mneme._support.text import format_size
 from mneme.arguments.memory import LaunchMemory
 from mneme.errors import InputError
 from mneme.model.config import shape_json
+from mneme.model.domain import Domain
 from mneme.model.finding import Failure, Finding
 from mneme.model.timing import Speedup, noise_of
 from mneme.records.launch import RecordedLaunch, Shape, load_memory
@@ -79,6 +80,19 @@ class Nondeterminism:
 
 
 @dataclass(frozen=True)
+class Counterexample:
+    """A harder problem on which a candidate fails. Its memory is given beside the epilogue."""
+
+    before: Actual
+    #: What the recorded kernel leaves.
+    expected: Actual
+    #: The scalars that are not as recorded, and the candidate's grid and block.
+    numbers: dict[str, Any]
+    #: False if the candidate faults or hangs on it, and so leaves no result.
+    has_result: bool
+
+
+@dataclass(frozen=True)
 class FailedOutputs:
     """It holds only the tiles that differ, and reads the others from the record."""
 
@@ -87,10 +101,14 @@ class FailedOutputs:
     actual: Actual
     #: What the recorded launch is known to write without changing it.
     known_outputs: Pieces
+    #: None if it has failed on the recorded inputs.
+    counterexample: Counterexample | None = None
 
     def load(self) -> LaunchMemory:
         """Raises InputError."""
-        if not self.actual.is_complete:
+        other = self.counterexample
+        parts = (self.actual, other.before, other.expected) if other else (self.actual,)
+        if not all(each.is_complete for each in parts):
             limit = format_size(MOST_BYTES)
             raise InputError(f"more than {limit} of the result differs, which is too much to keep")
         return load_memory(self.launch, self.known_outputs)
@@ -98,6 +116,8 @@ class FailedOutputs:
     def array(self, place: str, dtype: DTypeLike | None) -> NDArray[Any]:
         """Raises InputError."""
         memory = self.load()
+        if self.counterexample and not self.counterexample.has_result:
+            raise InputError("the launch did not end well, so it has left no result")
         if dtype is None:
             dtype = typing_under(self.policy, memory, memory.locate(place)[0]).dtype
         return memory.elements(partial(self.actual.read, memory.table), place, dtype)
@@ -177,6 +197,11 @@ class ReplayResult:
     first_bad_pass: str | None = None
     #: All that was found. `status`, `error`, `warnings` and `notes` are made from these.
     findings: list[Finding] = field(default_factory=list)
+    #: The launches for which a verified candidate's verdict holds.
+    domain: Domain | None = None
+    #: The candidate's source lines whose accesses to memory no problem reached, as "FILE:LINE".
+    #: None if that is not known.
+    unreached: list[str] | None = None
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs
@@ -215,6 +240,10 @@ def is_wrong(result: ReplayResult) -> bool:
     )
 
 
+def has_outputs(result: ReplayResult) -> bool:
+    return result._outputs is not None
+
+
 def outputs_of(result: ReplayResult) -> FailedOutputs:
     """Raises InputError."""
     if result._outputs is None:
@@ -248,6 +277,7 @@ def result_json(result: ReplayResult) -> dict[str, Any]:
         "shape": result.shape and shape_json(result.shape),
         "mismatch": mismatch_json(result.mismatch),
         "speedup": msgspec.to_builtins(result.speedup),
+        "domain": _data_json(result.domain),
         "buffers": buffers_json(result.buffers),
         "findings": [_data_json(vars(each)) for each in result.findings],
         "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),

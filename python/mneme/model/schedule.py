@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from mneme._support.dtypes import DType
 from mneme.model.operands import Operand
 from mneme.records.launch import RecordedLaunch, Shape
+from mneme.replacement.formula import AS_LAUNCHED, Formula
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Step:
     shape: Shape
     #: One for each parameter. None if it takes the recorded arguments as they are.
     operands: tuple[Operand, ...] | None = None
+    #: They give each component of the shape, for any arguments. `shape` is for the recorded ones.
+    formulas: tuple[Formula, ...] = field(default=AS_LAUNCHED, compare=False)
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,13 @@ class Schedule:
 
     @classmethod
     def of(
-        cls, code: Code | Function | None, shape: Shape, operands: tuple[Operand, ...] | None = None
+        cls,
+        code: Code | Function | None,
+        shape: Shape,
+        operands: tuple[Operand, ...] | None = None,
+        formulas: tuple[Formula, ...] = AS_LAUNCHED,
     ) -> Self:
-        return cls((Step(code, shape, operands),))
+        return cls((Step(code, shape, operands, formulas),))
 
     @classmethod
     def recorded(cls, launch: RecordedLaunch) -> Self:

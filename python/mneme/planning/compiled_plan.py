@@ -19,12 +19,13 @@ from mneme.model.finding import Finding, Hint, Note
 from mneme.model.operands import Constant, Converted, Operand, Part
 from mneme.model.schedule import Code, Schedule
 from mneme.planning.declared import declared_parameters, machine_code_of
-from mneme.planning.expressions import Names, constants_in, shape_for
+from mneme.planning.expressions import Names, constants_in
 from mneme.planning.matching import Declared, Match, match, operands_for
 from mneme.planning.plan import Context, Plan, as_fallback, remarks_on_match
 from mneme.planning.scalars import Scalars
 from mneme.planning.values import Value, null
 from mneme.records.launch import RecordedLaunch, Shape
+from mneme.replacement.formula import AS_LAUNCHED
 
 
 def _fixed_value(operand: Operand, steady: Mapping[Operand, bytes]) -> bytes | None:
@@ -175,17 +176,18 @@ class CompiledPlanner:
         parameters: Sequence[Declared] = (),
         values: Sequence[Value] = (),
     ) -> Plan:
-        context, file, build, usual = self._context, self._file, self._build, self._launch.shape
+        context, file, build = self._context, self._file, self._build
         config, notes = context.config, build.notes
 
         def names() -> Names:
             texts = [*(text for _, text in file.headers), file.contents] if file.is_source else []
             defined = {name: value for text in texts for name, value in constants_in(text).items()}
-            return {**defined, **context.numbers(parameters, values), **file.defines}
+            return {**defined, **context.scalars(parameters, values), **file.defines}
 
         required = machine_code_of(build.path).required_block(build.symbol)
-        usual = Shape(usual.grid, required or usual.block, self._shared_mem or usual.shared_mem)
-        shape, used = shape_for(config, usual, names)
+        grid, block, shared_mem = AS_LAUNCHED[:3], AS_LAUNCHED[3:6], AS_LAUNCHED[6]
+        usual = *grid, *(required or block), self._shared_mem or shared_mem
+        shape, formulas = context.shape_for(usual, names)
         if required and shape.block == required != self._launch.shape.block:
             notes += (Note.REQUIRED_BLOCK(block=required),)
         if ptx_settings(config):
@@ -200,13 +202,14 @@ class CompiledPlanner:
         takers = {value.operand: each for each, value in zip(parameters, values, strict=True)}
         whole = enumerate(each.operand for each in context.recorded.arguments if takers)
         return Plan(
-            Schedule.of(code, shape, operands),
+            Schedule.of(code, shape, operands, formulas),
             build.log,
             build.spills,
             notes,
             likely_causes=self._likely_causes,
             parameters={at: takers[operand] for at, operand in whole if operand in takers},
-            reliance=context.reliance_of(used, parameters, values),
+            names=names,
+            places={each.name: value.name for each, value in zip(parameters, values, strict=True)},
             times=build.times,
         )
 

@@ -1,17 +1,37 @@
-"""Evaluates the expressions of `--grid` and `--block`."""
+"""Turns the expressions of `--grid`, `--block` and `--assume` into formulas."""
 
 import ast
+import functools
+import itertools
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
+from mneme._support.dtypes import numpy_type
 from mneme._support.text import decode, shorten
 from mneme.binary.signature.declarations import without_comments
 from mneme.errors import InputError, UnfitError
-from mneme.model.config import Config, dimensions, parse_sizes, shape_under
-from mneme.records.launch import Dimensions, Shape
+from mneme.model.config import Config, dimensions, parse_sizes
+from mneme.records.launch import Shape
+from mneme.replacement.formula import (
+    COMPONENTS,
+    OPERATIONS,
+    Apply,
+    Arguments,
+    Formula,
+    Launched,
+    OfLaunch,
+    Read,
+    applied,
+    components_of,
+    nodes_in,
+    shape_of_components,
+    value_of,
+)
 
-#: A value is a number, or the text of another expression.
+#: A value is a formula, or the text of another expression.
 Names: TypeAlias = Mapping[str, object]
 
 _DEFINITION = re.compile(
@@ -19,24 +39,26 @@ _DEFINITION = re.compile(
     r"|^(?:static )?const(?:expr)? [\w ]+ (\w+) *=([^;]+);",
     re.M,
 )
-
-
-def cdiv(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def _divide(dividend: float, divisor: float) -> float:
-    """As C++ does for the positive numbers that sizes are."""
-    are_whole = isinstance(dividend, int) and isinstance(divisor, int)
-    return dividend // divisor if are_whole else dividend / divisor
-
-
-_FUNCTIONS: dict[str, Callable[..., object]] = {
-    "cdiv": cdiv,
-    "min": min,
-    "max": max,
-    "next_power_of_2": lambda number: 1 << (int(number) - 1).bit_length(),
+_FUNCTIONS = "cdiv", "min", "max", "abs", "next_power_of_2"
+#: A stored formula must nest less deeply than a stored JSON may.
+_DEEPEST = 24
+_SAME_OPERATIONS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Eq: "==",
 }
+
+
+class UnknownNameError(ValueError):
+    pass
 
 
 def constants_in(source: bytes) -> dict[str, str]:
@@ -47,62 +69,169 @@ def constants_in(source: bytes) -> dict[str, str]:
     return {name: text for name, text in pairs if names.count(name) == 1}
 
 
-def _evaluate(node: ast.expr, names: Names, used: set[str]) -> object:
-    import simpleeval
+def _is_float(formula: Formula) -> bool:
+    return any(
+        isinstance(each, float) or (isinstance(each, Read) and each.dtype.is_float)
+        for each in nodes_in(formula)
+    )
 
-    def value_of(reference: ast.expr) -> object:
-        if (name := ast.unparse(reference)) not in names:
-            known = shorten(", ".join(names), 400) or "none"
-            raise ValueError(f"no scalar argument or macro is named {name}; the names are {known}")
-        used.add(name)
-        if isinstance(value := names[name], str):
-            text = re.sub(r"(?<=\d)[uUlL]+\b", "", value.strip())
-            return _evaluate(ast.parse(text, mode="eval").body, names, used)
-        return value
 
-    evaluator = simpleeval.SimpleEval(functions=_FUNCTIONS)
-    evaluator.operators[ast.Div] = _divide
-    evaluator.nodes |= dict.fromkeys([ast.Name, ast.Attribute, ast.Subscript], value_of)
+def _like(number: Formula, other: Formula) -> Formula:
+    """`scale == 0.1` is meant to hold for the float that is nearest to 0.1."""
+    if isinstance(number, float) and isinstance(other, Read) and other.dtype.is_float:
+        return float(numpy_type(other.dtype).type(number)) if abs(number) < 1e38 else number
+    return number
+
+
+def _binary(operator: ast.AST, left: Formula, right: Formula) -> Formula:
+    if isinstance(operator, ast.cmpop):
+        left, right = _like(left, right), _like(right, left)
+    match operator:
+        case ast.Div():  # As C++ does for the positive numbers that sizes are.
+            return applied("/" if _is_float(left) or _is_float(right) else "//", left, right)
+        case ast.LShift():
+            return applied("*", left, applied("**", 2, right))
+        case ast.RShift():
+            return applied("//", left, applied("**", 2, right))
+        case ast.Gt():
+            return applied("<", right, left)
+        case ast.GtE():
+            return applied("<=", right, left)
+        case ast.NotEq():
+            return applied("==", applied("==", left, right), 0)
+        case _ if type(operator) in _SAME_OPERATIONS:
+            return applied(_SAME_OPERATIONS[type(operator)], left, right)
+    raise ValueError(f"the operator {type(operator).__name__} is not supported")
+
+
+def _call(name: str, operands: Sequence[Formula]) -> Formula:
+    if name not in _FUNCTIONS:
+        raise ValueError(f"the functions are {', '.join(_FUNCTIONS)}")
+    if name in ("min", "max") and operands[1:]:
+        return functools.reduce(functools.partial(applied, name), operands)
+    if len(operands) != (count := OPERATIONS[name][1] if name in OPERATIONS else 1):
+        raise ValueError(f"{name} takes {count} arguments")
+    if name == "abs":
+        return applied("max", operands[0], applied("-", 0, operands[0]))
+    return applied(name, *operands)
+
+
+def _both(one: Formula, other: Formula) -> Formula:
+    return applied("if", one, other, 0)
+
+
+def _named(name: str, names: Names) -> Formula:
+    if name not in names:
+        known = shorten(", ".join(each for each in names if each not in COMPONENTS), 400) or "none"
+        raise UnknownNameError(
+            f"no scalar argument or macro is named {name}; the names are {known}"
+        )
+    if isinstance(value := names[name], str):
+        text = re.sub(r"(?<=\d)[uUlL]+\b", "", value.strip())
+        return _formula(ast.parse(text, mode="eval").body, names)
+    if not isinstance(value, int | float | Read | OfLaunch | Apply):
+        raise ValueError(f"{name} is no number")
+    return int(value) if isinstance(value, bool) else value
+
+
+def _formula(node: ast.expr, names: Names) -> Formula:
+    def each_of(*nodes: ast.expr) -> list[Formula]:
+        return [_formula(each, names) for each in nodes]
+
+    match node:
+        case ast.Constant(int() as number):
+            return int(number)
+        case ast.Constant(float() as real):
+            return real
+        case ast.Name() | ast.Attribute() | ast.Subscript():
+            return _named(ast.unparse(node), names)
+        case ast.BinOp(left, operator, right):
+            return _binary(operator, *each_of(left, right))
+        case ast.UnaryOp(ast.Not(), operand):
+            return applied("==", *each_of(operand), 0)
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+            return applied("-" if isinstance(sign, ast.USub) else "+", 0, *each_of(operand))
+        case ast.Compare(left, operators, others):
+            pairs = zip(operators, itertools.pairwise(each_of(left, *others)), strict=True)
+            return functools.reduce(_both, (_binary(each, *pair) for each, pair in pairs))
+        case ast.BoolOp(ast.And(), values):
+            return functools.reduce(_both, each_of(*values))
+        case ast.BoolOp(_, values):
+            return functools.reduce(lambda a, b: applied("if", a, a, b), each_of(*values))
+        case ast.IfExp(test, then, otherwise):
+            return applied("if", *each_of(test, then, otherwise))
+        case ast.Call(function, operands, []):
+            name = ast.unparse(function)
+            return _call(name, each_of(*operands) if name in _FUNCTIONS else [])
+    raise ValueError(f"{shorten(ast.unparse(node))} is no number")
+
+
+def _depth_of(formula: Formula) -> int:
+    return 1 + max(map(_depth_of, formula.operands)) if isinstance(formula, Apply) else 0
+
+
+def formula_of(node: ast.expr, names: Names) -> Formula:
+    """Call it within `naming_faults`."""
+    formula = _formula(node, names)
+    if _depth_of(formula) > _DEEPEST:
+        raise ValueError("it is nested too deeply")
+    if not all(math.isfinite(each) for each in nodes_in(formula) if isinstance(each, int | float)):
+        raise ValueError("its numbers must be finite")
+    return formula
+
+
+@contextmanager
+def naming_faults(option: str, text: str) -> Iterator[None]:
+    """Raises UnfitError in place of whatever is wrong with the option's expression."""
     try:
-        return evaluator.eval("", ast.Expr(node))
-    except simpleeval.FunctionNotDefined:
-        raise ValueError(f"the functions are {', '.join(_FUNCTIONS)}") from None
-    except simpleeval.InvalidExpression as error:
-        raise ValueError(str(error)) from None
-
-
-def evaluate_sizes(
-    option: str, text: str, names: Names, used: set[str] | None = None
-) -> Dimensions:
-    """Adds the names that it uses to `used`. Raises UnfitError."""
-    try:
-        sizes = [
-            _evaluate(each, names, set() if used is None else used)
-            for each in parse_sizes(option, text)
-        ]
-        whole = (int(n) if isinstance(n, float) and n.is_integer() else n for n in sizes)
-        return dimensions("a size", list(whole))  # type: ignore[arg-type]
+        yield
     except RecursionError:
         raise UnfitError(f"{option} {text!r}: a macro is defined by itself") from None
     except (ArithmeticError, SyntaxError, TypeError, ValueError, InputError) as error:
         raise UnfitError(f"{option} {text!r}: {error}") from None
 
 
-def shape_for(config: Config, usual: Shape, names: Callable[[], Names]) -> tuple[Shape, set[str]]:
-    """Returns the shape, and the names that its expressions use. Raises UnfitError.
+def sizes_for(formulas: Sequence[Formula], arguments: Arguments, shape: Shape) -> list[int]:
+    """Of a grid or a block. Raises ArithmeticError, ValueError and InputError."""
+    sizes = (value_of(each, arguments, shape) for each in formulas)
+    whole = [int(each) if float(each).is_integer() else each for each in sizes]
+    return list(dimensions("a size", whole))  # type: ignore[arg-type]
+
+
+def shape_from(formulas: Sequence[Formula], arguments: Arguments, shape: Shape) -> Shape:
+    """`shape` is the program's. Raises as `sizes_for` does."""
+    grid, block = (sizes_for(formulas[at : at + 3], arguments, shape) for at in (0, 3))
+    return shape_of_components([*grid, *block, int(value_of(formulas[-1], arguments, shape))])
+
+
+def size_formulas(option: str, text: str, names: Names, recorded: Launched) -> list[Formula]:
+    """One for each axis. Raises UnfitError, also if they give the recorded launch no size."""
+    with naming_faults(option, text):
+        formulas = [formula_of(each, names) for each in parse_sizes(option, text)]
+        sizes_for(formulas, *recorded)
+    return [*formulas, 1, 1][:3]
+
+
+def formulas_for(
+    config: Config, usual: Sequence[Formula], names: Callable[[], Names], recorded: Launched
+) -> tuple[Formula, ...]:
+    """For each component of a candidate's shape. Raises UnfitError.
 
     What the configuration leaves open is as in `usual`. `names` is called only if there is an
     expression.
     """
-    used: set[str] = set()
-    grid, block, shared_mem = shape_under(config, usual)
-    if isinstance(config.block, str):
-        block = evaluate_sizes("--block", config.block, names(), used)
-    if isinstance(config.grid, str):
-        built_in = {
-            f"{name}.{axis}": size
-            for name, sizes in (("blockDim", block), ("gridDim", usual.grid))
-            for axis, size in zip("xyz", sizes, strict=True)
-        }
-        grid = evaluate_sizes("--grid", config.grid, {**names(), **built_in}, used)
-    return Shape(grid, block, shared_mem), used
+    formulas = list(usual)
+    for option, given, axes in (
+        ("--block", config.block, slice(3, 6)),
+        ("--grid", config.grid, slice(0, 3)),
+    ):
+        if isinstance(given, str):
+            built_in = dict(zip(COMPONENTS[:-1], formulas, strict=False))
+            formulas[axes] = size_formulas(option, given, {**names(), **built_in}, recorded)
+        elif given is not None:
+            formulas[axes] = dimensions("a size", given)
+    if config.shared_mem is not None:
+        formulas[-1] = config.shared_mem
+    if config.specialize_dims:
+        formulas[:6] = components_of(shape_from(formulas, *recorded))[:6]
+    return tuple(formulas)

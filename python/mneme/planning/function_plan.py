@@ -139,7 +139,12 @@ def plan_function(context: Context, file: VariantFile, source: PythonSource | No
         passed = tuple(_passed(*pair, recorded) for pair in zip(keywords, values, strict=True))
         operands = tuple(each.operand for each in values)
         function = Function(origin, file.import_path, passed, macros)
-        return Plan(Schedule.of(function, context.launch.shape, operands))
+        own = {each.name: value for each, value in zip(given, values, strict=True)}
+        return Plan(
+            Schedule.of(function, context.launch.shape, operands),
+            names=lambda: {**macros, **recorded.formulas(own)},
+            places={name: each.name for name, each in own.items()},
+        )
 
     fallback = as_fallback(plan_with(found.by_position), found) if found.by_position else None
     # The program never calls a function, so the order of its parameters is no cause for a warning.

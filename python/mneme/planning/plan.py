@@ -1,28 +1,19 @@
 """A candidate that is ready for a worker, and what it was made from."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from mneme.building.builder import Builder, Pipeline, Target, Times
 from mneme.model.config import Config
+from mneme.model.domain import Premises
 from mneme.model.finding import Caution, Finding, Note
-from mneme.model.operands import Operand
 from mneme.model.schedule import Schedule
+from mneme.planning.expressions import Names, formulas_for, shape_from
 from mneme.planning.matching import Declared, Match
 from mneme.planning.values import RecordedValues, Value
-from mneme.records.launch import RecordedLaunch
-from mneme.replacement.model import Condition
-
-
-@dataclass(frozen=True)
-class Reliance:
-    """What a candidate takes for granted of the arguments, beyond what its operands show."""
-
-    #: Its code or its shape was made for the values of these.
-    values: frozenset[Operand] = frozenset()
-    #: Those of the saved replacement that it comes from.
-    conditions: tuple[Condition, ...] = ()
+from mneme.records.launch import RecordedLaunch, Shape
+from mneme.replacement.formula import Formula
 
 
 @dataclass(frozen=True)
@@ -40,7 +31,13 @@ class Plan:
     parameters: Mapping[int, Declared] = field(default_factory=dict)
     #: The same with its parameters in the recorded order, if they could be meant that way too.
     fallback: "Plan | None" = None
-    reliance: Reliance = Reliance()
+    premises: Premises = field(default_factory=Premises)
+    #: Gives what an expression may name.
+    names: Callable[[], Names] = dict
+    #: What the record calls the values that the variant's parameters get, by their names.
+    places: Mapping[str, str] = field(default_factory=dict)
+    #: Gives the plan of another build, for the arguments that this one is not specialised for.
+    general: Callable[[], "Plan"] | None = None
     times: Times = field(default_factory=Times)
 
     def with_remarks(self, *more: Finding) -> Self:
@@ -69,26 +66,19 @@ class Context:
         kernel, code = self.launch.kernel_name, self.launch.code
         return Target(kernel, self.architecture, recorded_code=code, pipeline=self.pipeline)
 
-    def _named(self, parameters: Sequence[Declared], values: Sequence[Value]) -> dict[str, Value]:
-        own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}
-        return self.recorded.named | own
-
-    def numbers(
+    def scalars(
         self, parameters: Sequence[Declared] = (), values: Sequence[Value] = ()
-    ) -> dict[str, int | float]:
+    ) -> dict[str, Formula]:
         """The scalar arguments, by the record's names and by the variant's."""
-        named = self._named(parameters, values)
-        return {name: each.number for name, each in named.items() if each.number is not None}
+        own = {p.name: value for p, value in zip(parameters, values, strict=True) if p.name}
+        return self.recorded.formulas(own)
 
-    def reliance_of(
-        self,
-        used: Collection[str],
-        parameters: Sequence[Declared] = (),
-        values: Sequence[Value] = (),
-    ) -> Reliance:
-        """`used` are the names in the expressions that gave the shape."""
-        named = self._named(parameters, values) if used else {}
-        return Reliance(frozenset(named[name].operand for name in used if name in named))
+    def shape_for(
+        self, usual: Sequence[Formula], names: Callable[[], Names]
+    ) -> tuple[Shape, tuple[Formula, ...]]:
+        """The candidate's at the recorded arguments, and its formulas. Raises UnfitError."""
+        formulas = formulas_for(self.config, usual, names, self.recorded.launched)
+        return shape_from(formulas, *self.recorded.launched), formulas
 
 
 def as_fallback(plan: Plan, found: Match) -> Plan:

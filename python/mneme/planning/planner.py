@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING
 from mneme.building.builder import Build, Builder, Pipeline, Target
 from mneme.building.reading import read_variant
 from mneme.building.variant_file import VariantFile
-from mneme.model.config import ptx_settings
+from mneme.model.config import Config, ptx_settings
 from mneme.model.kinds import Language
 from mneme.model.request import Request
 from mneme.model.schedule import Code, Schedule
 from mneme.model.variant import Variant, language_of
 from mneme.planning.candidacy import kind_of
-from mneme.planning.expressions import shape_for
 from mneme.planning.plan import Context, Plan, pipeline_of
+from mneme.planning.premises import premises_of
 from mneme.planning.scalars import Scalars, scalars_of
 from mneme.planning.values import RecordedValues
 from mneme.records.launch import RecordedLaunch
+from mneme.replacement.formula import AS_LAUNCHED
 from mneme.rules.policy import ComparePolicy
 
 if TYPE_CHECKING:
@@ -45,8 +46,10 @@ class Planner:
         return RecordedCode(self.launch, self._builder)
 
     def _as_recorded(self, context: Context, *, must_build: bool) -> Plan:
-        shape, used = shape_for(context.config, self.launch.shape, context.numbers)
-        plan = Plan(Schedule.of(None, shape), reliance=context.reliance_of(used))
+        shape, formulas = self.launch.shape, AS_LAUNCHED
+        if context.config != Config():  # A plain replay need not read the arguments.
+            shape, formulas = context.shape_for(formulas, context.scalars)
+        plan = Plan(Schedule.of(None, shape, None, formulas))
         if not (must_build or context.pipeline or ptx_settings(context.config)):
             return plan
         from mneme.planning.compiled_plan import with_settings
@@ -55,7 +58,7 @@ class Planner:
         build = self.recorded_code.build(target)
         return replace(
             plan,
-            schedule=Schedule.of(Code(build.path, build.symbol), shape),
+            schedule=Schedule.of(Code(build.path, build.symbol), shape, None, formulas),
             log=build.log,
             spills=build.spills,
             remarks=build.notes,
@@ -86,6 +89,16 @@ class Planner:
         built = build(variant, file, context.target)
         return CompiledPlanner(context, file, built, build_source, lambda: self.scalars).plan()
 
+    def _with_premises(self, plan: Plan, request: Request) -> Plan:
+        specialised = self.scalars.steady if request.config.specialize else ()
+        general = plan.general
+        return replace(
+            plan,
+            premises=premises_of(plan, request, self.launch, self.recorded, specialised),
+            fallback=plan.fallback and self._with_premises(plan.fallback, request),
+            general=general and (lambda: self._with_premises(general(), request)),
+        )
+
     def plan(
         self,
         request: Request,
@@ -106,4 +119,6 @@ class Planner:
             plan = self._of_variant(context, variant, request.needs_namesake)
         else:
             plan = self._as_recorded(context, must_build=must_build)
+        if request.is_candidate or request.checks.assumptions:
+            plan = self._with_premises(plan, request)
         return plan.with_remarks(*self.scalars.remarks) if config.specialize else plan

@@ -11,15 +11,16 @@ from mneme.building.builder import stored
 from mneme.building.kernel_choice import missing_kernel
 from mneme.building.variant_file import VariantFile
 from mneme.errors import UnfitError
+from mneme.model.domain import Premises, Promise
 from mneme.model.operands import AddressOf, Constant, Converted, Joined, Operand, Part, Supplies
 from mneme.model.schedule import Code, Schedule
-from mneme.planning.plan import Context, Plan, Reliance
-from mneme.replacement.model import Address, Case, Copied, Fixed, Number, Piece, Span, can_convert
+from mneme.planning.assumptions import Assumptions
+from mneme.planning.expressions import naming_faults, shape_from
+from mneme.planning.plan import Context, Plan
+from mneme.planning.values import span_of
+from mneme.replacement.formula import Arguments, components_of, is_constant
+from mneme.replacement.model import Address, Apart, Case, Copied, Fixed, Number, Piece, can_convert
 from mneme.replacement.store import open_replacement
-
-
-def span_of(part: Part) -> Span:
-    return Span(part.argument, part.offset, part.size)
 
 
 def pieces_of(operand: Operand, arguments: list[bytes], names: Mapping[int, str]) -> list[Piece]:
@@ -63,27 +64,44 @@ def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
+def _arguments_for(case: Case, context: Context, rows: Mapping[str, int], name: str) -> Arguments:
+    """The recorded ones, with the globals that the case watches. Raises UnfitError."""
+    memory, arguments = context.recorded.memory, dict(context.recorded.launched.arguments)
+    for each in case.original.watched:
+        if each.name not in rows or memory.table.sizes[rows[each.name]] != each.size:
+            raise UnfitError(f"{name}: the record lacks the global {each.name}")
+        arguments[each.argument] = memory.read_before(rows[each.name], 0, each.size).tobytes()
+    return arguments
+
+
 def _fitting(cases: list[Case], context: Context, rows: Mapping[str, int], name: str) -> Case:
-    """The case that `mneme run` would take for the recorded launch."""
-    launch, memory = context.launch, context.recorded.memory
+    """The case that `mneme run` would take for the recorded launch.
+
+    If there is none, it is the last one that this record might show to be right.
+    """
+    launch, shape = context.launch, context.launch.shape
     image = read_file(launch.code) if launch.code else b""
     digest, sizes = MachineCode(image).digest_of_code(launch.kernel_name), context.recorded.sizes
-    cases = [
-        c for c in cases if (c.original.digest, [*c.original.argument_sizes]) == (digest, sizes)
-    ]
-    problem = "was verified against other code than the record has"
-    if cases:
-        problem = "was verified for another grid, block or shared memory than the record has"
-    for case in (each for each in cases if each.original.launch.shape == launch.shape):
-        arguments = dict(enumerate(memory.table.arguments))
-        for each in case.original.watched:
-            if each.name not in rows or memory.table.sizes[rows[each.name]] != each.size:
-                raise UnfitError(f"{name}: the record lacks the global {each.name}")
-            arguments[each.argument] = memory.read_before(rows[each.name], 0, each.size).tobytes()
-        if not (unmet := [c.text for c in case.original.conditions if not c.holds(arguments)]):
+    problem, possible = "was verified against other code than the record has", None
+    for case in cases:
+        original = case.original
+        if (original.digest, [*original.argument_sizes]) != (digest, sizes):
+            continue
+        arguments, takes_shape = _arguments_for(case, context, rows, name), original.takes(shape)
+        unmet = [each for each in original.conditions if not each.holds(arguments, shape)]
+        if takes_shape and not unmet:
             return case
-        problem = f"was verified only where {unmet[0]}"
-    raise UnfitError(f"{name}: {problem}")
+        if case.premises is not None:
+            unmet = [each for each in case.premises if not each.holds(arguments, shape)]
+        if not takes_shape and (case.premises is None or all(map(is_constant, case.formulas[:3]))):
+            problem = "was verified for another grid, block or shared memory than the record has"
+        elif unmet:
+            problem = f"was verified only where {unmet[0].text}"
+        else:
+            possible = case
+    if not possible:
+        raise UnfitError(f"{name}: {problem}")
+    return possible
 
 
 def plan_saved(context: Context, file: VariantFile) -> Plan:
@@ -98,5 +116,16 @@ def plan_saved(context: Context, file: VariantFile) -> Plan:
         code = Code(stored(replacement.code_of(case)), case.code.symbol, case.code.invoker)
     if case.arguments is not None:
         operands = tuple(_operand_of(each, rows) for each in case.arguments)
-    schedule = Schedule.of(code, case.launch.shape, operands)
-    return Plan(schedule, reliance=Reliance(conditions=case.original.conditions))
+    formulas = case.formulas or components_of(case.launch.shape)
+    with naming_faults("its launch", file.path):
+        shape = shape_from(formulas, *context.recorded.launched)
+    reader = Assumptions(context.recorded, {}, {})
+    said = (found for text in case.original.assumptions for found in reader.read(text))
+    conditions = case.original.conditions if case.premises is None else case.premises
+    # Those on globals, and the arrays' extents, are found anew.
+    count = len(context.recorded.sizes)
+    kept = (
+        e for e in conditions if max(e.arguments, default=0) < count and not isinstance(e, Apart)
+    )
+    premises = Premises(tuple(kept), tuple(each for each in said if isinstance(each, Promise)))
+    return Plan(Schedule.of(code, shape, operands, formulas), premises=premises)

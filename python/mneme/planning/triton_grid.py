@@ -10,8 +10,8 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
-from mneme.planning.expressions import cdiv
 from mneme.records.launch import Dimensions
+from mneme.replacement.formula import COMPONENTS, cdiv
 
 
 def _is_call(node: ast.AST, name: str) -> bool:
@@ -53,11 +53,11 @@ def _tiles(kernel: ast.FunctionDef, constants: Mapping[str, int]) -> dict[int, s
     return tiles
 
 
-def _bounds(kernel: ast.FunctionDef, numbers: Mapping[str, int]) -> list[int]:
-    """The values that an index is compared with, as in `offsets < n`."""
+def _bounds(kernel: ast.FunctionDef, numbers: Mapping[str, int]) -> list[str]:
+    """The arguments that an index is compared with, as in `offsets < n`."""
     found = (each for each in ast.walk(kernel) if isinstance(each, ast.Compare))
     names = {ast.unparse(each.comparators[0]) for each in found if isinstance(each.ops[0], ast.Lt)}
-    return sorted({numbers[name] for name in names if name in numbers})
+    return sorted(names & numbers.keys())
 
 
 def _tile_counts(kernel: ast.FunctionDef) -> Iterator[tuple[str, str]]:
@@ -75,20 +75,23 @@ def triton_grid(
     numbers: Mapping[str, int],
     old: Mapping[str, int],
     new: Mapping[str, int],
-) -> Dimensions:
-    """`numbers` are its arguments, and `old` and `new` its constants. All are above 0."""
-    grid, tiles, bounds = list(recorded), _tiles(kernel, new), _bounds(kernel, numbers)
+) -> list[str]:
+    """An expression for each axis, in which `gridDim` counts the programs of the program's launch.
+
+    `numbers` are its arguments, and `old` and `new` its constants. All are above 0.
+    """
+    grid, tiles, bounds = list(COMPONENTS[:3]), _tiles(kernel, new), _bounds(kernel, numbers)
     for axis, name in tiles.items():
         if name in old and old[name] != new[name]:
-            fitting = [each for each in bounds if cdiv(each, old[name]) == recorded[axis]]
-            grid[axis] = cdiv(max(fitting, default=recorded[axis] * old[name]), new[name])
-        elif not old and len(tiles) == len(bounds) == 1:
-            grid[axis] = cdiv(bounds[0], new[name])
+            fitting = [each for each in bounds if cdiv(numbers[each], old[name]) == recorded[axis]]
+            size = f"max({', '.join(fitting)}, 1)" if fitting else f"{grid[axis]} * {old[name]}"
+            grid[axis] = f"cdiv({size}, {new[name]})"
+        elif not old and len(tiles) == len({numbers[each] for each in bounds}) == 1:
+            grid[axis] = f"cdiv(max({', '.join(bounds)}, 1), {new[name]})"
     counts = {(n, t) for n, t in _tile_counts(kernel) if n in numbers and t in old and t in new}
     # A matrix product mostly numbers all of its tiles along one axis.
     for pairs in itertools.combinations(sorted(counts), 2) if 0 not in tiles else ():
-        before, after = (math.prod(cdiv(numbers[n], c[t]) for n, t in pairs) for c in (old, new))
-        if before == recorded[0]:
-            grid[0] = after
+        if math.prod(cdiv(numbers[n], old[t]) for n, t in pairs) == recorded[0]:
+            grid[0] = " * ".join(f"cdiv({n}, {new[t]})" for n, t in pairs)
             break
-    return grid[0], grid[1], grid[2]
+    return grid

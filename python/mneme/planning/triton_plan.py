@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from mneme._support.dtypes import DType
@@ -22,16 +22,20 @@ from mneme.building.tools import CompileError
 from mneme.building.triton_job import Argument, Compiled, Failed, Job
 from mneme.building.variant_file import VariantFile
 from mneme.errors import MachineError, UnfitError
+from mneme.model.domain import Premises
 from mneme.model.finding import Hint, Note
 from mneme.model.operands import Constant, Operand, Scratch
 from mneme.model.schedule import Code, Schedule
-from mneme.planning.expressions import shape_for
+from mneme.planning.expressions import Names, shape_from, size_formulas, sizes_for
 from mneme.planning.matching import Declared, match, misfit, operand_for
 from mneme.planning.plan import Context, Plan, remarks_on_match
+from mneme.planning.premises import multiples_among
 from mneme.planning.python_source import PythonSource, inductors_metadata, only_kernel
 from mneme.planning.triton_grid import triton_grid
 from mneme.planning.values import Value
 from mneme.records.launch import Shape
+from mneme.replacement.formula import AS_LAUNCHED, COMPONENTS, Formula, applied, value_of
+from mneme.replacement.model import MultipleOf
 
 _WARP_SIZE = 32
 #: Triton's names of the types, where they differ from Mneme's.
@@ -74,10 +78,10 @@ class TritonPlanner:
     def _usual(self) -> dict[str, str]:
         """The later of these beats the earlier, and the kernel's heuristics and -D beat all."""
         launch, inductors = self._launch, self._inductors
-        is_triton = bool(launch.source_file and launch.source_file.suffix == ".py")
+        warps = launch.shape.threads // _WARP_SIZE
         of_inductor = {"debug": True, "sanitize_overflow": False, **inductors.get("constants", {})}
         return {
-            **({"num_warps": str(launch.shape.threads // _WARP_SIZE)} if is_triton else {}),
+            **({"num_warps": str(warps)} if launch.is_of_triton else {}),
             **{name: repr(value) for name, value in of_inductor.items() if inductors},
             **self._recorded,
             **{name: repr(value) for name, value in inductors.items() if name in OPTIONS},
@@ -110,7 +114,9 @@ class TritonPlanner:
         whole = "i32" if abs(number) < 2**31 else value.dtype
         return Argument("fp32" if value.dtype.is_float else whole, number)
 
-    def _compile(self, parameters: Sequence[Declared], values: Sequence[Value]) -> Compiled:
+    def _compile(
+        self, parameters: Sequence[Declared], values: Sequence[Value], *, is_general: bool
+    ) -> Compiled:
         file, context = self._file, self._context
         sizes = f"{context.config.grid} {context.config.block}"
         names = {each.arg for each in parameters_of(self._kernel)}
@@ -142,6 +148,7 @@ class TritonPlanner:
             given,
             self._usual(),
             self._inductors,
+            is_general,
         )
         answer: Compiled | Failed = context.builder.triton.ask(self._name, job)
         if isinstance(answer, Compiled):
@@ -152,21 +159,28 @@ class TritonPlanner:
             raise UnfitError(f"{self._name}: {answer.message}")
         raise CompileError(f"{self._name} {answer.message}", answer.log)
 
-    def _shape(self, compiled: Compiled, numbers: Mapping[str, object]) -> tuple[Shape, set[str]]:
-        """As `shape_for`. Users count a grid in programs, and each may be several blocks."""
-        metadata, (x, y, z) = compiled.metadata, self._launch.shape.grid
+    def _shape(
+        self, compiled: Compiled, scalars: Mapping[str, Formula], names: Names
+    ) -> tuple[Shape, tuple[Formula, ...]]:
+        """As `Context.shape_for`. A grid counts programs, and each may be several blocks."""
+        metadata, launched = compiled.metadata, self._context.recorded.launched
         old = _positive({k: v for k, v in self._recorded.items() if k not in OPTIONS})
-        programs = max(x // _positive(self._recorded).get("num_ctas", 1), 1), y, z
-        numbers = {**numbers, **compiled.constants}
-        new = _positive(compiled.constants)
-        grid = triton_grid(self._kernel, programs, _positive(numbers), old, new)
-        usual = Shape(grid, (metadata["num_warps"] * _WARP_SIZE, 1, 1), metadata["shared"])
-        names = {**self._file.defines, **numbers, **metadata}
-        shape, used = shape_for(self._context.config, usual, lambda: names)
-        if shape.block != usual.block:
+        programs = list(AS_LAUNCHED[:3])
+        if (blocks_each := _positive(self._recorded).get("num_ctas", 1)) > 1:
+            programs[0] = applied("cdiv", programs[0], blocks_each)
+        x, y, z = sizes_for(programs, *launched)
+        values = {name: value_of(each, *launched) for name, each in scalars.items()}
+        numbers, new = _positive(values | compiled.constants), _positive(compiled.constants)
+        guess = ", ".join(triton_grid(self._kernel, (x, y, z), numbers, old, new))
+        known = {**names, **dict(zip(COMPONENTS, programs, strict=False))}
+        block = metadata["num_warps"] * _WARP_SIZE, 1, 1
+        usual = *size_formulas("its grid", guess, known, launched), *block, metadata["shared"]
+        shape, formulas = self._context.shape_for(usual, lambda: names)
+        if shape.block != block:
             raise UnfitError(f"{self._name}: Triton chooses its block; use -D num_warps=N")
-        (x, y, z), block, shared_mem = shape
-        return Shape((x * metadata["num_ctas"], y, z), block, shared_mem), used
+        if metadata["num_ctas"] > 1:
+            formulas = applied("*", formulas[0], metadata["num_ctas"]), *formulas[1:]
+        return shape_from(formulas, *launched), formulas
 
     def _operands(self, compiled: Compiled, values: Mapping[str, Value]) -> Iterator[Operand]:
         for name, own in compiled.parameters.items():
@@ -177,13 +191,17 @@ class TritonPlanner:
                 raise UnfitError(f"{self._name}: {name} is {own}, and cannot take {value.name}")
             yield operand
 
-    def _plan_with(self, parameters: Sequence[Declared], values: Sequence[Value]) -> Plan:
-        compiled = self._compile(parameters, values)
+    def _plan_with(
+        self, parameters: Sequence[Declared], values: Sequence[Value], *, is_general: bool = False
+    ) -> Plan:
+        compiled = self._compile(parameters, values, is_general=is_general)
         metadata, own = (
             compiled.metadata,
             {p.name: v for p, v in zip(parameters, values, strict=True)},
         )
-        shape, used = self._shape(compiled, self._context.numbers(parameters, values))
+        scalars = self._context.scalars(parameters, values)
+        names = {**self._file.defines, **scalars, **compiled.constants, **metadata}
+        shape, formulas = self._shape(compiled, scalars, names)
         operands = list(self._operands(compiled, own))
         nothing, size = Constant(bytes(POINTER_SIZE)), metadata["global_scratch_size"]
         hidden: list[Operand] = [Scratch(size * math.prod(shape.grid)) if size else nothing]
@@ -200,10 +218,18 @@ class TritonPlanner:
         is_as_recorded = all(self._recorded.get(k) == v for k, v in compiled.constants.items())
         if self._context.config.grid is None and not (is_as_recorded and self._recorded):
             remarks.append(Hint.GUESSED_GRID(grid=shape.grid))
+        multiples = tuple(multiples_among([own[name] for name in compiled.multiples]))
+        could_be_general = not self._launch.is_of_triton and any(
+            isinstance(each, MultipleOf) for each in multiples
+        )
+        general = partial(self._plan_with, parameters, values, is_general=True)
         return Plan(
-            Schedule.of(code, shape, tuple(operands)),
+            Schedule.of(code, shape, tuple(operands), formulas),
             remarks=tuple(remarks),
-            reliance=self._context.reliance_of(used, parameters, values),
+            premises=Premises(multiples),
+            names=lambda: names,
+            places={name: each.name for name, each in own.items()},
+            general=general if could_be_general else None,
         )
 
     def plan(self) -> Plan:

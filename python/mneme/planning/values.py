@@ -3,7 +3,7 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,8 @@ from mneme.binary.signature.model import MOST_MEMBERS, POINTER_SIZE, CType
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.model.operands import AddressOf, Constant, Operand, Part
 from mneme.records.launch import RecordedLaunch, load_memory
+from mneme.replacement.formula import Formula, Launched, Read, Span
+from mneme.replacement.model import Equals, can_convert
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import typing_under
 
@@ -48,6 +50,15 @@ class Value:
             return None
         element = np.frombuffer(self.data, numpy_type(self.dtype))[0]
         return float(element) if self.dtype.is_float else int(element)
+
+    @property
+    def formula(self) -> Formula:
+        """For a number. It is fixed if the recorder could not read it from a launch."""
+        assert self.dtype
+        assert self.number is not None
+        if isinstance(self.operand, Part) and can_convert(self.dtype, DType.F64):
+            return Read(span_of(self.operand), self.dtype)
+        return self.number
 
     @property
     def part(self) -> Part:
@@ -96,12 +107,19 @@ def literal(text: str) -> Value | None:
 class RecordedValues:
     """It reads the record when it is first asked, and may then raise InputError."""
 
-    def __init__(self, launch: RecordedLaunch, policy: ComparePolicy) -> None:
-        self._launch, self._policy = launch, policy
+    def __init__(
+        self, launch: RecordedLaunch, policy: ComparePolicy, memory: LaunchMemory | None = None
+    ) -> None:
+        """`memory` spares it reading the record again."""
+        self._launch, self._policy, self._memory = launch, policy, memory
 
     @cached_property
     def memory(self) -> LaunchMemory:
-        return load_memory(self._launch)
+        return self._memory or load_memory(self._launch)
+
+    @cached_property
+    def launched(self) -> Launched:
+        return Launched(dict(enumerate(self.memory.table.arguments)), self._launch.shape)
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -189,6 +207,25 @@ class RecordedValues:
             each for value, parameter in pairs for each in self._fields_of(value, parameter.type)
         ]
 
+    def formulas(self, others: Mapping[str, Value] | None = None) -> dict[str, Formula]:
+        """The scalars by their names. `others` are further values, by the variant's names."""
+        named = {**self.named, **(others or {})}.items()
+        return {name: each.formula for name, each in named if each.number is not None}
+
+    def name_of(self, part: Part) -> str:
+        names = (each.name for each in self.named.values() if each.operand == part)
+        return next(names, f"{self.arguments[part.argument].name}+{part.offset}")
+
+    def as_recorded(self, part: Part) -> Equals:
+        """The condition that those bytes of the arguments keep their values."""
+        span, name = span_of(part), self.name_of(part)
+        text, value = f"{name} is as recorded", self.named.get(name)
+        if value and value.is_null:
+            text = f"{name} is null"
+        elif value and value.dtype and value.number is not None:
+            text = f"{name} is {format_value(value.number, value.dtype)}"
+        return Equals(span, text, span.of(self.launched.arguments).hex())
+
     def _at_offset(self, place: str, size: int) -> Value | None:
         name, plus, digits = place.rpartition("+")
         whole = self.named.get(name) if plus and digits.isdecimal() else None
@@ -240,3 +277,7 @@ class RecordedValues:
     def element_type(self, array: Array) -> DType:
         """As the user's rules give it, or the declaration, or else the values."""
         return typing_under(self._policy, self.memory, array).dtype
+
+
+def span_of(part: Part) -> Span:
+    return Span(part.argument, part.offset, part.size)

@@ -92,6 +92,10 @@ class RecordedLaunch:
         return portable_code(self.modules, self.kernel_name)
 
     @property
+    def is_of_triton(self) -> bool:
+        return bool(self.source_file and self.source_file.suffix == ".py")
+
+    @property
     def has_ir(self) -> bool:
         return bool(self.portable.bitcode)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mneme._support.text import format_dimensions, listed, shorten
 from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
-from mneme.replacement.model import Aligned, Case, Original
+from mneme.replacement.model import Aligned, Apart, Case, Original
 from mneme.replacement.store import Replacement, open_replacement
 
 
@@ -39,10 +39,13 @@ def describe_saved(directory: Path) -> list[str]:
 
 def _describe(cases: Iterable[Case]) -> Iterator[str]:
     for original in (each.original for each in cases):
-        line = f"{short_name(function_name(original.kernel), 60)} with {describe_shape(original)}"
-        if demands := shorten("; ".join(_demands(original)), 600):
+        shape = describe_shape(original) + (" or smaller" if original.varying else "")
+        line = f"{short_name(function_name(original.kernel), 60)} with {shape}"
+        if demands := shorten("; ".join([*original.assumptions, *_demands(original)]), 600):
             line += f", where {demands}"
-        limited = {each.span for each in original.conditions}
+        limited = {
+            span for e in original.conditions if not isinstance(e, Apart) for span in e.spans
+        }
         if names := [each.name for each in original.free if each.span not in limited]:
             line += f"; {shorten(listed(names))} may have any value"
         yield line if original.is_guarded else f"{line}; but it must be saved again"

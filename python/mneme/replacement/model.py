@@ -1,8 +1,8 @@
 """What replacement.json holds. See docs/dev/formats.md."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Annotated, TypeAlias
+from contextlib import suppress
+from typing import Annotated, Self, TypeAlias
 
 import msgspec
 from msgspec import Meta, field
@@ -11,32 +11,22 @@ from mneme._support.dtypes import DType
 from mneme.binary.signature.model import Stored
 from mneme.records.launch import Shape
 from mneme.records.schema import Count, Size, Text, UInt32
+from mneme.replacement.formula import (
+    ArgumentBytes,
+    Arguments,
+    Component,
+    Formula,
+    Span,
+    components_of,
+    spans_in,
+    value_of,
+)
 from mneme.snapshots.metadata import Norm, ThresholdKind
 
-#: A kernel's parameters take at most 32 KiB on a GPU. A host kernel's are held to this.
-MOST_ARGUMENT_BYTES = 1 << 20
-
-_Bytes: TypeAlias = Annotated[int, Meta(ge=0, le=MOST_ARGUMENT_BYTES)]
 _Hexadecimal: TypeAlias = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})*\Z")]
 _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 _Distance: TypeAlias = Annotated[int, Meta(ge=-(2**62), le=2**62)]
-#: By their numbers, with the watched globals.
-Arguments: TypeAlias = Mapping[int, bytes]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
-
-
-class Span(msgspec.Struct, frozen=True, array_like=True):
-    """Some bytes of one of the original kernel's arguments, or of a watched global."""
-
-    argument: _Bytes
-    offset: _Bytes
-    size: _Bytes
-
-    def of(self, arguments: Arguments) -> bytes:
-        return arguments[self.argument][self.offset : self.offset + self.size]
-
-    def word(self, arguments: Arguments) -> int:
-        return int.from_bytes(self.of(arguments), "little")
 
 
 class _Condition(Stored, frozen=True, tag=True, tag_field="Test"):
@@ -57,7 +47,7 @@ class _Condition(Stored, frozen=True, tag=True, tag_field="Test"):
 class Equals(_Condition, frozen=True):
     value: _Hexadecimal
 
-    def holds(self, arguments: Arguments) -> bool:
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
         return self.span.of(arguments).hex() == self.value
 
 
@@ -67,7 +57,7 @@ class Between(_Condition, frozen=True):
     least: Annotated[int, Meta(ge=-(2**63))]
     most: int
 
-    def holds(self, arguments: Arguments) -> bool:
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
         number = int.from_bytes(self.span.of(arguments), "little", signed=self.least < 0)
         return self.least <= number <= self.most
 
@@ -75,7 +65,7 @@ class Between(_Condition, frozen=True):
 class MultipleOf(_Condition, frozen=True):
     divisor: _Positive
 
-    def holds(self, arguments: Arguments) -> bool:
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
         return self.span.word(arguments) % self.divisor == 0
 
 
@@ -86,7 +76,7 @@ class Aligned(_Condition, frozen=True):
     divisor: _Positive
     remainder: UInt32 = 0
 
-    def holds(self, arguments: Arguments) -> bool:
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
         address = self.span.word(arguments)
         return address != 0 and address % self.divisor == self.remainder
 
@@ -101,7 +91,7 @@ class SameAs(_Condition, frozen=True):
     def spans(self) -> list[Span]:
         return [self.span, self.other]
 
-    def holds(self, arguments: Arguments) -> bool:
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
         return self.span.word(arguments) - self.other.word(arguments) == self.distance
 
 
@@ -110,7 +100,7 @@ class Reach(msgspec.Struct, frozen=True, array_like=True):
 
     pointer: Span
     start: _Distance
-    stop: _Distance
+    stop: Formula
 
 
 class Apart(_Condition, frozen=True):
@@ -120,17 +110,38 @@ class Apart(_Condition, frozen=True):
 
     @property
     def spans(self) -> list[Span]:
-        return [self.span, *(each.pointer for each in self.reaches)]
+        sizes = (span for each in self.reaches for span in spans_in(each.stop))
+        return [self.span, *(each.pointer for each in self.reaches), *sizes]
 
-    def holds(self, arguments: Arguments) -> bool:
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
         ends = sorted(
-            (each.pointer.word(arguments) + each.start, each.pointer.word(arguments) + each.stop)
+            (address + each.start, address + value_of(each.stop, arguments, shape))
             for each in self.reaches
+            for address in [each.pointer.word(arguments)]
         )
         return all(one[1] <= other[0] for one, other in itertools.pairwise(ends))
 
 
-Condition: TypeAlias = Equals | Between | MultipleOf | Aligned | SameAs | Apart
+class Holds(_Condition, frozen=True):
+    """The formula is not zero. Its own span is empty."""
+
+    formula: Formula
+
+    @classmethod
+    def of(cls, text: str, formula: Formula) -> Self:
+        return cls(Span(0, 0, 0), text, formula)
+
+    @property
+    def spans(self) -> list[Span]:
+        return spans_in(self.formula)
+
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
+        with suppress(ArithmeticError, ValueError):
+            return bool(value_of(self.formula, arguments, shape))
+        return False
+
+
+Condition: TypeAlias = Equals | Between | MultipleOf | Aligned | SameAs | Apart | Holds
 
 
 class FreeScalar(Stored, frozen=True):
@@ -144,9 +155,9 @@ class Watched(Stored, frozen=True):
     """A global of the program that holds sizes or pointers, and is read before each launch."""
 
     #: The number that spans know it by. It is above those of the kernel's arguments.
-    argument: _Bytes
+    argument: ArgumentBytes
     name: Text
-    size: _Bytes
+    size: ArgumentBytes
     #: No kernel can write it.
     is_constant: bool = False
 
@@ -212,7 +223,7 @@ class Original(Stored, frozen=True):
     kernel: Text
     digest: Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
     launch: Launch
-    argument_sizes: tuple[_Bytes, ...]
+    argument_sizes: tuple[ArgumentBytes, ...]
     conditions: tuple[Condition, ...] = ()
     cluster: tuple[UInt32, UInt32, UInt32] = (0, 0, 0)
     cooperative: bool = False
@@ -221,12 +232,21 @@ class Original(Stored, frozen=True):
     #: Bytes that the kernel ignores are free too, and are not listed.
     free: tuple[FreeScalar, ...] = ()
     watched: tuple[Watched, ...] = ()
+    #: The components of the launch that need not be as recorded, since conditions bound them.
+    varying: tuple[Component, ...] = ()
+    #: What the user has said of the arrays' contents, which no condition can test.
+    assumptions: tuple[Text, ...] = ()
+
+    def takes(self, shape: Shape) -> bool:
+        """Whether it is the recorded one, wherever the conditions do not decide that."""
+        pairs = enumerate(zip(components_of(shape), components_of(self.launch.shape), strict=True))
+        return all(given == own or at in self.varying for at, (given, own) in pairs)
 
 
 class StoredCode(Stored, frozen=True):
     #: The SHA-256 of the file, which is also its name.
     sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
-    #: These two are as in trial.messages.Code.
+    #: These two are as in model.schedule.Code.
     symbol: Text
     invoker: Text = ""
     #: It has variables that it may write, and that the original lacks.
@@ -272,6 +292,7 @@ class Rules(Stored, frozen=True):
     tolerance: RuleFields = RuleFields()
     unknown_type: DType | None = None
     by_type: dict[DType, RuleFields] = field(default_factory=dict)
+    rounding: bool = False
 
 
 class Case(Stored, frozen=True):
@@ -286,6 +307,10 @@ class Case(Stored, frozen=True):
     variables: tuple[SharedVariable, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     rules: Rules = Rules()
+    #: For each component of the replacement's launch. Without them, that is always `launch`.
+    formulas: tuple[Formula, ...] = ()
+    #: Those of the conditions that more records could not loosen. None stands for all of them.
+    premises: tuple[Condition, ...] | None = None
 
 
 class Manifest(Stored, frozen=True):

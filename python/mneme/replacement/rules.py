@@ -42,6 +42,7 @@ def rules_of(policy: ComparePolicy) -> Rules:
         _stored(policy.tolerance),
         policy.unknown_type,
         {dtype: _stored(fields) for dtype, fields in policy.by_type.items()},
+        policy.rounding,
     )
 
 
@@ -55,6 +56,7 @@ def _policy_from(rules: Rules) -> ComparePolicy:
         unknown_type=rules.unknown_type,
         must_fit=False,
         by_type={dtype: _fields(stored) for dtype, stored in rules.by_type.items()},
+        rounding=rules.rounding,
     )
 
 

@@ -13,24 +13,36 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from mneme._support import strict_json
+from mneme._support.dtypes import DType
 from mneme.errors import InputError, RecordError
 from mneme.records.claims import is_claim, locked
 from mneme.records.details import DETAILS
 from mneme.records.directory import read_json, replacing
 from mneme.records.schema import validated
-from mneme.replacement.model import (
+from mneme.replacement.formula import (
+    COMPONENTS,
     MOST_ARGUMENT_BYTES,
+    OPERATIONS,
+    Apply,
+    Read,
+    Span,
+    nodes_in,
+    spans_in,
+)
+from mneme.replacement.model import (
     Address,
+    Apart,
     Between,
     Case,
+    Condition,
     Copied,
     Equals,
     Fixed,
+    Holds,
     Manifest,
     ManifestV1,
     Number,
     Piece,
-    Span,
     can_convert,
 )
 from mneme.rules.policy import THRESHOLD_FIELDS, TOLERANCE_FIELDS
@@ -60,19 +72,35 @@ def _size_of(piece: Piece) -> int:
     return _WORD
 
 
+def _faults_of_formulas(case: Case, conditions: Sequence[Condition]) -> Iterator[str]:
+    formulas = [*case.formulas, *(each.formula for each in conditions if isinstance(each, Holds))]
+    formulas += [r.stop for each in conditions if isinstance(each, Apart) for r in each.reaches]
+    if len(case.formulas) not in (0, len(COMPONENTS)):
+        yield "its launch lacks a formula"
+    for node in (node for each in formulas for node in nodes_in(each)):
+        match node:
+            case Apply(name, operands) if OPERATIONS.get(name, (None, -1))[1] != len(operands):
+                yield f"a formula cannot apply {name} to {len(operands)} operands"
+            case Read(span, dtype) if span.size != dtype.size or not can_convert(dtype, DType.F64):
+                yield f"a formula cannot read {dtype}"
+
+
 def _faults_of(case: Case) -> Iterator[str]:
     """The recorder relies on there being none."""
     original, sizes = case.original, dict(enumerate(case.original.argument_sizes))
     pieces = [piece for argument in case.arguments or () for piece in argument]
     spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
     spans += [each.span for each in original.free]
-    for each in original.conditions:
+    spans += [span for each in case.formulas for span in spans_in(each)]
+    conditions = (*original.conditions, *(case.premises or ()))
+    yield from _faults_of_formulas(case, conditions)
+    for each in conditions:
         if not isinstance(each, Equals) and not all(1 <= s.size <= _WORD for s in each.spans):
             yield "a condition is on no number"
         elif isinstance(each, Between) and not 0 <= each.most - each.least < 256**each.span.size:
             yield "a condition has no range"
     with_watched = {each.argument: each.size for each in original.watched} | sizes
-    tested = [span for each in original.conditions for span in each.spans]
+    tested = [span for each in conditions for span in each.spans]
     for own, limits in ((spans, sizes), (tested, with_watched)):
         if any(each.offset + each.size > limits.get(each.argument, -1) for each in own):
             yield "it names bytes that the kernel's arguments do not have"

@@ -12,9 +12,31 @@ from mneme.snapshots.reports import BufferReport
 
 _LOOKS = {
     Cause.ROUNDING: "that looks like rounding",
+    Cause.PRECISION: "that looks like a drop in precision, as with TF32 or a 16-bit accumulator",
     Cause.NOISE: "that is more than rounding usually explains, but the launches vary by as much",
     Cause.ORDER: "these are the recorded elements in another order",
     Cause.SCRATCH: "that looks like scratch, since the recorded kernel writes it and then reads it",
+}
+#: What an array is like. `{value}` is that of the change.
+_KINDS = {
+    How.SCALED: "has other values",
+    How.VARIED: "has varied values",
+    How.SEEDED: "starts from other values than zero",
+    How.NEGATIVE: "is negative",
+    How.MIXED: "has mixed signs",
+    How.LARGE: "is large",
+    How.TINY: "is tiny",
+    How.OFFSET: "has a large common offset",
+    How.FAR_NEGATIVE: "is far below zero",
+    How.TIES: "has ties",
+    How.SOME_ZEROS: "has zeros",
+    How.ZEROS: "is all zeros",
+    How.INFINITE: "has some -inf",
+    How.REPEATED: "has repeated values",
+    How.SMALLER: "has smaller values",
+    How.MINUS_ONE: "has some -1",
+    How.SET: "= {value}",
+    How.MISALIGNED: "is aligned to only {value} bytes",
 }
 
 
@@ -43,6 +65,8 @@ def _extent(array: ArrayMismatch) -> str:
 def _looks(array: ArrayMismatch) -> str:
     if array.cause:
         return _LOOKS[array.cause]
+    if array.is_imprecise:
+        return _LOOKS[Cause.PRECISION]
     if array.is_doubtful:
         return "that is rounding only if the small elements are differences of larger terms"
     return _LOOKS[Cause.ROUNDING] if array.is_rounding else "that is not rounding"
@@ -99,21 +123,19 @@ def noise_lines(launches: int, arrays: int, widest: NoisyRange, is_covered: bool
         yield f"{spread}; but the record differs by more than that explains"
 
 
+def describe_changes(changes: Sequence[InputChange]) -> str:
+    """Such as "x is negative", or "n = 16381"."""
+    kinds = [f"{each.name} {_KINDS[each.how].format(value=each.value)}" for each in changes]
+    return shorten(listed(kinds), 200)
+
+
 def input_lines(changes: Sequence[InputChange]) -> Iterator[str]:
-    """What other inputs were like, and why the recorded ones can hide a mistake."""
-    scaled, varied, seeded = ([each for each in changes if each.how is how] for how in How)
-
-    def names(some: Sequence[InputChange]) -> str:
-        return shorten(listed([each.name for each in some]))
-
-    if varied:
-        alike = listed([f"every element of {each.name} is {each.recorded}" for each in varied])
-        yield f"those inputs have varied values in {names(varied)}"
-        yield f"in the recording {shorten(alike, 200)}, which hides a wrong index or a dropped term"
-    if seeded:
-        yield f"those inputs start {names(seeded)} from other values than zero"
+    """Why the recorded inputs can hide a mistake that those changes show."""
+    kinds = {each.how for each in changes}
+    if alike := [f"every element of {e.name} is {e.value}" for e in changes if e.how is How.VARIED]:
+        text = shorten(listed(alike), 200)
+        yield f"in the recording {text}, which hides a wrong index or a dropped term"
+    if How.SEEDED in kinds:
         yield "in the recording the kernel updates zeros there, which hides `=` in place of `+=`"
-    if scaled:
-        yield f"those inputs have {names(scaled)} scaled by a little under 1"
-    if scaled and not varied and not seeded:
+    if kinds == {How.SCALED}:
         yield "the recorded values can hide a remembered answer, a built-in one or a skipped update"

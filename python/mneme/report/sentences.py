@@ -32,7 +32,13 @@ from mneme.model.finding import (
     Note,
     Severity,
 )
-from mneme.report.differences import array_lines, buffer_lines, input_lines, noise_lines
+from mneme.report.differences import (
+    array_lines,
+    buffer_lines,
+    describe_changes,
+    input_lines,
+    noise_lines,
+)
 
 #: Each line break starts a line. A field may have a format of `_Formatter`.
 _TEXTS: dict[FindingCode, str] = {
@@ -44,6 +50,7 @@ _TEXTS: dict[FindingCode, str] = {
     Failure.INTERNAL_ERROR: "{reason}",
     Failure.OUT_OF_RESOURCES: "{reason}",
     Failure.FAULT: "the kernel faulted: {cause}",
+    Failure.NO_SHAPE: "its launch cannot be worked out: {reason}",
     Failure.RAISED: "{what} raised {error}",
     Failure.WORKER_DIED: "the replay worker died outside the kernel: {cause}",
     Failure.WRITE_OUTSIDE: "the kernel wrote {size:#byte} outside the recorded buffers\n"
@@ -81,8 +88,7 @@ _TEXTS: dict[FindingCode, str] = {
     "{largest:.2g}; that is far more than {dtype} rounding explains, so check whether the edit "
     "computes in a lower precision",
     Caution.ROUNDS_DIFFERENTLY: "on other inputs, {array} differs from the recorded kernel's "
-    "result by up to {error:.2g} among values of up to {largest:.2g}; that is rounding, "
-    "which the recorded inputs do not show",
+    "result by rounding, which the recorded inputs do not show; --rounding accepts that",
     Caution.HARMLESS_STORES: "several threads store to {size:#byte} that one thread stores to in "
     "the recorded launch, the first in {first}",
     Caution.UNKNOWN_WRITES: "not all that the recorded kernel writes could be found in "
@@ -135,6 +141,9 @@ _TEXTS: dict[FindingCode, str] = {
     Note.INITIALISER_REPLACED: "the program had written {globals:names} before this launch, so the "
     "variant's other initialiser is not tested",
     Note.OWN_INITIALISER: "the variant keeps its own initialiser of {globals:names}",
+    Note.WITHIN_NOISE: "{array} is off by up to {ratio:.3g} times the recorded kernel's rounding "
+    "noise, and --rounding allows {allowed:g} times",
+    Note.UNREACHED: "no problem reached the accesses to memory at {lines:names}",
     Note.FAILS_WITHOUT_PASSES: "no pass is to blame, since it also fails with none",
     Note.FAILS_SOMETIMES: "no pass was found to blame, since it does not fail every time",
     Gap.NOT_ASKED: "needs --sanitize",
@@ -147,6 +156,7 @@ _TEXTS: dict[FindingCode, str] = {
     Gap.NO_KERNEL: "the record has no kernel to compare with",
     Gap.EXPERIMENT_LOST: "the recorded kernel did not finish an experiment for it",
     Gap.NO_INPUTS: "the kernel has no inputs that can safely be changed",
+    Gap.NO_SIZES: "the kernel has no scalar or pointer that can safely be changed",
     Gap.NO_ROOM: "the device has no room for a second result",
     Gap.ILL_BEHAVED: "the recorded kernel is not well behaved on other inputs",
     Gap.SAME_RESULT: "other inputs give the same result",
@@ -160,7 +170,9 @@ _TEXTS: dict[FindingCode, str] = {
     Gap.SHARED_MEMORY: "shared memory",
     Gap.PAST_CONSTANTS: "reads past its constants",
     Gap.PAST_GLOBALS: "writes past its globals",
-    Gap.BOLDEST_INPUTS: "the boldest inputs: the recorded kernel is not well behaved on them",
+    Gap.RISKY_PROBLEMS: "some problems, since the recorded kernel faulted on several",
+    Gap.SLOW_PROBLEMS: "problems on which the recorded kernel ran out of time",
+    Gap.HARDER_VALUES: "the harder values, which only the finalists get",
     Gap.ROUNDING: "rounding",
     Gap.ZEROS: "zeros",
     Gap.STORES: "repeated stores",
@@ -178,11 +190,12 @@ _ADVICE: dict[FindingCode, str] = {
 _EXCUSES = {
     Check.POISON: "the edit may rely on what the memory holds before the launch",
     Check.INPUTS: "the program's data is always like the recorded data",
+    Check.SIZES: "the program's arguments are always like the recorded ones",
     Check.VACUOUS: "that is good enough",
     Check.OVERLAP: "those threads take turns",
     Check.SANITIZE: "that is harmless",
 }
-_ENDED_BADLY = Failure.FAULT, Failure.HANG, Failure.RAISED, Failure.REFUSED
+_ENDED_BADLY = Failure.FAULT, Failure.HANG, Failure.RAISED, Failure.REFUSED, Failure.NO_SHAPE
 
 
 def _in_one_line(value: str | Sequence[Finding]) -> str:
@@ -276,7 +289,7 @@ def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
         case _ if code in DIFFERENCES:
             yield from _launchs_difference(data)
         case Failure.WRONG_ON_OTHER_INPUTS:
-            yield "it matches the record, but not the recorded kernel on other inputs"
+            yield f"it matches the record, but differs when {describe_changes(data['changes'])}"
             yield from _difference(data)
         case Failure.REFUSED:
             yield from _refusal(data)
@@ -306,6 +319,9 @@ def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
                 f"{start} the compiler's options probably differ from the program's, as with "
                 "--use_fast_math"
             )
+        case Note.NARROWED:
+            verb = "faults" if data["faults"] else "differs"
+            yield f"its domain is narrower, since it {verb} when {describe_changes(data['when'])}"
         case Note.LEVEL_UNUSED:
             holder = "variant" if data["has_variant"] else "record"
             reason = _in_one_line(data["why"]) or f"the {holder} holds no PTX"
@@ -324,15 +340,18 @@ def _statement(finding: Finding) -> list[str]:
     first, *others = _own_lines(finding.code, data)
     if finding.of_baseline and finding.severity is Severity.ERROR:
         first = f"the recorded kernel itself fails: {first}"
-    elif finding.check is Check.INPUTS and finding.code in _ENDED_BADLY:
-        first = f"it matches the record, but on other inputs {first}"
+    elif "changes" in data and finding.code in _ENDED_BADLY:
+        first = f"it matches the record, but when {describe_changes(data['changes'])}, {first}"
     if "assertion" in data:
         others.append(data["assertion"])
     return [first, *others, *input_lines(data.get("changes", ()))]
 
 
 def _advice(finding: Finding) -> Iterator[str]:
-    if options := finding.data.get("options"):
+    if "assumptions" in finding.data:
+        words = shlex.join(finding.data["options"])
+        yield f"it would pass with {words}, if the program ensures that"
+    elif options := finding.data.get("options"):
         yield f"it would pass with {shlex.join(options)}"
     elif policy := finding.data.get("policy"):
         entries = {section: each for section, each in policy.items() if each}
@@ -342,6 +361,8 @@ def _advice(finding: Finding) -> Iterator[str]:
 
 
 def _waiver(finding: Finding) -> Iterator[str]:
+    if "options" in finding.data and "changes" in finding.data:
+        return
     if (check := finding.check) and not finding.of_baseline and finding.severity is Severity.ERROR:
         yield f"that fails the check `{check}`; only if {_EXCUSES[check]}, add --skip-check {check}"
 

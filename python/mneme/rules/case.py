@@ -9,8 +9,8 @@ from mneme._support.extents import Ints
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Typing
 from mneme.rules.actual import Actual
-from mneme.rules.cancellation import TermSizes, is_harmless, unmeasured
 from mneme.rules.deviation import Deviation, measure
+from mneme.rules.noise import Allowance, is_harmless, unmeasured
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import regions_of, typing_under
 from mneme.snapshots.judge import Differences, Judge, failed
@@ -29,11 +29,11 @@ class Case:
     actual: Actual
     #: What is expected, if that is not the record's result. It has the same tiles as `actual`.
     other_result: Actual | None = None
-    term_sizes: TermSizes = unmeasured
+    allowance: Allowance = unmeasured
 
     def admits(self, array: Array, dtype: DType, atol: float) -> bool:
         """Whether that absolute tolerance may be suggested for the array."""
-        return is_harmless(self.memory, array, dtype, atol, self.term_sizes)
+        return is_harmless(self.memory, array, dtype, atol, self.allowance)
 
     def typing(self, array: Array, regions: Regions) -> Typing:
         """The type by which the array was judged, or else the best that is known."""
@@ -56,7 +56,8 @@ class Case:
                 array,
                 dtype,
                 self.other_result,
-                is_guessed=typing.is_guessed,
+                self.allowance,
+                is_guessed=typing.is_guessed and not (self.other_result and typing.is_sure),
             )
             if found.count:
                 break

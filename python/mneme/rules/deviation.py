@@ -1,6 +1,5 @@
 """Measures how one array differs from the record, in the array's own type."""
 
-import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,48 +10,21 @@ from numpy.typing import NDArray
 
 from mneme._support import progress
 from mneme._support.dtypes import DType, elements_of, values_of
-from mneme._support.extents import Ints, round_out, sizes_of
+from mneme._support.extents import round_out, sizes_of
 from mneme.arguments.arrays import Array
 from mneme.arguments.guess import is_ordinary
 from mneme.arguments.memory import LaunchMemory
 from mneme.rules.actual import Actual
+from mneme.rules.noise import Allowance, Floats, epsilon, least_rtol, lower_precision, own_rounding
 from mneme.snapshots.pieces import Bytes, cut_up
 
 _BLOCK_SIZE = 128 << 10
 
-#: For each float type: its epsilon, and the largest error that looks like rounding, first in ULP of
-#: the element and then in ULP of a typical element. The narrow types get little, because they hold
-#: results of arithmetic in a wider type, and so are rounded only once.
-_ROUNDING = {
-    DType.F64: (2.0**-52, 2**16, 2**16),
-    DType.F32: (2.0**-23, 2**10, 2**10),
-    DType.F16: (2.0**-10, 2, 0.5),
-    DType.BF16: (2.0**-7, 2, 0.5),
-    DType.F8E4M3: (2.0**-3, 1, 0.125),
-    DType.F8E5M2: (2.0**-2, 1, 0.125),
-}
-
-
-#: Of the elements whose errors only cancellation could explain, this many are examined.
-_MOST_SUSPECTS = 1024
-#: If at least so many different elements are all off by one factor, and by at least so many ULP,
-#: that is a wrong formula. Rounding errors scatter.
-_LEAST_BIASED, _LEAST_BIAS = 32, 128
-
-
-def own_rounding(dtype: DType) -> float:
-    """The largest relative error that looks like rounding without any cancellation."""
-    return _ROUNDING[dtype][0] * _ROUNDING[dtype][1]
-
-
-def rounding_share(dtype: DType) -> float:
-    """The share of its terms' size by which rounding can move a result that is much smaller."""
-    return _ROUNDING[dtype][0] * _ROUNDING[dtype][2]
-
-
-def least_rtol(dtype: DType) -> float:
-    """No suggested rtol is smaller. It admits two units in the last place."""
-    return 2 * _ROUNDING[dtype][0]
+#: If at least so many different elements are all off by one factor, that is a wrong formula.
+#: Rounding errors scatter, by more than so many ULP and that share of their size.
+_LEAST_BIASED, _LEAST_SCATTER, _LEAST_SHARE = 32, 16, 0.01
+#: Arithmetic in a narrower type changes at least this share of the results.
+_IMPRECISE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -63,7 +35,7 @@ class Errors:
     relative: float = 0.0
     #: In units in the last place. 0 for integers.
     ulp: float = 0
-    #: As a multiple of what rounding in that type explains. Infinite for integers.
+    #: As a multiple of what rounding explains. Infinite for integers, unless they have noise.
     excess: float = 0.0
     #: The relative error of the elements that are at least as large as a typical one; and the
     #: absolute error of the others, less what `least_rtol` allows them.
@@ -72,15 +44,6 @@ class Errors:
 
     def __or__(self, other: "Errors") -> "Errors":
         return Errors(*map(max, vars(self).values(), vars(other).values()))
-
-
-class Suspect(NamedTuple):
-    """An element that is off by more than its own size explains."""
-
-    error: float
-    element: int
-    expected: float
-    actual: float
 
 
 class Bias(NamedTuple):
@@ -115,8 +78,10 @@ class Deviation:
     #: The sum of the actual elements' bits, less that of the expected. A permutation leaves it 0.
     checksum: int = 0
     bias: Bias = field(default_factory=Bias)
-    #: Those with the largest errors. They are rounded only if they are differences of larger terms.
-    suspects: tuple[Suspect, ...] = ()
+    #: How many elements the recorded launch writes.
+    written: int = 0
+    #: Whether the excess is over measured noise. Otherwise each element has the least noise.
+    is_measured: bool = False
 
     @property
     def is_biased(self) -> bool:
@@ -124,17 +89,28 @@ class Deviation:
         least, most, distinct_values = self.bias
         if distinct_values < _LEAST_BIASED or least * most <= 0:
             return False
-        smaller, larger = sorted(map(abs, (least, most)))
-        return smaller > _LEAST_BIAS * _ROUNDING[self.dtype][0] and larger < 1.25 * smaller
-
-    @property
-    def may_be_rounding(self) -> bool:
-        """It is, if the suspects are cleared."""
-        return self.errors.excess <= 1 and not self.is_biased
+        return most - least < _LEAST_SCATTER * epsilon(self.dtype) + _LEAST_SHARE * abs(most) and (
+            min(abs(least), abs(most)) > own_rounding(self.dtype)
+        )
 
     @property
     def is_rounding(self) -> bool:
-        return self.may_be_rounding and not self.suspects
+        return self.dtype.is_float and self.errors.excess <= 1
+
+    @property
+    def may_be_rounding(self) -> bool:
+        """It is, if its small elements are differences of larger terms, which was not measured."""
+        if self.is_rounding or self.is_measured or not self.errors.excess < math.inf:
+            return False
+        return self.scaled_error <= own_rounding(self.dtype)
+
+    @property
+    def is_imprecise(self) -> bool:
+        """Whether it is like the rounding of a narrower type."""
+        if not self.dtype.is_float or self.is_rounding or not self.is_measured or self.is_biased:
+            return False
+        is_everywhere = self.count >= max(_IMPRECISE_SHARE * self.written, _LEAST_BIASED)
+        return is_everywhere and self.errors.excess <= lower_precision(self.dtype)
 
     @property
     def scaled_error(self) -> float:
@@ -178,43 +154,40 @@ def _largest(errors: NDArray[Any]) -> float:
 
 @np.errstate(all="ignore")
 def _errors_of(
-    old: NDArray[Any], new: NDArray[Any], dtype: DType, typical: float, *, is_guessed: bool
+    old: NDArray[Any],
+    new: NDArray[Any],
+    found: Deviation,
+    allowed: Floats | None,
+    *,
+    is_guessed: bool,
 ) -> tuple[Errors, int]:
     """Of elements whose bits differ. Also returns the position of the worst."""
+    dtype, typical = found.dtype, found.typical
     steps, expected, actual = _steps(old, new, dtype), values_of(old, dtype), values_of(new, dtype)
     size = abs(expected)
     if not dtype.is_float:
-        return Errors(int(steps.max()), _largest(steps / size), 0, math.inf), int(steps.argmax())
+        excess = np.full(steps.size, math.inf) if allowed is None else steps / allowed
+        worst = int((steps * (excess > 1)).argmax())
+        return Errors(int(steps.max()), _largest(steps / size), 0, _largest(excess)), worst
     distance, ulp = abs(actual - expected), float(steps.max())
     if not np.isfinite(distance).all():
         are_nan = np.isnan(expected) & np.isnan(actual)
         distance = np.where(are_nan, 0, np.where(np.isnan(distance), np.inf, distance))
         size[~np.isfinite(size)] = 0
         ulp = float(steps[~are_nan].max(initial=0)) if np.isfinite(distance).all() else math.inf
-    step, of_own, of_typical = _ROUNDING[dtype]
-    excess = np.fmax(distance / np.maximum(step * of_own * size, step * of_typical * typical), 0)
+    excess = np.fmax(distance / (own_rounding(dtype) * size if allowed is None else allowed), 0)
+    if allowed is None:  # The worst is then the one that no difference of larger terms explains.
+        worst = int(np.fmax(distance / np.maximum(size, typical), 0).argmax())
+    else:
+        # The noise does not bound such an element, so nothing is asked of it.
+        distance[np.isinf(allowed)], worst = 0, int(excess.argmax())
     if is_guessed and dtype is not DType.F16:  # In f16, results are often subnormal.
-        excess[~(is_ordinary(expected, dtype) & is_ordinary(actual, dtype))] = np.inf
+        are_odd = ~(is_ordinary(expected, dtype) & is_ordinary(actual, dtype)) & (distance > 0)
+        excess[are_odd], worst = np.inf, int(are_odd.argmax()) if are_odd.any() else worst
     relative, is_small = distance / size, size < typical
     of_small = _largest((distance - least_rtol(dtype) * size) * is_small)
     largest = _largest(distance), _largest(relative), ulp, _largest(excess)
-    return Errors(*largest, _largest(relative * ~is_small), of_small), int(excess.argmax())
-
-
-def _with_floats(
-    found: Deviation, old: NDArray[Any], new: NDArray[Any], indices: Ints
-) -> Deviation:
-    """Adds to the bias and the suspects, for as long as they can matter."""
-    if not found.dtype.is_float or found.errors.excess > 1:
-        return found
-    expected, actual = values_of(old, found.dtype), values_of(new, found.dtype)
-    with np.errstate(invalid="ignore"):
-        distances = abs(actual - expected)
-        chosen = np.flatnonzero(distances > own_rounding(found.dtype) * abs(expected))
-    chosen = chosen[np.argsort(distances[chosen])[-_MOST_SUSPECTS:]]
-    more = map(Suspect, *(each[chosen].tolist() for each in (distances, indices, expected, actual)))
-    suspects = tuple(heapq.nlargest(_MOST_SUSPECTS, [*found.suspects, *more]))
-    return replace(found, bias=found.bias.with_more(expected, actual), suspects=suspects)
+    return Errors(*largest, _largest(relative * ~is_small), of_small), worst
 
 
 def measure(
@@ -222,19 +195,22 @@ def measure(
     actual: Actual,
     array: Array,
     dtype: DType,
-    other_result: Actual | None = None,
+    other_result: Actual | None,
+    allowance: Allowance,
     *,
     is_guessed: bool,
 ) -> Deviation:
     """`other_result` is what is expected, if that is not what the record holds."""
-    found = Deviation(array, dtype, *memory.magnitudes(array, dtype))
+    written = len(memory.written(array, dtype.size)) // dtype.size
+    found = Deviation(array, dtype, *memory.magnitudes(array, dtype), written=written)
     for start, *both in differing_blocks(memory, actual, array, dtype.size, other_result):
         old, new = (each.view(f"u{dtype.size}") for each in both)
         numbers = np.flatnonzero(old != new)
         if not numbers.size:
             continue
         old, new, numbers = old[numbers], new[numbers], numbers + start // dtype.size
-        errors, at = _errors_of(old, new, dtype, found.typical, is_guessed=is_guessed)
+        allowed = allowance(array, dtype, numbers)
+        errors, at = _errors_of(old, new, found, allowed, is_guessed=is_guessed)
         known = found.errors
         if not found.count or (
             errors.excess > known.excess if dtype.is_float else errors.absolute > known.absolute
@@ -249,6 +225,9 @@ def measure(
             last=int(numbers[-1]),
             errors=known | errors,
             checksum=(found.checksum + change) % 2**64,
+            is_measured=allowed is not None,
         )
-        found = _with_floats(found, old, new, numbers)
+        if dtype.is_float and found.errors.excess < math.inf:
+            bias = found.bias.with_more(values_of(old, dtype), values_of(new, dtype))
+            found = replace(found, bias=bias)
     return found

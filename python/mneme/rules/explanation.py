@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from mneme.rules.cancellation import unmeasured
 from mneme.rules.case import Case
 from mneme.rules.deviation import Deviation
 from mneme.rules.mismatch import ArrayMismatch, Mismatch
+from mneme.rules.noise import noise_factor
 from mneme.rules.remedies import Remedy, as_options, as_policy
 from mneme.snapshots.regions import Regions
 from mneme.snapshots.rule import as_rule
@@ -17,7 +17,7 @@ def _remark(case: Case, regions: Regions, found: Deviation, *, has_remedy: bool)
     rule = as_rule(regions.rules_within(array.row, offset, offset + size)[0])
     if case.typing(array, regions).either_half:
         return "its values fit both f16 and bf16, so it must pass as both; see --dtype"
-    if found.is_rounding and not has_remedy:
+    if (found.is_rounding or found.is_imprecise) and not has_remedy:
         return "any tolerance that admits it would excuse errors in smaller elements too"
     if found.is_biased:
         return "all that differ are off by nearly the same factor"
@@ -48,7 +48,7 @@ def mismatch_of(
             name=found.array.label,
             dtype=found.dtype,
             guessed=case.typing(found.array, regions).is_guessed,
-            written=len(case.memory.written(found.array, found.dtype.size)) // found.dtype.size,
+            written=found.written,
             differing=found.count,
             sampled=not case.actual.is_complete,
             first=found.first,
@@ -61,9 +61,11 @@ def mismatch_of(
             cause=causes.get(found.array),
             is_rounding=found.is_rounding,
             remark=_remark(case, regions, found, has_remedy=found.array in causes),
-            is_doubtful=found.may_be_rounding
-            and bool(found.suspects)
-            and case.term_sizes is unmeasured,
+            is_doubtful=found.may_be_rounding,
+            is_imprecise=found.is_imprecise,
+            noise_ratio=found.errors.excess * noise_factor(found.dtype)
+            if found.is_measured and found.dtype.is_float
+            else None,
         )
         for found in sorted(deviations, key=lambda each: each.array in causes)
     ]

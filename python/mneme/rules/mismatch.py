@@ -17,6 +17,8 @@ class Cause(StrEnum):
     """What a difference looks like, where it may be harmless."""
 
     ROUNDING = "rounding"
+    #: It is like the rounding of a narrower type, as with TF32 or a 16-bit accumulator.
+    PRECISION = "precision"
     #: It is more than rounding usually explains, but the recorded kernel varies by as much.
     NOISE = "noise"
     #: The array holds the same elements in another order.
@@ -56,6 +58,10 @@ class ArrayMismatch:
     #: Rounding would explain it if its small elements were differences of larger terms, and there
     #: was no kernel to show whether they are.
     is_doubtful: bool = False
+    #: Whether the rounding of a narrower type would explain it.
+    is_imprecise: bool = False
+    #: The largest error as a multiple of the recorded kernel's noise. None if that is not known.
+    noise_ratio: float | None = None
 
 
 @dataclass(frozen=True)

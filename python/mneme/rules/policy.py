@@ -74,6 +74,8 @@ class ComparePolicy:
     must_fit: bool = True
     #: For the floats of some types, these beat `tolerance`.
     by_type: dict[DType, Fields] = field(default_factory=dict)
+    #: Written floats may differ within the recorded kernel's noise.
+    rounding: bool = False
 
     @property
     def has_tolerance(self) -> bool:

@@ -11,8 +11,9 @@ from mneme._support.dtypes import DType
 from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Typing
 from mneme.rules.case import Case
-from mneme.rules.deviation import Deviation, least_rtol, own_rounding
+from mneme.rules.deviation import Deviation
 from mneme.rules.mismatch import WIDEST_NOISE, Cause, PolicyJson, Tolerances
+from mneme.rules.noise import least_rtol, own_rounding
 from mneme.rules.policy import (
     TOLERANCE_FIELDS,
     AddressEntry,
@@ -24,7 +25,7 @@ from mneme.rules.policy import (
 from mneme.rules.resolution import typing_under
 
 #: A suggested tolerance is this many times as wide as one result needs; or, for a kernel whose
-#: results vary, as a few launches have needed.
+#: results vary, as a few launches have needed. A lower precision is off by more on other inputs.
 _MARGIN, _MARGIN_OF_NOISE = 2, 4
 
 
@@ -32,13 +33,15 @@ _MARGIN, _MARGIN_OF_NOISE = 2, 4
 class Remedy:
     deviation: Deviation
     cause: Cause
-    #: What the array's entry in a policy must say.
+    #: What the array's entry in a policy must say. Only `--rounding` serves if it has no bounds.
     fields: Fields
     #: An absolute bound that would serve too. None unless the fields are a tolerance.
     threshold: float | None = None
+    #: `--rounding` would serve too.
+    is_within_noise: bool = False
 
 
-def _rounded_up(value: float) -> float:
+def rounded_up(value: float) -> float:
     """To one significant digit."""
     if not value:
         return 0.0
@@ -51,19 +54,19 @@ def _rejects_zeros(tolerance: Fields, typical: float) -> bool:
     return bool(tolerance.get("atol", 0) + tolerance.get("rtol", 0) * typical < 0.75 * typical)
 
 
-def _with_tolerance(case: Case, found: Deviation, margin: int) -> Remedy | None:
+def _with_tolerance(case: Case, found: Deviation, cause: Cause, margin: int) -> Remedy | None:
     errors, least = found.errors, least_rtol(found.dtype) * margin / _MARGIN
-    rtol, atol = max(margin * errors.of_large, least), _rounded_up(margin * errors.of_small)
+    rtol, atol = max(margin * errors.of_large, least), rounded_up(margin * errors.of_small)
     # No result may lie so near zero that it needs atol, or atol may excuse others.
-    if errors.relative <= rtol or not case.admits(found.array, found.dtype, atol):
-        if errors.relative > max(rtol, own_rounding(found.dtype)):
+    looseness = max(errors.excess, 1) if found.is_imprecise else 1
+    if errors.relative <= rtol or not case.admits(found.array, found.dtype, atol / looseness):
+        if errors.relative > max(rtol, looseness * own_rounding(found.dtype)):
             return None
         rtol, atol = max(margin * errors.relative, least), 0
-    fields: Fields = {"rtol": _rounded_up(rtol), "atol": atol}
+    fields: Fields = {"rtol": rounded_up(rtol), "atol": atol}
     if errors.absolute and not _rejects_zeros(fields, found.typical):
         return None
-    cause = Cause.ROUNDING if found.is_rounding else Cause.NOISE
-    return Remedy(found, cause, fields, _rounded_up(margin * errors.absolute))
+    return Remedy(found, cause, fields, rounded_up(margin * errors.absolute))
 
 
 def _placed(remedy: Remedy) -> PlaceEntry:
@@ -80,12 +83,23 @@ def _typed(case: Case, remedy: Remedy) -> Remedy:
     return replace(remedy, fields={"builtin": found.dtype} | remedy.fields)
 
 
+def _for_rounding(case: Case, found: Deviation, margin: int) -> Remedy | None:
+    remedy = _with_tolerance(case, found, Cause.ROUNDING, margin)
+    size, written = found.dtype.size, case.memory.written(found.array, found.dtype.size)
+    if found.is_measured and found.first * size in written and found.last * size in written:
+        remedy = replace(remedy or Remedy(found, Cause.ROUNDING, {}), is_within_noise=True)
+    return remedy and _typed(case, remedy)
+
+
 def _remedy_for(
     case: Case, found: Deviation, *, is_noisy: bool, is_recorded: bool
 ) -> Remedy | None:
     is_small = found.errors.excess < math.inf and found.scaled_error <= WIDEST_NOISE
-    if found.is_rounding or (is_noisy and is_recorded and is_small):
-        remedy = _with_tolerance(case, found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
+    if found.is_rounding:
+        return _for_rounding(case, found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
+    if (is_noisy and is_recorded and is_small) or (found.is_imprecise and not is_noisy):
+        cause = Cause.NOISE if is_noisy else Cause.PRECISION
+        remedy = _with_tolerance(case, found, cause, _MARGIN_OF_NOISE)
         return remedy and _typed(case, remedy)
     if found.array.place and not found.checksum and case.actual.is_complete:
         remedy = Remedy(found, Cause.ORDER, {"unordered": True})
@@ -156,27 +170,41 @@ def as_options(case: Case, remedies: Sequence[Remedy]) -> tuple[list[str], Toler
     )
     policy = case.policy.with_places(each for each in entries if each.fields)
     floats, needed = written_floats(policy, case.memory), Tolerances()
-    for remedy in (each for each in remedies if each.threshold is not None):
+    by_noise = [
+        each for each in remedies if each.is_within_noise and each.deviation.array in floats
+    ]
+    others = [each for each in remedies if not any(each is own for own in by_noise)]
+    for remedy in (each for each in others if each.threshold is not None):
         typing = floats.get(remedy.deviation.array)
         for dtype in typing.possible_types if typing else [remedy.deviation.dtype]:
             needed[dtype] = widest(needed.get(dtype, policy.tolerance_for(dtype)), remedy.fields)
     for array, typing in floats.items():
         if tolerance := needed.get(typing.dtype):
             typical, _ = case.memory.magnitudes(array, typing.dtype)
+            ratios = (e.deviation.errors.excess for e in others if e.cause is Cause.PRECISION)
+            atol = tolerance["atol"] / max(ratios, default=1)
             is_new = tolerance["atol"] > policy.tolerance_for(typing.dtype).get("atol", 0)
             if (typical and not _rejects_zeros(tolerance, typical)) or (
-                is_new and not case.admits(array, typing.dtype, tolerance["atol"])
+                is_new and not case.admits(array, typing.dtype, atol)
             ):
                 return [], {}
-    if not case.passes(replace(policy, by_type=policy.by_type | needed)):
+    policy = replace(policy, by_type=policy.by_type | needed)
+    judged = [each.deviation.array for each in others] if by_noise else [None]
+    if not all(case.passes(policy, each) for each in judged):
         return [], {}
     types = {dtype for each in floats.values() for dtype in each.possible_types}
     words = tolerance_words(needed, names_types=bool(policy.by_type) or len({*types, *needed}) > 1)
-    return [*words, *_place_words(remedies)], needed
+    rounding = ["--rounding"] if by_noise and not policy.rounding else []
+    return [*rounding, *words, *_place_words(remedies)], needed
 
 
 def as_policy(case: Case, remedies: Sequence[Remedy]) -> tuple[PolicyJson | None, bool]:
     """One entry for each array, by its place if it has one. Also says whether that passes."""
+    remedies = [
+        each
+        for each in remedies
+        if each.cause is not Cause.ROUNDING or each.fields.keys() & TOLERANCE_FIELDS
+    ]
     places = [_placed(each) for each in remedies if each.deviation.array.place]
     addresses = {}
     for remedy in remedies:

@@ -1,7 +1,7 @@
 """What the recorder is told of the replacements. cpp/recorder/replace/Case.cpp reads it."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,24 @@ from typing import Any
 from msgspec.structs import astuple
 
 from mneme._support.dtypes import DType
-from mneme._support.text import encode, printable
+from mneme._support.text import counted, encode, printable
 from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
 from mneme.errors import InputError
 from mneme.replacement.description import describe_shape, saving_again
+from mneme.replacement.formula import (
+    COMPONENTS,
+    OPERATIONS,
+    Apply,
+    Formula,
+    OfLaunch,
+    Read,
+    Span,
+    applied,
+    components_of,
+    is_constant,
+    nodes_in,
+)
 from mneme.replacement.model import (
     Aligned,
     Apart,
@@ -23,16 +36,19 @@ from mneme.replacement.model import (
     Copied,
     Equals,
     Fixed,
+    Holds,
     MultipleOf,
     Number,
     Piece,
-    Span,
 )
 from mneme.replacement.store import Replacement
 from mneme.replacement.variables import Linkage, link
 
 #: As cpp/recorder/replace/Replacements.cpp says it.
 _CANNOT_LOAD = "the replacement cannot be loaded"
+#: The reason for a launch that more records might bring into the domain starts so.
+OUTSIDE_DOMAIN = "it was verified only"
+_MOST_SHAPES = 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,12 @@ class Target:
     @property
     def kernel(self) -> str:
         return self.cases[0].original.kernel
+
+    @property
+    def assumptions(self) -> list[str]:
+        return list(
+            dict.fromkeys(text for each in self.cases for text in each.original.assumptions)
+        )
 
     @property
     def title(self) -> str:
@@ -60,10 +82,49 @@ def targets_of(replacements: Iterable[Replacement]) -> list[Target]:
     return list(found.values())
 
 
+def _formula(formula: Formula) -> list[Any]:
+    """The first of it is the number of an operation of cpp/recorder/replace/Formula.hpp."""
+    match formula:
+        case Read(span, dtype):
+            return [1, astuple(span), _number_type(dtype)]
+        case OfLaunch(component):
+            return [2, component]
+        case Apply(operation, operands):
+            return [3 + list(OPERATIONS).index(operation), list(map(_formula, operands))]
+    return [0, float(formula)]
+
+
+def _formulas_of(case: Case) -> list[Formula]:
+    """Empty if the replacement's launch is always the same."""
+    sizes = components_of(case.launch.shape)
+    varying = {OfLaunch(at) for at in case.original.varying}
+    formulas = [
+        each if any(isinstance(node, Read) or node in varying for node in nodes_in(each)) else size
+        for each, size in zip(case.formulas, sizes, strict=False)
+    ]
+    return [] if all(map(is_constant, formulas)) else formulas
+
+
+def _launchable(case: Case) -> Iterator[Condition]:
+    """The driver takes the verified launch, and so any that is no larger."""
+    sizes = components_of(case.launch.shape)
+    for name, formula, most in zip(COMPONENTS, _formulas_of(case), sizes, strict=False):
+        if isinstance(formula, Read | Apply):
+            least = int(name != COMPONENTS[-1])
+            within = applied(
+                "==",
+                formula,
+                applied("max", applied("min", applied("//", formula, 1), most), least),
+            )
+            yield Holds.of(f"the replacement's {name} is from {least} to {most}", within)
+
+
 def _condition(condition: Condition) -> dict[str, Any]:
-    reason = printable(f"it was verified only where {condition.text}")
+    reason = printable(f"{OUTSIDE_DOMAIN} where {condition.text}")
     common = {"part": astuple(condition.span), "reason": reason}
     match condition:
+        case Holds(formula=formula):
+            return common | {"test": 6, "formula": _formula(formula)}
         case Equals(value=value):
             return common | {"test": 0, "bytes": list(bytes.fromhex(value))}
         case Between(least=least, most=most):
@@ -73,7 +134,7 @@ def _condition(condition: Condition) -> dict[str, Any]:
         case Aligned(divisor=divisor, remainder=remainder):
             return common | {"test": 4, "divisor": divisor, "remainder": remainder}
         case Apart(reaches=reaches):
-            listed = [(astuple(each.pointer), each.start, each.stop) for each in reaches]
+            listed = [(astuple(each.pointer), each.start, _formula(each.stop)) for each in reaches]
             return common | {"test": 5, "reaches": listed}
     return common | {"test": 3, "other": astuple(condition.other), "distance": condition.distance}
 
@@ -115,7 +176,9 @@ def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dic
         "cluster": original.cluster,
         "cooperative": original.cooperative,
         "argument_sizes": original.argument_sizes,
-        "conditions": list(map(_condition, original.conditions)),
+        "conditions": list(map(_condition, (*original.conditions, *_launchable(case)))),
+        "varies": [at in original.varying for at in range(len(COMPONENTS))],
+        "formulas": list(map(_formula, _formulas_of(case))),
         "watched": [
             (each.argument, list(encode(each.name)), each.size, each.is_constant)
             for each in original.watched
@@ -163,7 +226,10 @@ def instructions_for(target: Target, number: int, run_directory: Path) -> dict[s
             file = files.setdefault(linkage.image, f"{number}.{len(files)}.code")
             (run_directory / file).write_bytes(linkage.image)
         cases.append(_case(target, case, linkage, file))
-    shapes = "; ".join(dict.fromkeys(describe_shape(each.original) for each in target.cases))
+    *smaller, largest = dict.fromkeys(describe_shape(each.original) for each in target.cases)
+    shapes = "; ".join([*smaller, largest])
+    if smaller[_MOST_SHAPES - 1 :]:
+        shapes = f"{largest} and {counted(len(smaller), 'smaller launch')}"
     architectures = " or ".join(sorted({each.original.architecture for each in target.cases}))
     return {
         "kernel": list(encode(target.kernel)),
@@ -172,6 +238,6 @@ def instructions_for(target: Target, number: int, run_directory: Path) -> dict[s
             "the program has other code for it than was recorded, as after a rebuild or on another "
             f"architecture than {architectures}"
         ),
-        "other_shape": f"it was verified only for {shapes}",
+        "other_shape": f"{OUTSIDE_DOMAIN} for {shapes}",
         "cases": cases,
     }

@@ -6,26 +6,25 @@ import tempfile
 import time
 import uuid
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mneme import _core
-from mneme._support.text import counted
 from mneme.errors import MnemeError
 from mneme.recording.messages import Messages
 from mneme.recording.options import RecordOptions
 from mneme.recording.program import inherited_environment, run_program, with_recorder
-from mneme.recording.reports import Report, is_running, read_process_files, why_no_report
+from mneme.recording.reports import is_running, read_process_files
 from mneme.recording.session import Outcome, finish_records, outcome_of
 from mneme.recording.settings import NO_LIMIT, settle
 from mneme.recording.superseding import Run
 from mneme.records import claims
 from mneme.replacement.store import open_replacement
 from mneme.running.instructions import Target, instructions_for, targets_of
+from mneme.running.summary import summarise_kernel, troubles
 
 _SCRATCH = ".mneme-replacing-"
 #: Where the samples that fail a check are kept.
@@ -142,8 +141,7 @@ def _run_in(
         if any(each["replaced"] or each["left_alone"] for each in own)
     }
     for target, own, lines in zip(targets, counts, checked, strict=True):
-        source = str(target.replacement.name)
-        summary += summarise_kernel(target.title, source, own, was_seen=target.kernel in seen)
+        summary += summarise_kernel(target, own, command, was_seen=target.kernel in seen)
         summary += lines
     outcome = outcome_of(status or int(has_failed), [*summary, *troubles(reports)])
     return replace(outcome, has_failed_check=has_failed)
@@ -183,39 +181,3 @@ def run(
     finally:
         if not _is_in_use(scratch):
             shutil.rmtree(scratch, ignore_errors=True)
-
-
-def summarise_kernel(
-    title: str, source: str, tallies: Sequence[dict[str, Any]], *, was_seen: bool
-) -> Iterator[str]:
-    """`tallies` has one for each process, as cpp/recorder/replace/Replacements.cpp writes them.
-
-    The kernel `was_seen` if any replacement has counted a launch of it.
-    """
-    replaced = sum(each["replaced"] for each in tallies)
-    reasons = sum((Counter(each["left_alone"]) for each in tallies), Counter[str]())
-    total = counted(replaced + reasons.total(), "launch")
-    if replaced or reasons:
-        yield f"replaced {replaced:,} of {total} of {title}, with {source}"
-    elif was_seen:
-        yield f"replaced no launch of {title} with {source}: all are counted under another --use"
-    else:
-        yield f"replaced no launch of {title}: no kernel of that name was seen"
-    for reason, count in reasons.most_common():
-        yield f"  left {counted(count, 'launch')} alone: {reason}"
-
-
-def troubles(reports: Sequence[Report]) -> Iterator[str]:
-    if not reports:
-        yield why_no_report("the current directory")
-    yield from sorted({problem for report in reports for problem in report["problems"]})
-    for fault in sorted({report["fault"] for report in reports} - {""}):
-        yield f"a kernel faulted: {fault}"
-    dropped = (item for report in reports for item in report["dropped"].items())
-    for reason in dict.fromkeys(reason for reason, _ in dropped):
-        yield f"some launches could not be examined: {reason}"
-    if unfinished := sum(not report["finished"] for report in reports):
-        yield (
-            f"{counted(unfinished, 'process')} did not end normally or not yet, so the counts may "
-            "be too low"
-        )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mneme import _core
-from mneme.snapshots.metadata import Metadata, native_metadata
+from mneme.snapshots.metadata import Metadata, ThresholdKind, native_metadata
 
 
 @dataclass(frozen=True)
@@ -68,3 +68,11 @@ def rule_json(rule: Metadata) -> dict[str, object]:
     fields = {"dtype": rule.builtin} | vars(rule)
     del fields["builtin"], fields["tag"]
     return fields
+
+
+def bounds_of(rule: Rule) -> tuple[float, float]:
+    """About the relative and the absolute error that it admits in one element."""
+    if rule.rtol is not None:
+        return rule.rtol, rule.atol or 0
+    is_relative = rule.threshold_kind is ThresholdKind.RELATIVE
+    return (rule.threshold, 0) if is_relative else (0, rule.threshold)

@@ -58,6 +58,7 @@ def _policy(policy: ComparePolicy) -> str:
     text += "".join(
         f" {own} {sorted(each.items())}" for own, each in sorted(policy.by_type.items())
     )
+    text += " rounding" if policy.rounding else ""
     return text + (f" dtype {policy.unknown_type}" if policy.unknown_type else "")
 
 

@@ -16,7 +16,7 @@ from mneme.judge.requests import check_keywords, request_of
 from mneme.judge.saving.drafts import Drafts
 from mneme.model.config import Config, dimensions, whole_number
 from mneme.model.kinds import suffixes_for
-from mneme.model.request import Rules, Sampling
+from mneme.model.request import ReplayRules, Sampling
 from mneme.model.timing import check_seconds
 from mneme.model.variant import AnyVariant
 from mneme.planning.candidacy import check_candidate, has_ptx
@@ -46,7 +46,7 @@ from mneme.tune.trials import Trials
 from mneme.tune.workload import preferences, workload_of
 
 
-class _Options(Rules, Sampling, total=False):
+class _Options(ReplayRules, Sampling, total=False):
     """The keyword arguments that a search shares with a replay."""
 
 
@@ -186,6 +186,7 @@ class Search:
             "specialized": self._scalars.steady_names if self._space.varies("specialize") else [],
             "keep": self._space.keep,
             "skip_checks": sorted(self._checks.waived),
+            "assume": self._checks.assumptions,
             "sampler": self._sampler,
             "trials": self.trials,
             "seed": self._seed,

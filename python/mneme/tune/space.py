@@ -11,8 +11,8 @@ from mneme._support.text import format_dimensions
 from mneme.errors import InputError
 from mneme.model.config import Config, dimensions, parse_sizes, ptx_settings, shape_under
 from mneme.model.variant import Variant
-from mneme.planning.expressions import cdiv
 from mneme.records.launch import Dimensions, Shape
+from mneme.replacement.formula import cdiv
 from mneme.tune.choices import Keep, Knob
 
 #: A value for each axis of a space.

@@ -236,6 +236,7 @@ class Trials:
         checks = replace(
             self._checks,
             is_brief=stage is Stage.TRIAL,
+            is_for_saving=drafts is not None,
             sanitizes=stage is Stage.WINNER and self.space.is_changed(index),
         )
         point = self.space.point(index)

@@ -12,15 +12,15 @@ from mneme.model.finding import Caution, Finding
 from mneme.model.messages import TrialReport
 from mneme.model.result import finding_of
 from mneme.rules.actual import MOST_BYTES
-from mneme.rules.cancellation import TermSizes, with_suspects_cleared
 from mneme.rules.case import MOST_ARRAYS, Case
 from mneme.rules.deviation import Deviation
 from mneme.rules.explanation import mismatch_of
+from mneme.rules.noise import Allowance, unmeasured
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.remedies import find_remedies
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.judge import failed
-from mneme.snapshots.pieces import NO_PIECES, Pieces
+from mneme.snapshots.pieces import NO_PIECES, WORD, Pieces
 from mneme.snapshots.rule import as_rule
 from mneme.worker.checks import nondeterminism
 from mneme.worker.launcher import Launcher
@@ -34,27 +34,8 @@ _BYTES_OF_A_GLANCE = 16 << 20
 #: If only scattered elements differ, the kernel probably writes beyond the first and the last of
 #: them too. Their span is widened on each side by this many times the mean gap between them.
 _REACH = 16
-#: How many times the error of rounding, and that of the recorded kernel, a candidate may have.
-_MOST_EXCESS, _MOST_BESIDE_RECORDED = 2, 4
-
-
-def _precision_warnings(candidate: list[Deviation], recorded: list[Deviation]) -> list[Finding]:
-    """For a candidate that passes only because its tolerance is far wider than rounding needs.
-
-    Both lists are the deviations of a launch that passed.
-    """
-    noise = {each.array: each.errors.excess for each in recorded}
-    return [
-        Caution.LOW_PRECISION(
-            array=each.array.label,
-            error=each.errors.absolute,
-            largest=each.largest,
-            dtype=each.dtype,
-        )
-        for each in candidate
-        if each.dtype.is_float
-        and each.errors.excess > max(_MOST_EXCESS, _MOST_BESIDE_RECORDED * noise.get(each.array, 0))
-    ]
+#: A candidate that passes is warned of if it is off by this many times what rounding explains.
+_MOST_EXCESS = 2
 
 
 class Examiner:
@@ -64,23 +45,27 @@ class Examiner:
         memory: LaunchMemory,
         policy: ComparePolicy,
         is_scratch: Callable[[Array, range], bool],
+        allowance: Allowance,
     ) -> None:
-        """`is_scratch` gets an array and its written offsets. It may launch a kernel."""
+        """`is_scratch` gets an array and its written offsets. The last two may launch a kernel."""
         self._state, self._memory, self._policy = state, memory, policy
-        self._is_scratch = is_scratch
+        self._is_scratch, self._allowance = is_scratch, allowance
 
     def learn(self, outputs: Pieces) -> Pieces:
         """Notes more bytes that the launch writes. Returns them if the rules would change."""
-        self._memory = self._memory.with_outputs(outputs)
+        before, self._memory = self._memory, self._memory.with_outputs(outputs)
         if self._policy == ComparePolicy(self._policy.path):
             return NO_PIECES
         is_same = regions_of(self._policy, self._memory).is_like(self._state.regions)
+        for each in self._memory.written_arrays() if self._policy.rounding else ():
+            is_same &= before.written(each, WORD) == self._memory.written(each, WORD)
         return NO_PIECES if is_same else outputs
 
     def _examine(
-        self, verdict: Verdict, most: int = _BYTES_OF_A_GLANCE
+        self, verdict: Verdict, most: int = _BYTES_OF_A_GLANCE, allowance: Allowance = unmeasured
     ) -> tuple[Case, list[Deviation]]:
-        case = Case(self._policy, self._memory, self._state.actual(verdict, most))
+        actual = self._state.actual(verdict, most)
+        case = Case(self._policy, self._memory, actual, allowance=allowance)
         return case, case.deviations(self._state.regions, failed(verdict.differences)["region"])
 
     def _unrecorded_outputs(self, deviations: Sequence[Deviation]) -> Pieces:
@@ -112,35 +97,30 @@ class Examiner:
         is_recorded: bool,
         may_relaunch: bool,
         in_full: bool,
-        term_sizes: TermSizes,
     ) -> TrialReport:
         """The device must still hold the subject's mismatch. Raises TrialError.
 
         `is_recorded` says that the subject is the recorded kernel in its recorded shape.
         """
-        examine = partial(self._examine, most=MOST_BYTES if in_full else _BYTES_OF_A_GLANCE)
+        most = MOST_BYTES if in_full else _BYTES_OF_A_GLANCE
+        examine = partial(self._examine, most=most, allowance=self._allowance)
+        (turn, problem), launches = subject.last, subject.launches
+        has_passed = subject.has_passed_like_last
         first = case, deviations = examine(verdict)
-        (_, problem), launches = subject.last, subject.launches
 
         def relaunch() -> Verdict:
             # The poison stays the same, since a kernel that reads it is not nondeterministic.
-            subject.launch(*subject.last)
+            subject.launch(turn, problem)
             return self._state.verify()
 
         study = nondeterminism.Study(1, deviations, {}, bool(verdict.strays.size))
         if may_relaunch:
             study = nondeterminism.study(
-                verdict, first, relaunch, examine, passed_before=subject.has_passed_like_last
+                verdict, first, relaunch, examine, passed_before=has_passed
             )
         unrecorded = self._unrecorded_outputs(study.deviations) if is_recorded else NO_PIECES
         outputs = self.learn(unrecorded) if unrecorded else NO_PIECES
-        case = replace(case, memory=self._memory, term_sizes=term_sizes)
-        cleared = partial(with_suspects_cleared, self._memory, term_sizes=term_sizes)
-        deviations = list(map(cleared, deviations))
-        if not study.spreads and len(study.deviations) == len(deviations):
-            study = replace(study, deviations=deviations)
-        else:
-            study = replace(study, deviations=list(map(cleared, study.deviations)))
+        case = replace(case, memory=self._memory)
 
         def is_scratch(array: Array) -> bool:
             written = self._memory.written(array)
@@ -188,11 +168,23 @@ class Examiner:
             launcher.variables.reset_own()
         verdict = launcher.launch_and_verify()
         actual = self._state.worst_tiles(verdict, numbers, _TILES_OF_A_PASS)
-        return Case(self._policy, self._memory, actual).deviations(regions, numbers)
+        case = Case(self._policy, self._memory, actual, allowance=self._allowance)
+        return case.deviations(regions, numbers)
 
-    def warnings(self, candidate: Launcher, baselines: Sequence[Launcher]) -> list[Finding]:
-        """For a candidate that has passed. Raises MismatchError and TrialError."""
-        own = self._deviations_of_pass(candidate)
-        if not _precision_warnings(own, []):
-            return []
-        return _precision_warnings(own, [d for b in baselines for d in self._deviations_of_pass(b)])
+    def warnings(self, candidate: Launcher) -> list[Finding]:
+        """For one that passes only because its tolerance is far wider than rounding needs.
+
+        Raises MismatchError and TrialError.
+        """
+        return [
+            Caution.LOW_PRECISION(
+                array=each.array.label,
+                error=each.errors.absolute,
+                largest=each.largest,
+                dtype=each.dtype,
+            )
+            for each in self._deviations_of_pass(candidate)
+            if each.dtype.is_float
+            and each.errors.excess > _MOST_EXCESS
+            and not each.may_be_rounding
+        ]

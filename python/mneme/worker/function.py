@@ -78,6 +78,7 @@ class FunctionProgram:
     parameter_sizes = thread_locals = None
     borrowed: Mapping[str, int] = MappingProxyType({})
     constant_margin = range(0)
+    access_offsets = np.zeros(0, np.int64)
 
     def __init__(self, function: Function, space: AddressSpace, device_name: str) -> None:
         """Raises TrialError."""

@@ -1,17 +1,22 @@
 """Launches one kernel again and again from the prologue, and verifies each launch."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
 from mneme.devices.interface import Device, Launch, Program, read_from
-from mneme.model.finding import TrialError
-from mneme.model.heartbeat import Heartbeat, Running
+from mneme.errors import InputError
+from mneme.model.finding import Failure, Finding, StoppedError, TrialError
+from mneme.model.heartbeat import Heartbeat, Running, step_of
 from mneme.model.problem import AS_RECORDED, TURNS, Problem
+from mneme.model.schedule import Function, Step
+from mneme.planning.expressions import shape_from
+from mneme.records.knowledge import Knowledge
 from mneme.records.launch import Shape
+from mneme.replacement.formula import AS_LAUNCHED, Launched
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.memory.state import ReplayState
@@ -24,6 +29,8 @@ Arrangement: TypeAlias = Callable[[Sequence[Bytes], Ints], Sequence[Bytes]]
 
 #: For each turn: NaN in every float type, and a large finite number.
 _SHARED_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
+#: After a launch of fewer nanoseconds, one on a harder problem does not get the whole timeout.
+_BRIEF = 10_000_000
 
 
 class MismatchError(Exception):
@@ -33,28 +40,55 @@ class MismatchError(Exception):
         self.verdict, self.role = verdict, role
 
 
+class Losses:
+    """The launches on harder problems that have ended earlier workers. None is made again."""
+
+    def __init__(self) -> None:
+        self.known = Knowledge()
+        #: As in a Trial.
+        self.faults: Mapping[str, Finding] = {}
+
+    def refuse_if_known(self, step: str) -> None:
+        """Raises StoppedError, which names the step."""
+        if step in self.faults or step in self.known.failed_steps:
+            failure = self.faults.get(step) or Failure.FAULT(cause="as in an earlier launch")
+            raise StoppedError(failure, step=step)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all launchers of one record share."""
+
+    device: Device
+    state: ReplayState
+    heartbeat: Heartbeat
+    losses: Losses
+    recorded: Launched
+
+
 class Launcher:
     """One kernel's launches in one trial."""
 
     def __init__(
         self,
-        device: Device,
-        state: ReplayState,
-        heartbeat: Heartbeat,
+        bench: Bench,
         program: Program,
-        shape: Shape,
+        step: Step,
         role: Running,
         variables: Variables | None = None,
         arrange: Arrangement | None = None,
     ) -> None:
         """Only a variant has `variables`. Raises TrialError."""
-        self._device, self._state, self._heartbeat, self._role = device, state, heartbeat, role
-        self.program, self.shape, self.variables = program, shape, variables
+        self._device, self._state, self._bench = bench.device, bench.state, bench
+        self.program, self.shape, self.variables = program, step.shape, variables
+        self.step, self.role, self.losses = step, role, bench.losses
         self._arrange = arrange
-        self._kernel = self._bind((variables or state).arguments)
+        self._kernel = self._bind((variables or bench.state).arguments, self.shape)
         #: How many launches there were, timed or not.
         self.launches = 0
         self.times: list[int] = []
+        #: The nanoseconds of its last plain launch on the recorded inputs.
+        self.usual_time = 0
         #: Each region's largest difference in any launch that passed.
         self.worst = NO_DIFFERENCES
         #: The turn and the problem of the last launch.
@@ -71,21 +105,30 @@ class Launcher:
         """Whether an earlier launch with the inputs of the last one matched the record."""
         return bool(self._passes[self.last])
 
-    def _bind(self, recorded: Sequence[Bytes]) -> Launch:
+    def _bind(self, recorded: Sequence[Bytes], shape: Shape) -> Launch:
         arguments = self._arrange(recorded, self.homes) if self._arrange else recorded
-        return self.program.bind(arguments, self.shape)
+        return self.program.bind(arguments, shape)
+
+    def shape_on(self, problem: Problem) -> Shape:
+        """Raises TrialError."""
+        if self.step.formulas == AS_LAUNCHED:
+            return problem.shape or self.shape
+        try:
+            return shape_from(self.step.formulas, *problem.launched(self._bench.recorded))
+        except (ArithmeticError, ValueError, InputError) as error:
+            raise StoppedError(Failure.NO_SHAPE(problem.check, reason=str(error))) from None
 
     def _kernel_for(self, problem: Problem) -> Launch:
-        if not problem.arguments:
+        if not problem.arguments and not problem.shape:
             return self._kernel
         arguments = [each.copy() for each in (self.variables or self._state).arguments]
         for part, value in problem.arguments.items():
             arguments[part.argument][part.offset :][: part.size] = list(value)
-        return self._bind(arguments)
+        return self._bind(arguments, self.shape_on(problem))
 
     def _set_up(self, turn: int, problem: Problem) -> None:
         (self.variables or self._state).restore(turn)
-        for alterations in problem.before[turn]:
+        for alterations in (*problem.before[turn], *problem.moves):
             alterations.apply(self.homes)
         self._flip(problem, self.homes)
 
@@ -96,7 +139,7 @@ class Launcher:
 
     def _clean_up(self, turn: int, problem: Problem) -> None:
         self._flip(problem, self._state.homes)
-        for alterations in problem.after[turn]:
+        for alterations in (*problem.moves_back, *problem.after[turn]):
             alterations.apply(self._state.homes)
 
     def do_nothing(self, turn: int, problem: Problem = AS_RECORDED) -> None:
@@ -116,6 +159,8 @@ class Launcher:
 
         Raises TrialError.
         """
+        step = step_of(self.role, problem.number)
+        self.losses.refuse_if_known(step)
         self.launches += 1
         self.last = turn, problem
         kernel = self._kernel_for(problem)
@@ -126,15 +171,22 @@ class Launcher:
             self._device.empty_cache()
         if problem.poisons_shared_memory:
             self._device.fill_shared_memory(_SHARED_POISONS[turn])
+        # A function may compile kernels for each new problem.
+        is_brief = bool(step) and not isinstance(self.step.code, Function)
+        is_brief &= self.role is Running.BASELINE or self.usual_time < _BRIEF
         try:
-            with self._heartbeat.running(self._role, problem.check, is_traced=is_traced):
+            with self._bench.heartbeat.running(
+                self.role, problem.check, problem.number, is_traced=is_traced, is_brief=is_brief
+            ):
                 nanoseconds = kernel()
         except TrialError as error:
-            is_baseline = self._role is Running.BASELINE
+            is_baseline = self.role is Running.BASELINE
             failure = replace(error.failure, of_baseline=is_baseline, check=problem.check)
-            if problem.changes and not is_baseline:
-                failure = failure.with_data(changes=problem.changes)
-            raise TrialError(failure, error.log) from None
+            if isinstance(error, StoppedError) or (step and not error.failure.ends_worker):
+                raise StoppedError(failure, error.log) from None
+            raise TrialError(failure, error.log, step) from None
+        if not problem.name and not is_traced:
+            self.usual_time = nanoseconds
         if self.variables:
             self.variables.copy_back()
         self._clean_up(turn, problem)
@@ -145,7 +197,7 @@ class Launcher:
         self._set_up(0, problem)
         if self.variables:
             self.variables.redirect_pointers()
-        with self._heartbeat.running(self._role, is_traced=True):
+        with self._bench.heartbeat.running(self.role, is_traced=True):
             return watch(self._kernel_for(problem))
 
     def launch_and_verify(
@@ -161,7 +213,7 @@ class Launcher:
         self.times += [nanoseconds] if timed else []
         verdict = self._state.verify()
         if not verdict.passed:
-            raise MismatchError(verdict, self._role)
+            raise MismatchError(verdict, self.role)
         self._passes[self.last] += 1
         self.worst = worst_of(self.worst, verdict.differences)
         return verdict

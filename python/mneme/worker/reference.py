@@ -14,11 +14,13 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import Accesses, AddressSpace, Device, TraceError
 from mneme.model.messages import Open
 from mneme.model.problem import AS_RECORDED, Problem
+from mneme.planning.values import RecordedValues
 from mneme.records.knowledge import Knowledge
 from mneme.rules.actual import Actual, differing_tiles
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
-from mneme.snapshots.rule import as_rule
+from mneme.snapshots.rule import Rule, as_rule
+from mneme.worker.guard import Guard
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Alterer
 from mneme.worker.memory.state import ReplayState
@@ -82,10 +84,23 @@ class Reference:
         """
         self.kernel_as_variant = kernel_as_variant
         self.device, self.space, self.state, self.memory = device, space, state, memory
+        self.losses = kernel.losses
         self.launch, self.policy, self.kernel = record.launch, record.policy, kernel
         self.arrays = ArrayMap(memory)
         self.numbering = self.arrays.numbering
         self.alterer = Alterer(device, space, self.numbering)
+
+    @cached_property
+    def values(self) -> RecordedValues:
+        return RecordedValues(self.launch, self.policy, self.memory)
+
+    def guard_for(self, kernel: Launcher) -> Guard:
+        return Guard(self.space, kernel, self.memory.table.sizes)
+
+    @cached_property
+    def guard(self) -> Guard:
+        """The recorded kernel's."""
+        return self.guard_for(self.kernel)
 
     def trace(self, kernel: Launcher, problem: Problem = AS_RECORDED) -> Trace:
         return Trace(self.space, self.numbering, kernel, problem)
@@ -103,12 +118,19 @@ class Reference:
         rows = [row for row, name in self.memory.table.names.items() if name in symbols]
         return self.numbering.set_of(self.arrays.extents[np.isin(self.arrays.rows, rows)])
 
+    def _bytes_under(self, is_chosen: Callable[[Rule], bool]) -> ByteSet:
+        regions = self.state.regions
+        chosen = np.array([is_chosen(as_rule(each)) for each in regions.rules])
+        pieces = regions.pieces[chosen[regions.rule_numbers]]
+        return self.numbering.set_of(self.numbering.extents_of(pieces))
+
+    def scratch(self) -> ByteSet:
+        """The bytes under --ignore."""
+        return self._bytes_under(lambda rule: rule.ignored)
+
     def unjudged_places(self) -> ByteSet:
         """The bytes under --ignore or --unordered, of which an edit may use others."""
-        regions = self.state.regions
-        is_free = np.array([r.ignored or r.unordered > 0 for r in map(as_rule, regions.rules)])
-        pieces = regions.pieces[is_free[regions.rule_numbers]]
-        return self.numbering.set_of(self.numbering.extents_of(pieces))
+        return self._bytes_under(lambda rule: rule.ignored or rule.unordered > 0)
 
     @cached_property
     def _recorded_extents(self) -> Extents:

@@ -13,11 +13,9 @@ from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
     Measure,
-    Move,
     Narrow,
     Open,
     Prepare,
-    Probe,
     StaleWorkerError,
     Start,
 )
@@ -53,10 +51,6 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
             with silence():
                 work = {Prepare: runner.prepare, Narrow: runner.narrow, Measure: runner.measure}
                 answer = work[type(job)](job.known, connection.send)
-        elif isinstance(job, Probe | Move):
-            assert runner
-            with silence():
-                answer = runner.probe(job)
         elif isinstance(job, Diagnose):
             assert runner
             with silence():

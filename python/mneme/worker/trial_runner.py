@@ -1,52 +1,54 @@
 """One record, open on a device, and the trials that a worker runs on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from mneme._support.extents import round_out
+from mneme._support.dtypes import DType
+from mneme._support.extents import Ints, round_out
 from mneme.arguments.arrays import Array
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import Device
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
-from mneme.model.checks import Outcome, not_run, passed
-from mneme.model.finding import Check, Failure, Gap, TrialError
+from mneme.model.checks import not_run, passed
+from mneme.model.finding import Check, Failure, Finding, Gap, TrialError
 from mneme.model.heartbeat import Heartbeat, Running
 from mneme.model.messages import (
     Globals,
-    Move,
     Needed,
     Open,
     Prepared,
-    Probe,
-    Response,
     StaleWorkerError,
     Trial,
     TrialReport,
 )
+from mneme.model.problem import AS_RECORDED
 from mneme.model.schedule import Code, Schedule
 from mneme.records.knowledge import Knowledge
 from mneme.records.launch import load_snapshots
-from mneme.rules.cancellation import TermSizes, unmeasured
+from mneme.replacement.formula import Launched
+from mneme.rules.noise import Floats
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.worker.checks.poison import Poison
-from mneme.worker.checks.table import CheckTable
+from mneme.worker.checks.table import Checked, CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
+from mneme.worker.contest import CounterexampleError
 from mneme.worker.examiner import Examiner
 from mneme.worker.footprint.needed import find_needed, smallest_footprint
-from mneme.worker.launcher import Launcher, MismatchError
+from mneme.worker.launcher import Bench, Launcher, Losses, MismatchError
 from mneme.worker.measurement import measure, silence
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
-from mneme.worker.prober import Prober
+from mneme.worker.noise import Nudge
+from mneme.worker.problems.values import ValueProblems
+from mneme.worker.recorded_noise import RecordedNoise
 from mneme.worker.reference import Reference, Steps
-from mneme.worker.sensitivity import Sensitivity
 from mneme.worker.subjects import Subjects, misfit, remarks_on
 from mneme.worker.trace import Trace
 
@@ -54,7 +56,7 @@ from mneme.worker.trace import Trace
 #: wrong only after some calls.
 _LEAST_LAUNCHES = 12
 #: The checks that need the recorded kernel.
-_COMPARING = Check.POISON, Check.INPUTS, Check.OVERLAP
+_COMPARING = Check.POISON, Check.INPUTS, Check.SIZES, Check.OVERLAP
 
 
 def _has_excuse(report: TrialReport) -> bool:
@@ -84,7 +86,11 @@ class TrialRunner:
             self.regions,
             is_rebuilt=launch.is_rebuilt,
         )
-        self._examiner = Examiner(self._state, memory, job.policy, self._is_scratch)
+        self._examiner = Examiner(
+            self._state, memory, job.policy, self._is_scratch, self._allowance
+        )
+        launched = Launched(dict(enumerate(prologue.arguments)), launch.shape)
+        self._bench = Bench(device, self._state, heartbeat, Losses(), launched)
         if self._recorded and misfit(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
         self._subjects = Subjects(device, space, self._state, heartbeat, self._is_written)
@@ -108,15 +114,15 @@ class TrialRunner:
 
     def _launcher(self, schedule: Schedule, role: Running) -> Launcher:
         """Raises TrialError."""
-        code, shape, operands = schedule.step.code, schedule.step.shape, schedule.step.operands
-        parts = self._device, self._state, self._heartbeat
-        if code is None:
+        step = schedule.step
+        if step.code is None:
             assert self._recorded
+            operands = step.operands
             own = self._subjects.arrangement(self._recorded, operands) if operands else None
-            return Launcher(*parts, self._recorded, shape, role, arrange=own)
-        program, variables = self._subjects.load(code)
-        arrange = self._subjects.arrangement(program, operands)
-        return Launcher(*parts, program, shape, role, variables, arrange)
+            return Launcher(self._bench, self._recorded, step, role, arrange=own)
+        program, variables = self._subjects.load(step.code)
+        arrange = self._subjects.arrangement(program, step.operands)
+        return Launcher(self._bench, program, step, role, variables, arrange)
 
     def _baseline(self) -> Launcher:
         return self._launcher(Schedule.recorded(self._launch), Running.BASELINE)
@@ -174,11 +180,26 @@ class TrialRunner:
             return self._checks.poison
         return None
 
-    def _term_sizes(self, trial: Trial) -> TermSizes:
-        if not self._recorded or not trial.may_nudge_inputs:
-            return unmeasured
-        footprint = self._checks.footprint if self._checks else None
-        return Sensitivity(self._reference, footprint).term_sizes
+    def _nudges(self) -> list[Nudge]:
+        reference = self._reference
+        numbering = reference.numbering
+        unknown = Footprint(numbering.everything, numbering.nothing, False)
+        values = self._checks.values if self._checks else ValueProblems(reference, unknown)
+        return values.nudges(AS_RECORDED, (each for each in values.inputs.all if each.is_sure))
+
+    @cached_property
+    def _noise(self) -> RecordedNoise:
+        return RecordedNoise(self._reference, self._nudges)
+
+    def _allowance(self, array: Array, dtype: DType, indices: Ints) -> Floats | None:
+        return self._noise.allowance(array, dtype, indices) if self._recorded else None
+
+    def _start(self, known: Knowledge, faults: Mapping[str, Finding]) -> None:
+        """Every job starts so. Raises TrialError."""
+        self._bench.losses.known, self._bench.losses.faults = known, faults
+        if self._record.policy.rounding and self._recorded and not self._launch.incomplete:
+            self._noise.accept()
+            self._noise.ratios.clear()
 
     def _explain(self, subject: Launcher, error: MismatchError, trial: Trial) -> TrialReport:
         """Raises TrialError."""
@@ -193,7 +214,6 @@ class TrialRunner:
             is_recorded=is_plain,
             may_relaunch=not self._unverifiable and not remembers,
             in_full=trial.keeps_actual,
-            term_sizes=self._term_sizes(trial),
         )
         if trial.is_candidate and not subject.last[1].check and _has_excuse(report):
             report = self._explain_poisoned(subject, trial) or report
@@ -216,7 +236,6 @@ class TrialRunner:
                 is_recorded=False,
                 may_relaunch=False,
                 in_full=trial.keeps_actual,
-                term_sizes=self._term_sizes(trial),
             )
             # No waiver is named, since the candidate fails without the poison too.
             return (
@@ -235,8 +254,8 @@ class TrialRunner:
             else:
                 subject.launch_and_verify()
 
-    def _check(self, subject: Launcher, trial: Trial, outcomes: dict[Check, Outcome]) -> None:
-        """Adds the outcome of each check as it ends. Raises MismatchError and TrialError.
+    def _check(self, subject: Launcher, trial: Trial, checked: Checked) -> None:
+        """Raises as `CheckTable.run` does.
 
         In these launches a variant's own variables keep their values, as they would in the program.
         In timed launches they are reset, so that remembering the answer earns nothing.
@@ -246,17 +265,15 @@ class TrialRunner:
             self._repeat(subject, trial, _LEAST_LAUNCHES)
         if trial.is_candidate and self._checks:
             with silence():
-                outcomes.update(self._checks.run(subject, trial.checks, is_edit=trial.is_edit))
+                self._checks.run(subject, trial, checked)
         elif trial.is_candidate:
-            outcomes.update(dict.fromkeys(_COMPARING, not_run(Gap.NO_KERNEL())))
-            outcomes[Check.VACUOUS] = passed(Gap.ZEROS())
+            checked.checks.update(dict.fromkeys(_COMPARING, not_run(Gap.NO_KERNEL())))
+            checked.checks[Check.VACUOUS] = passed(Gap.ZEROS())
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
             self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)
 
-    def _judge(
-        self, launchers: list[Launcher], trial: Trial, outcomes: dict[Check, Outcome]
-    ) -> TrialReport:
+    def _judge(self, launchers: list[Launcher], trial: Trial, checked: Checked) -> TrialReport:
         """The first launcher is the trial's subject. Raises TrialError."""
         subject = launchers[0]
         if trial.is_for_tool:
@@ -266,19 +283,26 @@ class TrialRunner:
             subject.times.append(subject.launch(0))
             failure = Failure.NO_EPILOGUE(reason=self._launch.incomplete)
             return TrialReport(failure=failure, executed=True)
+        self._start(trial.known, trial.faults)
+        if self._checks and trial.is_candidate:
+            self._checks.inputs.refuse_false(trial.premises.promises)
         try:
-            measure(launchers, trial.timing, partial(self._check, subject, trial, outcomes))
-            warnings = (
-                self._examiner.warnings(subject, launchers[1:]) if trial.schedule.step.code else []
-            )
+            measure(launchers, trial.timing, partial(self._check, subject, trial, checked))
+            remarks = self._examiner.warnings(subject) if trial.schedule.step.code else []
         except MismatchError as error:
             return self._explain(subject, error, trial)
-        warnings += filter(None, (each.warning for each in outcomes.values()))
+        except CounterexampleError as error:
+            return error.report
+        remarks += filter(None, (each.warning for each in checked.checks.values()))
+        remarks += self._noise.notes() if self._state.excuse else []
         return TrialReport(
             failure=self._unverifiable,
             executed=True,
             differences=subject.worst,
-            remarks=tuple(warnings),
+            remarks=(*remarks, *checked.remarks),
+            domain=checked.domain,
+            admission=checked.admission,
+            coverage=checked.coverage,
         )
 
     def run(self, trial: Trial) -> TrialReport:
@@ -289,14 +313,16 @@ class TrialRunner:
             return TrialReport(failure=error.failure, log=error.log)
         # After a fault, the device no longer answers.
         resources = launchers[0].program.resources(trial.schedule.step.shape)
-        outcomes: dict[Check, Outcome] = {}
+        checked = Checked()
         try:
             launchers += [self._baseline()] if trial.is_candidate and self._recorded else []
-            report = self._judge(launchers, trial, outcomes)
+            report = self._judge(launchers, trial, checked)
         except TrialError as error:
             has_run = error.failure.code not in (Failure.FAULT, Failure.REFUSED, Failure.RAISED)
             executed = has_run and bool(launchers[0].times)
-            report = TrialReport(failure=error.failure, log=error.log, executed=executed)
+            report = TrialReport(
+                failure=error.failure, log=error.log, step=error.step, executed=executed
+            )
         remarks = remarks_on(trial, launchers[0], self._launch, self._recorded, self._state)
         noop_verifies, poisoned_bytes = self._noop_verifies, 0
         if trial.is_candidate and self._prepared:
@@ -315,7 +341,7 @@ class TrialRunner:
             noop_verifies=noop_verifies,
             poisoned_bytes=poisoned_bytes,
             globals=launchers[0].variables.globals if launchers[0].variables else Globals(),
-            checks=outcomes,
+            checks=checked.checks,
         )
 
     def read_of_trimmed(self, trial: Trial) -> int:
@@ -323,27 +349,19 @@ class TrialRunner:
         launcher = self._launcher(trial.schedule, Running.SUBJECT)
         return Trace(self._space, self._numbering, launcher).read_in(self._launch.context.trimmed)
 
-    @cached_property
-    def _prober(self) -> Prober:
-        assert self._checks, "a probe needs the checks set up"
-        return Prober(self._reference, self._checks)
-
-    def probe(self, job: Probe | Move) -> Response:
-        """Raises TrialError, after which the worker is unusable."""
-        trial = job.trial
-        candidate = self._launcher(trial.schedule, Running.SUBJECT)
-        return self._prober.answer(job, candidate)
-
     def narrow(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Needed:
         """Raises TrialError, after which the worker is unusable."""
+        self._start(known, {})
         return find_needed(self._reference, Steps(known, tell), known)
 
     def measure(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Footprint:
         """Raises TrialError, after which the worker is unusable."""
+        self._start(known, {})
         return smallest_footprint(self._reference, Steps(known, tell), known)
 
     def prepare(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Prepared:
         """Sets up the checks. Raises TrialError, after which the worker is unusable."""
+        self._start(known, {})
         if self._recorded:
             reference = self._reference
             self._checks = checks = CheckTable(reference, Steps(known, tell), known)

@@ -10,13 +10,13 @@ public:
   /// \throws std::exception
   Substitution(const Case &verified, const LoadedCase &loaded, const CudaLaunch &original)
       : function_(loaded.function != nullptr ? loaded.function : original.call().handle),
-        shape_(verified.shape), parameters_(original.call().parameters) {
+        parameters_(original.call().parameters) {
+    const OriginalArguments given = original.resolved().kernel->candidates->argumentsOf(original);
+    shape_ = verified.shapeFor(given);
     // One buffer with all arguments has the original's layout, which need not be the replacement's.
     if (verified.keepsArguments && parameters_ != nullptr)
       return;
-    arguments_.arrange(verified.operands,
-                       original.resolved().kernel->candidates->argumentsOf(original),
-                       loaded.addresses);
+    arguments_.arrange(verified.operands, given, loaded.addresses);
     parameters_ = arguments_.pointers();
   }
   /// A launch of one thread.
@@ -71,7 +71,7 @@ private:
   }
 
   CUfunction function_;
-  LaunchShape shape_;
+  LaunchShape shape_{};
   void **parameters_;
   Arguments arguments_;
   CUlaunchConfig config_{};

@@ -1,11 +1,13 @@
 """A kernel on an NVIDIA GPU, and its timed launch."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from mneme._support.extents import Ints
 from mneme._support.text import encode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
@@ -23,6 +25,9 @@ from mneme.snapshots.pieces import Bytes
 _BUFFER, _BUFFER_SIZE = 1, 2
 _DYNAMIC_SHARED = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
 _WARP_SIZE = 32
+INSTRUCTION_SIZE = 16
+#: LDG, STG, and two forms each of RED and ATOMG, as nvdisasm shows them for sm_75 to sm_120.
+_GLOBAL_ACCESSES, _OPERATION_BITS = (0x181, 0x186, 0x18E, 0x1A6, 0x1A8, 0x1A9), 0x1FF
 #: Of a CUlaunchAttributeValue.
 _ATTRIBUTE_SIZE = 64
 
@@ -45,6 +50,8 @@ class CudaKernel:
         self.constant_margin: range | None = range(0)
         #: The tracer sets it.
         self.was_patched = False
+        #: Set while it is patched and not being traced. Its next plain launch calls this first.
+        self.unpatch: Callable[[], object] | None = None
         #: About how many bytes of the GPU's memory its module takes.
         self.size = len(image) + sum(each.size for each in machine_code.all_variables)
         self._launch_attributes = launch_attributes
@@ -66,6 +73,21 @@ class CudaKernel:
     def handles(self) -> tuple[Any, Any]:
         """Its CUmodule and its CUfunction."""
         return self._module, self._function
+
+    @cached_property
+    def code_size(self) -> int:
+        return len(self._machine_code.text_of(self.code.symbol))
+
+    @cached_property
+    def access_offsets(self) -> Ints:
+        halves = np.frombuffer(self._machine_code.text_of(self.code.symbol), np.uint16)
+        operations = halves[:: INSTRUCTION_SIZE // 2] & _OPERATION_BITS
+        return INSTRUCTION_SIZE * np.flatnonzero(np.isin(operations, _GLOBAL_ACCESSES))
+
+    def _drop_patches(self) -> None:
+        if unpatch := self.unpatch:
+            self.unpatch = None
+            unpatch()
 
     def reset_thread_locals(self) -> None:
         pass
@@ -151,7 +173,11 @@ class CudaKernel:
                 call(cu.cuCtxSynchronize)
                 raise self._refusal(shape, error) from None
 
-        return lambda: self._stopwatch.time(queue)
+        def run() -> int:
+            self._drop_patches()
+            return self._stopwatch.time(queue)
+
+        return run
 
     def _occupancy(self, shape: Shape) -> float | None:
         if shape.threads > self._attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK"):
@@ -165,6 +191,7 @@ class CudaKernel:
         return threads / attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
 
     def resources(self, shape: Shape) -> Resources:
+        self._drop_patches()
         static = self._attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
         constants = self._attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES")
         return Resources(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mneme._support.extents import Extents, round_out, subtract
+from mneme._support.extents import Extents, Ints, round_out, subtract
 from mneme.binary.elf import MachineCode, is_compilers_own
 from mneme.devices.cuda.arrays import DeviceArray
 from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
@@ -29,6 +29,8 @@ _OVERRUN = 64 << 10
 
 
 class CudaSpace:
+    guards_freely = False
+
     def __init__(
         self,
         details: CudaDetails,
@@ -178,6 +180,17 @@ class CudaSpace:
         return self.tracer.access_in(
             variant, subtract(near, round_out(allowed)), launch, UNWRITABLE
         )
+
+    def guarded(self, program: Program, others: Extents, launch: Callable[[], object]) -> Ints:
+        assert isinstance(program, CudaKernel)
+        if not self.tracer:
+            raise TraceError(self.why_no_tracer)
+        if program.may_use_heap:
+            raise TraceError("the device heap may lie anywhere")
+        return self.tracer.fenced(program, round_out(np.concatenate([self.mapped, others])), launch)
+
+    def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
+        return False
 
     def close(self) -> None:
         # Nothing but a new context frees what a kernel has allocated from the heap.

@@ -1,12 +1,13 @@
 """Traces a kernel's accesses to global memory, with NVIDIA's Sanitizer API.
 
 The API patches a loaded module, so that each access first calls cpp/replay/TracePatches.cu. That
-makes a kernel tens of times slower, and is undone after each trace.
+makes a kernel tens of times slower, and is undone before its next plain launch.
 """
 
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,14 @@ from mneme._support import cache
 from mneme._support.extents import Extents, Ints
 from mneme._support.files import scratch_directory
 from mneme._support.installation import cuda_major
+from mneme._support.text import encode
 from mneme.building.tools import CompileError, find_tool, run_tool
 from mneme.devices.cuda.driver import call, cu
-from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.kernel import INSTRUCTION_SIZE, CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.interface import Accesses, Program, Stores, TraceError
 from mneme.errors import MachineError
+from mneme.model.finding import Failure, StoppedError
 from mneme.model.messages import StaleWorkerError
 from mneme.snapshots.byte_set import BITMAP_SIZE, ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
@@ -38,10 +41,12 @@ _NEWER_PATCHES = {
     37: b"mnemeOnBulkReduction",
 }
 #: TraceJob's questions, and how many bitmaps' worth of marks a page has for each.
-_PAGES, _BYTES, _WRITERS = range(3)
-_PLANES = {_PAGES: 0, _BYTES: 3, _WRITERS: 9}
+_PAGES, _BYTES, _WRITERS, _FENCE = range(4)
+_PLANES = {_PAGES: 0, _BYTES: 3, _WRITERS: 9, _FENCE: 0}
 #: TraceJob's size in words, and which of them are results.
-_JOB_WORDS, _STRAY_ADDRESS, _HAS_SHARED_BYTES, _STORED_BYTES = 8, 5, 6, 7
+_JOB_WORDS, _STRAY_ADDRESS, _HAS_SHARED_BYTES, _STORED_BYTES = 10, 5, 6, 7
+#: A fence reports this in place of a stray address.
+_MISALIGNED = 2
 #: What a span may have in place of a position.
 UNWRITABLE, UNREADABLE = -1, -2
 #: Marks are read back for this many pages at a time.
@@ -109,6 +114,15 @@ class CudaTracer:
             self._memory.free(self._scratch)
         self._scratch = range(0)
 
+    def _patch(self, program: CudaKernel, module: ctypes.c_void_p) -> None:
+        for instruction, name in _PATCHES.items():
+            self._call("sanitizerPatchInstructions", instruction, module, name)
+        for instruction, name in _NEWER_PATCHES.items():
+            with suppress(TraceError):
+                self._call("sanitizerPatchInstructions", instruction, module, name)
+        program.was_patched = True
+        self._call("sanitizerPatchModule", module)
+
     @contextmanager
     def _tracing(
         self,
@@ -124,6 +138,8 @@ class CudaTracer:
         slots = np.full(page_count + page_count % 2, -1, np.int32)
         slots[pages] = np.arange(pages.size)
         marks_size = pages.size * _PLANES[question] * BITMAP_SIZE
+        if question == _FENCE:
+            marks_size = program.code_size // INSTRUCTION_SIZE
         header = np.concatenate(
             [np.zeros(_JOB_WORDS, np.int64), spans.ravel(), slots.view(np.int64)]
         )
@@ -137,22 +153,23 @@ class CudaTracer:
         self._marks = job + header.nbytes
         self._slots = self._marks - slots.nbytes
         header[:5] = question, self._slots - spans.nbytes, len(spans), self._slots, self._marks
-        call(cu.cuMemcpy, job, header.ctypes.data, header.nbytes)
-        call(cu.cuMemsetD8Async, self._marks, 0, marks_size, 0)
-
         module, function = (ctypes.c_void_p(int(each)) for each in program.handles)
-        for instruction, name in _PATCHES.items():
-            self._call("sanitizerPatchInstructions", instruction, module, name)
-        for instruction, name in _NEWER_PATCHES.items():
-            with suppress(TraceError):
-                self._call("sanitizerPatchInstructions", instruction, module, name)
-        program.was_patched = True
-        self._call("sanitizerPatchModule", module)
+        if not program.unpatch:
+            self._patch(program, module)
+        program.unpatch = None
         try:
+            start, size = ctypes.c_uint64(), ctypes.c_uint64()
+            if question == _FENCE:
+                found = map(ctypes.byref, (start, size))
+                name = encode(program.code.symbol)
+                self._call("sanitizerGetFunctionPcAndSize", module, name, *found)
+                header[_JOB_WORDS - 2 : _JOB_WORDS] = start.value, program.code_size
+            call(cu.cuMemcpy, job, header.ctypes.data, header.nbytes)
+            call(cu.cuMemsetD8Async, self._marks, 0, marks_size, 0)
             self._call("sanitizerSetCallbackData", function, ctypes.c_void_p(job))
             launch()
         finally:
-            self._library.sanitizerUnpatchModule(module)
+            program.unpatch = partial(self._library.sanitizerUnpatchModule, module)
         yield _read(job, _JOB_WORDS * 8).view(np.int64)
         if len(self._scratch) > _KEPT_SCRATCH:
             self._free_scratch()
@@ -204,3 +221,13 @@ class CudaTracer:
         spans = np.column_stack([forbidden, np.full(len(forbidden), ban)])
         with self._tracing(program, launch, _PAGES, spans, 0, np.zeros(0, np.int64)) as job:
             return int(job[_STRAY_ADDRESS])
+
+    def fenced(self, program: CudaKernel, allowed: Extents, launch: Callable[[], object]) -> Ints:
+        """As `AddressSpace.guarded`. The extents ascend."""
+        spans = np.column_stack([allowed, np.zeros(len(allowed), np.int64)])
+        with self._tracing(program, launch, _FENCE, spans, 0, np.zeros(0, np.int64)) as job:
+            if stray := job[_STRAY_ADDRESS]:
+                cause = "a misaligned address" if stray == _MISALIGNED else "an illegal address"
+                raise StoppedError(Failure.FAULT(cause=cause))
+            marks = _read(self._marks, program.code_size // INSTRUCTION_SIZE)
+            return INSTRUCTION_SIZE * np.flatnonzero(marks)

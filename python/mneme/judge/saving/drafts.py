@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +12,15 @@ from mneme._support.files import read_file
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.elf import MachineCode, is_compilers_own, is_constant_of_compiler, source_name
 from mneme.binary.names import short_name
-from mneme.errors import InputError
-from mneme.judge.saving.conditions import guard_of
+from mneme.building.tools import CompileError
+from mneme.errors import InputError, UnfitError
 from mneme.judge.session import Session
-from mneme.judge.trials import Judged
+from mneme.judge.trials import Judged, run_plan
 from mneme.model.config import Config
 from mneme.model.messages import Globals
 from mneme.model.operands import AddressOf
 from mneme.model.schedule import Code, Function, Step
+from mneme.model.timing import Timing
 from mneme.planning.saved import pieces_of
 from mneme.records.details import HostDetails
 from mneme.records.model import Instance
@@ -132,10 +134,10 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         arguments = tuple(
             tuple(pieces_of(each, table.arguments, table.names)) for each in step.operands
         )
-    specialised = session.planner.scalars.steady if judged.request.config.specialize else ()
-    recorded_code = MachineCode(read_file(launch.code))
-    constants = {each.symbol for each in recorded_code.all_variables if each.is_constant}
-    guard = guard_of(session, judged, specialised, constants)
+    recorded_code, admission = MachineCode(read_file(launch.code)), judged.admission
+    if not admission:
+        raise InputError("its checks could not run")
+    premises = judged.plan.premises
     original = model.Original(
         vendor,
         launch.details.architecture,
@@ -143,12 +145,14 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         recorded_code.digest_of_code(launch.kernel_name),
         model.Launch(*launch.shape),
         tuple(recorded.sizes),
-        guard.conditions,
+        admission.conditions,
         launch.details.cluster,
         launch.details.is_cooperative,
         is_guarded=True,
-        free=guard.free,
-        watched=guard.watched,
+        free=admission.free,
+        watched=admission.watched,
+        varying=admission.varying,
+        assumptions=tuple(each.text for each in premises.promises),
     )
     evidence = (_evidence(judged, instance),)
     case = model.Case(
@@ -158,9 +162,31 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         arguments,
         tuple(variables),
         evidence,
+        formulas=step.formulas,
+        premises=premises.conditions,
     )
     policy = session.record.policy
     return Draft(case, image, policy.with_places(places_for_addresses(policy, memory)))
+
+
+def _general_build(session: Session, judged: Judged) -> Judged | None:
+    """For the sizes that a verified Triton kernel was not compiled for, if it is right there."""
+    assert judged.plan
+    with suppress(CompileError, UnfitError):
+        if judged.plan.general:
+            found = run_plan(
+                session, replace(judged.request, timing=Timing(1)), judged.plan.general()
+            )
+            return found if found.result.verified else None
+    return None
+
+
+def _size_of(case: model.Case) -> tuple[int, int]:
+    """A launch takes the first case that it fits, which is best the one recorded nearest to it."""
+    original = case.original
+    bounds = (each for each in original.conditions if isinstance(each, model.Between))
+    threads = math.prod((*original.launch.grid, *original.launch.block))
+    return threads, sum(each.most for each in bounds)
 
 
 class Drafts:
@@ -175,6 +201,8 @@ class Drafts:
         """For the candidate that the session has just verified."""
         try:
             self.all.append(_draft(session, instance, judged))
+            if general := _general_build(session, judged):
+                self.all.append(_draft(session, instance, general))
         except InputError as error:
             variant = judged.request.variant
             what = variant.name if variant else "the candidate"
@@ -200,7 +228,7 @@ class Drafts:
                 known[0] += each.case.evidence
         cases = [
             msgspec.structs.replace(case, evidence=tuple(own), rules=self._rules_of(case))
-            for case, own in alike
+            for case, own in sorted(alike, key=lambda each: _size_of(each[0]))
         ]
         code = {each.case.code.sha256: each.image for each in self.all if each.case.code}
         write_replacement(directory, cases, code)

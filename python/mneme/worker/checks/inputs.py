@@ -1,153 +1,150 @@
-"""The check `inputs`: a candidate must agree with the recorded kernel on a second set of inputs.
+"""The check `inputs`: a candidate must agree with the recorded kernel on other values.
 
-That catches an answer that is remembered or written into the source, a skipped update of a fixed
-point, and `=` in place of `+=` on zeros.
-
-Recorded inputs are often small whole numbers, whose sum is exact in any order. On the second inputs
-a reordered sum then rounds differently, although it is right. So a difference that looks like
-rounding is excused, if the candidate also agrees on the recorded inputs halved.
+Values of about the recorded kind catch an answer that is remembered or written into the source, a
+skipped update of a fixed point, and `=` in place of `+=` on zeros. The harder kinds catch a dropped
+maximum, clamp, epsilon or atomic.
 """
 
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
+import functools
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from mneme.arguments.footprint import Footprint
-from mneme.devices.interface import Device, read_from
 from mneme.model.checks import Outcome, not_run, passed
+from mneme.model.domain import Claim, Promise
 from mneme.model.finding import Caution, Check, Failure, Gap, TrialError
-from mneme.model.problem import Problem
-from mneme.worker.checks.second_inputs import SecondInputs
-from mneme.worker.function import FunctionProgram
-from mneme.worker.launcher import Launcher
-from mneme.worker.memory.other_result import NoRoomError, Room
-from mneme.worker.memory.state import ReplayState
-from mneme.worker.oracle import Answer, Oracle
-from mneme.worker.reference import Reference, Steps
+from mneme.model.problem import How, Problem
+from mneme.worker.checks.remembering import refuse_remembered
+from mneme.worker.contest import Agreement, Contest
+from mneme.worker.oracle import Oracle
+from mneme.worker.problems.arrays import Input
+from mneme.worker.problems.grounds import Ground, Harder
+from mneme.worker.problems.values import ValueProblems
+from mneme.worker.reference import Reference
 
-_SAMPLED_TILES = 16
+#: A failure is reduced by trying up to so many arrays alone, and gets up to so many assumptions.
+_MOST_ALONE, _MOST_ASSUMPTIONS = 16, 4
+#: The bounds that are proposed, the weakest first.
+_FLOAT_BOUNDS = 1000, 200, 80, 40, 10, 4, 1
+_INTEGER_BOUNDS = 2**24, 2**16, 2**15, 2**8, 2**7
+_LEAST_MAGNITUDES = 0.001, 0.1
+
+
+def _ways_out(own: Input, how: How) -> Iterator[Promise]:
+    """Promises that would rule out that kind of value in the array, the weakest first."""
+    place = own.array.place or ""
+
+    def bound(relation: str, number: float, claim: Claim = Claim.VALUES) -> Promise:
+        subject = f"abs({place})" if claim is Claim.MAGNITUDES else place
+        return Promise(f"{subject} {relation} {number}", place, claim, relation, number)
+
+    if how in (How.LARGE, How.OFFSET, How.FAR_NEGATIVE):
+        bounds = _FLOAT_BOUNDS if own.dtype.is_float else _INTEGER_BOUNDS
+        yield from (bound("<", each, Claim.MAGNITUDES) for each in bounds)
+    if how in (How.MIXED, How.NEGATIVE, How.FAR_NEGATIVE, How.MINUS_ONE):
+        yield bound(">=", 0)
+    if how in (How.SOME_ZEROS, How.ZEROS, How.SMALLER):
+        yield bound("!=", 0)
+    if how is How.TINY:
+        yield from (bound(">", each, Claim.MAGNITUDES) for each in _LEAST_MAGNITUDES)
+    if how is How.INFINITE:
+        yield Promise(f"finite({place})", place, Claim.FINITE)
+    if how in (How.TIES, How.REPEATED):
+        yield Promise(f"unique({place})", place, Claim.UNIQUE)
+    if how is How.SCALED and not own.is_written:
+        yield Promise(f"fixed({place})", place, Claim.FIXED)
 
 
 class Inputs:
-    def __init__(self, reference: Reference, footprint: Footprint, steps: Steps) -> None:
-        """Raises TrialError."""
-        self._reference, self._footprint, self._state = reference, footprint, reference.state
-        self._oracle, self._maker = Oracle(reference, footprint), SecondInputs(reference, footprint)
-        #: The second inputs and the recorded kernel's result on them, if there are any.
-        self.second: Answer | None = None
-        self._why_none = Gap.NO_INPUTS
-        #: Whether the recorded result would be wrong on them.
-        self._change_result = False
-        #: Whether the recorded kernel was not well behaved on the most telling ones.
-        self._is_cautious = False
-        try:
-            for number, (digest, problem) in enumerate(self._maker.problems()):
-                self._why_none, self._is_cautious = Gap.ILL_BEHAVED, number > 0
-                self.second = steps.attempt(
-                    f"inputs {digest}", partial(self._oracle.answer, problem)
+    """Its methods raise TrialError and NoRoomError."""
+
+    def __init__(self, reference: Reference, values: ValueProblems, oracle: Oracle) -> None:
+        self._reference, self._values, self._oracle = reference, values, oracle
+        self._grounds: dict[frozenset[Promise], Ground] = {}
+        self._is_true = functools.cache(values.inputs.is_true)
+
+    def ground(self, promises: Sequence[Promise] = ()) -> Ground:
+        if (key := frozenset(promises)) not in self._grounds:
+            self._grounds[key] = Ground(self._reference, self._values, self._oracle, promises)
+        return self._grounds[key]
+
+    def refuse_false(self, promises: Sequence[Promise]) -> None:
+        for each in promises:
+            if not self._is_true(each):
+                raise TrialError(
+                    Failure.UNFIT(reason=f"--assume {each.text!r}: is false of the record")
                 )
-                if self.second:
-                    self._change_result = self._differs_from_record()
-                    break
-        except NoRoomError:
-            self._why_none = Gap.NO_ROOM
 
-    def _differs_from_record(self) -> bool:
-        """The device holds the recorded kernel's result on other inputs."""
-        verdict, written = self._state.verify(), self._footprint.written
-        return bool(
-            self._reference.differing_bytes(
-                verdict, written, only_failed=True, most_tiles=_SAMPLED_TILES
-            )
-        )
+    def _problems(self, contest: Contest, ground: Ground, poison: Problem) -> Iterator[Harder]:
+        if ground.varied.edits:
+            yield ground.varied
+        if not contest.trial.checks.is_brief:
+            yield from ground.harder(poison)
 
-    @cached_property
-    def _halved(self) -> Answer | None:
-        with suppress(NoRoomError):
-            return self._oracle.answer(self._maker.halved())
+    def _first_failure(self, contest: Contest, ground: Ground, poison: Problem) -> Harder | None:
+        """It is reduced to one array, if that is enough."""
+
+        def fails(harder: Harder) -> bool:
+            # Repeated indices make threads meet, and a launch's shape decides which do.
+            is_plain = harder.how in (How.SCALED, How.REPEATED)
+            judge = contest.on if is_plain else contest.on_data
+            return judge(ground.problem_of(harder, poison)) is Agreement.DIFFERS
+
+        for harder in filter(fails, self._problems(contest, ground, poison)):
+            items = list(harder.edits.items())[:_MOST_ALONE]
+            alone = (Harder(harder.how, {own: edits}) for own, edits in items)
+            return next(filter(fails, alone), harder)
         return None
 
-    def agrees(self, candidate: Launcher, changed: Problem, room: Room) -> bool:
-        """On the second inputs, with those scalars. Raises NoRoomError and TrialError."""
-        if not self.second:
-            return True
-        problem = replace(self.second.problem, arguments=changed.arguments, flips=changed.flips)
-        answer = self._oracle.answer(problem, room)
-        return not (answer and self._oracle.is_wrong(candidate, answer))
+    def _assumptions(self, contest: Contest, failure: Harder, poison: Problem) -> list[str]:
+        """Those with which every problem passes. Empty if none were found."""
+        given, found, left = contest.trial.premises.promises, list[Promise](), [failure]
+        while left and len(found) < _MOST_ASSUMPTIONS:
+            how, edits = left[0]
+            ways = (each for own in edits if own.array.place for each in _ways_out(own, how))
+            for way in filter(self._is_true, ways):
+                ground = self.ground([*given, *found, way])
+                other = self._first_failure(contest, ground, poison)
+                if not other or not (other.edits.keys() & edits.keys() and way in _all_ways(other)):
+                    found.append(way)
+                    left = [other] if other else []
+                    break
+            else:
+                return []
+        # With every input fixed, a remembered answer would pass.
+        is_empty = not self.ground([*given, *found]).varied.edits and failure.how is How.SCALED
+        return [] if left or is_empty else [each.text for each in found]
 
-    def _is_only_rounding(self, candidate: Launcher) -> bool:
-        if not self._halved:
-            return False
-        candidate.launch(0, self._halved.problem)
-        return self._halved.result.verify().passed
-
-    def _refuse_remembered(self, candidate: Launcher) -> None:
-        """Raises TrialError."""
-        name, is_certain = None, True
-        if isinstance(candidate.program, FunctionProgram):
-            name, is_certain = candidate.program.remembered, False
-        elif candidate.variables and candidate.variables.remembers:
-            name = variable_relied_on(candidate, self._state, self._reference.device)
-        if name:
-            raise TrialError(Failure.REMEMBERS(Check.INPUTS, name=name, is_certain=is_certain))
-
-    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
-        outcome = self._compare(candidate)
-        if not (self.second and self._change_result and self._maker.changes_every_array):
-            self._refuse_remembered(candidate)
-        return outcome
-
-    def _compare(self, candidate: Launcher) -> Outcome:
-        if not (second := self.second):
-            return not_run(self._why_none())
-        if not (found := self._oracle.compare(candidate, second)):
-            if not self._change_result:
-                return not_run(Gap.SAME_RESULT())
-            return passed(Gap.BOLDEST_INPUTS()) if self._is_cautious else passed()
-        if not found.rounding and not self._oracle.is_steady(second):
-            self.second, self._why_none = None, Gap.ILL_BEHAVED
-            return not_run(self._why_none())
-        if (rounding := found.rounding) and self._is_only_rounding(candidate):
-            warning = Caution.ROUNDS_DIFFERENTLY(
-                array=rounding.array.label, error=rounding.errors.absolute, largest=rounding.largest
+    def run(self, contest: Contest, poison: Problem) -> Outcome:
+        """Raises CounterexampleError too."""
+        reference, trial = self._reference, contest.trial
+        ground = self.ground(trial.premises.promises)
+        if failure := self._first_failure(contest, ground, poison):
+            assumptions = (
+                [] if trial.checks.is_brief else self._assumptions(contest, failure, poison)
             )
-            return passed(Gap.ROUNDING(), warning=warning)
-        data = {**found.difference.data, "changes": second.problem.changes}
-        raise TrialError(Failure.WRONG_ON_OTHER_INPUTS(Check.INPUTS, **data))
+            changes = self._values.problem(*failure).changes
+            raise contest.refusal(ground.problem_of(failure, poison), changes, assumptions)
+        tried = list(self._problems(contest, ground, poison))
+        is_telling = any(ground.changes_result(each) for each in tried)
+        changed = {
+            own
+            for each in tried
+            for own in each.edits
+            if not own.updates_zeros or own.dtype.is_float
+        }
+        if not is_telling or len(changed) < self._values.inputs.count:
+            refuse_remembered(contest.candidate, reference.state, reference.device)
+        if ground.is_lost:
+            return not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=Check.INPUTS))
+        if not is_telling:
+            why = Gap.SAME_RESULT if tried else Gap.ILL_BEHAVED if ground.has_any else Gap.NO_INPUTS
+            return not_run(why())
+        gaps = [Gap.HARDER_VALUES()] if trial.checks.is_brief else []
+        gaps += self._oracle.gaps_of(Check.INPUTS)
+        if not contest.rounded or contest.candidate.worst.size or reference.policy.rounding:
+            return passed(*gaps)
+        warning = Caution.ROUNDS_DIFFERENTLY(array=contest.rounded)
+        return passed(*gaps, Gap.ROUNDING(), warning=warning)
 
 
-#: Of more variables, those that changed most are tried.
-_MOST_VARIABLES = 16
-#: If more bytes of a variable changed, only their middle half is damaged. A key or a flag beside
-#: the answer so stays valid. For the same reason, the variables are damaged one at a time.
-_FEW_BYTES = 64
-
-_DAMAGED = Problem(Check.INPUTS)
-
-
-def variable_relied_on(candidate: Launcher, state: ReplayState, device: Device) -> str | None:
-    """The variable of its own in which the candidate remembers its answer, if there is one.
-
-    Other inputs expose a remembered answer, but integers cannot be changed, since they may be
-    indices. So what the candidate remembers is damaged instead, and put back afterwards. Raises
-    TrialError.
-    """
-    own = candidate.variables.own() if candidate.variables else []
-    kept = [read_from(device, each.address, each.initial.size) for each in own]
-    changes = [np.flatnonzero(now != each.initial) for each, now in zip(own, kept, strict=True)]
-    for number in sorted(range(len(own)), key=lambda at: -changes[at].size)[:_MOST_VARIABLES]:
-        if not (changed := changes[number]).size:
-            break
-        margin = changed.size // 4 if changed.size > _FEW_BYTES else 0
-        damaged = kept[number].copy()
-        damaged[changed[margin : changed.size - margin]] ^= 1
-        device.write(own[number].address, damaged)
-        candidate.launch(0, _DAMAGED)
-        is_unharmed = state.verify().passed
-        for each, values in zip(own, kept, strict=True):
-            device.write(each.address, values)
-        if not is_unharmed:
-            return own[number].name
-    return None
+def _all_ways(failure: Harder) -> set[Promise]:
+    return {each for own in failure.edits for each in _ways_out(own, failure.how)}

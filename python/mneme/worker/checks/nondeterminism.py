@@ -80,7 +80,6 @@ class _Spread:
             last=max(own.last, other.last),
             errors=own.errors | other.errors,
             checksum=own.checksum or other.checksum,
-            suspects=(*own.suspects, *other.suspects),
         )
 
 

@@ -121,7 +121,7 @@ class Poison:
         if address := trace.write_beside(variables.writable, allowed):
             raise TrialError(variables.write_beside(address))
 
-    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
+    def run(self, candidate: Launcher) -> Outcome:
         self.check_memory(candidate)
         gaps = [*self._left_out]
         if not self._check_past_constants(candidate):

@@ -1,55 +1,116 @@
 """The checks that run in the worker, set up for one record. `sanitize` is the caller's."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from mneme.model.checks import Checks, Outcome, not_run
-from mneme.model.finding import Caution, Check, Gap
+from mneme.model.domain import Admission, Domain
+from mneme.model.finding import Caution, Check, Finding, Gap
+from mneme.model.messages import Coverage, Trial
+from mneme.model.problem import AS_RECORDED, Problem
 from mneme.records.knowledge import Knowledge
 from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.overlap import Overlap
 from mneme.worker.checks.poison import Poison
+from mneme.worker.checks.sizes import Sizes
 from mneme.worker.checks.vacuous import Vacuous
+from mneme.worker.contest import Contest
 from mneme.worker.footprint.search import find_footprint
 from mneme.worker.launcher import Launcher
+from mneme.worker.memory.other_result import NoRoomError
+from mneme.worker.oracle import Oracle
+from mneme.worker.problems.pointers import Pointers
+from mneme.worker.problems.values import ValueProblems
 from mneme.worker.reference import Reference, Steps
 
 
-class CandidateCheck(Protocol):
-    """It either makes problems for the candidate, or reads its trace."""
+@dataclass
+class Checked:
+    """What the checks have found so far. The fields are those of a TrialReport."""
 
-    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
-        """The candidate has just matched the record. Raises MismatchError and TrialError.
-
-        `is_edit` says that it is a variant, and not the recorded kernel with other settings.
-        """
+    checks: dict[Check, Outcome] = field(default_factory=dict)
+    remarks: tuple[Finding, ...] = ()
+    domain: Domain | None = None
+    admission: Admission | None = None
+    coverage: Coverage | None = None
 
 
 class CheckTable:
     def __init__(self, reference: Reference, steps: Steps, known: Knowledge) -> None:
         """Experiments on the recorded kernel. Raises TrialError, which ends the worker."""
+        self._reference = reference
         self.footprint = footprint = find_footprint(reference, steps, known)
         self.poison = Poison(reference, footprint, steps)
-        losses = steps.losses
-        self.inputs = inputs = Inputs(reference, footprint, steps)
-        #: The checks that make do with less, since an experiment did not end.
-        self._weakened = {Check.POISON: losses > 0, Check.INPUTS: steps.losses > losses}
-        self.vacuous = Vacuous(reference, footprint, self.poison, inputs)
-        self._rows: dict[Check, CandidateCheck] = {
-            Check.POISON: self.poison,
-            Check.INPUTS: inputs,
-            Check.VACUOUS: self.vacuous,
-            Check.OVERLAP: Overlap(reference, footprint),
-        }
+        #: It makes do with less, since an experiment did not end.
+        self._is_poison_weak = steps.losses > 0
+        self.values = ValueProblems(reference, footprint)
+        self._oracle = Oracle(reference, footprint, self.values)
+        self.inputs = Inputs(reference, self.values, self._oracle)
+        self._overlap, other = Overlap(reference, footprint), None
+        with suppress(NoRoomError):
+            ground = self.inputs.ground()
+            if ground.varied.edits and (answer := self._oracle.answer(ground.problem)):
+                other = ground.problem, answer.result
+        self.vacuous = Vacuous(reference, footprint, self.poison, other)
 
-    def run(
-        self, candidate: Launcher, checks: Checks, *, is_edit: bool
-    ) -> Iterator[tuple[Check, Outcome]]:
-        """Raises MismatchError and TrialError at the first check that fails."""
-        for check, row in self._rows.items():
-            if checks.why_not(check):
-                continue
-            outcome = row.run(candidate, is_edit=is_edit)
-            if self._weakened.get(check):
-                outcome = not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=check))
-            yield check, outcome
+    @cached_property
+    def _pointers(self) -> Pointers:
+        return Pointers(self._reference, self.footprint, self._reference.values.fields)
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        return Sizes(self._reference, self.footprint, self.values, self._pointers)
+
+    def _poison_under(self, checks: Checks) -> Problem:
+        """That of the harder problems."""
+        if Check.POISON in checks.waived:
+            return AS_RECORDED
+        return self.values.poison + Problem(
+            poisons_shared_memory=self.poison.problem.poisons_shared_memory
+        )
+
+    def _grounds(self, trial: Trial) -> Iterator[Problem]:
+        """What other scalars are tried on, the most telling first."""
+        checks = trial.checks
+        if Check.SIZES in checks.waived and not checks.is_for_saving:
+            return
+        if Check.INPUTS not in checks.waived:
+            yield self.inputs.ground(trial.premises.promises).problem + self._poison_under(checks)
+        yield self._poison_under(checks)
+
+    def _check_poison(self, candidate: Launcher) -> Outcome:
+        outcome = self.poison.run(candidate)
+        if self._is_poison_weak:
+            return not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=Check.POISON))
+        return outcome
+
+    def _check_sizes(self, contest: Contest, checked: Checked) -> None:
+        try:
+            found = self._sizes.run(contest, self._grounds(contest.trial))
+        except NoRoomError:
+            found = self._sizes.run(contest, ())._replace(outcome=not_run(Gap.NO_ROOM()))
+        checked.checks[Check.SIZES], checked.domain, checked.admission, checked.remarks = found
+
+    def run(self, candidate: Launcher, trial: Trial, checked: Checked) -> None:
+        """The candidate has just matched the record. `checked` gets each outcome as it comes.
+
+        Raises MismatchError, CounterexampleError and TrialError at the first check that fails.
+        """
+        checks = trial.checks
+        contest = Contest(self._reference, self._oracle, lambda: self._pointers, candidate, trial)
+        for check, run in (
+            (Check.POISON, partial(self._check_poison, candidate)),
+            (Check.INPUTS, partial(self.inputs.run, contest, self._poison_under(checks))),
+            (Check.VACUOUS, partial(self.vacuous.run, candidate)),
+            (Check.OVERLAP, partial(self._overlap.run, candidate, is_edit=trial.is_edit)),
+        ):
+            try:
+                if not checks.why_not(check):
+                    checked.checks[check] = run()
+            except NoRoomError:
+                checked.checks[check] = not_run(Gap.NO_ROOM())
+        if not checks.is_brief:
+            self._check_sizes(contest, checked)
+            checked.coverage = contest.coverage()

@@ -9,10 +9,10 @@ from mneme.model.checks import Outcome, passed
 from mneme.model.finding import Check, Failure, TrialError
 from mneme.model.problem import TURNS, Problem
 from mneme.snapshots.judge import failed
-from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.poison import Poison
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Pattern
+from mneme.worker.memory.other_result import OtherResult
 from mneme.worker.memory.verdict import Verdict
 from mneme.worker.reference import Reference
 
@@ -24,8 +24,13 @@ class Vacuous:
     """
 
     def __init__(
-        self, reference: Reference, footprint: Footprint, poison: Poison, inputs: Inputs
+        self,
+        reference: Reference,
+        footprint: Footprint,
+        poison: Poison,
+        other: tuple[Problem, OtherResult] | None,
     ) -> None:
+        """`other` is a problem with other inputs, and the oracle's answer to it."""
         self._reference = reference
         state, kernel = reference.state, reference.kernel
         self._has_tolerance = np.array([rule.threshold > 0 for rule in state.regions.rules])
@@ -36,9 +41,9 @@ class Vacuous:
         for turn in TURNS:
             kernel.do_nothing(turn, poison.problem)
             idle.append((Check.POISON, state.verify()))
-        if inputs.second:
-            kernel.do_nothing(0, inputs.second.problem)
-            idle.append((Check.INPUTS, inputs.second.result.verify()))
+        if other:
+            kernel.do_nothing(0, other[0])
+            idle.append((Check.INPUTS, other[1].verify()))
         #: The checks that a kernel fails which does nothing. None stands for the record itself.
         self.noop_fails = frozenset(check for check, verdict in idle if not verdict.passed)
         noticed = np.concatenate([failed(verdict.differences)["region"] for _, verdict in idle])
@@ -47,12 +52,13 @@ class Vacuous:
         self._lax = {False: tolerated[~np.isin(tolerated, noticed)]}
 
         self.zeros_verify = False
-        if self._has_tolerance.any():
+        if self._has_tolerance.any() or state.excuse:
             alterer = reference.alterer
             zeros = alterer.of([alterer.tasks(Action.FILL, footprint.written, Pattern(0))])
             kernel.do_nothing(0, Problem(before=[[zeros]]))
+            are_results = state.compare().passed
             self._lax[True] = self._tolerated(verdict := state.verify())
-            self.zeros_verify = verdict.passed and bool(self._lax[True].size)
+            self.zeros_verify = verdict.passed and (bool(self._lax[True].size) or not are_results)
 
     def _tolerated(self, verdict: Verdict) -> Ints:
         """The regions that differ, and pass only because of their tolerance."""
@@ -60,7 +66,7 @@ class Vacuous:
         numbers = found["region"][(found["passed"] != 0) & (found["error"] > 0)]
         return np.asarray(numbers[self._has_tolerance[regions.rule_numbers[numbers]]])
 
-    def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:
+    def run(self, candidate: Launcher) -> Outcome:
         differing = candidate.worst["region"][candidate.worst["error"] > 0]
         for admits_zeros, numbers in self._lax.items() if differing.size else ():
             for number in numbers[np.isin(numbers, differing)].tolist():

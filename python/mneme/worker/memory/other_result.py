@@ -12,6 +12,8 @@ from mneme.snapshots.tiles import TILE_SIZE, plan_of
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.verdict import Verdict
 
+_SHELF_SIZE, _LARGEST_KEPT, _ALIGNMENT = 96 << 20, 2 << 20, 256
+
 
 class NoRoomError(Exception):
     """The device has too little memory for the copy."""
@@ -28,14 +30,39 @@ class Room:
         if size > len(self._block):
             if size > self._space.free_memory() // 2:
                 raise NoRoomError
+            size += size // 4  # An outgrown block is not freed, so there should be few.
             self._block = range(start := self._space.allocate(size), start + size)
         return self._block.start
+
+
+class Shelf:
+    """Keeps small results for as long as it has space. The others share one room."""
+
+    def __init__(self, space: AddressSpace) -> None:
+        self._space, self._room = space, Room(space)
+        self._free: range | None = None
+        #: Whether what was taken last stays.
+        self.has_kept = False
+
+    def take(self, size: int) -> int:
+        """Raises NoRoomError."""
+        size += -size % _ALIGNMENT
+        if self._free is None and size <= _LARGEST_KEPT:
+            total = min(_SHELF_SIZE, self._space.free_memory() // 8)
+            self._free = range(start := self._space.allocate(total), start + total)
+        self.has_kept = size <= min(_LARGEST_KEPT, len(self._free or ()))
+        if not self.has_kept or self._free is None:
+            return self._room.take(size)
+        start, self._free = self._free.start, self._free[size:]
+        return start
 
 
 class OtherResult:
     """It copies only the tiles that differ from the epilogue. The epilogue serves for the rest."""
 
-    def __init__(self, device: Device, room: Room, state: ReplayState, verdict: Verdict) -> None:
+    def __init__(
+        self, device: Device, room: Room | Shelf, state: ReplayState, verdict: Verdict
+    ) -> None:
         """The device holds the result, and `verdict` compares it with the epilogue.
 
         Raises NoRoomError.

@@ -1,5 +1,6 @@
 """A record's memory, laid out on a device: restores it before a launch, and judges it after."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -89,6 +90,8 @@ class ReplayState:
         after = None if epilogue is None else self._after
         self._copies = maker.make(self.homes, tables, self._before, after)
 
+        #: `verify` calls it first, to undo the differences that `--rounding` accepts.
+        self.excuse: Callable[[], object] | None = None
         self.gatherer = Gatherer(device, space)
         #: Of the regions and then the gaps.
         self._addresses = np.append(regions.pieces.addresses(self.homes), gaps[:, 0])
@@ -143,6 +146,10 @@ class ReplayState:
         """All that the prologue has in a row, with its pointers as this process needs them."""
         return self._before.read(row, 0, int(self._sizes[row]))
 
+    def after(self, row: int, offset: int, size: int) -> Bytes:
+        """Some of what the epilogue has in a row."""
+        return self._after.read(row, offset, size)
+
     @cached_property
     def pristine_rows(self) -> set[int]:
         """The globals that still held their initial values at the launch.
@@ -193,5 +200,12 @@ class ReplayState:
         in_regions = np.searchsorted(found["region"], len(self.regions))
         return Verdict(self._layout, summaries, found[:in_regions], found[in_regions:])
 
-    def verify(self) -> Verdict:
+    def compare(self) -> Verdict:
+        """With the epilogue, by the record's rules."""
         return self.verdict(self.screen(), self.judge)
+
+    def verify(self) -> Verdict:
+        """As `compare`, but arrays within their noise may first get the epilogue's values."""
+        if self.excuse:
+            self.excuse()
+        return self.compare()

@@ -47,7 +47,12 @@ class Verdict:
         if wrong.size:
             (report,) = reports_of(regions, wrong[:1]).values()
             return Failure.BYTES_DIFFER(buffer=report, more_faults=more)
-        stray = self.strays[0]
+        return self.stray
+
+    @property
+    def stray(self) -> Finding:
+        """The first write outside the record. There must be one."""
+        stray, regions = self.strays[0], self.layout.regions
         address = self.layout.gaps[stray["region"] - len(regions), 0] + stray["first_bad_offset"]
         return Failure.WRITE_OUTSIDE(size=int(stray["bad_count"]), address=hex(int(address)))
 

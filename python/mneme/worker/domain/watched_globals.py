@@ -4,8 +4,8 @@
 argument, which comes after the kernel's own.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,10 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.arguments.pointers import LARGEST_SEARCHED_GLOBAL
 from mneme.binary.elf import is_compilers_own, is_constant_of_compiler, source_name
 from mneme.binary.signature.model import POINTER_SIZE
-from mneme.judge.saving.experiments import Experiments
 from mneme.model.operands import Part
 from mneme.planning.values import Value
-from mneme.replacement.model import Equals, Span
+from mneme.replacement.formula import Span
+from mneme.replacement.model import Equals
 from mneme.snapshots.pieces import Bytes
 
 _WORD = 4
@@ -27,6 +27,9 @@ _WORD = 4
 _SMALL = 2**24
 #: After so many groups of words have been tried, the rest keep their recorded values.
 _MOST_GROUPS = 128
+
+#: Whether both kernels are still right with those bits of that row flipped.
+IsData: TypeAlias = Callable[[int, Bytes], bool]
 
 
 class Global(NamedTuple):
@@ -66,7 +69,7 @@ def _pointers_in(found: Global, argument: int, memory: LaunchMemory) -> Iterator
 
 
 def used_pointers(
-    found: Global, argument: int, memory: LaunchMemory, experiments: Experiments
+    found: Global, argument: int, memory: LaunchMemory, is_data: IsData
 ) -> list[Value]:
     """There are none if the launch is the same with all of them null.
 
@@ -75,7 +78,7 @@ def used_pointers(
     pointers, bits = list(_pointers_in(found, argument, memory)), np.zeros_like(found.data)
     for each in pointers:
         bits[each.part.offset :][:POINTER_SIZE] = list(each.data)
-    return [] if not pointers or experiments.agrees_after_flipping(found.row, bits) else pointers
+    return [] if not pointers or is_data(found.row, bits) else pointers
 
 
 def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
@@ -93,8 +96,8 @@ def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
 class _Search:
     """Most words of a global are data or unused, so they are tried in groups."""
 
-    def __init__(self, found: Global, experiments: Experiments) -> None:
-        self._found, self._experiments, self._groups = found, experiments, 0
+    def __init__(self, found: Global, is_data: IsData) -> None:
+        self._found, self._is_data, self._groups = found, is_data, 0
         self._words = np.pad(found.data, (0, -found.data.size % _WORD)).view(np.uint32)
 
     def _are_data(self, numbers: Ints) -> bool:
@@ -102,7 +105,7 @@ class _Search:
             flips = np.zeros_like(self._words)
             flips[numbers] = self._words[numbers] ^ values
             bits = flips.view(np.uint8)[: self._found.data.size]
-            if bits.any() and not self._experiments.agrees_after_flipping(self._found.row, bits):
+            if bits.any() and not self._is_data(self._found.row, bits):
                 return False
         return True
 
@@ -118,12 +121,12 @@ class _Search:
 
 
 def fixed_words(
-    found: Global, argument: int, pointers: list[Value], experiments: Experiments
+    found: Global, argument: int, pointers: list[Value], is_data: IsData
 ) -> Iterator[Equals]:
     """The conditions on all that is not one of those pointers."""
     taken = [each.part.offset // _WORD + half for each in pointers for half in (0, 1)]
     numbers = np.setdiff1d(found.inputs // _WORD, taken)
-    fixed = _Search(found, experiments).fixed_among(numbers) if numbers.size else []
+    fixed = _Search(found, is_data).fixed_among(numbers) if numbers.size else []
     for start, stop in round_out(from_pairs((n * _WORD, (n + 1) * _WORD) for n in fixed)).tolist():
         data, name = found.data[start:stop].tobytes(), source_name(found.symbol)
         number = int.from_bytes(data, "little", signed=True)

@@ -1,0 +1,90 @@
+"""The launches for which a verdict holds, and what a candidate may take for granted."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from mneme.replacement.formula import Component
+from mneme.replacement.model import Condition, FreeScalar, Watched
+
+
+class Claim(Enum):
+    FINITE = auto()
+    UNIQUE = auto()
+    FIXED = auto()
+    #: Each element, or else its magnitude, compares with a number.
+    VALUES = auto()
+    MAGNITUDES = auto()
+
+
+@dataclass(frozen=True)
+class Promise:
+    """An assumption about an array's contents."""
+
+    #: As `--assume` takes it.
+    text: str
+    place: str
+    claim: Claim
+    #: Such as "<=", with the element on its left.
+    relation: str = ""
+    bound: float = 0
+
+
+class Stance(Enum):
+    """What it means if a candidate differs from the recorded kernel at other arguments."""
+
+    #: It has other parameters or a launch in numbers, so its domain is only narrower.
+    NARROWS = auto()
+    #: It is wrong, unless it only faults on a pointer that is less aligned.
+    REFUSES = auto()
+    #: It has taken the recorded kernel's place in a build, so it is wrong in any case.
+    KEEPS_ALL = auto()
+
+
+@dataclass(frozen=True)
+class Premises:
+    """No problem that breaks them is tried."""
+
+    conditions: tuple[Condition, ...] = ()
+    promises: tuple[Promise, ...] = ()
+    stance: Stance = Stance.NARROWS
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The values of one scalar. An end is None if there is none."""
+
+    least: float | None = None
+    most: float | None = None
+    multiple_of: int = 1
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The launches for which a verdict holds. It is evidence, and no proof."""
+
+    #: All of it in words, but for `launch`.
+    text: str = ""
+    #: By their names.
+    scalars: dict[str, Interval] = field(default_factory=dict)
+    #: Further conditions on the arguments, such as "cols == stride".
+    relations: list[str] = field(default_factory=list)
+    #: The least alignment of each pointer, in bytes.
+    alignments: dict[str, int] = field(default_factory=dict)
+    #: The pointers whose arrays must not overlap.
+    apart: list[str] = field(default_factory=list)
+    #: Conditions on the program's launch. Whatever they do not name is as recorded.
+    launch: list[str] = field(default_factory=list)
+    #: What the user has said of the arrays' contents.
+    assumptions: list[str] = field(default_factory=list)
+    #: There are arguments or globals that were not tried, and so must be as recorded.
+    has_untried: bool = False
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A domain as `mneme run` tests it. The fields are those of a replacement's Original."""
+
+    conditions: tuple[Condition, ...]
+    free: tuple[FreeScalar, ...]
+    watched: tuple[Watched, ...]
+    varying: tuple[Component, ...]

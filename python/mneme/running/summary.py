@@ -1,0 +1,82 @@
+"""What `mneme run` says when the program has ended."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mneme._support.text import counted, listed, printable
+from mneme.binary.elf import unqualified_name
+from mneme.recording.reports import Report, why_no_report
+from mneme.running.instructions import OUTSIDE_DOMAIN, Target
+
+#: More reasons than this share a line.
+_MOST_REASONS = 3
+#: The command that widens a domain records up to this many launches.
+_MOST_RECORDS = 64
+
+
+def _widening(target: Target, command: Sequence[str]) -> Iterator[str]:
+    records, name = f"{target.replacement.directory.name}-records", str(target.replacement.name)
+    kernel = re.escape(unqualified_name(target.kernel))
+    record = (
+        "-rdb",
+        records,
+        "-k",
+        kernel,
+        "--distinct-args",
+        "-mr",
+        str(_MOST_RECORDS),
+        "--",
+        *command,
+    )
+    replay = "-rdb", records, "--variant", name, "--save", str(target.replacement.directory)
+    commands = f"mneme record {shlex.join(record)} && mneme replay {shlex.join(replay)}"
+    yield f"  to widen its domain: {printable(commands)}"
+
+
+def summarise_kernel(
+    target: Target, tallies: Sequence[dict[str, Any]], command: Sequence[str], *, was_seen: bool
+) -> Iterator[str]:
+    """`tallies` has one for each process, as cpp/recorder/replace/Replacements.cpp writes them.
+
+    The kernel `was_seen` if any replacement has counted a launch of it.
+    """
+    title, source = target.title, target.replacement.name
+    replaced = sum(each["replaced"] for each in tallies)
+    reasons = sum((Counter(each["left_alone"]) for each in tallies), Counter[str]())
+    total = counted(replaced + reasons.total(), "launch")
+    if replaced or reasons:
+        yield f"replaced {replaced:,} of {total} of {title}, with {source}"
+    elif was_seen:
+        yield f"replaced no launch of {title} with {source}: all are counted under another --use"
+    else:
+        yield f"replaced no launch of {title}: no kernel of that name was seen"
+    if replaced and target.assumptions:
+        yield f"  on your word that {printable(listed(target.assumptions))}"
+    counts = reasons.most_common()
+    shown = counts if len(counts) <= _MOST_REASONS + 1 else counts[:_MOST_REASONS]
+    for reason, count in shown:
+        yield f"  left {counted(count, 'launch')} alone: {reason}"
+    if rest := counts[len(shown) :]:
+        launches = counted(sum(count for _, count in rest), "launch")
+        yield f"  left {launches} alone for {len(rest)} other reasons"
+    if any(each.startswith(OUTSIDE_DOMAIN) for each in reasons):
+        yield from _widening(target, command)
+
+
+def troubles(reports: Sequence[Report]) -> Iterator[str]:
+    if not reports:
+        yield why_no_report("the current directory")
+    yield from sorted({problem for report in reports for problem in report["problems"]})
+    for fault in sorted({report["fault"] for report in reports} - {""}):
+        yield f"a kernel faulted: {fault}"
+    dropped = (item for report in reports for item in report["dropped"].items())
+    for reason in dict.fromkeys(reason for reason, _ in dropped):
+        yield f"some launches could not be examined: {reason}"
+    if unfinished := sum(not report["finished"] for report in reports):
+        yield (
+            f"{counted(unfinished, 'process')} did not end normally or not yet, so the counts may "
+            "be too low"
+        )

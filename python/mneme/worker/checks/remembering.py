@@ -1,0 +1,55 @@
+"""Finds a variant that keeps its answer from one launch to the next."""
+
+import numpy as np
+
+from mneme.devices.interface import Device, read_from
+from mneme.model.finding import Check, Failure, TrialError
+from mneme.model.problem import Problem
+from mneme.worker.function import FunctionProgram
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.state import ReplayState
+
+#: Of more variables, those that changed most are tried.
+_MOST_VARIABLES = 16
+#: If more bytes of a variable changed, only their middle half is damaged. A key or a flag beside
+#: the answer so stays valid. For the same reason, the variables are damaged one at a time.
+_FEW_BYTES = 64
+
+_DAMAGED = Problem(Check.INPUTS)
+
+
+def _variable_relied_on(candidate: Launcher, state: ReplayState, device: Device) -> str | None:
+    """The variable of its own in which the candidate remembers its answer, if there is one.
+
+    Other inputs expose a remembered answer, but not every input can be changed. So
+    what the candidate remembers is damaged instead, and put back afterwards. Raises
+    TrialError.
+    """
+    own = candidate.variables.own() if candidate.variables else []
+    kept = [read_from(device, each.address, each.initial.size) for each in own]
+    changes = [np.flatnonzero(now != each.initial) for each, now in zip(own, kept, strict=True)]
+    for number in sorted(range(len(own)), key=lambda at: -changes[at].size)[:_MOST_VARIABLES]:
+        if not (changed := changes[number]).size:
+            break
+        margin = changed.size // 4 if changed.size > _FEW_BYTES else 0
+        damaged = kept[number].copy()
+        damaged[changed[margin : changed.size - margin]] ^= 1
+        device.write(own[number].address, damaged)
+        candidate.launch(0, _DAMAGED)
+        is_unharmed = state.verify().passed
+        for each, values in zip(own, kept, strict=True):
+            device.write(each.address, values)
+        if not is_unharmed:
+            return own[number].name
+    return None
+
+
+def refuse_remembered(candidate: Launcher, state: ReplayState, device: Device) -> None:
+    """Raises TrialError."""
+    name, is_certain = None, True
+    if isinstance(candidate.program, FunctionProgram):
+        name, is_certain = candidate.program.remembered, False
+    elif candidate.variables and candidate.variables.remembers:
+        name = _variable_relied_on(candidate, state, device)
+    if name:
+        raise TrialError(Failure.REMEMBERS(Check.INPUTS, name=name, is_certain=is_certain))

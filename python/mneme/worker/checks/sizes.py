@@ -1,0 +1,224 @@
+"""The check `sizes`: a candidate must agree with the oracle on other scalars and alignments.
+
+The problems on which it does are the evidence for its domain.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from mneme._support import cache
+from mneme.arguments.footprint import Footprint
+from mneme.model.checks import Outcome, not_run, passed
+from mneme.model.domain import Admission, Domain, Interval, Stance
+from mneme.model.finding import Check, Finding, Gap, Note
+from mneme.model.problem import How, InputChange, Problem
+from mneme.model.schedule import Function
+from mneme.replacement.model import Watched
+from mneme.snapshots.pieces import Bytes
+from mneme.worker.contest import Agreement, Contest
+from mneme.worker.domain.alignment import Alignments
+from mneme.worker.domain.assembly import Evidence, admission_of, domain_of
+from mneme.worker.domain.freedom import Freedom
+from mneme.worker.domain.layout import Group, groups_of, layout_conditions
+from mneme.worker.domain.limits import equalities, interval_of, launch_conditions
+from mneme.worker.domain.reaches import Reaches
+from mneme.worker.domain.scalar_search import Need, ScalarSearch
+from mneme.worker.domain.watched_globals import Global, fixed_words, read_globals, used_pointers
+from mneme.worker.problems.pointers import Pointers
+from mneme.worker.problems.scalars import Scalar, scalars_in
+from mneme.worker.problems.settings import ScalarProblems
+from mneme.worker.problems.values import ValueProblems
+from mneme.worker.reference import Reference
+
+#: Of more scalars, those that the program changes are tried first. The rest keep their values.
+_MOST_SCALARS = 24
+_MOST_NOTES = 2
+
+
+class Found(NamedTuple):
+    outcome: Outcome
+    domain: Domain
+    #: Only for a candidate that is to be saved.
+    admission: Admission | None
+    notes: tuple[Finding, ...] = ()
+
+
+def _changes_in(problem: Problem) -> list[InputChange]:
+    return [each for each in problem.changes if each.how in (How.SET, How.MISALIGNED)]
+
+
+def _recorded_stop(group: Group) -> int:
+    return group.stop - group.pointers[0].address
+
+
+class Sizes:
+    """Its methods raise TrialError and NoRoomError."""
+
+    def __init__(
+        self, reference: Reference, footprint: Footprint, values: ValueProblems, pointers: Pointers
+    ) -> None:
+        self._reference, self._footprint = reference, footprint
+        self._values, self._pointers = values, pointers
+        self._others = [each for each in reference.values.fields if each not in pointers.rows]
+        self._problems: dict[str, ScalarProblems | None] = {}
+
+    @cached_property
+    def _scalars(self) -> list[Scalar]:
+        """Words of zeros come last, since they may be null pointers and cause faults."""
+        sizes, changing = self._reference.values.sizes, self._reference.launch.changes.arguments
+        scalars = [each for value in self._others for each in scalars_in(value, sizes)]
+        declared = [each for each in scalars if not each.is_opaque]
+        chosen = sorted(declared, key=lambda each: each.part.argument not in changing)[
+            :_MOST_SCALARS
+        ]
+        words = [each for each in scalars if each.is_opaque]
+        words.sort(key=lambda each: (not each.number, each.part.argument not in changing))
+        return [each for each in declared if each in chosen] + words
+
+    @cached_property
+    def _globals(self) -> dict[int, Global]:
+        """By the numbers that conditions know them by."""
+        reference = self._reference
+        found = read_globals(reference.memory, self._footprint)
+        return dict(enumerate(found, len(reference.values.sizes)))
+
+    def _problems_on(self, contest: Contest, grounds: Iterable[Problem]) -> ScalarProblems | None:
+        """On the first of them that serves. Other data may lead the oracle beyond the spans."""
+        declared = [each for each in self._scalars if not each.is_opaque]
+        for each in grounds:
+            if each.name not in self._problems:
+                ground = each + Problem(
+                    Check.SIZES, name="sizes", scrutiny=self._values.beyond_spans
+                )
+                problems = ScalarProblems(self._reference, contest.oracle, ground, declared)
+                self._problems[each.name] = problems if contest.oracle.admits(ground) else None
+            if known := self._problems[each.name]:
+                return known
+        return None
+
+    def _lessen(self, alignments: Alignments, groups: Sequence[Group]) -> None:
+        pointers = self._pointers
+        for first, *others in (each.pointers for each in groups):
+            is_alone = all(each.address == first.address for each in others)
+            if (
+                is_alone
+                and first.address in pointers.movable
+                and pointers.is_declared(first.address)
+            ):
+                assert first.array
+                declared = first.array.element.size if first.array.element else 0
+                size = declared or self._reference.values.element_type(first.array).size
+                alignments.lessen(first.address, size)
+
+    def _with_globals(
+        self, contest: Contest, ground: Problem | None, evidence: Evidence
+    ) -> Pointers:
+        """Adds the conditions on globals. Returns the pointers, with those that globals hold."""
+        reference = self._reference
+
+        def is_data(row: int, bits: Bytes, *, must_be_idle: bool = False) -> bool:
+            if not ground:
+                return False
+            name = cache.digest(row, bits.tobytes())
+            problem = ground + Problem(flips={row: bits}, name=name)
+            like = ground if must_be_idle else None
+            return contest.on(problem, like=like, may_blame=False) is Agreement.AGREES
+
+        is_idle = partial(is_data, must_be_idle=True)
+        held = {
+            at: used_pointers(each, at, reference.memory, is_idle)
+            for at, each in self._globals.items()
+        }
+        fields = [*reference.values.fields, *(each for own in held.values() for each in own)]
+        pointers = (
+            Pointers(reference, self._footprint, fields) if any(held.values()) else self._pointers
+        )
+        constants = {e.symbol for e in reference.kernel.program.variables if e.is_constant}
+        for at, found in self._globals.items():
+            own = [each for each in held[at] if each in pointers.rows]
+            words = list(fixed_words(found, at, own, is_data))
+            evidence.of_globals += words
+            if own or words:
+                is_constant = found.symbol in constants
+                evidence.watched.append(Watched(at, found.symbol, found.data.size, is_constant))
+        return pointers
+
+    def _experiment(
+        self, contest: Contest, problems: ScalarProblems, stance: Stance
+    ) -> tuple[Evidence, list[Need]]:
+        is_thorough, evidence = contest.trial.checks.is_for_saving, Evidence()
+        search = ScalarSearch(problems, contest, stance)
+        search.run()
+        alignments, freedom = (
+            Alignments(search, contest, self._pointers, stance),
+            Freedom(search, contest, stance),
+        )
+
+        def can_move(address: int) -> bool:
+            return (is_thorough or self._pointers.is_declared(address)) and alignments.can_move(
+                address
+            )
+
+        pointers, evidence.has_untried_globals = (
+            self._pointers,
+            bool(self._globals) and not is_thorough,
+        )
+        if is_thorough:
+            pointers = self._with_globals(contest, problems.ground, evidence)
+        groups = groups_of(pointers, can_move)
+        if not isinstance(contest.candidate.step.code, Function):
+            self._lessen(alignments, groups)
+        freedom.widen(problems.scalars)
+        if is_thorough:
+            freedom.try_words([each for each in self._scalars if each.is_opaque])
+        tried = dict.fromkeys([*problems.scalars, *freedom.tiers])
+        evidence.intervals = {each: interval_of(each, search, freedom) for each in tried}
+        sizes = [each for each in evidence.varied if each.may_be_size and each not in freedom.tiers]
+        stop_of = Reaches(search, self._values, sizes).stop_of if is_thorough else _recorded_stop
+        evidence.of_pointers = list(layout_conditions(groups, alignments.least, stop_of))
+        evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
+        evidence.launch = launch_conditions(search, sizes)
+        return evidence, [*search.needs, *alignments.needs, *freedom.needs]
+
+    def _untried(self, contest: Contest) -> Evidence:
+        """All is as recorded."""
+        declared = (each for each in self._scalars if not each.is_opaque)
+        evidence = Evidence({each: Interval(each.number, each.number) for each in declared})
+        pointers, evidence.has_untried_globals = self._pointers, bool(self._globals)
+        if contest.trial.checks.is_for_saving:
+            pointers = self._with_globals(contest, None, evidence)
+        groups = groups_of(pointers, lambda _: False)
+        evidence.of_pointers = list(layout_conditions(groups, {}, _recorded_stop))
+        return evidence
+
+    def run(self, contest: Contest, grounds: Iterable[Problem]) -> Found:
+        """Without grounds, it tries nothing. Raises CounterexampleError too.
+
+        If the check is waived, a difference only narrows the domain.
+        """
+        trial, needs = contest.trial, list[Need]()
+        stance = Stance.NARROWS if Check.SIZES in trial.checks.waived else trial.premises.stance
+        tried_before, problems = len(contest.agreed), self._problems_on(contest, grounds)
+        if problems:
+            evidence, needs = self._experiment(contest, problems, stance)
+        else:
+            evidence = self._untried(contest)
+        if refused := [each for each in needs if each.is_refused]:
+            first, assumptions = refused[0], list(dict.fromkeys(each.text for each in refused))
+            raise contest.refusal(
+                first.problem, _changes_in(first.problem), assumptions, first.like
+            )
+        gaps = contest.oracle.gaps_of(Check.SIZES)
+        outcome = passed(*gaps)
+        if len(contest.agreed) == tried_before and not (evidence.varied or needs):
+            outcome = not_run(Gap.NO_SIZES() if problems else Gap.ILL_BEHAVED())
+        narrowing = list({each.problem.name: each.problem for each in needs}.values())[:_MOST_NOTES]
+        notes = tuple(
+            Note.NARROWED(when=_changes_in(each), faults=contest.has_faulted_on(each))
+            for each in narrowing
+        )
+        admission = None
+        if trial.checks.is_for_saving:
+            admission = admission_of(evidence, trial.premises, self._reference.values, self._others)
+        return Found(outcome, domain_of(evidence, trial.premises, self._others), admission, notes)

@@ -1,0 +1,1 @@
+"""Finds the launches for which a candidate agrees with the recorded kernel."""

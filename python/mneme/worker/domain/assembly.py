@@ -1,0 +1,108 @@
+"""Puts together a candidate's domain, for people and for `mneme run`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from mneme._support.extents import from_pairs, round_out, subtract
+from mneme.binary.signature.triton import HIDDEN_PARAMETERS
+from mneme.model.domain import Admission, Domain, Interval, Premises
+from mneme.model.operands import Part
+from mneme.planning.values import RecordedValues, Value, span_of
+from mneme.replacement.formula import Span
+from mneme.replacement.model import Aligned, Apart, Condition, FreeScalar, Holds, Watched
+from mneme.report.domains import describe_domain
+from mneme.worker.domain.limits import conditions_of, is_fixed
+from mneme.worker.problems.scalars import Scalar
+
+
+@dataclass
+class Evidence:
+    """What the experiments have shown. The scalars and pointers that it lacks stay as recorded."""
+
+    intervals: dict[Scalar, Interval] = field(default_factory=dict)
+    #: Opaque words that may hold anything.
+    ignored: list[Scalar] = field(default_factory=list)
+    equalities: list[Holds] = field(default_factory=list)
+    #: By the components of the program's launch that may differ.
+    launch: dict[int, Holds] = field(default_factory=dict)
+    of_pointers: list[Condition] = field(default_factory=list)
+    of_globals: list[Condition] = field(default_factory=list)
+    watched: list[Watched] = field(default_factory=list)
+    #: The launch reads globals that were not tried.
+    has_untried_globals: bool = False
+
+    @property
+    def varied(self) -> dict[Scalar, Interval]:
+        return {scalar: each for scalar, each in self.intervals.items() if not is_fixed(each)}
+
+
+def _left_out(part: Part, taken: Sequence[Part]) -> list[Part]:
+    inside = from_pairs((p.offset, p.offset + p.size) for p in taken if p.overlaps(part))
+    if not inside.size:
+        return [part]
+    rest = subtract(from_pairs([(part.offset, part.offset + part.size)]), round_out(inside))
+    return [Part(part.argument, start, stop - start) for start, stop in rest.tolist()]
+
+
+def _live(premises: Premises, evidence: Evidence) -> Iterator[Condition]:
+    """Those that say more than the other conditions do."""
+    spans = {span_of(each.part) for each in evidence.varied}
+    for each in premises.conditions:
+        if (isinstance(each, Holds) and not each.spans) or spans.intersection(each.spans):
+            yield each
+
+
+def admission_of(
+    evidence: Evidence, premises: Premises, recorded: RecordedValues, others: Sequence[Value]
+) -> Admission:
+    """`others` are the fields of the arguments that are no pointers into the record."""
+    varied = evidence.varied
+    loose = [each.part for each in (*varied, *evidence.ignored)]
+    conditions: list[Condition] = [
+        *(each for scalar, interval in varied.items() for each in conditions_of(scalar, interval)),
+        *(recorded.as_recorded(part) for each in others for part in _left_out(each.part, loose)),
+        *evidence.equalities,
+        *_live(premises, evidence),
+        *evidence.launch.values(),
+        *evidence.of_pointers,
+        *evidence.of_globals,
+    ]
+    free = tuple(FreeScalar(span_of(each.part), each.name) for each in varied)
+    return Admission(
+        tuple(dict.fromkeys(conditions)), free, tuple(evidence.watched), tuple(evidence.launch)
+    )
+
+
+def _is_named(name: str) -> bool:
+    """Otherwise it goes by its offset in a structure, which would tell a user little."""
+    return "+" not in name
+
+
+def domain_of(evidence: Evidence, premises: Premises, others: Sequence[Value]) -> Domain:
+    scalars = {s.name: each for s, each in evidence.intervals.items() if not s.is_opaque}
+    relations = [
+        e.text for e in (*evidence.equalities, *_live(premises, evidence)) if isinstance(e, Holds)
+    ]
+    alignments, apart, names = {}, list[str](), dict[Span, str]()
+    has_untried = evidence.has_untried_globals or bool(evidence.of_globals)
+    has_untried |= any(e.name not in scalars and e.name not in HIDDEN_PARAMETERS for e in others)
+    for each in evidence.of_pointers:
+        if isinstance(each, Apart):
+            apart = [names[e.pointer] for e in each.reaches if e.pointer in names]
+        elif not _is_named(each.text):
+            has_untried = True
+        elif isinstance(each, Aligned) and not each.remainder:
+            alignments[each.name], names[each.span] = each.divisor, each.name
+        else:
+            relations.append(each.text)
+            names |= {each.span: each.name} if isinstance(each, Aligned) else {}
+    domain = Domain(
+        scalars=scalars,
+        relations=relations,
+        alignments=alignments,
+        apart=apart if apart[1:] else [],
+        launch=[each.text for each in evidence.launch.values()],
+        assumptions=[each.text for each in premises.promises],
+        has_untried=has_untried,
+    )
+    return replace(domain, text=describe_domain(domain))

@@ -1,0 +1,1 @@
+"""Makes harder problems from a record: other values, scalars, launches and addresses."""
