@@ -30,7 +30,10 @@ class AdviceSuite(Vendor):
 
     def test_an_element_is_not_excused_by_the_size_of_others(self, directory):
         right, one_low, all_low = self.judge(directory, "lopsided", 1, 2, 3)
-        assert right.mismatch.options == ["--rtol", "3e-07"]
+        assert right.mismatch.options == ["--rounding"]
+        assert right.mismatch.policy["Arguments"] == {"y": {"Rtol": 3e-07, "Atol": 0}}
+        verdicts = [e.verified for e in self.judge(directory, "lopsided", 1, 2, 3, rounding=True)]
+        assert verdicts == [True, False, False]
         for wrong in (one_low, all_low):
             assert (wrong.mismatch.options, wrong.mismatch.policy) == ([], None)
             assert wrong.error.endswith("that is not rounding")
@@ -39,19 +42,19 @@ class AdviceSuite(Vendor):
 
     def test_cancellation_gets_an_absolute_tolerance_unless_that_excuses_others(self, directory):
         (alone,) = self.judge(directory, "cancelling", 1)
-        assert alone.mismatch.options[2] == "--atol"
-        assert self.judge(directory, "cancelling", 1, **keywords(alone.mismatch.options))[
+        (entry,) = alone.mismatch.policy["Arguments"].values()
+        assert entry["Atol"] > 0
+        assert self.judge(directory, "cancelling", 1, rtol=entry["Rtol"], atol=entry["Atol"])[
             0
         ].verified
         (beside,) = self.judge(directory, "mixed", 1)
-        assert (beside.mismatch.options, beside.mismatch.policy) == ([], None)
-        assert (
-            "would excuse errors in smaller elements too; that looks like rounding" in beside.error
-        )
+        assert (beside.mismatch.options, beside.mismatch.policy) == (["--rounding"], None)
+        assert self.judge(directory, "mixed", 1, rounding=True)[0].error == ""
 
     def test_each_type_gets_a_tolerance_of_its_own(self, directory):
         (exact,) = self.judge(directory, "twoTypes", 1)
-        assert exact.mismatch.options == ["--rtol", "bf16=0.02", "--rtol", "f32=3e-07"]
+        assert {e["Rtol"] for e in exact.mismatch.policy["Arguments"].values()} == {0.02, 3e-7}
+        assert self.judge(directory, "twoTypes", 1, **keywords(exact.mismatch.options))[0].verified
         for f32, verified in ((3e-7, True), (1e-9, False)):
             (result,) = self.judge(directory, "twoTypes", 1, rtol={"bf16": 0.02, "f32": f32})
             assert result.verified == verified
@@ -61,13 +64,9 @@ class AdviceSuite(Vendor):
         assert (right.status, wrong.status) == ("verified", "failed_verification")
         assert "must pass as both" in wrong.error
 
-    def test_a_directory_gets_one_set_of_options_unless_that_excuses_others(
-        self, directory, tmp_path
-    ):
+    def test_a_directory_gets_one_set_of_options(self, directory, tmp_path):
         (source := tmp_path / f"edited{self.SUFFIX}").write_text(SOURCE)
         command = "replay", "-rdb", directory, "--variant", source, "-I", PROGRAMS, "-DEDIT=1"
-        said = run_mneme(*command, "-it", 1, "-k", "lopsided|twoTypes", status=1).stderr
+        said = run_mneme(*command, "-it", 1, "-k", "lopsided|cancelling|twoTypes", status=1).stderr
         options = shlex.split(re.search("one set of options for all instances: (.*)", said)[1])
-        run_mneme(*command, "-it", 1, "-k", "lopsided|twoTypes", *options)
-        said = run_mneme(*command, "-it", 1, "-k", "cancelling|twoTypes", status=1).stderr
-        assert "no one set of options suits all instances" in said
+        run_mneme(*command, "-it", 1, "-k", "lopsided|cancelling|twoTypes", *options)

@@ -11,6 +11,7 @@ import pytest
 
 import mneme
 from mneme.binary.elf import function_name
+from mneme.model.finding import Check
 from mneme.planning.scalars import scalars_of
 from mneme.records.model import launch_of
 from rule_suite import PROGRAMS
@@ -25,20 +26,20 @@ WRONG = [
     ("scatter", 2, "poison", "failed_verification", " differs in 9 of "),
     ("rectify", 2, "poison", "failed_verification", "a stray write: the kernel wrote 768 bytes"),
     ("doubleInPlace", 2, "poison", "failed_verification", "a stray write"),
-    ("accumulate<int>", 2, "inputs", "failed_verification", "on other inputs"),
-    ("accumulate<float>", 2, "inputs", "failed_verification", "on other inputs"),
-    ("countLaunch", 2, "inputs", "failed_verification", "on other inputs"),
-    ("squareKeys", 2, "inputs", "inconclusive", "what an earlier launch left in cache"),
-    ("squareKeys", 3, "inputs", "inconclusive", "what an earlier launch left in cache"),
-    ("findKey", 2, "inputs", "failed_verification", "on other inputs"),
-    ("approach", 2, "inputs", "failed_verification", "on other inputs"),
-    ("affine", 2, "inputs", "failed_verification", "on other inputs"),
-    ("affine", 3, "inputs", "failed_verification", "on other inputs"),
-    ("advance", 2, "inputs", "failed_verification", "on other inputs"),
+    ("accumulate<int>", 2, "inputs", "failed_verification", "starts from other values than zero"),
+    ("accumulate<float>", 2, "inputs", "failed_verification", "starts from other values than zero"),
+    ("countLaunch", 2, "inputs", "failed_verification", "starts from other values than zero"),
+    ("squareKeys", 2, "inputs", "failed_verification", "but differs when "),
+    ("squareKeys", 3, "inputs", "failed_verification", "but differs when "),
+    ("findKey", 2, "inputs", "failed_verification", " has other values"),
+    ("approach", 2, "inputs", "failed_verification", " has other values"),
+    ("affine", 2, "inputs", "failed_verification", " has varied values"),
+    ("affine", 3, "inputs", "failed_verification", " has varied values"),
+    ("advance", 2, "sizes", "failed_verification", " = 0.365\n"),
 ]
 #: The kernel and its right edit.
 RIGHT = [
-    *((name, 1) for name in ("weigh", "approach", "advance", "findCell", "drift", "choose")),
+    *((name, 1) for name in ("weigh", "approach", "findCell", "drift", "choose")),
     *((name, 0) for name in ("island", "scatter", "doubleInPlace", "fillGlobal", "settle")),
 ]
 
@@ -71,18 +72,18 @@ class CheckSuite(Vendor):
         with mneme.Replayer(looped[kernel]) as replayer:
             result, unchecked = (
                 replayer.run(self.edit(number), iterations=1, skip_checks=waived)
-                for waived in ((), ("poison", "inputs", "vacuous"))
+                for waived in ((), ("poison", "inputs", "sizes", "vacuous"))
             )
         assert (result.status, result.checks[check], result.speedup) == (status, "failed", None)
         assert error in result.error
-        assert result.error.endswith(f"add --skip-check {check}")
+        assert re.search(f"add --skip-check {check}$|would pass with --assume", result.error)
         assert (unchecked.error, unchecked.checks[check]) == ("", "waived")
 
     @pytest.mark.parametrize(("kernel", "number"), RIGHT)
     def test_a_right_edit_passes(self, looped, kernel, number):
         (result,) = self.judge(looped[kernel], self.edit(number))
         assert result.error == ""
-        assert list(result.checks) == ["poison", "inputs", "vacuous", "overlap", "sanitize"]
+        assert list(result.checks) == [*map(str, Check)]
         assert result.checks["poison"].startswith("passed")
         assert not [note for note in result.notes if "own globals" in note or "initialiser" in note]
 
@@ -121,6 +122,12 @@ class CheckSuite(Vendor):
                 waived = replayer.run(variant, iterations=15, skip_checks="inputs")
                 assert waived.speedup.ratio < 3
 
+    @pytest.mark.parametrize("number", [2, 3])
+    def test_a_remembered_answer_is_found_where_no_input_may_change(self, looped, number):
+        (result,) = self.judge(looped["squareKeys"], self.edit(number), assume="fixed(arg0)")
+        assert (result.status, result.checks["inputs"]) == ("inconclusive", "failed")
+        assert "what an earlier launch left in cache" in result.error
+
     def test_a_variant_may_keep_what_its_result_does_not_depend_on(self, looped):
         (result,) = self.judge(looped["squareKeys"], self.edit(1))
         assert (result.error, result.warnings) == ("", [])
@@ -152,7 +159,7 @@ class CheckSuite(Vendor):
         assert table.startswith("verified, with poison and vacuous waived: markSevenths")
         assert "\n  checks: poison, vacuous waived; inputs not run (" in table
         done = run_mneme(*command, "--skip-check", "all", status=2)
-        assert "takes poison, inputs, vacuous, overlap, sanitize (got 'all')" in done.stderr
+        assert "takes poison, inputs, sizes, vacuous, overlap, sanitize (got 'all')" in done.stderr
 
     @pytest.mark.parametrize("kernel", ["scatter", "markMatches"])
     def test_a_launch_that_skips_work_is_never_verified(self, looped, tmp_path, kernel):
@@ -194,7 +201,7 @@ class CheckSuite(Vendor):
 
     def test_a_winner_must_be_right_on_the_other_instances_too(self, looped, tmp_path):
         variant = mneme.Variant(f"edited{self.SUFFIX}", source=SOURCE, include_dirs=[PROGRAMS])
-        options = {"vary": [], "iterations": 1, "skip_checks": "sanitize"}
+        options = {"vary": [], "iterations": 1, "skip_checks": "sizes,sanitize"}
         wrong, right = (
             mneme.Search(
                 looped["negate"],
@@ -227,16 +234,15 @@ class CheckSuite(Vendor):
         (replayed,) = mneme.replay_records([looped["affine"]], self.edit(2), iterations=1)
         first, *middle, last = lines_of(replayed.result.error)
         assert (replayed.result.status, replayed.change) == ("failed_verification", "wrong")
-        assert first == "it matches the record, but not the recorded kernel on other inputs"
+        assert re.fullmatch(r"it matches the record, but differs when \w+ has varied values", first)
         assert re.search(r"every element of \w+ is 1\b.* hides a wrong index", "\n".join(middle))
-        assert "--skip-check" in last
-        assert "--skip-check" not in "".join(middle)
+        assert re.match(r"it would pass with --assume 'fixed\(\w+\)', if the program", last)
         assert max(map(len, (first, *middle, last))) < 160
 
     def test_the_parts_of_a_result_agree(self, looped):
         wrong, unjudged = (
-            next(mneme.replay_records([looped[kernel]], self.edit(2), iterations=1))
-            for kernel in ("accumulate<int>", "squareKeys")
+            next(mneme.replay_records([looped[kernel]], self.edit(2), iterations=1, assume=assumed))
+            for kernel, assumed in (("accumulate<int>", ()), ("squareKeys", "fixed(arg0)"))
         )
         assert (wrong.result.status, wrong.change) == ("failed_verification", "wrong")
         assert (unjudged.result.status, unjudged.change) == ("inconclusive", "unjudged")

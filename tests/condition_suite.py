@@ -14,6 +14,13 @@ from support import run_mneme
 
 KERNELS = '#include "assuming_kernels.cuh"\n'
 
+#: What the edits take for granted in each case.
+ASSUMED = {
+    "inner": "inner % 4 == 0",
+    "global terms": "fixed(terms)",
+    **dict.fromkeys(["misaligned", "in place", "overlapping", "pool"], "aligned(y, 16)"),
+}
+
 
 def as_version_1(directory):
     """Leaves only what that version stored."""
@@ -35,24 +42,31 @@ class ConditionSuite(Replacing):
     def edit(self, number=1):
         return super().edit(number, KERNELS)
 
+    @pytest.fixture
+    def saved(self, recorded):
+        def save(case, directory="fast"):
+            return self.save(recorded(case), self.edit(), None, directory, ASSUMED.get(case, ()))
+
+        return save
+
     @pytest.mark.parametrize(
         ("case", "reason"),
         [
-            ("inner", "inner is 16\n"),
-            ("misaligned", "y is not null and is aligned to 256 bytes"),
+            ("inner", "inner % 4 == 0\n"),
+            ("misaligned", "y is not null and is aligned to 16 bytes"),
             ("in place", "x, y and witness do not overlap"),
             ("overlapping", "x, y and witness do not overlap"),
             ("interleaved", "imaginary lies 4 bytes after real"),
             ("range", "last lies 4,096 bytes after first"),
-            ("padding", "packed.words is as recorded"),
+            ("padding", "packed+4 is as recorded"),
             ("global size", "functor+20 is 1024"),
             ("global terms", "terms is 4"),
         ],
     )
     def test_a_launch_that_is_unlike_the_verified_one_runs_the_original(
-        self, program, recorded, case, reason
+        self, program, saved, case, reason
     ):
-        said = self.expect(self.save(recorded(case), self.edit()), program, case, 6)
+        said = self.expect(saved(case), program, case, 6)
         assert f"left 4 launches alone: it was verified only where {reason}" in said
 
     def test_pointers_in_a_global_are_guarded_too(self, program, recorded):
@@ -62,13 +76,15 @@ class ConditionSuite(Replacing):
         assert re.search(r"left 4 launches alone: .* where .*functor.* (overlap|bytes after)", said)
 
     def test_a_scalar_that_the_edit_takes_for_granted_keeps_its_value(self, program, recorded):
-        said = self.expect(self.save(recorded("steady"), self.edit(2)), program, "steps", 6)
-        assert "only where dt is 1 (the result differs when it is 0.73)" in said
+        said = self.expect(
+            self.save(recorded("steady"), self.edit(2), assume="dt == 1"), program, "steps", 6
+        )
+        assert "only where dt is 1\n" in said
 
     def test_a_step_counter_and_a_time_step_are_free(self, program, recorded):
         self.expect(self.save(recorded("steps"), self.edit()), program, "steps", 10)
         (line,) = describe_saved(Path("fast"))
-        assert line.endswith("aligned to 256 bytes; dt and step may have any value")
+        assert line.endswith("aligned to 4 bytes; dt and step may have any value")
 
     def test_data_in_a_global_is_free_and_survives_a_second_save(self, program, recorded):
         fast = self.save(recorded("global data"), self.edit())
@@ -76,8 +92,8 @@ class ConditionSuite(Replacing):
         self.expect(again, program, "global data", 10)
         self.expect(again, program, "global size", 6)
 
-    def test_arrays_of_one_allocation_may_change_places(self, program, recorded):
-        self.expect(self.save(recorded("pool"), self.edit()), program, "pool", 10)
+    def test_arrays_of_one_allocation_may_change_places(self, program, saved):
+        self.expect(saved("pool"), program, "pool", 10)
 
     def test_a_check_takes_new_scalars_first_and_says_what_it_left_out(self, program, recorded):
         fast = self.save(recorded("rare"), self.edit(3))
@@ -85,15 +101,15 @@ class ConditionSuite(Replacing):
         assert re.findall(r"launch (\d+): y differs", said) == ["41"]
         assert "did not check 97 launches, among them at least 97 other sets of scalars" in said
 
-    def test_one_of_version_1_gets_conditions_from_its_record(self, program, recorded):
-        fast = as_version_1(self.save(recorded("inner"), self.edit()))
+    def test_one_of_version_1_gets_conditions_from_its_record(self, program, saved):
+        fast = as_version_1(saved("inner"))
         said = self.expect(fast, program, "inner", 6)
         run_mneme(*shlex.split(re.search("run `mneme (.*)`", said)[1]), "-it", 1)
         assert "verified again" not in self.expect(fast, program, "inner", 6)
 
-    def test_a_second_save_keeps_the_other_kernel_and_its_rules(self, program, recorded):
-        self.save(recorded("inner"), self.edit())
-        self.save(recorded("steady"), self.edit(2), rtol=1e-3)
+    def test_a_second_save_keeps_the_other_kernel_and_its_rules(self, program, recorded, saved):
+        saved("inner")
+        self.save(recorded("steady"), self.edit(2), assume="dt == 1", rtol=1e-3)
         self.save(recorded("steps"), self.edit(), rtol=1e-6)
         self.expect("fast", program, "inner", 6)
         self.expect("fast", program, "steps", 10)
@@ -103,7 +119,7 @@ class ConditionSuite(Replacing):
             each["Code"]["Sha256"] for each in cases
         }
 
-    def test_of_two_for_one_kernel_the_second_is_not_called_unseen(self, program, recorded):
-        first, second = (self.save(recorded("pool"), self.edit(), None, name) for name in "ab")
+    def test_of_two_for_one_kernel_the_second_is_not_called_unseen(self, program, saved):
+        first, second = (saved("pool", name) for name in "ab")
         said = run_mneme("run", "--use", first, "--use", second, "--", program, "pool").stderr
         assert "with b: all are counted under another --use" in said

@@ -22,7 +22,7 @@ FUNCTIONS = {
     "remembering": (
         "y[:n] = kept.setdefault(0, 2 * x[:n] + 1)",
         "failed_verification",
-        "not the recorded kernel on other inputs",
+        "but differs when in has other values",
     ),
     "raising": ("y[n * n] = 1", "runtime_error", "the function raised IndexError"),
     "exiting": ("raise SystemExit(3)", "runtime_error", "the function raised SystemExit: 3"),

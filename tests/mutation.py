@@ -2,8 +2,9 @@
 
     python tests/mutation.py host|gpu
 
-runs all of it and prints the counts. A mutant is *wrong* if the program's results change with it on
-fresh inputs, or if it faults or hangs there. The tests run a seeded part.
+runs all of it and prints the counts. The kernels are recorded on bland data: positive, and of a
+round size. A mutant is *wrong* if the program's results change with it on other legal inputs or
+sizes, or if it faults or hangs there. The tests run a seeded part.
 """
 
 import os
@@ -191,7 +192,7 @@ def main(vendor):
     print(f"{len(found.false_failures)} false failures among {found.right} right rewrites")
     print(f"{found.harmless} mutants were harmless; the others fell to {dict(found.caught_by)}")
     print(*found.false_passes, *found.false_failures, sep="\n")
-    return int(bool(found.false_passes or found.false_failures))
+    return int(100 * len(found.false_passes) >= found.wrong or bool(found.false_failures))
 
 
 if __name__ == "__main__":

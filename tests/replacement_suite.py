@@ -62,9 +62,9 @@ class Replacing(Vendor):
   const int i = THREAD; {body} testify(i, witness); }}"""
         return self.edit(source=source, kernel="other", **options)
 
-    def save(self, instance, variant, config=None, directory="fast", **rules):
+    def save(self, instance, variant, config=None, directory="fast", assume=(), **rules):
         with mneme.Replayer(instance, ignore="witness", **rules) as replayer:
-            result = replayer.run(variant, config, iterations=1, save=directory)
+            result = replayer.run(variant, config, iterations=1, save=directory, assume=assume)
         assert result.verified, result.error
         return directory
 
@@ -76,7 +76,7 @@ class Replacing(Vendor):
 
 
 class ReplacementSuite(Replacing):
-    def test_only_the_verified_configuration_is_replaced(self, program, recorded, tmp_path):
+    def test_every_launch_in_the_domain_is_replaced(self, program, recorded, tmp_path):
         records = shutil.copytree(recorded("loop").kernel.path.parent, tmp_path / "records")
         (source := tmp_path / f"it's edited{self.SUFFIX}").write_text(KERNELS)
         options = "--variant", source, "-DEDIT", "-I", PROGRAMS, "--ignore", "witness", "-it", 1
@@ -85,9 +85,8 @@ class ReplacementSuite(Replacing):
         shutil.rmtree(records)
         source.unlink()
         bare = {"PATH": "", "XDG_CACHE_HOME": "/nowhere"}
-        said = self.expect("my fast one", program, "loop", 80, env=bare)
-        assert "replaced 80 of 100 launches of " in said
-        assert "left 10 launches alone: it was verified only for grid 4, block 256\n" in said
+        said = self.expect("my fast one", program, "loop", 100, env=bare)
+        assert "replaced 100 of 100 launches of " in said
         assert [each.name for each in tmp_path.iterdir()] == ["my fast one"]
         run_with("my fast one", program, "loop", 7, status=7)
 
@@ -98,8 +97,8 @@ class ReplacementSuite(Replacing):
     def test_every_rank_gets_it_and_is_checked(self, program, recorded):
         ranks = f"for n in 0 1 2; do RANK=$n {shlex.quote(str(program))} loop; done"
         done = run_with(self.save(recorded("loop"), self.edit()), "sh", "-c", ranks, check=3)
-        assert done.stdout.count("witnessed 80") == 3
-        assert "replaced 240 of 300" in done.stderr
+        assert done.stdout.count("witnessed 100") == 3
+        assert "replaced 300 of 300" in done.stderr
         assert "checked 3 launches: all match" in done.stderr
 
     def test_it_sees_the_programs_globals_as_they_change(self, program, recorded):
@@ -132,14 +131,14 @@ class ReplacementSuite(Replacing):
             args="witness,y,x,a,1000,step",
         )
         said = self.expect(self.save(recorded("loop"), variant), program, "loop", 80)
-        assert "left 10 launches alone: it was verified only where n is 1000" in said
+        assert "left 20 launches alone: it was verified only where n is 1000" in said
 
     def test_numbers_are_converted_as_the_program_runs(self, program, recorded):
         body = "if (i < n) y[i] += (float)a * x[i];"
         variant = self.rewritten(
             "double a, long n, signed char step, const float *x, float *y, int *witness", body
         )
-        self.expect(self.save(recorded("loop"), variant), program, "loop", 80)
+        self.expect(self.save(recorded("loop"), variant), program, "loop", 100)
 
     def test_an_integer_that_outgrows_a_narrower_type_gets_the_original(self, program, recorded):
         variant = self.rewritten(
@@ -147,14 +146,14 @@ class ReplacementSuite(Replacing):
             "if (i < n) y[i] += a * x[i];",
         )
         said = self.expect(self.save(recorded("long"), variant), program, "long", 128)
-        assert "left 72 launches alone: it was verified only where step is from -128 to 127" in said
+        assert "left 72 launches alone: it was verified only where step fits i8" in said
 
     @pytest.mark.parametrize(
         ("case", "added", "condition"),
         [
             ("null", 1, "is null"),
             ("aliased", 2, "is x"),
-            ("present", 3, "is not null and is aligned to 256 bytes"),
+            ("present", 3, "is not null and is aligned to 4 bytes"),
         ],
     )
     def test_a_dropped_pointer_must_stay_what_it_was(
@@ -178,23 +177,20 @@ class ReplacementSuite(Replacing):
         assert "left 30 launches alone: it was verified only where arrays.n is 1000" in said
 
     @pytest.mark.parametrize(
-        ("config", "replaced", "reason"),
+        "config",
         [
-            (mneme.Config(grid=8, block=128), 80, "for grid 4"),
-            (mneme.Config(grid="cdiv(n, 100)", block=100), 80, "where n is 1000"),
-            (mneme.Config(grid=10, block=100), 80, "where n is 1000"),
+            mneme.Config(grid=8, block=128),
+            mneme.Config(grid="cdiv(n, 100)", block=100),
+            mneme.Config(grid="2 * gridDim.x", block=128),
         ],
     )
-    def test_what_the_shape_may_depend_on_is_held(
-        self, program, recorded, config, replaced, reason
-    ):
-        fast = self.save(recorded("loop"), self.edit(), config)
-        assert f"verified only {reason}" in self.expect(fast, program, "loop", replaced)
+    def test_another_shape_serves_the_smaller_sizes_too(self, program, recorded, config):
+        self.expect(self.save(recorded("loop"), self.edit(), config), program, "loop", 100)
 
     def test_a_check_catches_what_goes_wrong_late_and_leaves_a_record(self, program, recorded):
         fast = self.save(recorded("loop"), self.edit(2))
         said = run_with(fast, program, "loop", check=8, status=1).stderr
-        assert re.search(r"CHECK FAILED: [345] of 8 checked launches", said), said
+        assert re.search(r"CHECK FAILED: [3-6] of 8 checked launches", said), said
         assert min(map(int, re.findall(r"launch (\d+): y differs in 1 of ", said))) >= 50
         command = shlex.split(re.search("to reproduce it: mneme (.*)", said)[1])
         again = json.loads(run_mneme(*command, status=1).stdout)
@@ -205,7 +201,7 @@ class ReplacementSuite(Replacing):
         assert len(instances(kept)) == said.count("y differs")
 
     def test_a_check_passes_a_right_one_and_leaves_nothing(self, program, recorded, tmp_path):
-        said = self.expect(self.save(recorded("loop"), self.edit()), program, "loop", 80, check=8)
+        said = self.expect(self.save(recorded("loop"), self.edit()), program, "loop", 100, check=8)
         assert "checked 8 launches: all match the original kernel" in said
         assert [each.name for each in tmp_path.iterdir()] == ["fast"]
 
@@ -233,8 +229,8 @@ class ReplacementSuite(Replacing):
         records, table = recorded("loop").kernel.path, ("--format", "table")
         done = run_mneme("tune", "-rdb", records, *options, *search, "--results-dir", "r", *table)
         *_, conditions, command = done.stdout.splitlines()
-        assert (command, "where n is 1000" in conditions) == ("mneme run --use r -- CMD...", True)
-        self.expect("r", program, "loop", 80)
+        assert (command, "1 <= n <= 1000" in conditions) == ("mneme run --use r -- CMD...", True)
+        self.expect("r", program, "loop", 100)
 
 
 class GateSuite(Vendor):

@@ -32,10 +32,9 @@ def recorded(directory, program, *flags):
 
 def keywords(options):
     """The arguments in Python that some options of the command stand for."""
-    found = {}
-    for option, value in zip(options[::2], options[1::2], strict=True):
-        name = option.removeprefix("--")
-        found[name] = [*found.get(name, []), value]
+    found, words = {}, iter(options)
+    for name in (each.removeprefix("--") for each in words):
+        found[name] = True if name == "rounding" else [*found.get(name, []), next(words)]
     return found
 
 
@@ -147,7 +146,7 @@ class RuleSuite(Vendor):
         assert re.fullmatch(
             r"grid\.out differs in [\d,]+ of 32,766 f64 elements.*\s+grid\.out\[\d+\] is \S+ where "
             r"\S+ was expected\s+the largest errors are \S+ absolute, \S+ relative and \S+ ULP\s+"
-            r"that looks like rounding\s+it would pass with --rtol \S+ --atol \S+",
+            r"that looks like rounding\s+it would pass with --rounding",
             right.error,
         )
         assert wrong.error.endswith("that is not rounding")

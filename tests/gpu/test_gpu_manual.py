@@ -50,5 +50,5 @@ def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
     assert (len(totals), len(set(totals))) == (5, 1)
     assert "replaced 2,000 of 2,000 launches of diffuse" in printed
     assert printed.count("NOT VERIFIED") == 2
-    assert printed.count("that looks like rounding\n  it would pass with --rtol") == 1
+    assert printed.count("that looks like rounding\n  it would pass with --rounding") == 1
     assert "Launch it with <<<" in printed

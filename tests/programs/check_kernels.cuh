@@ -177,7 +177,7 @@ KERNEL affine(INDEX const float *in, const float *scale, const float *bias, floa
 
 /// The program changes dt, and never n.
 KERNEL advance(INDEX float *u, int n, float dt) {
-  if (const int i = THREAD; i < (Edit == 1 ? Count : n))
+  if (const int i = THREAD; i < n)
     u[i] += Edit == 2 ? 0.5F : dt;
 }
 

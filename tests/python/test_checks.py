@@ -33,7 +33,9 @@ class TestOnHost(OnHost, CheckSuite):
         assert (fewer.status, fewer.checks["poison"]) == ("inconclusive", "failed")
 
     def test_an_answer_to_integers_is_not_remembered_in_thread_local_storage(self, looped):
-        (result,) = self.judge(looped["squareKeys"], self.edit(2, MEMO_STORAGE="thread_local"))
+        (result,) = self.judge(
+            looped["squareKeys"], self.edit(2, MEMO_STORAGE="thread_local"), assume="fixed(arg0)"
+        )
         assert (result.status, result.checks["inputs"]) == ("inconclusive", "failed")
         assert "left in its thread-local variables" in result.error
 
@@ -58,7 +60,8 @@ class TestOnHost(OnHost, CheckSuite):
         source = relax("if (i == 9 && in[i] != 9) __builtin_trap();" + RIGHT)
         result = replayer.run(self.variant(source))
         assert (result.status, result.checks["inputs"]) == ("runtime_error", "failed")
-        assert "on other inputs the kernel faulted" in result.error
+        assert "but when in has other values, the kernel faulted" in result.error
+        assert result.error.endswith("add --skip-check inputs")
         assert replayer.run(self.variant(source), iterations=1, skip_checks="inputs").verified
 
     def test_the_checks_of_a_gpu_say_why_they_do_not_run(self, replayer):

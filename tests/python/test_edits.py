@@ -135,7 +135,7 @@ def test_a_function_that_remembers_is_unproven_where_no_input_can_change(project
         y[:] = kept[0]
 
     assert replayer.run(computing, **QUICK).verified
-    result = replayer.run(remembering, **QUICK)
+    result = replayer.run(remembering, assume="fixed(x)", **QUICK)
     assert result.status == "inconclusive"
     assert "may depend on what an earlier launch left in the function" in result.error
 

@@ -37,7 +37,8 @@ def test_a_remedy_is_words_that_make_the_command_pass(fresh, tmp_path):
     what, where, *_, remedy = lines_of(result["error"])
     assert (" differs in " in what, " was expected" in where) == (True, True)
     assert remedy == f"it would pass with {' '.join(found['remedy'])}"
-    assert replay(*flags, *found["remedy"])[0]["findings"] == []
+    (result,) = replay(*flags, *found["remedy"])
+    assert [each["code"] for each in result["findings"]] == ["within_noise"]
 
 
 def test_a_verdict_lists_only_the_buffers_that_are_written_or_wrong(fresh, tmp_path):

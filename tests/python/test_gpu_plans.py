@@ -314,13 +314,28 @@ class TestTriton:
 @pytest.mark.parametrize(
     ("body", "recorded", "grid"),
     [
-        ("row = tl.program_id(0); at = row * n + tl.arange(0, A)", (7, 1, 1), (7, 1, 1)),
-        ("p = tl.program_id(axis=0).to(tl.int64); m = A * p < n", (7, 1, 1), (25, 1, 1)),
-        ("p, q = tl.program_id(0), tl.program_id(1); p * B + q * A", (8, 3, 1), (4, 12, 1)),
-        ("tl.program_id(0) % tl.cdiv(n, A) // tl.cdiv(k, B)", (7 * 8, 1, 1), (25 * 4, 1, 1)),
+        ("row = tl.program_id(0); at = row * n + tl.arange(0, A)", (7, 1, 1), ["gridDim.x"]),
+        (
+            "p = tl.program_id(axis=0).to(tl.int64); m = A * p < n",
+            (7, 1, 1),
+            ["cdiv(max(n, 1), 4)"],
+        ),
+        (
+            "p, q = tl.program_id(0), tl.program_id(1); p * B + q * A",
+            (8, 3, 1),
+            ["cdiv(gridDim.x * 8, 16)", "cdiv(gridDim.y * 16, 4)"],
+        ),
+        (
+            "tl.program_id(0) % tl.cdiv(n, A) // tl.cdiv(k, B)",
+            (7 * 8, 1, 1),
+            ["cdiv(k, 16) * cdiv(n, 4)"],
+        ),
     ],
 )
 def test_a_triton_kernel_shows_its_grid(body, recorded, grid):
     (kernel,) = ast.parse(f"def k(): {body}").body
     constants = {"A": 16, "B": 8}, {"A": 4, "B": 16}
-    assert triton_grid(kernel, recorded, {"n": 100, "k": 64}, *constants) == grid
+    assert triton_grid(kernel, recorded, {"n": 100, "k": 64}, *constants) == [
+        *grid,
+        *["gridDim.y", "gridDim.z"][len(grid) - 1 :],
+    ]

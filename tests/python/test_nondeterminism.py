@@ -130,5 +130,5 @@ def test_the_variation_of_an_edit_excuses_no_more_than_rounding(app, records):
         rounding, race = (
             replayer.run(OnHost().variant(source, defines={"NOISE": each})) for each in (1e-6, 1e-2)
         )
-    assert rounding.mismatch.options[0] == "--rtol"
+    assert rounding.mismatch.options == ["--rounding"]
     assert (race.mismatch.options, race.nondeterminism.policy) == ([], None)

@@ -72,11 +72,11 @@ def test_each_section_of_a_file_takes_the_new_fields(compare, policy):
 
 def test_a_type_that_cannot_be_guessed_gets_no_tolerance_until_it_is_given(compare):
     round_values = {"recorded": np.full(1024, 1.5), "rtol": 1e-3}
-    result = compare(np.full(1024, 1.5001), **round_values)
+    result = compare(np.full(1024, 1.50001), **round_values)
     assert "its type is not certain; see --dtype" in result.error
     assert result.mismatch.options[-2:] == ["--dtype", "arg1=f32"]
     for dtype in ("f32", "arg1=f32", {"arg1": mneme.DType.F32}):
-        assert compare(np.full(1024, 1.5001), dtype=dtype, **round_values).passed
+        assert compare(np.full(1024, 1.50001), dtype=dtype, **round_values).passed
 
 
 def test_a_type_for_all_leaves_integers_exact(compare):

@@ -212,7 +212,7 @@ class TestSaving(OnHost, Replacing):
         )
         with mneme.Replayer(instance, compare_policy="rules.json") as replayer:
             assert replayer.run(self.edit(), iterations=1, save="fast").verified
-        assert "checked 1 launch: all match" in self.expect("fast", program, "loop", 80, check=1)
+        assert "checked 1 launch: all match" in self.expect("fast", program, "loop", 100, check=1)
 
     def test_a_report_for_ci_keeps_text_as_text(self, settled, tmp_path):
         (path := tmp_path / "<a & \x1b b>.cpp").write_text('#error "]]> \x01 <oops>"')

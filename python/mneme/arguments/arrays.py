@@ -53,6 +53,14 @@ class Array:
     def size(self) -> int:
         return self.stop - self.start
 
+    @property
+    def holds_structures(self) -> bool:
+        """They may have integers among their floats."""
+        element = self.element
+        return bool(
+            element and not element.dtype and not element.spelling.endswith(("void", "char"))
+        )
+
     def element_name(self, index: int) -> str:
         is_plain = " " not in self.label and "+" not in self.label
         return f"{self.label}[{index}]" if is_plain else f"({self.label})[{index}]"

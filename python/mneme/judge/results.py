@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mneme.model.schedule import Code, Function
 from mneme.model.timing import speedup_of
 from mneme.planning.plan import Plan
 from mneme.records.launch import RecordedLaunch
+from mneme.report.domains import describe_domain
 from mneme.report.sentences import describe_outcome
 from mneme.snapshots.reports import BufferReport
 
@@ -111,6 +113,7 @@ def result_of(
     unreached = _unreached(report, trial) if is_verified else None
     findings += [Note.UNREACHED(lines=unreached)] if unreached else []
     outcomes, step = _outcomes(report, findings, trial.checks, absent), trial.schedule.step
+    domain = report.domain if is_verified else None
     was_poisoned = outcomes[Check.POISON].state in (State.PASSED, State.FAILED)
     result = ReplayResult(
         executed=report.executed,
@@ -130,7 +133,7 @@ def result_of(
         program_time=launch.program_time,
         shape=None if isinstance(step.code, Function) else step.shape,
         outputs=outputs,
-        domain=report.domain if is_verified else None,
+        domain=domain and replace(domain, text=describe_domain(domain)),
         unreached=unreached,
         **(_costs(plan) if plan else {}),
         **vars(report.resources),

@@ -226,7 +226,8 @@ class Session:
     @property
     def patience(self) -> float:
         """Seconds for a launch on other inputs, which may well hang. It grows with the timeout."""
-        usual = patience_for(self._baseline) if self._baseline else self.timeout
+        known = self._baseline
+        usual = patience_for(known) if known and known.exec_time else self.timeout
         return min(self.timeout, max(usual, self.timeout * _SHARE_FOR_EXPERIMENTS))
 
     def _is_fact(self, failure: Finding) -> bool:

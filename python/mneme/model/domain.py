@@ -6,6 +6,9 @@ from enum import Enum, auto
 from mneme.replacement.formula import Component
 from mneme.replacement.model import Condition, FreeScalar, Watched
 
+#: A bound beyond this is only that of its type.
+_ENDLESS = 1e38
+
 
 class Claim(Enum):
     FINITE = auto()
@@ -56,6 +59,20 @@ class Interval:
     least: float | None = None
     most: float | None = None
     multiple_of: int = 1
+
+    def conditions_on(self, name: str) -> list[str]:
+        """Its range, and then its divisor, if it has them."""
+        if self.least is None or self.most is None:
+            return []
+        least, most = (
+            f"{e:g}" if isinstance(e, float) else str(e) for e in (self.least, self.most)
+        )
+        if not self.least < self.most:
+            return [f"{name} is {least}"]
+        text = f"{least} <= {name} <= {most}"
+        if max(self.most, -self.least) > _ENDLESS:
+            text = f"{name} >= {least}" if self.most > _ENDLESS else f"{name} <= {most}"
+        return [text, f"{name} % {self.multiple_of} == 0"] if self.multiple_of > 1 else [text]
 
 
 @dataclass(frozen=True)

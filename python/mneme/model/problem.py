@@ -45,6 +45,7 @@ class How(StrEnum):
     INFINITE = auto()
     REPEATED = auto()
     SMALLER = auto()
+    LARGER = auto()
     MINUS_ONE = auto()
     # An argument has another value.
     SET = auto()

@@ -213,7 +213,7 @@ class RecordedValues:
         return {name: each.formula for name, each in named if each.number is not None}
 
     def name_of(self, part: Part) -> str:
-        names = (each.name for each in self.named.values() if each.operand == part)
+        names = (each.name for each in reversed(self.named.values()) if each.operand == part)
         return next(names, f"{self.arguments[part.argument].name}+{part.offset}")
 
     def as_recorded(self, part: Part) -> Equals:

@@ -34,6 +34,7 @@ _KINDS = {
     How.INFINITE: "has some -inf",
     How.REPEATED: "has repeated values",
     How.SMALLER: "has smaller values",
+    How.LARGER: "has larger values",
     How.MINUS_ONE: "has some -1",
     How.SET: "= {value}",
     How.MISALIGNED: "is aligned to only {value} bytes",

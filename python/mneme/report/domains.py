@@ -3,30 +3,7 @@
 from collections.abc import Iterator
 
 from mneme._support.text import listed
-from mneme.model.domain import Domain, Interval
-
-#: A bound beyond this is only that of its type.
-_ENDLESS = 1e38
-
-
-def _number(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:g}"
-
-
-def describe_range(name: str, interval: Interval) -> str:
-    """For an interval that has its ends."""
-    least, most = interval.least or 0, interval.most or 0
-    if not least < most:
-        return f"{name} is {_number(least)}"
-    if most > _ENDLESS:
-        return f"{name} >= {_number(least)}"
-    if least < -_ENDLESS:
-        return f"{name} <= {_number(most)}"
-    return f"{_number(least)} <= {name} <= {_number(most)}"
-
-
-def describe_multiple(name: str, divisor: int) -> str:
-    return f"{name} % {divisor} == 0"
+from mneme.model.domain import Domain
 
 
 def _of_pointers(domain: Domain) -> Iterator[str]:
@@ -45,12 +22,7 @@ def _of_pointers(domain: Domain) -> Iterator[str]:
 
 def describe_domain(domain: Domain) -> str:
     """Such as "1 <= n <= 65536, and x and y are apart and aligned to 16 bytes". It may be empty."""
-    clauses = []
-    for name, interval in domain.scalars.items():
-        clauses += [describe_range(name, interval)] if interval.least is not None else []
-        clauses += (
-            [describe_multiple(name, interval.multiple_of)] if interval.multiple_of > 1 else []
-        )
+    clauses = [each for name, own in domain.scalars.items() for each in own.conditions_on(name)]
     clauses += [*domain.relations, *domain.assumptions, *_of_pointers(domain)]
     if domain.has_untried:
         clauses.append("all else is as recorded" if clauses else "its arguments are as recorded")

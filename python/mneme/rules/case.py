@@ -10,7 +10,7 @@ from mneme.arguments.arrays import Array
 from mneme.arguments.memory import LaunchMemory, Typing
 from mneme.rules.actual import Actual
 from mneme.rules.deviation import Deviation, measure
-from mneme.rules.noise import Allowance, is_harmless, unmeasured
+from mneme.rules.noise import Allowance, is_harmless, may_hold_integers, unmeasured
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import regions_of, typing_under
 from mneme.snapshots.judge import Differences, Judge, failed
@@ -57,7 +57,9 @@ class Case:
                 dtype,
                 self.other_result,
                 self.allowance,
-                is_guessed=typing.is_guessed and not (self.other_result and typing.is_sure),
+                is_guessed=may_hold_integers(array, typing)
+                if self.other_result
+                else typing.is_guessed,
             )
             if found.count:
                 break

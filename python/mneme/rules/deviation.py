@@ -25,6 +25,8 @@ _BLOCK_SIZE = 128 << 10
 _LEAST_BIASED, _LEAST_SCATTER, _LEAST_SHARE = 32, 16, 0.01
 #: Arithmetic in a narrower type changes at least this share of the results.
 _IMPRECISE_SHARE = 0.25
+#: A product is too small by up to this share if its factors are cut off to TF32, and not rounded.
+_MOST_CUT_OFF = 2.0**-9
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ class Bias(NamedTuple):
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(actual / expected - 1)
         distinct = max(self.distinct_values, np.unique(expected[: 4 * _LEAST_BIASED]).size)
-        return Bias(min(self.least, errors.min()), max(self.most, errors.max()), distinct)
+        return Bias(
+            min(self.least, float(errors.min())), max(self.most, float(errors.max())), distinct
+        )
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,11 @@ class Deviation:
         if not self.dtype.is_float or self.is_rounding or not self.is_measured or self.is_biased:
             return False
         is_everywhere = self.count >= max(_IMPRECISE_SHARE * self.written, _LEAST_BIASED)
-        return is_everywhere and self.errors.excess <= lower_precision(self.dtype)
+        least, most, _ = self.bias
+        is_cut_off = max(-_MOST_CUT_OFF, 2 * most) < least <= most < -_MOST_CUT_OFF / 8
+        # A dropped term of a positive sum errs to one side too, but not so evenly.
+        is_like_it = least * most <= 0 or is_cut_off
+        return is_everywhere and is_like_it and self.errors.excess <= lower_precision(self.dtype)
 
     @property
     def scaled_error(self) -> float:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mneme._support.dtypes import DType, values_of
 from mneme._support.extents import Ints
 from mneme.arguments.arrays import Array
-from mneme.arguments.memory import LaunchMemory
+from mneme.arguments.memory import LaunchMemory, Typing
 
 Floats: TypeAlias = NDArray[np.float64]
 #: The error that rounding explains in some elements of an array, by their ascending indices. None
@@ -46,6 +46,13 @@ _BLOCK_SIZE, _MOST_BLOCKS, _MOST_SMALL = 256 << 10, 128, 2048
 
 def unmeasured(array: Array, dtype: DType, indices: Ints) -> None:
     """Serves as an Allowance where there is no kernel to run."""
+
+
+def may_hold_integers(array: Array, typing: Typing) -> bool:
+    """On harder problems, floats may be so tiny that they look like integers. Only in such an array
+    are they taken for that.
+    """
+    return not typing.is_sure or (typing.is_guessed and array.holds_structures)
 
 
 def mantissa_bits(dtype: DType) -> int:

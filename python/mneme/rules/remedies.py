@@ -97,7 +97,7 @@ def _remedy_for(
     is_small = found.errors.excess < math.inf and found.scaled_error <= WIDEST_NOISE
     if found.is_rounding:
         return _for_rounding(case, found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
-    if (is_noisy and is_recorded and is_small) or (found.is_imprecise and not is_noisy):
+    if (is_noisy and is_small) if is_recorded else (found.is_imprecise and not is_noisy):
         cause = Cause.NOISE if is_noisy else Cause.PRECISION
         remedy = _with_tolerance(case, found, cause, _MARGIN_OF_NOISE)
         return remedy and _typed(case, remedy)
@@ -193,7 +193,9 @@ def as_options(case: Case, remedies: Sequence[Remedy]) -> tuple[list[str], Toler
     if not all(case.passes(policy, each) for each in judged):
         return [], {}
     types = {dtype for each in floats.values() for dtype in each.possible_types}
-    words = tolerance_words(needed, names_types=bool(policy.by_type) or len({*types, *needed}) > 1)
+    words = tolerance_words(
+        needed, names_types=bool(case.policy.by_type) or len({*types, *needed}) > 1
+    )
     rounding = ["--rounding"] if by_noise and not policy.rounding else []
     return [*rounding, *words, *_place_words(remedies)], needed
 

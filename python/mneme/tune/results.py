@@ -68,8 +68,8 @@ class Results:
         except (KeyError, OSError, TypeError, ValueError):
             raise InputError(f"{path}: is missing or damaged, so nothing can be resumed") from None
         changed = [k for k, value in settings["fingerprint"].items() if earlier.get(k) != value]
-        if stored.get("skip_checks", []) != settings["skip_checks"]:
-            changed.append("--skip-check")
+        for key, option in (("skip_checks", "--skip-check"), ("assume", "--assume")):
+            changed += [option] if stored.get(key, []) != list(settings[key]) else []
         if changed:
             raise InputError(
                 f"{self.directory}: was searched with another {' and '.join(changed)}; choose a "

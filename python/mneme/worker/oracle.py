@@ -5,7 +5,7 @@ means: it tries a change, and the oracle shows whether that was a legal input.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,7 +20,7 @@ from mneme.devices.interface import TraceError, read_from
 from mneme.model.finding import Check, Finding, Gap, StoppedError, TrialError
 from mneme.model.heartbeat import Running, step_of
 from mneme.model.problem import TURNS, How, Problem
-from mneme.rules.noise import epsilon
+from mneme.rules.noise import Floats, epsilon, may_hold_integers
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.rule import as_rule, bounds_of
@@ -39,7 +39,7 @@ Attempt: TypeAlias = Callable[[], Finding | None]
 _REPEATS_BEFORE_BLAME = 4
 #: NaN is looked for in this many bytes at the middle of so many results.
 _SAMPLE_SIZE, _SAMPLED_ARRAYS, _MOST_NEW_NANS = 16 << 10, 16, 0.5
-_MOST_RESULTS = 256
+_MOST_RESULTS, _SAMPLED_TILES = 256, 16
 #: Each check tries no new problem once it has lost this many workers. A hang counts as several.
 _MOST_LOSSES, _COST_OF_HANG = 6, 3
 #: A user's tolerance is as if the inputs moved by that share. In a wide type the errors of bland
@@ -52,8 +52,8 @@ class Answer(NamedTuple):
     result: OtherResult
     #: So many of its floats are NaN or infinite that it says little.
     loses_results: bool
-    #: The recorded result would be wrong.
-    is_new: bool
+    #: It has new NaNs beside integers. What a comparison with NaN makes of those is chance.
+    is_arbitrary: bool
 
 
 class Measured(NamedTuple):
@@ -94,8 +94,8 @@ class Oracle:
             return [Gap.SLOW_PROBLEMS()]
         return [Gap.RISKY_PROBLEMS()] if self.has_given_up(check) else []
 
-    def _loses_results(self) -> bool:
-        """Whether many floats that the record has are now NaN or infinite, and so say nothing."""
+    def _samples(self) -> Iterator[tuple[Floats, Floats]]:
+        """Of each of the largest results: some values in the record, and those on the device."""
         reference = self._reference
         arrays, memory = reference.arrays, reference.memory
         spans = self._footprint.written.spans(arrays.extents)
@@ -106,13 +106,18 @@ class Oracle:
             size = min(stop - start, _SAMPLE_SIZE)
             offset = array.start + (start + stop - size) // 2 // dtype.size * dtype.size
             now = read_from(reference.device, int(self._state.homes[array.row]) + offset, size)
-            was, is_now = (
-                np.isfinite(values_of(each, dtype))
-                for each in (memory.table.read(array.row, offset, size), now)
-            )
-            if (was & ~is_now).sum() > _MOST_NEW_NANS * was.size:
-                return True
-        return False
+            was = memory.table.read(array.row, offset, size)
+            yield values_of(was, dtype), values_of(now, dtype)
+
+    def _with_verdicts(self, result: OtherResult) -> Answer:
+        """The device holds the result."""
+        samples = [(np.isfinite(was), now) for was, now in self._samples()]
+        loses = any(
+            (was & ~np.isfinite(now)).sum() > _MOST_NEW_NANS * was.size for was, now in samples
+        )
+        has_nans = any((was & np.isnan(now)).any() for was, now in samples)
+        has_integers = has_nans and any(e.is_guessed or not e.dtype.is_float for e in self._results)
+        return Answer(result, loses, has_integers)
 
     def launch(
         self, problem: Problem, turn: int = 0, *, is_doubtful: bool = False
@@ -135,7 +140,7 @@ class Oracle:
         if has_strayed(self.guard, problem, verdict := self._state.compare()):
             return None
         result = OtherResult(reference.device, self._shelf, self._state, verdict)
-        answer = Answer(result, self._loses_results(), not verdict.passed)
+        answer = self._with_verdicts(result)
         if self._shelf.has_kept:
             self._answers[problem.name] = answer
         else:
@@ -183,7 +188,7 @@ class Oracle:
         typical = reference.memory.magnitudes(array, dtype)[0] if atol else 0
         more = (rtol + (atol / typical if typical else 0)) / epsilon(dtype)
         more *= _UNDERSTATEMENT if dtype.size >= 4 else 1
-        return Result(array, dtype, whole, not typing.is_sure, more, atol)
+        return Result(array, dtype, whole, may_hold_integers(array, typing), more, atol)
 
     @cached_property
     def _results(self) -> list[Result]:
@@ -286,6 +291,21 @@ class Oracle:
             return self._agrees(problem, other, 0, is_doubtful=True, is_exact=is_strict)
 
         return self._remembering(("same", problem.name, other.name, str(is_exact)), find)
+
+    def has_new_result(self, problem: Problem) -> bool:
+        """Whether the recorded result would be wrong on a problem that it admits."""
+
+        def find() -> bool:
+            if self.launch(problem):
+                return False
+            verdict, written = self._state.compare(), self._footprint.written
+            return bool(
+                self._reference.differing_bytes(
+                    verdict, written, only_failed=True, most_tiles=_SAMPLED_TILES
+                )
+            )
+
+        return self._remembering(("new", problem.name), find)
 
     def _depends_on_order(self, problem: Problem) -> bool | None:
         """None if the device's threads have no order to reverse."""

@@ -26,6 +26,8 @@ _MOST_ALONE, _MOST_ASSUMPTIONS = 16, 4
 _FLOAT_BOUNDS = 1000, 200, 80, 40, 10, 4, 1
 _INTEGER_BOUNDS = 2**24, 2**16, 2**15, 2**8, 2**7
 _LEAST_MAGNITUDES = 0.001, 0.1
+#: An array of no more may hold settings, which the program keeps.
+_FEW_BYTES = 64
 
 
 def _ways_out(own: Input, how: How) -> Iterator[Promise]:
@@ -36,7 +38,7 @@ def _ways_out(own: Input, how: How) -> Iterator[Promise]:
         subject = f"abs({place})" if claim is Claim.MAGNITUDES else place
         return Promise(f"{subject} {relation} {number}", place, claim, relation, number)
 
-    if how in (How.LARGE, How.OFFSET, How.FAR_NEGATIVE):
+    if how in (How.LARGE, How.LARGER, How.OFFSET, How.FAR_NEGATIVE):
         bounds = _FLOAT_BOUNDS if own.dtype.is_float else _INTEGER_BOUNDS
         yield from (bound("<", each, Claim.MAGNITUDES) for each in bounds)
     if how in (How.MIXED, How.NEGATIVE, How.FAR_NEGATIVE, How.MINUS_ONE):
@@ -49,7 +51,7 @@ def _ways_out(own: Input, how: How) -> Iterator[Promise]:
         yield Promise(f"finite({place})", place, Claim.FINITE)
     if how in (How.TIES, How.REPEATED):
         yield Promise(f"unique({place})", place, Claim.UNIQUE)
-    if how is How.SCALED and not own.is_written:
+    if (how is How.SCALED or len(own.extent) <= _FEW_BYTES) and not own.is_written:
         yield Promise(f"fixed({place})", place, Claim.FIXED)
 
 
@@ -78,6 +80,10 @@ class Inputs:
             yield ground.varied
         if not contest.trial.checks.is_brief:
             yield from ground.harder(poison)
+
+    def _is_telling(self, contest: Contest, ground: Ground, poison: Problem) -> bool:
+        problems = (ground.problem_of(e, poison) for e in self._problems(contest, ground, poison))
+        return any(map(self._oracle.has_new_result, problems))
 
     def _first_failure(self, contest: Contest, ground: Ground, poison: Problem) -> Harder | None:
         """It is reduced to one array, if that is enough."""
@@ -110,8 +116,8 @@ class Inputs:
             else:
                 return []
         # With every input fixed, a remembered answer would pass.
-        is_empty = not self.ground([*given, *found]).varied.edits and failure.how is How.SCALED
-        return [] if left or is_empty else [each.text for each in found]
+        is_telling = not left and self._is_telling(contest, self.ground([*given, *found]), poison)
+        return [each.text for each in found] if is_telling else []
 
     def run(self, contest: Contest, poison: Problem) -> Outcome:
         """Raises CounterexampleError too."""
@@ -124,7 +130,7 @@ class Inputs:
             changes = self._values.problem(*failure).changes
             raise contest.refusal(ground.problem_of(failure, poison), changes, assumptions)
         tried = list(self._problems(contest, ground, poison))
-        is_telling = any(ground.changes_result(each) for each in tried)
+        is_telling = self._is_telling(contest, ground, poison)
         changed = {
             own
             for each in tried

@@ -14,7 +14,7 @@ from mneme.records.knowledge import Knowledge
 from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.overlap import Overlap
 from mneme.worker.checks.poison import Poison
-from mneme.worker.checks.sizes import Sizes
+from mneme.worker.checks.sizes import Found, Sizes
 from mneme.worker.checks.vacuous import Vacuous
 from mneme.worker.contest import Contest
 from mneme.worker.footprint.search import find_footprint
@@ -90,7 +90,8 @@ class CheckTable:
         try:
             found = self._sizes.run(contest, self._grounds(contest.trial))
         except NoRoomError:
-            found = self._sizes.run(contest, ())._replace(outcome=not_run(Gap.NO_ROOM()))
+            untried = self._sizes.run(contest, ())
+            found = Found(not_run(Gap.NO_ROOM()), untried.domain, untried.admission)
         checked.checks[Check.SIZES], checked.domain, checked.admission, checked.remarks = found
 
     def run(self, candidate: Launcher, trial: Trial, checked: Checked) -> None:

@@ -1,7 +1,7 @@
 """Puts together a candidate's domain, for people and for `mneme run`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mneme._support.extents import from_pairs, round_out, subtract
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
@@ -10,7 +10,6 @@ from mneme.model.operands import Part
 from mneme.planning.values import RecordedValues, Value, span_of
 from mneme.replacement.formula import Span
 from mneme.replacement.model import Aligned, Apart, Condition, FreeScalar, Holds, Watched
-from mneme.report.domains import describe_domain
 from mneme.worker.domain.limits import conditions_of, is_fixed
 from mneme.worker.problems.scalars import Scalar
 
@@ -96,7 +95,7 @@ def domain_of(evidence: Evidence, premises: Premises, others: Sequence[Value]) -
         else:
             relations.append(each.text)
             names |= {each.span: each.name} if isinstance(each, Aligned) else {}
-    domain = Domain(
+    return Domain(
         scalars=scalars,
         relations=relations,
         alignments=alignments,
@@ -105,4 +104,3 @@ def domain_of(evidence: Evidence, premises: Premises, others: Sequence[Value]) -
         assumptions=[each.text for each in premises.promises],
         has_untried=has_untried,
     )
-    return replace(domain, text=describe_domain(domain))

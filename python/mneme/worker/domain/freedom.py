@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from mneme._support import progress
 from mneme.model.domain import Stance
 from mneme.model.problem import Problem
 from mneme.worker.contest import Agreement, Contest
@@ -115,7 +116,7 @@ class Freedom:
         return True
 
     def widen(self, scalars: Sequence[Scalar]) -> None:
-        for scalar in scalars:
+        for scalar in progress.each("trying far values", scalars):
             if scalar in self._search.restricted or self._is_size(scalar):
                 continue
             passed = list(itertools.takewhile(partial(self._passes, scalar), scalar.tiers))

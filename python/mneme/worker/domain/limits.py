@@ -8,7 +8,6 @@ from mneme.model.domain import Interval
 from mneme.planning.values import span_of
 from mneme.replacement.formula import COMPONENTS, OfLaunch, applied, components_of
 from mneme.replacement.model import Between, Condition, Holds, MultipleOf
-from mneme.report.domains import describe_multiple, describe_range
 from mneme.worker.domain.freedom import Freedom
 from mneme.worker.domain.scalar_search import ScalarSearch
 from mneme.worker.problems.scalars import Scalar
@@ -48,11 +47,9 @@ def conditions_of(scalar: Scalar, interval: Interval) -> Iterator[Condition]:
     if scalar.dtype.is_float:
         bits = sorted(int.from_bytes(scalar.encode(each), "little") for each in ends)
         ends = bits[0], bits[1]
-    text = describe_range(scalar.name, interval)
+    text, *of_divisor = interval.conditions_on(scalar.name)
     yield Between(span, text, int(ends[0]), int(ends[1]))
-    if interval.multiple_of > 1:
-        divisor = min(interval.multiple_of, 2**31)
-        yield MultipleOf(span, describe_multiple(scalar.name, divisor), divisor)
+    yield from (MultipleOf(span, each, min(interval.multiple_of, 2**31)) for each in of_divisor)
 
 
 def equalities(search: ScalarSearch, varied: Collection[Scalar]) -> Iterator[Holds]:

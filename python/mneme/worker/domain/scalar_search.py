@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mneme._support import progress
 from mneme.model.domain import Stance
 from mneme.model.problem import Problem
 from mneme.planning.expressions import formula_of
@@ -99,7 +100,8 @@ class ScalarSearch:
 
     def _settings(self) -> Iterator[Setting]:
         agreed: list[Setting] = []
-        for group in (*self.problems.groups, *((each,) for each in self.problems.scalars)):
+        groups = *self.problems.groups, *((each,) for each in self.problems.scalars)
+        for group in progress.each("trying other sizes", groups):
             for setting in self._settings_of(group, self.conditions):
                 yield setting
                 if (found := self._on(setting)) is Agreement.AGREES:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from mneme._support import progress
 from mneme._support.extents import from_pairs
 from mneme.model.domain import Promise
 from mneme.model.finding import Check
@@ -51,7 +52,6 @@ class Ground:
         }
         self._harder: dict[tuple[How, bool, str], list[Harder]] = {}
         self._problems: dict[object, Problem] = {}
-        self._is_new: dict[object, bool] = {}
         #: The recorded kernel has run out of time on it.
         self.is_lost = False
         #: Some arrays could have been changed, whether or not the oracle has admitted that.
@@ -79,8 +79,8 @@ class Ground:
         pending, had_time = [whole.edits] if whole.edits else [], len(self._oracle.guard.lost)
         for edits in itertools.islice(pending, _MOST_ATTEMPTS):
             answer = self._oracle.answer(make(part := Harder(whole.how, edits)))
+            answer = None if answer and answer.is_arbitrary else answer
             if answer:
-                self._is_new[whole.how, *edits] = answer.is_new
                 yield part, not answer.loses_results
             has_hung = (
                 Check.INPUTS in self._oracle.timed_out and len(self._oracle.guard.lost) > had_time
@@ -107,9 +107,6 @@ class Ground:
     @cached_property
     def problem(self) -> Problem:
         return self._values.problem(*self.varied)
-
-    def changes_result(self, harder: Harder) -> bool:
-        return self._is_new.get((harder.how, *harder.edits), True)
 
     def problem_of(self, harder: Harder, poison: Problem) -> Problem:
         if harder.how is How.SCALED:
@@ -148,7 +145,7 @@ class Ground:
             inputs = [
                 e for e in self._promises if e.dtype.is_float == are_floats and self._may_change(e)
             ]
-            for how in kinds if inputs else ():
+            for how in progress.each("trying other values", kinds if inputs else ()):
                 if (key := (how, are_floats, poison.name)) not in self._harder:
                     self._harder[key] = self._of_kind(how, inputs, poison)
                 yield from self._harder[key]

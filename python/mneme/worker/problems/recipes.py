@@ -33,7 +33,15 @@ OF_FLOATS = (
     How.OFFSET,
     How.INFINITE,
 )
-OF_INTEGERS = How.REPEATED, How.SMALLER, How.SOME_ZEROS, How.MINUS_ONE, How.NEGATIVE, How.LARGE
+OF_INTEGERS = (
+    How.REPEATED,
+    How.SMALLER,
+    How.SOME_ZEROS,
+    How.MINUS_ONE,
+    How.NEGATIVE,
+    How.LARGE,
+    How.LARGER,
+)
 
 #: `exp` of this overflows in f32, and that of its negative is zero.
 _LARGE = 256
@@ -45,7 +53,7 @@ _SCATTERED = 1 / 8
 #: Of more zero integers than this only half are seeded, since flags that are all set might turn
 #: the kernel off.
 _FEW_INTEGERS = 16
-_LEAST_FACTOR, _FACTOR_RANGE, _JITTER = 0.75, 0.19, 0.2
+_LEAST_FACTOR, _FACTOR_RANGE, _JITTER = 0.7531, 0.19, 0.2
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -140,6 +148,8 @@ def _for_integers(own: Input, how: How) -> Iterator[list[Edit]]:
             return
         case How.SMALLER:
             yield [Edit(Action.SCALE, 1, jitter=1)]
+        case How.LARGER:
+            yield [Edit(Action.SCALE, 4, jitter=3)]
         case How.MINUS_ONE:
             yield [_overwrite(-1, dtype, _SCATTERED if own.values.size > _FEW_INTEGERS else 1)]
         case How.NEGATIVE if is_signed:

@@ -29,8 +29,9 @@ from mneme.worker.reference import Reference
 _NUDGES = 4
 #: An array of integers that is no larger may hold only counters.
 _FEW_BYTES = 64
-#: It shrinks the inputs by 10 to 20%.
-_COARSE, _COARSE_SHARE = Edit(Action.SCALE, 0.9, 0.1), 0.15
+#: A coarse nudge shrinks the inputs by 10 to 20%. Two large terms may move by the same step in all
+#: fine nudges, and so hide that a result is their difference.
+_COARSE_FACTOR, _COARSE_JITTER, _COARSE_SHARE = 0.9, 0.1, 0.15
 
 
 def change_of(own: Input, how: How, edits: Sequence[Edit]) -> InputChange:
@@ -152,6 +153,8 @@ class ValueProblems:
             arguments = self._nudged_scalars(dtype, problem, number)
             own = replace(arrays, arguments=arguments, name=f"{arrays.name} {dtype} {number}")
             nudges.append(Nudge(own, epsilon(dtype)))
-        if shrunk := {each: [_COARSE] for each in floats if not each.is_sorted}:
-            nudges.append(Nudge(self._edited(shrunk), _COARSE_SHARE, is_coarse=True))
+        for number in range(_NUDGES):
+            edit = Edit(Action.SCALE, _COARSE_FACTOR, _COARSE_JITTER, pattern=(number + 1) << 48)
+            if shrunk := {each: [edit] for each in floats if not each.is_sorted}:
+                nudges.append(Nudge(self._edited(shrunk), _COARSE_SHARE, is_coarse=True))
         return nudges
