@@ -131,7 +131,7 @@ class ReplacementSuite(Replacing):
             args="witness,y,x,a,1000,step",
         )
         said = self.expect(self.save(recorded("loop"), variant), program, "loop", 80)
-        assert "left 20 launches alone: it was verified only where n is 1000" in said
+        assert "left 10 launches alone: it was verified only where n is 1000" in said
 
     def test_numbers_are_converted_as_the_program_runs(self, program, recorded):
         body = "if (i < n) y[i] += (float)a * x[i];"

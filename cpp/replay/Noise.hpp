@@ -79,23 +79,38 @@ MNEME_SHARED Level upperQuartile(const Level *levels, unsigned count) {
   return static_cast<Level>(level);
 }
 
+template <class T> MNEME_SHARED bool isOfLargerTerms(const Elements<T> &all, std::uint64_t at) {
+  if constexpr (std::is_integral_v<T>) {
+    return false;
+  } else {
+    const double magnitude = screen::magnitudeOf(screen::widen(all.expected[at]));
+    return valueOf(all.levels[at]) > OwnSteps * stepAt<T>(magnitude);
+  }
+}
+
 /// Allow: turns the levels of one group of neighbours into the errors that are allowed.
 ///
 /// That is `factor` times the noise, but at most `jitter`, plus `offset`. The noise is at least one
 /// step. A few nudges may happen to move a difference of larger terms very little, so such an
-/// element, or a zero, has at least its neighbours' noise. One that is merely small has not.
+/// element, one among many such, or a zero, has at least its neighbours' noise. One that is merely
+/// small has not.
 template <class T> MNEME_SHARED void allow(const Alteration &task, std::uint64_t group) {
   const Elements<T> all(task);
   const std::uint64_t first = group * Neighbours;
   const std::uint64_t end = first + Neighbours < all.count ? first + Neighbours : all.count;
   const double around = valueOf(upperQuartile(all.levels + first, end - first));
+  unsigned differences = 0;
+  for (std::uint64_t at = first; at < end; ++at)
+    differences += static_cast<unsigned>(isOfLargerTerms(all, at));
+  const bool areMany = 2 * differences > end - first;
   for (std::uint64_t at = first; at < end; ++at) {
     double allowed = task.factor * valueOf(all.levels[at]);
     if constexpr (!std::is_integral_v<T>) {
       const double magnitude = screen::magnitudeOf(screen::widen(all.expected[at]));
       const double own = valueOf(all.levels[at]);
       const double step = stepAt<T>(magnitude);
-      const double least = magnitude == 0 || own > OwnSteps * step ? fmax(around, step) : step;
+      const bool isLikeOthers = magnitude == 0 || areMany || isOfLargerTerms(all, at);
+      const double least = isLikeOthers ? fmax(around, step) : step;
       allowed = fmin(task.factor * fmax(own, least), task.jitter) + task.offset;
       if ((task.pattern & TypeIsGuessed) != 0 && screen::mayBeInteger(all.expected[at]))
         allowed = 0;

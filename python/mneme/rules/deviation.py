@@ -93,6 +93,8 @@ class Deviation:
         least, most, distinct_values = self.bias
         if distinct_values < _LEAST_BIASED or least * most <= 0:
             return False
+        if abs(most + 1) < _LEAST_SHARE:  # Beside the expected values, the others are zeros.
+            return False
         return most - least < _LEAST_SCATTER * epsilon(self.dtype) + _LEAST_SHARE * abs(most) and (
             min(abs(least), abs(most)) > own_rounding(self.dtype)
         )

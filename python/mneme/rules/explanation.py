@@ -17,7 +17,7 @@ def _remark(case: Case, regions: Regions, found: Deviation, *, has_remedy: bool)
     rule = as_rule(regions.rules_within(array.row, offset, offset + size)[0])
     if case.typing(array, regions).either_half:
         return "its values fit both f16 and bf16, so it must pass as both; see --dtype"
-    if (found.is_rounding or found.is_imprecise) and not has_remedy:
+    if (found.is_rounding or found.is_imprecise) and not (has_remedy or case.other_result):
         return "any tolerance that admits it would excuse errors in smaller elements too"
     if found.is_biased:
         return "all that differ are off by nearly the same factor"

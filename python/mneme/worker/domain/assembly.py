@@ -8,7 +8,7 @@ from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.model.domain import Admission, Domain, Interval, Premises
 from mneme.model.operands import Part
 from mneme.planning.values import RecordedValues, Value, span_of
-from mneme.replacement.formula import Span
+from mneme.replacement.formula import Apply, Read, Span
 from mneme.replacement.model import Aligned, Apart, Condition, FreeScalar, Holds, Watched
 from mneme.worker.domain.limits import conditions_of, is_fixed
 from mneme.worker.problems.scalars import Scalar
@@ -77,10 +77,20 @@ def _is_named(name: str) -> bool:
     return "+" not in name
 
 
+def _is_in_interval(condition: Holds, evidence: Evidence) -> bool:
+    """Whether it is a bound that an interval with two ends states already."""
+    match condition.formula:
+        case Apply("<" | "<=" | ">" | ">=", (Read(span), int() | float())):
+            ends = (own.least for each, own in evidence.varied.items() if each.read.span == span)
+            return next(ends, None) is not None
+    return False
+
+
 def domain_of(evidence: Evidence, premises: Premises, others: Sequence[Value]) -> Domain:
     scalars = {s.name: each for s, each in evidence.intervals.items() if not s.is_opaque}
+    conditions = *evidence.equalities, *_live(premises, evidence)
     relations = [
-        e.text for e in (*evidence.equalities, *_live(premises, evidence)) if isinstance(e, Holds)
+        e.text for e in conditions if isinstance(e, Holds) and not _is_in_interval(e, evidence)
     ]
     alignments, apart, names = {}, list[str](), dict[Span, str]()
     has_untried = evidence.has_untried_globals or bool(evidence.of_globals)

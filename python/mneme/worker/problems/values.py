@@ -26,7 +26,7 @@ from mneme.worker.problems.recipes import Edit
 from mneme.worker.reference import Reference
 
 #: In each launch an element may happen to move little, but hardly in all of them.
-_NUDGES = 4
+_NUDGES, _COARSE_NUDGES = 4, 2
 #: An array of integers that is no larger may hold only counters.
 _FEW_BYTES = 64
 #: A coarse nudge shrinks the inputs by 10 to 20%. Two large terms may move by the same step in all
@@ -153,7 +153,7 @@ class ValueProblems:
             arguments = self._nudged_scalars(dtype, problem, number)
             own = replace(arrays, arguments=arguments, name=f"{arrays.name} {dtype} {number}")
             nudges.append(Nudge(own, epsilon(dtype)))
-        for number in range(_NUDGES):
+        for number in range(_COARSE_NUDGES):
             edit = Edit(Action.SCALE, _COARSE_FACTOR, _COARSE_JITTER, pattern=(number + 1) << 48)
             if shrunk := {each: [edit] for each in floats if not each.is_sorted}:
                 nudges.append(Nudge(self._edited(shrunk), _COARSE_SHARE, is_coarse=True))
