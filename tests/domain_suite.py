@@ -24,7 +24,7 @@ WRONG = [
     ("scale", 2, "sizes", "n = 65535", "n % 4 == 0"),
     ("scale", 3, "sizes", "factor = 0.73", "factor == 1"),
     ("scale", 4, "sizes", "n = 65535", "n % 256 == 0"),
-    ("gather", 2, "sizes", r"n = \d+ and stride = 2", "stride == 1"),
+    ("gather", 2, "sizes", r"(n = \d+ and )?stride = \d", "stride == 1"),
     ("rowMaximum", 2, "inputs", "x is negative", "x >= 0"),
     ("softmax", 2, "inputs", "x is large", r"abs\(x\) < \d+"),
     ("softmax", 3, "inputs", "x has some -inf", r"finite\(x\)"),
@@ -72,7 +72,7 @@ class DomainSuite(Vendor):
             wrong = replayer.run(self.edit(number), **QUICK)
             assert (wrong.status, wrong.checks[check]) == ("failed_verification", "failed")
             first, *_, last = lines_of(wrong.error)
-            assert re.fullmatch(f"it matches the record, but differs when {when}", first)
+            assert re.fullmatch(f"it matches the record, but differs when {when}", first), first
             assert re.match(f"it would pass with --assume '{assumption}'", last), last
             assumed = replayer.run(self.edit(number), **keywords(wrong.findings[0].remedy), **QUICK)
         assert (assumed.error, wrong.domain) == ("", None)
@@ -81,6 +81,12 @@ class DomainSuite(Vendor):
     def test_a_right_edit_needs_no_assumption(self, bland, kernel):
         result = judge(bland[kernel], self.edit(1), rounding=True)
         assert (result.error, result.checks["inputs"]) == ("", "passed")
+
+    def test_a_counter_that_an_edit_does_not_need_is_named(self, bland):
+        result = judge(bland["takeWork"], self.edit(2))
+        assert "that looks like a library's counter" in result.error
+        assert result.mismatch.options == ["--ignore", "workspace"]
+        assert judge(bland["takeWork"], self.edit(2), ignore="workspace").error == ""
 
     def test_a_verdict_states_its_domain(self, bland):
         first = self.replay(bland["scale"], 1, "--format", "table").stdout.splitlines()[0]

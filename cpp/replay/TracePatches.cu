@@ -204,7 +204,7 @@ MNEME_PATCH mnemeOnAccess(void *data, std::uint64_t pc, std::uint64_t address, u
 
 MNEME_PATCH mnemeOnAsyncCopy(void *data, std::uint64_t pc, std::uint64_t source,
                              unsigned /*target*/, unsigned size) {
-  return mark(data, {pc, source, size, Read});
+  return source == 0 ? Success : mark(data, {pc, source, size, Read}); // It may only fill zeros.
 }
 
 MNEME_PATCH mnemeOnBulkLoad(void *data, std::uint64_t pc, std::uint64_t source, unsigned /*target*/,

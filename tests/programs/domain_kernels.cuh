@@ -101,9 +101,10 @@ KERNEL dot(INDEX const float *a, const float *b, float *y, int terms) {
   y[row] = sum;
 }
 
-/// A counter hands out the work. Edit 1 counts too, but takes its work by its position.
-KERNEL takeWork(INDEX const float *x, float *y, int *next) {
-  const int ticket = atomicAdd(next, 1);
+/// A counter hands out the work. Edit 1 counts too, but takes its work by its position. Edit 2 is
+/// right too, and does not count.
+KERNEL takeWork(INDEX const float *x, float *y, void *workspace) {
+  const int ticket = Edit == 2 ? THREAD : atomicAdd(static_cast<int *>(workspace), 1);
   if (const int i = Edit == 1 ? THREAD : ticket; i < Count)
     y[i] = 2 * x[i];
 }

@@ -80,7 +80,7 @@ def _specialised(kernel: Any, job: Job, settings: dict[str, Any]) -> Any:
         # torch.compile promises no more than holds for every launch.
         is_promised = all((at,) in stated for stated in job.inductors.get("configs", []))
         may_align = is_whole and is_promised and not each.do_not_specialize_on_alignment
-        if may_align and value % _ALIGNMENT == 0 and (own[0] == "*" or not job.is_general):
+        if may_align and value % _ALIGNMENT == 0 and not job.is_general:
             attributes[at,] = [["tt.divisibility", _ALIGNMENT]]
     return ASTSource(kernel, signature, constants, attributes)
 

@@ -299,7 +299,7 @@ class HostSpace:
                 return start
         return 0
 
-    def guarded(self, program: Program, others: Extents, launch: Callable[[], object]) -> Ints:
+    def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
         assert isinstance(program, HostKernel)
         program.run_in(_GUARDED, launch)
         return program.access_offsets

@@ -196,11 +196,11 @@ class AddressSpace(Protocol):
         `launch` is as for a Tracer. Raises TraceError.
         """
 
-    def guarded(self, program: Program, others: Extents, launch: Callable[[], object]) -> Ints:
+    def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
         """Has `launch` run the kernel so that a fault does not harm the worker.
 
-        `launch` is as for a Tracer. `others` are addresses beside the mapped ones that the kernel
-        may use. Returns the offsets of the instructions that were seen to access memory. Raises
+        `launch` is as for a Tracer. It may also be stopped at any address outside `allowed`, which
+        ascend. Returns the offsets of the instructions that were seen to access memory. Raises
         StoppedError and TraceError.
         """
 

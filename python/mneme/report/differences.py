@@ -15,6 +15,7 @@ _LOOKS = {
     Cause.PRECISION: "that looks like a drop in precision, as with TF32 or a 16-bit accumulator",
     Cause.NOISE: "that is more than rounding usually explains, but the launches vary by as much",
     Cause.ORDER: "these are the recorded elements in another order",
+    Cause.COUNTER: "that looks like a library's counter of its work, which the edit leaves alone",
     Cause.SCRATCH: "that looks like scratch, since the recorded kernel writes it and then reads it",
 }
 #: What an array is like. `{value}` is that of the change.

@@ -25,6 +25,8 @@ _BLOCK_SIZE = 128 << 10
 _LEAST_BIASED, _LEAST_SCATTER, _LEAST_SHARE = 32, 16, 0.01
 #: Arithmetic in a narrower type changes at least this share of the results.
 _IMPRECISE_SHARE = 0.25
+#: Errors lie to one side if their balance is at least this share of their number.
+_ONE_SIDED = 0.8
 #: A product is too small by up to this share if its factors are cut off to TF32, and not rounded.
 _MOST_CUT_OFF = 2.0**-9
 
@@ -54,14 +56,15 @@ class Bias(NamedTuple):
     least: float = math.inf
     most: float = -math.inf
     distinct_values: int = 0
+    #: How many more of the errors are positive than negative.
+    balance: int = 0
 
     def with_more(self, expected: NDArray[np.float64], actual: NDArray[np.float64]) -> "Bias":
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(actual / expected - 1)
         distinct = max(self.distinct_values, np.unique(expected[: 4 * _LEAST_BIASED]).size)
-        return Bias(
-            min(self.least, float(errors.min())), max(self.most, float(errors.max())), distinct
-        )
+        least, most = min(self.least, float(errors.min())), max(self.most, float(errors.max()))
+        return Bias(least, most, distinct, self.balance + int(np.sign(errors).sum()))
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Deviation:
     @property
     def is_biased(self) -> bool:
         """Whether all elements that differ do so by nearly the same factor."""
-        least, most, distinct_values = self.bias
+        least, most, distinct_values, _ = self.bias
         if distinct_values < _LEAST_BIASED or least * most <= 0:
             return False
         if abs(most + 1) < _LEAST_SHARE:  # Beside the expected values, the others are zeros.
@@ -116,10 +119,10 @@ class Deviation:
         if not self.dtype.is_float or self.is_rounding or not self.is_measured or self.is_biased:
             return False
         is_everywhere = self.count >= max(_IMPRECISE_SHARE * self.written, _LEAST_BIASED)
-        least, most, _ = self.bias
+        least, most, _, balance = self.bias
         is_cut_off = max(-_MOST_CUT_OFF, 2 * most) < least <= most < -_MOST_CUT_OFF / 8
         # A dropped term of a positive sum errs to one side too, but not so evenly.
-        is_like_it = least * most <= 0 or is_cut_off
+        is_like_it = abs(balance) < _ONE_SIDED * self.count or is_cut_off
         return is_everywhere and is_like_it and self.errors.excess <= lower_precision(self.dtype)
 
     @property

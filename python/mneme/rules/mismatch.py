@@ -25,6 +25,8 @@ class Cause(StrEnum):
     ORDER = "order"
     #: The recorded kernel writes the array and then reads it, and its other results match.
     SCRATCH = "scratch"
+    #: The recorded kernel counts in one word of an undeclared array, and its other results match.
+    COUNTER = "counter"
 
 
 @dataclass(frozen=True, kw_only=True)

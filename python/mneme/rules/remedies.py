@@ -27,6 +27,7 @@ from mneme.rules.resolution import typing_under
 #: A suggested tolerance is this many times as wide as one result needs; or, for a kernel whose
 #: results vary, as a few launches have needed. A lower precision is off by more on other inputs.
 _MARGIN, _MARGIN_OF_NOISE = 2, 4
+_COUNTER_SIZE = 4
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,26 @@ def _for_rounding(case: Case, found: Deviation, margin: int) -> Remedy | None:
     return remedy and _typed(case, remedy)
 
 
+def _is_unused_counter(case: Case, found: Deviation) -> bool:
+    """One word of an undeclared array, which the recorded launch raises from zero and this not."""
+    array, memory = found.array, case.memory
+    if memory.before is None or memory.known_type(array) or found.count > _COUNTER_SIZE:
+        return False
+    changed = memory.changed(array)
+    if not changed or changed.start // _COUNTER_SIZE != changed[-1] // _COUNTER_SIZE:
+        return False
+    where = array.row, array.start + changed.start - changed.start % _COUNTER_SIZE, _COUNTER_SIZE
+    if where[1] + _COUNTER_SIZE > array.stop or memory.table.read(*where)[-1]:
+        return False
+    return not (memory.read_before(*where).any() or case.actual.read(memory.table, *where).any())
+
+
 def _remedy_for(
     case: Case, found: Deviation, *, is_noisy: bool, is_recorded: bool
 ) -> Remedy | None:
     is_small = found.errors.excess < math.inf and found.scaled_error <= WIDEST_NOISE
+    if not is_recorded and _is_unused_counter(case, found):
+        return None
     if found.is_rounding:
         return _for_rounding(case, found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
     if (is_noisy and is_small) if is_recorded else (found.is_imprecise and not is_noisy):
@@ -128,8 +145,13 @@ def find_remedies(
     wrong = [each for each in deviations if not found[each.array]]
     # Scratch that is ignored must leave some result that shows the kernel to be right.
     has_right_result = any(found.get(array, True) for array in case.memory.written_arrays())
-    if has_right_result and all(each.array.place and is_scratch(each.array) for each in wrong):
-        found |= {each.array: Remedy(each, Cause.SCRATCH, {"ignored": True}) for each in wrong}
+    causes = [Cause.COUNTER if _is_unused_counter(case, e) else Cause.SCRATCH for e in wrong]
+    pairs = list(zip(wrong, causes, strict=True))
+    if has_right_result and all(
+        each.array.place and (cause is Cause.COUNTER or is_scratch(each.array))
+        for each, cause in pairs
+    ):
+        found |= {each.array: Remedy(each, cause, {"ignored": True}) for each, cause in pairs}
     return list(filter(None, found.values()))
 
 

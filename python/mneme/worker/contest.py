@@ -14,7 +14,7 @@ from mneme._support.dtypes import elements_of
 from mneme.devices.interface import TraceError
 from mneme.model.finding import DIFFERENCES, Check, Failure, Finding, StoppedError
 from mneme.model.messages import Coverage, Trial, TrialReport
-from mneme.model.problem import AS_RECORDED, How, InputChange, Problem
+from mneme.model.problem import How, InputChange, Problem
 from mneme.model.result import Counterexample, finding_of
 from mneme.rules.actual import MOST_BYTES, Actual
 from mneme.rules.case import Case
@@ -23,6 +23,7 @@ from mneme.rules.mismatch import Mismatch, Tolerances
 from mneme.rules.noise import epsilon, noise_factor, unmeasured
 from mneme.rules.remedies import rounded_up, tolerance_words, widest
 from mneme.snapshots.judge import failed
+from mneme.worker.guard import PROBE
 from mneme.worker.launcher import Launcher
 from mneme.worker.noise import Result
 from mneme.worker.oracle import Oracle
@@ -90,7 +91,8 @@ class Contest:
 
     def _attempt(self, problem: Problem) -> Finding | None:
         """Other values run at full speed, which shows best what a race does to them."""
-        is_doubtful = problem.check is Check.SIZES or self._reference.space.guards_freely
+        is_doubtful = problem.check is Check.SIZES and not self.has_same_code
+        is_doubtful |= self._reference.space.guards_freely
         return self._guard.launch(0, problem, is_doubtful=is_doubtful)
 
     def _moves(self) -> Iterator[Problem]:
@@ -213,7 +215,7 @@ class Contest:
             return None
         deadline = time.monotonic() + _SECONDS_TO_COVER
         try:
-            for problem in (AS_RECORDED, *self.agreed):
+            for problem in (PROBE, *self.agreed):
                 if offsets <= guard.reached:
                     break
                 if time.monotonic() > deadline:

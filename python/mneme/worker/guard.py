@@ -10,9 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mneme._support.extents import Extents, Ints, extents_of, from_pairs, sizes_of
+from mneme._support.extents import Extents, Ints, extents_of, from_pairs, round_out, sizes_of
 from mneme.devices.interface import AddressSpace, TraceError
 from mneme.model.finding import Failure, Finding, StoppedError
+from mneme.model.heartbeat import Running
 from mneme.model.problem import Problem
 from mneme.model.schedule import Function
 from mneme.worker.launcher import Launcher
@@ -20,6 +21,8 @@ from mneme.worker.launcher import Launcher
 #: In nanoseconds: the longest kernel that is tried under the tracer, and the longest that it may
 #: then take.
 _LONGEST_PLAIN, _LONGEST_GUARDED = 1_000_000, 30_000_000
+#: The recorded inputs. They have names, so that a fault under the tracer is no verdict.
+PROBE, _STRICT_PROBE = Problem(name="guarded"), Problem(name="strictly guarded")
 
 
 class Guard:
@@ -40,13 +43,18 @@ class Guard:
         self.log = ""
         #: Taking the guard off and putting it back would take longer than a guarded launch.
         self._stays_on = space.guards_freely
+        #: The recorded kernel must stay inside its buffers, if it does so on the recorded inputs.
+        self._is_strict = False
+        self._extents: dict[tuple[range, bool], Extents] = {}
 
-    @cached_property
-    def _own_memory(self) -> Extents:
-        kernel = self.kernel
-        rows = extents_of(kernel.homes, self._sizes)
-        own = np.concatenate([rows, kernel.variables.extents] if kernel.variables else [rows])
-        return own[sizes_of(own) > 0]
+    def _allowed(self, room: range) -> Extents:
+        if (key := (room, self._is_strict)) not in self._extents:
+            kernel = self.kernel
+            parts = [extents_of(kernel.homes, self._sizes), from_pairs([(room.start, room.stop)])]
+            parts += [kernel.variables.extents] if kernel.variables else []
+            found = np.concatenate(parts if self._is_strict else [*parts, self._space.mapped])
+            self._extents[key] = round_out(found[sizes_of(found) > 0])
+        return self._extents[key]
 
     def watch(self, turn: int, problem: Problem, *, is_traced: bool = False) -> None:
         """Launches it under guard. Raises StoppedError and TraceError too."""
@@ -54,10 +62,8 @@ class Guard:
         def launch() -> None:
             self.time = self.kernel.launch(turn, problem, is_traced=is_traced)
 
-        others = self._own_memory
-        if problem.room:
-            others = np.concatenate([others, from_pairs([(problem.room.start, problem.room.stop)])])
-        self.reached.update(self._space.guarded(self.kernel.program, others, launch).tolist())
+        reached = self._space.guarded(self.kernel.program, self._allowed(problem.room), launch)
+        self.reached.update(reached.tolist())
         self.watched.add(problem.name)
 
     @cached_property
@@ -69,11 +75,13 @@ class Guard:
             return True
         if (self.kernel.usual_time or self.kernel.launch(0)) > _LONGEST_PLAIN:
             return False
-        with suppress(TraceError, StoppedError):
-            started = time.perf_counter_ns()
-            self.watch(0, Problem(name="guarded"), is_traced=True)
-            self._stays_on = time.perf_counter_ns() - started > 2 * self.time
-            return self.time < _LONGEST_GUARDED
+        for is_strict in (True, False) if self.kernel.role is Running.BASELINE else (False,):
+            self._is_strict = is_strict
+            with suppress(TraceError, StoppedError):
+                started = time.perf_counter_ns()
+                self.watch(0, _STRICT_PROBE if is_strict else PROBE, is_traced=True)
+                self._stays_on = time.perf_counter_ns() - started > 2 * self.time
+                return self.time < _LONGEST_GUARDED
         return False
 
     def launch(self, turn: int, problem: Problem, *, is_doubtful: bool) -> Finding | None:

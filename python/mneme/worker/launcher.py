@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from mneme._support.defaults import L2
@@ -16,7 +17,7 @@ from mneme.model.schedule import Function, Step
 from mneme.planning.expressions import shape_from
 from mneme.records.knowledge import Knowledge
 from mneme.records.launch import Shape
-from mneme.replacement.formula import AS_LAUNCHED, Launched
+from mneme.replacement.formula import AS_LAUNCHED, Launched, OfLaunch, nodes_in
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.memory.state import ReplayState
@@ -104,6 +105,12 @@ class Launcher:
     def has_passed_like_last(self) -> bool:
         """Whether an earlier launch with the inputs of the last one matched the record."""
         return bool(self._passes[self.last])
+
+    @cached_property
+    def follows_launch(self) -> bool:
+        """Whether its shape depends on the one that the program gives."""
+        nodes = (node for each in self.step.formulas for node in nodes_in(each))
+        return any(isinstance(each, OfLaunch) for each in nodes)
 
     def _bind(self, recorded: Sequence[Bytes], shape: Shape) -> Launch:
         arguments = self._arrange(recorded, self.homes) if self._arrange else recorded

@@ -181,13 +181,13 @@ class CudaSpace:
             variant, subtract(near, round_out(allowed)), launch, UNWRITABLE
         )
 
-    def guarded(self, program: Program, others: Extents, launch: Callable[[], object]) -> Ints:
+    def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
         assert isinstance(program, CudaKernel)
         if not self.tracer:
             raise TraceError(self.why_no_tracer)
         if program.may_use_heap:
             raise TraceError("the device heap may lie anywhere")
-        return self.tracer.fenced(program, round_out(np.concatenate([self.mapped, others])), launch)
+        return self.tracer.fenced(program, allowed, launch)
 
     def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
         return False

@@ -80,7 +80,7 @@ def _is_named(name: str) -> bool:
 def _is_in_interval(condition: Holds, evidence: Evidence) -> bool:
     """Whether it is a bound that an interval with two ends states already."""
     match condition.formula:
-        case Apply("<" | "<=" | ">" | ">=", (Read(span), int() | float())):
+        case Apply("<" | "<=", (Read(span), int() | float()) | (int() | float(), Read(span))):
             ends = (own.least for each, own in evidence.varied.items() if each.read.span == span)
             return next(ends, None) is not None
     return False

@@ -52,6 +52,7 @@ class ScalarSearch:
         #: The settings within the conditions on which it agrees, with their problems.
         self.agreed: list[tuple[Setting, Problem]] = []
         self._are_few = sum(each.may_be_size for each in problems.scalars) > _FEW_SIZES
+        self._are_few |= contest.has_same_code
 
     def problem(self, setting: Setting) -> Problem:
         return self.problems.problem(setting, follows=self.follows)
@@ -139,12 +140,6 @@ class ScalarSearch:
         name, value = scalar.name, scalar.show(scalar.number)
         equals = next((each for each in self.problems.groups if scalar in each), ())
         group = [scalar, *(each for each in equals if each is not scalar)]
-        ways = [[f"{name} == {each.name}"] for each in group if each not in setting]
-        if scalar.dtype.is_float:
-            ways = [[f"{name} {relation} {value}"] for relation in ("<=", ">=")]
-        for way in ways:
-            if (tried := self._tried(group, way)) and all(agrees for _, agrees in tried):
-                yield way
         divisors = (2**power for power in range(_LARGEST_DIVISOR.bit_length()))
         for divisor in (e for e in divisors if scalar.may_be_size and scalar.number % e == 0):
             way = [f"{name} % {divisor} == 0"] if divisor > 1 else []
@@ -154,6 +149,12 @@ class ScalarSearch:
                 yield way
             elif len(passes) >= _LEAST_PASSES:
                 yield [*way, f"{name} >= {passes[-1][0][scalar]}"]
+        ways = [[f"{name} == {each.name}"] for each in group if each not in setting]
+        if scalar.dtype.is_float:
+            ways = [[f"{name} {relation} {value}"] for relation in ("<=", ">=")]
+        for way in ways:
+            if (tried := self._tried(group, way)) and all(agrees for _, agrees in tried):
+                yield way
 
     def _restrict(self, failing: Setting) -> None:
         setting = self._reduced(failing)
@@ -175,13 +176,19 @@ class ScalarSearch:
         self.restricted.add(scalar)
         self.needs += [Need(text, self.problem(setting), is_refused) for text in way]
 
+    def _agrees_too(self, agreed: Problem, other: Problem) -> bool:
+        """The two differ only in the program's launch, which the candidate's may not follow."""
+        contest = self._contest
+        if contest.candidate.follows_launch:
+            return contest.on(other, may_blame=False) is Agreement.AGREES
+        return contest.oracle.admits(other) and contest.oracle.gives_same(agreed, other)
+
     def _try_surplus(self) -> None:
         changed = [(s, problem) for s, problem in self.agreed if problem.shape]
         chosen = changed[:: -(-len(changed) // _UNFOLLOWED_SETTINGS) or 1] + changed[-1:]
         problems = [(s, self.problems.problem(s, follows=False)) for s, _ in chosen]
         self.takes_surplus = bool(chosen) and all(
-            self._contest.on(problem, may_blame=False) is Agreement.AGREES
-            for _, problem in problems
+            self._agrees_too(self.problem(setting), problem) for setting, problem in problems
         )
         self.agreed += problems if self.takes_surplus else []
 
