@@ -15,6 +15,7 @@ nav:
       - triton.md
       - rules.md
       - checks.md
+      - domain.md
       - tuning.md
       - llvm.md
       - replacing.md

@@ -1,12 +1,13 @@
 """Harder problems and domains, on a GPU."""
 
+import sys
 from pathlib import Path
 
 import mneme
 from domain_suite import DomainSuite, judge
 from replacement_suite import run_with
 from rule_suite import PROGRAMS
-from support import needs, run
+from support import instances, needs, record, run
 from variant_suite import OnGpu
 
 VECTORS = """__global__ void scale(const float *x, float *y, int n, float factor) {
@@ -24,6 +25,17 @@ def scale(x, y, n, factor, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, factor * tl.load(x + at, at < n), at < n)
 """
+#: As torch.compile does for a dynamic size, the program compiles one kernel for every n.
+DYNAMIC = (
+    TRITON.replace("@triton.jit", '@triton.jit(do_not_specialize=["n"])')
+    + """import torch
+x, y = torch.rand(4096).cuda(), torch.zeros(4096).cuda()
+for n in 4096, 1001:
+    scale[(triton.cdiv(n, 256),)](x, y, n, 3.0, BLOCK=256)
+    assert (y.cpu()[:n] == 3 * x.cpu()[:n]).all() and not y.cpu()[n:].any()
+    y.copy_(torch.zeros(4096))
+"""
+)
 
 
 class TestOnGpu(OnGpu, DomainSuite):
@@ -56,3 +68,13 @@ class TestOnGpu(OnGpu, DomainSuite):
         done = run_with("fast", program, "sizes", check=4)
         assert done.stdout == run(program, "sizes").stdout
         assert "replaced 21 of 23 launches" in done.stderr
+
+    @needs("torch")
+    @needs("triton")
+    def test_that_build_serves_a_triton_kernel_that_is_not_specialised(self, records):
+        Path("edit.py").write_text(TRITON)
+        Path("dynamic.py").write_text(DYNAMIC)
+        record(records, [sys.executable, "dynamic.py"], "-k", "^scale$", "-mr", "1")
+        variant = mneme.Variant("edit.py:scale", defines={"BLOCK": 1024})
+        assert judge(*instances(records), variant, save="fast").error == ""
+        assert "replaced 2 of 2 launches" in run_with("fast", sys.executable, "dynamic.py").stderr

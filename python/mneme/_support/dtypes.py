@@ -56,6 +56,8 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
 
 def largest_float(dtype: DType) -> float:
+    if dtype not in _ML_DTYPES:  # That library takes up to 0.3 s to import.
+        return float(np.finfo(numpy_type(dtype)).max)
     import ml_dtypes
 
     return float(ml_dtypes.finfo(numpy_type(dtype)).max)  # type: ignore[no-untyped-call]

@@ -38,6 +38,8 @@ class Plan:
     places: Mapping[str, str] = field(default_factory=dict)
     #: Gives the plan of another build, for the arguments that this one is not specialised for.
     general: Callable[[], "Plan"] | None = None
+    #: It is such a build.
+    is_general: bool = False
     times: Times = field(default_factory=Times)
 
     def with_remarks(self, *more: Finding) -> Self:

@@ -90,6 +90,8 @@ def _stance(
     language = request.variant and language_of(request.variant)
     if isinstance(step.code, Function) or language is Language.SAVED:
         return Stance.NARROWS
+    if plan.is_general and launch.is_of_triton:  # If that is specialised too, it is no judge.
+        return Stance.NARROWS
     if not (
         _has_recorded_parameters(step.operands, recorded)
         and _has_recorded_launch(plan, request, launch)
@@ -114,7 +116,7 @@ def premises_of(
     conditions = [*plan.premises.conditions]
     conditions += _of_conversions(plan.schedule.step.operands or (), recorded)
     conditions += [recorded.as_recorded(recorded.arguments[at].part) for at in specialised]
-    if launch.is_of_triton:  # The recorded code is right for no other values.
+    if launch.is_of_triton and not plan.is_general:  # Its code may be right for no other values.
         conditions += multiples_among(recorded.written_by_author)
     promises = [*plan.premises.promises]
     if texts := request.checks.assumptions:

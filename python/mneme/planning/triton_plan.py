@@ -219,9 +219,7 @@ class TritonPlanner:
         if self._context.config.grid is None and not (is_as_recorded and self._recorded):
             remarks.append(Hint.GUESSED_GRID(grid=shape.grid))
         multiples = tuple(multiples_among([own[name] for name in compiled.multiples]))
-        could_be_general = not self._launch.is_of_triton and any(
-            isinstance(each, MultipleOf) for each in multiples
-        )
+        could_be_general = any(isinstance(each, MultipleOf) for each in multiples)
         general = partial(self._plan_with, parameters, values, is_general=True)
         return Plan(
             Schedule.of(code, shape, tuple(operands), formulas),
@@ -230,6 +228,7 @@ class TritonPlanner:
             names=lambda: names,
             places={name: each.name for name, each in own.items()},
             general=general if could_be_general else None,
+            is_general=is_general,
         )
 
     def plan(self) -> Plan:

@@ -48,6 +48,8 @@ class Guard:
         self._extents: dict[tuple[range, bool], Extents] = {}
 
     def _allowed(self, room: range) -> Extents:
+        if self._space.guards_freely:  # It is stopped only where it would fault.
+            return self._space.mapped
         if (key := (room, self._is_strict)) not in self._extents:
             kernel = self.kernel
             parts = [extents_of(kernel.homes, self._sizes), from_pairs([(room.start, room.stop)])]

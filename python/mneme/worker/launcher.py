@@ -17,7 +17,7 @@ from mneme.model.schedule import Function, Step
 from mneme.planning.expressions import shape_from
 from mneme.records.knowledge import Knowledge
 from mneme.records.launch import Shape
-from mneme.replacement.formula import AS_LAUNCHED, Launched, OfLaunch, nodes_in
+from mneme.replacement.formula import AS_LAUNCHED, Launched, OfLaunch, is_constant, nodes_in
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.memory.state import ReplayState
@@ -120,6 +120,8 @@ class Launcher:
         """Raises TrialError."""
         if self.step.formulas == AS_LAUNCHED:
             return problem.shape or self.shape
+        if all(map(is_constant, self.step.formulas)):
+            return self.shape
         try:
             return shape_from(self.step.formulas, *problem.launched(self._bench.recorded))
         except (ArithmeticError, ValueError, InputError) as error:

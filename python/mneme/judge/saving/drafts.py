@@ -177,7 +177,8 @@ def _general_build(session: Session, judged: Judged) -> Judged | None:
             found = run_plan(
                 session, replace(judged.request, timing=Timing(1)), judged.plan.general()
             )
-            return found if found.result.verified else None
+            is_wider = found.result.verified and found.result.domain != judged.result.domain
+            return found if is_wider else None
     return None
 
 

@@ -63,13 +63,16 @@ class CheckTable:
     def _sizes(self) -> Sizes:
         return Sizes(self._reference, self.footprint, self.values, self._pointers)
 
+    @cached_property
+    def _finite_poison(self) -> Problem:
+        in_shared_memory = self.poison.problem.poisons_shared_memory
+        return self.values.poison + Problem(poisons_shared_memory=in_shared_memory)
+
     def _poison_under(self, checks: Checks) -> Problem:
         """That of the harder problems."""
         if Check.POISON in checks.waived:
             return AS_RECORDED
-        return self.values.poison + Problem(
-            poisons_shared_memory=self.poison.problem.poisons_shared_memory
-        )
+        return self._finite_poison
 
     def _grounds(self, trial: Trial) -> Iterator[Problem]:
         """What other scalars are tried on, the most telling first."""

@@ -109,6 +109,8 @@ class Ground:
         return self._values.problem(*self.varied)
 
     def problem_of(self, harder: Harder, poison: Problem) -> Problem:
+        if harder is self.varied:
+            return self.problem
         if harder.how is How.SCALED:
             return self._values.problem(*harder)
         if (key := (harder.how, *harder.edits, poison.name)) not in self._problems:
