@@ -35,6 +35,16 @@ def _seconds(run: Callable[[], mneme.ReplayResult]) -> float:
     return time.perf_counter() - start
 
 
+def _search_time(instance: mneme.Instance, trials: int) -> float:
+    options = {"vary": ["block"], "block_sizes": range(128, 128 + trials), "trials": trials}
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        mneme.Search(
+            instance, iterations=5, skip_checks="sanitize", results_dir=scratch, **options
+        ).run()
+        return time.perf_counter() - start
+
+
 def variants(bench: Bench) -> Iterator[Row]:
     instance = _record(bench, "brief")
     edited = bench.directory / "edited.cu"
@@ -54,8 +64,10 @@ def variants(bench: Bench) -> Iterator[Row]:
             for shape in shapes
         )
     cold, warm = statistics.median(colds), statistics.median(warms)
+    few, many = (_search_time(instance, count) for count in (100, 100 + TRIALS))
+    yield Row("Trials of a search, five samples each", f"{TRIALS / (many - few):.0f} a second")
     yield Row(
-        "Warm trials of a new shape, five samples each",
+        "Warm verdicts on a new shape, five samples each",
         f"{rate:.0f} a second",
         "",
         "250",

@@ -104,14 +104,14 @@ def result_of(
     is_verified = decide(findings) is Status.VERIFIED
     baseline, timed = report.baseline_times if is_verified else (), slice(report.warm_ups, None)
     recorded_times = report.times if is_verified and not plan else baseline
+    unreached = _unreached(report, trial) if is_verified else None
     findings = [
         *findings,
+        *([Note.UNREACHED(lines=unreached)] if unreached else ()),
         *(e for e in report.remarks if e.severity is Severity.NOTE or not report.failure),
         *(_plans_findings(plan, report, is_verified=is_verified) if plan else ()),
         *_time_warnings(launch, recorded_times[timed]),
     ]
-    unreached = _unreached(report, trial) if is_verified else None
-    findings += [Note.UNREACHED(lines=unreached)] if unreached else []
     outcomes, step = _outcomes(report, findings, trial.checks, absent), trial.schedule.step
     domain = report.domain if is_verified else None
     was_poisoned = outcomes[Check.POISON].state in (State.PASSED, State.FAILED)

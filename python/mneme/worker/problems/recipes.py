@@ -154,7 +154,7 @@ def _for_integers(own: Input, how: How) -> Iterator[list[Edit]]:
             yield [_overwrite(-1, dtype, _SCATTERED if own.values.size > _FEW_INTEGERS else 1)]
         case How.NEGATIVE if is_signed:
             yield [Edit(Action.SIGN, 0.5)]
-        case How.LARGE:
+        case How.LARGE if own.values.size > _FEW_INTEGERS:  # A few may count rounds, and never end.
             # They outgrow the next narrower type, and a 32-bit one outgrows a float's precision.
             most = {1: 2**8, 2: 2**16, 4: 2**26, 8: 2**35}[dtype.size] // (1 + is_signed) - 1
             largest = float(abs(own.values).max())
