@@ -5,7 +5,8 @@ import json
 import pytest
 
 import mneme
-from support import instances, record, replay, run_mneme
+from rule_suite import PROGRAMS
+from support import build_for_host, instances, record, replay, run_mneme
 from variant_suite import OnHost
 
 JITTER = {"KERNEL_DOES": "jitter"}
@@ -132,3 +133,48 @@ def test_the_variation_of_an_edit_excuses_no_more_than_rounding(app, records):
         )
     assert rounding.mismatch.options == ["--rounding"]
     assert (race.mismatch.options, race.nondeterminism.policy) == ([], None)
+
+
+#: A few elements are sums of many terms in any order. The others are copies, and some are tiny.
+SHUFFLED = """#include <algorithm>
+#include <numeric>
+#include <random>
+#include "vendor_macros.cuh"
+constexpr int Count = 32768;
+#include "launching.hpp"
+KERNEL scatter(INDEX const float *in, float *table) {
+  if (THREAD != 0) return;
+  std::vector<int> order(Count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), std::mt19937(std::random_device()()));
+  for (const int i : order) table[i < Count / 2 ? i % 2048 : i] += EDIT == 2 && i == 9 ? 0 : in[i];
+}
+int main() {
+  std::mt19937 bits(1);
+  const auto normal = [&](int) { return std::normal_distribution<float>()(bits); };
+  launchOver(1, scatter, filled<float>(Count, normal), zeros<float>());
+}"""
+
+
+def test_sums_that_cancel_beside_tiny_copies_are_explained(records, tmp_path):
+    (source := tmp_path / "shuffled.cpp").write_text(SHUFFLED)
+    record(records, [build_for_host(source, tmp_path, f"-I{PROGRAMS}")])
+    (result,) = replay(records, status=1)
+    assert result["nondeterminism"]["explains_mismatch"]
+    assert result["mismatch"]["options"] == ["--rounding"]
+    assert replay(records, *with_policy(result, tmp_path))[0]["verified"]
+    edit = "--variant", source, "-I", PROGRAMS, "--rounding", "-it", "1"
+    assert replay(records, *edit)[0]["error"] == ""
+    replay(records, *edit, "-DEDIT=2", status=1)
+
+
+def test_an_edit_that_varies_by_rounding_is_said_to(records, tmp_path):
+    (source := tmp_path / "ordered.cpp").write_text(SHUFFLED.replace("std::random_device()()", ""))
+    record(records, [build_for_host(source, tmp_path, f"-I{PROGRAMS}")])
+    source.write_text(SHUFFLED)
+    (result,) = replay(records, "--variant", source, "-I", PROGRAMS, status=1)
+    assert ", which is rounding" in result["error"]
+    assert (result["nondeterminism"]["policy"], result["mismatch"]["options"]) == (
+        None,
+        ["--rounding"],
+    )

@@ -34,7 +34,9 @@ def likely_causes(
         if failure.data.get("hazard") != hazard:
             yield Hint.HAZARD(kind=kind, hazard=hazard)
     noise, mismatch = report.nondeterminism, report.mismatch
-    explained = (noise and noise.explains_mismatch) or (mismatch and mismatch.policy)
+    explained = (noise and noise.explains_mismatch) or (
+        mismatch and (mismatch.policy or mismatch.options)
+    )
     is_open = not explained and _POINTERS_OUTSIDE.isdisjoint(launch.hazards)
     if launch.left_out_bytes and is_open and has_result:
         yield Hint.MEMORY_LEFT_OUT(size=launch.left_out_bytes)

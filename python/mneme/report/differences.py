@@ -107,8 +107,10 @@ def buffer_lines(report: BufferReport, more_faults: int) -> Iterator[str]:
         )
 
 
-def noise_lines(launches: int, arrays: int, widest: NoisyRange, is_covered: bool) -> Iterator[str]:
-    """It `is_covered` if the result's compare policy would let each launch pass."""
+def noise_lines(
+    launches: int, arrays: int, widest: NoisyRange, is_covered: bool, has_policy: bool
+) -> Iterator[str]:
+    """It `is_covered` if the result's policy, or else --rounding, would let each launch pass."""
     yield (
         f"nondeterministic: {launches} launches from the same inputs differ in "
         f"{counted(arrays, 'array')}"
@@ -117,7 +119,9 @@ def noise_lines(launches: int, arrays: int, widest: NoisyRange, is_covered: bool
         f"they have a spread of {widest.spread:.3g} among {widest.dtype} values of up to "
         f"{widest.largest_value:.3g} in {widest.label}"
     )
-    if is_covered:
+    if is_covered and not has_policy:
+        yield f"{spread}, which is rounding"
+    elif is_covered:
         yield f"{spread}; the result's compare policy would cover that"
     elif not widest.dtype.is_float or not widest.spread <= WIDEST_NOISE * widest.largest_value:
         yield f"{spread}, which is not rounding, so look for a race"

@@ -55,13 +55,17 @@ def _rejects_zeros(tolerance: Fields, typical: float) -> bool:
     return bool(tolerance.get("atol", 0) + tolerance.get("rtol", 0) * typical < 0.75 * typical)
 
 
-def _with_tolerance(case: Case, found: Deviation, cause: Cause, margin: int) -> Remedy | None:
+def _with_tolerance(
+    case: Case, found: Deviation, cause: Cause, margin: int, *, is_own_noise: bool = False
+) -> Remedy | None:
+    """It `is_own_noise` if the recorded kernel differs from itself by as much."""
     errors, least = found.errors, least_rtol(found.dtype) * margin / _MARGIN
     rtol, atol = max(margin * errors.of_large, least), rounded_up(margin * errors.of_small)
     # No result may lie so near zero that it needs atol, or atol may excuse others.
     looseness = max(errors.excess, 1) if found.is_imprecise else 1
     if errors.relative <= rtol or not case.admits(found.array, found.dtype, atol / looseness):
-        if errors.relative > max(rtol, looseness * own_rounding(found.dtype)):
+        widest_rtol = WIDEST_NOISE / margin if is_own_noise else 0
+        if errors.relative > max(rtol, looseness * own_rounding(found.dtype), widest_rtol):
             return None
         rtol, atol = max(margin * errors.relative, least), 0
     fields: Fields = {"rtol": rounded_up(rtol), "atol": atol}
@@ -84,8 +88,11 @@ def _typed(case: Case, remedy: Remedy) -> Remedy:
     return replace(remedy, fields={"builtin": found.dtype} | remedy.fields)
 
 
-def _for_rounding(case: Case, found: Deviation, margin: int) -> Remedy | None:
-    remedy = _with_tolerance(case, found, Cause.ROUNDING, margin)
+def _for_rounding(
+    case: Case, found: Deviation, *, is_noisy: bool, is_recorded: bool
+) -> Remedy | None:
+    margin, is_own = _MARGIN_OF_NOISE if is_noisy else _MARGIN, is_noisy and is_recorded
+    remedy = _with_tolerance(case, found, Cause.ROUNDING, margin, is_own_noise=is_own)
     size, written = found.dtype.size, case.memory.written(found.array, found.dtype.size)
     if found.is_measured and found.first * size in written and found.last * size in written:
         remedy = replace(remedy or Remedy(found, Cause.ROUNDING, {}), is_within_noise=True)
@@ -113,10 +120,10 @@ def _remedy_for(
     if not is_recorded and _is_unused_counter(case, found):
         return None
     if found.is_rounding:
-        return _for_rounding(case, found, _MARGIN_OF_NOISE if is_noisy else _MARGIN)
+        return _for_rounding(case, found, is_noisy=is_noisy, is_recorded=is_recorded)
     if (is_noisy and is_small) if is_recorded else (found.is_imprecise and not is_noisy):
         cause = Cause.NOISE if is_noisy else Cause.PRECISION
-        remedy = _with_tolerance(case, found, cause, _MARGIN_OF_NOISE)
+        remedy = _with_tolerance(case, found, cause, _MARGIN_OF_NOISE, is_own_noise=is_noisy)
         return remedy and _typed(case, remedy)
     if found.array.place and not found.checksum and case.actual.is_complete:
         remedy = Remedy(found, Cause.ORDER, {"unordered": True})

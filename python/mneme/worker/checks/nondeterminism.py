@@ -161,7 +161,10 @@ def report_of(found: Study, case: Case, remedies: Sequence[Remedy]) -> Nondeterm
     if not ranges:
         return None
     policy, passes = as_policy(case, remedies)
-    is_explained = passes and len(remedies) == len(found.deviations) and not found.has_strays
+    is_explained = len(remedies) == len(found.deviations) and not found.has_strays
+    if is_explained and not passes and all(each.is_within_noise for each in remedies):
+        return Nondeterminism(found.launches, ranges, True, None)  # Only --rounding covers it.
+    is_explained &= passes
     return Nondeterminism(found.launches, ranges, is_explained, policy)
 
 
@@ -172,5 +175,6 @@ def with_noise(failure: Finding, found: Nondeterminism) -> Finding:
         "arrays": len(found.ranges),
         "widest": max(found.ranges, key=lambda each: each.spread / (each.largest_value or 1)),
         "is_covered": found.explains_mismatch,
+        "has_policy": found.policy is not None,
     }
     return replace(failure.with_data(noise=noise), code=Failure.NONDETERMINISTIC, check=None)

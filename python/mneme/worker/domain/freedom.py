@@ -95,7 +95,9 @@ class Freedom:
         settings = [each for each in ({scalar: e} for e in tier.values) if self._search.meets(each)]
         for setting in settings:
             found, problem = self._on(setting), self._search.problem(setting)
-            if found is Agreement.DIFFERS and not scalar.is_opaque:
+            # Only the gate's kernel must agree beyond a size's interval, as it might be run there.
+            is_need = self._stance is Stance.KEEPS_ALL or not scalar.may_be_size
+            if found is Agreement.DIFFERS and is_need and not scalar.is_opaque:
                 text = f"{scalar.name} == {scalar.show(scalar.number)}"
                 self.needs.append(Need(text, problem, self._stance is Stance.KEEPS_ALL))
             if found is not Agreement.AGREES or self._takes_long(problem):
