@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from mneme._support.defaults import DEFAULT_MAX_TIME, L2, WARM_UPS
 from mneme.errors import InputError
 from mneme.model.config import whole_number
@@ -68,8 +66,10 @@ class Timing:
 
 def noise_of(samples: Sequence[int]) -> float:
     """The relative standard deviation of two or more."""
-    times = np.array(samples, float)
-    return float(times.std(ddof=1) / max(times.mean(), 1))
+    # Sums of whole numbers are exact, and for a few samples far faster than numpy.
+    count, total = len(samples), sum(samples)
+    squares = count * sum(each * each for each in samples) - total * total
+    return math.sqrt(max(squares, 0) / (count * (count - 1))) / max(total / count, 1)
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,10 @@ def speedup_of(baseline: Sequence[int], samples: Sequence[int]) -> Speedup:
 
     The interval comes from the ratios' ranks, and so assumes no distribution.
     """
-    ratios = np.sort(np.maximum(baseline, 1) / np.maximum(samples, 1))
-    ratio = statistics.median(ratios.tolist())  # numpy.median would take 0.1 s to import.
-    if ratios.size < LEAST_PAIRS:
+    ratios = sorted(max(old, 1) / max(new, 1) for old, new in zip(baseline, samples, strict=True))
+    ratio, count = statistics.median(ratios), len(ratios)
+    if count < LEAST_PAIRS:
         return Speedup(ratio, None, None, None)
-    outside = max(math.floor((ratios.size - 1.96 * math.sqrt(ratios.size) - 1) / 2), 0)
-    low, high = float(ratios[outside]), float(ratios[-1 - outside])
+    outside = max(math.floor((count - 1.96 * math.sqrt(count) - 1) / 2), 0)
+    low, high = ratios[outside], ratios[-1 - outside]
     return Speedup(ratio, low, high, verdict_of(low, high, min(baseline)))

@@ -27,6 +27,8 @@ from mneme.rules.policy import ComparePolicy
 if TYPE_CHECKING:
     from mneme.building.recorded_code import RecordedCode
 
+_UNCHANGED = Config()
+
 
 class Planner:
     """Plans the candidates of one recorded launch. Any thread may use it."""
@@ -47,7 +49,7 @@ class Planner:
 
     def _as_recorded(self, context: Context, *, must_build: bool) -> Plan:
         shape, formulas = self.launch.shape, AS_LAUNCHED
-        if context.config != Config():  # A plain replay need not read the arguments.
+        if context.config != _UNCHANGED:  # A plain replay need not read the arguments.
             shape, formulas = context.shape_for(formulas, context.scalars)
         plan = Plan(Schedule.of(None, shape, None, formulas))
         if not (must_build or context.pipeline or ptx_settings(context.config)):

@@ -169,11 +169,10 @@ class Space:
         if self.changes(point, "limit"):
             limits = {name: each for kind in _LIMITS.values() for name, each in kind.items()}
             config = replace(config, **_NO_LIMITS | limits[point["limit"]])
-        config = replace(
-            config,
-            specialize=config.specialize or self.changes(point, "specialize"),
-            specialize_dims=config.specialize_dims or self.changes(point, "specialize_dims"),
-        )
+        if self.changes(point, "specialize"):
+            config = replace(config, specialize=True)
+        if self.changes(point, "specialize_dims"):
+            config = replace(config, specialize_dims=True)
         if self.changes(point, "passes"):
             config = replace(config, passes=point["passes"])
         if self.changes(point, "block"):
