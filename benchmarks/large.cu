@@ -1,4 +1,4 @@
-// Kernels with much memory: one that reads a global of 16 MiB, and one that updates 640 MiB.
+// Kernels with much memory: one that reads a global of 16 MiB, and one that updates 1 GiB.
 constexpr unsigned TableSize = 1 << 20;
 
 __device__ float4 table[TableSize];
@@ -18,7 +18,7 @@ __global__ void accumulate(float *sums) {
 #include <vector>
 
 int main() {
-  constexpr unsigned Sums = 160 << 20;
+  constexpr unsigned Sums = 256 << 20;
   std::vector<float> values(4 * TableSize);
   std::iota(values.begin(), values.end(), 1.0F);
   cudaMemcpyToSymbol(table, values.data(), sizeof table);

@@ -83,7 +83,7 @@ def variants(bench: Bench) -> Iterator[Row]:
         bench.record([bench.large], only="accumulate")
         firsts.append(bench.run(*command[:-1], LARGE, keep=True).seconds)
     first = statistics.median(firsts)
-    yield Row("The first verdict on 640 MiB, updated in place", timed(first), "", "5 s", first <= 5)
+    yield Row("The first verdict on 1 GiB, updated in place", timed(first), "", "5 s", first <= 5)
 
 
 def pipelines(bench: Bench) -> Iterator[Row]:
