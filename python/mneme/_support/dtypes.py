@@ -71,6 +71,12 @@ def elements_of(raw: NDArray[Any], dtype: DType) -> NDArray[Any]:
         return elements.astype(np.float32) if dtype in _ML_DTYPES else elements
 
 
+def number_in(data: bytes, dtype: DType) -> int | float:
+    """The first element of the bytes."""
+    element = np.frombuffer(data, numpy_type(dtype))[0]
+    return float(element) if dtype.is_float else int(element)
+
+
 def viewed_as(data: NDArray[np.uint8], dtype: DTypeLike) -> NDArray[Any]:
     """As `elements_of`, for one of Mneme's names or else any type that numpy knows."""
     if isinstance(dtype, str) and dtype in list(DType):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mneme._support.dtypes import DType, format_value, numpy_type
+from mneme._support.dtypes import DType, format_value, number_in, numpy_type
 from mneme.arguments.arrays import Array, normal_place
 from mneme.arguments.description import guessed_scalar
 from mneme.arguments.memory import LaunchMemory
@@ -46,10 +46,7 @@ class Value:
 
     @property
     def number(self) -> int | float | None:
-        if self.dtype is None:
-            return None
-        element = np.frombuffer(self.data, numpy_type(self.dtype))[0]
-        return float(element) if self.dtype.is_float else int(element)
+        return None if self.dtype is None else number_in(self.data, self.dtype)
 
     @property
     def formula(self) -> Formula:

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
-import numpy as np
 from msgspec import Meta
 
-from mneme._support.dtypes import DType, numpy_type
+from mneme._support.dtypes import DType, number_in
 from mneme.binary.signature.model import Stored
 from mneme.records.launch import Shape
 
@@ -122,8 +121,7 @@ def value_of(formula: Formula, arguments: Arguments, shape: Shape) -> float:
     """Raises ArithmeticError and ValueError."""
     match formula:
         case Read(span, dtype):
-            number = np.frombuffer(span.of(arguments), numpy_type(dtype))[0]
-            return float(number) if dtype.is_float else int(number)
+            return number_in(span.of(arguments), dtype)
         case OfLaunch(component):
             return components_of(shape)[component]
         case Apply("if", (test, then, otherwise)):

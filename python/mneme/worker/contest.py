@@ -98,6 +98,10 @@ class Contest:
     def _moves(self) -> Iterator[Problem]:
         return filter(self.oracle.can_move, self._pointers().moves())
 
+    def _counts(self, problem: Problem, like: Problem | None) -> bool:
+        oracle = self.oracle
+        return oracle.admits(like or problem) and (not like or oracle.gives_same(like, problem))
+
     def on(
         self, problem: Problem, *, like: Problem | None = None, may_blame: bool = True
     ) -> Agreement:
@@ -107,9 +111,7 @@ class Contest:
         """
         oracle, model = self.oracle, like or problem
         if problem.name not in self._failures:
-            if not oracle.admits(model) or (like and not oracle.gives_same(like, problem)):
-                return Agreement.UNTRIED
-            if len(self._guard.lost) >= _MOST_LOSSES:
+            if not self._counts(problem, like) or len(self._guard.lost) >= _MOST_LOSSES:
                 return Agreement.UNTRIED
             attempt = partial(self._attempt, problem)
             failure = oracle.difference(model, self._guard, problem, attempt)
@@ -127,9 +129,7 @@ class Contest:
         """As `on`, for a change that the launch's shape has no bearing on."""
         if not self.has_same_code:
             return self.on(problem, like=like, may_blame=may_blame)
-        oracle = self.oracle
-        counts = oracle.admits(like or problem) and (not like or oracle.gives_same(like, problem))
-        return Agreement.AGREES if counts else Agreement.UNTRIED
+        return Agreement.AGREES if self._counts(problem, like) else Agreement.UNTRIED
 
     def has_faulted_on(self, problem: Problem) -> bool:
         failure = self._failures[problem.name]
@@ -208,8 +208,8 @@ class Contest:
         )
         return CounterexampleError(report)
 
-    def unreached(self) -> tuple[int, ...] | None:
-        """The offsets of the accesses to memory that no problem has reached. None if not known."""
+    def coverage(self) -> Coverage | None:
+        """Which accesses to memory the problems have reached. None if that is not known."""
         guard, offsets = self._guard, {*self.candidate.program.access_offsets.tolist()}
         if not offsets or self.has_same_code or self.candidate.usual_time > _LONGEST_COVERED:
             return None
@@ -224,13 +224,7 @@ class Contest:
                     guard.watch(0, problem, is_traced=True)
         except (StoppedError, TraceError):
             return None
-        return tuple(sorted(offsets - guard.reached))
-
-    def coverage(self) -> Coverage | None:
-        unreached = self.unreached()
-        return (
-            None if unreached is None else Coverage(tuple(sorted(self._guard.reached)), unreached)
-        )
+        return Coverage(tuple(sorted(guard.reached)), tuple(sorted(offsets - guard.reached)))
 
 
 def is_plain(changes: Sequence[InputChange]) -> bool:

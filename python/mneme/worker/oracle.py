@@ -39,7 +39,7 @@ Attempt: TypeAlias = Callable[[], Finding | None]
 _REPEATS_BEFORE_BLAME = 4
 #: NaN is looked for in this many bytes at the middle of so many results.
 _SAMPLE_SIZE, _SAMPLED_ARRAYS, _MOST_NEW_NANS = 16 << 10, 16, 0.5
-_MOST_RESULTS, _SAMPLED_TILES = 256, 16
+_MOST_RESULTS = 256
 #: Each check tries no new problem once it has lost this many workers. A hang counts as several.
 _MOST_LOSSES, _COST_OF_HANG = 6, 3
 #: A user's tolerance is as if the inputs moved by that share. In a wide type the errors of bland
@@ -299,11 +299,7 @@ class Oracle:
             if self.launch(problem):
                 return False
             verdict, written = self._state.compare(), self._footprint.written
-            return bool(
-                self._reference.differing_bytes(
-                    verdict, written, only_failed=True, most_tiles=_SAMPLED_TILES
-                )
-            )
+            return bool(self._reference.some_failures(verdict, written))
 
         return self._remembering(("new", problem.name), find)
 

@@ -31,6 +31,7 @@ _T = TypeVar("_T")
 
 #: How many tiles are read back at once.
 _BATCH = 512
+_SAMPLED_TILES = 16
 
 
 class Steps:
@@ -177,3 +178,7 @@ class Reference:
                 yield from zip(starts, flags, strict=True)
 
         return ByteSet.of_flags(self.numbering.page_count, runs()) & within
+
+    def some_failures(self, verdict: Verdict, within: ByteSet) -> ByteSet:
+        """A sample of those that break their rules. It is cheap, however much differs."""
+        return self.differing_bytes(verdict, within, only_failed=True, most_tiles=_SAMPLED_TILES)

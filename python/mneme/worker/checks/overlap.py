@@ -18,7 +18,6 @@ from mneme.worker.reference import Reference
 from mneme.worker.trace import Trace
 
 _PROBLEM = Problem(Check.OVERLAP)
-_SAMPLED_TILES = 16
 
 
 class Overlap:
@@ -37,9 +36,7 @@ class Overlap:
         extents = reference.arrays.extents
         unwritten = reference.numbering.set_of(extents[seen.counts(extents) == 0])
         reference.kernel.do_nothing(0)
-        changed = reference.differing_bytes(
-            reference.state.verify(), unwritten, only_failed=True, most_tiles=_SAMPLED_TILES
-        )
+        changed = reference.some_failures(reference.state.verify(), unwritten)
         return ((self._footprint.outputs - seen) | changed) - reference.unjudged_places()
 
     def run(self, candidate: Launcher, *, is_edit: bool) -> Outcome:

@@ -9,6 +9,7 @@ from mneme._support import progress
 from mneme.model.domain import Stance
 from mneme.model.problem import Problem
 from mneme.planning.expressions import formula_of
+from mneme.replacement.formula import cdiv
 from mneme.replacement.model import Condition, Holds
 from mneme.worker.contest import Agreement, Contest
 from mneme.worker.problems.scalars import Scalar, Setting
@@ -185,7 +186,7 @@ class ScalarSearch:
 
     def _try_surplus(self) -> None:
         changed = [(s, problem) for s, problem in self.agreed if problem.shape]
-        chosen = changed[:: -(-len(changed) // _UNFOLLOWED_SETTINGS) or 1] + changed[-1:]
+        chosen = changed[:: cdiv(len(changed), _UNFOLLOWED_SETTINGS) or 1] + changed[-1:]
         problems = [(s, self.problems.problem(s, follows=False)) for s, _ in chosen]
         self.takes_surplus = bool(chosen) and all(
             self._agrees_too(self.problem(setting), problem) for setting, problem in problems

@@ -26,7 +26,6 @@ Edits: TypeAlias = dict[Input, list[Edit]]
 #: If the oracle is not well behaved on one kind of value in all arrays, they are tried in halves,
 #: up to this many times.
 _MOST_ATTEMPTS = 24
-_SAMPLED_TILES = 16
 
 
 class Harder(NamedTuple):
@@ -67,10 +66,7 @@ class Ground:
         others = numbering.everything - numbering.set_of(
             from_pairs([(own.extent.start, own.extent.stop)])
         )
-        verdict = reference.state.verify()
-        return not reference.differing_bytes(
-            verdict, others, only_failed=True, most_tiles=_SAMPLED_TILES
-        )
+        return not reference.some_failures(reference.state.verify(), others)
 
     def _parts(
         self, whole: Harder, make: Callable[[Harder], Problem]

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from mneme._support.dtypes import DType, format_value, largest_float, numpy_type
+from mneme._support.dtypes import DType, format_value, largest_float, number_in, numpy_type
 from mneme.arguments.description import guessed_scalar
 from mneme.model.finding import Check
 from mneme.model.operands import Part
@@ -74,7 +74,7 @@ class Scalar:
 
     @cached_property
     def number(self) -> float:
-        return self.number_of(int.from_bytes(self.data, "little"))
+        return number_in(self.data, self.dtype)
 
     @property
     def read(self) -> Read:
@@ -95,9 +95,7 @@ class Scalar:
 
     def number_of(self, bits: int) -> float:
         """From as many of the lowest bits as it has."""
-        data = bits.to_bytes(8, "little")[: self.dtype.size]
-        element = np.frombuffer(data, numpy_type(self.dtype))[0]
-        return float(element) if self.dtype.is_float else int(element)
+        return number_in(bits.to_bytes(8, "little"), self.dtype)
 
     def show(self, number: float) -> str:
         return format_value(number, self.dtype)
