@@ -148,6 +148,10 @@ def evaluate_sizes(text, names):
     return tuple(sizes_for(size_formulas("--grid", text, names, recorded), *recorded))
 
 
+def test_an_expression_may_round_up_with_a_mask():
+    assert evaluate_sizes("(n + 31) & ~31, n ^ 5", {"n": N}) == (128, 97, 1)
+
+
 @pytest.mark.parametrize(
     ("text", "sizes"),
     [

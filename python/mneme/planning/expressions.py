@@ -93,6 +93,8 @@ def _binary(operator: ast.AST, left: Formula, right: Formula) -> Formula:
             return applied("*", left, applied("**", 2, right))
         case ast.RShift():
             return applied("//", left, applied("**", 2, right))
+        case ast.BitXor():
+            return applied("-", applied("|", left, right), applied("&", left, right))
         case ast.Gt():
             return applied("<", right, left)
         case ast.GtE():
@@ -149,6 +151,8 @@ def _formula(node: ast.expr, names: Names) -> Formula:
             return _binary(operator, *each_of(left, right))
         case ast.UnaryOp(ast.Not(), operand):
             return applied("==", *each_of(operand), 0)
+        case ast.UnaryOp(ast.Invert(), operand):
+            return applied("-", -1, *each_of(operand))
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
             return applied("-" if isinstance(sign, ast.USub) else "+", 0, *each_of(operand))
         case ast.Compare(left, operators, others):
