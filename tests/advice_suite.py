@@ -5,10 +5,12 @@ A test class combines AdviceSuite with OnHost or OnGpu, and needs the fixture `b
 
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 
 import mneme
+from mneme.judge.common_options import Need, common_options
 from rule_suite import PROGRAMS, keywords
 from support import by_name, record, run_mneme
 from variant_suite import Vendor
@@ -70,3 +72,12 @@ class AdviceSuite(Vendor):
         said = run_mneme(*command, "-it", 1, "-k", "lopsided|cancelling|twoTypes", status=1).stderr
         options = shlex.split(re.search("one set of options for all instances: (.*)", said)[1])
         run_mneme(*command, "-it", 1, "-k", "lopsided|cancelling|twoTypes", *options)
+
+    def test_no_set_of_options_is_given_that_would_excuse_another_instance(self, directory):
+        (result,) = self.judge(directory, "cancelling", 1)
+        (entry,) = result.mismatch.policy["Arguments"].values()
+        bounds = {mneme.DType.F32: {"rtol": entry["Rtol"], "atol": entry["Atol"]}}
+        found = by_name(directory)
+        need = Need(found["cancelling"], replace(result.mismatch, options=[], tolerances=bounds))
+        assert common_options([need])[::2] == ["--rtol", "--atol"]
+        assert common_options([need, Need(found["twoTypes"], None)]) == []

@@ -11,7 +11,6 @@ import pytest
 
 import mneme
 from mneme.binary.elf import function_name
-from mneme.model.finding import Check
 from mneme.planning.scalars import scalars_of
 from mneme.records.model import launch_of
 from rule_suite import PROGRAMS
@@ -76,14 +75,23 @@ class CheckSuite(Vendor):
             )
         assert (result.status, result.checks[check], result.speedup) == (status, "failed", None)
         assert error in result.error
-        assert re.search(f"add --skip-check {check}$|would pass with --assume", result.error)
+        has_assumption = "--assume" in result.findings[0].remedy
+        ending = "if the program ensures that" if has_assumption else f"add --skip-check {check}"
+        assert result.error.endswith(ending)
         assert (unchecked.error, unchecked.checks[check]) == ("", "waived")
 
     @pytest.mark.parametrize(("kernel", "number"), RIGHT)
     def test_a_right_edit_passes(self, looped, kernel, number):
         (result,) = self.judge(looped[kernel], self.edit(number))
         assert result.error == ""
-        assert list(result.checks) == [*map(str, Check)]
+        assert list(result.checks) == [
+            "poison",
+            "inputs",
+            "sizes",
+            "vacuous",
+            "overlap",
+            "sanitize",
+        ]
         assert result.checks["poison"].startswith("passed")
         assert not [note for note in result.notes if "own globals" in note or "initialiser" in note]
 
@@ -237,6 +245,7 @@ class CheckSuite(Vendor):
         assert re.fullmatch(r"it matches the record, but differs when \w+ has varied values", first)
         assert re.search(r"every element of \w+ is 1\b.* hides a wrong index", "\n".join(middle))
         assert re.match(r"it would pass with --assume 'fixed\(\w+\)', if the program", last)
+        assert "--skip-check" not in "".join(middle)
         assert max(map(len, (first, *middle, last))) < 160
 
     def test_the_parts_of_a_result_agree(self, looped):

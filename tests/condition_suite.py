@@ -84,7 +84,8 @@ class ConditionSuite(Replacing):
     def test_a_step_counter_and_a_time_step_are_free(self, program, recorded):
         self.expect(self.save(recorded("steps"), self.edit()), program, "steps", 10)
         (line,) = describe_saved(Path("fast"))
-        assert line.endswith(" bytes; dt and step may have any value")
+        aligned = "aligned to 4 bytes(; witness is aligned to 256 bytes)?"
+        assert re.search(f"{aligned}; dt and step may have any value$", line)
 
     def test_data_in_a_global_is_free_and_survives_a_second_save(self, program, recorded):
         fast = self.save(recorded("global data"), self.edit())

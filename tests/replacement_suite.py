@@ -132,6 +132,7 @@ class ReplacementSuite(Replacing):
         )
         said = self.expect(self.save(recorded("loop"), variant), program, "loop", 80)
         assert "left 10 launches alone: it was verified only where n is 1000" in said
+        assert "left 10 launches alone: it was verified only for grid 4, block 256\n" in said
 
     def test_numbers_are_converted_as_the_program_runs(self, program, recorded):
         body = "if (i < n) y[i] += (float)a * x[i];"
@@ -153,7 +154,8 @@ class ReplacementSuite(Replacing):
         [
             ("null", 1, "is null"),
             ("aliased", 2, "is x"),
-            ("present", 3, "is not null and is aligned to"),
+            # Only a trace shows that the array is not read, and so that no alignment was tried.
+            ("present", 3, "is not null and is aligned to (4|256) bytes"),
         ],
     )
     def test_a_dropped_pointer_must_stay_what_it_was(
@@ -165,7 +167,9 @@ class ReplacementSuite(Replacing):
             args="x,y,witness",
         )
         said = self.expect(self.save(recorded(case), variant), program, case, 70)
-        assert f"left 30 launches alone: it was verified only where other {condition}" in said
+        assert re.search(
+            f"left 30 launches alone: it was verified only where other {condition}\n", said
+        )
 
     def test_an_empty_functor_does_not_count_and_a_dropped_field_does(self, program, recorded):
         variant = self.rewritten(
