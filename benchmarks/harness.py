@@ -63,6 +63,7 @@ class Bench:
         self.small = scratch / "small"
         self.tiny = scratch / "tiny"
         self.pool = scratch / "pool"
+        self.tunable = scratch / "tunable"
         self.sequence = scratch / "sequence"
         self.cpu = scratch / "cpu"
         self.repeat = scratch / "repeat"
@@ -87,6 +88,7 @@ class Bench:
                 [*nvcc, HERE / "small.cu", "-o", self.small],
                 [*nvcc, HERE / "tiny.cu", "-o", self.tiny],
                 [*nvcc, HERE / "pool.cu", "-o", self.pool],
+                [*nvcc, HERE / "tunable.cu", "-o", self.tunable],
                 [*nvcc, PROGRAMS / "sequence.cu", "-lcuda", "-o", self.sequence],
             ]
         compilers = [subprocess.Popen(command) for command in commands]

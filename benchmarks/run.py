@@ -16,6 +16,7 @@ from many_records import growth, many, replay_all
 from replacing import replaced
 from searching import cached_block, hunts, language_model, origins, pool
 from variants import accuracy, pipelines, ties, variants
+from with_kernel_tuner import beside_kernel_tuner, races
 from with_triton import triton_variants
 
 import mneme
@@ -203,6 +204,8 @@ PARTS = {
         variants,
         pipelines,
         triton_variants,
+        beside_kernel_tuner,
+        races,
         ties,
         accuracy,
         replaced,

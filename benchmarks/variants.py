@@ -39,9 +39,7 @@ def _search_time(instance: mneme.Instance, trials: int) -> float:
     options = {"vary": ["block"], "block_sizes": range(128, 128 + trials), "trials": trials}
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
-        mneme.Search(
-            instance, iterations=5, skip_checks="sanitize", results_dir=scratch, **options
-        ).run()
+        mneme.Search(instance, iterations=5, results_dir=scratch, **options).run()
         return time.perf_counter() - start
 
 

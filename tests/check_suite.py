@@ -71,7 +71,7 @@ class CheckSuite(Vendor):
         with mneme.Replayer(looped[kernel]) as replayer:
             result, unchecked = (
                 replayer.run(self.edit(number), iterations=1, skip_checks=waived)
-                for waived in ((), ("poison", "inputs", "sizes", "vacuous"))
+                for waived in ((), ("poison", "inputs", "sizes", "vacuous", "races"))
             )
         assert (result.status, result.checks[check], result.speedup) == (status, "failed", None)
         assert error in result.error
@@ -89,6 +89,7 @@ class CheckSuite(Vendor):
             "inputs",
             "sizes",
             "vacuous",
+            "races",
             "overlap",
             "sanitize",
         ]
@@ -167,7 +168,10 @@ class CheckSuite(Vendor):
         assert table.startswith("verified, with poison and vacuous waived: markSevenths")
         assert "\n  checks: poison, vacuous waived; inputs not run (" in table
         done = run_mneme(*command, "--skip-check", "all", status=2)
-        assert "takes poison, inputs, sizes, vacuous, overlap, sanitize (got 'all')" in done.stderr
+        assert (
+            "takes poison, inputs, sizes, vacuous, races, overlap, sanitize (got 'all')"
+            in done.stderr
+        )
 
     @pytest.mark.parametrize("kernel", ["scatter", "markMatches"])
     def test_a_launch_that_skips_work_is_never_verified(self, looped, tmp_path, kernel):

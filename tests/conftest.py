@@ -102,3 +102,10 @@ def replayer(settled):
 @pytest.fixture(scope="module")
 def looped(check_program, tmp_path_factory):
     return second_launches(check_program, tmp_path_factory.mktemp("looped"))
+
+
+@pytest.fixture(scope="module")
+def racing(build, once):
+    """The launches of programs/races.cu, by their kernels' names."""
+    program = build("races.cu")
+    return by_name(once(("races", program), lambda to: record(to, [program])))

@@ -157,8 +157,6 @@ def examine(vendor, subject, directory, mutants_each, rewrites_each, seed):
             suffix = ".cpp" if vendor == HOST else ".cu"
             variant = mneme.Variant(f"mutant{suffix}", source=source, include_dirs=[PROGRAMS])
             result = replayer.run(variant, iterations=1) if truth != "harmless" else None
-            if result and result.verified and subject.needs_gpu:
-                result = replayer.run(variant, iterations=1, sanitize=True)
             yield f"{subject.name}: {description}", truth, result
 
 

@@ -61,6 +61,7 @@ void bindSnapshots(nb::module_ &module);
 void bindChunks(nb::module_ &module);
 void bindCode(nb::module_ &module);
 void bindComparison(nb::module_ &module);
+void bindConflicts(nb::module_ &module);
 void bindRuntime(nb::module_ &module);
 void bindHostReplay(nb::module_ &module);
 

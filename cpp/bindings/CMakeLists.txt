@@ -1,5 +1,6 @@
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
-  Chunks.cpp Code.cpp Comparison.cpp HostReplay.cpp Module.cpp Runtime.cpp Snapshots.cpp)
+  Chunks.cpp Code.cpp Comparison.cpp Conflicts.cpp HostReplay.cpp Module.cpp
+  Runtime.cpp Snapshots.cpp)
 # LD_LIBRARY_PATH may lead to another release's libmnemert. So the extension has its own copy of the
 # snapshot and comparison code, and takes from libmnemert only what every release has.
 target_link_libraries(_core PRIVATE mneme_snapshot mneme_compare mneme_binary mneme_replay)

@@ -7,6 +7,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 namespace mneme::bindings {
@@ -59,6 +60,13 @@ void bindHostReplay(nb::module_ &module) {
       },
       "pages"_a, "launch"_a);
   module.def(
+      "host_first_access_in",
+      [](const Table<2> &gaps, const replay::WatchedLaunch &launch) {
+        const auto [address, isWrite] = replay::firstAccessIn(rowsOf<2>(gaps), launch);
+        return std::pair(address, isWrite);
+      },
+      "gaps"_a, "launch"_a, "The address or 0, and whether it is written.");
+  module.def(
       "host_alter",
       [](const ReadableBytes &tasks) {
         const nb::gil_scoped_release unlocked;
@@ -87,7 +95,8 @@ void bindHostReplay(nb::module_ &module) {
   module.def(
       "host_run_kernel",
       [](std::uint64_t kernel, std::uint64_t invoker, Triple grid, Triple block,
-         const std::vector<nb::bytes> &arguments, unsigned manner) {
+         const std::vector<nb::bytes> &arguments, bool isGuarded, unsigned order,
+         std::uint64_t stackPattern) {
         std::vector<std::string> copies;
         copies.reserve(arguments.size());
         for (const nb::bytes &argument : arguments)
@@ -95,9 +104,11 @@ void bindHostReplay(nb::module_ &module) {
         const nb::gil_scoped_release unlocked;
         return replay::runKernel(DeviceAddress{kernel}, DeviceAddress{invoker},
                                  {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
-                                 copies, static_cast<replay::Manner>(manner));
+                                 copies,
+                                 {isGuarded, static_cast<replay::HostOrder>(order), stackPattern});
       },
-      "kernel"_a, "invoker"_a, "grid"_a, "block"_a, "arguments"_a, "manner"_a);
+      "kernel"_a, "invoker"_a, "grid"_a, "block"_a, "arguments"_a, "is_guarded"_a, "order"_a,
+      "stack_pattern"_a);
 }
 
 } // namespace mneme::bindings

@@ -3,9 +3,11 @@
 #include "replay/Handler.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
+#include <utility>
 
 namespace mneme::replay {
 namespace {
@@ -95,64 +97,98 @@ std::int64_t firstReadIn(std::span<const AddressRange> pages, const WatchedLaunc
 #ifdef __x86_64__
 namespace {
 
-constexpr std::uintptr_t PageSize = 4096;
+constexpr std::int64_t PageSize = 4096;
 constexpr greg_t TrapFlag = 0x100;
 constexpr greg_t FaultWasWrite = 2;
-constexpr int MostFaults = 20'000;
 
 /// Signal handlers take no argument of ours, so there is one watch at a time.
-struct Watch {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-  /// The addresses of the lowest and the highest write.
-  std::uintptr_t lowest = ~std::uintptr_t{0};
-  std::uintptr_t highest = 0;
-  int faults = 0;
-  bool readBack = false;
-} watch;
+struct Stepping {
+  /// Gets each access to the watched pages, and returns whether to go on watching.
+  std::function<bool(std::int64_t address, bool isWrite)> see;
+  /// The pages that are open for the instruction that is running.
+  std::vector<AddressRange> open;
+} stepping;
 
-void protect(int access) {
-  ::mprotect(reinterpret_cast<void *>(watch.begin - (watch.begin % PageSize)), PageSize, access);
+AddressRange pageOf(std::int64_t address) {
+  return {address - (address % PageSize), address - (address % PageSize) + PageSize};
 }
 
-/// Notes the access, and lets that one instruction run. The first watched read ends the watch.
+/// Notes the access, and lets that one instruction run.
 void onFault(int signal, siginfo_t *info, void *context) {
-  const auto address = reinterpret_cast<std::uintptr_t>(info->si_addr);
-  if (address / PageSize != watch.begin / PageSize) {
+  const auto address = reinterpret_cast<std::int64_t>(info->si_addr);
+  if (std::ranges::find(groups, pageOf(address)) == groups.end()) {
     (void)std::signal(signal, SIG_DFL); // The kernel's own fault happens again, and is fatal.
     return;
   }
-  protect(PROT_READ | PROT_WRITE);
   greg_t *registers = static_cast<ucontext_t *>(context)->uc_mcontext.gregs;
-  if (watch.begin <= address && address < watch.end) {
-    if ((registers[REG_ERR] & FaultWasWrite) == 0) {
-      watch.readBack = watch.lowest <= address && address <= watch.highest;
-      return;
-    }
-    watch.lowest = std::min(watch.lowest, address);
-    watch.highest = std::max(watch.highest, address);
-  }
-  if (++watch.faults < MostFaults)
+  if (stepping.see(address, (registers[REG_ERR] & FaultWasWrite) != 0)) {
+    protect(stepping.open.emplace_back(pageOf(address)), PROT_READ | PROT_WRITE);
     registers[REG_EFL] |= TrapFlag;
+    return;
+  }
+  stepping.open.clear();
+  for (const AddressRange &page : groups)
+    protect(page, PROT_READ | PROT_WRITE);
 }
 
 void afterStep(int /*signal*/, siginfo_t * /*info*/, void *context) {
   static_cast<ucontext_t *>(context)->uc_mcontext.gregs[REG_EFL] &= ~TrapFlag;
-  protect(PROT_NONE);
+  for (const AddressRange &page : stepping.open)
+    protect(page, PROT_NONE);
+  stepping.open.clear();
+}
+
+/// Steps through the accesses to the pages in `groups`.
+void step(const WatchedLaunch &launch, decltype(Stepping::see) see) {
+  stepping.see = std::move(see);
+  stepping.open.reserve(groups.size()); // A handler must not allocate.
+  const Handler faults(SIGSEGV, onFault);
+  const Handler steps(SIGTRAP, afterStep);
+  for (const AddressRange &page : groups)
+    protect(page, PROT_NONE);
+  launch();
+  for (const AddressRange &page : groups)
+    protect(page, PROT_READ | PROT_WRITE);
 }
 
 } // namespace
 
+FirstAccess firstAccessIn(std::span<const AddressRange> gaps, const WatchedLaunch &launch) {
+  groups.clear();
+  for (const auto &[start, stop] : gaps)
+    groups.insert(groups.end(), {pageOf(start), pageOf(stop - 1)});
+  FirstAccess first;
+  step(launch, [&, left = 200](std::int64_t address, bool isWrite) mutable {
+    if (std::ranges::any_of(gaps, [&](auto gap) { return gap[0] <= address && address < gap[1]; }))
+      first = {.address = address, .isWrite = isWrite};
+    return first.address == 0 && --left > 0;
+  });
+  return first;
+}
+
 bool readsAfterWriting(std::uintptr_t address, std::uint64_t size, const WatchedLaunch &launch) {
-  watch = {.begin = address, .end = address + size};
-  const Handler faults(SIGSEGV, onFault);
-  const Handler steps(SIGTRAP, afterStep);
-  protect(PROT_NONE);
-  launch();
-  protect(PROT_READ | PROT_WRITE);
-  return watch.readBack;
+  const auto begin = static_cast<std::int64_t>(address);
+  groups = {pageOf(begin)};
+  AddressRange written{std::numeric_limits<std::int64_t>::max(), 0}; // The lowest and the highest.
+  bool readsBack = false;
+  step(launch, [&, left = 20'000](std::int64_t at, bool isWrite) mutable {
+    if (begin <= at && std::cmp_less(at - begin, size)) {
+      if (!isWrite) {
+        readsBack = written[0] <= at && at <= written[1];
+        return false;
+      }
+      written = {std::min(written[0], at), std::max(written[1], at)};
+    }
+    return --left > 0;
+  });
+  return readsBack;
 }
 #else
+FirstAccess firstAccessIn(std::span<const AddressRange> /*gaps*/,
+                          const WatchedLaunch & /*launch*/) {
+  return {};
+}
+
 bool readsAfterWriting(std::uintptr_t /*address*/, std::uint64_t /*size*/,
                        const WatchedLaunch & /*launch*/) {
   return false;

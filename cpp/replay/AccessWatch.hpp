@@ -23,6 +23,17 @@ std::vector<AddressRange> usedPages(std::span<const AddressRange> mapped,
 /// The address at which `launch` first uses these mapped pages, if that is a read. Otherwise 0.
 std::int64_t firstReadIn(std::span<const AddressRange> pages, const WatchedLaunch &launch);
 
+struct FirstAccess {
+  /// 0 if there was none.
+  std::int64_t address = 0;
+  bool isWrite = false;
+};
+
+/// The first access that starts in one of these ranges, which share their pages with memory in use.
+///
+/// It sees only the first few hundred accesses to those pages, and only on x86-64.
+FirstAccess firstAccessIn(std::span<const AddressRange> gaps, const WatchedLaunch &launch);
+
 /// Whether `launch` writes to the bytes before it reads any of them, and later reads what it wrote.
 ///
 /// Only the bytes in the page of `address` are watched, and only for the first 20,000

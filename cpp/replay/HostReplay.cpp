@@ -9,6 +9,7 @@
 #include <chrono>
 #include <csetjmp>
 #include <cstring>
+#include <numeric>
 #include <sys/mman.h>
 
 namespace mneme::replay {
@@ -16,20 +17,45 @@ namespace {
 
 constexpr std::size_t TilesPerThread = 32;
 
-/// As `runtime::execute`, with the last thread first.
-void executeBackwards(const host::detail::Launch &launch) {
-  const auto countOf = [](host::Dim3 size) { return std::uint64_t{size.x} * size.y * size.z; };
-  const auto pointOf = [](std::uint64_t number, host::Dim3 size) {
-    return host::Dim3(number % size.x, number / size.x % size.y, number / size.x / size.y);
-  };
-  for (std::uint64_t block = countOf(launch.grid); block-- > 0;)
-    for (std::uint64_t thread = countOf(launch.block); thread-- > 0;)
-      launch.invoker(launch.kernel,
-                     {.block = pointOf(block, launch.grid),
-                      .thread = pointOf(thread, launch.block),
-                      .gridSize = launch.grid,
-                      .blockSize = launch.block},
-                     launch.arguments);
+constexpr std::uint64_t MostPoisonedThreads = 1 << 16;
+
+/// The next function that its caller calls has its variables where this one has `words`.
+[[gnu::noinline]] void fillStack(std::uint64_t pattern) {
+  std::array<std::uint64_t, 128> words; // NOLINT(cppcoreguidelines-pro-type-member-init)
+  words.fill(pattern);
+  asm volatile("" : : "r"(words.data()) : "memory");
+}
+
+/// Visits each point once. A shuffle steps by a number that has no factor in common with the count.
+template <class Visit> void forEachPoint(host::Dim3 size, HostOrder order, const Visit &visit) {
+  const std::uint64_t count = size.count();
+  std::uint64_t step = order == HostOrder::Rising ? 1 : count - 1;
+  std::uint64_t number = order == HostOrder::Rising ? 0 : count - 1;
+  if (order == HostOrder::Shuffled) {
+    number = count / 2;
+    for (step = (count * 5 / 8) + 1; std::gcd(step, count) != 1;)
+      ++step;
+  }
+  for (std::uint64_t left = count; left > 0; --left, number = (number + step) % count)
+    visit(host::Dim3(number % size.x, number / size.x % size.y, number / size.x / size.y));
+}
+
+void execute(const host::detail::Launch &launch, const Manner &manner) {
+  if (manner.order == HostOrder::Rising && manner.stackPattern == 0) {
+    runtime::execute(launch);
+    return;
+  }
+  host::Index index{.block = {}, .thread = {}, .gridSize = launch.grid, .blockSize = launch.block};
+  std::uint64_t threads = 0;
+  forEachPoint(launch.grid, manner.order, [&](host::Dim3 block) {
+    forEachPoint(launch.block, manner.order, [&](host::Dim3 thread) {
+      index.block = block;
+      index.thread = thread;
+      if (manner.stackPattern != 0 && threads++ < MostPoisonedThreads)
+        fillStack(manner.stackPattern);
+      launch.invoker(launch.kernel, index, launch.arguments);
+    });
+  });
 }
 
 sigjmp_buf beforeKernel;
@@ -39,17 +65,14 @@ void leaveKernel(int signal, siginfo_t * /*info*/, void * /*context*/) {
 }
 
 /// Returns the signal of a fault, or 0.
-int executeGuarded(const host::detail::Launch &launch, bool isBackwards) {
+int executeGuarded(const host::detail::Launch &launch, const Manner &manner) {
   const std::array<Handler, 4> handlers{{{SIGSEGV, leaveKernel},
                                          {SIGBUS, leaveKernel},
                                          {SIGFPE, leaveKernel},
                                          {SIGILL, leaveKernel}}};
   if (const int signal = sigsetjmp(beforeKernel, 1); signal != 0)
     return signal;
-  if (isBackwards)
-    executeBackwards(launch);
-  else
-    runtime::execute(launch);
+  execute(launch, manner);
   return 0;
 }
 
@@ -107,9 +130,9 @@ std::int64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 g
       .argumentSizes = nullptr,
       .argumentCount = pointers.size()};
   const auto start = std::chrono::steady_clock::now();
-  if (manner == Manner::Plain)
-    runtime::execute(launch);
-  else if (const int signal = executeGuarded(launch, manner == Manner::Backwards); signal != 0)
+  if (!manner.isGuarded)
+    execute(launch, manner);
+  else if (const int signal = executeGuarded(launch, manner); signal != 0)
     return -signal;
   const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
   return elapsed.count();

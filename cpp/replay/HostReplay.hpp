@@ -19,12 +19,15 @@ namespace mneme::replay {
 bool mapAt(DeviceAddress address, std::size_t size);
 void unmap(DeviceAddress address, std::size_t size);
 
-enum class Manner : std::uint8_t {
-  Plain,
+enum class HostOrder : std::uint8_t { Rising, Falling, Shuffled };
+
+struct Manner {
   /// A fault ends only the kernel.
-  Guarded,
-  /// The same, with the threads in the reverse order.
-  Backwards,
+  bool isGuarded = false;
+  /// That of the blocks, and of the threads in each.
+  HostOrder order = HostOrder::Rising;
+  /// Unless it is 0, the first threads find these bytes all over their stack.
+  std::uint64_t stackPattern = 0;
 };
 
 /// Returns the nanoseconds that the grid took. If a guard has stopped it, returns the negated

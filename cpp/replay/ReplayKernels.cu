@@ -49,6 +49,16 @@ template <class T> __device__ Summary summariseLane(const Tile &tile, unsigned l
   return total;
 }
 
+constexpr unsigned RegisterPairs = 120;
+constexpr unsigned LocalWords = 120;
+
+/// Keeps a block where it is, so that the next must go elsewhere.
+__device__ void linger() {
+  constexpr long long Cycles = 10'000;
+  for (const long long start = clock64(); clock64() - start < Cycles;) {
+  }
+}
+
 } // namespace
 
 /// Holds a stream until the CPU has queued a timed launch and written `ticket`, so that the time
@@ -71,15 +81,33 @@ extern "C" __global__ void mnemeAlter(const Alteration *tasks) {
   alter(task, threadIdx.x, blockDim.x);
 }
 
-/// Each block takes all the shared memory that a block can have. It lingers, so that the next block
-/// must go to another multiprocessor.
-extern "C" __global__ void mnemeFillShared(std::uint64_t words, std::uint64_t pattern) {
+/// Each block takes all the shared memory that a block can have, and all the registers. So there is
+/// one on each multiprocessor.
+extern "C" __global__ void __launch_bounds__(256, 1)
+    mnemeFillShared(std::uint64_t words, std::uint64_t pattern) {
   extern __shared__ std::uint64_t shared[];
+  auto *const filled = static_cast<volatile std::uint64_t *>(shared);
   for (unsigned index = threadIdx.x; index < words; index += blockDim.x)
-    static_cast<volatile std::uint64_t *>(shared)[index] = pattern;
-  constexpr long long Linger = 10'000; // Cycles.
-  for (const long long start = clock64(); clock64() - start < Linger;) {
-  }
+    filled[index] = pattern;
+  __syncthreads();
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
+  std::uint64_t registers[RegisterPairs];
+#pragma unroll RegisterPairs
+  for (unsigned index = 0; index < RegisterPairs; ++index)
+    registers[index] = filled[index];
+  linger();
+#pragma unroll RegisterPairs
+  for (unsigned index = 0; index < RegisterPairs; ++index)
+    filled[index] = registers[index];
+}
+
+/// It fills nearly the stack that each thread has by default. The grid must fill the GPU.
+extern "C" __global__ void mnemeFillLocal(std::uint64_t pattern, std::uint64_t words) {
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
+  volatile std::uint64_t stack[LocalWords];
+  for (std::uint64_t index = 0; index < LocalWords && index < words; ++index)
+    stack[LocalWords - 1 - index] = pattern;
+  linger();
 }
 
 /// A block has at least one warp.

@@ -198,6 +198,17 @@ def draw_verdicts(
     rules: Sequence[Rule],
     read_tiles: Callable,
 ) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 9))]: ...
+def find_conflicts(
+    events: Annotated[
+        NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)
+    ],
+    traits: Annotated[
+        NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)
+    ],
+    refusal: int,
+) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 4))]:
+    """Each row has the fields of a Conflict."""
+
 def open_scope(enabled: bool, all_threads: bool) -> int: ...
 def close_scope(token: int) -> None: ...
 def add_annotation(address: int, size: int, metadata: Metadata) -> int: ...
@@ -247,6 +258,14 @@ def host_first_read_in(
     ],
     launch: Callable[[], int],
 ) -> int: ...
+def host_first_access_in(
+    gaps: Annotated[
+        NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)
+    ],
+    launch: Callable[[], int],
+) -> tuple[int, bool]:
+    """The address or 0, and whether it is written."""
+
 def host_alter(
     tasks: Annotated[
         NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)
@@ -272,5 +291,7 @@ def host_run_kernel(
     grid: Sequence[int],
     block: Sequence[int],
     arguments: Sequence[bytes],
-    manner: int,
+    is_guarded: bool,
+    order: int,
+    stack_pattern: int,
 ) -> int: ...

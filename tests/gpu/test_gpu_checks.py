@@ -85,10 +85,6 @@ class TestOnGpu(OnGpu, CheckSuite):
         assert "host code is not replayed" in " ".join(same.notes)
         assert "machine code" not in " ".join(other.notes)
 
-    def test_a_dependent_launch_gets_a_note_on_its_order(self, looped):
-        (result,) = self.judge(looped["consume"], self.edit(2))
-        assert "against the producer is unchecked" in " ".join(result.notes)
-
     def test_the_cache_configuration_is_kept_and_the_streams_window_noted(self, looped):
         assert launch_of(looped["configured"]).details.cache_config == 1
         assert "the stream's L2 access policy window" in looped["configured"].replay().notes[0]

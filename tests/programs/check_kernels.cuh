@@ -323,15 +323,6 @@ __global__ void square(const float *in, float *out) {
   out[i] = in[i] * in[i];
 }
 
-/// Edit 2 reads before it waits for its producer.
-__global__ void consume(const float *in, float *out) {
-  const float early = Edit == 2 ? *static_cast<const volatile float *>(in + THREAD) : 0;
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-  out[THREAD] = 3 * (Edit == 2 ? early : in[THREAD]);
-}
-
 /// The program prefers shared memory for it, and gives its stream an L2 window.
 __global__ void configured(const float *in, float *out) { out[THREAD] = in[THREAD] + 1; }
 #endif

@@ -20,10 +20,6 @@ void launchOnlyOnGpus(const float *in) {
   auto *out = zeros<float>();
   cudaStream_t stream = nullptr;
   cudaStreamCreate(&stream);
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t dependent{Count / 256, 256, 0, nullptr, &overlap, 1};
   cudaStreamAttrValue window{};
   window.accessPolicyWindow = {out, Count * sizeof(float), 1, cudaAccessPropertyPersisting,
                                cudaAccessPropertyStreaming};
@@ -31,7 +27,6 @@ void launchOnlyOnGpus(const float *in) {
   cudaFuncSetCacheConfig(configured, cudaFuncCachePreferShared);
   for (int step = 0; step < 2; ++step) {
     alongY<<<8 * Count, dim3(1, 32)>>>(u, 256 * Count);
-    cudaLaunchKernelEx(&dependent, consume, in, out);
     configured<<<Count / 256, 256, 0, stream>>>(in, out);
   }
 }

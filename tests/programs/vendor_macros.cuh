@@ -16,6 +16,7 @@
 #define DEVICE
 #define CONSTANT
 template <class T> T atomicAdd(T *sum, T term) { return (*sum += term) - term; }
+template <class T> void atomicMax(T *top, T value) { *top = value > *top ? value : *top; }
 #endif
 #ifndef EDIT
 #define EDIT 0

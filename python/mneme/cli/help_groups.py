@@ -36,7 +36,7 @@ _GROUPS = {
     ),
     "LLVM pipelines": "| --pass-plugin --output-ll --bisect --llvm",
     "Verification": (
-        "--rounding --rtol --assume --sanitize | --atol --ignore "
+        "--rounding --rtol --assume | --sanitize --atol --ignore "
         "--dtype --unordered --compare-policy --skip-check"
     ),
     "Timing": "--iterations | --warmup --max-time --l2 --timeout --launch-timeout --workers",

@@ -125,9 +125,17 @@ class SamplingOptions:
         Option(
             "--skip-check",
             metavar="NAME",
-            help="Waive poison, inputs, sizes, vacuous, overlap or sanitize.",
+            help="Waive poison, inputs, sizes, vacuous, races, overlap or sanitize.",
         ),
     ] = None
+    sanitize: Annotated[
+        bool,
+        Option(
+            "--sanitize",
+            help="Also run compute-sanitizer, which takes seconds. With no candidate, look for "
+            "races in the recorded kernel.",
+        ),
+    ] = False
     assume: Annotated[
         list[str] | None,
         Option(metavar="EXPR", help="What an edit may rely on, such as 'n % 4 == 0' or 'x >= 0'."),
@@ -143,6 +151,7 @@ class SamplingOptions:
             "l2": self.l2,
             "skip_checks": self.skip_checks or (),
             "assume": self.assume or (),
+            "sanitize": self.sanitize,
         }
 
 

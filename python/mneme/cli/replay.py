@@ -81,9 +81,6 @@ def replay(
     ] = False,
     llvm: options.LlvmOption = None,
     rounding: options.RoundingOption = False,
-    sanitize: Annotated[
-        bool, Option("--sanitize", help="Also run memcheck and racecheck, which takes seconds.")
-    ] = False,
     save_actual: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Keep the outputs of a launch that fails.")
     ] = None,
@@ -132,7 +129,6 @@ def replay(
         passes=passes,
         timeout=timeout,
         workers=workers,
-        sanitize=sanitize,
         save=save,
         fail_slower=fail_slower,
         llvm=llvm,

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import mmap
+import operator
 import os
 import platform
 import re
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,7 @@ from mneme.devices.interface import Launch, Program, Tasks, read_code
 from mneme.errors import InputError, MachineError, RecordError
 from mneme.model.finding import Failure, Finding, StoppedError, TrialError
 from mneme.model.messages import AddressTakenError, Ready, Resources, StaleWorkerError, Start
+from mneme.model.races import Access, Cause, Conflict, Order, Seen, Watch
 from mneme.model.schedule import Code
 from mneme.records.details import HostDetails
 from mneme.records.launch import RecordedLaunch, Shape
@@ -46,8 +49,10 @@ _MOST_MAPPINGS = 50_000
 _WIDEST_ALIGNMENT = 64
 _MARGIN_POISON = 0x5A
 _LIBC = ctypes.CDLL(None)
-#: The manners of cpp/replay/HostReplay.hpp.
-_PLAIN, _GUARDED, _BACKWARDS = range(3)
+#: By their numbers in cpp/replay/HostReplay.hpp.
+_ORDERS = Order.RISING, Order.FALLING, Order.SHUFFLED
+#: Stray accesses are looked for between no more buffers.
+_MOST_GAPS = 256
 
 
 def _process_settings() -> object:
@@ -73,7 +78,11 @@ class HostKernel:
     parameter_sizes: list[int] | None
     #: What lay between a variant's variables when it was loaded, by address.
     margins: dict[int, bytes] = field(default_factory=dict)
-    manner: int = _PLAIN
+    #: These say how its next launch runs.
+    is_guarded: bool = False
+    order: Order = Order.RISING
+    stack_pattern: int = 0
+    around: Callable[[Launch], int] = operator.call
     access_offsets = np.zeros(0, np.int64)
 
     @property
@@ -103,20 +112,27 @@ class HostKernel:
         values = [argument.tobytes() for argument in arguments]
 
         def run() -> int:
-            code = self.kernel, self.invoker
-            time = _core.host_run_kernel(*code, shape.grid, shape.block, values, self.manner)
-            if time < 0:
+            pattern, self.stack_pattern = self.stack_pattern, 0
+            launch = self.kernel, self.invoker, shape.grid, shape.block, values
+            manner = self.is_guarded, _ORDERS.index(self.order), pattern
+            if (time := self.around(partial(_core.host_run_kernel, *launch, *manner))) < 0:
                 raise StoppedError(Failure.FAULT(cause=signal.Signals(-time).name))
             return time
 
         return run
 
-    def run_in(self, manner: int, launch: Callable[[], object]) -> None:
-        self.manner = manner
+    def run_so(
+        self,
+        launch: Callable[[], object],
+        order: Order = Order.RISING,
+        around: Callable[[Launch], int] | None = None,
+    ) -> None:
+        """It is guarded, unless something `around` it handles the faults."""
+        self.is_guarded, self.order, self.around = not around, order, around or operator.call
         try:
             launch()
         finally:
-            self.manner = _PLAIN
+            self.is_guarded, self.order, self.around = False, Order.RISING, operator.call
 
     def resources(self, shape: Shape) -> Resources:
         return Resources(device=HostDevice.name)
@@ -172,8 +188,40 @@ def _poisoned_margins(variables: Sequence[Variable], bias: int) -> dict[int, byt
     return {start: ctypes.string_at(start, stop - start) for start, stop in margins}
 
 
+class HostRaces:
+    """Threads run one after another, so a race shows as a result that depends on their order."""
+
+    def watch(
+        self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
+    ) -> Seen:
+        """It sees the stray accesses of the first and the last threads, which make most of them."""
+        assert isinstance(program, HostKernel)
+        found = []
+
+        def watched(run: Launch) -> int:
+            address, is_write = _core.host_first_access_in(watch.outside[:_MOST_GAPS], run)
+            if address:
+                access = Access("write" if is_write else "read")
+                found.append(Conflict(Cause.OUTSIDE, address=address, accesses=(access,)))
+            return 0
+
+        for order in Order.RISING, Order.FALLING:
+            program.run_so(launch, order, watched)
+        return Seen(found, is_sample=len(watch.outside) > _MOST_GAPS)
+
+    def orders_for(self, program: Program) -> Sequence[Order]:
+        return Order.FALLING, Order.SHUFFLED
+
+    def in_order(self, program: Program, order: Order, launch: Callable[[], object]) -> None:
+        assert isinstance(program, HostKernel)
+        program.run_so(launch, order)
+
+    def waits_for_producer(self, program: Program) -> bool:
+        return False
+
+
 class HostSpace:
-    tracer = None
+    tracer, races = None, HostRaces()
     guards_freely = True
     why_no_tracer = "host threads run one after another, so repeated work shows in the result"
 
@@ -191,6 +239,9 @@ class HostSpace:
                 raise AddressTakenError(f"{taken:#x}")
         except RuntimeError as error:
             raise MachineError(str(error)) from None
+
+    def expect_function(self) -> None:
+        pass
 
     def load_recorded(self, code: Code) -> HostKernel:
         details = self._details
@@ -301,13 +352,8 @@ class HostSpace:
 
     def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
         assert isinstance(program, HostKernel)
-        program.run_in(_GUARDED, launch)
+        program.run_so(launch)
         return program.access_offsets
-
-    def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
-        assert isinstance(program, HostKernel)
-        program.run_in(_BACKWARDS, launch)
-        return True
 
     def close(self) -> None:
         _core.host_unmap(self.mapped)
@@ -317,7 +363,6 @@ class HostSpace:
 
 class HostDevice:
     name = f"host CPU ({platform.machine()})"
-    has_shared_memory = False
 
     def __init__(self, start: Start) -> None:
         if start.architecture != platform.machine():
@@ -350,8 +395,9 @@ class HostDevice:
     def alter(self, tasks: Tasks) -> None:
         _core.host_alter(tasks.view(np.uint8))
 
-    def fill_shared_memory(self, pattern: int) -> None:
-        raise AssertionError("the host vendor has no shared memory")
+    def poison_private_memory(self, program: Program, pattern: int) -> None:
+        if isinstance(program, HostKernel):
+            program.stack_pattern = pattern
 
     def empty_cache(self) -> None:
         raise InputError("a cold L2 cache is only for GPUs, and this is a host kernel")

@@ -18,6 +18,7 @@ from mneme.binary.elf import Variable
 from mneme.errors import RecordError
 from mneme.model.finding import Finding
 from mneme.model.messages import Ready, Resources
+from mneme.model.races import Order, Seen, Watch
 from mneme.model.schedule import Code
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.snapshots.byte_set import ByteSet, Numbering
@@ -135,6 +136,23 @@ class Tracer(Protocol):
         """It watches only the pages that have members of `within`."""
 
 
+class RaceWatcher(Protocol):
+    """Its methods raise TraceError. `launch` is as for a Tracer."""
+
+    def watch(
+        self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
+    ) -> Seen: ...
+
+    def orders_for(self, program: Program) -> Sequence[Order]:
+        """Those that are worth forcing on a program that it has watched."""
+
+    def in_order(self, program: Program, order: Order, launch: Callable[[], object]) -> None:
+        """Raises StoppedError too."""
+
+    def waits_for_producer(self, program: Program) -> bool:
+        """Whether it has the wait of a dependent launch."""
+
+
 class AddressSpace(Protocol):
     #: All that is mapped for the record. That is more than its buffers, since pages are whole.
     mapped: Extents
@@ -148,6 +166,13 @@ class AddressSpace(Protocol):
 
     @property
     def why_no_tracer(self) -> str: ...
+
+    @property
+    def races(self) -> RaceWatcher:
+        """Raises TraceError."""
+
+    def expect_function(self) -> None:
+        """It is called before a Python function is loaded."""
 
     def load_recorded(self, code: Code) -> Program:
         """Raises RecordError, MachineError and StaleWorkerError."""
@@ -204,9 +229,6 @@ class AddressSpace(Protocol):
         StoppedError and TraceError.
         """
 
-    def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
-        """As `guarded`, with the threads in the reverse order. False if they have no order."""
-
     def close(self) -> None:
         """Frees the record's code and memory.
 
@@ -218,7 +240,6 @@ class Device(Protocol):
     ready: Ready
     #: As a result shows it.
     name: str
-    has_shared_memory: bool
 
     def open(self, launch: RecordedLaunch, buffers: Extents) -> AddressSpace:
         """Maps at least the buffers, which ascend. Raises AddressTakenError and RecordError.
@@ -244,8 +265,8 @@ class Device(Protocol):
     def alter(self, tasks: Tasks) -> None:
         """The array must not change afterwards."""
 
-    def fill_shared_memory(self, pattern: int) -> None:
-        """Leaves these eight bytes all over it, for the next kernel to find."""
+    def poison_private_memory(self, program: Program, pattern: int) -> None:
+        """Leaves these eight bytes in shared memory, registers and stacks, for its next launch."""
 
     def empty_cache(self) -> None:
         """Drives the record out of the L2 cache."""

@@ -25,7 +25,14 @@ from mneme.report.sentences import describe
 
 #: A launch may take this many seconds under a tool, however short the timeout is.
 _LEAST_TIME = 600.0
-_WRONG = {*DIFFERENCES, Failure.STRAY_WRITE, Failure.STRAY_READ, Failure.REPEATED_STORES}
+_WRONG = {
+    *DIFFERENCES,
+    Failure.STRAY_WRITE,
+    Failure.STRAY_READ,
+    Failure.RACE,
+    Failure.STRAY_ACCESS,
+    Failure.REPEATED_STORES,
+}
 
 
 class _Watch:
@@ -79,7 +86,7 @@ def _side_by_side(watches: dict[str, _Watch]) -> dict[str, str]:
 
 def _sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> Outcome | Finding:
     """Returns the outcome, or else the failure. It ends the supervisor's worker, for its memory."""
-    launch, code = record.launch, trial.schedule.step.code
+    launch = record.launch
     if not VENDORS[launch.details.vendor].has_sanitizer:
         return not_run(Gap.NOT_FOR_VENDOR())
     if not (program := find_sanitizer()):
@@ -88,17 +95,14 @@ def _sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> Outcome | F
     trial = replace(trial, is_candidate=False)
     recorded = Trial(Schedule.recorded(launch), trial.timing)
     is_recorded = trial.schedule == recorded.schedule
-    # On a matrix product, racecheck alone takes several times as long as the search.
-    is_race_free = isinstance(code, Code) and code.has_automatic_barriers
-    tools = TOOLS[:1] if is_race_free and trial.checks.is_searching else TOOLS
     excused = []
 
     def watch(tool: str, launched: Trial) -> _Watch:
         return _Watch(program, tool, supervisor.start, record, launched)
 
     try:
-        reports = _side_by_side({tool: watch(tool, trial) for tool in tools})
-        for tool in tools:
+        reports = _side_by_side({tool: watch(tool, trial) for tool in TOOLS})
+        for tool in TOOLS:
             if not (found := reports[tool] if tool in reports else watch(tool, trial).run()):
                 continue
             if is_recorded or not launch.code or not watch(tool, recorded).run():
@@ -108,7 +112,7 @@ def _sanitize(supervisor: Supervisor, record: Open, trial: Trial) -> Outcome | F
         return not_run(Gap.TOOL_FAILED(reason=str(error)))
     if excused:
         return not_run(Gap.FAILS_RECORDED_TOO(tools=excused))
-    return passed() if tools == TOOLS else passed(Gap.RACECHECK())
+    return passed()
 
 
 def sanitized(
@@ -118,7 +122,7 @@ def sanitized(
 
     A wrong result is sanitized too, since the tool may name the race behind it.
     """
-    failures = [report.failure] if report.failure else []
+    failures = list(filter(None, [report.failure, report.race]))
     if trial.checks.why_not(Check.SANITIZE) or any(each.code not in _WRONG for each in failures):
         return report, failures
     if isinstance(found := _sanitize(supervisor, record, trial), Finding):

@@ -17,7 +17,15 @@ from mneme.judge.supervisor import Supervisor
 from mneme.judge.verdict import failures_of
 from mneme.model.checks import Checks
 from mneme.model.finding import Check, Failure, Finding, Gap, Hint, Note, TrialError
-from mneme.model.messages import Open, Prepare, Prepared, Ready, Trial, TrialReport
+from mneme.model.messages import (
+    Open,
+    Prepare,
+    Prepared,
+    Ready,
+    StaleWorkerError,
+    Trial,
+    TrialReport,
+)
 from mneme.model.request import Request
 from mneme.model.result import FailedOutputs, ReplayResult
 from mneme.model.schedule import Code, Function, Schedule
@@ -137,7 +145,7 @@ class Session:
         self.supervisor.reopen(self.record, self.timeout)
         return True
 
-    def _ask(self, trial: Trial) -> TrialReport:
+    def _ask(self, trial: Trial, *, is_fresh: bool = False) -> TrialReport:
         code = trial.schedule.step.code
         known = replace(self.knowledge, footprint=None)
         try:
@@ -152,6 +160,10 @@ class Session:
                 return self._ask(trial)
         except TrialError as error:
             report = TrialReport(failure=error.failure, log=error.log, step=error.step)
+        except StaleWorkerError:
+            if not isinstance(code, Function) or is_fresh or self.why_unusable():
+                raise
+            return self._ask(trial, is_fresh=True)  # An earlier function has spoilt the tracer.
         if isinstance(code, Code):
             self._variants.add(code)
         failure = report.failure

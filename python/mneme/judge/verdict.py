@@ -46,6 +46,7 @@ _STATUSES = {
         Failure.LAX_TOLERANCE,
         Failure.FEWER_THREADS,
         Failure.REMEMBERS,
+        Failure.CANNOT_CHECK,
         Failure.LIKE_FAILED_TRIAL,
     },
     Status.RUNTIME_ERROR: {
@@ -61,6 +62,8 @@ _STATUSES = {
         Failure.STRAY_READ,
         Failure.WRITE_BESIDE_GLOBAL,
         Failure.WRONG_ON_OTHER_INPUTS,
+        Failure.RACE,
+        Failure.STRAY_ACCESS,
         Failure.REPEATED_STORES,
         Failure.SANITIZER_REPORT,
         Failure.NO_EPILOGUE,

@@ -37,8 +37,8 @@ class Checks:
     sanitizes: bool = False
     #: It is one of the many trials of a search, and so gets only the cheap checks.
     is_brief: bool = False
-    #: It is part of a search.
-    is_searching: bool = False
+    #: It is part of a search whose winner will be sanitized.
+    sanitizes_winner: bool = False
     #: The candidate is to be saved, so its domain is made as wide as experiments can show it to be.
     is_for_saving: bool = False
     #: As `--assume` takes them.
@@ -49,8 +49,8 @@ class Checks:
         if check in self.waived:
             return Outcome(State.WAIVED)
         if check is Check.SANITIZE and not self.sanitizes:
-            return not_run(Gap.ONLY_WINNER() if self.is_searching else Gap.NOT_ASKED())
-        if check in (Check.OVERLAP, Check.SIZES) and self.is_brief:
+            return not_run(Gap.ONLY_WINNER() if self.sanitizes_winner else Gap.NOT_ASKED())
+        if check in (Check.SIZES, Check.RACES, Check.OVERLAP) and self.is_brief:
             return not_run(Gap.ONLY_FINALISTS())
         return None
 

@@ -17,6 +17,7 @@ class Check(StrEnum):
     INPUTS = auto()
     SIZES = auto()
     VACUOUS = auto()
+    RACES = auto()
     OVERLAP = auto()
     SANITIZE = auto()
 
@@ -63,6 +64,8 @@ class Failure(FindingCode):
     STRAY_READ = auto()
     WRITE_BESIDE_GLOBAL = auto()
     WRONG_ON_OTHER_INPUTS = auto()
+    RACE = auto()
+    STRAY_ACCESS = auto()
     REPEATED_STORES = auto()
     SANITIZER_REPORT = auto()
     NO_EPILOGUE = auto()
@@ -76,6 +79,7 @@ class Failure(FindingCode):
     LAX_TOLERANCE = auto()
     FEWER_THREADS = auto()
     REMEMBERS = auto()
+    CANNOT_CHECK = auto()
     LIKE_FAILED_TRIAL = auto()
 
 
@@ -128,7 +132,6 @@ class Note(FindingCode):
     AS_DEVICE_MEMORY = auto()
     OTHER_MULTIPROCESSORS = auto()
     ATTRIBUTE_LEFT_OUT = auto()
-    NO_PRODUCER = auto()
     STREAMED = auto()
     TRIMMED = auto()
     OF_RECORD = auto()
@@ -164,6 +167,7 @@ class Gap(FindingCode):
     ILL_BEHAVED = auto()
     SAME_RESULT = auto()
     OWN_LAUNCHES = auto()
+    NO_THREADS = auto()
     SAME_SHAPE = auto()
     UNSEEN_STORE = auto()
     NOT_FOR_VENDOR = auto()
@@ -180,7 +184,13 @@ class Gap(FindingCode):
     ROUNDING = auto()
     ZEROS = auto()
     STORES = auto()
-    RACECHECK = auto()
+    SAMPLE = auto()
+    END_OF_WORK = auto()
+    OTHER_PROBLEMS = auto()
+    UNSEEN_KERNELS = auto()
+    AS_RECORDED_KERNEL = auto()
+    FORCED_ORDERS = auto()
+    ORDERS_NEED_ROOM = auto()
 
 
 _SEVERITIES = {Failure: Severity.ERROR, Hint: Severity.HINT, Caution: Severity.WARNING}

@@ -174,6 +174,8 @@ class TrialReport:
 
     #: None if every launch matched.
     failure: Finding | None = None
+    #: One that may be why the launch has differed.
+    race: Finding | None = None
     #: Its notes and warnings.
     remarks: tuple[Finding, ...] = ()
     #: A Python function's traceback.

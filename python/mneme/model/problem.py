@@ -11,6 +11,7 @@ from mneme._support.extents import Ints
 from mneme._support.text import encode
 from mneme.model.finding import Check
 from mneme.model.operands import Part
+from mneme.model.races import Order
 from mneme.records.launch import Shape
 from mneme.replacement.formula import Launched
 from mneme.snapshots.pieces import Bytes
@@ -50,6 +51,8 @@ class How(StrEnum):
     # An argument has another value.
     SET = auto()
     MISALIGNED = auto()
+    # The threads run in a forced order.
+    ORDERED = auto()
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class InputChange:
     #: The array's place, or the argument's name.
     name: str
     how: How
-    #: The one value that a varied array had, a scalar's new value, or a pointer's alignment.
+    #: The one value that a varied array had, a scalar's new value, an alignment or an order.
     value: str = ""
 
 
@@ -68,7 +71,8 @@ class Problem:
     #: For each turn: what is done before the launch, and what after it.
     before: Sequence[Sequence[Alteration]] = ((),) * len(TURNS)
     after: Sequence[Sequence[Alteration]] = ((),) * len(TURNS)
-    poisons_shared_memory: bool = False
+    #: Shared memory, registers and stacks.
+    poisons_private_memory: bool = False
     #: Other values for some parts of the arguments.
     arguments: Mapping[Part, bytes] = field(default_factory=dict)
     #: For some globals, by their rows: the bits that are flipped while the kernel runs.
@@ -86,13 +90,15 @@ class Problem:
     room: range = range(0)
     #: A further change that must make no difference to the recorded kernel.
     scrutiny: "Problem | None" = None
+    #: That of the threads. Only a Guard forces it.
+    order: Order | None = None
 
     def __add__(self, more: "Problem") -> "Problem":
         return Problem(
             more.check or self.check,
             [(*one, *other) for one, other in zip(self.before, more.before, strict=True)],
             [(*other, *one) for one, other in zip(self.after, more.after, strict=True)],
-            self.poisons_shared_memory or more.poisons_shared_memory,
+            self.poisons_private_memory or more.poisons_private_memory,
             {**self.arguments, **more.arguments},
             {**self.flips, **more.flips},
             self.changes + more.changes,
@@ -102,6 +108,7 @@ class Problem:
             more.moves_back or self.moves_back,
             more.room or self.room,
             more.scrutiny or self.scrutiny,
+            more.order or self.order,
         )
 
     def launched(self, recorded: Launched) -> Launched:
@@ -121,3 +128,8 @@ class Problem:
 
 
 AS_RECORDED = Problem()
+
+
+def forcing(order: Order) -> Problem:
+    change = InputChange("", How.ORDERED, order)
+    return Problem(Check.RACES, changes=(change,), name=f"in {order} order", order=order)

@@ -41,12 +41,12 @@ class Sampling(TypedDict, total=False):
     l2: str
     skip_checks: str | Iterable[str]
     assume: str | Iterable[str]
+    sanitize: bool
 
 
 class RunOptions(Sampling, total=False):
     """Those of `Replayer.run`."""
 
-    sanitize: bool
     save: StrPath | None
     output_ll: StrPath | None
     bisect: bool

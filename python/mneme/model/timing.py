@@ -13,6 +13,8 @@ from mneme.model.config import whole_number
 _LEAST_SAMPLES = 10
 _TARGET_NOISE = 0.005
 _CLEARLY_BEHIND = 1.1
+#: A speed-up's interval is looked at after every so many samples, from twice as many on.
+_SAMPLES_FOR_INTERVAL = 10
 #: With fewer pairs of launches there is no confidence interval, since even their whole range would
 #: miss the true median too often.
 LEAST_PAIRS = 5
@@ -35,6 +37,8 @@ class Timing:
     l2: L2 = L2.WARM
     #: A speed-up that another trial has reached. One that is clearly behind is not sampled further.
     rival: float = 0
+    #: Sampling also ends once the speed-up is known to within this share, either way.
+    precision: float = 0.0025
 
     def __post_init__(self) -> None:
         if self.iterations is not None:
@@ -60,6 +64,10 @@ class Timing:
         if count == _LEAST_SAMPLES and self.rival and len(series) == 2:
             high = speedup_of(series[1], series[0]).high
             if high and high * _CLEARLY_BEHIND < self.rival:
+                return 1
+        if len(series) == 2 and count % _SAMPLES_FOR_INTERVAL == 0 and count > _LEAST_SAMPLES:
+            found = speedup_of(series[1], series[0])
+            if found.low and found.high and found.high / found.low < 1 + 2 * self.precision:
                 return 1
         return seconds / self.max_time
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from mneme._support.dtypes import DType, format_value
 from mneme._support.text import counted, listed, shorten
 from mneme.model.problem import How, InputChange
+from mneme.model.races import Order
 from mneme.model.result import NoisyRange
+from mneme.report.races import ADVICE_ON_ORDERS, ORDERS
 from mneme.rules.mismatch import WIDEST_NOISE, ArrayMismatch, Cause
 from mneme.snapshots.reports import BufferReport
 
@@ -129,10 +131,15 @@ def noise_lines(
         yield f"{spread}; but the record differs by more than that explains"
 
 
+def _describe_change(change: InputChange) -> str:
+    if change.how is How.ORDERED:
+        return ORDERS[Order(change.value)]
+    return f"{change.name} {_KINDS[change.how].format(value=change.value)}"
+
+
 def describe_changes(changes: Sequence[InputChange]) -> str:
     """Such as "x is negative", or "n = 16381"."""
-    kinds = [f"{each.name} {_KINDS[each.how].format(value=each.value)}" for each in changes]
-    return shorten(listed(kinds), 200)
+    return shorten(listed(list(map(_describe_change, changes))), 200)
 
 
 def input_lines(changes: Sequence[InputChange]) -> Iterator[str]:
@@ -141,6 +148,7 @@ def input_lines(changes: Sequence[InputChange]) -> Iterator[str]:
     if alike := [f"every element of {e.name} is {e.value}" for e in changes if e.how is How.VARIED]:
         text = shorten(listed(alike), 200)
         yield f"in the recording {text}, which hides a wrong index or a dropped term"
+    yield from (ADVICE_ON_ORDERS[Order(e.value)] for e in changes if e.how is How.ORDERED)
     if How.SEEDED in kinds:
         yield "in the recording the kernel updates zeros there, which hides `=` in place of `+=`"
     if kinds == {How.SCALED}:

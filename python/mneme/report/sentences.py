@@ -39,6 +39,7 @@ from mneme.report.differences import (
     input_lines,
     noise_lines,
 )
+from mneme.report.races import advice_on_conflict, conflict_lines
 
 #: Each line break starts a line. A field may have a format of `_Formatter`.
 _TEXTS: dict[FindingCode, str] = {
@@ -72,6 +73,7 @@ _TEXTS: dict[FindingCode, str] = {
     Failure.FEWER_THREADS: "this launch has {threads:,} threads in place of {recorded:,}\n"
     "not all that the recorded kernel writes could be found in {arrays:names}, so a skipped write "
     "there may pass",
+    Failure.CANNOT_CHECK: "it cannot be checked for races: {reason}",
     Failure.LIKE_FAILED_TRIAL: "it is like a trial that failed: {error}",
     Hint.MATCHES_RECORD: "this trial itself matches the record",
     Hint.ON_INSTANCE: "that is on instance {instance}",
@@ -130,8 +132,6 @@ _TEXTS: dict[FindingCode, str] = {
     Note.OTHER_MULTIPROCESSORS: "it ran on {recorded} multiprocessors, and runs on {here} here, so "
     "the timing may differ",
     Note.ATTRIBUTE_LEFT_OUT: "{attribute} is not replayed, so the timing may differ",
-    Note.NO_PRODUCER: "this is a programmatic dependent launch, and its producer is not replayed, "
-    "so the order of its accesses against the producer is unchecked",
     Note.STREAMED: "copies of the record do not fit in memory, so it is read again for each launch",
     Note.TRIMMED: "the record is trimmed, so it lacks most of what the recorded kernel does "
     "not use",
@@ -161,13 +161,14 @@ _TEXTS: dict[FindingCode, str] = {
     Gap.ILL_BEHAVED: "the recorded kernel is not well behaved on other inputs",
     Gap.SAME_RESULT: "other inputs give the same result",
     Gap.OWN_LAUNCHES: "a function chooses its own launches",
+    Gap.NO_THREADS: "a function has no threads on the host",
     Gap.SAME_SHAPE: "the grid and the block are as recorded",
     Gap.UNSEEN_STORE: "the trace shows no store to {first}, as with tensor maps",
     Gap.NOT_FOR_VENDOR: "it is for GPU kernels",
     Gap.TOOL_FAILED: "{reason:findings}",
     Gap.FAILS_RECORDED_TOO: "{tools:listed} would fail the recorded kernel too",
     Gap.ARRAYS: "{arrays:names}",
-    Gap.SHARED_MEMORY: "shared memory",
+    Gap.SHARED_MEMORY: "shared memory and local variables",
     Gap.PAST_CONSTANTS: "reads past its constants",
     Gap.PAST_GLOBALS: "writes past its globals",
     Gap.RISKY_PROBLEMS: "some problems, since the recorded kernel faulted on several",
@@ -176,7 +177,13 @@ _TEXTS: dict[FindingCode, str] = {
     Gap.ROUNDING: "rounding",
     Gap.ZEROS: "zeros",
     Gap.STORES: "repeated stores",
-    Gap.RACECHECK: "racecheck",
+    Gap.SAMPLE: "what its sample leaves out",
+    Gap.END_OF_WORK: "the end of a long launch",
+    Gap.OTHER_PROBLEMS: "other inputs, which would take long",
+    Gap.UNSEEN_KERNELS: "kernels whose launch it cannot see",
+    Gap.AS_RECORDED_KERNEL: "conflicts that the recorded kernel has too",
+    Gap.ORDERS_NEED_ROOM: "forced orders, which need room for a second result",
+    Gap.FORCED_ORDERS: "forced orders, which change the recorded kernel's result",
 }
 _ADVICE: dict[FindingCode, str] = {
     Failure.HANG: "if it only takes long, see --timeout",
@@ -192,6 +199,7 @@ _EXCUSES = {
     Check.INPUTS: "the program's data is always like the recorded data",
     Check.SIZES: "the program's arguments are always like the recorded ones",
     Check.VACUOUS: "that is good enough",
+    Check.RACES: "you know that to be harmless",
     Check.OVERLAP: "those threads take turns",
     Check.SANITIZE: "that is harmless",
 }
@@ -291,6 +299,10 @@ def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
         case Failure.WRONG_ON_OTHER_INPUTS:
             yield f"it matches the record, but differs when {describe_changes(data['changes'])}"
             yield from _difference(data)
+        case Failure.RACE | Failure.STRAY_ACCESS:
+            first, *others = conflict_lines(data)
+            yield f"when {describe_changes(data['when'])}, {first}" if "when" in data else first
+            yield from others
         case Failure.REFUSED:
             yield from _refusal(data)
         case Failure.HANG:
@@ -356,12 +368,17 @@ def _advice(finding: Finding) -> Iterator[str]:
     elif policy := finding.data.get("policy"):
         entries = {section: each for section, each in policy.items() if each}
         yield f"it would pass with the compare policy {json.dumps(entries)}"
+    elif finding.code in (Failure.RACE, Failure.STRAY_ACCESS):
+        yield advice_on_conflict(finding.data)
     elif finding.code in _ADVICE:
         yield _ADVICE[finding.code]
 
 
 def _waiver(finding: Finding) -> Iterator[str]:
-    if "options" in finding.data and "changes" in finding.data:
+    if ("options" in finding.data and "changes" in finding.data) or "is_cause" in finding.data:
+        return
+    if finding.code is Failure.CANNOT_CHECK:
+        yield f"to do without that check, add --skip-check {finding.check}"
         return
     if (check := finding.check) and not finding.of_baseline and finding.severity is Severity.ERROR:
         yield f"that fails the check `{check}`; only if {_EXCUSES[check]}, add --skip-check {check}"

@@ -32,6 +32,9 @@ from mneme.tune.results import Outcome
 from mneme.tune.space import Point, Space
 from mneme.tune.workload import Member, combined
 
+#: A trial need only show whether its point is among the best, which are measured again.
+_PRECISION_OF_TRIALS, _PRECISION_OF_FINALISTS = 0.02, 0.005
+
 
 class InconclusiveError(MnemeError):
     """The record cannot tell a right trial from a wrong one."""
@@ -54,7 +57,8 @@ class Trials:
         self.members, self.space, self._engine = members, space, engine
         self.builder = engine.builder
         self._request = request = members[0].request
-        self._checks = replace(request.checks, is_searching=True)
+        wanted = request.checks.sanitizes
+        self._checks = replace(request.checks, sanitizes=False, sanitizes_winner=wanted)
         engine.start(members)
         self._first = [engine.first.session(each) for each in members]
         self._baseline_times: list[float] = []
@@ -203,7 +207,9 @@ class Trials:
     ) -> list[ReplayResult]:
         """Up to the first that is not verified. Only the first instance is sanitized."""
         results = list[ReplayResult]()
-        timing = replace(timing, rival=self._best) if checks.is_brief else timing
+        timing = replace(timing, precision=_PRECISION_OF_FINALISTS)
+        if checks.is_brief:
+            timing = replace(timing, rival=self._best, precision=_PRECISION_OF_TRIALS)
         with self._engine.station() as station:
             try:
                 for member, (request, plan) in zip(self.members, planned, strict=True):
@@ -237,7 +243,7 @@ class Trials:
             self._checks,
             is_brief=stage is Stage.TRIAL,
             is_for_saving=drafts is not None,
-            sanitizes=stage is Stage.WINNER and self.space.is_changed(index),
+            sanitizes=self._checks.sanitizes_winner and drafts is not None,
         )
         point = self.space.point(index)
         planned = [self.plan(point, member) for member in range(len(self.members))]

@@ -14,7 +14,8 @@ from mneme._support.dtypes import elements_of
 from mneme.devices.interface import TraceError
 from mneme.model.finding import DIFFERENCES, Check, Failure, Finding, StoppedError
 from mneme.model.messages import Coverage, Trial, TrialReport
-from mneme.model.problem import How, InputChange, Problem
+from mneme.model.problem import How, InputChange, Problem, forcing
+from mneme.model.races import Order
 from mneme.model.result import Counterexample, finding_of
 from mneme.rules.actual import MOST_BYTES, Actual
 from mneme.rules.case import Case
@@ -49,8 +50,8 @@ class Agreement(Enum):
 
 
 class CounterexampleError(Exception):
-    def __init__(self, report: TrialReport) -> None:
-        self.report = report
+    def __init__(self, report: TrialReport, problem: Problem) -> None:
+        self.report, self.problem = report, problem
 
 
 def _tolerances(mismatch: Mismatch, results: Sequence[Result]) -> Tolerances:
@@ -93,6 +94,8 @@ class Contest:
         """Other values run at full speed, which shows best what a race does to them."""
         is_doubtful = problem.check is Check.SIZES and not self.has_same_code
         is_doubtful |= self._reference.space.guards_freely
+        if problem.order is Order.CALLER_LATE:  # What it reads too early must be other values.
+            self._reference.kernel.do_nothing(0)
         return self._guard.launch(0, problem, is_doubtful=is_doubtful)
 
     def _moves(self) -> Iterator[Problem]:
@@ -130,6 +133,21 @@ class Contest:
         if not self.has_same_code:
             return self.on(problem, like=like, may_blame=may_blame)
         return Agreement.AGREES if self._counts(problem, like) else Agreement.UNTRIED
+
+    def holds_in(self, orders: Sequence[Order], ground: Problem) -> bool:
+        """Whether it agrees under each order. False if the oracle cannot judge that.
+
+        Raises CounterexampleError too.
+        """
+        oracle, problems = self.oracle, [ground + forcing(each) for each in orders]
+        for problem in problems:
+            attempt = partial(self._attempt, problem)
+            if failure := oracle.difference(ground, self._guard, problem, attempt):
+                self._failures[problem.name], self._logs[problem.name] = failure, self._guard.log
+                if all(oracle.gives_same(ground, each) for each in problems):
+                    raise self.refusal(problem, problem.changes[-1:], (), ground)
+                return False
+        return True
 
     def has_faulted_on(self, problem: Problem) -> bool:
         failure = self._failures[problem.name]
@@ -206,7 +224,7 @@ class Contest:
             actual=actual,
             counterexample=kept,
         )
-        return CounterexampleError(report)
+        return CounterexampleError(report, problem)
 
     def coverage(self) -> Coverage | None:
         """Which accesses to memory the problems have reached. None if that is not known."""

@@ -6,7 +6,7 @@ before it. On a GPU that takes the tracer, which is worth it only for a brief ke
 
 import time
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -92,8 +92,13 @@ class Guard:
         Unless it `is_doubtful`, it is guarded only where that costs nothing.
         """
         try:
-            self.was_guarded = (is_doubtful or self._stays_on) and self.is_usable
-            if self.was_guarded:
+            self.was_guarded = (
+                (is_doubtful or self._stays_on) and not problem.order and self.is_usable
+            )
+            if problem.order:
+                launch = partial(self.kernel.launch, turn, problem)
+                self._space.races.in_order(self.kernel.program, problem.order, launch)
+            elif self.was_guarded:
                 self.watch(turn, problem)
             else:
                 self.time = self.kernel.launch(turn, problem)

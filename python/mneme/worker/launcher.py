@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 Arrangement: TypeAlias = Callable[[Sequence[Bytes], Ints], Sequence[Bytes]]
 
 #: For each turn: NaN in every float type, and a large finite number.
-_SHARED_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
+_PRIVATE_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
 #: After a launch of fewer nanoseconds, one on a harder problem does not get the whole timeout.
 _BRIEF = 10_000_000
 
@@ -178,8 +178,8 @@ class Launcher:
             self.variables.redirect_pointers()
         if l2 == L2.COLD:
             self._device.empty_cache()
-        if problem.poisons_shared_memory:
-            self._device.fill_shared_memory(_SHARED_POISONS[turn])
+        if problem.poisons_private_memory:
+            self._device.poison_private_memory(self.program, _PRIVATE_POISONS[turn])
         # A function may compile kernels for each new problem.
         is_brief = bool(step) and not isinstance(self.step.code, Function)
         is_brief &= self.role is Running.BASELINE or self.usual_time < _BRIEF

@@ -29,19 +29,23 @@ def watch_for_suspensions() -> None:
     signal.siginterrupt(signal.SIGCONT, False)
 
 
-def _run_round(launchers: Sequence[Launcher], timing: Timing) -> float:
+def _run_round(launchers: Sequence[Launcher], timing: Timing, trusted: Launcher | None) -> float:
     """Times each kernel once, and returns the seconds that this took.
 
     Two kernels alternate as ABBA, so that neither always follows the other. A round during which
     the process was suspended is run again.
     """
     rounds = len(launchers[0].times)
+    turn = rounds % len(TURNS)
     while True:
         started, resumptions = time.monotonic(), _Resumptions.count
         for launcher in launchers[:: -1 if rounds % 2 else 1]:
             if launcher.variables:
                 launcher.variables.reset_own()
-            launcher.launch_and_verify(l2=timing.l2, timed=True, turn=rounds % len(TURNS))
+            if launcher is trusted and rounds:
+                launcher.times.append(launcher.launch(turn, l2=timing.l2))
+            else:
+                launcher.launch_and_verify(l2=timing.l2, timed=True, turn=turn)
         seconds = time.monotonic() - started
         if _Resumptions.count == resumptions:
             return seconds
@@ -49,16 +53,22 @@ def _run_round(launchers: Sequence[Launcher], timing: Timing) -> float:
             del launcher.times[rounds:]
 
 
-def measure(launchers: Sequence[Launcher], timing: Timing, check: Callable[[], None]) -> None:
+def measure(
+    launchers: Sequence[Launcher],
+    timing: Timing,
+    check: Callable[[], None],
+    trusted: Launcher | None,
+) -> None:
     """Every launch starts from the prologue itself. Raises MismatchError and TrialError.
 
     `check` runs after the first round. A plain mistake is so reported on the recorded inputs, and
-    a subtle one before time is spent on sampling.
+    a subtle one before time is spent on sampling. A `trusted` launcher is verified only in that
+    round.
     """
     with progress.task("launching") as advance:
         seconds = done = 0.0
         while done < 1:
-            taken, rounds = _run_round(launchers, timing), len(launchers[0].times)
+            taken, rounds = _run_round(launchers, timing, trusted), len(launchers[0].times)
             if rounds == 1:
                 check()
             if rounds > timing.warm_ups:

@@ -17,9 +17,10 @@ from mneme._support.dtypes import values_of
 from mneme._support.extents import sizes_of
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TraceError, read_from
-from mneme.model.finding import Check, Finding, Gap, StoppedError, TrialError
+from mneme.model.finding import Check, Finding, Gap, TrialError
 from mneme.model.heartbeat import Running, step_of
-from mneme.model.problem import TURNS, How, Problem
+from mneme.model.problem import TURNS, How, Problem, forcing
+from mneme.model.races import Order
 from mneme.rules.noise import Floats, epsilon, may_hold_integers
 from mneme.rules.resolution import typing_under
 from mneme.snapshots.byte_set import ByteSet
@@ -303,23 +304,9 @@ class Oracle:
 
         return self._remembering(("new", problem.name), find)
 
-    def _depends_on_order(self, problem: Problem) -> bool | None:
-        """None if the device's threads have no order to reverse."""
-        reference, kernel = self._reference, self._reference.kernel
-        has_order = True
-
-        def attempt() -> Finding | None:
-            nonlocal has_order
-            try:
-                has_order = reference.space.backwards(
-                    kernel.program, partial(kernel.launch, 0, problem)
-                )
-            except StoppedError as error:
-                return error.failure
-            return None if has_order else self.launch(problem)
-
-        differs = self.difference(problem, self.guard, problem, attempt)
-        return bool(differs) if has_order else None
+    def _depends_on_order(self, problem: Problem) -> bool:
+        backwards = problem + forcing(Order.FALLING)
+        return not self._agrees(problem, backwards, 0, is_doubtful=False)
 
     @cached_property
     def _shared_as_recorded(self) -> ByteSet:
@@ -332,9 +319,13 @@ class Oracle:
                 trace = reference.trace(reference.kernel, problem)
                 shared = trace.stores(self._footprint.written).shared
                 return bool(shared and shared - self._shared_as_recorded)
-        if (depends := self._depends_on_order(problem)) is None:
+        if not reference.space.guards_freely:
             return any(each.how is How.REPEATED for each in problem.changes)
-        return depends and self.admits(_AS_RECORDED) and not self._depends_on_order(_AS_RECORDED)
+        return (
+            self._depends_on_order(problem)
+            and self.admits(_AS_RECORDED)
+            and not self._depends_on_order(_AS_RECORDED)
+        )
 
     def has_race(self, problem: Problem) -> bool:
         """One that it lacks on the recorded inputs. It must admit the problem."""

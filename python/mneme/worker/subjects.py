@@ -11,7 +11,6 @@ from mneme.model.heartbeat import Heartbeat, Running
 from mneme.model.messages import Trial
 from mneme.model.operands import Operand, Supplies, size_misfit
 from mneme.model.schedule import Code, Function
-from mneme.records.launch import RecordedLaunch
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.function import FunctionProgram
 from mneme.worker.launcher import Arrangement, Launcher
@@ -44,6 +43,7 @@ class Subjects:
 
     def load(self, code: Code | Function) -> tuple[Program, Variables]:
         if isinstance(code, Function):
+            self._space.expect_function()
             with self._heartbeat.running(Running.SUBJECT):
                 function = FunctionProgram(code, self._space, self._device.name)
             return function, self._variables_of(function)
@@ -77,7 +77,6 @@ class Subjects:
 def remarks_on(
     trial: Trial,
     subject: Launcher,
-    launch: RecordedLaunch,
     recorded: Program | None,
     state: ReplayState,
 ) -> Iterator[Finding]:
@@ -88,8 +87,6 @@ def remarks_on(
         yield Note.STREAMED()
     if trial.is_candidate and not recorded:
         yield Note.NO_BASELINE()
-    if trial.is_candidate and launch.details.overlaps_producer:
-        yield Note.NO_PRODUCER()
     if not (variables := subject.variables):
         return
     if variables.has_remembered:

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from mneme._support.extents import Extents
 from mneme.devices.interface import Accesses, AddressSpace, Stores, TraceError, Tracer
 from mneme.model.problem import AS_RECORDED, Problem
+from mneme.model.races import Seen, Watch
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.worker.launcher import Launcher
 
@@ -42,6 +43,11 @@ class Trace:
     def stores(self, within: ByteSet) -> Stores:
         program, homes = self._kernel.program, self._kernel.homes
         return self._tracer.stores(program, self._numbering, homes, self._launch, within)
+
+    def seen(self, watch: Watch) -> Seen:
+        """Its conflicts."""
+        program, shape = self._kernel.program, self._kernel.shape_on(self._problem)
+        return self._space.races.watch(program, shape, watch, self._launch)
 
     def touched_pages(self) -> ByteSet | None:
         """For a device without a tracer. None if it cannot show these either."""

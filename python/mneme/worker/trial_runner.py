@@ -26,7 +26,7 @@ from mneme.model.messages import (
     Trial,
     TrialReport,
 )
-from mneme.model.problem import AS_RECORDED
+from mneme.model.problem import AS_RECORDED, Problem
 from mneme.model.schedule import Code, Schedule
 from mneme.records.knowledge import Knowledge
 from mneme.records.launch import load_snapshots
@@ -36,6 +36,7 @@ from mneme.rules.resolution import regions_of
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.worker.checks.poison import Poison
+from mneme.worker.checks.races import Races
 from mneme.worker.checks.table import Checked, CheckTable
 from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.contest import CounterexampleError
@@ -56,7 +57,7 @@ from mneme.worker.trace import Trace
 #: wrong only after some calls.
 _LEAST_LAUNCHES = 12
 #: The checks that need the recorded kernel.
-_COMPARING = Check.POISON, Check.INPUTS, Check.SIZES, Check.OVERLAP
+_COMPARING = Check.POISON, Check.INPUTS, Check.SIZES, Check.RACES, Check.OVERLAP
 
 
 def _has_excuse(report: TrialReport) -> bool:
@@ -254,6 +255,27 @@ class TrialRunner:
             else:
                 subject.launch_and_verify()
 
+    def _is_sanitized_record(self, trial: Trial) -> bool:
+        is_wanted = trial.checks.sanitizes and not trial.checks.why_not(Check.RACES)
+        return is_wanted and trial.schedule == Schedule.recorded(self._launch)
+
+    def _with_race(
+        self, report: TrialReport, subject: Launcher, trial: Trial, problem: Problem
+    ) -> TrialReport:
+        """A race may show as a difference before its own check has run."""
+        races = Races(self._reference) if self._is_sanitized_record(trial) else None
+        if trial.is_candidate and self._checks and not trial.checks.why_not(Check.RACES):
+            races = self._checks.races
+        if not races or not report.failure or not report.executed or self._wrote_astray:
+            return report
+        with silence():
+            race = races.behind(subject, problem, is_candidate=trial.is_candidate)
+        if race and not problem.name:  # No tolerance would make it pass.
+            data = {k: v for k, v in report.failure.data.items() if k not in ("options", "policy")}
+            mismatch = report.mismatch and replace(report.mismatch, options=[], policy=None)
+            report = replace(report, failure=replace(report.failure, data=data), mismatch=mismatch)
+        return replace(report, race=race)
+
     def _check(self, subject: Launcher, trial: Trial, checked: Checked) -> None:
         """Raises as `CheckTable.run` does.
 
@@ -269,6 +291,9 @@ class TrialRunner:
         elif trial.is_candidate:
             checked.checks.update(dict.fromkeys(_COMPARING, not_run(Gap.NO_KERNEL())))
             checked.checks[Check.VACUOUS] = passed(Gap.ZEROS())
+        elif self._is_sanitized_record(trial):
+            with silence():
+                checked.checks[Check.RACES] = Races(self._reference).run_on_recorded()
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
             self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)
@@ -287,12 +312,15 @@ class TrialRunner:
         if self._checks and trial.is_candidate:
             self._checks.inputs.refuse_false(trial.premises.promises)
         try:
-            measure(launchers, trial.timing, partial(self._check, subject, trial, checked))
+            trusted = launchers[1] if launchers[1:] and trial.checks.is_brief else None
+            measure(launchers, trial.timing, partial(self._check, subject, trial, checked), trusted)
             remarks = self._examiner.warnings(subject) if trial.schedule.step.code else []
         except MismatchError as error:
-            return self._explain(subject, error, trial)
+            return self._with_race(
+                self._explain(subject, error, trial), subject, trial, AS_RECORDED
+            )
         except CounterexampleError as error:
-            return error.report
+            return self._with_race(error.report, subject, trial, error.problem)
         remarks += filter(None, (each.warning for each in checked.checks.values()))
         remarks += self._noise.notes() if self._state.excuse else []
         return TrialReport(
@@ -323,7 +351,7 @@ class TrialRunner:
             report = TrialReport(
                 failure=error.failure, log=error.log, step=error.step, executed=executed
             )
-        remarks = remarks_on(trial, launchers[0], self._launch, self._recorded, self._state)
+        remarks = remarks_on(trial, launchers[0], self._recorded, self._state)
         noop_verifies, poisoned_bytes = self._noop_verifies, 0
         if trial.is_candidate and self._prepared:
             noop_verifies = self._prepared.noop_passes(trial.checks)

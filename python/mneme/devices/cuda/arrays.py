@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from mneme.devices.cuda.driver import call, cu
+
 #: DLPack's number for a CUDA device, and its codes for the types that numpy does not export.
 _CUDA = 2
 _TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+#: DLPack's numbers up to this one stand for a default stream, or for none.
+_LAST_DEFAULT_STREAM = 2
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -57,12 +61,17 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, self._device
 
-    def __dlpack__(self, **_: object) -> object:
-        """No stream needs to wait, since the memory is ready for all of them.
+    def __dlpack__(self, *, stream: int | None = None, **_: object) -> object:
+        """The consumer's stream waits for the default one, in which the memory is filled.
 
         numpy makes the capsule, and frees it. It never reads the memory, and so does not mind that
         it is a GPU's.
         """
+        if stream is not None and stream > _LAST_DEFAULT_STREAM:
+            event = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+            call(cu.cuEventRecord, event, 0)
+            call(cu.cuStreamWaitEvent, stream, event, 0)
+            call(cu.cuEventDestroy, event)
         code = _TYPE_CODES.get(self.dtype.name)
         memory = (ctypes.c_char * (self.size * self.dtype.itemsize)).from_address(self._address)
         view = np.frombuffer(memoryview(memory), f"u{self.dtype.itemsize}" if code else self.dtype)

@@ -16,13 +16,16 @@ from mneme.devices.cuda.driver import (
     member,
     name_of,
 )
+from mneme.devices.cuda.function_kernels import FunctionKernels
+from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory, pinned_memory
+from mneme.devices.cuda.patcher import Patcher
 from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.devices.cuda.space import CudaSpace
 from mneme.devices.cuda.stopwatch import Stopwatch, green_stream
 from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
 from mneme.devices.cuda.tracer import CudaTracer
-from mneme.devices.interface import Tasks, TraceError
+from mneme.devices.interface import Program, Tasks, TraceError
 from mneme.errors import MachineError
 from mneme.model.finding import Finding, Note
 from mneme.model.messages import Ready, Start
@@ -49,8 +52,6 @@ def suitable_devices(recorded: str, preferred: int, *, takes_any: bool = False) 
 
 
 class CudaDevice:
-    has_shared_memory = True
-
     def __init__(self, start: Start) -> None:
         self._sanitizer_api = sanitizer_api()
         suitable = suitable_devices(start.architecture, start.preferred, takes_any=start.takes_any)
@@ -90,11 +91,15 @@ class CudaDevice:
         """Or else why there is none."""
         api = self._sanitizer_api
         try:
-            return (
-                api if isinstance(api, str) else CudaTracer(api, self._own, self.ready.architecture)
-            )
+            if isinstance(api, str):
+                return api
+            return CudaTracer(Patcher(api, self._own, self.ready.architecture))
         except TraceError as error:
             return str(error)
+
+    @cached_property
+    def _functions(self) -> FunctionKernels:
+        return FunctionKernels(self._device)
 
     def _set_limits(self, recorded: Mapping[str, int]) -> None:
         """Each limit becomes what it would be in a fresh worker: the default, or more."""
@@ -139,6 +144,7 @@ class CudaDevice:
             memory=self._own,
             arena=self._arena,
             tracer=lambda: self._tracer,
+            functions=lambda: self._functions,
             is_rebuilt=launch.is_rebuilt,
         )
 
@@ -163,9 +169,13 @@ class CudaDevice:
     def alter(self, tasks: Tasks) -> None:
         self._tiles.alter(tasks)
 
-    def fill_shared_memory(self, pattern: int) -> None:
+    def poison_private_memory(self, program: Program, pattern: int) -> None:
+        multiprocessors = attribute_of(self._device, "MULTIPROCESSOR_COUNT")
+        if isinstance(program, CudaKernel) and program.local_size:
+            threads = multiprocessors * attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
+            self._tiles.fill_local(threads, program.local_size, pattern)
         size = attribute_of(self._device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self._tiles.fill_shared(attribute_of(self._device, "MULTIPROCESSOR_COUNT"), size, pattern)
+        self._tiles.fill_shared(multiprocessors, size, pattern)
 
     @cached_property
     def _filler(self) -> range:

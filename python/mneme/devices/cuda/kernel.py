@@ -1,8 +1,7 @@
 """A kernel on an NVIDIA GPU, and its timed launch."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from mneme._support.text import encode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
 from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
+from mneme.devices.cuda.loaded import LoadedKernel, Module
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Launch
 from mneme.errors import RecordError
@@ -25,14 +25,11 @@ from mneme.snapshots.pieces import Bytes
 _BUFFER, _BUFFER_SIZE = 1, 2
 _DYNAMIC_SHARED = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
 _WARP_SIZE = 32
-INSTRUCTION_SIZE = 16
-#: LDG, STG, and two forms each of RED and ATOMG, as nvdisasm shows them for sm_75 to sm_120.
-_GLOBAL_ACCESSES, _OPERATION_BITS = (0x181, 0x186, 0x18E, 0x1A6, 0x1A8, 0x1A9), 0x1FF
 #: Of a CUlaunchAttributeValue.
 _ATTRIBUTE_SIZE = 64
 
 
-class CudaKernel:
+class CudaKernel(LoadedKernel):
     thread_locals = None
 
     def __init__(
@@ -45,24 +42,18 @@ class CudaKernel:
         launch_attributes: dict[int, bytes],
     ) -> None:
         """Raises DriverError."""
-        self.code, self._device, self._stopwatch = code, device, stopwatch
+        module = Module(int(call(cu.cuModuleLoadData, image)), image, machine_code)
+        self._function = call(cu.cuModuleGetFunction, module.handle, encode(code.symbol))
+        super().__init__(module, int(self._function), code.symbol, device)
+        self.code, self._stopwatch = code, stopwatch
         self.borrowed: Mapping[str, int] = {}
         self.constant_margin: range | None = range(0)
-        #: The tracer sets it.
-        self.was_patched = False
-        #: Set while it is patched and not being traced. Its next plain launch calls this first.
-        self.unpatch: Callable[[], object] | None = None
-        #: About how many bytes of the GPU's memory its module takes.
-        self.size = len(image) + sum(each.size for each in machine_code.all_variables)
         self._launch_attributes = launch_attributes
         self._machine_code = machine_code
-        self._module = call(cu.cuModuleLoadData, image)
-        self._function = call(cu.cuModuleGetFunction, self._module, encode(code.symbol))
         self._layout = [
             call(cu.cuFuncGetParamInfo, self._function, index)
             for index in range(self._machine_code.count_parameters(code.symbol))
         ]
-        self._required_block = machine_code.required_block(code.symbol)
         self.parameter_sizes = [size for _, size in self._layout]
 
     @property
@@ -70,24 +61,8 @@ class CudaKernel:
         return self._machine_code.all_variables
 
     @property
-    def handles(self) -> tuple[Any, Any]:
-        """Its CUmodule and its CUfunction."""
-        return self._module, self._function
-
-    @cached_property
-    def code_size(self) -> int:
-        return len(self._machine_code.text_of(self.code.symbol))
-
-    @cached_property
     def access_offsets(self) -> Ints:
-        halves = np.frombuffer(self._machine_code.text_of(self.code.symbol), np.uint16)
-        operations = halves[:: INSTRUCTION_SIZE // 2] & _OPERATION_BITS
-        return INSTRUCTION_SIZE * np.flatnonzero(np.isin(operations, _GLOBAL_ACCESSES))
-
-    def _drop_patches(self) -> None:
-        if unpatch := self.unpatch:
-            self.unpatch = None
-            unpatch()
+        return self.instructions.access_offsets
 
     def reset_thread_locals(self) -> None:
         pass
@@ -100,15 +75,10 @@ class CudaKernel:
         return any(map(self._machine_code.imports, ("malloc", "free")))
 
     def unload(self) -> None:
-        call(cu.cuModuleUnload, self._module)
-
-    def _attribute(self, name: str) -> int:
-        return int(
-            call(cu.cuFuncGetAttribute, member(cu.CUfunction_attribute, name), self._function)
-        )
+        call(cu.cuModuleUnload, self.module.handle)
 
     def set_attribute(self, name: str, value: int) -> None:
-        if self._attribute(name) != value:  # One that is fixed at compile time cannot be set.
+        if self.attribute(name) != value:  # One that is fixed at compile time cannot be set.
             call(
                 cu.cuFuncSetAttribute,
                 self._function,
@@ -117,7 +87,7 @@ class CudaKernel:
             )
 
     def find_global(self, name: str, size: int) -> int:
-        status, address, found = cu.cuModuleGetGlobal(self._module, encode(name))
+        status, address, found = cu.cuModuleGetGlobal(self.module.handle, encode(name))
         if status != cu.CUresult.CUDA_SUCCESS or found != size:
             raise RecordError(f"{self.code.path}: has no global {name} of {size} bytes")
         return int(address)
@@ -140,12 +110,12 @@ class CudaKernel:
 
     def _refusal(self, shape: Shape, error: DriverError) -> TrialError:
         found = Failure.REFUSED(cause=error.status.name, block=shape.block)
-        most = self._attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")
-        if self._required_block not in (None, shape.block):
-            found = found.with_data(required_block=self._required_block)
+        most = self.attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")
+        if self.required_block not in (None, shape.block):
+            found = found.with_data(required_block=self.required_block)
         elif shape.threads > most:
             found = found.with_data(most_threads=most)
-        elif shape.shared_mem > self._attribute(_DYNAMIC_SHARED):
+        elif shape.shared_mem > self.attribute(_DYNAMIC_SHARED):
             found = found.with_data(shared_mem=shape.shared_mem)
         return TrialError(found)
 
@@ -157,7 +127,7 @@ class CudaKernel:
         extra = np.array([_BUFFER, packed.ctypes.data, _BUFFER_SIZE, size.ctypes.data, 0], np.uintp)
         pointer = extra.ctypes.data if arguments else 0
         config = self._config(shape)
-        if shape.shared_mem > self._attribute(_DYNAMIC_SHARED):
+        if shape.shared_mem > self.attribute(_DYNAMIC_SHARED):
             try:
                 self.set_attribute(_DYNAMIC_SHARED, shape.shared_mem)
             except DriverError as error:
@@ -174,13 +144,13 @@ class CudaKernel:
                 raise self._refusal(shape, error) from None
 
         def run() -> int:
-            self._drop_patches()
+            self.module.drop_patches()
             return self._stopwatch.time(queue)
 
         return run
 
     def _occupancy(self, shape: Shape) -> float | None:
-        if shape.threads > self._attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK"):
+        if shape.threads > self.attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK"):
             return None
         status, blocks = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(
             self._function, shape.threads, shape.shared_mem
@@ -191,13 +161,13 @@ class CudaKernel:
         return threads / attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
 
     def resources(self, shape: Shape) -> Resources:
-        self._drop_patches()
-        static = self._attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
-        constants = self._attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES")
+        self.module.drop_patches()
+        static = self.attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
+        constants = self.attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES")
         return Resources(
             device=name_of(self._device),
-            reg_usage=self._attribute("CU_FUNC_ATTRIBUTE_NUM_REGS"),
-            local_mem_usage=self._attribute("CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES"),
+            reg_usage=self.attribute("CU_FUNC_ATTRIBUTE_NUM_REGS"),
+            local_mem_usage=self.local_size,
             const_mem_usage=constants - len(self.constant_margin or ()),
             shared_mem_usage=static + shape.shared_mem,
             occupancy=self._occupancy(shape),

@@ -3,13 +3,24 @@
 import ctypes
 import functools
 import threading
+from collections.abc import Callable
 
-from mneme._support.installation import SANITIZER_LIBRARY, sanitizer_library
-from mneme.building.tools import remedy
+from mneme._support.installation import SANITIZER_LIBRARY, cuda_major, sanitizer_library
 
 _lock = threading.Lock()
-#: Only a subscriber may patch code. It enables no domain, so this is never called.
-_ignore = ctypes.CFUNCTYPE(None)(lambda: None)
+_subscriber = ctypes.c_void_p()
+#: By a callback's domain and id. Each gets the address of the callback's data.
+_listeners: dict[tuple[int, int], Callable[[int], None]] = {}
+
+
+def _on_callback(_: int, domain: int, number: int, data: int) -> None:
+    if listener := _listeners.get((domain, number)):
+        listener(data)
+
+
+_callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p)(
+    _on_callback
+)
 
 
 @functools.cache
@@ -17,8 +28,9 @@ def _subscribe() -> ctypes.CDLL | str:
     try:
         library = ctypes.CDLL(str(sanitizer_library() or SANITIZER_LIBRARY))
     except OSError:
-        return f"tracing needs NVIDIA's Sanitizer API; {remedy()}"
-    if library.sanitizerSubscribe(ctypes.byref(ctypes.c_void_p()), _ignore, None):
+        package = "nvidia-cuda-sanitizer-api" + ("-cu12" if cuda_major() < 13 else "")
+        return f"tracing needs NVIDIA's Sanitizer API; install it with `pip install {package}`"
+    if library.sanitizerSubscribe(ctypes.byref(_subscriber), _callback, None):
         return "the Sanitizer API is not available, as when another tool watches the process"
     return library
 
@@ -27,3 +39,11 @@ def sanitizer_api() -> ctypes.CDLL | str:
     """The library, or else why kernels cannot be traced. Any thread may call it."""
     with _lock:
         return _subscribe()
+
+
+def listen(callback: tuple[int, int], listener: Callable[[int], None] | None) -> None:
+    """It is called inside the driver, and so must not use CUDA. None stops listening."""
+    if listener:
+        _listeners[callback] = listener
+    if not isinstance(library := sanitizer_api(), str):
+        library.sanitizerEnableCallback(bool(listener), _subscriber, *callback)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from mneme.binary.elf import MachineCode, is_compilers_own
 from mneme.devices.cuda.arrays import DeviceArray
 from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
+from mneme.devices.cuda.function_kernels import FunctionKernels
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.memory import OwnMemory
+from mneme.devices.cuda.races import CudaRaces
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.cuda.tracer import UNREADABLE, UNWRITABLE, CudaTracer
 from mneme.devices.interface import Launch, Program, TraceError, read_code
@@ -42,6 +45,7 @@ class CudaSpace:
         memory: OwnMemory,
         arena: range,
         tracer: Callable[[], CudaTracer | str],
+        functions: Callable[[], FunctionKernels],
         is_rebuilt: bool,
     ) -> None:
         """`differences` say how the device is not as it was in the program.
@@ -52,6 +56,7 @@ class CudaSpace:
         self._details, self._device, self._stopwatch = details, device, stopwatch
         self._is_rebuilt = is_rebuilt
         self._memory, self._arena, self._tracer = memory, arena, tracer
+        self._functions = functions
         self._blocks: list[range] = []
         self._kernels: list[CudaKernel] = []
         self.mapped = mapped
@@ -66,6 +71,15 @@ class CudaSpace:
     @property
     def why_no_tracer(self) -> str:
         return tracer if isinstance(tracer := self._tracer(), str) else ""
+
+    @cached_property
+    def races(self) -> CudaRaces:
+        if not self.tracer:
+            raise TraceError(self.why_no_tracer)
+        return CudaRaces(self.tracer.patcher, self._stopwatch, self._functions)
+
+    def expect_function(self) -> None:
+        self._functions()
 
     def _load(self, code: Code, image: bytes, machine_code: MachineCode) -> CudaKernel:
         attributes = with_clusters(self._attributes.of_launch, code.clusters)
@@ -136,6 +150,7 @@ class CudaSpace:
         return DeviceArray(address, dtype, size, self._device)
 
     def time_call(self, work: Callable[[], None]) -> int:
+        self._functions().drop_patches()
         return self._stopwatch.time_every_stream(work)
 
     def free_memory(self) -> int:
@@ -189,17 +204,14 @@ class CudaSpace:
             raise TraceError("the device heap may lie anywhere")
         return self.tracer.fenced(program, allowed, launch)
 
-    def backwards(self, program: Program, launch: Callable[[], object]) -> bool:
-        return False
-
     def close(self) -> None:
         # Nothing but a new context frees what a kernel has allocated from the heap.
         if any(kernel.may_use_heap for kernel in self._kernels):
             raise StaleWorkerError
         call(cu.cuCtxSynchronize)
         for kernel in self._kernels:
-            if kernel.was_patched and self.tracer:
-                self.tracer.abandon(kernel)
+            if kernel.module.was_patched and self.tracer:
+                self.tracer.patcher.abandon(kernel.module)
             else:
                 kernel.unload()
         for block in self._blocks:

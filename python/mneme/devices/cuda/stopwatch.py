@@ -1,7 +1,7 @@
 """Times a launch, on all of the GPU's multiprocessors or on a share of them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -62,11 +62,32 @@ class Stopwatch:
         self._values = np.array([pinned.ctypes.data, 0], np.uint64)
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
         self._parameters_at = self._parameters.ctypes.data
+        self._after_work: Callable[[], None] | None = None
 
-    def _start(self, stream: Any) -> None:
+    def _hold_once(self, stream: Any) -> None:
         """The hold ends by itself after about a millisecond."""
         self._values[1] += 1
         call(cu.cuLaunchKernel, self._hold, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters_at, 0)
+
+    def hold(self, nanoseconds: int) -> None:
+        """Keeps the default stream busy for about that long."""
+        for _ in range(nanoseconds // 1_000_000):
+            self._hold_once(0)
+
+    @contextmanager
+    def leaving_streams_apart(self, after_work: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile `time_every_stream` makes no stream wait for another, and its time is void.
+
+        It calls `after_work` before it waits for them.
+        """
+        self._after_work = after_work
+        try:
+            yield
+        finally:
+            self._after_work = None
+
+    def _start(self, stream: Any) -> None:
+        self._hold_once(stream)
         call(cu.cuEventRecord, self._events[0], stream)
 
     def time_every_stream(self, work: Callable[[], None]) -> int:
@@ -75,16 +96,19 @@ class Stopwatch:
         An older driver cannot hold all streams, so there the CPU's time to queue the work counts.
         """
         (start, end), context = self._events, call(cu.cuCtxGetCurrent)
-        holds_all = driver_version() >= _HAS_CONTEXT_EVENTS
+        holds_all = driver_version() >= _HAS_CONTEXT_EVENTS and not self._after_work
         if holds_all:
             self._start(cu.CUstream(0))
             call(cu.cuCtxWaitEvent, context, start)
         else:
             call(cu.cuEventRecord, start, 0)
+        if not holds_all and not self._after_work:
             call(cu.cuCtxSynchronize)
         try:
             try:
                 work()
+                if self._after_work:
+                    self._after_work()
             finally:  # A fault explains any exception that the work has raised.
                 call(cu.cuCtxSetCurrent, context)
                 if holds_all:

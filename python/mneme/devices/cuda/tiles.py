@@ -15,6 +15,8 @@ from mneme.snapshots.pieces import VECTOR_SIZE
 from mneme.snapshots.tiles import Summaries, blank_summaries
 
 _BLOCK_THREADS = 256
+#: A kernel's variables may start so many words below the top of its stack.
+_STACK_SLACK = 8
 _SUMMARY_SIZE = blank_summaries(1).nbytes
 
 
@@ -29,9 +31,9 @@ class CudaTiles:
     """Works in the default stream of the current context."""
 
     def __init__(self, module: Any, memory: OwnMemory) -> None:
-        self._copy, self._screen, self._alter, self._fill_shared = (
-            call(cu.cuModuleGetFunction, module, name)
-            for name in (b"mnemeCopyTiles", b"mnemeScreenTiles", b"mnemeAlter", b"mnemeFillShared")
+        self._copy, self._screen, self._alter, self._fill_shared, self._fill_local = (
+            call(cu.cuModuleGetFunction, module, b"mneme" + name)
+            for name in (b"CopyTiles", b"ScreenTiles", b"Alter", b"FillShared", b"FillLocal")
         )
         self._memory = memory
         self._block = self._room = range(0)
@@ -87,6 +89,10 @@ class CudaTiles:
         most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         call(cu.cuFuncSetAttribute, self._fill_shared, most, size)
         self._launch(self._fill_shared, multiprocessors, size // 8, pattern, shared=size)
+
+    def fill_local(self, threads: int, size: int, pattern: int) -> None:
+        """`threads` are as many as the GPU holds. `size` is for each."""
+        self._launch(self._fill_local, threads // _BLOCK_THREADS, pattern, size // 8 + _STACK_SLACK)
 
     def screen(self, plan: _core.TilePlan) -> Summaries:
         if plan.tiles > len(self._summaries):

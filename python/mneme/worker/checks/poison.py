@@ -60,11 +60,9 @@ class Poison:
         self._guarded = _guarded(reference, footprint)
         poisoning = partial(reference.alterer.poisoning, footprint.outputs, self._guarded)
         #: The recorded kernel passes under it.
-        self.problem = poisoning(in_shared_memory=reference.device.has_shared_memory)
+        self.problem = poisoning(in_private_memory=True)
         self._left_out = [Gap.ARRAYS(arrays=footprint.unaccounted)] if footprint.unaccounted else []
-        if self.problem.poisons_shared_memory and not steps.attempt(
-            "shared memory", partial(reference.kernel.passes, self.problem)
-        ):
+        if not steps.attempt("shared memory", partial(reference.kernel.passes, self.problem)):
             self.problem = poisoning()
             self._left_out.append(Gap.SHARED_MEMORY())
 

@@ -42,6 +42,8 @@ class Found(NamedTuple):
     #: Only for a candidate that is to be saved.
     admission: Admission | None
     notes: tuple[Finding, ...] = ()
+    #: The problems in the domain that have a smaller size.
+    smaller: Sequence[Problem] = ()
 
 
 def _changes_in(problem: Problem) -> list[InputChange]:
@@ -146,7 +148,7 @@ class Sizes:
 
     def _experiment(
         self, contest: Contest, problems: ScalarProblems, stance: Stance
-    ) -> tuple[Evidence, list[Need]]:
+    ) -> tuple[Evidence, list[Need], list[Problem]]:
         is_thorough, evidence = contest.trial.checks.is_for_saving, Evidence()
         search = ScalarSearch(problems, contest, stance)
         search.run()
@@ -179,7 +181,12 @@ class Sizes:
         evidence.of_pointers = list(layout_conditions(groups, alignments.least, stop_of))
         evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
         evidence.launch = launch_conditions(search, sizes)
-        return evidence, [*search.needs, *alignments.needs, *freedom.needs]
+        smaller = [
+            problem
+            for setting, problem in search.agreed
+            if any(each.may_be_size and value < each.number for each, value in setting.items())
+        ]
+        return evidence, [*search.needs, *alignments.needs, *freedom.needs], smaller
 
     def _untried(self, contest: Contest) -> Evidence:
         """All is as recorded."""
@@ -197,11 +204,11 @@ class Sizes:
 
         If the check is waived, a difference only narrows the domain.
         """
-        trial, needs = contest.trial, list[Need]()
+        trial, needs, smaller = contest.trial, list[Need](), list[Problem]()
         stance = Stance.NARROWS if Check.SIZES in trial.checks.waived else trial.premises.stance
         tried_before, problems = len(contest.agreed), self._problems_on(contest, grounds)
         if problems:
-            evidence, needs = self._experiment(contest, problems, stance)
+            evidence, needs, smaller = self._experiment(contest, problems, stance)
         else:
             evidence = self._untried(contest)
         if refused := [each for each in needs if each.is_refused]:
@@ -221,4 +228,5 @@ class Sizes:
         admission = None
         if trial.checks.is_for_saving:
             admission = admission_of(evidence, trial.premises, self._reference.values, self._others)
-        return Found(outcome, domain_of(evidence, trial.premises, self._others), admission, notes)
+        domain = domain_of(evidence, trial.premises, self._others)
+        return Found(outcome, domain, admission, notes, smaller)

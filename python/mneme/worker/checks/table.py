@@ -1,6 +1,6 @@
 """The checks that run in the worker, set up for one record. `sanitize` is the caller's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -9,11 +9,12 @@ from mneme.model.checks import Checks, Outcome, not_run
 from mneme.model.domain import Admission, Domain
 from mneme.model.finding import Caution, Check, Finding, Gap
 from mneme.model.messages import Coverage, Trial
-from mneme.model.problem import AS_RECORDED, Problem
+from mneme.model.problem import AS_RECORDED, How, Problem
 from mneme.records.knowledge import Knowledge
 from mneme.worker.checks.inputs import Inputs
 from mneme.worker.checks.overlap import Overlap
 from mneme.worker.checks.poison import Poison
+from mneme.worker.checks.races import Races
 from mneme.worker.checks.sizes import Found, Sizes
 from mneme.worker.checks.vacuous import Vacuous
 from mneme.worker.contest import Contest
@@ -48,6 +49,7 @@ class CheckTable:
         self.values = ValueProblems(reference, footprint)
         self._oracle = Oracle(reference, footprint, self.values)
         self.inputs = Inputs(reference, self.values, self._oracle)
+        self.races = Races(reference, footprint)
         self._overlap, other = Overlap(reference, footprint), None
         with suppress(NoRoomError):
             ground = self.inputs.ground()
@@ -65,8 +67,8 @@ class CheckTable:
 
     @cached_property
     def _finite_poison(self) -> Problem:
-        in_shared_memory = self.poison.problem.poisons_shared_memory
-        return self.values.poison + Problem(poisons_shared_memory=in_shared_memory)
+        in_private_memory = self.poison.problem.poisons_private_memory
+        return self.values.poison + Problem(poisons_private_memory=in_private_memory)
 
     def _poison_under(self, checks: Checks) -> Problem:
         """That of the harder problems."""
@@ -75,10 +77,8 @@ class CheckTable:
         return self._finite_poison
 
     def _grounds(self, trial: Trial) -> Iterator[Problem]:
-        """What other scalars are tried on, the most telling first."""
+        """What other scalars and orders are tried on, the most telling first."""
         checks = trial.checks
-        if Check.SIZES in checks.waived and not checks.is_for_saving:
-            return
         if Check.INPUTS not in checks.waived:
             yield self.inputs.ground(trial.premises.promises).problem + self._poison_under(checks)
         yield self._poison_under(checks)
@@ -89,13 +89,26 @@ class CheckTable:
             return not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=Check.POISON))
         return outcome
 
-    def _check_sizes(self, contest: Contest, checked: Checked) -> None:
+    def _check_sizes(self, contest: Contest, checked: Checked) -> Sequence[Problem]:
+        """Returns the problems of a smaller size that have passed."""
+        checks = contest.trial.checks
+        is_wanted = Check.SIZES not in checks.waived or checks.is_for_saving
         try:
-            found = self._sizes.run(contest, self._grounds(contest.trial))
+            found = self._sizes.run(contest, self._grounds(contest.trial) if is_wanted else ())
         except NoRoomError:
             untried = self._sizes.run(contest, ())
             found = Found(not_run(Gap.NO_ROOM()), untried.domain, untried.admission)
-        checked.checks[Check.SIZES], checked.domain, checked.admission, checked.remarks = found
+        checked.checks[Check.SIZES], checked.remarks = found.outcome, found.notes
+        checked.domain, checked.admission = found.domain, found.admission
+        return found.smaller
+
+    def _check_races(self, contest: Contest, smaller: Sequence[Problem]) -> Outcome:
+        repeated = [
+            each for each in contest.agreed if any(e.how is How.REPEATED for e in each.changes)
+        ]
+        others = dict.fromkeys([*repeated[:1], *smaller[:1], *smaller[len(smaller) // 2 :][:1]])
+        grounds = (each + Problem(name="in order") for each in self._grounds(contest.trial))
+        return self.races.run(contest, grounds, others)
 
     def run(self, candidate: Launcher, trial: Trial, checked: Checked) -> None:
         """The candidate has just matched the record. `checked` gets each outcome as it comes.
@@ -116,5 +129,7 @@ class CheckTable:
             except NoRoomError:
                 checked.checks[check] = not_run(Gap.NO_ROOM())
         if not checks.is_brief:
-            self._check_sizes(contest, checked)
+            smaller = self._check_sizes(contest, checked)
             checked.coverage = contest.coverage()
+            if not checks.why_not(Check.RACES):
+                checked.checks[Check.RACES] = self._check_races(contest, smaller)

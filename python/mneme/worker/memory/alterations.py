@@ -95,7 +95,7 @@ class Alterer:
         untouched: ByteSet,
         patterns: Sequence[Pattern] = POISONS,
         *,
-        in_shared_memory: bool = False,
+        in_private_memory: bool = False,
     ) -> Problem:
         """Overwrites `outputs` before the launch, and flips `untouched` before it and after it.
 
@@ -109,5 +109,5 @@ class Alterer:
             Check.POISON,
             [(self.of([fill]), flip) for fill, flip in zip(fills, undoing, strict=True)],
             [(each,) for each in undoing],
-            in_shared_memory,
+            in_private_memory,
         )

@@ -1,0 +1,111 @@
+"""What Mneme reads off a kernel's machine code.
+
+NVIDIA does not document the encoding. A test holds these numbers to what nvcc writes for sm_75 to
+sm_120.
+"""
+
+from enum import IntFlag
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mneme._support.extents import Ints
+
+INSTRUCTION_SIZE = 16
+
+# The lowest nine bits of an instruction say what it does.
+_GLOBAL_MOVES, _GLOBAL_ATOMICS = (0x181, 0x186), (0x18E, 0x1A6, 0x1A8, 0x1A9)
+_GENERIC_ACCESSES = 0x180, 0x185, 0x18A, 0x18B
+_SHARED_LOAD, _SHARED_STORE, _SHARED_ATOMICS = 0x184, 0x188, (0x18C, 0x18D)
+_STORES, _SWAPS = (0x185, 0x186, _SHARED_STORE), (0x18B, 0x18D, 0x1A9)
+_ASYNC_COPY, _MATRIX_MOVES = 0x1AE, (0x03B, 0x044)
+_MATRIX_PRODUCTS = 0x036, 0x037, 0x03C, 0x03F
+#: VOTE, MATCH and REDUX.
+_VOTES = 0x006, 0x1A1, 0x1C4
+_FENCE, _YIELD, _BRANCH, _CALLS, _DEPENDENCY_WAIT = 0x192, 0x146, 0x147, (0x143, 0x144), 0x02E
+#: Four bits of an access say how strong it is. From sm_80 on they have other values.
+_STRONG, _BLOCK_SCOPED = (5, 6, 7, 8, 10, 12), (5,)
+_OLDER_STRONG, _OLDER_BLOCK_SCOPED = range(8, 16), (8, 9)
+#: A loop that waits has its branch at most so many instructions after its access.
+_LONGEST_POLL = 4
+
+
+class Trait(IntFlag):
+    """As cpp/replay/AccessLog.hpp describes them."""
+
+    STRONG = 1
+    BLOCK_SCOPED = 2
+    BLOCK_FENCE = 4
+    DEVICE_FENCE = 8
+    COLLECTIVE = 16
+    COMPARE_AND_SWAP = 32
+
+
+class Instructions:
+    def __init__(self, text: bytes, architecture: int, *, calls_other_code: bool = False) -> None:
+        """`architecture` is a number such as 90. Other code is that of another section."""
+        self._low, self._high = np.frombuffer(text, np.int64).reshape(-1, 2).T
+        self._architecture, self._calls_other_code = architecture, calls_other_code
+
+    def __len__(self) -> int:
+        return self._low.size
+
+    def _are(self, *operations: int) -> NDArray[np.bool_]:
+        return np.isin(self._low & 0x1FF, operations)
+
+    @cached_property
+    def access_offsets(self) -> Ints:
+        """Of those that load or store global memory."""
+        return INSTRUCTION_SIZE * np.flatnonzero(self._are(*_GLOBAL_MOVES, *_GLOBAL_ATOMICS))
+
+    @cached_property
+    def access_count(self) -> int:
+        """Of those that a log may have."""
+        others = *_GENERIC_ACCESSES, _SHARED_LOAD, _SHARED_STORE, *_SHARED_ATOMICS, _ASYNC_COPY
+        return self.access_offsets.size + int(self._are(*others, *_MATRIX_MOVES).sum())
+
+    @cached_property
+    def traits(self) -> NDArray[np.uint8]:
+        """With one more at the end, which stands for all other code and is judged leniently."""
+        is_older, strength = self._architecture < 80, self._high >> 13 & 15
+        accesses = self._are(*_GLOBAL_MOVES, *_GLOBAL_ATOMICS, *_GENERIC_ACCESSES)
+        are_wide = (self._high >> 12 & 7) > 1
+        # `wmma::store_matrix_sync` makes plain stores, and no barrier after them.
+        stores = _STORES if self._are(*_MATRIX_PRODUCTS).any() else ()
+        found = {
+            Trait.STRONG: accesses & np.isin(strength, _OLDER_STRONG if is_older else _STRONG),
+            Trait.BLOCK_SCOPED: accesses
+            & np.isin(strength, _OLDER_BLOCK_SCOPED if is_older else _BLOCK_SCOPED),
+            Trait.BLOCK_FENCE: self._are(_FENCE) & ~are_wide,
+            Trait.DEVICE_FENCE: self._are(_FENCE) & are_wide,
+            Trait.COLLECTIVE: self._are(*_VOTES, *_MATRIX_MOVES, *_MATRIX_PRODUCTS, *stores),
+            Trait.COMPARE_AND_SWAP: self._are(*_SWAPS),
+        }
+        traits = np.zeros(len(self) + 1, np.uint8)
+        for trait, chosen in found.items():
+            traits[:-1][chosen] |= int(trait)
+        fences = Trait.BLOCK_FENCE | Trait.DEVICE_FENCE
+        if self._calls_other_code:
+            traits[-1] = Trait.STRONG | fences | Trait.COLLECTIVE | Trait.COMPARE_AND_SWAP
+        traits[:-1][self._are(*_CALLS)] |= np.bitwise_or.reduce(traits) & int(fences)
+        return traits
+
+    @cached_property
+    def polls_shared_memory(self) -> bool:
+        """Whether warps may wait for a flag there. A volatile access to it is like any other."""
+        is_spin_of_compiler = (self._high >> 23 & 3) == 3  # As for an atomicAdd of floats.
+        has_result = (self._low >> 16 & 255) != 255
+        atomics = self._are(*_SHARED_ATOMICS) & has_result & ~is_spin_of_compiler
+        loops = self._are(_BRANCH) & (self._high >> 17 & 1 == 1)
+        loads, yields = self._are(_SHARED_LOAD), self._are(_YIELD)
+        return any(
+            (accesses[:-distance] & ends[distance:]).any()
+            for accesses, ends in ((atomics, loops | yields), (loads, yields))
+            for distance in range(1, _LONGEST_POLL + 1)
+        )
+
+    @cached_property
+    def first_wait(self) -> int | None:
+        """The number of the instruction with which a dependent launch waits for its producer."""
+        return next(map(int, np.flatnonzero(self._are(_DEPENDENCY_WAIT))), None)

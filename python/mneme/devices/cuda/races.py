@@ -1,0 +1,131 @@
+"""Watches a GPU's kernels for races, and forces orders on them."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from mneme.devices.cuda.access_log import watch_kernel
+from mneme.devices.cuda.driver import call, cu
+from mneme.devices.cuda.function_kernels import FunctionKernels, Launched
+from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.loaded import LoadedKernel
+from mneme.devices.cuda.patcher import Patcher, Question, read_back
+from mneme.devices.cuda.stopwatch import Stopwatch
+from mneme.devices.interface import Program
+from mneme.model.races import Cause, Conflict, Order, Seen, Watch
+from mneme.records.launch import Shape
+
+#: By their numbers in cpp/replay/RacePatches.cuh.
+_DELAYED_ORDERS = Order.RISING, Order.FALLING, Order.SHUFFLED
+#: An OrderJob's size in words, and which of them says that the hold has ended.
+_JOB_WORDS, _HAS_HELD = 5, 4
+#: Of a function's kernels, only so many are logged, since each takes a call of its own.
+_MOST_KERNELS = 16
+#: A stream is held for so many times the CPU's time in a function, and within these nanoseconds.
+_HOLD_FACTOR, _SHORTEST_HOLD, _LONGEST_HOLD = 3, 5_000_000, 200_000_000
+
+
+def _is_modelled(conflict: Conflict, kernel: LoadedKernel) -> bool:
+    """Otherwise forced orders decide.
+
+    Triton, which always fixes the block, has spare threads load what they will not use.
+    """
+    if conflict.cause in (Cause.OUTSIDE, Cause.EARLY):
+        return True
+    first, second = conflict.accesses
+    if first.block != second.block:
+        return True
+    is_by_flag = conflict.cause is not Cause.LANES and kernel.instructions.polls_shared_memory
+    return not (kernel.required_block or is_by_flag)
+
+
+class CudaRaces:
+    """As a RaceWatcher, for one record."""
+
+    def __init__(
+        self,
+        patcher: Patcher,
+        stopwatch: Stopwatch,
+        functions: Callable[[], FunctionKernels],
+    ) -> None:
+        self._patcher, self._stopwatch = patcher, stopwatch
+        self._functions = functions
+        #: For each function: what it launched when it was last watched, and how long to hold.
+        self._calls = WeakKeyDictionary[Program, tuple[list[Launched], int]]()
+
+    def _list(self, function: Program, launch: Callable[[], object]) -> list[Launched]:
+        started = time.perf_counter_ns()
+        launched = self._functions().launched_by(launch)
+        hold = _HOLD_FACTOR * (time.perf_counter_ns() - started)
+        self._calls[function] = launched, min(max(hold, _SHORTEST_HOLD), _LONGEST_HOLD)
+        return launched
+
+    @contextmanager
+    def _delaying(
+        self, kernels: Sequence[LoadedKernel], order: Order, hold: int = 0
+    ) -> Iterator[int]:
+        """Yields the job's address."""
+        fields = np.array([Question.ORDER, _DELAYED_ORDERS.index(order), hold, 0, 0], np.int64)
+        with (
+            self._patcher.scratch(fields.nbytes) as job,
+            self._patcher.watching(kernels, Question.ORDER, job),
+        ):
+            call(cu.cuMemcpy, job, fields.ctypes.data, fields.nbytes)
+            yield job
+
+    def _outlasts_call(self, kernel: LoadedKernel, hold: int, launch: Callable[[], object]) -> bool:
+        """Whether the caller's stream goes on while the kernel is held back."""
+        seen = []
+        with self._delaying([kernel], Order.RISING, hold) as job:
+
+            def look() -> None:  # The copy waits for the caller's stream, and for no other.
+                seen.append(read_back(job, 8 * _JOB_WORDS).view(np.int64)[_HAS_HELD])
+
+            with self._stopwatch.leaving_streams_apart(look):
+                launch()
+            look()
+        return bool(seen[-1] and not seen[0])
+
+    def watch(
+        self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
+    ) -> Seen:
+        is_function = not isinstance(program, CudaKernel)
+        launched = (
+            [Launched(program, shape)]
+            if isinstance(program, CudaKernel)
+            else self._list(program, launch)
+        )
+        found: list[Conflict] = []
+        is_sample, is_cut = False, len(launched) > _MOST_KERNELS
+        for kernel, own_shape, uses_other_stream in launched[:_MOST_KERNELS]:
+            seen = watch_kernel(
+                self._patcher, kernel, own_shape, watch, launch, may_repeat=is_function
+            )
+            found += (each for each in seen.conflicts if _is_modelled(each, kernel))
+            is_sample, is_cut = is_sample or seen.is_sample, is_cut or seen.is_cut
+            if uses_other_stream and self._outlasts_call(kernel, self._calls[program][1], launch):
+                found.append(Conflict(Cause.STREAM, kernel=kernel))
+        return Seen(found, is_sample, is_cut, has_kernels=bool(launched))
+
+    def orders_for(self, program: Program) -> Sequence[Order]:
+        if isinstance(program, CudaKernel):
+            return _DELAYED_ORDERS
+        is_apart = any(each.uses_other_stream for each in self._calls[program][0])
+        return (*_DELAYED_ORDERS, Order.CALLER_LATE) if is_apart else _DELAYED_ORDERS
+
+    def in_order(self, program: Program, order: Order, launch: Callable[[], object]) -> None:
+        launched, hold = self._calls.get(program, ([], 0))
+        if order is Order.CALLER_LATE:
+            self._stopwatch.hold(hold)
+            with self._stopwatch.leaving_streams_apart(lambda: None):
+                launch()
+            return
+        kernels = [program] if isinstance(program, CudaKernel) else [e.kernel for e in launched]
+        with self._delaying(kernels, order):
+            launch()
+
+    def waits_for_producer(self, program: Program) -> bool:
+        return isinstance(program, CudaKernel) and program.instructions.first_wait is not None

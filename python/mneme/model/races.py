@@ -1,0 +1,82 @@
+"""What a device shows of a kernel's threads, for the check `races`."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum, auto
+from typing import NamedTuple, Protocol
+
+from mneme._support.extents import Extents
+
+
+class Order(StrEnum):
+    """One that is forced on threads and blocks. report/races.py has the words for each."""
+
+    RISING = auto()
+    FALLING = auto()
+    SHUFFLED = auto()
+    #: For a function: the caller's stream is still at work on its inputs.
+    CALLER_LATE = auto()
+
+
+class Cause(StrEnum):
+    #: Nothing orders two lanes of a warp, two warps of a block, or two blocks.
+    LANES = auto()
+    WARPS = auto()
+    BLOCKS = auto()
+    #: One thread signals to another, with no fence before that.
+    FENCE = auto()
+    #: An atomic is one only within its block.
+    SCOPE = auto()
+    #: One access is outside the kernel's memory, or before its wait for its producer.
+    OUTSIDE = auto()
+    EARLY = auto()
+    #: The caller's stream does not wait for a function's kernel.
+    STREAM = auto()
+
+
+class Access(NamedTuple):
+    #: "read", "write", or "update" for an atomic.
+    deed: str
+    #: The rest are empty where the device does not show them.
+    block: tuple[int, ...] = ()
+    thread: tuple[int, ...] = ()
+    #: That of its instruction, in the kernel's code.
+    offset: int | None = None
+
+
+class Located(Protocol):
+    symbol: str
+
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, str]: ...
+
+
+class Conflict(NamedTuple):
+    cause: Cause
+    is_shared: bool = False
+    #: In shared memory, it is an offset.
+    address: int = 0
+    #: In the order in which they were made.
+    accesses: tuple[Access, ...] = ()
+    kernel: Located | None = None
+
+
+class Watch(NamedTuple):
+    """What to look for. The extents have addresses, and ascend."""
+
+    #: Memory that can be read without a fault, and that is in no recorded allocation.
+    outside: Extents
+    #: Memory that the recorded launch does not write, and whose reads can be in no race.
+    constant: Extents
+    #: Accesses before the wait for a producer are wanted too.
+    has_producer: bool = False
+    #: An address that must not be left out of any sample.
+    focus: int = 0
+
+
+class Seen(NamedTuple):
+    conflicts: Sequence[Conflict]
+    #: Only some blocks or addresses were watched.
+    is_sample: bool = False
+    #: The end of the work was not.
+    is_cut: bool = False
+    #: False for a function that was seen to launch none.
+    has_kernels: bool = True

@@ -1,0 +1,267 @@
+"""The check `races`: a candidate's threads must not conflict, or stray outside its memory.
+
+It has two methods. A device lists the *conflicts* in a launch, which needs a model of how threads
+synchronise. And it *forces orders* on the threads, under which the result must not change, which
+needs none. What the recorded kernel does too is excused.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mneme._support.extents import Extents, extents_of, from_pairs, round_out, subtract
+from mneme.arguments.footprint import Footprint
+from mneme.binary.elf import function_name, unqualified_name
+from mneme.devices.interface import TraceError
+from mneme.model.checks import Outcome, not_run, passed
+from mneme.model.domain import Claim, Promise
+from mneme.model.finding import Check, Failure, Finding, Gap, StoppedError, TrialError
+from mneme.model.problem import How, Problem, forcing
+from mneme.model.races import Cause, Conflict, Seen, Watch
+from mneme.model.schedule import Code, Function
+from mneme.worker.contest import Contest
+from mneme.worker.launcher import Launcher
+from mneme.worker.memory.other_result import NoRoomError
+from mneme.worker.reference import Reference
+
+#: No further problem is watched once this many seconds have gone.
+_SECONDS_FOR_PROBLEMS = 0.15
+#: The recorded kernel is watched anew for at most so many conflicts that its sample has missed.
+_MOST_SECOND_LOOKS = 4
+_AS_RECORDED = Problem(Check.RACES)
+
+
+class Races:
+    """Its methods raise TrialError."""
+
+    def __init__(self, reference: Reference, footprint: Footprint | None = None) -> None:
+        self._reference, self._footprint = reference, footprint
+        #: What the recorded kernel does, by the problems' names.
+        self._of_recorded: dict[str, set[object]] = {}
+
+    @cached_property
+    def _outside(self) -> Extents:
+        reference = self._reference
+        gaps = subtract(reference.space.mapped, reference.state.buffers)
+        return subtract(gaps, round_out(reference.launch.context.trimmed))
+
+    @cached_property
+    def _constant(self) -> Extents:
+        reference, numbering = self._reference, self._reference.numbering
+        if not self._footprint:
+            return from_pairs([])
+        extents = reference.arrays.extents
+        used = (self._footprint.written | reference.unjudged_places()).counts(extents)
+        is_buffer = reference.arrays.rows < reference.memory.table.first_global
+        pieces = numbering.pieces_of(extents[(used == 0) & is_buffer])
+        return round_out(extents_of(pieces.addresses(reference.state.homes), pieces.sizes))
+
+    def _inherits_producer(self, kernel: Launcher) -> bool:
+        """A variant that is no edit of the recorded kernel would get a launch of its own."""
+        reference, step = self._reference, kernel.step
+        is_edit = step.operands is None or (
+            isinstance(step.code, Code)
+            and unqualified_name(step.code.symbol) == unqualified_name(reference.launch.kernel_name)
+        )
+        return (
+            is_edit
+            and not isinstance(step.code, Function)
+            and reference.launch.details.overlaps_producer
+            and reference.space.races.waits_for_producer(reference.kernel.program)
+        )
+
+    def _watch(self, kernel: Launcher, problem: Problem, focus: int = 0) -> Seen:
+        """Raises TraceError too."""
+        watch = Watch(self._outside, self._constant, self._inherits_producer(kernel), focus)
+        try:
+            return self._reference.trace(kernel, replace(problem, check=Check.RACES)).seen(watch)
+        except TrialError as error:
+            if error.failure.code is Failure.REFUSED:
+                raise TraceError(
+                    "the driver refuses to launch the kernel under the trace"
+                ) from None
+            raise
+
+    def _position_of(self, conflict: Conflict, kernel: Launcher) -> int | None:
+        if conflict.is_shared:
+            return None
+        byte = from_pairs([(conflict.address, conflict.address + 1)])
+        found = self._reference.numbering.at_addresses(kernel.homes, byte)
+        return int(found[0, 0]) if found.size else None
+
+    def _kind_of(self, conflict: Conflict, kernel: Launcher) -> object:
+        """What two kernels' conflicts must share for one to excuse the other."""
+        cause, position = conflict.cause, self._position_of(conflict, kernel)
+        if conflict.is_shared or cause is Cause.STREAM:
+            return cause, "shared"
+        if cause is Cause.OUTSIDE:
+            return cause, int(np.searchsorted(self._outside[:, 1], conflict.address, side="right"))
+        array = None if position is None else self._reference.arrays.number_at(position)
+        return cause is Cause.EARLY, array
+
+    def _kinds_of_recorded(self, problem: Problem, focus: int = 0) -> set[object]:
+        """Raises TraceError too."""
+        kernel = self._reference.kernel
+        if focus or problem.name not in self._of_recorded:
+            kinds = self._of_recorded.setdefault(problem.name, set())
+            with suppress(StoppedError):
+                for each in self._watch(kernel, problem, focus).conflicts:
+                    kinds.add(self._kind_of(each, kernel))
+                    if each.is_shared and each.cause is Cause.WARPS:
+                        kinds.add((Cause.LANES, "shared"))
+        return self._of_recorded[problem.name]
+
+    def _may_come_early(
+        self, conflict: Conflict, kernel: Launcher, promises: Sequence[Promise]
+    ) -> bool:
+        """The producer writes neither a variant's own variables nor an array that is fixed."""
+        if (position := self._position_of(conflict, kernel)) is None:
+            return True
+        arrays = self._reference.arrays
+        place = arrays[arrays.number_at(position)].place
+        return any(each.claim is Claim.FIXED and each.place == place for each in promises)
+
+    def _first_new(
+        self, seen: Seen, candidate: Launcher, problem: Problem, promises: Sequence[Promise]
+    ) -> Conflict | None:
+        """Raises TraceError too."""
+        looks = 0
+        for each in seen.conflicts:
+            if each.cause is Cause.EARLY and self._may_come_early(each, candidate, promises):
+                continue
+            known = self._kinds_of_recorded(problem)
+            if problem.name and known - self._kinds_of_recorded(_AS_RECORDED):
+                return None  # The recorded kernel is not well behaved on this problem.
+            if (kind := self._kind_of(each, candidate)) in known:
+                continue
+            looks += 1
+            may_be_missed = seen.is_sample and not each.is_shared and looks <= _MOST_SECOND_LOOKS
+            if not may_be_missed or kind not in self._kinds_of_recorded(problem, each.address):
+                return each
+        return None
+
+    def _place_of(self, conflict: Conflict, kernel: Launcher) -> dict[str, Any]:
+        reference, address = self._reference, conflict.address
+        if conflict.is_shared or conflict.cause is Cause.STREAM:
+            return {"element": "", "offset": address}
+        if conflict.cause is Cause.OUTSIDE:
+            rows, starts = reference.numbering.by_address(kernel.homes)
+            offsets = np.where(address < rows[:, 0], address - rows[:, 0], address - rows[:, 1])
+            nearest = int(abs(offsets + 0.5).argmin())
+            offset, (start, stop) = int(offsets[nearest]), rows[nearest].tolist()
+            edge = int(starts[nearest]) + (0 if offset < 0 else stop - start - 1)
+            array = reference.arrays[reference.arrays.number_at(edge)]
+            return {"element": array.label, "offset": offset}
+        if (position := self._position_of(conflict, kernel)) is not None:
+            return {"element": reference.arrays.element_at(position), "offset": 0}
+        for own in kernel.variables.own() if kernel.variables else ():
+            if 0 <= (offset := address - own.address) < own.initial.size:
+                return {"element": f"byte {offset:,} of {own.name}", "offset": 0}
+        return {"element": f"{address:#x}", "offset": 0}
+
+    def _finding(self, conflict: Conflict, kernel: Launcher, problem: Problem) -> Finding:
+        code, offsets = conflict.kernel, [each.offset or 0 for each in conflict.accesses]
+        lines = code.lines_at(offsets) if code else {}
+        accesses = [
+            {
+                "deed": each.deed,
+                "block": list(each.block),
+                "thread": list(each.thread),
+                "instruction": each.offset,
+                "line": lines.get(offset, ""),
+            }
+            for each, offset in zip(conflict.accesses, offsets, strict=True)
+        ]
+        is_function = isinstance(kernel.step.code, Function)
+        failure = Failure.STRAY_ACCESS if conflict.cause is Cause.OUTSIDE else Failure.RACE
+        found = failure(
+            Check.RACES,
+            cause=conflict.cause,
+            is_shared=conflict.is_shared,
+            accesses=accesses,
+            kernel=function_name(code.symbol) if code and is_function else "",
+            **self._place_of(conflict, kernel),
+        )
+        changes = [each for each in problem.changes if each.how in (How.SET, How.REPEATED)]
+        return found.with_data(when=changes) if changes else found
+
+    def behind(self, kernel: Launcher, problem: Problem, *, is_candidate: bool) -> Finding | None:
+        """The race that may be why a kernel has differed on a problem."""
+        problem = replace(problem, order=None) if problem.name else _AS_RECORDED
+        if not self._reference.space.tracer:
+            return None
+        with suppress(TraceError, StoppedError):
+            seen = self._watch(kernel, problem)
+            races = [each for each in seen.conflicts if len(each.accesses) == 2]
+            first = next(iter(races), None)
+            if is_candidate:
+                first = self._first_new(Seen(races, seen.is_sample), kernel, problem, ())
+            return first and self._finding(first, kernel, problem).with_data(is_cause=True)
+        return None
+
+    def _gaps_in(self, seen: Sequence[Seen]) -> Iterator[Finding]:
+        if any(each.is_sample for each in seen):
+            yield Gap.SAMPLE()
+        if any(each.is_cut for each in seen):
+            yield Gap.END_OF_WORK()
+        if not all(each.has_kernels for each in seen):
+            yield Gap.UNSEEN_KERNELS()
+
+    def _conflicts(self, contest: Contest, problems: Iterable[Problem]) -> list[Finding]:
+        """Returns the gaps. Raises TraceError too."""
+        candidate, promises = contest.candidate, contest.trial.premises.promises
+        deadline, watched, gaps = time.monotonic() + _SECONDS_FOR_PROBLEMS, list[Seen](), []
+        for problem in (_AS_RECORDED, *problems):
+            if watched and time.monotonic() > deadline:
+                gaps.append(Gap.OTHER_PROBLEMS())
+                break
+            watched.append(seen := self._watch(candidate, problem))
+            if new := self._first_new(seen, candidate, problem, promises):
+                raise TrialError(self._finding(new, candidate, problem))
+        if any(e.cause is not Cause.EARLY for e in watched[0].conflicts):
+            gaps.append(Gap.AS_RECORDED_KERNEL())
+        return [*self._gaps_in(watched), *gaps]
+
+    def run(
+        self, contest: Contest, grounds: Iterable[Problem], others: Iterable[Problem]
+    ) -> Outcome:
+        """Orders are forced on the first ground that serves. Raises CounterexampleError too."""
+        space, candidate = self._reference.space, contest.candidate
+        if isinstance(candidate.step.code, Function) and space.guards_freely:
+            return not_run(Gap.NO_THREADS())
+        try:
+            gaps = self._conflicts(contest, others)
+            orders = space.races.orders_for(candidate.program)
+        except TraceError as error:
+            raise TrialError(Failure.CANNOT_CHECK(Check.RACES, reason=str(error))) from None
+        try:
+            ground = next(filter(contest.oracle.admits, grounds), None)
+            if not ground or not contest.holds_in(orders, ground):
+                gaps.append(Gap.FORCED_ORDERS())
+        except NoRoomError:
+            gaps.append(Gap.ORDERS_NEED_ROOM())
+        return passed(*gaps)
+
+    def run_on_recorded(self) -> Outcome:
+        """Nothing is excused. Raises MismatchError too."""
+        reference, kernel = self._reference, self._reference.kernel
+        try:
+            seen = self._watch(kernel, _AS_RECORDED)
+            orders = reference.space.races.orders_for(kernel.program)
+        except TraceError as error:
+            return not_run(Gap.TOOL_FAILED(reason=str(error)))
+        if first := next((e for e in seen.conflicts if e.cause is not Cause.EARLY), None):
+            raise TrialError(self._finding(first, kernel, _AS_RECORDED))
+        for problem in map(forcing, orders):
+            failure = reference.guard.launch(0, problem, is_doubtful=False)
+            if not failure and not (verdict := reference.state.verify()).passed:
+                failure = Failure.WRONG_ON_OTHER_INPUTS(**verdict.failure.data)
+            if failure:
+                failure = replace(failure, check=Check.RACES, of_baseline=False)
+                raise TrialError(failure.with_data(changes=problem.changes))
+        return passed(*self._gaps_in([seen]))

@@ -1,0 +1,160 @@
+"""The search for conflicts, on made-up logs, and what it reads off machine code."""
+
+import numpy as np
+import pytest
+
+from mneme import _core
+from mneme.binary.elf import MachineCode
+from mneme.devices.cuda.access_log import CAUSES, EVENT, NEVER, Deed
+from mneme.devices.cuda.instructions import Instructions, Trait
+from support import run, tool
+
+#: The steps that are no events, and what each says of its instruction.
+SILENT = {"fence": Trait.DEVICE_FENCE, "block_fence": Trait.BLOCK_FENCE, "vote": Trait.COLLECTIVE}
+#: The accesses beside plain reads, writes and updates.
+SPECIAL = {
+    "poll": (Deed.READ, Trait.STRONG),
+    "signal": (Deed.WRITE, Trait.STRONG),
+    "update": (Deed.UPDATE, Trait.STRONG),
+    "block_update": (Deed.UPDATE, Trait.STRONG | Trait.BLOCK_SCOPED),
+    "swap": (Deed.UPDATE, Trait.STRONG | Trait.COMPARE_AND_SWAP),
+}
+
+
+def causes(log, *, unsampled=(), refusal=NEVER):
+    """A step is `BLOCK.THREAD DEED [PLACE[:FIRST-END] [VALUE]]`, and has its own instruction.
+
+    A place that starts with "s" is in shared memory. Each thread's steps are apart in the code.
+    """
+    events, traits, places, counts = [], np.zeros(1024, np.uint8), {}, {}
+    for step in log.split(";"):
+        who, name, *rest = step.split()
+        block, thread = map(int, who.split("."))
+        counts[who] = counts.get(who, 0) + 1
+        instruction = 32 * list(counts).index(who) + counts[who]
+        if name in SILENT:
+            traits[instruction] = SILENT[name]
+            continue
+        deed, traits[instruction] = SPECIAL.get(name) or (Deed[name.upper()], 0)
+        place, _, span = (rest or [""])[0].partition(":")
+        first, end = map(int, (span or "0-4").split("-"))
+        line = 16 * places.setdefault(place, len(places))
+        value = int(rest[1]) if rest[1:] else 1 + len(events)
+        value = value * 0x1111_1111_1111_1111 % 2**64 if rest else 1 << thread % 32
+        where = line, value, block, instruction, 2**end - 2**first, thread
+        events.append((*where, deed, place.startswith("s"), block not in unsampled, False))
+    rows = _core.find_conflicts(np.array(events, EVENT).view(np.uint8), traits, refusal)
+    return sorted({str(CAUSES[cause]) for *_, cause in rows.tolist()})
+
+
+HAND_OVER = "0.0 {write} x; 0.0 {fence}; 0.0 update flag; 1.0 update flag; 1.0 {read} x"
+THROUGH_BARRIERS = (
+    "0.40 write x; {first} 0.0 fence; 0.0 signal flag; {second} 1.0 poll flag; 1.0 barrier; "
+    "1.40 barrier; 1.40 read x"
+)
+BARRIER = "0.40 barrier; 0.0 barrier;"
+
+
+@pytest.mark.parametrize(
+    ("log", "found"),
+    [
+        ("0.0 write x; 0.0 read x; 0.1 read y; 1.0 read y", []),
+        ("0.0 write x; 0.1 read x", ["lanes"]),
+        ("0.0 read s; 0.32 write s", ["warps"]),
+        ("0.0 write x; 1.0 write x", ["blocks"]),
+        ("0.0 write s; 1.0 write s", []),
+        # Bytes.
+        ("0.0 write s:0-1; 0.1 write s:1-2; 0.2 write s:2-4; 0.1 read s:1-2", []),
+        ("0.0 write s:3-4; 0.1 write s:4-5; 0.2 write s:5-6; 0.3 read s:0-4", ["lanes"]),
+        # The last reader is not the only one.
+        ("0.32 read s; 0.0 read s; 0.0 write s", ["warps"]),
+        # Barriers.
+        ("0.0 write s; 0.0 barrier; 0.32 barrier; 0.32 read s", []),
+        ("0.0 barrier; 0.32 barrier; 0.0 write s; 0.0 barrier; 0.32 read s", ["warps"]),
+        ("0.0 write x; 0.0 barrier; 1.0 barrier; 1.0 read x", ["blocks"]),
+        ("0.1 warp_barrier; 0.0 write s; 0.0 warp_barrier; 0.1 read s", []),
+        ("0.0 write s; 0.0 warp_barrier; 0.32 warp_barrier; 0.32 read s", ["warps"]),
+        ("0.0 write s; 0.0 vote; 0.1 read s", []),
+        ("0.0 write s; 0.0 named_barrier; 0.32 named_barrier; 0.32 read s", []),
+        ("0.0 write s; 0.0 named_barrier; 0.32 read s", ["warps"]),
+        ("0.32 wait; 0.0 write s; 0.0 arrive; 0.32 read s", []),
+        ("0.0 arrive; 0.0 write s; 0.32 wait; 0.32 read s", ["warps"]),
+        # Equal stores.
+        ("0.0 write x 7; 1.0 write x 7", []),
+        ("0.0 write s 7; 0.0 read s; 0.32 write s 7; 0.32 read s", []),
+        ("0.0 write s 7; 0.1 write s 7; 0.32 read s", ["warps"]),
+        ("0.0 read x; 0.0 write x 7; 1.0 write x 7", ["blocks"]),
+        ("0.0 write s 0; 0.0 barrier; 0.32 barrier; 0.32 read s; 0.0 write s 0", ["warps"]),
+        # Atomics.
+        ("0.0 update x; 1.0 update x; 1.1 poll x", []),
+        ("0.0 update x; 1.0 read x", ["blocks"]),
+        ("0.0 write x; 0.0 update x; 1.0 update x", ["blocks"]),
+        ("0.0 block_update x; 0.32 block_update x", []),
+        ("0.0 block_update x; 1.0 update x", ["scope"]),
+        ("0.0 read x; 1.0 read x; 0.0 swap x; 1.0 swap x", []),
+        ("0.0 update x; 1.0 update x; 1.0 write x", []),
+        # Hand-overs.
+        (HAND_OVER.format(write="write", fence="fence", read="read"), []),
+        (HAND_OVER.format(write="write", fence="vote", read="read"), ["fence"]),
+        (HAND_OVER.format(write="write", fence="block_fence", read="read"), ["fence"]),
+        (HAND_OVER.format(write="signal", fence="fence", read="poll"), []),
+        (HAND_OVER.format(write="signal", fence="vote", read="poll"), ["fence"]),
+        ("0.0 fence; 0.0 update flag; 0.0 write x; 1.0 update flag; 1.0 read x", ["blocks"]),
+        ("0.0 write x; 0.0 fence; 0.0 update flag; 1.0 read x", ["blocks"]),
+        ("1.0 poll flag; 0.0 write x; 0.0 fence; 0.0 signal flag; 1.0 read x", []),
+        (THROUGH_BARRIERS.format(first=BARRIER, second=""), []),
+        (THROUGH_BARRIERS.format(first="", second=BARRIER), ["blocks"]),
+    ],
+)
+def test_the_conflicts_of_a_log(log, found):
+    assert causes(log) == found
+
+
+def test_a_block_whose_barriers_were_left_out_counts_as_one_thread():
+    log = THROUGH_BARRIERS.format(first="0.0 read x;", second="")
+    assert causes(log) == ["blocks", "warps"]
+    assert causes(log, unsampled=[0], refusal=0) == []
+    assert causes(log.replace("fence", "vote"), unsampled=[0], refusal=0) == ["fence"]
+
+
+KERNELS = {
+    "plain": "a[0] = __ldg(a + 1) + a[a[2]];",
+    "strong": "*(volatile int *)a = 1;",
+    "narrow": "atomicExch_block(a, 1);",
+    "swapping": "a[1] = atomicCAS(a, 0, 1);",
+    "fenced": "a[0] = 1; __threadfence(); a[1] = 1;",
+    "blockFenced": "a[0] = 1; __threadfence_block(); a[1] = 1;",
+    "voting": "a[0] = __ballot_sync(~0u, a[threadIdx.x]);",
+    "polling": "__shared__ volatile int f; if (threadIdx.x) while (!f); else f = 1; a[0] = 1;",
+    "locking": "__shared__ int f; while (atomicCAS(&f, 0, 1)); a[0]++; atomicExch(&f, 0);",
+    "summing": "__shared__ float f; atomicAdd(&f, a[1]); __syncthreads(); a[0] = f;",
+    "waiting": "\n#if __CUDA_ARCH__ >= 900\ncudaGridDependencySynchronize();\n#endif\na[0] = 1;",
+}
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
+def test_the_traits_of_instructions_are_where_nvcc_puts_them(architecture, tmp_path):
+    source, cubin = tmp_path / "kernels.cu", tmp_path / "kernels.cubin"
+    source.write_text(
+        "".join(f'extern "C" __global__ void {k}(int *a) {{ {v} }}\n' for k, v in KERNELS.items())
+    )
+    run(tool("nvcc"), "-cubin", f"-arch=sm_{architecture}", source, "-o", cubin)
+    code = MachineCode(cubin.read_bytes())
+    kernels = {name: Instructions(code.text_of(name), architecture) for name in KERNELS}
+    traits = {name: np.bitwise_or.reduce(each.traits) for name, each in kernels.items()}
+    for name in "polling", "locking":  # On sm_75, a loop that waits has a vote.
+        traits[name] &= ~Trait.COLLECTIVE
+    assert {name: each for name, each in traits.items() if each} == {
+        "strong": Trait.STRONG,
+        "narrow": Trait.STRONG | Trait.BLOCK_SCOPED,
+        "swapping": Trait.STRONG | Trait.COMPARE_AND_SWAP,
+        "fenced": Trait.DEVICE_FENCE,
+        "blockFenced": Trait.BLOCK_FENCE,
+        "voting": Trait.COLLECTIVE,
+        "locking": Trait.COMPARE_AND_SWAP,
+        "summing": Trait.COMPARE_AND_SWAP,
+    }
+    assert [name for name, e in kernels.items() if e.polls_shared_memory] == ["polling", "locking"]
+    waiting = [name for name, each in kernels.items() if each.first_wait is not None]
+    assert waiting == (["waiting"] if architecture >= 90 else [])
+    assert kernels["plain"].access_offsets.size == 4
