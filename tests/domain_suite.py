@@ -30,6 +30,7 @@ WRONG = [
     ("softmax", 3, "inputs", "x has some -inf", r"finite\(x\)"),
     ("normalise", 2, "inputs", "x is tiny", r"abs\(x\) > .*"),
     ("normalise", 3, "inputs", "x is large", r"abs\(x\) < 40"),
+    ("applyMask", 2, "inputs", "x has some -inf and mask has zeros", r"finite\(x\)"),
     ("sumRows", 2, "inputs", "starts has repeated values", r"unique\(starts\)"),
     ("embed", 2, "inputs", "indices has some -1", "indices >= 0"),
     ("embed", 3, "inputs", "table is large", r"abs\(table\) < 32768"),
@@ -193,3 +194,14 @@ class DomainSuite(Vendor):
             mneme.Search(
                 bland["softmax"], variant, assume="finite(x)", resume=True, **options
             ).run()
+
+    def test_the_lines_that_no_problem_reached_are_named(self, bland):
+        lines = (PROGRAMS / "domain_kernels.cuh").read_text().splitlines()
+        rare, plain = (judge(bland[each], self.edit(1)) for each in ("rarely", "scale"))
+        number = 1 + lines.index("    *alarm = Edit;")
+        assert (rare.unreached, plain.unreached) == ([f"domain_kernels.cuh:{number}"], [])
+
+    def test_a_line_that_was_not_reached_steers_the_search_for_values(self, bland):
+        right, wrong = (judge(bland["twoKinds"], self.edit(number)) for number in (1, 2))
+        assert (right.error, right.unreached) == ("", [])
+        assert "but differs when a is large and b is tiny\n" in wrong.error

@@ -1,6 +1,7 @@
 #include "replay/HostReplay.hpp"
 #include "bindings/Bindings.hpp"
 #include "replay/AccessWatch.hpp"
+#include "replay/Breakpoints.hpp"
 #include "replay/HostLibrary.hpp"
 
 #include <cstring>
@@ -66,6 +67,7 @@ void bindHostReplay(nb::module_ &module) {
         return std::pair(address, isWrite);
       },
       "gaps"_a, "launch"_a, "The address or 0, and whether it is written.");
+  module.def("host_reached_among", replay::reachedAmong, "addresses"_a, "launch"_a);
   module.def(
       "host_alter",
       [](const ReadableBytes &tasks) {

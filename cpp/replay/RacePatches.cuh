@@ -16,9 +16,8 @@ struct Tally {
   /// at which the first of them was refused. It is 0 if none was.
   Counter barriers;
   Counter refusal;
-  /// Whether accesses to global memory were left out, and whether any to shared memory were.
-  std::uint64_t hasThinnedGlobal;
-  std::uint64_t hasThinnedShared;
+  /// Whether an instruction has left out any accesses, for being beyond its quota.
+  std::uint64_t hasThinned;
   /// The id of the grid that is watched, plus 1.
   Counter grid;
 };
@@ -206,13 +205,8 @@ __device__ __forceinline__ void logAccess(const LogJob &job, Access access, bool
     logStray(job, event);
     return;
   }
-  if (kind == Constant && deed == Deed::Read)
+  if ((kind == Constant && deed == Deed::Read) || (isShared && !isSampled()))
     return;
-  if (isShared && !isSampled()) {
-    if (job.tally->hasThinnedShared == 0)
-      job.tally->hasThinnedShared = 1;
-    return;
-  }
 
   const unsigned lanes = __match_any_sync(__activemask(), event.instruction);
   const std::uint64_t earlier =
@@ -225,13 +219,12 @@ __device__ __forceinline__ void logAccess(const LogJob &job, Access access, bool
     isKept = isKept || run == 0 || peek(lastEvent(job)) != run;
   }
   const unsigned kept = __ballot_sync(lanes, static_cast<int>(isKept));
-  std::uint64_t &hasThinned = isShared ? job.tally->hasThinnedShared : job.tally->hasThinnedGlobal;
   if (isKept) {
     if (deed == Deed::Write)
       event.value = value != nullptr ? digestsOf(value, access) : otherwise;
     append(job, kept, event, kept == lanes ? run : 0);
-  } else if (hasThinned == 0) {
-    hasThinned = 1;
+  } else if (job.tally->hasThinned == 0) {
+    job.tally->hasThinned = 1;
   }
   __syncwarp(lanes);
 }

@@ -266,6 +266,7 @@ def host_first_access_in(
 ) -> tuple[int, bool]:
     """The address or 0, and whether it is written."""
 
+def host_reached_among(addresses: Sequence[int], launch: Callable[[], None]) -> list[int]: ...
 def host_alter(
     tasks: Annotated[
         NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)

@@ -6,7 +6,6 @@ from pathlib import Path
 import mneme
 from domain_suite import DomainSuite, judge
 from replacement_suite import run_with
-from rule_suite import PROGRAMS
 from support import instances, needs, record, run
 from variant_suite import OnGpu
 
@@ -45,12 +44,6 @@ class TestOnGpu(OnGpu, DomainSuite):
         result = judge(bland["scatterAdd"], self.edit(2))
         assert "differs when indices has repeated values" in result.error
         assert result.findings[0].remedy == ("--assume", "unique(indices)")
-
-    def test_the_lines_that_no_problem_reached_are_named(self, bland):
-        lines = (PROGRAMS / "domain_kernels.cuh").read_text().splitlines()
-        rare, plain = (judge(bland[each], self.edit(1)) for each in ("rarely", "scale"))
-        number = 1 + lines.index("    *alarm = Edit;")
-        assert (rare.unreached, plain.unreached) == ([f"domain_kernels.cuh:{number}"], [])
 
     def test_a_fault_on_a_less_aligned_pointer_narrows_the_domain(self, program, bland):
         variant = mneme.Variant("vectors.cu", source=VECTORS)

@@ -109,6 +109,20 @@ KERNEL takeWork(INDEX const float *x, float *y, void *workspace) {
     y[i] = 2 * x[i];
 }
 
+/// Edit 2 multiplies by the mask.
+KERNEL applyMask(INDEX const float *x, const int *mask, float *y) {
+  const float kept = mask[THREAD] != 0 ? x[THREAD] : 0;
+  y[THREAD] = Edit == 2 ? static_cast<float>(mask[THREAD]) * x[THREAD] : kept;
+}
+
+/// Only two kinds of value at once take its branch, in which edit 2 is wrong.
+KERNEL twoKinds(INDEX const float *a, const float *b, float *y) {
+  if (a[THREAD] > 100 && b[THREAD] > 0 && b[THREAD] < 1e-3F)
+    y[THREAD] = Edit == 2 ? a[THREAD ^ 1] : a[THREAD ^ 2];
+  else
+    y[THREAD] = a[THREAD] + b[THREAD];
+}
+
 /// No problem has the value that takes its first branch.
 KERNEL rarely(INDEX const int *x, int *y, int *alarm) {
   if (x[THREAD] == 1234567)

@@ -36,6 +36,8 @@ void launchEach() {
   launch(scatterAdd, shuffled(), shuffled(), shuffled());
   launchOver(Rows, dot, bland(Rows * Rows), bland(Rows), zeros<float>(Rows), Rows);
   launch(takeWork, bland(Count), zeros<float>(), zeros<int>(1));
+  launch(applyMask, bland(Count), filled<int>(Count, [](int) { return 1; }), zeros<float>());
+  launch(twoKinds, bland(Count), bland(Count), zeros<float>());
   launch(rarely, shuffled(), zeros<int>(), zeros<int>(1));
 }
 

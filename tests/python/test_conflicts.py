@@ -157,4 +157,4 @@ def test_the_traits_of_instructions_are_where_nvcc_puts_them(architecture, tmp_p
     assert [name for name, e in kernels.items() if e.polls_shared_memory] == ["polling", "locking"]
     waiting = [name for name, each in kernels.items() if each.first_wait is not None]
     assert waiting == (["waiting"] if architecture >= 90 else [])
-    assert kernels["plain"].access_offsets.size == 4
+    assert len(kernels["plain"].access_offsets) == 4

@@ -28,7 +28,9 @@ _SET_ADDRESS_PREFIX = 3
 #: Kernels in these namespaces only launch a functor of the user's.
 _LIBRARY = re.compile(r"(?:void )?(?:Kokkos|RAJA|camp|thrust|cub|cuda|std|amrex)::")
 _UNIT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".C")
-_SYSTEM_HEADER = re.compile(r"(?:cuda|nvidia|targets|usr).*/include/|/triton/language/|^sm_|^__nv")
+_SYSTEM_HEADER = re.compile(
+    r"(?:cuda|nvidia|targets|usr).*/include/|/triton/language/|^sm_|^__nv|/mneme/Mneme\w+\.hpp"
+)
 _ADDRESS = operator.attrgetter("address")
 
 
@@ -236,6 +238,12 @@ class LineTable:
         function = range(offset, offset + self._sizes.get(offset, 0))
         return next(filter(None, (each.lines_of(function) for each in self._units)), None)
 
+    def statements_in_library(self, offset: int) -> dict[int, tuple[str, int]]:
+        """The file and line at each address where a function's code comes to one of the user's."""
+        function = range(offset, offset + self._sizes.get(offset, 0))
+        units = self._units if self._elf.has_section(".debug_info") else []
+        return dict(each for unit in units for each in unit.statements_in(function))
+
 
 class _Unit:
     """One source file of a library. It is parsed once, however many kernels it has."""
@@ -257,10 +265,19 @@ class _Unit:
     def _calls(self) -> list[tuple[Any, list[range]]]:
         return list(_inlined_calls(self._dwarf, self._unit, self._unit.get_top_DIE()))
 
-    def lines_of(self, function: range) -> LineRange | None:
+    def _states_in(self, function: range) -> list[Any]:
         ends = (function.start, function.stop)
         first, end = (bisect.bisect_left(self._states, each, key=_ADDRESS) for each in ends)
-        if not (states := self._states[first:end]):
+        return self._states[first:end]
+
+    def statements_in(self, function: range) -> Iterator[tuple[int, tuple[str, int]]]:
+        for each in self._states_in(function):
+            path = _path_of(self._program.header, each.file, b"")
+            if each.line and not _SYSTEM_HEADER.search(path):
+                yield each.address, (path, each.line)
+
+    def lines_of(self, function: range) -> LineRange | None:
+        if not (states := self._states_in(function)):
             return None
         calls = [
             (die, spans)

@@ -60,5 +60,8 @@ def compile_library(file: VariantFile, kernel: str) -> tuple[bytes, str]:
     with scratch_directory() as scratch:
         source, library = Path(scratch, "variant.cpp"), Path(scratch, "variant.so")
         source.write_bytes(with_description(file.with_line_marker(), kernel))
-        log = run_tool(file.path, *command(), *file.options, source, "-o", library, *link_flags())
+        # Line tables show the lines that no problem reaches.
+        log = run_tool(
+            file.path, *command(), "-g1", *file.options, source, "-o", library, *link_flags()
+        )
         return library.read_bytes(), log

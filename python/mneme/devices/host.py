@@ -10,10 +10,10 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,6 @@ from numpy.typing import NDArray
 from mneme import _core
 from mneme._support.extents import (
     Extents,
-    Ints,
     from_pairs,
     intersect,
     round_out,
@@ -36,7 +35,7 @@ from mneme.devices.interface import Launch, Program, Tasks, read_code
 from mneme.errors import InputError, MachineError, RecordError
 from mneme.model.finding import Failure, Finding, StoppedError, TrialError
 from mneme.model.messages import AddressTakenError, Ready, Resources, StaleWorkerError, Start
-from mneme.model.races import Access, Cause, Conflict, Order, Seen, Watch
+from mneme.model.races import Access, Cause, Conflict, Line, Order, Seen, Watch
 from mneme.model.schedule import Code
 from mneme.records.details import HostDetails
 from mneme.records.launch import RecordedLaunch, Shape
@@ -83,7 +82,21 @@ class HostKernel:
     order: Order = Order.RISING
     stack_pattern: int = 0
     around: Callable[[Launch], int] = operator.call
-    access_offsets = np.zeros(0, np.int64)
+
+    @cached_property
+    def _statements(self) -> dict[int, tuple[str, int]]:
+        from mneme.binary.line_tables import LineTable  # Its ELF library is slow to import.
+
+        table = LineTable(read_code(self.path))
+        return table.statements_in_library(self.kernel - self.library.bias)
+
+    @property
+    def probes(self) -> Collection[int]:
+        """Those at which a line of the kernel's own function starts."""
+        return self._statements.keys()
+
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
+        return {each: Line(*self._statements[each]) for each in offsets}
 
     @property
     def thread_locals(self) -> tuple[int, Bytes] | None:
@@ -350,10 +363,13 @@ class HostSpace:
                 return start
         return 0
 
-    def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
+    def guarded(
+        self, program: Program, allowed: Extents, probes: Set[int], launch: Callable[[], object]
+    ) -> Set[int]:
         assert isinstance(program, HostKernel)
-        program.run_so(launch)
-        return program.access_offsets
+        bias, run = program.library.bias, partial(program.run_so, launch)
+        reached = _core.host_reached_among(sorted(bias + each for each in probes), run)
+        return {each - bias for each in reached}
 
     def close(self) -> None:
         _core.host_unmap(self.mapped)

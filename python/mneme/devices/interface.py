@@ -4,7 +4,7 @@ A Device lasts as long as its worker. An AddressSpace holds all that belongs to 
 closed before the next is opened, since records of one run overlap.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -18,7 +18,7 @@ from mneme.binary.elf import Variable
 from mneme.errors import RecordError
 from mneme.model.finding import Finding
 from mneme.model.messages import Ready, Resources
-from mneme.model.races import Order, Seen, Watch
+from mneme.model.races import Line, Order, Seen, Watch
 from mneme.model.schedule import Code
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.snapshots.byte_set import ByteSet, Numbering
@@ -81,8 +81,11 @@ class Program(Protocol):
         """Their address and their initial values, once the kernel has used any."""
 
     @property
-    def access_offsets(self) -> Ints:
-        """Those of its instructions that load or store global memory, as far as that is known."""
+    def probes(self) -> Collection[int]:
+        """The offsets of the instructions of which `guarded` can tell whether they have run."""
+
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
+        """Empty if its code has no line table."""
 
     def reset_thread_locals(self) -> None: ...
 
@@ -221,12 +224,13 @@ class AddressSpace(Protocol):
         `launch` is as for a Tracer. Raises TraceError.
         """
 
-    def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
+    def guarded(
+        self, program: Program, allowed: Extents, probes: Set[int], launch: Callable[[], object]
+    ) -> Set[int]:
         """Has `launch` run the kernel so that a fault does not harm the worker.
 
         `launch` is as for a Tracer. It may also be stopped at any address outside `allowed`, which
-        ascend. Returns the offsets of the instructions that were seen to access memory. Raises
-        StoppedError and TraceError.
+        ascend. Returns those of the `probes` that have run. Raises StoppedError and TraceError.
         """
 
     def close(self) -> None:

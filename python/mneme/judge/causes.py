@@ -24,6 +24,8 @@ def likely_causes(
     failure: Finding, report: TrialReport, launch: RecordedLaunch
 ) -> Iterator[Finding]:
     """For a failure of the recorded launch as it was."""
+    if failure.check:  # It has matched the record, so nothing is missing from that.
+        return
     if failure.code is Failure.FAULT and failure.data["cause"] == launch.fault:
         yield Hint.AS_IN_RECORDING(reason=launch.incomplete)
         return

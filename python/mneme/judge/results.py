@@ -3,10 +3,8 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from mneme._support.files import read_file
 from mneme.devices.vendors import VENDORS
 from mneme.judge.verdict import concluded, decide
 from mneme.model.checks import Checks, Outcome, State, not_run
@@ -72,21 +70,6 @@ def _costs(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _unreached(report: TrialReport, trial: Trial) -> list[str] | None:
-    code = trial.schedule.step.code
-    if not report.coverage or not isinstance(code, Code):
-        return None
-    if not report.coverage.unreached:
-        return []
-    from mneme.binary.line_tables import LineTable  # Its ELF library is slow to import.
-
-    reached, unreached = report.coverage.reached, report.coverage.unreached
-    if not (lines := LineTable(read_file(code.path)).lines_at(code.symbol, (*reached, *unreached))):
-        return None
-    left = {lines[each] for each in unreached} - {lines[each] for each in reached}
-    return [f"{Path(file).name}:{line}" for file, line in sorted(left)]
-
-
 def result_of(
     report: TrialReport,
     trial: Trial,
@@ -104,7 +87,7 @@ def result_of(
     is_verified = decide(findings) is Status.VERIFIED
     baseline, timed = report.baseline_times if is_verified else (), slice(report.warm_ups, None)
     recorded_times = report.times if is_verified and not plan else baseline
-    unreached = _unreached(report, trial) if is_verified else None
+    unreached = report.unreached if is_verified else None
     findings = [
         *findings,
         *([Note.UNREACHED(lines=unreached)] if unreached else ()),

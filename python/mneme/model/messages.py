@@ -160,14 +160,6 @@ class Globals:
     remembers: bool = False
 
 
-@dataclass(frozen=True)
-class Coverage:
-    """The instructions of a candidate that access global memory, by their offsets in its code."""
-
-    reached: tuple[int, ...]
-    unreached: tuple[int, ...]
-
-
 @dataclass(frozen=True, kw_only=True)
 class TrialReport:
     """What happened in a trial. The caller makes the user's ReplayResult from it."""
@@ -205,7 +197,8 @@ class TrialReport:
     globals: Globals = field(default_factory=Globals)
     domain: Domain | None = None
     admission: Admission | None = None
-    coverage: Coverage | None = None
+    #: As in a ReplayResult.
+    unreached: list[str] | None = None
 
 
 class AddressTakenError(Exception):

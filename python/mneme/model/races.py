@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum, auto
+from pathlib import PurePath
 from typing import NamedTuple, Protocol
 
 from mneme._support.extents import Extents
@@ -43,10 +44,18 @@ class Access(NamedTuple):
     offset: int | None = None
 
 
+class Line(NamedTuple):
+    path: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{PurePath(self.path).name}:{self.number}"
+
+
 class Located(Protocol):
     symbol: str
 
-    def lines_at(self, offsets: Iterable[int]) -> dict[int, str]: ...
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]: ...
 
 
 class Conflict(NamedTuple):

@@ -143,7 +143,7 @@ _TEXTS: dict[FindingCode, str] = {
     Note.OWN_INITIALISER: "the variant keeps its own initialiser of {globals:names}",
     Note.WITHIN_NOISE: "{array} is off by up to {ratio:.3g} times the recorded kernel's rounding "
     "noise, and --rounding allows {allowed:g} times",
-    Note.UNREACHED: "no problem reached the accesses to memory at {lines:names}",
+    Note.UNREACHED: "no problem reached {lines:names}, so an edit there is untested",
     Note.FAILS_WITHOUT_PASSES: "no pass is to blame, since it also fails with none",
     Note.FAILS_SOMETIMES: "no pass was found to blame, since it does not fail every time",
     Gap.NOT_ASKED: "needs --sanitize",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from mneme._support.dtypes import elements_of
 from mneme.devices.interface import TraceError
 from mneme.model.finding import DIFFERENCES, Check, Failure, Finding, StoppedError
-from mneme.model.messages import Coverage, Trial, TrialReport
+from mneme.model.messages import Trial, TrialReport
 from mneme.model.problem import How, InputChange, Problem, forcing
 from mneme.model.races import Order
 from mneme.model.result import Counterexample, finding_of
@@ -89,6 +89,10 @@ class Contest:
         self.rounded: str | None = None
         #: It is the recorded code under another shape, so only sizes can tell the two apart.
         self.has_same_code = candidate.step.code is None and not trial.checks.is_for_saving
+        is_covered = candidate.step.code and not trial.checks.is_brief
+        is_cheap = reference.space.guards_freely or candidate.usual_time <= _LONGEST_COVERED
+        self._probes = {*candidate.program.probes} if is_covered and is_cheap else set()
+        self._guard.unreached = {*self._probes}
 
     def _attempt(self, problem: Problem) -> Finding | None:
         """Other values run at full speed, which shows best what a race does to them."""
@@ -226,23 +230,51 @@ class Contest:
         )
         return CounterexampleError(report, problem)
 
-    def coverage(self) -> Coverage | None:
-        """Which accesses to memory the problems have reached. None if that is not known."""
-        guard, offsets = self._guard, {*self.candidate.program.access_offsets.tolist()}
-        if not offsets or self.has_same_code or self.candidate.usual_time > _LONGEST_COVERED:
-            return None
-        deadline = time.monotonic() + _SECONDS_TO_COVER
+    @cached_property
+    def _deadline(self) -> float:
+        return time.monotonic() + _SECONDS_TO_COVER
+
+    @cached_property
+    def _is_covered(self) -> bool:
+        """Whether it is known what the problems so far have reached."""
+        guard = self._guard
         try:
-            for problem in (PROBE, *self.agreed):
-                if offsets <= guard.reached:
-                    break
-                if time.monotonic() > deadline:
-                    return None
-                if problem.name not in guard.watched:
+            for problem in (PROBE, *self.agreed) if self._probes else ():
+                if guard.unreached and problem.name not in guard.watched:
+                    if time.monotonic() > self._deadline:
+                        return False
                     guard.watch(0, problem, is_traced=True)
         except (StoppedError, TraceError):
+            return False
+        return bool(self._probes)
+
+    @property
+    def has_unreached(self) -> bool:
+        """And time to look for a way there."""
+        return (
+            self._is_covered and bool(self._guard.unreached) and time.monotonic() < self._deadline
+        )
+
+    def reaches_more(self, problem: Problem) -> bool:
+        """Whether a problem counts, and takes it to code that no other has reached."""
+        guard, before = self._guard, {*self._guard.unreached}
+        with suppress(StoppedError, TraceError):
+            guard.watch(0, problem)
+        if guard.unreached != before and not self.oracle.admits(problem):
+            guard.unreached = before
+        return guard.unreached != before
+
+    def unreached(self) -> list[str] | None:
+        """The candidate's lines that no problem has reached. None if that is not known."""
+        guard = self._guard
+        if not self._is_covered:
             return None
-        return Coverage(tuple(sorted(guard.reached)), tuple(sorted(offsets - guard.reached)))
+        if not guard.unreached:
+            return []
+        if not (lines := self.candidate.program.lines_at(self._probes)):
+            return None
+        reached = {lines[each] for each in self._probes - guard.unreached}
+        return list(map(str, sorted({*lines.values()} - reached)))
 
 
 def is_plain(changes: Sequence[InputChange]) -> bool:

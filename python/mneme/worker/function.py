@@ -2,7 +2,7 @@
 
 import itertools
 import pickle
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import CellType, FunctionType, MappingProxyType
@@ -23,6 +23,7 @@ from mneme.devices.interface import AddressSpace, Launch
 from mneme.errors import RecordError
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
+from mneme.model.races import Line
 from mneme.model.schedule import Function, Passed
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
@@ -78,7 +79,7 @@ class FunctionProgram:
     parameter_sizes = thread_locals = None
     borrowed: Mapping[str, int] = MappingProxyType({})
     constant_margin = range(0)
-    access_offsets = np.zeros(0, np.int64)
+    probes = ()
 
     def __init__(self, function: Function, space: AddressSpace, device_name: str) -> None:
         """Raises TrialError."""
@@ -100,6 +101,9 @@ class FunctionProgram:
     def remembered(self) -> str | None:
         """The name of a variable in which the function has stored something."""
         return next((k for k, v in self._state().items() if self._first_state.get(k) != v), None)
+
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
+        return {}
 
     def reset_thread_locals(self) -> None:
         pass

@@ -33,9 +33,9 @@ class Guard:
         self._space, self.kernel, self._sizes = space, kernel, sizes
         #: The steps that it has left out, since they ended earlier workers.
         self.lost: set[str] = set()
-        #: The offsets of the instructions that were seen to access memory.
-        self.reached: set[int] = set()
-        #: The problems on which that was seen.
+        #: The program's probes that it looks out for, and has not seen run yet.
+        self.unreached: set[int] = set()
+        #: The problems on which it has looked.
         self.watched: set[str] = set()
         #: The nanoseconds of the last launch, and whether that was guarded.
         self.time, self.was_guarded = 0, False
@@ -64,8 +64,8 @@ class Guard:
         def launch() -> None:
             self.time = self.kernel.launch(turn, problem, is_traced=is_traced)
 
-        reached = self._space.guarded(self.kernel.program, self._allowed(problem.room), launch)
-        self.reached.update(reached.tolist())
+        program, allowed = self.kernel.program, self._allowed(problem.room)
+        self.unreached -= self._space.guarded(program, allowed, self.unreached, launch)
         self.watched.add(problem.name)
 
     @cached_property

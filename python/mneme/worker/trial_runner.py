@@ -293,7 +293,8 @@ class TrialRunner:
             checked.checks[Check.VACUOUS] = passed(Gap.ZEROS())
         elif self._is_sanitized_record(trial):
             with silence():
-                checked.checks[Check.RACES] = Races(self._reference).run_on_recorded()
+                races = Races(self._reference)
+                checked.checks[Check.RACES] = races.run_on_recorded(self._examiner.difference)
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
             self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)
@@ -330,7 +331,7 @@ class TrialRunner:
             remarks=(*remarks, *checked.remarks),
             domain=checked.domain,
             admission=checked.admission,
-            coverage=checked.coverage,
+            unreached=checked.unreached,
         )
 
     def run(self, trial: Trial) -> TrialReport:

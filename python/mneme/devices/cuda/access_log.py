@@ -4,6 +4,7 @@ cpp/replay/RacePatches.cuh writes the log, and cpp/replay/Conflicts.hpp reads it
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -55,6 +56,8 @@ CAUSES = Cause.LANES, Cause.WARPS, Cause.BLOCKS, Cause.FENCE, Cause.SCOPE
 _CAPACITY = 1 << 20
 #: An instruction logs up to about eight times its quota.
 _LEAST_QUOTA, _MOST_QUOTA, _QUOTAS_EACH = 64, 16 << 10, 8
+#: Of no more blocks, all are in the sample.
+_ALL_SAMPLED = 7
 #: What a span may have in place of a position.
 _OUTSIDE, _CONSTANT = -3, -4
 #: The bytes of a LogJob, of a Tally, of each InstructionTally, and of the last events.
@@ -167,8 +170,11 @@ def watch_kernel(
             call(cu.cuMemcpy, job, np.frombuffer(data, np.uint8).ctypes.data, len(data))
             call(cu.cuMemsetD8Async, tally, 0, events - tally, 0)
             launch()
-        count, _, refusal, *has_thinned = read_back(tally, 40).view(np.int64).tolist()
+        count, _, refusal, has_thinned = read_back(tally, 32).view(np.int64).tolist()
         log = _Log(kernel, shape, _events_at(events, min(count, _CAPACITY)))
     found = [*log.strays(), *log.races(min(~refusal, NEVER) if refusal else NEVER)]
     found += log.early() if watch.has_producer else ()
-    return Seen(found, is_sample=any(has_thinned) or bool(refusal), is_cut=count > _CAPACITY)
+    lacks_blocks = math.prod(shape.grid) > _ALL_SAMPLED and (
+        refusal or log.events["is_shared"].any()
+    )
+    return Seen(found, is_sample=bool(has_thinned or lacks_blocks), is_cut=count > _CAPACITY)

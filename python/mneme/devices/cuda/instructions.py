@@ -10,8 +10,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from mneme._support.extents import Ints
-
 INSTRUCTION_SIZE = 16
 
 # The lowest nine bits of an instruction say what it does.
@@ -55,15 +53,16 @@ class Instructions:
         return np.isin(self._low & 0x1FF, operations)
 
     @cached_property
-    def access_offsets(self) -> Ints:
+    def access_offsets(self) -> list[int]:
         """Of those that load or store global memory."""
-        return INSTRUCTION_SIZE * np.flatnonzero(self._are(*_GLOBAL_MOVES, *_GLOBAL_ATOMICS))
+        numbers = np.flatnonzero(self._are(*_GLOBAL_MOVES, *_GLOBAL_ATOMICS))
+        return [INSTRUCTION_SIZE * each for each in numbers.tolist()]
 
     @cached_property
     def access_count(self) -> int:
         """Of those that a log may have."""
         others = *_GENERIC_ACCESSES, _SHARED_LOAD, _SHARED_STORE, *_SHARED_ATOMICS, _ASYNC_COPY
-        return self.access_offsets.size + int(self._are(*others, *_MATRIX_MOVES).sum())
+        return len(self.access_offsets) + int(self._are(*others, *_MATRIX_MOVES).sum())
 
     @cached_property
     def traits(self) -> NDArray[np.uint8]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from mneme._support.extents import Ints
 from mneme._support.text import encode
 from mneme.binary.elf import MachineCode, Variable
 from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
@@ -61,7 +60,8 @@ class CudaKernel(LoadedKernel):
         return self._machine_code.all_variables
 
     @property
-    def access_offsets(self) -> Ints:
+    def probes(self) -> list[int]:
+        """Those that access global memory."""
         return self.instructions.access_offsets
 
     def reset_thread_locals(self) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 
 from mneme.binary.elf import MachineCode
 from mneme.devices.cuda.driver import architecture_of, call, cu, member
 from mneme.devices.cuda.instructions import Instructions
+from mneme.model.races import Line
 
 #: From sm_90 on, a block's own shared memory starts after so many bytes that CUDA reserves.
 _RESERVED_SHARED = 1024
@@ -65,11 +65,10 @@ class LoadedKernel:
         """The bytes of a thread's variables that are in memory, and not in registers."""
         return self.attribute("CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES")
 
-    def lines_at(self, offsets: Iterable[int]) -> dict[int, str]:
-        """Such as "scan.cu:12". It is empty if the code has no line table."""
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
         from mneme.binary.line_tables import LineTable  # Its ELF library is slow to import.
 
         if not len(self.instructions):
             return {}
         found = LineTable(self.module.image).lines_at(self.symbol, offsets)
-        return {at: f"{Path(file).name}:{line}" for at, (file, line) in found.items()}
+        return {at: Line(*each) for at, each in found.items()}

@@ -1,13 +1,13 @@
 """What one record has on the GPU beside its recorded pages: its modules and Mneme's copies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mneme._support.extents import Extents, Ints, round_out, subtract
+from mneme._support.extents import Extents, round_out, subtract
 from mneme.binary.elf import MachineCode, is_compilers_own
 from mneme.devices.cuda.arrays import DeviceArray
 from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
@@ -196,13 +196,15 @@ class CudaSpace:
             variant, subtract(near, round_out(allowed)), launch, UNWRITABLE
         )
 
-    def guarded(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
+    def guarded(
+        self, program: Program, allowed: Extents, probes: Set[int], launch: Callable[[], object]
+    ) -> Set[int]:
         assert isinstance(program, CudaKernel)
         if not self.tracer:
             raise TraceError(self.why_no_tracer)
         if program.may_use_heap:
             raise TraceError("the device heap may lie anywhere")
-        return self.tracer.fenced(program, allowed, launch)
+        return probes & {*self.tracer.fenced(program, allowed, launch).tolist()}
 
     def close(self) -> None:
         # Nothing but a new context frees what a kernel has allocated from the heap.

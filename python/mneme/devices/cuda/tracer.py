@@ -116,7 +116,7 @@ class CudaTracer:
             return int(job[_STRAY_ADDRESS])
 
     def fenced(self, program: CudaKernel, allowed: Extents, launch: Callable[[], object]) -> Ints:
-        """As `AddressSpace.guarded`. The extents ascend."""
+        """As `AddressSpace.guarded`. Returns the offsets of the accesses that were made."""
         spans = np.column_stack([allowed, np.zeros(len(allowed), np.int64)])
         with self._tracing(program, launch, Question.FENCE, spans, 0, np.zeros(0, np.int64)) as job:
             if stray := job[_STRAY_ADDRESS]:

@@ -6,6 +6,7 @@ maximum, clamp, epsilon or atomic.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from mneme.model.checks import Outcome, not_run, passed
@@ -17,11 +18,14 @@ from mneme.worker.contest import Agreement, Contest
 from mneme.worker.oracle import Oracle
 from mneme.worker.problems.arrays import Input
 from mneme.worker.problems.grounds import Ground, Harder
+from mneme.worker.problems.recipes import kind_for
 from mneme.worker.problems.values import ValueProblems
 from mneme.worker.reference import Reference
 
 #: A failure is reduced by trying up to so many arrays alone, and gets up to so many assumptions.
 _MOST_ALONE, _MOST_ASSUMPTIONS = 16, 4
+#: Of the pairs of kinds of value, so many are tried for lines that were not reached.
+_MOST_PAIRS = 96
 #: The bounds that are proposed, the weakest first.
 _FLOAT_BOUNDS = 1000, 200, 80, 40, 10, 4, 1
 _INTEGER_BOUNDS = 2**24, 2**16, 2**15, 2**8, 2**7
@@ -32,7 +36,7 @@ _FEW_BYTES = 64
 
 def _ways_out(own: Input, how: How) -> Iterator[Promise]:
     """Promises that would rule out that kind of value in the array, the weakest first."""
-    place = own.array.place or ""
+    place, how = own.array.place or "", kind_for(own, how)
 
     def bound(relation: str, number: float, claim: Claim = Claim.VALUES) -> Promise:
         subject = f"abs({place})" if claim is Claim.MAGNITUDES else place
@@ -118,6 +122,19 @@ class Inputs:
         # With every input fixed, a remembered answer would pass.
         is_telling = not left and self._is_telling(contest, self.ground([*given, *found]), poison)
         return [each.text for each in found] if is_telling else []
+
+    def reach_further(self, contest: Contest, poison: Problem) -> None:
+        """Looks for values that take the candidate to lines that no problem has reached.
+
+        Raises CounterexampleError too.
+        """
+        ground = self.ground(contest.trial.premises.promises)
+        for problem in itertools.islice(ground.pairs(poison), _MOST_PAIRS):
+            if not contest.has_unreached:
+                break
+            if contest.reaches_more(problem) and contest.on(problem) is Agreement.DIFFERS:
+                changes = problem.changes[len(ground.problem.changes) :]
+                raise contest.refusal(problem, changes, ())
 
     def run(self, contest: Contest, poison: Problem) -> Outcome:
         """Raises CounterexampleError too."""

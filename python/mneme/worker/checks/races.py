@@ -6,7 +6,7 @@ needs none. What the recorded kernel does too is excused.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from mneme.model.schedule import Code, Function
 from mneme.worker.contest import Contest
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.other_result import NoRoomError
+from mneme.worker.memory.verdict import Verdict
 from mneme.worker.reference import Reference
 
 #: No further problem is watched once this many seconds have gone.
@@ -173,7 +174,7 @@ class Races:
                 "block": list(each.block),
                 "thread": list(each.thread),
                 "instruction": each.offset,
-                "line": lines.get(offset, ""),
+                "line": str(lines.get(offset, "")),
             }
             for each, offset in zip(conflict.accesses, offsets, strict=True)
         ]
@@ -235,7 +236,7 @@ class Races:
         if isinstance(candidate.step.code, Function) and space.guards_freely:
             return not_run(Gap.NO_THREADS())
         try:
-            gaps = self._conflicts(contest, others)
+            gaps = self._conflicts(contest, others if space.tracer else ())
             orders = space.races.orders_for(candidate.program)
         except TraceError as error:
             raise TrialError(Failure.CANNOT_CHECK(Check.RACES, reason=str(error))) from None
@@ -247,8 +248,8 @@ class Races:
             gaps.append(Gap.ORDERS_NEED_ROOM())
         return passed(*gaps)
 
-    def run_on_recorded(self) -> Outcome:
-        """Nothing is excused. Raises MismatchError too."""
+    def run_on_recorded(self, difference: Callable[[Verdict], Finding]) -> Outcome:
+        """Nothing is excused. `difference` says how the device's memory differs from the record."""
         reference, kernel = self._reference, self._reference.kernel
         try:
             seen = self._watch(kernel, _AS_RECORDED)
@@ -260,7 +261,7 @@ class Races:
         for problem in map(forcing, orders):
             failure = reference.guard.launch(0, problem, is_doubtful=False)
             if not failure and not (verdict := reference.state.verify()).passed:
-                failure = Failure.WRONG_ON_OTHER_INPUTS(**verdict.failure.data)
+                failure = Failure.WRONG_ON_OTHER_INPUTS(**difference(verdict).data)
             if failure:
                 failure = replace(failure, check=Check.RACES, of_baseline=False)
                 raise TrialError(failure.with_data(changes=problem.changes))

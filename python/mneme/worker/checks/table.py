@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from mneme.model.checks import Checks, Outcome, not_run
 from mneme.model.domain import Admission, Domain
 from mneme.model.finding import Caution, Check, Finding, Gap
-from mneme.model.messages import Coverage, Trial
+from mneme.model.messages import Trial
 from mneme.model.problem import AS_RECORDED, How, Problem
 from mneme.records.knowledge import Knowledge
 from mneme.worker.checks.inputs import Inputs
@@ -35,7 +35,7 @@ class Checked:
     remarks: tuple[Finding, ...] = ()
     domain: Domain | None = None
     admission: Admission | None = None
-    coverage: Coverage | None = None
+    unreached: list[str] | None = None
 
 
 class CheckTable:
@@ -130,6 +130,9 @@ class CheckTable:
                 checked.checks[check] = not_run(Gap.NO_ROOM())
         if not checks.is_brief:
             smaller = self._check_sizes(contest, checked)
-            checked.coverage = contest.coverage()
+            if not checks.why_not(Check.INPUTS) and contest.has_unreached:
+                with suppress(NoRoomError):
+                    self.inputs.reach_further(contest, self._poison_under(checks))
+            checked.unreached = contest.unreached()
             if not checks.why_not(Check.RACES):
                 checked.checks[Check.RACES] = self._check_races(contest, smaller)

@@ -139,14 +139,32 @@ class Ground:
 
     def harder(self, poison: Problem) -> Iterator[Harder]:
         """`poison` is added to each. It finds them out only as they are asked for."""
+        masks = [e for e in self._promises if not e.dtype.is_float and e.holds_flags]
+        masks = list(filter(self._may_change, masks))
         for are_floats, kinds in ((True, recipes.OF_FLOATS), (False, recipes.OF_INTEGERS)):
             inputs = [
                 e for e in self._promises if e.dtype.is_float == are_floats and self._may_change(e)
             ]
             for how in progress.each("trying other values", kinds if inputs else ()):
                 if (key := (how, are_floats, poison.name)) not in self._harder:
-                    self._harder[key] = self._of_kind(how, inputs, poison)
+                    chosen = [*inputs, *masks] if how is How.INFINITE else inputs
+                    self._harder[key] = self._of_kind(how, chosen, poison)
                 yield from self._harder[key]
                 if how is How.MINUS_ONE:  # Where -1 is no legal value, the array holds indices.
                     legal = {own for each in self._harder[key] for own in each.edits}
                     inputs = [e for e in inputs if e in legal or e.holds_flags or self._promises[e]]
+
+    def pairs(self, poison: Problem) -> Iterator[Problem]:
+        """Those in which one array of floats has one kind of value, and the others another."""
+        kinds = [
+            Harder(how, floats)
+            for how, edits in self.harder(poison)
+            if (floats := {own: each for own, each in edits.items() if own.dtype.is_float})
+        ]
+        for own, (one, other) in itertools.product(
+            self._promises, itertools.permutations(kinds, 2)
+        ):
+            others = {each: edits for each, edits in other.edits.items() if each is not own}
+            if own in one.edits and others:
+                parts = (one.how, {own: one.edits[own]}), (other.how, others)
+                yield sum((self._values.problem(*each) for each in parts), self.problem) + poison

@@ -211,6 +211,11 @@ def varying(own: Input, seed: float, promises: Sequence[Promise]) -> list[Edit]:
     return _first_that_keeps(own, own.sample, (e + clamping for e in _varying(own, seed)), promises)
 
 
+def kind_for(own: Input, how: How) -> How:
+    """A mask gets zeros beside the `-inf` of floats, since a product would not hide those."""
+    return How.SOME_ZEROS if how is How.INFINITE and not own.dtype.is_float else how
+
+
 def harder(
     own: Input, how: How, earlier: Sequence[Edit], promises: Sequence[Promise]
 ) -> list[Edit]:
@@ -220,5 +225,5 @@ def harder(
     if own.dtype.is_float:
         ways = _for_floats(own, how, values[np.isfinite(values)])
     else:
-        ways = _for_integers(own, how)
+        ways = _for_integers(own, kind_for(own, how))
     return _first_that_keeps(own, sample, ways, promises)

@@ -22,7 +22,7 @@ from mneme.snapshots.byte_set import ByteSet
 from mneme.worker.memory.alterations import POISONS
 from mneme.worker.noise import Nudge
 from mneme.worker.problems.arrays import Input, InputArrays
-from mneme.worker.problems.recipes import Edit
+from mneme.worker.problems.recipes import Edit, kind_for
 from mneme.worker.reference import Reference
 
 #: In each launch an element may happen to move little, but hardly in all of them.
@@ -37,7 +37,7 @@ _COARSE_FACTOR, _COARSE_JITTER, _COARSE_SHARE = 0.9, 0.1, 0.15
 def change_of(own: Input, how: How, edits: Sequence[Edit]) -> InputChange:
     name = own.array.label
     if how is not How.SCALED:
-        return InputChange(name, how)
+        return InputChange(name, kind_for(own, how))
     if own.updates_zeros and edits[0].action is Action.SEED:
         return InputChange(name, How.SEEDED)
     if own.only_value is not None:
