@@ -15,6 +15,7 @@ nav:
       - triton.md
       - rules.md
       - checks.md
+      - races.md
       - domain.md
       - tuning.md
       - llvm.md
