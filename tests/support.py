@@ -93,6 +93,15 @@ def instances(directory):
     return [instance for kernel in mneme.open_records(directory) for instance in kernel.instances]
 
 
+def sees_tensor_maps():
+    """Whether the installed Sanitizer API has callbacks for their copies."""
+    from mneme._support.installation import sanitizer_library
+
+    folder = sanitizer_library().parent
+    headers = [each / "include" / "sanitizer_patching.h" for each in (folder, folder.parent)]
+    return any("INSTRUCTION_TMA_STORE" in each.read_text() for each in headers if each.exists())
+
+
 def by_name(directory):
     """The only instance of each kernel, by its name without parameters."""
     found = {

@@ -19,6 +19,7 @@ from support import (
     replay,
     replay_each,
     run_mneme,
+    sees_tensor_maps,
     tool,
 )
 from variant_suite import OnGpu
@@ -70,11 +71,14 @@ class TestOnGpu(OnGpu, CheckSuite):
             vary=["block"],
             block_sizes=blocks,
             max_time=0.01,
+            sanitize=True,
             results_dir=tmp_path,
         ).run()
         assert "4x32" not in [each.params["block"] for each in found.ranked()]
         assert found.advice[0] == "Launch it with <<<8192, dim3(1, 256)>>>."
-        assert set(found.winner.result["checks"].values()) == {"passed"}
+        checks = found.winner.result["checks"]
+        assert checks.pop("races") == "passed, but for what its sample leaves out"
+        assert set(checks.values()) == {"passed"}
 
     def test_lanes_of_an_edit_may_all_store_one_result(self, looped):
         (result,) = self.judge(looped["square"], self.edit(1), config=mneme.Config(grid=1024))
@@ -158,17 +162,12 @@ def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
 
 
 @needs("triton")
-def test_a_kernel_with_tensor_maps_is_scrambled_and_still_judged(records, architecture):
+def test_a_kernel_with_tensor_maps_is_traced_or_else_scrambled(records, architecture):
     if architecture < 90:
         pytest.skip("tensor maps need Hopper")
     record(records, [sys.executable, GPU_PROGRAMS / "frameworks.py", "triton_descriptors"])
-    results = replay_each(records, config=lambda each: mneme.Config(grid=each.grid), iterations=1)
-    scrambled = [
-        result
-        for instance, result in zip(instances(records), results, strict=True)
-        if not footprint_of(instance).is_traced
-    ]
-    assert scrambled
-    assert [(each.error, each.poisoned_bytes > 0) for each in scrambled] == [("", True)] * len(
-        scrambled
-    )
+    (shift,) = (each for each in instances(records) if each.kernel.name == "shift")
+    with mneme.Replayer(shift) as replayer:
+        result = replayer.run(None, mneme.Config(grid=shift.grid), iterations=1)
+    assert (result.error, result.poisoned_bytes >= 256 * 64 * 4) == ("", True)
+    assert footprint_of(shift).is_traced == sees_tensor_maps()

@@ -80,7 +80,7 @@ class TestOnGpu(OnGpu, ReplacementSuite):
         # The record is of a run in which `a` and `n` never change.
         fast = self.save(recorded("threads"), self.edit(), mneme.Config(specialize=True))
         said = self.expect(fast, program, "loop", 60)
-        assert "launches alone: it was verified only where a is 2" in said
+        assert "left 20 launches alone: it was verified only where a is 2" in said
 
     def test_the_recorded_code_gets_another_launch(self, program, recorded):
         fast = self.save(recorded("loop"), None, mneme.Config(grid=16, block=64))
@@ -231,7 +231,10 @@ class TestInPyTorch(OnGpu, Replacing):
         done = run_with("fast", sys.executable, "shift.py")
         assert done.stdout == run(sys.executable, "shift.py").stdout
         assert "replaced 2 of 3 launches" in done.stderr
-        assert "it was verified only where x is " in done.stderr
+        assert (
+            "left 1 launch alone: it was verified only where x is aligned to 16 bytes"
+            in done.stderr
+        )
 
     def test_a_triton_kernel_replaces_its_own_and_scratch_memory_is_refused(
         self, records, tmp_path, architecture

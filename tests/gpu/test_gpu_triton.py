@@ -108,7 +108,7 @@ def test_a_search_of_tiles_passes_over_those_that_do_not_fit(recorded, tmp_path)
     )
     summary = json.loads(done.stdout)
     assert (summary["statuses"], summary["skipped"]) == ({"verified": 2}, 2)
-    assert summary["best"]["result"]["checks"]["sanitize"] != "failed"
+    assert summary["best"]["result"]["checks"]["races"].startswith("passed")
 
 
 def test_a_kernel_that_torch_compile_saved_is_edited(records, tmp_path):

@@ -67,7 +67,7 @@ class TestOnGpu(OnGpu, VariantSuite):
         (result,) = replay(records, "--variant", saved(relax(RIGHT)))
         assert (result["speedup"], result["poisoned_bytes"]) == (None, 0)
         assert "no output is poisoned" in " ".join(result["notes"])
-        for check in ("poison", "inputs", "overlap"):
+        for check in ("poison", "inputs", "races", "overlap"):
             assert result["checks"][check] == "not run: the record has no kernel to compare with"
         flags = "--block-sizes", "64", "--vary", "block", "--results-dir", records / "tuned"
         run_mneme("tune", "-rdb", records, "--variant", saved(relax(RIGHT)), *flags)

@@ -20,6 +20,12 @@ def test_sampling_stops_at_low_noise_or_when_time_is_up(noise, count, seconds, d
     assert (Timing(max_time=1).progress(series, seconds) >= 1) == done
 
 
+@pytest.mark.parametrize(("precision", "is_done"), [(0.0025, False), (0.02, True)])
+def test_sampling_stops_once_the_speed_up_is_known_closely_enough(precision, is_done):
+    series = [samples(0, 1e6, 0.02, 40), samples(1, 2e6, 0.02, 40)]
+    assert (Timing(precision=precision).progress(series, 0) >= 1) == is_done
+
+
 def test_a_number_of_iterations_ignores_both():
     assert Timing(20).progress([[5] * 19], 99) < 1 <= Timing(20).progress([[5] * 20], 0)
 

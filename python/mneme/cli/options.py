@@ -106,7 +106,7 @@ class SamplingOptions:
             "--iterations",
             min=1,
             metavar="N",
-            help="Timed launches. [default: until the noise is under 0.5%; 3 for a plain replay]",
+            help="Timed launches. [default: until the times are steady; 3 for a plain replay]",
         ),
     ] = None
     warmup: Annotated[int, Option(min=0, metavar="N", help="Launches before the timed ones.")] = (

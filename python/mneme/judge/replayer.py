@@ -65,10 +65,10 @@ class Replayer:
 
         `variant` may also be what a Variant takes first: a path, or a Python function.
 
-        Without `iterations`, it samples until the noise is under 0.5% or `max_time` seconds have
-        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check.
-        `assume` adds to the replayer's own assumptions. If the
-        trial is verified, it is saved for `mneme run` in the directory `save`.
+        Without `iterations`, it samples until the times are steady or `max_time` seconds have
+        passed. `skip_checks` names the checks to waive, and `sanitize` adds that check. `assume`
+        adds to the replayer's own assumptions. If the trial is verified, it is saved for
+        `mneme run` in the directory `save`.
         `output_ll` and `bisect` are as the command's options, and make it build from LLVM IR.
 
         Whatever is wrong with a variant is a result, whose `status` says what. Raises

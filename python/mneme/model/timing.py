@@ -13,8 +13,6 @@ from mneme.model.config import whole_number
 _LEAST_SAMPLES = 10
 _TARGET_NOISE = 0.005
 _CLEARLY_BEHIND = 1.1
-#: A speed-up's interval is looked at after every so many samples, from twice as many on.
-_SAMPLES_FOR_INTERVAL = 10
 #: With fewer pairs of launches there is no confidence interval, since even their whole range would
 #: miss the true median too often.
 LEAST_PAIRS = 5
@@ -65,7 +63,8 @@ class Timing:
             high = speedup_of(series[1], series[0]).high
             if high and high * _CLEARLY_BEHIND < self.rival:
                 return 1
-        if len(series) == 2 and count % _SAMPLES_FOR_INTERVAL == 0 and count > _LEAST_SAMPLES:
+        due = count > _LEAST_SAMPLES and count % (_LEAST_SAMPLES * (1 + count // 128)) == 0
+        if due and len(series) == 2:
             found = speedup_of(series[1], series[0])
             if found.low and found.high and found.high / found.low < 1 + 2 * self.precision:
                 return 1

@@ -158,14 +158,14 @@ class CudaKernel(LoadedKernel):
         if status != cu.CUresult.CUDA_SUCCESS:
             return None
         threads = int(blocks) * (shape.threads + -shape.threads % _WARP_SIZE)
-        return threads / attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
+        return threads / attribute_of(self.device, "MAX_THREADS_PER_MULTIPROCESSOR")
 
     def resources(self, shape: Shape) -> Resources:
         self.module.drop_patches()
         static = self.attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")
         constants = self.attribute("CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES")
         return Resources(
-            device=name_of(self._device),
+            device=name_of(self.device),
             reg_usage=self.attribute("CU_FUNC_ATTRIBUTE_NUM_REGS"),
             local_mem_usage=self.local_size,
             const_mem_usage=constants - len(self.constant_margin or ()),

@@ -35,7 +35,7 @@ class Module:
 
 class LoadedKernel:
     def __init__(self, module: Module, function: int, symbol: str, device: int) -> None:
-        self.module, self.function, self.symbol, self._device = module, function, symbol, device
+        self.module, self.function, self.symbol, self.device = module, function, symbol, device
         self.required_block = module.machine_code.required_block(symbol)
 
     def attribute(self, name: str) -> int:
@@ -45,7 +45,7 @@ class LoadedKernel:
 
     @cached_property
     def _architecture(self) -> int:
-        return int(architecture_of(self._device).removeprefix("sm_"))
+        return int(architecture_of(self.device).removeprefix("sm_"))
 
     @cached_property
     def instructions(self) -> Instructions:

@@ -32,6 +32,8 @@ from mneme.worker.reference import Reference
 
 #: No further problem is watched once this many seconds have gone.
 _SECONDS_FOR_PROBLEMS = 0.15
+#: A kernel that has already failed is not traced if it takes more nanoseconds.
+_LONGEST_EXPLAINED = 20_000_000
 #: The recorded kernel is watched anew for at most so many conflicts that its sample has missed.
 _MOST_SECOND_LOOKS = 4
 _AS_RECORDED = Problem(Check.RACES)
@@ -194,7 +196,7 @@ class Races:
     def behind(self, kernel: Launcher, problem: Problem, *, is_candidate: bool) -> Finding | None:
         """The race that may be why a kernel has differed on a problem."""
         problem = replace(problem, order=None) if problem.name else _AS_RECORDED
-        if not self._reference.space.tracer:
+        if not self._reference.space.tracer or kernel.usual_time > _LONGEST_EXPLAINED:
             return None
         with suppress(TraceError, StoppedError):
             seen = self._watch(kernel, problem)
