@@ -71,9 +71,9 @@ public:
       const bool isOfFlag = areStrong(one, other) && (isFlagInstruction_[one.instruction] ||
                                                       isFlagInstruction_[other.instruction]);
       // If a fence would not order all accesses of the two instructions, it is not what they lack.
-      const bool isByChance =
-          conflict.cause == Cause::Fence &&
-          found_.contains({one.instruction, other.instruction, *distanceOf(one, other)});
+      const std::optional<Cause> distance = distanceOf(one, other);
+      const bool isByChance = conflict.cause == Cause::Fence && distance &&
+                              found_.contains({one.instruction, other.instruction, *distance});
       if (!isOfFlag && !isByChance && !feeds(one, other) && !feeds(other, one))
         all.push_back(conflict);
     }
@@ -195,10 +195,13 @@ private:
       // Of several equal stores, a reader needs only one.
       const bool hasValue = !writes && cell.isRepeated &&
                             ((cell.storingWarps & ownWarp) != 0 || precedes(cell.firstStore, time));
-      for (unsigned kind = writes ? 0 : 2; kind < cell.accesses.size() && !hasValue; ++kind)
+      for (unsigned kind = 0; kind < cell.accesses.size() && !hasValue; ++kind) {
+        // Reads matter only to a write, and not if they have read what it stores.
+        const Time ofReads = writes ? cell.firstStore : 0;
         for (const Time earlier : cell.accesses[kind])
-          if (earlier != Never && !(writes && kind < 2 && earlier > cell.firstStore))
+          if (earlier < (kind < 2 ? ofReads : time))
             judge(earlier, time, byte);
+      }
 
       Latest &latest = cell.accesses[(writes ? 2 : 0) + (log_.isStrong(event) ? 1 : 0)];
       if (const Time last = std::exchange(latest.back(), time); last != Never)
