@@ -146,8 +146,10 @@ void Ordering::findReleases(std::span<const Time> block) {
       if (log_.isStrong(event) && event.deed != Deed::Read && !event.isShared)
         warp.ahead.signal = time;
     }
-    if (times.fences != 0)
+    if (times.fences != 0 && warp.ahead.signal != Never) { // Another warp may pass it on.
       lower(warp.ofBlock, warp.ahead.signal);
+      lower(warp.ahead.fencedSignal, ofAll.fencedSignal);
+    }
     if ((times.fences & trait::DeviceFence) != 0)
       lower(warp.ahead.fencedSignal, warp.ahead.signal);
     ofAll.join(warp.ahead);

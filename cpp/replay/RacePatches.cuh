@@ -48,6 +48,8 @@ struct LogJob {
   /// The offsets between which the kernel has its static shared memory.
   std::uint64_t sharedStart;
   std::uint64_t sharedStop;
+  /// So many bytes after its dynamic shared memory may be CUDA's own.
+  std::uint64_t sharedReserve;
   /// Strong accesses may then order others, and so must all be logged.
   std::uint64_t hasFences;
   /// The kernel may be launched several times, of which only the first is to be logged.
@@ -58,6 +60,8 @@ constexpr unsigned LastEventCount = 1 << 14;
 constexpr unsigned MostUnsampledBarriers = 1 << 15;
 /// Cooperative groups use the start of the shared memory that CUDA reserves, but not its end.
 constexpr unsigned UnusedReserve = 512;
+/// The kind of that memory, beside those of a Span.
+constexpr std::int64_t Reserved = -5;
 
 __device__ __forceinline__ std::uint32_t scatter(std::uint64_t number) {
   number *= 0x9E3779B97F4A7C15ULL;
@@ -126,7 +130,8 @@ __device__ __forceinline__ void logBarrier(const LogJob &job, std::uint64_t pc, 
     return;
   const std::uint32_t instruction = instructionAt(job, pc);
   const unsigned lanes = __match_any_sync(__activemask(), instruction);
-  const std::uint64_t run = deed == Deed::WarpBarrier ? runOf(deed, lanes) : 0;
+  const bool mayRun = deed == Deed::WarpBarrier || deed == Deed::NamedBarrier;
+  const std::uint64_t run = mayRun ? runOf(deed, lanes) : 0;
   Tally &tally = *job.tally;
   if (rankAmong(lanes) == 0 && (run == 0 || peek(lastEvent(job)) != run)) {
     if (isSampled() ||
@@ -159,12 +164,15 @@ __device__ __forceinline__ std::int64_t kindAt(const LogJob &job, std::uint64_t 
   return kind;
 }
 
-__device__ __forceinline__ bool isOutsideShared(const LogJob &job, std::uint64_t start,
-                                                std::uint64_t stop) {
+__device__ __forceinline__ std::int64_t kindInShared(const LogJob &job, std::uint64_t start,
+                                                     std::uint64_t stop) {
   unsigned dynamicSize = 0;
   asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(dynamicSize));
-  return stop > job.sharedStop + dynamicSize ||
-         (start < job.sharedStart && start + UnusedReserve >= job.sharedStart);
+  if (start < job.sharedStart)
+    return start + UnusedReserve < job.sharedStart ? Reserved : Outside;
+  if (stop > job.sharedStop + dynamicSize)
+    return stop <= job.sharedStop + dynamicSize + job.sharedReserve ? Reserved : Outside;
+  return 0;
 }
 
 __device__ __forceinline__ std::uint64_t digestsOf(const void *value, Access access) {
@@ -194,13 +202,18 @@ __device__ __forceinline__ void logAccess(const LogJob &job, Access access, bool
     return;
   std::uint64_t start = access.address + __ffs(static_cast<int>(used)) - 1;
   const std::uint64_t stop = access.address + 32 - __clz(static_cast<int>(used));
-  const std::int64_t kind = isShared ? 0 : kindAt(job, start, stop);
+  const std::int64_t kind = isShared ? kindInShared(job, start, stop) : kindAt(job, start, stop);
   Event event{.line = access.address - offset,
               .instruction = instructionAt(job, access.pc),
               .bytes = static_cast<std::uint16_t>(used << offset),
               .deed = deed,
               .isShared = isShared};
-  if (isShared ? isOutsideShared(job, start, stop) : kind == Outside) {
+  if (kind == Reserved) { // Cooperative groups keep the barriers of their large tiles there.
+    if (deed == Deed::Update || (job.traits[event.instruction] & trait::Strong) != 0)
+      logBarrier(job, access.pc, Deed::NamedBarrier);
+    return;
+  }
+  if (kind == Outside) {
     event.bytes = 1U << (start % LineSize);
     logStray(job, event);
     return;

@@ -136,6 +136,12 @@ MNEME_PATCH mnemeOnMbarrier(void *job, std::uint64_t pc, const void * /*barrier*
   return onBarrier(job, pc, kind == BarrierWait ? Deed::Wait : Deed::Arrive);
 }
 
+/// A warp that a fence has stopped will never arrive, so those that wait for it must stop too.
+MNEME_PATCH mnemeOnWaitAttempt(void *job, std::uint64_t /*pc*/) {
+  const bool isFenced = questionOf(job) == Question::Fence;
+  return isFenced && peek(static_cast<TraceJob *>(job)->strayAddress) != 0 ? Abort : Success;
+}
+
 MNEME_PATCH mnemeOnArrive(void *job, std::uint64_t pc) { return onBarrier(job, pc, Deed::Arrive); }
 
 MNEME_PATCH mnemeOnClusterWait(void *job, std::uint64_t pc) {

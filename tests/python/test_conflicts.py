@@ -102,6 +102,11 @@ BARRIER = "0.40 barrier; 0.0 barrier;"
         ("0.0 fence; 0.0 update flag; 0.0 write x; 1.0 update flag; 1.0 read x", ["blocks"]),
         ("0.0 write x; 0.0 fence; 0.0 update flag; 1.0 read x", ["blocks"]),
         ("1.0 poll flag; 0.0 write x; 0.0 fence; 0.0 signal flag; 1.0 read x", []),
+        (
+            "0.0 write x; 0.0 block_fence; 0.0 update flag; 0.32 update flag; 0.32 fence; "
+            "0.32 update flag; 1.0 update flag; 1.0 read x",
+            [],
+        ),
         (THROUGH_BARRIERS.format(first=BARRIER, second=""), []),
         (THROUGH_BARRIERS.format(first="", second=BARRIER), ["blocks"]),
     ],

@@ -20,8 +20,8 @@ from elftools.elf.elffile import ELFFile
 from mneme._support.text import decode
 from mneme.binary.elf import demangle, has_lambda
 
-#: ptxas's extended opcode. Its first operand is 0 where the function's own code resumes, and its
-#: second is where .debug_str has the name of the inlined function.
+#: ptxas's extended opcode. Its first operand is the caller's row, or 0 in the function's own
+#: code. Its second is where .debug_str has the name of the inlined function.
 _NVIDIA_INLINED_CALL = 0x90
 #: DW_LNE_set_address has this many bytes before the address that a relocation points at.
 _SET_ADDRESS_PREFIX = 3
@@ -42,6 +42,8 @@ class _Row(NamedTuple):
     inlined: int | None
     #: The offset in the kernel of the first instruction that it describes.
     address: int
+    #: For inlined code, the number of the row that has the call, counted from 1.
+    caller: int
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[_Row]
     def unsigned(source: io.BytesIO = stream) -> int:
         return int(struct_parse(structs.Dwarf_uleb128(""), source))
 
-    file, line, inlined, address = 1, 1, None, 0
+    file, line, inlined, address, caller = 1, 1, None, 0, 0
     step = header.minimum_instruction_length
     while True:
         opcode = stream.read(1)[0]
@@ -118,7 +120,7 @@ def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[_Row]
                 return
             if extended[0] == _NVIDIA_INLINED_CALL:
                 operands = io.BytesIO(extended[1:])
-                inlined = unsigned(operands) if unsigned(operands) else None
+                inlined = unsigned(operands) if (caller := unsigned(operands)) else None
         elif opcode == dw.DW_LNS_advance_line:
             line += struct_parse(structs.Dwarf_sleb128(""), stream)
         elif opcode == dw.DW_LNS_set_file:
@@ -133,7 +135,7 @@ def _cubin_rows(stream: io.BytesIO, header: Any, structs: Any) -> Iterator[_Row]
             for _ in range(header.standard_opcode_lengths[opcode - 1]):
                 unsigned()
         if opcode >= header.opcode_base or opcode == dw.DW_LNS_copy:
-            yield _Row(file, line, inlined, address)
+            yield _Row(file, line, inlined, address, caller)
 
 
 class LineTable:
@@ -169,7 +171,7 @@ class LineTable:
     def in_cubin(self, kernel: str) -> LineRange | None:
         header, rows = self._rows_of(kernel)
         return _line_range(
-            header, [(file, line) for file, line, inlined, _ in rows if inlined is None], b""
+            header, [(file, line) for file, line, inlined, *_ in rows if inlined is None], b""
         )
 
     def lines_at(self, kernel: str, offsets: Iterable[int]) -> dict[int, tuple[str, int]]:
@@ -179,7 +181,14 @@ class LineTable:
         """
         header, rows = self._rows_of(kernel)
         paths = {each.file: _path_of(header, each.file, b"") for each in rows}
-        own = [each for each in rows if each.line and not _SYSTEM_HEADER.search(paths[each.file])]
+        resolved: list[_Row] = []
+        for each in rows:
+            if _SYSTEM_HEADER.search(paths[each.file]) and 0 < each.caller <= len(resolved):
+                call = resolved[each.caller - 1]
+                resolved.append(_Row(call.file, call.line, call.inlined, each.address, 0))
+            else:
+                resolved.append(each)
+        own = [e for e in resolved if e.line and not _SYSTEM_HEADER.search(paths[e.file])]
         found = (
             (at, own[max(bisect.bisect_right(own, at, key=_ADDRESS) - 1, 0)])
             for at in offsets
@@ -205,7 +214,7 @@ class LineTable:
             owner = owner.removeprefix("void ").removeprefix("auto ")
             return bool(owner) and not _LIBRARY.match(owner) and owner in name
 
-        if any(inlined is not None for _, _, inlined, _ in rows):
+        if any(inlined is not None for _, _, inlined, *_ in rows):
             chosen = [row for row in rows if row[2] is not None and is_functor(row[2])]
         else:  # Clang does not mark inlined code.
             chosen = [row for row in rows if _path_of(header, row[0], b"").endswith(_UNIT_SUFFIXES)]

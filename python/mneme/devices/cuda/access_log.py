@@ -3,11 +3,11 @@
 cpp/replay/RacePatches.cuh writes the log, and cpp/replay/Conflicts.hpp reads it.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,11 +106,32 @@ class _Log:
         for time in times[firsts[:_MOST_EARLY]].tolist():
             yield self.conflict(Cause.EARLY, time)
 
+    @cached_property
+    def _has_shared_flags(self) -> bool:
+        code, events = self.kernel.instructions, self.events
+        reads = events["instruction"][events["is_shared"] & (events["deed"] == Deed.READ)]
+        return code.polls_shared_memory or bool((code.traits[reads] & Trait.STRONG).any())
+
+    def _is_modelled(self, cause: Cause, first: int, second: int) -> bool:
+        """Otherwise forced orders decide.
+
+        Triton, which always fixes the block, has spare threads load what they will not use.
+        """
+        if self.events["block"][first] != self.events["block"][second]:
+            return True
+        return not self.kernel.required_block and (
+            cause is Cause.LANES or not self._has_shared_flags
+        )
+
     def races(self, refusal: int) -> Iterator[Conflict]:
+        """Those between blocks come first, and those between lanes last, as a cure for one often
+        cures the next.
+        """
         traits = self.kernel.instructions.traits
-        rows = _core.find_conflicts(self.events.view(np.uint8), traits, refusal)
-        for first, second, byte, cause in rows.tolist():
-            yield self.conflict(CAUSES[cause], first, second, byte=byte)
+        rows = _core.find_conflicts(self.events.view(np.uint8), traits, refusal).tolist()
+        for first, second, byte, number in sorted(rows, key=lambda row: -min(row[3], 2)):
+            if self._is_modelled(cause := CAUSES[number], first, second):
+                yield self.conflict(cause, first, second, byte=byte)
 
 
 def _spans(watch: Watch) -> Ints:
@@ -120,7 +141,7 @@ def _spans(watch: Watch) -> Ints:
     return spans[np.argsort(spans[:, 0])]
 
 
-@functools.cache
+@cache
 def _landing() -> Bytes:
     """Most logs fit into it. Pinning memory for the longest would slow the first verdict."""
     return pinned_memory(_CAPACITY * EVENT.itemsize // 8)
@@ -161,6 +182,7 @@ def watch_kernel(
                 min(max(quota, _LEAST_QUOTA), _MOST_QUOTA),
                 watch.focus - watch.focus % LINE_SIZE or -1,
                 *(kernel.static_shared.start, kernel.static_shared.stop),
+                kernel.reserve_after_shared,
                 (traits & (Trait.BLOCK_FENCE | Trait.DEVICE_FENCE)).any(),
                 may_repeat,
             ]

@@ -64,6 +64,11 @@ class Instructions:
         others = *_GENERIC_ACCESSES, _SHARED_LOAD, _SHARED_STORE, *_SHARED_ATOMICS, _ASYNC_COPY
         return len(self.access_offsets) + int(self._are(*others, *_MATRIX_MOVES).sum())
 
+    @property
+    def has_generic_accesses(self) -> bool:
+        """Those whose address may be in any memory."""
+        return bool(self._are(*_GENERIC_ACCESSES).any())
+
     @cached_property
     def traits(self) -> NDArray[np.uint8]:
         """With one more at the end, which stands for all other code and is judged leniently."""

@@ -8,7 +8,7 @@ from mneme.devices.cuda.driver import architecture_of, call, cu, member
 from mneme.devices.cuda.instructions import Instructions
 from mneme.model.races import Line
 
-#: From sm_90 on, a block's own shared memory starts after so many bytes that CUDA reserves.
+#: CUDA reserves so many bytes of shared memory. They come last on sm_80, and first from sm_90 on.
 _RESERVED_SHARED = 1024
 
 
@@ -59,6 +59,12 @@ class LoadedKernel:
         """The offsets of its `__shared__` variables. Dynamic shared memory follows them."""
         start = _RESERVED_SHARED if self._architecture >= 90 else 0
         return range(start, start + self.attribute("CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES"))
+
+    @property
+    def reserve_after_shared(self) -> int:
+        """The bytes after its shared memory that it may use. Only a generic access reaches them."""
+        is_last = 80 <= self._architecture < 90
+        return 2 * _RESERVED_SHARED if is_last and self.instructions.has_generic_accesses else 0
 
     @cached_property
     def local_size(self) -> int:

@@ -47,6 +47,7 @@ _OF_ACCESSES = {
     37: b"mnemeOnBulkReduction",
 }
 _OF_MARKS = _OF_ACCESSES | {43: b"mnemeOnTensorLoad", 44: b"mnemeOnTensorStore"}
+_OF_FENCES = _OF_ACCESSES | {39: b"mnemeOnWaitAttempt"}
 _OF_WAITS = {13: b"mnemeOnMbarrier", 22: b"mnemeOnClusterWait"}
 _OF_LOGS = {
     **_OF_ACCESSES,
@@ -61,9 +62,9 @@ _OF_LOGS = {
     34: b"mnemeOnArrive",
 }
 _OF_ORDERS = {1: b"mnemeOnBlockEnter", 29: b"mnemeOnBarrierRelease", **_OF_WAITS}
-_PATCHES = {Question.FENCE: _OF_ACCESSES, Question.LOG: _OF_LOGS, Question.ORDER: _OF_ORDERS}
-#: An older API lacks the ids from this one on. The footprint's proof then fails for a kernel that
-#: makes such copies.
+_PATCHES = {Question.FENCE: _OF_FENCES, Question.LOG: _OF_LOGS, Question.ORDER: _OF_ORDERS}
+#: An older API may lack the ids from this one on. If those of copies are missing, the footprint's
+#: proof fails for a kernel that makes them.
 _FIRST_NEWER = 29
 #: More scratch memory than this is freed after each trace.
 _KEPT_SCRATCH = 256 << 20

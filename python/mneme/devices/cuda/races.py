@@ -28,20 +28,6 @@ _MOST_KERNELS = 16
 _HOLD_FACTOR, _SHORTEST_HOLD, _LONGEST_HOLD = 3, 5_000_000, 200_000_000
 
 
-def _is_modelled(conflict: Conflict, kernel: LoadedKernel) -> bool:
-    """Otherwise forced orders decide.
-
-    Triton, which always fixes the block, has spare threads load what they will not use.
-    """
-    if conflict.cause in (Cause.OUTSIDE, Cause.EARLY):
-        return True
-    first, second = conflict.accesses
-    if first.block != second.block:
-        return True
-    is_by_flag = conflict.cause is not Cause.LANES and kernel.instructions.polls_shared_memory
-    return not (kernel.required_block or is_by_flag)
-
-
 class CudaRaces:
     """As a RaceWatcher, for one record."""
 
@@ -104,7 +90,7 @@ class CudaRaces:
             seen = watch_kernel(
                 self._patcher, kernel, own_shape, watch, launch, may_repeat=is_function
             )
-            found += (each for each in seen.conflicts if _is_modelled(each, kernel))
+            found += seen.conflicts
             is_sample, is_cut = is_sample or seen.is_sample, is_cut or seen.is_cut
             if uses_other_stream and self._outlasts_call(kernel, self._calls[program][1], launch):
                 found.append(Conflict(Cause.STREAM, kernel=kernel))
@@ -119,6 +105,8 @@ class CudaRaces:
     def in_order(self, program: Program, order: Order, launch: Callable[[], object]) -> None:
         launched, hold = self._calls.get(program, ([], 0))
         if order is Order.CALLER_LATE:
+            if launched:
+                self._functions().drop_patches()  # That waits for the GPU.
             self._stopwatch.hold(hold)
             with self._stopwatch.leaving_streams_apart(lambda: None):
                 launch()
