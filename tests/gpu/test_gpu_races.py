@@ -79,7 +79,8 @@ class TestOnGpu(OnGpu, RaceSuite):
                     found[key] = race["cause"], {each["line"] for each in race["accesses"]}
                 if each.cause:
                     wanted[key] = each.cause, {f"edit.cu:{line}" for line in each.lines}
-        assert not (wrong := {k: v for k, v in found.items() if v != wanted[k]}), str(wrong)
+        differing = {name: each for name, each in found.items() if each != wanted[name]}
+        assert not differing, str(differing)
 
     def test_a_race_names_the_element_the_threads_and_the_lines(self, racing):
         body = "y[THREAD] = x[THREAD ^ 255];\nif (THREAD == 300) y[7] = *(volatile int *)&y[7];"

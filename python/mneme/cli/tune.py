@@ -62,6 +62,7 @@ def _print_result(found: "mneme.SearchResult") -> None:
 
 @with_groups
 def tune(
+    context: typer.Context,
     records: options.RecordChoice,
     edit: options.VariantOptions,
     launch: options.LaunchOptions,
@@ -129,6 +130,11 @@ def tune(
 
     Exits 1 if no trial is verified. Example: mneme tune -rdb records -k axpy --trials 50
     """
+    from mneme.judge.spawning import worker_started_ahead
+
+    if not dry_run:
+        context.with_resource(worker_started_ahead(records.database))
+
     from mneme.cli import reports
     from mneme.records.selection import select_of_one_kernel
     from mneme.tune.space import parse_block
