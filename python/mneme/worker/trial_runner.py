@@ -312,8 +312,10 @@ class TrialRunner:
         self._start(trial.known, trial.faults)
         if self._checks and trial.is_candidate:
             self._checks.inputs.refuse_false(trial.premises.promises)
+        # Neither a search's trial nor the recorded code is likely to harm the baseline's result.
+        is_slight = trial.checks.is_brief or trial.schedule.step.code is None
         try:
-            trusted = launchers[1] if launchers[1:] and trial.checks.is_brief else None
+            trusted = launchers[1] if launchers[1:] and is_slight else None
             measure(launchers, trial.timing, partial(self._check, subject, trial, checked), trusted)
             remarks = self._examiner.warnings(subject) if trial.schedule.step.code else []
         except MismatchError as error:

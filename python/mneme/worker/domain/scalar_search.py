@@ -186,7 +186,8 @@ class ScalarSearch:
 
     def _try_surplus(self) -> None:
         changed = [(s, problem) for s, problem in self.agreed if problem.shape]
-        chosen = changed[:: cdiv(len(changed), _UNFOLLOWED_SETTINGS) or 1] + changed[-1:]
+        count = 1 if self._contest.has_same_code else _UNFOLLOWED_SETTINGS
+        chosen = changed[:: cdiv(len(changed), count) or 1] + changed[-1:]
         problems = [(s, self.problems.problem(s, follows=False)) for s, _ in chosen]
         self.takes_surplus = bool(chosen) and all(
             self._agrees_too(self.problem(setting), problem) for setting, problem in problems
