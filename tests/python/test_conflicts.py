@@ -5,9 +5,13 @@ import pytest
 
 from mneme import _core
 from mneme.binary.elf import MachineCode
+from mneme.binary.line_tables import LineTable
 from mneme.devices.cuda.access_log import CAUSES, EVENT, NEVER, Deed
 from mneme.devices.cuda.instructions import Instructions, Trait
-from support import run, tool
+from mneme.model.finding import Check, Failure
+from mneme.model.races import Cause
+from mneme.report.sentences import describe
+from support import lines_of, run, tool
 
 #: The steps that are no events, and what each says of its instruction.
 SILENT = {"fence": Trait.DEVICE_FENCE, "block_fence": Trait.BLOCK_FENCE, "vote": Trait.COLLECTIVE}
@@ -163,3 +167,35 @@ def test_the_traits_of_instructions_are_where_nvcc_puts_them(architecture, tmp_p
     waiting = [name for name, each in kernels.items() if each.first_wait is not None]
     assert waiting == (["waiting"] if architecture >= 90 else [])
     assert len(kernels["plain"].access_offsets) == 4
+
+
+def test_an_access_in_a_librarys_header_gets_the_line_of_its_own_call(tmp_path):
+    """The second copy has no row of the user's before it, since the loop is unrolled."""
+    source, cubin = tmp_path / "copy.cu", tmp_path / "copy.cubin"
+    source.write_text("""#include <cuda_pipeline.h>
+    extern "C" __global__ void copy(int *a) {
+      __shared__ int tile[32];
+      for (int step = 0; step < 2; ++step) {
+        __pipeline_memcpy_async(&tile[threadIdx.x], &a[threadIdx.x + 32 * step], 4);
+        __pipeline_commit();
+        __pipeline_wait_prior(0);
+        a[99 + step] = ((volatile int *)tile)[0];
+      }
+    }""")
+    run(tool("nvcc"), "-cubin", "-lineinfo", "-arch=sm_90", source, "-o", cubin)
+    words = np.frombuffer(MachineCode(cubin.read_bytes()).text_of("copy"), np.uint16)[::8]
+    copies = (16 * np.flatnonzero(words & 0x1FF == 0x1AE)).tolist()
+    lines = LineTable(cubin.read_bytes()).lines_at("copy", copies)
+    assert [line for _, line in lines.values()] == [5, 5]
+
+
+@pytest.mark.parametrize("cause", [each for each in Cause if each is not Cause.OUTSIDE])
+def test_each_cause_has_its_words(cause):
+    access = {"deed": "update", "block": [2, 1], "thread": [7], "instruction": 48, "line": ""}
+    data = {"cause": cause, "is_shared": False, "element": "y[3]", "offset": 0, "kernel": ""}
+    first, second, third, advice, waiver = lines_of(
+        describe(Failure.RACE(Check.RACES, accesses=[access], **data))
+    )
+    assert "y[3]" in first or cause is Cause.STREAM
+    assert second == "thread 7 of block (2, 1) updates it atomically at instruction 0x30"
+    assert ("-lineinfo" in third, bool(advice), waiver[-18:]) == (True, True, "--skip-check races")

@@ -5,35 +5,33 @@ synchronise. And it *forces orders* on the threads, under which the result must 
 needs none. What the recorded kernel does too is excused.
 """
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, subtract
 from mneme.arguments.footprint import Footprint
-from mneme.binary.elf import function_name, unqualified_name
+from mneme.binary.elf import unqualified_name
 from mneme.devices.interface import TraceError
 from mneme.model.checks import Outcome, not_run, passed
 from mneme.model.domain import Claim, Promise
 from mneme.model.finding import Check, Failure, Finding, Gap, StoppedError, TrialError
-from mneme.model.problem import How, Problem, forcing
+from mneme.model.problem import Problem, forcing
 from mneme.model.races import Cause, Conflict, Seen, Watch
 from mneme.model.schedule import Code, Function
+from mneme.worker.checks.conflicts import finding_on, position_of
 from mneme.worker.contest import Contest
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.other_result import NoRoomError
 from mneme.worker.memory.verdict import Verdict
 from mneme.worker.reference import Reference
 
-#: No further problem is watched once this many seconds have gone.
-_SECONDS_FOR_PROBLEMS = 0.15
-#: A kernel that has already failed is not traced if it takes more nanoseconds.
-_LONGEST_EXPLAINED = 20_000_000
+#: A kernel that takes more nanoseconds is watched only once: on the recorded inputs, and only if it
+#: has not failed already.
+_LONGEST_WATCHED_OFTEN = 10_000_000
 #: The recorded kernel is watched anew for at most so many conflicts that its sample has missed.
 _MOST_SECOND_LOOKS = 4
 _AS_RECORDED = Problem(Check.RACES)
@@ -90,16 +88,9 @@ class Races:
                 ) from None
             raise
 
-    def _position_of(self, conflict: Conflict, kernel: Launcher) -> int | None:
-        if conflict.is_shared:
-            return None
-        byte = from_pairs([(conflict.address, conflict.address + 1)])
-        found = self._reference.numbering.at_addresses(kernel.homes, byte)
-        return int(found[0, 0]) if found.size else None
-
     def _kind_of(self, conflict: Conflict, kernel: Launcher) -> object:
         """What two kernels' conflicts must share for one to excuse the other."""
-        cause, position = conflict.cause, self._position_of(conflict, kernel)
+        cause, position = conflict.cause, position_of(self._reference, conflict, kernel)
         if conflict.is_shared or cause is Cause.STREAM:
             return cause, "shared"
         if cause is Cause.OUTSIDE:
@@ -111,19 +102,20 @@ class Races:
         """Raises TraceError too."""
         kernel = self._reference.kernel
         if focus or problem.name not in self._of_recorded:
-            kinds = self._of_recorded.setdefault(problem.name, set())
+            kinds = {*self._of_recorded.get(problem.name, ())}
             with suppress(StoppedError):
                 for each in self._watch(kernel, problem, focus).conflicts:
                     kinds.add(self._kind_of(each, kernel))
                     if each.is_shared and each.cause is Cause.WARPS:
                         kinds.add((Cause.LANES, "shared"))
+            self._of_recorded[problem.name] = kinds
         return self._of_recorded[problem.name]
 
     def _may_come_early(
         self, conflict: Conflict, kernel: Launcher, promises: Sequence[Promise]
     ) -> bool:
         """The producer writes neither a variant's own variables nor an array that is fixed."""
-        if (position := self._position_of(conflict, kernel)) is None:
+        if (position := position_of(self._reference, conflict, kernel)) is None:
             return True
         arrays = self._reference.arrays
         place = arrays[arrays.number_at(position)].place
@@ -148,55 +140,10 @@ class Races:
                 return each
         return None
 
-    def _place_of(self, conflict: Conflict, kernel: Launcher) -> dict[str, Any]:
-        reference, address = self._reference, conflict.address
-        if conflict.is_shared or conflict.cause is Cause.STREAM:
-            return {"element": "", "offset": address}
-        if conflict.cause is Cause.OUTSIDE:
-            rows, starts = reference.numbering.by_address(kernel.homes)
-            offsets = np.where(address < rows[:, 0], address - rows[:, 0], address - rows[:, 1])
-            nearest = int(abs(offsets + 0.5).argmin())
-            offset, (start, stop) = int(offsets[nearest]), rows[nearest].tolist()
-            edge = int(starts[nearest]) + (0 if offset < 0 else stop - start - 1)
-            array = reference.arrays[reference.arrays.number_at(edge)]
-            return {"element": array.label, "offset": offset}
-        if (position := self._position_of(conflict, kernel)) is not None:
-            return {"element": reference.arrays.element_at(position), "offset": 0}
-        for own in kernel.variables.own() if kernel.variables else ():
-            if 0 <= (offset := address - own.address) < own.initial.size:
-                return {"element": f"byte {offset:,} of {own.name}", "offset": 0}
-        return {"element": f"{address:#x}", "offset": 0}
-
-    def _finding(self, conflict: Conflict, kernel: Launcher, problem: Problem) -> Finding:
-        code, offsets = conflict.kernel, [each.offset or 0 for each in conflict.accesses]
-        lines = code.lines_at(offsets) if code else {}
-        accesses = [
-            {
-                "deed": each.deed,
-                "block": list(each.block),
-                "thread": list(each.thread),
-                "instruction": each.offset,
-                "line": str(lines.get(offset, "")),
-            }
-            for each, offset in zip(conflict.accesses, offsets, strict=True)
-        ]
-        is_function = isinstance(kernel.step.code, Function)
-        failure = Failure.STRAY_ACCESS if conflict.cause is Cause.OUTSIDE else Failure.RACE
-        found = failure(
-            Check.RACES,
-            cause=conflict.cause,
-            is_shared=conflict.is_shared,
-            accesses=accesses,
-            kernel=function_name(code.symbol) if code and is_function else "",
-            **self._place_of(conflict, kernel),
-        )
-        changes = [each for each in problem.changes if each.how in (How.SET, How.REPEATED)]
-        return found.with_data(when=changes) if changes else found
-
     def behind(self, kernel: Launcher, problem: Problem, *, is_candidate: bool) -> Finding | None:
         """The race that may be why a kernel has differed on a problem."""
         problem = replace(problem, order=None) if problem.name else _AS_RECORDED
-        if not self._reference.space.tracer or kernel.usual_time > _LONGEST_EXPLAINED:
+        if not self._reference.space.tracer or kernel.usual_time > _LONGEST_WATCHED_OFTEN:
             return None
         with suppress(TraceError, StoppedError):
             seen = self._watch(kernel, problem)
@@ -204,7 +151,9 @@ class Races:
             first = next(iter(races), None)
             if is_candidate:
                 first = self._first_new(Seen(races, seen.is_sample), kernel, problem, ())
-            return first and self._finding(first, kernel, problem).with_data(is_cause=True)
+            return first and finding_on(self._reference, first, kernel, problem).with_data(
+                is_cause=True
+            )
         return None
 
     def _gaps_in(self, seen: Sequence[Seen]) -> Iterator[Finding]:
@@ -218,14 +167,14 @@ class Races:
     def _conflicts(self, contest: Contest, problems: Iterable[Problem]) -> list[Finding]:
         """Returns the gaps. Raises TraceError too."""
         candidate, promises = contest.candidate, contest.trial.premises.promises
-        deadline, watched, gaps = time.monotonic() + _SECONDS_FOR_PROBLEMS, list[Seen](), []
+        watched, gaps = list[Seen](), []
         for problem in (_AS_RECORDED, *problems):
-            if watched and time.monotonic() > deadline:
+            if watched and candidate.usual_time > _LONGEST_WATCHED_OFTEN:
                 gaps.append(Gap.OTHER_PROBLEMS())
                 break
             watched.append(seen := self._watch(candidate, problem))
             if new := self._first_new(seen, candidate, problem, promises):
-                raise TrialError(self._finding(new, candidate, problem))
+                raise TrialError(finding_on(self._reference, new, candidate, problem))
         if any(e.cause is not Cause.EARLY for e in watched[0].conflicts):
             gaps.append(Gap.AS_RECORDED_KERNEL())
         return [*self._gaps_in(watched), *gaps]
@@ -259,7 +208,7 @@ class Races:
         except TraceError as error:
             return not_run(Gap.TOOL_FAILED(reason=str(error)))
         if first := next((e for e in seen.conflicts if e.cause is not Cause.EARLY), None):
-            raise TrialError(self._finding(first, kernel, _AS_RECORDED))
+            raise TrialError(finding_on(self._reference, first, kernel, _AS_RECORDED))
         for problem in map(forcing, orders):
             failure = reference.guard.launch(0, problem, is_doubtful=False)
             if not failure and not (verdict := reference.state.verify()).passed:
