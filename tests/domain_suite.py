@@ -204,4 +204,5 @@ class DomainSuite(Vendor):
     def test_a_line_that_was_not_reached_steers_the_search_for_values(self, bland):
         right, wrong = (judge(bland["twoKinds"], self.edit(number)) for number in (1, 2))
         assert (right.error, right.unreached) == ("", [])
-        assert "but differs when a is large and b is tiny\n" in wrong.error
+        when = lines_of(wrong.error)[0].removeprefix("it matches the record, but differs when ")
+        assert sorted(when.split(" and ")) == ["a is large", "b is tiny"]

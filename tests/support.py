@@ -94,12 +94,12 @@ def instances(directory):
 
 
 def sees_tensor_maps():
-    """Whether the installed Sanitizer API has callbacks for their copies."""
+    """Whether the installed Sanitizer API has a callback for loads through them."""
     from mneme._support.installation import sanitizer_library
 
     folder = sanitizer_library().parent
     headers = [each / "include" / "sanitizer_patching.h" for each in (folder, folder.parent)]
-    return any("INSTRUCTION_TMA_STORE" in each.read_text() for each in headers if each.exists())
+    return any("INSTRUCTION_TMA_LOAD" in each.read_text() for each in headers if each.exists())
 
 
 def by_name(directory):

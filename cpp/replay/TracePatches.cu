@@ -52,14 +52,6 @@ __device__ __forceinline__ int onBulk(void *job, std::uint64_t pc, std::uint64_t
   return isFirst ? onCopy(job, {pc, address, VectorSize * blocks, flags}) : Success;
 }
 
-__device__ __forceinline__ int onBox(void *job, Access map, int4 corner, int last) {
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
-  const std::int32_t coordinates[] = {corner.x, corner.y, corner.z, corner.w, last};
-  if (isMarking(job) && rankAmong(__activemask()) == 0)
-    markBox(*static_cast<TraceJob *>(job), map, coordinates);
-  return Success;
-}
-
 } // namespace
 
 #define MNEME_PATCH extern "C" __device__ __noinline__ int
@@ -111,12 +103,11 @@ MNEME_PATCH mnemeOnBulkReduction(void *job, std::uint64_t pc, std::uint64_t targ
 
 MNEME_PATCH mnemeOnTensorLoad(void *job, std::uint64_t pc, std::uint64_t map, unsigned /*target*/,
                               unsigned /*barrier*/, int x, int y, int z, int w, int last) {
-  return onBox(job, {pc, map, 0, Read}, {x, y, z, w}, last);
-}
-
-MNEME_PATCH mnemeOnTensorStore(void *job, std::uint64_t pc, std::uint64_t map, unsigned /*source*/,
-                               int x, int y, int z, int w, int last) {
-  return onBox(job, {pc, map, 0, Write}, {x, y, z, w}, last);
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
+  const std::int32_t corner[] = {x, y, z, w, last};
+  if (isMarking(job) && rankAmong(__activemask()) == 0)
+    markBox(*static_cast<TraceJob *>(job), {pc, map, 0, Read}, corner);
+  return Success;
 }
 
 MNEME_PATCH mnemeOnBarrier(void *job, std::uint64_t pc, unsigned /*number*/, unsigned threads,

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import mneme
-from support import GPU_PROGRAMS, by_name, instances, needs, record, run_mneme, sees_tensor_maps
+from support import GPU_PROGRAMS, by_name, instances, needs, record, run_mneme
 from variant_suite import RIGHT, OnGpu, relax
 
 SCRIPT = GPU_PROGRAMS / "tensor_types.py"
@@ -25,8 +25,7 @@ def test_overlap_does_not_pass_stores_that_it_cannot_see(nvcc, architecture, rec
         with mneme.Replayer(by_name(records)[kernel]) as replayer:
             return replayer.run(None, mneme.Config(grid=grid), iterations=1).checks["overlap"]
 
-    unseen = "not run: the trace shows no store to "
-    assert overlap("mapped", 32).startswith("failed" if sees_tensor_maps() else unseen)
+    assert overlap("mapped", 32).startswith("not run: the trace shows no store to ")
     assert overlap("plain", 32) == "failed"
 
 

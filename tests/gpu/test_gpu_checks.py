@@ -162,7 +162,7 @@ def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
 
 
 @needs("triton")
-def test_a_kernel_with_tensor_maps_is_traced_or_else_scrambled(records, architecture):
+def test_a_kernel_that_stores_through_a_tensor_map_is_scrambled_and_still_judged(records, architecture):
     if architecture < 90:
         pytest.skip("tensor maps need Hopper")
     record(records, [sys.executable, GPU_PROGRAMS / "frameworks.py", "triton_descriptors"])
@@ -170,4 +170,30 @@ def test_a_kernel_with_tensor_maps_is_traced_or_else_scrambled(records, architec
     with mneme.Replayer(shift) as replayer:
         result = replayer.run(None, mneme.Config(grid=shift.grid), iterations=1)
     assert (result.error, result.poisoned_bytes >= 256 * 64 * 4) == ("", True)
-    assert footprint_of(shift).is_traced == sees_tensor_maps()
+    assert not footprint_of(shift).is_traced
+
+
+LOADS_BOXES = """import torch, triton, triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+@triton.jit
+def boxes(source, y):
+    box = source.load([16 + tl.program_id(0) * 32, 48])
+    at = tl.program_id(0) * 1024 + tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    tl.store(y + at, box + 1)
+x, y = torch.rand(100, 64).half().cuda(), torch.zeros(3072).half().cuda()
+boxes[(3,)](TensorDescriptor.from_tensor(x, [32, 32]), y)
+"""
+
+
+@needs("torch")
+@needs("triton")
+def test_loads_through_a_tensor_map_are_traced_up_to_its_edges(records, architecture, tmp_path):
+    if architecture < 90 or not sees_tensor_maps():
+        pytest.skip("it needs Hopper, and a Sanitizer API that reports such loads")
+    (script := tmp_path / "boxes.py").write_text(LOADS_BOXES)
+    record(records, [sys.executable, script], "-k", "^boxes$")
+    (boxes,) = instances(records)
+    with mneme.Replayer(boxes) as replayer:
+        assert replayer.run(None, mneme.Config(grid=boxes.grid), iterations=1).error == ""
+    footprint = footprint_of(boxes)
+    assert (footprint.is_traced, footprint.read.size) == (True, (100 - 16) * (64 - 48) * 2)

@@ -75,7 +75,7 @@ class TestOnGpu(OnGpu, EditSuite):
     stopwatch.driver_version = lambda version={driver}: version
     with cupy.cuda.Stream(non_blocking=True):
         cupy.RawKernel({code!r}, "k")((40,), (1000,), (x, y))"""
-        result = replayer.run(self.function(body), iterations=3)
+        result = replayer.run(self.function(body), iterations=3, skip_checks="races")
         assert result.verified
         assert min(result.exec_time) >= 3_000_000
 

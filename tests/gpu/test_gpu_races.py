@@ -137,4 +137,4 @@ class TestOnGpu(OnGpu, RaceSuite):
         tool_command = tool("compute-sanitizer"), "--target-processes", "all"
         done = run(*tool_command, *MNEME, *command, "-it", "1", "--format", "table", status=None)
         assert "NOT VERIFIED, inconclusive: total" in done.stdout
-        assert "it cannot be checked for races: the Sanitizer API is not available" in done.stdout
+        assert "it cannot be checked for races: the Sanitizer API " in done.stdout

@@ -232,7 +232,7 @@ class TestInPyTorch(OnGpu, Replacing):
         assert done.stdout == run(sys.executable, "shift.py").stdout
         assert "replaced 2 of 3 launches" in done.stderr
         assert (
-            "left 1 launch alone: it was verified only where x is aligned to 16 bytes"
+            "left 1 launch alone: it was verified only where x is not null and is aligned to 16 bytes"
             in done.stderr
         )
 

@@ -46,7 +46,8 @@ _OF_ACCESSES = {
     35: b"mnemeOnBulkStore",
     37: b"mnemeOnBulkReduction",
 }
-_OF_MARKS = _OF_ACCESSES | {43: b"mnemeOnTensorLoad", 44: b"mnemeOnTensorStore"}
+#: The API also has an id for a store through a tensor map, but as of 13.5 never calls its patch.
+_OF_MARKS = _OF_ACCESSES | {43: b"mnemeOnTensorLoad"}
 _OF_FENCES = _OF_ACCESSES | {39: b"mnemeOnWaitAttempt"}
 _OF_WAITS = {13: b"mnemeOnMbarrier", 22: b"mnemeOnClusterWait"}
 _OF_LOGS = {
@@ -107,8 +108,8 @@ class Patcher:
         self._abandoned = 0
         if library.sanitizerAddPatches(_patches(architecture), None):
             raise TraceError(
-                f"the installed Sanitizer API cannot trace kernels on {architecture}; install one "
-                "that is as new as the GPU and its driver"
+                f"the Sanitizer API cannot trace kernels on {architecture}; unless another tool "
+                "watches the process, install one that is as new as the GPU and its driver"
             )
 
     def _call(self, name: str, *arguments: object) -> None:
