@@ -162,7 +162,9 @@ def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):
 
 
 @needs("triton")
-def test_a_kernel_that_stores_through_a_tensor_map_is_scrambled_and_still_judged(records, architecture):
+def test_a_kernel_that_stores_through_a_tensor_map_is_scrambled_and_still_judged(
+    records, architecture
+):
     if architecture < 90:
         pytest.skip("tensor maps need Hopper")
     record(records, [sys.executable, GPU_PROGRAMS / "frameworks.py", "triton_descriptors"])

@@ -33,5 +33,7 @@ class TestOnGpu(ManyRecordsSuite):
             __global__ void increment(int *out) { *out += ++calls < LIMIT ? 1 : 2; }"""
         for limit, verified in ((20, True), (5, False)):
             variant = mneme.Variant("edited.cu", source=source, defines={"LIMIT": limit})
-            replays = mneme.replay_records([sequence["increment"]] * 3, variant, workers=1, skip_checks="races")
+            replays = mneme.replay_records(
+                [sequence["increment"]] * 3, variant, workers=1, skip_checks="races"
+            )
             assert [each.result.verified for each in replays] == [verified] * 3

@@ -231,10 +231,8 @@ class TestInPyTorch(OnGpu, Replacing):
         done = run_with("fast", sys.executable, "shift.py")
         assert done.stdout == run(sys.executable, "shift.py").stdout
         assert "replaced 2 of 3 launches" in done.stderr
-        assert (
-            "left 1 launch alone: it was verified only where x is not null and is aligned to 16 bytes"
-            in done.stderr
-        )
+        condition = "x is not null and is aligned to 16 bytes"
+        assert f"left 1 launch alone: it was verified only where {condition}" in done.stderr
 
     def test_a_triton_kernel_replaces_its_own_and_scratch_memory_is_refused(
         self, records, tmp_path, architecture
