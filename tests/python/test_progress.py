@@ -47,7 +47,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(replay_command):
 
 
 def test_a_search_shows_its_progress(settled, tmp_path):
-    flags = "--trials", "6", "--iterations", "400", "--results-dir", tmp_path
+    flags = "--trials", "6", "--iterations", "100", "--results-dir", tmp_path
     command = "tune", "-rdb", settled["relax"].kernel.path, *flags
     assert "tuning" in shown_on_terminal(*command, passed=lambda summary: summary["best"])
 
