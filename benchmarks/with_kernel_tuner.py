@@ -94,6 +94,7 @@ def races(bench: Bench) -> Iterator[Row]:
         ("a 1024² product", [bench.tunable, 64], "product", SOURCE, 0.5),
     ):
         bench.record(program, only=kernel)
+        # By the check that is waived. `sanitize` is off anyway, so that run has all the others.
         seconds: dict[str, list[float]] = {"sanitize": [], "races": []}
         with mneme.Replayer(mneme.open_records(bench.directory)[0].instances[0]) as replayer:
             for _, waived in itertools.product(range(bench.repeats + 2), seconds):

@@ -38,8 +38,8 @@ class RaceSuite(Vendor):
         name = f"edit{self.SUFFIX}"
         return mneme.Variant(name, source=source, include_dirs=[PROGRAMS], defines=defines)
 
-    def judge(self, instance, *variants, rules=None, **options):
-        with mneme.Replayer(instance, **rules or {}) as replayer:
+    def judge(self, instance, *variants, **options):
+        with mneme.Replayer(instance) as replayer:
             return [replayer.run(each, iterations=1, **options) for each in variants]
 
     @pytest.mark.parametrize(("shift", "where"), [(0, "past the end of"), (-1, "at byte 4 before")])

@@ -207,9 +207,10 @@ class Trials:
     ) -> list[ReplayResult]:
         """Up to the first that is not verified. Only the first instance is sanitized."""
         results = list[ReplayResult]()
-        timing = replace(timing, precision=_PRECISION_OF_FINALISTS)
         if checks.is_brief:
             timing = replace(timing, rival=self._best, precision=_PRECISION_OF_TRIALS)
+        else:
+            timing = replace(timing, precision=_PRECISION_OF_FINALISTS)
         with self._engine.station() as station:
             try:
                 for member, (request, plan) in zip(self.members, planned, strict=True):

@@ -48,16 +48,15 @@ class CudaKernel(LoadedKernel):
         self.borrowed: Mapping[str, int] = {}
         self.constant_margin: range | None = range(0)
         self._launch_attributes = launch_attributes
-        self._machine_code = machine_code
         self._layout = [
             call(cu.cuFuncGetParamInfo, self._function, index)
-            for index in range(self._machine_code.count_parameters(code.symbol))
+            for index in range(machine_code.count_parameters(code.symbol))
         ]
         self.parameter_sizes = [size for _, size in self._layout]
 
     @property
     def variables(self) -> list[Variable]:
-        return self._machine_code.all_variables
+        return self.module.machine_code.all_variables
 
     @property
     def probes(self) -> list[int]:
@@ -72,7 +71,7 @@ class CudaKernel(LoadedKernel):
 
     @property
     def may_use_heap(self) -> bool:
-        return any(map(self._machine_code.imports, ("malloc", "free")))
+        return any(map(self.module.machine_code.imports, ("malloc", "free")))
 
     def unload(self) -> None:
         call(cu.cuModuleUnload, self.module.handle)
