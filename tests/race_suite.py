@@ -19,6 +19,8 @@ PARAMETERS = {
     "increment": "const int *x, int *y, int n",
     "largest": "const int *x, int *top",
     "across": "const int *x, int *y, int *scratch",
+    "careless": "const int *x, int *y",
+    "wide": "int *y",
     "consume": "const int *x, const int *weights, int *y",
 }
 #: The load is not guarded, and its value is never used out of bounds.

@@ -1,6 +1,8 @@
 #include "replay/Conflicts.hpp"
 #include "bindings/Bindings.hpp"
 
+#include <nanobind/stl/vector.h>
+
 namespace mneme::bindings {
 
 void bindConflicts(nb::module_ &module) {
@@ -14,12 +16,18 @@ void bindConflicts(nb::module_ &module) {
                        events.size() / sizeof(replay::Event)},
             .traits = {traits.data(), traits.size()},
             .refusal = refusal};
-        std::vector<Row<4>> rows;
-        for (const auto &[first, second, byte, cause] : replay::findConflicts(log))
-          rows.push_back(rowOf(first, second, byte, cause));
-        return toTable(std::move(rows));
+        std::vector<NewTable<5>> tables;
+        for (const std::vector<replay::Conflict> &group : replay::findConflicts(log)) {
+          std::vector<Row<5>> rows;
+          rows.reserve(group.size());
+          for (const auto &[first, second, start, stop, cause] : group)
+            rows.push_back(rowOf(first, second, start, stop, cause));
+          tables.push_back(toTable(std::move(rows)));
+        }
+        return tables;
       },
-      "events"_a, "traits"_a, "refusal"_a, "Each row has the fields of a Conflict.");
+      "events"_a, "traits"_a, "refusal"_a,
+      "A table for each group, whose rows have the fields of a Conflict.");
 }
 
 } // namespace mneme::bindings

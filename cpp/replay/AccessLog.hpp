@@ -46,8 +46,6 @@ struct Event {
   bool isShared;
   /// Only the *sampled* blocks log their shared memory, and all of their barriers.
   bool isSampled;
-  /// It lies outside the memory that the kernel may use.
-  bool isStray;
 };
 
 /// What the machine code says of an instruction, as bits.

@@ -12,7 +12,9 @@
 namespace mneme::replay {
 namespace {
 
-constexpr unsigned MostOfOneCause = 64;
+constexpr unsigned MostGroupsOfOneCause = 1024;
+/// Beyond so many conflicts in all, a group gets only its first.
+constexpr unsigned MostConflicts = 1 << 20;
 
 /// Nothing for one thread.
 std::optional<Cause> distanceOf(const Event &one, const Event &other) {
@@ -60,12 +62,14 @@ public:
     if (hasSwaps)
       findStartsOfSwaps();
     for (; isWritten && isContended && edges != 0; edges &= edges - 1)
-      searchCell(std::countr_zero(edges));
+      if (const unsigned later = edges & (edges - 1); later != 0)
+        searchCell(std::countr_zero(edges), std::countr_zero(later));
   }
 
-  std::vector<Conflict> conflicts() {
-    std::vector<Conflict> all;
-    for (const auto &[key, conflict] : found_) {
+  std::vector<std::vector<Conflict>> takeGroups() {
+    std::vector<std::vector<Conflict>> all;
+    for (auto &[key, group] : found_) {
+      const Conflict conflict = group.front();
       const Event &one = log_.events[conflict.first];
       const Event &other = log_.events[conflict.second];
       const bool isOfFlag = areStrong(one, other) && (isFlagInstruction_[one.instruction] ||
@@ -75,9 +79,9 @@ public:
       const bool isByChance = conflict.cause == Cause::Fence && distance &&
                               found_.contains({one.instruction, other.instruction, *distance});
       if (!isOfFlag && !isByChance && !feeds(one, other) && !feeds(other, one))
-        all.push_back(conflict);
+        all.push_back(std::move(group));
     }
-    std::ranges::sort(all, {}, &Conflict::second);
+    std::ranges::sort(all, {}, [](const auto &group) { return group.front().second; });
     return all;
   }
 
@@ -135,7 +139,7 @@ private:
 
   // Strong accesses never race by themselves. But data may be volatile too, and then still needs a
   // fence. What tells a flag from such data is that no fence would order all accesses to a flag.
-  void judge(Time first, Time second, unsigned byte) {
+  void judge(Time first, Time second, unsigned start, unsigned stop) {
     const Event &one = log_.events[first];
     const Event &other = log_.events[second];
     const std::optional<Cause> distance = distanceOf(one, other);
@@ -143,7 +147,7 @@ private:
     if (!distance || (isStrong && one.deed == Deed::Update && other.deed == Deed::Update) ||
         storeTheSame(one, other) || precedes(first, second))
       return;
-    if (distance == Cause::Blocks && log_.isStrong(one) && resetsCounter(second, byte))
+    if (distance == Cause::Blocks && log_.isStrong(one) && resetsCounter(second, start))
       return;
     Cause cause = *distance;
     if (!one.isShared && distance != Cause::Lanes && precedes(first, second, true)) {
@@ -155,7 +159,8 @@ private:
     } else if (log_.isStrong(one) && log_.isStrong(other)) {
       cause = Cause::Scope;
     }
-    const Conflict conflict{.first = first, .second = second, .byte = byte, .cause = cause};
+    const Conflict conflict{
+        .first = first, .second = second, .start = start, .stop = stop, .cause = cause};
     if (isStrong)
       ofStrongPairs_.push_back(conflict);
     else
@@ -165,8 +170,15 @@ private:
   void note(const Conflict &conflict) {
     const std::tuple key(log_.events[conflict.first].instruction,
                          log_.events[conflict.second].instruction, conflict.cause);
-    if (unsigned &count = counts_[conflict.cause]; count < MostOfOneCause)
-      count += found_.try_emplace(key, conflict).second ? 1 : 0;
+    if (const auto known = found_.find(key); known != found_.end()) {
+      const Conflict &last = known->second.back();
+      const bool isOnOtherBytes = last.start != conflict.start ||
+                                  log_.events[last.first].line != log_.events[conflict.first].line;
+      if (isOnOtherBytes && total_++ < MostConflicts)
+        known->second.push_back(conflict);
+    } else if (groupCounts_[conflict.cause]++ < MostGroupsOfOneCause) {
+      found_[key] = {conflict};
+    }
   }
 
   /// Whether another thread has stored the same value, with nothing to order the two.
@@ -177,13 +189,13 @@ private:
     });
   }
 
-  void searchCell(unsigned byte) {
+  void searchCell(unsigned start, unsigned stop) {
     Cell cell;
     isFlag_ = false;
     ofStrongPairs_.clear();
     for (const Time time : line_) {
       const Event &event = log_.events[time];
-      if ((event.bytes >> byte & 1) == 0)
+      if ((event.bytes >> start & 1) == 0)
         continue;
       const bool writes = event.deed != Deed::Read;
       const unsigned ownWarp = 1U << (event.thread / WarpSize);
@@ -200,7 +212,7 @@ private:
         const Time ofReads = writes ? cell.firstStore : 0;
         for (const Time earlier : cell.accesses[kind])
           if (earlier < (kind < 2 ? ofReads : time))
-            judge(earlier, time, byte);
+            judge(earlier, time, start, stop);
       }
 
       Latest &latest = cell.accesses[(writes ? 2 : 0) + (log_.isStrong(event) ? 1 : 0)];
@@ -215,8 +227,9 @@ private:
   AccessLog log_;
   std::optional<Ordering> real_;
   std::optional<Ordering> fenced_;
-  std::map<std::tuple<std::uint32_t, std::uint32_t, Cause>, Conflict> found_;
-  std::map<Cause, unsigned> counts_;
+  std::map<std::tuple<std::uint32_t, std::uint32_t, Cause>, std::vector<Conflict>> found_;
+  std::map<Cause, std::size_t> groupCounts_;
+  std::size_t total_ = 0;
   /// By instruction.
   std::vector<bool> isFlagInstruction_;
   std::vector<bool> startsSwap_;
@@ -226,21 +239,44 @@ private:
   std::vector<Conflict> ofStrongPairs_;
 };
 
+/// Numbers the lines in the order of their first accesses. Most of the time of a search would go
+/// into a `std::unordered_map`.
+class LineNumbers {
+public:
+  explicit LineNumbers(const AccessLog &log)
+      : slots_(std::bit_ceil(2 * log.events.size()), Never) {}
+
+  std::uint32_t of(const Event &event) {
+    const std::uint64_t ofBlock = ~(std::uint64_t{event.block} << 24);
+    const std::uint64_t key = event.isShared ? ofBlock ^ event.line : event.line;
+    std::size_t slot = (key * 0x9E3779B97F4A7C15ULL >> 32) & (slots_.size() - 1);
+    while (slots_[slot] != Never && keys_[slots_[slot]] != key)
+      slot = (slot + 1) & (slots_.size() - 1);
+    if (slots_[slot] == Never) {
+      slots_[slot] = keys_.size();
+      keys_.push_back(key);
+    }
+    return slots_[slot];
+  }
+
+private:
+  std::vector<std::uint32_t> slots_;
+  std::vector<std::uint64_t> keys_;
+};
+
 } // namespace
 
-std::vector<Conflict> findConflicts(const AccessLog &log) {
+std::vector<std::vector<Conflict>> findConflicts(const AccessLog &log) {
   // The accesses are sorted by their lines, by counting, so that each line's stay in order.
-  std::unordered_map<std::uint64_t, std::uint32_t> numbers;
+  LineNumbers numbers(log);
   std::vector<std::uint32_t> numberOf(log.events.size(), Never);
   std::vector<std::uint32_t> ends;
   for (Time time = 0; time < log.events.size(); ++time)
-    if (const Event &event = log.events[time]; event.deed <= Deed::Update && !event.isStray) {
-      const std::uint64_t ofBlock = ~(std::uint64_t{event.block} << 24);
-      const auto [entry, isNew] =
-          numbers.try_emplace(event.isShared ? ofBlock ^ event.line : event.line, ends.size());
-      if (isNew)
+    if (const Event &event = log.events[time]; event.deed <= Deed::Update) {
+      numberOf[time] = numbers.of(event);
+      if (numberOf[time] == ends.size())
         ends.push_back(0);
-      ++ends[numberOf[time] = entry->second];
+      ++ends[numberOf[time]];
     }
   std::vector<Time> sorted(std::reduce(ends.begin(), ends.end()));
   std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), 0U);
@@ -253,7 +289,7 @@ std::vector<Conflict> findConflicts(const AccessLog &log) {
     finder.searchLine(std::span(sorted).subspan(start, end - start));
     start = end;
   }
-  return finder.conflicts();
+  return finder.takeGroups();
 }
 
 } // namespace mneme::replay

@@ -23,16 +23,18 @@ enum class Cause : std::uint8_t {
 struct Conflict {
   Time first;
   Time second;
-  /// In their line.
-  unsigned byte;
+  /// The first of the bytes that they share, in their line, and the one after the last.
+  unsigned start;
+  unsigned stop;
   Cause cause;
 };
 
-/// One for each pair of instructions and each cause, up to a few dozen of each cause.
+/// A group has the conflicts of one pair of instructions and one cause, on different bytes. The
+/// groups are in the order of the log.
 ///
 /// These are no conflicts: stores of equal values; volatile and atomic accesses to a flag; the load
 /// that starts a loop of `atomicCAS`; and the store with which a block resets a counter that it has
 /// used.
-std::vector<Conflict> findConflicts(const AccessLog &log);
+std::vector<std::vector<Conflict>> findConflicts(const AccessLog &log);
 
 } // namespace mneme::replay

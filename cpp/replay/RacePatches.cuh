@@ -16,8 +16,8 @@ struct Tally {
   /// at which the first of them was refused. It is 0 if none was.
   Counter barriers;
   Counter refusal;
-  /// Whether an instruction has left out any accesses, for being beyond its quota.
-  std::uint64_t hasThinned;
+  /// How many instructions have made a stray access.
+  Counter strays;
   /// The id of the grid that is watched, plus 1.
   Counter grid;
 };
@@ -38,13 +38,15 @@ struct LogJob {
   InstructionTally *instructions;
   /// By a hash of the warp: its last event, if there is no need to log that twice in a row.
   std::uint64_t *lastEvents;
+  /// The first stray access of each instruction. They are apart, since the log may fill up.
+  Event *strays;
   Event *events;
   std::uint64_t capacity;
   /// Each instruction logs so many accesses in full. After that it logs an ever smaller share of
   /// the lines, and all instructions choose the same lines.
   std::uint64_t quota;
-  /// A line that is always logged.
-  std::uint64_t focus;
+  /// The lines that are always logged. No offset in shared memory is also a global address.
+  Spans focus;
   /// The offsets between which the kernel has its static shared memory.
   std::uint64_t sharedStart;
   std::uint64_t sharedStop;
@@ -52,11 +54,14 @@ struct LogJob {
   std::uint64_t sharedReserve;
   /// Strong accesses may then order others, and so must all be logged.
   std::uint64_t hasFences;
-  /// The kernel may be launched several times, of which only the first is to be logged.
-  std::uint64_t mayRepeat;
+  /// Unless they are 0, the kernel may be launched several times. Only the first launch with so
+  /// many blocks, and so many threads in each, is logged.
+  std::uint64_t blocks;
+  std::uint64_t threads;
 };
 
 constexpr unsigned LastEventCount = 1 << 14;
+constexpr unsigned MostStrays = 256;
 constexpr unsigned MostUnsampledBarriers = 1 << 15;
 /// Cooperative groups use the start of the shared memory that CUDA reserves, but not its end.
 constexpr unsigned UnusedReserve = 512;
@@ -77,8 +82,11 @@ __device__ __forceinline__ bool isSampled() {
 }
 
 __device__ __forceinline__ bool isWatched(const LogJob &job) {
-  if (job.mayRepeat == 0)
+  if (job.blocks == 0)
     return true;
+  if (job.blocks != std::uint64_t{gridDim.x} * gridDim.y * gridDim.z ||
+      job.threads != std::uint64_t{blockDim.x} * blockDim.y * blockDim.z)
+    return false;
   Counter grid = 0;
   asm("mov.u64 %0, %%gridid;" : "=l"(grid));
   if (peek(job.tally->grid) == 0)
@@ -143,12 +151,18 @@ __device__ __forceinline__ void logBarrier(const LogJob &job, std::uint64_t pc, 
   __syncwarp(lanes); // No lane may log its next event before this one.
 }
 
-/// Logs the first stray access of each instruction.
 __device__ __forceinline__ void logStray(const LogJob &job, Event event) {
-  Counter &strays = job.instructions[event.instruction].strays;
-  event.isStray = true;
-  if (peek(strays) == 0 && atomicAdd(&strays, 1) == 0)
-    append(job, ownLane(), event, 0);
+  Counter &own = job.instructions[event.instruction].strays;
+  event.block = blockNumber();
+  event.thread = threadNumber();
+  if (peek(own) == 0 && atomicAdd(&own, 1) == 0)
+    if (const Counter number = atomicAdd(&job.tally->strays, 1); number < MostStrays)
+      job.strays[number] = event;
+}
+
+__device__ __forceinline__ bool isInFocus(const LogJob &job, std::uint64_t line) {
+  const std::uint64_t at = job.focus.firstAfter(line);
+  return at < job.focus.count && job.focus.all[at].start <= line;
 }
 
 /// The kind of memory in which the access touches a span, or else 0.
@@ -225,7 +239,7 @@ __device__ __forceinline__ void logAccess(const LogJob &job, Access access, bool
   const std::uint64_t earlier =
       takeTicket(job.instructions[event.instruction].executions, lanes) - rankAmong(lanes);
   const std::uint64_t share = scatter(event.line + (isShared ? blockNumber() * 0x1000000ULL : 0));
-  bool isKept = ((share >> 8) * earlier) >> 24 < job.quota || event.line == job.focus;
+  bool isKept = ((share >> 8) * earlier) >> 24 < job.quota || isInFocus(job, event.line);
   std::uint64_t run = 0;
   if (job.hasFences != 0 && !isShared && (job.traits[event.instruction] & trait::Strong) != 0) {
     run = deed == Deed::Read ? runOf(deed, lanes) : 0;
@@ -236,8 +250,6 @@ __device__ __forceinline__ void logAccess(const LogJob &job, Access access, bool
     if (deed == Deed::Write)
       event.value = value != nullptr ? digestsOf(value, access) : otherwise;
     append(job, kept, event, kept == lanes ? run : 0);
-  } else if (job.tally->hasThinned == 0) {
-    job.tally->hasThinned = 1;
   }
   __syncwarp(lanes);
 }

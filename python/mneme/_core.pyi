@@ -206,8 +206,8 @@ def find_conflicts(
         NDArray[numpy.uint8], dict(shape=(None,), order="C", device="cpu", writable=False)
     ],
     refusal: int,
-) -> Annotated[NDArray[numpy.int64], dict(shape=(None, 4))]:
-    """Each row has the fields of a Conflict."""
+) -> list[Annotated[NDArray[numpy.int64], dict(shape=(None, 5))]]:
+    """A table for each group, whose rows have the fields of a Conflict."""
 
 def open_scope(enabled: bool, all_threads: bool) -> int: ...
 def close_scope(token: int) -> None: ...

@@ -35,6 +35,28 @@ def flip(x, y, BUG=0):
     for _ in range(2):
         KERNELS.get_function(f"flip<{BUG}>")((64,), (256,), (x, y))
 
+MANY = cupy.RawModule(name_expressions=[f"part<{n}>" for n in range(20)], code='''
+template <int N> __global__ void part(const int *x, int *y, int racy) {
+  const int at = blockIdx.x * blockDim.x + threadIdx.x;
+  y[at] = x[at ^ 255];
+  if (racy && at == 0) int unused = ((volatile int *)y)[999];
+}''')
+
+def many(x, y, RACY):
+    x, y = cupy.from_dlpack(x), cupy.from_dlpack(y)
+    for at, (n, block) in enumerate([*((n, 256) for n in range(20)), (0, 128)]):
+        racy = cupy.int32(at == RACY)
+        MANY.get_function(f"part<{n}>")((64 * 256 // block,), (block,), (x, y, racy))
+
+def in_graph(x, y):
+    x, y, kernel = cupy.from_dlpack(x), cupy.from_dlpack(y), KERNELS.get_function("flip<0>")
+    with SIDE:
+        SIDE.begin_capture()
+        kernel((64,), (256,), (x, y))
+        graph = SIDE.end_capture()
+    graph.launch(cupy.cuda.Stream.null)
+    cupy.cuda.Stream.null.synchronize()
+
 def aside(x, y, WAITS, JOINS):
     x, y, caller = cupy.from_dlpack(x), cupy.from_dlpack(y), cupy.cuda.Stream.null
     if WAITS:
@@ -96,6 +118,26 @@ class TestOnGpu(OnGpu, RaceSuite):
         (result,) = self.judge(racing["increment"], self.edit("increment", body))
         assert result.error.startswith("when n = 1000, a race on y[999], between two blocks")
 
+    def test_a_race_of_the_recorded_kernel_does_not_excuse_another(self, racing):
+        body = """__shared__ volatile int tile[257];
+        tile[T] = x[THREAD];
+        if (T == 0) tile[256] = 1;
+        [[maybe_unused]] const int unused = tile[256];
+        __syncthreads();
+        y[THREAD] = tile[T ^ 255];
+        if (BUG) tile[T] = x[THREAD];"""
+        edits = (self.edit("careless", PREAMBLE + body, BUG=bug) for bug in (0, 1))
+        right, wrong = self.judge(racing["careless"], *edits)
+        assert right.checks["races"].endswith("conflicts that the recorded kernel has too")
+        assert {each["line"] for each in race_in(wrong)["accesses"]} == {"edit.cu:6", "edit.cu:7"}
+
+    def test_a_race_on_one_element_of_a_large_launch_is_found(self, racing):
+        body = """y[THREAD] = THREAD;
+        if (THREAD == 1500000) [[maybe_unused]] int v = ((volatile int *)y)[THREAD + BUG * 999];"""
+        right, wrong = self.judge(racing["wide"], *(self.edit("wide", body, BUG=e) for e in (0, 1)))
+        assert right.checks["races"] == "passed, but for what its sample leaves out"
+        assert race_in(wrong)["element"] == "y[1500999]"
+
     def test_what_is_fixed_may_be_read_before_the_producer_ends(self, racing, architecture):
         if architecture < 90:
             pytest.skip("dependent launches need Hopper")
@@ -130,6 +172,25 @@ class TestOnGpu(OnGpu, RaceSuite):
         assert (race_in(racy)["cause"], race_in(racy)["kernel"]) == ("lanes", "flip<1>")
         assert "the caller's stream does not wait for the function's work" in unjoined.error
         assert "when the caller's stream is still at work on the inputs" in eager.error
+
+    @needs("cupy")
+    def test_each_kernel_of_a_function_is_checked_in_each_shape(self, racing):
+        Path("edit.py").write_text(FUNCTIONS)
+        variants = (mneme.Variant("edit.py:many", defines={"RACY": at}) for at in (-1, 19, 20))
+        right, late, reshaped = self.judge(racing["mirror"], *variants)
+        assert right.error == ""
+        assert (race_in(late)["kernel"], race_in(reshaped)["kernel"]) == ("part<19>", "part<0>")
+
+    @needs("cupy")
+    def test_a_function_whose_kernels_cannot_be_watched_is_inconclusive(self, racing):
+        Path("edit.py").write_text(FUNCTIONS)
+        with mneme.Replayer(racing["mirror"]) as replayer:
+            result, waived = (
+                replayer.run("edit.py:in_graph", iterations=1, skip_checks=each)
+                for each in ((), "races")
+            )
+        assert (result.status, waived.error) == ("inconclusive", "")
+        assert "the function launches a graph; launch its kernels one by one" in result.error
 
     def test_a_candidate_is_inconclusive_where_nothing_can_be_traced(self, racing):
         """compute-sanitizer takes the Sanitizer API for itself."""

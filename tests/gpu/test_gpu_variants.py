@@ -67,8 +67,14 @@ class TestOnGpu(OnGpu, VariantSuite):
         (result,) = replay(records, "--variant", saved(relax(RIGHT)))
         assert (result["speedup"], result["poisoned_bytes"]) == (None, 0)
         assert "no output is poisoned" in " ".join(result["notes"])
-        for check in ("poison", "inputs", "races", "overlap"):
+        for check in ("poison", "inputs", "overlap"):
             assert result["checks"][check] == "not run: the record has no kernel to compare with"
+        assert result["checks"]["races"].startswith("passed")
+        racy = saved(
+            relax(RIGHT + "if (i == 0) [[maybe_unused]] auto v = *(volatile float *)&out[99];")
+        )
+        (result,) = replay(records, "--variant", racy, status=1)
+        assert result["checks"]["races"] == "failed"
         flags = "--block-sizes", "64", "--vary", "block", "--results-dir", records / "tuned"
         run_mneme("tune", "-rdb", records, "--variant", saved(relax(RIGHT)), *flags)
         replay(records, "--variant", saved(relax("")), status=1)

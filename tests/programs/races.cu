@@ -48,7 +48,24 @@ KERNEL consume([[maybe_unused]] const int *x, const int *weights, int *y) {
   y[THREAD] = x[THREAD] ^ weights[THREAD];
 }
 
+/// It has a race between warps, on a word of shared memory that does not matter.
+KERNEL careless(const int *x, int *y) {
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): device code cannot index a std::array.
+  __shared__ volatile int tile[257];
+  tile[threadIdx.x] = x[THREAD];
+  if (threadIdx.x == 0)
+    tile[256] = 1;
+  [[maybe_unused]] const int unused = tile[256];
+  __syncthreads();
+  y[THREAD] = tile[threadIdx.x ^ 255];
+}
+
+/// Its launch is far larger than a log's sample.
+KERNEL wide(int *y) { y[THREAD] = THREAD; }
+
 void launchTheGpusOwn(int *x) {
+  launch(careless, x, zeros<int>());
+  launchOver(1 << 21, wide, zeros<int>(1 << 21));
   int *y = zeros<int>();
   int *scratch = zeros<int>();
   std::vector<void *> arguments{static_cast<void *>(&x), static_cast<void *>(&y),

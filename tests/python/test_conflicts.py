@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 from mneme import _core
+from mneme._support.extents import from_pairs
 from mneme.binary.elf import MachineCode
 from mneme.binary.line_tables import LineTable
 from mneme.devices.cuda.access_log import CAUSES, EVENT, NEVER, Deed
 from mneme.devices.cuda.instructions import Instructions, Trait
 from mneme.model.finding import Check, Failure
-from mneme.model.races import Cause
+from mneme.model.races import Access, Cause, Conflict
 from mneme.report.sentences import describe
+from mneme.worker.checks.excuses import Placed, is_excused
 from support import lines_of, run, tool
 
 #: The steps that are no events, and what each says of its instruction.
@@ -25,17 +27,18 @@ SPECIAL = {
 }
 
 
-def causes(log, *, unsampled=(), refusal=NEVER):
+def conflicts(log, *, unsampled=(), refusal=NEVER, has_one_code=False):
     """A step is `BLOCK.THREAD DEED [PLACE[:FIRST-END] [VALUE]]`, and has its own instruction.
 
-    A place that starts with "s" is in shared memory. Each thread's steps are apart in the code.
+    A place that starts with "s" is in shared memory. Each thread's steps are apart in the code,
+    unless the log `has_one_code`.
     """
     events, traits, places, counts = [], np.zeros(1024, np.uint8), {}, {}
     for step in log.split(";"):
         who, name, *rest = step.split()
         block, thread = map(int, who.split("."))
         counts[who] = counts.get(who, 0) + 1
-        instruction = 32 * list(counts).index(who) + counts[who]
+        instruction = counts[who] + (0 if has_one_code else 32 * list(counts).index(who))
         if name in SILENT:
             traits[instruction] = SILENT[name]
             continue
@@ -46,9 +49,12 @@ def causes(log, *, unsampled=(), refusal=NEVER):
         value = int(rest[1]) if rest[1:] else 1 + len(events)
         value = value * 0x1111_1111_1111_1111 % 2**64 if rest else 1 << thread % 32
         where = line, value, block, instruction, 2**end - 2**first, thread
-        events.append((*where, deed, place.startswith("s"), block not in unsampled, False))
-    rows = _core.find_conflicts(np.array(events, EVENT).view(np.uint8), traits, refusal)
-    return sorted({str(CAUSES[cause]) for *_, cause in rows.tolist()})
+        events.append((*where, deed, place.startswith("s"), block not in unsampled))
+    return _core.find_conflicts(np.array(events, EVENT).view(np.uint8), traits, refusal)
+
+
+def causes(log, **options):
+    return sorted({str(CAUSES[rows[0, -1]]) for rows in conflicts(log, **options)})
 
 
 HAND_OVER = "0.0 {write} x; 0.0 {fence}; 0.0 update flag; 1.0 update flag; 1.0 {read} x"
@@ -124,6 +130,46 @@ def test_a_block_whose_barriers_were_left_out_counts_as_one_thread():
     assert causes(log) == ["blocks", "warps"]
     assert causes(log, unsampled=[0], refusal=0) == []
     assert causes(log.replace("fence", "vote"), unsampled=[0], refusal=0) == ["fence"]
+
+
+def test_a_group_has_all_the_bytes_that_two_instructions_race_on():
+    log = "0.0 write x:0-4; 1.0 write x:0-4; 2.0 write x:0-4; 0.1 write y:8-16; 1.1 write y:8-16"
+    (rows,) = conflicts(log, has_one_code=True)
+    assert rows[:, :4].tolist() == [[0, 1, 0, 4], [3, 4, 8, 16]]
+
+
+def race(cause, deeds, elements, memory="y", offsets=(0, 16)):
+    accesses = tuple(Access(e, offset=at) for e, at in zip(deeds.split(), offsets, strict=True))
+    extents = from_pairs((4 * at, 4 * at + 4) for at in elements)
+    return Placed(Conflict(Cause(cause), accesses=accesses), memory, extents)
+
+
+@pytest.mark.parametrize(
+    ("new", "recorded", "is_expected"),
+    [
+        (race("blocks", "write read", [7]), [race("warps", "read write", [7, 8])], True),
+        (race("blocks", "write read", [7]), [race("blocks", "read write", [7], "z")], False),
+        (race("blocks", "write read", [7]), [race("blocks", "read write", [8])], False),
+        (race("warps", "write read", range(256)), [race("warps", "read write", range(8))], False),
+        (race("warps", "write read", range(256)), [race("warps", "read write", range(200))], True),
+        (race("blocks", "read write", [0]), [race("blocks", "read update", [0])], False),
+        (race("blocks", "write write", [0]), [race("blocks", "read write", [0])], False),
+        (race("blocks", "read update", [0]), [race("blocks", "read write", [0])], True),
+        # Code that takes a warp to run in step excuses no more than that.
+        (race("lanes", "read write", [90]), [race("lanes", "read write", [0])], True),
+        (race("warps", "read write", [0]), [race("lanes", "read write", [0])], False),
+        (race("lanes", "read write", [0]), [], False),
+    ],
+)
+def test_a_race_is_excused_only_by_the_same_race(new, recorded, is_expected):
+    assert is_excused(new, recorded, has_same_code=False) is is_expected
+
+
+def test_the_recorded_code_keeps_its_race_under_another_shape():
+    recorded = [race("warps", "read write", range(8))]
+    same, other = (race("warps", "read write", range(64), offsets=e) for e in ((16, 0), (0, 32)))
+    assert is_excused(same, recorded, has_same_code=True)
+    assert not is_excused(other, recorded, has_same_code=True)
 
 
 KERNELS = {

@@ -60,3 +60,8 @@ def intersect(extents: Extents, others: Extents) -> Extents:
     """The parts of `extents` that lie inside `others`. Both ascend."""
     cells = cut_at(extents, others)
     return cells[overlaps(cells, others)]
+
+
+def evenly(rows: Ints, most: int) -> Ints:
+    """At most so many, evenly spaced from the first to the last."""
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(np.int64)]

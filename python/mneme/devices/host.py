@@ -235,7 +235,7 @@ class HostRaces:
 
 class HostSpace:
     tracer, races = None, HostRaces()
-    guards_freely = True
+    guards_freely, has_parallel_threads = True, False
     why_no_tracer = "host threads run one after another, so repeated work shows in the result"
 
     def __init__(self, libraries: Libraries, details: HostDetails, buffers: Extents) -> None:

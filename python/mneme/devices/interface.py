@@ -163,6 +163,8 @@ class AddressSpace(Protocol):
     notes: list[Finding]
     #: `guarded` slows no kernel.
     guards_freely: bool
+    #: Otherwise a kernel's threads run one after another, in an order that can be chosen.
+    has_parallel_threads: bool
 
     @property
     def tracer(self) -> Tracer | None: ...

@@ -187,7 +187,6 @@ class Gap(FindingCode):
     SAMPLE = auto()
     END_OF_WORK = auto()
     OTHER_PROBLEMS = auto()
-    UNSEEN_KERNELS = auto()
     AS_RECORDED_KERNEL = auto()
     FORCED_ORDERS = auto()
     ORDERS_NEED_ROOM = auto()

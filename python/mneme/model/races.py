@@ -5,7 +5,9 @@ from enum import StrEnum, auto
 from pathlib import PurePath
 from typing import NamedTuple, Protocol
 
-from mneme._support.extents import Extents
+from mneme._support.extents import Extents, from_pairs
+
+_NOWHERE = from_pairs([])
 
 
 class Order(StrEnum):
@@ -66,6 +68,8 @@ class Conflict(NamedTuple):
     #: In the order in which they were made.
     accesses: tuple[Access, ...] = ()
     kernel: Located | None = None
+    #: For a race: all that the same two instructions were seen to race on. They may overlap.
+    elements: Extents = _NOWHERE
 
 
 class Watch(NamedTuple):
@@ -77,8 +81,9 @@ class Watch(NamedTuple):
     constant: Extents
     #: Accesses before the wait for a producer are wanted too.
     has_producer: bool = False
-    #: An address that must not be left out of any sample.
-    focus: int = 0
+    #: What no sample may leave out: addresses, and offsets in shared memory, in any order.
+    focus: Extents = _NOWHERE
+    shared_focus: Extents = _NOWHERE
 
 
 class Seen(NamedTuple):
@@ -87,5 +92,3 @@ class Seen(NamedTuple):
     is_sample: bool = False
     #: The end of the work was not.
     is_cut: bool = False
-    #: False for a function that was seen to launch none.
-    has_kernels: bool = True

@@ -180,7 +180,6 @@ _TEXTS: dict[FindingCode, str] = {
     Gap.SAMPLE: "what its sample leaves out",
     Gap.END_OF_WORK: "the end of a long launch",
     Gap.OTHER_PROBLEMS: "other inputs, which would take long",
-    Gap.UNSEEN_KERNELS: "kernels whose launch it cannot see",
     Gap.AS_RECORDED_KERNEL: "conflicts that the recorded kernel has too",
     Gap.ORDERS_NEED_ROOM: "forced orders, which need room for a second result",
     Gap.FORCED_ORDERS: "forced orders, which change the recorded kernel's result",

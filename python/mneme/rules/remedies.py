@@ -117,8 +117,6 @@ def _remedy_for(
     case: Case, found: Deviation, *, is_noisy: bool, is_recorded: bool
 ) -> Remedy | None:
     is_small = found.errors.excess < math.inf and found.scaled_error <= WIDEST_NOISE
-    if not is_recorded and _is_unused_counter(case, found):
-        return None
     if found.is_rounding:
         return _for_rounding(case, found, is_noisy=is_noisy, is_recorded=is_recorded)
     if (is_noisy and is_small) if is_recorded else (found.is_imprecise and not is_noisy):
@@ -145,14 +143,17 @@ def find_remedies(
     Only if the kernel `is_recorded` does its variation excuse more than rounding. In an edit, that
     is how a race looks.
     """
+    counters = {each.array for each in deviations if _is_unused_counter(case, each)}
     found = {
-        d.array: _remedy_for(case, d, is_noisy=d.array in noisy, is_recorded=is_recorded)
+        d.array: None
+        if d.array in counters and not is_recorded
+        else _remedy_for(case, d, is_noisy=d.array in noisy, is_recorded=is_recorded)
         for d in deviations
     }
     wrong = [each for each in deviations if not found[each.array]]
     # Scratch that is ignored must leave some result that shows the kernel to be right.
     has_right_result = any(found.get(array, True) for array in case.memory.written_arrays())
-    causes = [Cause.COUNTER if _is_unused_counter(case, e) else Cause.SCRATCH for e in wrong]
+    causes = [Cause.COUNTER if e.array in counters else Cause.SCRATCH for e in wrong]
     pairs = list(zip(wrong, causes, strict=True))
     if has_right_result and all(
         each.array.place and (cause is Cause.COUNTER or is_scratch(each.array))

@@ -319,7 +319,7 @@ class Oracle:
                 trace = reference.trace(reference.kernel, problem)
                 shared = trace.stores(self._footprint.written).shared
                 return bool(shared and shared - self._shared_as_recorded)
-        if not reference.space.guards_freely:
+        if reference.space.has_parallel_threads:
             return any(each.how is How.REPEATED for each in problem.changes)
         return (
             self._depends_on_order(problem)

@@ -57,7 +57,7 @@ from mneme.worker.trace import Trace
 #: wrong only after some calls.
 _LEAST_LAUNCHES = 12
 #: The checks that need the recorded kernel.
-_COMPARING = Check.POISON, Check.INPUTS, Check.SIZES, Check.RACES, Check.OVERLAP
+_COMPARING = Check.POISON, Check.INPUTS, Check.SIZES, Check.OVERLAP
 
 
 def _has_excuse(report: TrialReport) -> bool:
@@ -133,10 +133,13 @@ class TrialRunner:
         code = Code(self._launch.code, self._launch.kernel_name)
         return self._launcher(Schedule.of(code, self._launch.shape), Running.BASELINE)
 
+    def _reference_to(self, kernel: Launcher) -> Reference:
+        parts = self._device, self._space, self._state, self._memory
+        return Reference(*parts, self._record, kernel, self._baseline_as_variant)
+
     @cached_property
     def _reference(self) -> Reference:
-        parts = self._device, self._space, self._state, self._memory
-        return Reference(*parts, self._record, self._baseline(), self._baseline_as_variant)
+        return self._reference_to(self._baseline())
 
     def _is_written(self, row: int) -> bool:
         if self._checks:
@@ -255,21 +258,26 @@ class TrialRunner:
             else:
                 subject.launch_and_verify()
 
-    def _is_sanitized_record(self, trial: Trial) -> bool:
-        is_wanted = trial.checks.sanitizes and not trial.checks.why_not(Check.RACES)
-        return is_wanted and trial.schedule == Schedule.recorded(self._launch)
+    def _races_without_excuses(self, subject: Launcher, trial: Trial) -> Races | None:
+        """For the recorded kernel under --sanitize, and for a candidate of a record without one."""
+        if trial.checks.why_not(Check.RACES) or (trial.is_candidate and self._checks):
+            return None
+        if trial.is_candidate:
+            return Races(self._reference_to(subject))
+        is_recorded = trial.schedule == Schedule.recorded(self._launch)
+        return Races(self._reference) if trial.checks.sanitizes and is_recorded else None
 
     def _with_race(
         self, report: TrialReport, subject: Launcher, trial: Trial, problem: Problem
     ) -> TrialReport:
         """A race may show as a difference before its own check has run."""
-        races = Races(self._reference) if self._is_sanitized_record(trial) else None
+        races, has_excuses = self._races_without_excuses(subject, trial), False
         if trial.is_candidate and self._checks and not trial.checks.why_not(Check.RACES):
-            races = self._checks.races
+            races, has_excuses = self._checks.races, True
         if not races or not report.failure or not report.executed or self._wrote_astray:
             return report
         with silence():
-            race = races.behind(subject, problem, is_candidate=trial.is_candidate)
+            race = races.behind(subject, problem, has_excuses=has_excuses)
         if race and not problem.name:  # No tolerance would make it pass.
             data = {k: v for k, v in report.failure.data.items() if k not in ("options", "policy")}
             mismatch = report.mismatch and replace(report.mismatch, options=[], policy=None)
@@ -291,10 +299,11 @@ class TrialRunner:
         elif trial.is_candidate:
             checked.checks.update(dict.fromkeys(_COMPARING, not_run(Gap.NO_KERNEL())))
             checked.checks[Check.VACUOUS] = passed(Gap.ZEROS())
-        elif self._is_sanitized_record(trial):
+        if races := self._races_without_excuses(subject, trial):
             with silence():
-                races = Races(self._reference)
-                checked.checks[Check.RACES] = races.run_on_recorded(self._examiner.difference)
+                checked.checks[Check.RACES] = races.run_alone(
+                    self._examiner.difference, is_needed=trial.is_candidate
+                )
         if subject.variables:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
             self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)

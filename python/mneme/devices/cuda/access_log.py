@@ -13,8 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme import _core
-from mneme._support.extents import Ints, subtract
+from mneme._support.extents import (
+    Extents,
+    Ints,
+    evenly,
+    extents_of,
+    from_pairs,
+    round_out,
+    subtract,
+)
 from mneme.devices.cuda.driver import call, cu
+from mneme.devices.cuda.function_kernels import Launched
 from mneme.devices.cuda.instructions import INSTRUCTION_SIZE, Trait
 from mneme.devices.cuda.loaded import LoadedKernel
 from mneme.devices.cuda.memory import pinned_memory
@@ -33,8 +42,10 @@ EVENT = np.dtype(
         ("bytes", np.uint16),
         ("thread", np.uint16),
         ("deed", np.uint8),
-        *((name, bool) for name in ("is_shared", "is_sampled", "is_stray")),
-    ]
+        ("is_shared", bool),
+        ("is_sampled", bool),
+    ],
+    align=True,
 )
 LINE_SIZE, NEVER = 16, 2**32 - 1
 
@@ -64,6 +75,10 @@ _OUTSIDE, _CONSTANT = -3, -4
 _JOB_SIZE, _TALLY_SIZE, _INSTRUCTION_TALLY_SIZE, _LAST_EVENTS_SIZE = 256, 256, 16, 8 << 14
 #: So many of the accesses before a dependent launch's wait are reported.
 _MOST_EARLY = 256
+#: A job has room for so many stray accesses.
+_MOST_STRAYS = 256
+#: A second log follows at most so many of the lines that seldom-run instructions have used.
+_MOST_RARE_LINES = 1024
 
 
 def _point(number: int, size: Dimensions) -> tuple[int, ...]:
@@ -77,9 +92,14 @@ class _Log:
     kernel: LoadedKernel
     shape: Shape
     events: NDArray[np.void]
+    strays: NDArray[np.void]
+    #: By instruction: whether it has left out accesses, for being beyond its quota.
+    are_thinned: NDArray[np.bool_]
+    #: As in a Tally, or NEVER.
+    refusal: int
+    is_cut: bool
 
-    def conflict(self, cause: Cause, *times: int, byte: int | None = None) -> Conflict:
-        events = [self.events[each] for each in times]
+    def _conflict(self, cause: Cause, *events: np.void, byte: int | None = None) -> Conflict:
         last, accesses = events[-1], []
         for each in events:
             block, thread = (
@@ -93,18 +113,14 @@ class _Log:
         address -= self.kernel.static_shared.start if last["is_shared"] else 0
         return Conflict(cause, bool(last["is_shared"]), address, tuple(accesses), self.kernel)
 
-    def strays(self) -> Iterator[Conflict]:
-        for time in np.flatnonzero(self.events["is_stray"]).tolist():
-            yield self.conflict(Cause.OUTSIDE, time)
-
-    def early(self) -> Iterator[Conflict]:
+    def _early(self) -> Iterator[Conflict]:
         """Accesses to global memory that stand before the wait for the producer."""
         events, wait = self.events, self.kernel.instructions.first_wait
         chosen = (events["deed"] <= Deed.UPDATE) & ~events["is_shared"]
         times = np.flatnonzero(chosen & (wait is None or events["instruction"] < wait))
         firsts = np.unique(events["instruction"][times], return_index=True)[1]
         for time in times[firsts[:_MOST_EARLY]].tolist():
-            yield self.conflict(Cause.EARLY, time)
+            yield self._conflict(Cause.EARLY, events[time])
 
     @cached_property
     def _has_shared_flags(self) -> bool:
@@ -123,15 +139,44 @@ class _Log:
             cause is Cause.LANES or not self._has_shared_flags
         )
 
-    def races(self, refusal: int) -> Iterator[Conflict]:
+    def _races(self) -> Iterator[Conflict]:
         """Those between blocks come first, and those between lanes last, as a cure for one often
         cures the next.
         """
-        traits = self.kernel.instructions.traits
-        rows = _core.find_conflicts(self.events.view(np.uint8), traits, refusal).tolist()
-        for first, second, byte, number in sorted(rows, key=lambda row: -min(row[3], 2)):
+        events, traits = self.events, self.kernel.instructions.traits
+        groups = _core.find_conflicts(events.view(np.uint8), traits, self.refusal)
+        for rows in sorted(groups, key=lambda rows: -min(rows[0, -1], 2)):
+            first, second, byte, _, number = rows[0].tolist()
             if self._is_modelled(cause := CAUSES[number], first, second):
-                yield self.conflict(cause, first, second, byte=byte)
+                found = self._conflict(cause, events[first], events[second], byte=byte)
+                lines = events["line"][rows[:, 0]].astype(np.int64)
+                lines += found.address - byte - lines[0]
+                yield found._replace(elements=lines[:, None] + rows[:, 2:4])
+
+    def seen(self, watch: Watch) -> Seen:
+        found = [self._conflict(Cause.OUTSIDE, each) for each in self.strays]
+        found += self._races()
+        found += self._early() if watch.has_producer else ()
+        lacks_blocks = math.prod(self.shape.grid) > _ALL_SAMPLED and (
+            self.refusal != NEVER or self.events["is_shared"].any()
+        )
+        return Seen(found, bool(self.are_thinned.any() or lacks_blocks), self.is_cut)
+
+    def rare_lines(self) -> Extents:
+        """Those of global memory on which a thinned instruction may race with one that is not.
+
+        Code for a first or last element runs seldom, and the sample would miss the other access.
+        """
+        if not self.are_thinned.any():
+            return from_pairs([])
+        events = self.events
+        is_global = (events["deed"] <= Deed.UPDATE) & ~events["is_shared"]
+        is_common, writes = self.are_thinned[events["instruction"]], events["deed"] != Deed.READ
+        common = is_global & is_common
+        may_race = common.any() and writes | (common & writes).any()
+        lines = np.unique(events["line"][is_global & ~is_common & may_race]).astype(np.int64)
+        lines = evenly(lines, _MOST_RARE_LINES)
+        return extents_of(lines, np.full(lines.size, LINE_SIZE))
 
 
 def _spans(watch: Watch) -> Ints:
@@ -154,49 +199,64 @@ def _events_at(address: int, count: int) -> NDArray[np.void]:
     return _landing()[:size].view(EVENT)
 
 
-def watch_kernel(
-    patcher: Patcher,
-    kernel: LoadedKernel,
-    shape: Shape,
-    watch: Watch,
-    launch: Callable[[], object],
-    *,
-    may_repeat: bool = False,
-) -> Seen:
-    """`launch` runs the kernel, several times if it `may_repeat`. Raises TraceError."""
-    code, spans = kernel.instructions, _spans(watch)
+def _focus(watch: Watch, kernel: LoadedKernel) -> Ints:
+    parts = watch.focus, watch.shared_focus + kernel.static_shared.start
+    lines = round_out(np.concatenate(parts), LINE_SIZE)
+    return np.column_stack([lines, np.zeros(len(lines), np.int64)])
+
+
+def _log(patcher: Patcher, launched: Launched, watch: Watch, launch: Callable[[], object]) -> _Log:
+    """The next log overwrites its events."""
+    kernel, shape = launched.kernel, launched.shape
+    code, spans, focus = kernel.instructions, _spans(watch), _focus(watch, kernel)
     traits = np.pad(code.traits, (0, -code.traits.size % LINE_SIZE))
     quota = _CAPACITY // _QUOTAS_EACH // max(code.access_count, 1)
-    sizes = [_JOB_SIZE, spans.nbytes, traits.nbytes, _TALLY_SIZE]
+    quota = min(max(quota, _LEAST_QUOTA), _MOST_QUOTA)
+    sizes = [_JOB_SIZE, spans.nbytes, focus.nbytes, traits.nbytes, _TALLY_SIZE]
     sizes += [_INSTRUCTION_TALLY_SIZE * traits.size, _LAST_EVENTS_SIZE]
-    places = np.cumsum(sizes).tolist()
+    places = np.cumsum([*sizes, _MOST_STRAYS * EVENT.itemsize]).tolist()
     with patcher.scratch(places[-1] + _CAPACITY * EVENT.itemsize) as job:
-        at_spans, at_traits, tally, instructions, last_events, events = (
+        at_spans, at_focus, at_traits, tally, instructions, last_events, strays, events = (
             job + each for each in places
         )
         with patcher.watching([kernel], Question.LOG, job):
             fields = [
                 *(Question.LOG, at_spans, len(spans)),
                 *(patcher.code_address(kernel), code.traits.size, at_traits),
-                *(tally, instructions, last_events, events, _CAPACITY),
-                min(max(quota, _LEAST_QUOTA), _MOST_QUOTA),
-                watch.focus - watch.focus % LINE_SIZE or -1,
+                *(tally, instructions, last_events, strays, events, _CAPACITY),
+                *(quota, at_focus, len(focus)),
                 *(kernel.static_shared.start, kernel.static_shared.stop),
                 kernel.reserve_after_shared,
                 (traits & (Trait.BLOCK_FENCE | Trait.DEVICE_FENCE)).any(),
-                may_repeat,
+                *((math.prod(shape.grid), shape.threads) if launched.launches > 1 else (0, 0)),
             ]
             header = np.zeros(_JOB_SIZE // 8, np.int64)
             header[: len(fields)] = fields
-            data = header.tobytes() + spans.tobytes() + traits.tobytes()
+            data = b"".join(each.tobytes() for each in (header, spans, focus, traits))
             call(cu.cuMemcpy, job, np.frombuffer(data, np.uint8).ctypes.data, len(data))
-            call(cu.cuMemsetD8Async, tally, 0, events - tally, 0)
+            call(cu.cuMemsetD8Async, tally, 0, strays - tally, 0)
             launch()
-        count, _, refusal, has_thinned = read_back(tally, 32).view(np.int64).tolist()
-        log = _Log(kernel, shape, _events_at(events, min(count, _CAPACITY)))
-    found = [*log.strays(), *log.races(min(~refusal, NEVER) if refusal else NEVER)]
-    found += log.early() if watch.has_producer else ()
-    lacks_blocks = math.prod(shape.grid) > _ALL_SAMPLED and (
-        refusal or log.events["is_shared"].any()
-    )
-    return Seen(found, is_sample=bool(has_thinned or lacks_blocks), is_cut=count > _CAPACITY)
+        tallies = read_back(tally, last_events - tally).view(np.int64)
+        count, _, refusal, stray_count = tallies[:4].tolist()
+        return _Log(
+            kernel,
+            shape,
+            _events_at(events, min(count, _CAPACITY)),
+            read_back(strays, min(stray_count, _MOST_STRAYS) * EVENT.itemsize).view(EVENT),
+            are_thinned=tallies[_TALLY_SIZE // 8 :: 2] > quota,
+            refusal=min(~refusal, NEVER) if refusal else NEVER,
+            is_cut=count > _CAPACITY,
+        )
+
+
+def watch_kernel(
+    patcher: Patcher, launched: Launched, watch: Watch, launch: Callable[[], object]
+) -> Seen:
+    """`launch` makes that launch, and maybe others. Raises TraceError."""
+    log = _log(patcher, launched, watch, launch)
+    seen = log.seen(watch)
+    if not (rare := log.rare_lines()).size:
+        return seen
+    closer = watch._replace(focus=np.concatenate([watch.focus, rare]))
+    more = _log(patcher, launched, closer, launch).seen(closer)
+    return seen._replace(conflicts=[*seen.conflicts, *more.conflicts])

@@ -1,17 +1,20 @@
 """Finds the kernels that a Python function launches, so that they can be traced as a variant is."""
 
 import ctypes
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mneme._support.text import decode
+from mneme._support.text import decode, shorten
+from mneme.binary.elf import function_name
 from mneme.devices.cuda.loaded import LoadedKernel, Module
 from mneme.devices.cuda.sanitizer_api import listen
+from mneme.devices.interface import TraceError
 from mneme.model.messages import StaleWorkerError
 from mneme.records.launch import Shape
 
 #: Each is a Sanitizer_CallbackDomain and an id in it.
-_MODULE_LOADED, _MODULE_UNLOADING, _LAUNCH_BEGIN = (3, 9), (3, 10), (5, 1)
+_MODULE_LOADED, _MODULE_UNLOADING, _LAUNCH_BEGIN, _GRAPH_BEGIN = (3, 9), (3, 10), (5, 1), (10, 6)
 
 
 class _ModuleData(ctypes.Structure):
@@ -37,10 +40,13 @@ class _LaunchData(ctypes.Structure):
 
 
 class Launched(NamedTuple):
+    """A kernel's launches with one grid and block."""
+
     kernel: LoadedKernel
-    #: That of its first launch.
     shape: Shape
-    #: One of its launches was not in the caller's stream, which is the default one.
+    #: How many the kernel has, in any shape.
+    launches: int = 1
+    #: One of them was not in the caller's stream, which is the default one.
     uses_other_stream: bool = False
 
 
@@ -81,11 +87,12 @@ class FunctionKernels:
         return self._kernels[function]
 
     def launched_by(self, launch: Callable[[], object]) -> list[Launched]:
-        """Each once. One whose module is gone after the call is left out.
+        """Raises TraceError unless all can be traced.
 
         Raises StaleWorkerError if a patched module was unloaded, for the reason that
         `Patcher.abandon` gives.
         """
+        graphs: list[int] = []
         seen: list[_LaunchData] = []
         symbols: dict[int, str] = {}
 
@@ -94,20 +101,30 @@ class FunctionKernels:
             symbols[data.function] = decode(data.symbol or b"")
 
         listen(_LAUNCH_BEGIN, on_launch)
+        listen(_GRAPH_BEGIN, graphs.append)
         try:
             launch()
         finally:
             listen(_LAUNCH_BEGIN, None)
+            listen(_GRAPH_BEGIN, None)
         if self._is_spoilt:
             raise StaleWorkerError
+        if graphs:
+            raise TraceError("the function launches a graph; launch its kernels one by one")
         # Mneme's own kernels run in the caller's stream, before and after the call.
         own = {function for function, symbol in symbols.items() if symbol.startswith("mneme")}
         callers = {each.stream for each in seen if each.function in own}
         elsewhere = {each.function for each in seen if each.stream not in callers}
-        found: dict[int, Launched] = {}
-        for each in seen:
-            if each.function not in {*own, *found} and each.module in self._images:
-                kernel = self._kernel(each.module, each.function, symbols[each.function])
-                shape = Shape(tuple(each.grid), tuple(each.block), 0)
-                found[each.function] = Launched(kernel, shape, each.function in elsewhere)
+        counts = Counter(each.function for each in seen)
+        found: dict[tuple[int, Shape], Launched] = {}
+        for each in (each for each in seen if each.function not in own):
+            if each.module not in self._images:
+                name = shorten(function_name(symbols[each.function]), 200)
+                raise TraceError(f"the function unloads its kernel {name}; keep that loaded")
+            kernel = self._kernel(each.module, each.function, symbols[each.function])
+            shape = Shape(tuple(each.grid), tuple(each.block), 0)
+            is_elsewhere = each.function in elsewhere
+            found[each.function, shape] = Launched(
+                kernel, shape, counts[each.function], is_elsewhere
+            )
         return list(found.values())

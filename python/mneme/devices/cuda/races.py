@@ -1,6 +1,7 @@
 """Watches a GPU's kernels for races, and forces orders on them."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
@@ -22,8 +23,9 @@ from mneme.records.launch import Shape
 _DELAYED_ORDERS = Order.RISING, Order.FALLING, Order.SHUFFLED
 #: An OrderJob's size in words, and which of them says that the hold has ended.
 _JOB_WORDS, _HAS_HELD = 5, 4
-#: Of a function's kernels, only so many are logged, since each takes a call of its own.
-_MOST_KERNELS = 16
+#: Each launch that is logged takes a call of the function. If it launches one kernel in many
+#: shapes, only so many of the first and so many of the last are.
+_SHAPES_AT_EACH_END = 2
 #: A stream is held for so many times the CPU's time in a function, and within these nanoseconds.
 _HOLD_FACTOR, _SHORTEST_HOLD, _LONGEST_HOLD = 3, 5_000_000, 200_000_000
 
@@ -78,23 +80,24 @@ class CudaRaces:
     def watch(
         self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
     ) -> Seen:
-        is_function = not isinstance(program, CudaKernel)
-        launched = (
-            [Launched(program, shape)]
-            if isinstance(program, CudaKernel)
-            else self._list(program, launch)
+        if isinstance(program, CudaKernel):
+            return watch_kernel(self._patcher, Launched(program, shape), watch, launch)
+        by_kernel = defaultdict[LoadedKernel, list[Launched]](list)
+        for each in self._list(program, launch):
+            by_kernel[each.kernel].append(each)
+        parts = []
+        for kernel, own in by_kernel.items():
+            del own[_SHAPES_AT_EACH_END:-_SHAPES_AT_EACH_END]
+            parts += [watch_kernel(self._patcher, each, watch, launch) for each in own]
+            is_apart = own[0].uses_other_stream
+            is_late = is_apart and self._outlasts_call(kernel, self._calls[program][1], launch)
+            late = [Conflict(Cause.STREAM, kernel=kernel)] if is_late else []
+            parts.append(Seen(late, is_sample=own[0].launches > len(own)))
+        return Seen(
+            [conflict for each in parts for conflict in each.conflicts],
+            any(each.is_sample for each in parts),
+            any(each.is_cut for each in parts),
         )
-        found: list[Conflict] = []
-        is_sample, is_cut = False, len(launched) > _MOST_KERNELS
-        for kernel, own_shape, uses_other_stream in launched[:_MOST_KERNELS]:
-            seen = watch_kernel(
-                self._patcher, kernel, own_shape, watch, launch, may_repeat=is_function
-            )
-            found += seen.conflicts
-            is_sample, is_cut = is_sample or seen.is_sample, is_cut or seen.is_cut
-            if uses_other_stream and self._outlasts_call(kernel, self._calls[program][1], launch):
-                found.append(Conflict(Cause.STREAM, kernel=kernel))
-        return Seen(found, is_sample, is_cut, has_kernels=bool(launched))
 
     def orders_for(self, program: Program) -> Sequence[Order]:
         if isinstance(program, CudaKernel):

@@ -32,7 +32,7 @@ _OVERRUN = 64 << 10
 
 
 class CudaSpace:
-    guards_freely = False
+    guards_freely, has_parallel_threads = False, True
 
     def __init__(
         self,

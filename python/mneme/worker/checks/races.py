@@ -5,7 +5,7 @@ synchronise. And it *forces orders* on the threads, under which the result must 
 needs none. What the recorded kernel does too is excused.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -23,6 +23,7 @@ from mneme.model.problem import Problem, forcing
 from mneme.model.races import Cause, Conflict, Seen, Watch
 from mneme.model.schedule import Code, Function
 from mneme.worker.checks.conflicts import finding_on, position_of
+from mneme.worker.checks.excuses import Placed, is_excused
 from mneme.worker.contest import Contest
 from mneme.worker.launcher import Launcher
 from mneme.worker.memory.other_result import NoRoomError
@@ -32,8 +33,6 @@ from mneme.worker.reference import Reference
 #: A kernel that takes more nanoseconds is watched only once: on the recorded inputs, and only if it
 #: has not failed already.
 _LONGEST_WATCHED_OFTEN = 10_000_000
-#: The recorded kernel is watched anew for at most so many conflicts that its sample has missed.
-_MOST_SECOND_LOOKS = 4
 _AS_RECORDED = Problem(Check.RACES)
 
 
@@ -42,8 +41,8 @@ class Races:
 
     def __init__(self, reference: Reference, footprint: Footprint | None = None) -> None:
         self._reference, self._footprint = reference, footprint
-        #: What the recorded kernel does, by the problems' names.
-        self._of_recorded: dict[str, set[object]] = {}
+        #: What has shown no conflict, by the candidate's code and launch, and the problem.
+        self._clean: dict[Hashable, Seen] = {}
 
     @cached_property
     def _outside(self) -> Extents:
@@ -76,9 +75,15 @@ class Races:
             and reference.space.races.waits_for_producer(reference.kernel.program)
         )
 
-    def _watch(self, kernel: Launcher, problem: Problem, focus: int = 0) -> Seen:
+    def _watch(self, kernel: Launcher, problem: Problem, focus: Sequence[Placed] = ()) -> Seen:
         """Raises TraceError too."""
-        watch = Watch(self._outside, self._constant, self._inherits_producer(kernel), focus)
+        samples = (
+            np.concatenate(
+                [from_pairs([]), *(e.sample for e in focus if e.conflict.is_shared == is_shared)]
+            )
+            for is_shared in (False, True)
+        )
+        watch = Watch(self._outside, self._constant, self._inherits_producer(kernel), *samples)
         try:
             return self._reference.trace(kernel, replace(problem, check=Check.RACES)).seen(watch)
         except TrialError as error:
@@ -88,28 +93,29 @@ class Races:
                 ) from None
             raise
 
-    def _kind_of(self, conflict: Conflict, kernel: Launcher) -> object:
-        """What two kernels' conflicts must share for one to excuse the other."""
-        cause, position = conflict.cause, position_of(self._reference, conflict, kernel)
-        if conflict.is_shared or cause is Cause.STREAM:
-            return cause, "shared"
-        if cause is Cause.OUTSIDE:
-            return cause, int(np.searchsorted(self._outside[:, 1], conflict.address, side="right"))
-        array = None if position is None else self._reference.arrays.number_at(position)
-        return cause is Cause.EARLY, array
+    def _placed(self, conflict: Conflict, kernel: Launcher) -> Placed:
+        reference, address = self._reference, conflict.address
+        if conflict.is_shared:
+            return Placed(conflict, "shared", conflict.elements)
+        if conflict.cause is Cause.OUTSIDE:
+            gap = int(np.searchsorted(self._outside[:, 1], address, side="right"))
+            return Placed(conflict, gap, conflict.elements)
+        if (position := position_of(reference, conflict, kernel)) is None:
+            return Placed(conflict, None, from_pairs([]))
+        piece = reference.numbering.pieces_of(from_pairs([(position, position + 1)]))
+        elements = conflict.elements + (piece.addresses(reference.state.homes)[0] - address)
+        return Placed(conflict, reference.arrays.number_at(position), elements)
 
-    def _kinds_of_recorded(self, problem: Problem, focus: int = 0) -> set[object]:
+    def _of_recorded(self, problem: Problem, focus: Sequence[Placed] = ()) -> list[Placed]:
         """Raises TraceError too."""
         kernel = self._reference.kernel
-        if focus or problem.name not in self._of_recorded:
-            kinds = {*self._of_recorded.get(problem.name, ())}
-            with suppress(StoppedError):
-                for each in self._watch(kernel, problem, focus).conflicts:
-                    kinds.add(self._kind_of(each, kernel))
-                    if each.is_shared and each.cause is Cause.WARPS:
-                        kinds.add((Cause.LANES, "shared"))
-            self._of_recorded[problem.name] = kinds
-        return self._of_recorded[problem.name]
+        with suppress(StoppedError):
+            return [self._placed(e, kernel) for e in self._watch(kernel, problem, focus).conflicts]
+        return []
+
+    @cached_property
+    def _usual_kinds(self) -> set[Hashable]:
+        return {each.kind for each in self._of_recorded(_AS_RECORDED)}
 
     def _may_come_early(
         self, conflict: Conflict, kernel: Launcher, promises: Sequence[Promise]
@@ -125,22 +131,19 @@ class Races:
         self, seen: Seen, candidate: Launcher, problem: Problem, promises: Sequence[Promise]
     ) -> Conflict | None:
         """Raises TraceError too."""
-        looks = 0
-        for each in seen.conflicts:
-            if each.cause is Cause.EARLY and self._may_come_early(each, candidate, promises):
-                continue
-            known = self._kinds_of_recorded(problem)
-            if problem.name and known - self._kinds_of_recorded(_AS_RECORDED):
-                return None  # The recorded kernel is not well behaved on this problem.
-            if (kind := self._kind_of(each, candidate)) in known:
-                continue
-            looks += 1
-            may_be_missed = seen.is_sample and not each.is_shared and looks <= _MOST_SECOND_LOOKS
-            if not may_be_missed or kind not in self._kinds_of_recorded(problem, each.address):
-                return each
-        return None
+        found = [
+            self._placed(each, candidate)
+            for each in seen.conflicts
+            if each.cause is not Cause.EARLY or not self._may_come_early(each, candidate, promises)
+        ]
+        known = self._of_recorded(problem, found) if found else []
+        if known and problem.name and {each.kind for each in known} - self._usual_kinds:
+            return None  # The recorded kernel is not well behaved on this problem.
+        has_same_code = candidate.step.code is None
+        new = (each for each in found if not is_excused(each, known, has_same_code=has_same_code))
+        return next((each.conflict for each in new), None)
 
-    def behind(self, kernel: Launcher, problem: Problem, *, is_candidate: bool) -> Finding | None:
+    def behind(self, kernel: Launcher, problem: Problem, *, has_excuses: bool) -> Finding | None:
         """The race that may be why a kernel has differed on a problem."""
         problem = replace(problem, order=None) if problem.name else _AS_RECORDED
         if not self._reference.space.tracer or kernel.usual_time > _LONGEST_WATCHED_OFTEN:
@@ -149,7 +152,7 @@ class Races:
             seen = self._watch(kernel, problem)
             races = [each for each in seen.conflicts if len(each.accesses) == 2]
             first = next(iter(races), None)
-            if is_candidate:
+            if has_excuses:
                 first = self._first_new(Seen(races, seen.is_sample), kernel, problem, ())
             return first and finding_on(self._reference, first, kernel, problem).with_data(
                 is_cause=True
@@ -161,8 +164,18 @@ class Races:
             yield Gap.SAMPLE()
         if any(each.is_cut for each in seen):
             yield Gap.END_OF_WORK()
-        if not all(each.has_kernels for each in seen):
-            yield Gap.UNSEEN_KERNELS()
+
+    def _seen_in(self, contest: Contest, problem: Problem) -> Seen:
+        """A search saves a finalist that has just been watched. Raises TraceError too."""
+        step = contest.candidate.step
+        if isinstance(step.code, Function):
+            return self._watch(contest.candidate, problem)
+        key = step, step.formulas, problem.name
+        if not (contest.trial.checks.is_for_saving and (seen := self._clean.get(key))):
+            seen = self._watch(contest.candidate, problem)
+        if not seen.conflicts:
+            self._clean[key] = seen
+        return seen
 
     def _conflicts(self, contest: Contest, problems: Iterable[Problem]) -> list[Finding]:
         """Returns the gaps. Raises TraceError too."""
@@ -172,19 +185,23 @@ class Races:
             if watched and candidate.usual_time > _LONGEST_WATCHED_OFTEN:
                 gaps.append(Gap.OTHER_PROBLEMS())
                 break
-            watched.append(seen := self._watch(candidate, problem))
+            watched.append(seen := self._seen_in(contest, problem))
             if new := self._first_new(seen, candidate, problem, promises):
                 raise TrialError(finding_on(self._reference, new, candidate, problem))
         if any(e.cause is not Cause.EARLY for e in watched[0].conflicts):
             gaps.append(Gap.AS_RECORDED_KERNEL())
         return [*self._gaps_in(watched), *gaps]
 
+    def _has_no_threads(self, kernel: Launcher) -> bool:
+        is_function = isinstance(kernel.step.code, Function)
+        return is_function and not self._reference.space.has_parallel_threads
+
     def run(
         self, contest: Contest, grounds: Iterable[Problem], others: Iterable[Problem]
     ) -> Outcome:
         """Orders are forced on the first ground that serves. Raises CounterexampleError too."""
         space, candidate = self._reference.space, contest.candidate
-        if isinstance(candidate.step.code, Function) and space.guards_freely:
+        if self._has_no_threads(candidate):
             return not_run(Gap.NO_THREADS())
         try:
             gaps = self._conflicts(contest, others if space.tracer else ())
@@ -199,13 +216,21 @@ class Races:
             gaps.append(Gap.ORDERS_NEED_ROOM())
         return passed(*gaps)
 
-    def run_on_recorded(self, difference: Callable[[Verdict], Finding]) -> Outcome:
-        """Nothing is excused. `difference` says how the device's memory differs from the record."""
+    def run_alone(self, difference: Callable[[Verdict], Finding], *, is_needed: bool) -> Outcome:
+        """Checks the reference's own kernel, and excuses nothing.
+
+        `difference` says how the device's memory differs from the record. Unless the check
+        `is_needed`, a kernel that cannot be watched is no failure.
+        """
         reference, kernel = self._reference, self._reference.kernel
+        if self._has_no_threads(kernel):
+            return not_run(Gap.NO_THREADS())
         try:
             seen = self._watch(kernel, _AS_RECORDED)
             orders = reference.space.races.orders_for(kernel.program)
         except TraceError as error:
+            if is_needed:
+                raise TrialError(Failure.CANNOT_CHECK(Check.RACES, reason=str(error))) from None
             return not_run(Gap.TOOL_FAILED(reason=str(error)))
         if first := next((e for e in seen.conflicts if e.cause is not Cause.EARLY), None):
             raise TrialError(finding_on(self._reference, first, kernel, _AS_RECORDED))
