@@ -25,6 +25,8 @@ from support import ROOT, build_for_host, instances, record, run, tool
 HOST, GPU = "host", "gpu"
 PROGRAMS = ROOT / "tests" / "programs"
 PARTICLE = "struct Particle { float x; float v; float mass; int wall; };\n"
+#: On a GPU, a mutant that never ends would hold up the others. This makes its loops fault instead.
+FUEL = "#define for(...) for (__VA_ARGS__) if (++fuel > 1 << 12) __trap(); else\n"
 
 OPERATORS = {
     "+": ["-"],
@@ -109,6 +111,9 @@ def build(vendor, subject, texts, directory):
     for number, text in enumerate(texts):
         scope = f"mutant{number}" if number else ""
         kernel = source_of(subject, text)
+        if number and vendor == GPU:
+            with_fuel = source_of(subject, text.replace("\n", "\nint fuel = 0;", 1))
+            kernel = f"{FUEL}{with_fuel}#undef for\n"
         parts.append(f"namespace {scope} {{\n{kernel}}}\n" if scope else kernel)
         steps.append(f"[](const Data &data) {{ launch({scope}::{subject.name}, {arguments}); }}")
     source = directory / f"{subject.name}.cu"

@@ -162,7 +162,7 @@ def test_no_module_uses_anothers_private_members():
         own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
         own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         private = {node.attr for node in attributes if re.match("_[a-z]", node.attr)}
-        assert private - own <= {"_exit", "_fields"}, module  # Those two are Python's.
+        assert private - own <= {"_exit", "_fields", "_replace"}, module  # Those are Python's.
         assert not [name for name in imports_of(tree) if re.search(r"\._", name)], module
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -44,6 +45,9 @@ from mneme.tune.samplers import InOrder, Sampler, shuffled, spread
 from mneme.tune.space import make_space, parse_block, runs_along_y, telling_grids
 from mneme.tune.trials import Trials
 from mneme.tune.workload import preferences, workload_of
+
+#: While the device starts, at most so many points are compiled.
+_MOST_AHEAD = 256
 
 
 class _Options(ReplayRules, Sampling, total=False):
@@ -202,10 +206,13 @@ class Search:
             ),
         }
 
+    def _order(self) -> Iterable[int]:
+        if self._sampler in (SamplerName.TPE, SamplerName.RANDOM):
+            return shuffled(self._space.size, self._seed)
+        return spread(self._space.size, self.trials)
+
     def _open_sampler(self, digest: str) -> Sampler:
-        size, tpe = self._space.size, self._sampler is SamplerName.TPE
-        at_random = tpe or self._sampler is SamplerName.RANDOM
-        order = shuffled(size, self._seed) if at_random else spread(size, self.trials)
+        order, tpe = self._order(), self._sampler is SamplerName.TPE
         if not tpe and not self._storage:
             return InOrder(order)
         from mneme.tune.study import Study
@@ -329,7 +336,10 @@ class Search:
             trials = Trials(engine, self._members, space)
             if self._writer is Writer.TRITON:
                 trials.builder.triton.start(min(self.trials, compilers()))
-            baseline = trials.start(self._launch_seconds)
+            with trials.compiling_ahead(
+                islice(self._order(), min(self.trials, _MOST_AHEAD)), compilers()
+            ):
+                baseline = trials.start(self._launch_seconds)
             results.write("baseline.json", baseline)
             trials.check_portable_code()
             trials.learn_launch()

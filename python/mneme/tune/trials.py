@@ -2,9 +2,9 @@
 
 import statistics
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
@@ -176,15 +176,37 @@ class Trials:
 
         self.space = replace(self.space, coverage=learn_coverage(self.space, verifies))
 
+    def _request_at(self, point: Point, session: Session) -> Request:
+        """Raises InputError."""
+        config = replace(self.space, recorded=session.launch.shape).config(point)
+        return replace(self._request, variant=self.space.variant_at(point), config=config)
+
     def plan(self, point: Point, member: int = 0) -> tuple[Request, Plan | ReplayResult]:
         """Compiles a point. It gives a result if there is nothing to run."""
-        session = self._first[member]
         try:
-            config = replace(self.space, recorded=session.launch.shape).config(point)
+            request = self._request_at(point, self._first[member])
         except InputError as error:
             return Request(), result_of_error(error)
-        request = replace(self._request, variant=self.space.variant_at(point), config=config)
-        return request, plan_for(session, request)
+        return request, plan_for(self._first[member], request)
+
+    @contextmanager
+    def compiling_ahead(self, indices: Iterable[int], compilers: int) -> Iterator[None]:
+        """Meanwhile it fills the cache with these points' code, on cores that would be idle.
+
+        A point that cannot be built meets its error again in its trial.
+        """
+        session, pool = self._first[0], ThreadPoolExecutor(compilers)
+
+        def build(index: int) -> None:
+            request = self._request_at(self.space.point(index), session)
+            session.planner.plan(request, session.launch.details.architecture)
+
+        try:
+            for index in indices if self.space.macros and session.is_open_as_recorded else ():
+                pool.submit(build, index)
+            yield
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def runs_same_code(self, keys: Mapping[int, str], compilers: int) -> bool:
         """Whether each point still has the code of its key. It compiles what is not cached."""
