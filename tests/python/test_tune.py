@@ -304,3 +304,31 @@ def test_a_search_from_python_writes_what_the_command_resumes(settled, tmp_path)
 def test_a_search_from_python_checks_its_arguments(settled, options, message):
     with pytest.raises(mneme.InputError, match=message):
         mneme.Search(settled["relax"], **options)
+
+
+@pytest.mark.parametrize(
+    ("trials", "finalists"),
+    [
+        ([(3.0, 3.01, 3.0), (2.99, 3.0, 2.99), (2.0, 2.1, 2.0)], {0}),
+        ([(3.0, 3.01, 2.5), (2.9, 2.91, 2.9), (2.0, 2.1, 2.0)], {0, 1}),
+        ([(3.0, 3.01, None), (2.0, 2.01, 2.0), (1.0, 1.1, 1.0)], {0, 1}),
+        ([(3.0, 3.01, 3.0), (2.9, 2.91, 2.9), (2.8, 3.5, 3.4)], {0, 2}),
+        ([(3.0, None, 3.0)] * 7, {0, 1, 2, 3, 4}),
+    ],
+)
+def test_a_trial_is_a_finalist_only_if_it_may_win(trials, finalists):
+    """Each trial is its speed-up, the top of its interval, and its speed-up as a finalist."""
+
+    def outcome(index, ratio, high=None):
+        result = {"speedup": {"ratio": ratio, "high": high}}
+        return Outcome(index, "verified", {"at": index}, {}, result, ratio)
+
+    space = SimpleNamespace(
+        index=lambda point: point["at"], axes={}, macros=[], is_changed=lambda _: False
+    )
+    again = SimpleNamespace(run=lambda _, index, *rest: outcome(index, trials[index][2]))
+    first = [outcome(index, *each[:2]) for index, each in enumerate(trials)]
+    final = Final(again, space, SimpleNamespace(outcomes=first), Timing(), None)
+    found = final.run({each.trial: each.speedup for each in first})
+    assert {each.trial for each in found} == finalists
+    assert found[0].speedup == max(each[2] or 0 for each in trials)

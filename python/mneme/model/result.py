@@ -270,6 +270,11 @@ def _data_json(value: object) -> object:
     return number(value) if isinstance(value, float) else value
 
 
+def _finding_json(finding: Finding) -> object:
+    fields = vars(finding).items()
+    return _data_json({key: value for key, value in fields if value or key != "of_baseline"})
+
+
 def result_json(result: ReplayResult) -> dict[str, Any]:
     return vars(result) | {
         "median_time": result.median_time,
@@ -279,7 +284,7 @@ def result_json(result: ReplayResult) -> dict[str, Any]:
         "speedup": msgspec.to_builtins(result.speedup),
         "domain": _data_json(result.domain),
         "buffers": buffers_json(result.buffers),
-        "findings": [_data_json(vars(each)) for each in result.findings],
+        "findings": list(map(_finding_json, result.findings)),
         "nondeterminism": result.nondeterminism and _nondeterminism_json(result.nondeterminism),
     }
 

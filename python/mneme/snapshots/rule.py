@@ -64,10 +64,11 @@ def native_rule(metadata: Metadata) -> _core.Rule:
 
 
 def rule_json(rule: Metadata) -> dict[str, object]:
-    """Reports give the tag beside the rule, so it is left out."""
+    """Without what is not set. Reports give the tag beside the rule, so it is left out too."""
     fields = {"dtype": rule.builtin} | vars(rule)
     del fields["builtin"], fields["tag"]
-    return fields
+    flags = "guessed", "ignored", "unordered", "either_half"
+    return {key: value for key, value in fields.items() if value or key not in flags}
 
 
 def bounds_of(rule: Rule) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The last round of a search: the measurements and checks that confirm a winner."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,7 +16,7 @@ from mneme.tune.results import Outcome, Results
 from mneme.tune.space import Point, Space
 from mneme.tune.trials import Stage, Trials
 
-_FINALISTS = 5
+_MOST_FINALISTS = 5
 #: How many times longer a finalist is sampled than a trial.
 _FINAL_EFFORT = 3
 #: A change to the source must gain more than this share to be advised.
@@ -48,6 +49,7 @@ class Final:
             max_time=timing.max_time * _FINAL_EFFORT,
         )
         self._numbers = {space.index(each.params): each.trial for each in results.outcomes}
+        self._hopes = {space.index(each.params): _hope_of(each) for each in results.outcomes}
         #: The last measurement of each point that has had one.
         self._measured: dict[int, Outcome] = {}
         #: How the winner did on the kernel's other instances.
@@ -61,15 +63,18 @@ class Final:
         return self._trials.run(self._numbers.get(index), index, self._timing, stage, drafts)
 
     def _finalists(self, found: Mapping[int, float]) -> list[Outcome]:
-        """Those that are verified again, the fastest first."""
-        verified = []
+        """Those that are verified again, the fastest first. One that cannot win is passed over."""
+        verified = list[Outcome]()
         for index in progress.each(
             "confirming", sorted(found, key=found.__getitem__, reverse=True)
         ):
             if index not in self._measured:
+                best = max((each.speedup or 0 for each in verified), default=0)
+                if self._hopes.get(index, math.inf) < best * (1 + _LEAST_GAIN):
+                    continue
                 self._measured[index] = self._measure(index)
             verified += [self._measured[index]] if self._measured[index].speedup else []
-            if len(verified) == _FINALISTS:
+            if len(verified) == _MOST_FINALISTS:
                 break
         return sorted(verified, key=lambda each: -(each.speedup or 0))
 
@@ -123,6 +128,14 @@ class Final:
                     self._measured[other] = _rejected(known, result_without_trial(failure))
         winner = [self._measured.pop(index)] if finalists else []
         return winner + sorted(self._measured.values(), key=lambda each: -(each.speedup or 0))
+
+
+def _hope_of(trial: Outcome) -> float:
+    """The highest speed-up that its samples leave likely."""
+    interval = trial.result.get("speedup") or {}
+    if not trial.speedup or not interval.get("high"):
+        return math.inf
+    return float(trial.speedup * interval["high"] / interval["ratio"])
 
 
 def _rejected(outcome: Outcome, failed: ReplayResult) -> Outcome:
