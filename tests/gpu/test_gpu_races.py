@@ -74,6 +74,10 @@ def race_in(result):
 
 
 class TestOnGpu(OnGpu, RaceSuite):
+    @pytest.fixture(autouse=True)
+    def own_directory(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+
     # Tests of one kernel share a worker, since starting one takes longer than most of them.
     @pytest.mark.parametrize("kernel", sorted({each.kernel for each in EDITS.values()}))
     def test_right_edits_pass_and_their_racy_twins_are_named(self, racing, architecture, kernel):

@@ -62,3 +62,4 @@ def test_few_samples_give_no_verdict():
 def test_a_trial_that_is_clearly_behind_another_is_not_sampled_further(rival, is_done):
     series = [[950, 1050] * 5, [2000] * 10]
     assert (Timing(rival=rival).progress(series, 0) >= 1) == is_done
+    assert (Timing(rival=rival).progress([each[:5] for each in series], 0) >= 1) == is_done

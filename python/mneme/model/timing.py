@@ -53,16 +53,16 @@ class Timing:
         one is the baseline's.
         """
         count = len(series[0])
+        if self.rival and not self.iterations and LEAST_PAIRS <= count <= _LEAST_SAMPLES:
+            high = speedup_of(series[1], series[0]).high if series[1:] else None
+            if high and high * _CLEARLY_BEHIND < self.rival:
+                return 1
         if self.iterations or count < _LEAST_SAMPLES:
             return count / self.least_samples
         # In a long series the noise is looked at less often, since that takes time too.
         due = count % (1 + count // 64) == 0
         if due and all(noise_of(each) < _TARGET_NOISE for each in series):
             return 1
-        if count == _LEAST_SAMPLES and self.rival and len(series) == 2:
-            high = speedup_of(series[1], series[0]).high
-            if high and high * _CLEARLY_BEHIND < self.rival:
-                return 1
         due = count > _LEAST_SAMPLES and count % (_LEAST_SAMPLES * (1 + count // 128)) == 0
         if due and len(series) == 2:
             found = speedup_of(series[1], series[0])

@@ -77,8 +77,8 @@ _JOB_SIZE, _TALLY_SIZE, _INSTRUCTION_TALLY_SIZE, _LAST_EVENTS_SIZE = 256, 256, 1
 _MOST_EARLY = 256
 #: A job has room for so many stray accesses.
 _MOST_STRAYS = 256
-#: A second log follows at most so many of the lines that seldom-run instructions have used.
-_MOST_RARE_LINES = 1024
+#: A second log follows at most so many runs of lines that seldom-run instructions have used.
+_MOST_RARE = 1024
 
 
 def _point(number: int, size: Dimensions) -> tuple[int, ...]:
@@ -174,9 +174,8 @@ class _Log:
         is_common, writes = self.are_thinned[events["instruction"]], events["deed"] != Deed.READ
         common = is_global & is_common
         may_race = common.any() and writes | (common & writes).any()
-        lines = np.unique(events["line"][is_global & ~is_common & may_race]).astype(np.int64)
-        lines = evenly(lines, _MOST_RARE_LINES)
-        return extents_of(lines, np.full(lines.size, LINE_SIZE))
+        lines = events["line"][is_global & ~is_common & may_race].astype(np.int64)
+        return evenly(round_out(extents_of(lines, np.full(lines.size, LINE_SIZE))), _MOST_RARE)
 
 
 def _spans(watch: Watch) -> Ints:

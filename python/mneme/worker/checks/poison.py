@@ -105,28 +105,31 @@ class Poison:
             return False
         raise TrialError(Failure.STRAY_READ(Check.POISON))
 
-    def _check_beside_globals(self, candidate: Launcher) -> None:
+    def _check_beside_globals(self, candidate: Launcher, *, may_trace: bool) -> bool:
         """What lies between a module's variables is not Mneme's to poison, so it is watched.
 
-        Raises TraceError.
+        Returns whether the check could be made. Raises TrialError.
         """
         variables, reference = candidate.variables, self._reference
         if not variables or not variables.writable.size:
-            return
+            return True
         rows = extents_of(candidate.homes, reference.memory.table.sizes)
         allowed = np.concatenate([variables.extents, rows[sizes_of(rows) > 0]])
         trace = reference.trace(candidate, Problem(Check.POISON))
-        if address := trace.write_beside(variables.writable, allowed):
-            raise TrialError(variables.write_beside(address))
+        try:
+            if may_trace and (address := trace.write_beside(variables.writable, allowed)):
+                raise TrialError(variables.write_beside(address))
+        except TraceError:
+            return False
+        return may_trace
 
-    def run(self, candidate: Launcher) -> Outcome:
+    def run(self, candidate: Launcher, *, is_brief: bool) -> Outcome:
         self.check_memory(candidate)
         gaps = [*self._left_out]
         if not self._check_past_constants(candidate):
             gaps.append(Gap.PAST_CONSTANTS())
-        try:
-            self._check_beside_globals(candidate)
-        except TraceError:
+        may_trace = not is_brief or self._reference.space.guards_freely
+        if not self._check_beside_globals(candidate, may_trace=may_trace):
             gaps.append(Gap.PAST_GLOBALS())
         if not (arrays := self._footprint.unaccounted):
             return passed(*gaps)

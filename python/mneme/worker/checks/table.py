@@ -83,8 +83,8 @@ class CheckTable:
             yield self.inputs.ground(trial.premises.promises).problem + self._poison_under(checks)
         yield self._poison_under(checks)
 
-    def _check_poison(self, candidate: Launcher) -> Outcome:
-        outcome = self.poison.run(candidate)
+    def _check_poison(self, candidate: Launcher, checks: Checks) -> Outcome:
+        outcome = self.poison.run(candidate, is_brief=checks.is_brief)
         if self._is_poison_weak:
             return not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=Check.POISON))
         return outcome
@@ -118,7 +118,7 @@ class CheckTable:
         checks = trial.checks
         contest = Contest(self._reference, self._oracle, lambda: self._pointers, candidate, trial)
         for check, run in (
-            (Check.POISON, partial(self._check_poison, candidate)),
+            (Check.POISON, partial(self._check_poison, candidate, checks)),
             (Check.INPUTS, partial(self.inputs.run, contest, self._poison_under(checks))),
             (Check.VACUOUS, partial(self.vacuous.run, candidate)),
             (Check.OVERLAP, partial(self._overlap.run, candidate, is_edit=trial.is_edit)),
