@@ -148,7 +148,6 @@ def test_atens_layer_norm_is_replaced_by_cuda_by_triton_and_by_a_function(record
         "1e-4",
     )
     verdict = run_mneme("replay", "-rdb", instance.kernel.path, "-it", "20", *flags).stdout
-    print(len(verdict))
     assert len(verdict.replace(str(records.parent), "")) < 4096, verdict
     with mneme.Replayer(instance, ignore=["arg5", "arg6"], **rules) as replayer:
         statuses = [
