@@ -1,5 +1,7 @@
 """The search for conflicts, on made-up logs, and what it reads off machine code."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -7,8 +9,10 @@ from mneme import _core
 from mneme._support.extents import from_pairs
 from mneme.binary.elf import MachineCode
 from mneme.binary.line_tables import LineTable
+from mneme.devices.cuda import function_kernels
 from mneme.devices.cuda.access_log import CAUSES, EVENT, NEVER, Deed
 from mneme.devices.cuda.instructions import Instructions, Trait
+from mneme.devices.interface import TraceError
 from mneme.model.finding import Check, Failure
 from mneme.model.races import Access, Cause, Conflict
 from mneme.report.sentences import describe
@@ -170,6 +174,27 @@ def test_the_recorded_code_keeps_its_race_under_another_shape():
     same, other = (race("warps", "read write", range(64), offsets=e) for e in ((16, 0), (0, 32)))
     assert is_excused(same, recorded, has_same_code=True)
     assert not is_excused(other, recorded, has_same_code=True)
+
+
+@pytest.mark.parametrize("is_unloaded", [False, True])
+def test_a_function_that_unloads_its_kernel_cannot_be_watched(monkeypatch, is_unloaded):
+    listeners = {}
+    monkeypatch.setattr(function_kernels, "listen", listeners.__setitem__)
+    kernels = function_kernels.FunctionKernels(0)
+    module = function_kernels._ModuleData(module=1)
+    launch = function_kernels._LaunchData(module=1, function=2, symbol=b"_Z4flipPi")
+
+    def function():
+        listeners[function_kernels._MODULE_LOADED](ctypes.addressof(module))
+        listeners[function_kernels._LAUNCH_BEGIN](ctypes.addressof(launch))
+        if is_unloaded:
+            listeners[function_kernels._MODULE_UNLOADING](ctypes.addressof(module))
+
+    if is_unloaded:
+        with pytest.raises(TraceError, match="the function unloads its kernel flip;"):
+            kernels.launched_by(function)
+    else:
+        assert [each.kernel.symbol for each in kernels.launched_by(function)] == ["_Z4flipPi"]
 
 
 KERNELS = {
