@@ -135,6 +135,7 @@ def test_the_command_takes_the_options_that_it_prints(compare, tmp_path):
     assert options[0] == "--rtol"
     (_, output, _) = json.loads(run_mneme(*command, *options).stdout)["buffers"]
     assert (output["place"], output["rule"]["rtol"]) == ("arg1", float(options[1]))
+    assert output["rule"].keys() & {"guessed", "ignored", "unordered", "either_half"} == {"guessed"}
 
 
 @pytest.mark.parametrize("dtype", list(mneme.DType))
