@@ -15,6 +15,7 @@ pytest.register_assert_rewrite(
     "edit_suite",
     "many_records_suite",
     "privacy_suite",
+    "launcher_suite",
     "replacement_suite",
     "rule_suite",
     "search_suite",

@@ -9,12 +9,59 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace mneme::bindings {
 
+namespace {
+
+std::vector<std::string> copiesOf(const std::vector<nb::bytes> &arguments) {
+  std::vector<std::string> copies;
+  copies.reserve(arguments.size());
+  for (const nb::bytes &argument : arguments)
+    copies.push_back(toString(argument));
+  return copies;
+}
+
+void bindLauncher(nb::module_ &module) {
+  using namespace nb::literals;
+  nb::class_<Launcher>(module, "Launcher")
+      .def(
+          "__init__",
+          [](Launcher *self, const nb::bytes &image, const nb::bytes &directory,
+             const nb::bytes &symbol, const nb::bytes &parameters) {
+            withFileErrors([&] {
+              replay::adopt(*new (self) Launcher(toString(image), toString(directory),
+                                                 toString(symbol), toString(parameters)));
+            });
+          },
+          "image"_a, "directory"_a, "symbol"_a, "parameters"_a)
+      .def_prop_ro("bias", &Launcher::bias)
+      .def(
+          "call",
+          [](const Launcher &self, const std::vector<nb::bytes> &arguments, std::uintptr_t stream,
+             bool isGuarded, unsigned order, std::uint64_t stackPattern) {
+            const std::vector<std::string> copies = copiesOf(arguments);
+            replay::LauncherCall made;
+            {
+              const nb::gil_scoped_release unlocked;
+              made = replay::callLauncher(
+                  self, copies, reinterpret_cast<void *>(stream),
+                  {isGuarded, static_cast<replay::HostOrder>(order), stackPattern});
+            }
+            return std::tuple(made.nanoseconds, toBytes(made.failure), made.keptBytes);
+          },
+          "arguments"_a, "stream"_a = 0, "is_guarded"_a = false, "order"_a = 0,
+          "stack_pattern"_a = 0,
+          "Its nanoseconds, how it has failed, and the bytes that it has kept.");
+}
+
+} // namespace
+
 void bindHostReplay(nb::module_ &module) {
   using namespace nb::literals;
+  bindLauncher(module);
   using Triple = std::array<unsigned, 3>;
 
   module.def(
@@ -99,10 +146,7 @@ void bindHostReplay(nb::module_ &module) {
       [](std::uint64_t kernel, std::uint64_t invoker, Triple grid, Triple block,
          const std::vector<nb::bytes> &arguments, bool isGuarded, unsigned order,
          std::uint64_t stackPattern) {
-        std::vector<std::string> copies;
-        copies.reserve(arguments.size());
-        for (const nb::bytes &argument : arguments)
-          copies.push_back(toString(argument));
+        const std::vector<std::string> copies = copiesOf(arguments);
         const nb::gil_scoped_release unlocked;
         return replay::runKernel(DeviceAddress{kernel}, DeviceAddress{invoker},
                                  {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},

@@ -40,6 +40,9 @@ add_library(mneme_recorder_core STATIC
   cuda/replace/GlobalReader.cpp
   cuda/replace/GraphReplacer.cpp
   cuda/replace/LaunchReplacer.cpp
+  cuda/replace/SplitGraph.cpp
+  cuda/replace/StandIn.cpp
+  cuda/replace/StreamRouter.cpp
   host/HostAdapter.cpp
   host/HostReplacer.cpp
   hunt/DeclaredTypes.cpp
@@ -61,6 +64,7 @@ add_library(mneme_recorder_core STATIC
   replace/Formula.cpp
   replace/OriginalArguments.cpp
   replace/Replacements.cpp
+  replace/WatchedLauncher.cpp
   select/ChangeWatch.cpp
   select/Rank.cpp
   select/ScalarArguments.cpp
@@ -69,7 +73,7 @@ add_library(mneme_recorder_core STATIC
   store/Journal.cpp
   store/SnapshotStore.cpp)
 target_link_libraries(mneme_recorder_core PUBLIC
-  mnemert mneme_binary mneme_cuda_headers mneme_json Threads::Threads ${CMAKE_DL_LIBS})
+  mnemert mneme_launcher mneme_cuda_headers mneme_json Threads::Threads ${CMAKE_DL_LIBS})
 mneme_embed_kernels(cuda/ScanKernel.cu cuda/DeviceCode.cpp MNEME_SCAN)
 
 add_library(mneme_recorder MODULE EntryPoints.cpp origin/KokkosTools.cpp origin/Nvtx.cpp)
@@ -79,5 +83,5 @@ target_link_options(mneme_recorder PRIVATE
 set_target_properties(mneme_recorder PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS mneme_recorder LIBRARY DESTINATION lib)
 mneme_set_warnings(mneme_recorder_core mneme_recorder)
-mneme_compile_in_batches(mneme_recorder_core 31)
+mneme_compile_in_batches(mneme_recorder_core 33)
 mneme_compile_in_batches(mneme_recorder 3)

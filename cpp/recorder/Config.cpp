@@ -52,6 +52,8 @@ Config Config::load(const std::string &path) {
   config.verbosity = json.at("verbosity");
   json.at("cupti_libraries").get_to(config.cuptiLibraries);
   config.replacements = json.value("replacements", nlohmann::json::array()).dump();
+  config.launcherTimeout =
+      std::chrono::milliseconds(json.value("launcher_timeout_ms", config.launcherTimeout.count()));
   config.samples = json.value("samples", std::uint64_t{0});
   return config;
 }

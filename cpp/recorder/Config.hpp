@@ -77,6 +77,8 @@ struct Config {
   std::string replacements = "[]";
   /// How many launches of each replacement `mneme run --check` wants.
   std::uint64_t samples = 0;
+  /// The longest that a launcher may run without a call of the driver or a launch.
+  std::chrono::milliseconds launcherTimeout{60000};
 
   /// \throws std::exception
   static Config load(const std::string &path);

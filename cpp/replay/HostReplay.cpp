@@ -9,6 +9,8 @@
 #include <chrono>
 #include <csetjmp>
 #include <cstring>
+#include <malloc.h>
+#include <map>
 #include <numeric>
 #include <sys/mman.h>
 
@@ -65,15 +67,82 @@ void leaveKernel(int signal, siginfo_t * /*info*/, void * /*context*/) {
 }
 
 /// Returns the signal of a fault, or 0.
-int executeGuarded(const host::detail::Launch &launch, const Manner &manner) {
+template <class Work> int runGuarded(const Work &work) {
   const std::array<Handler, 4> handlers{{{SIGSEGV, leaveKernel},
                                          {SIGBUS, leaveKernel},
                                          {SIGFPE, leaveKernel},
                                          {SIGILL, leaveKernel}}};
   if (const int signal = sigsetjmp(beforeKernel, 1); signal != 0)
     return signal;
-  execute(launch, manner);
+  work();
   return 0;
+}
+
+/// As runKernel().
+template <class Work> std::int64_t timeOf(const Work &work, bool isGuarded) {
+  const auto start = std::chrono::steady_clock::now();
+  if (!isGuarded)
+    work();
+  else if (const int signal = runGuarded(work); signal != 0)
+    return -signal;
+  const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
+  return elapsed.count();
+}
+
+/// Copies of the arguments that are aligned for any type.
+class AlignedArguments {
+public:
+  explicit AlignedArguments(const std::vector<std::string> &arguments) {
+    for (const std::string &argument : arguments) {
+      Slot *slots = storage_.emplace_back((argument.size() / sizeof(Slot)) + 1).data();
+      pointers_.push_back(std::memcpy(slots, argument.data(), argument.size()));
+    }
+  }
+
+  [[nodiscard]] const void *const *pointers() const { return pointers_.data(); }
+
+private:
+  struct alignas(128) Slot {
+    std::array<char, 128> bytes;
+  };
+
+  std::vector<std::vector<Slot>> storage_;
+  std::vector<const void *> pointers_;
+};
+
+/// That of the launcher which is being called.
+Manner launchersManner;
+
+void submitForLauncher(const host::detail::Launch &launch) {
+  if (launch.kernel == nullptr || launch.grid.count() == 0 || launch.block.count() == 0)
+    host::detail::submit(launch); // It throws.
+  execute(launch, launchersManner);
+}
+
+/// The sizes of what launchers have allocated through the host runtime.
+std::map<const void *, std::size_t> launchersMemory;
+
+void *allocateForLauncher(std::size_t count, std::size_t elementSize) {
+  void *memory = host::detail::allocateBytes(count, elementSize);
+  launchersMemory[memory] = count * elementSize;
+  return memory;
+}
+
+void releaseForLauncher(const void *memory) {
+  launchersMemory.erase(memory);
+  host::release(memory);
+}
+
+std::int64_t allocatedBytes() {
+#if __GLIBC_PREREQ(2, 33)
+  const auto heap = ::mallinfo2();
+#else
+  const auto heap = ::mallinfo();
+#endif
+  auto bytes = static_cast<std::int64_t>(heap.uordblks) + static_cast<std::int64_t>(heap.hblkhd);
+  for (const auto &[memory, size] : launchersMemory)
+    bytes += static_cast<std::int64_t>(size);
+  return bytes;
 }
 
 } // namespace
@@ -112,30 +181,41 @@ void unmap(DeviceAddress address, std::size_t size) {
 
 std::int64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
                        host::Dim3 block, const std::vector<std::string> &arguments, Manner manner) {
-  struct alignas(128) Slot { // Enough for any parameter type.
-    std::array<char, 128> bytes;
-  };
-  std::vector<std::vector<Slot>> storage;
-  std::vector<const void *> pointers;
-  for (const std::string &argument : arguments) {
-    Slot *slots = storage.emplace_back((argument.size() / sizeof(Slot)) + 1).data();
-    pointers.push_back(std::memcpy(slots, argument.data(), argument.size()));
-  }
+  const AlignedArguments aligned(arguments);
   const host::detail::Launch launch{
       .kernel = reinterpret_cast<host::detail::AnyKernel>(toInteger(kernel)),
       .invoker = reinterpret_cast<host::detail::Invoker>(toInteger(invoker)),
       .grid = grid,
       .block = block,
-      .arguments = pointers.data(),
+      .arguments = aligned.pointers(),
       .argumentSizes = nullptr,
-      .argumentCount = pointers.size()};
-  const auto start = std::chrono::steady_clock::now();
-  if (!manner.isGuarded)
-    execute(launch, manner);
-  else if (const int signal = executeGuarded(launch, manner); signal != 0)
-    return -signal;
-  const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
-  return elapsed.count();
+      .argumentCount = arguments.size()};
+  return timeOf([&] { execute(launch, manner); }, manner.isGuarded);
+}
+
+void adopt(const Launcher &launcher) {
+  launcher.redirect("_ZN5mneme4host6detail6submitERKNS1_6LaunchE",
+                    reinterpret_cast<void (*)()>(submitForLauncher));
+  launcher.redirect("_ZN5mneme4host6detail13allocateBytesEmm",
+                    reinterpret_cast<void (*)()>(allocateForLauncher));
+  launcher.redirect("_ZN5mneme4host7releaseEPKv", reinterpret_cast<void (*)()>(releaseForLauncher));
+}
+
+LauncherCall callLauncher(const Launcher &launcher, const std::vector<std::string> &arguments,
+                          void *stream, Manner manner) {
+  const AlignedArguments aligned(arguments);
+  std::optional<Launcher::Failure> failure;
+  launchersManner = manner;
+  // malloc then fills memory with the complement of this byte, which must not be zero.
+  const int perturbation = static_cast<int>(~manner.stackPattern & 0xFFU) | 1;
+  ::mallopt(M_PERTURB, manner.stackPattern != 0 ? perturbation : 0);
+  const std::int64_t before = allocatedBytes();
+  const std::int64_t nanoseconds =
+      timeOf([&] { failure = launcher.call(aligned.pointers(), stream); }, manner.isGuarded);
+  ::mallopt(M_PERTURB, 0);
+  return {.nanoseconds = nanoseconds,
+          .failure = failure ? failure->deed : "",
+          .keptBytes = allocatedBytes() - before};
 }
 
 } // namespace mneme::replay

@@ -3,6 +3,7 @@
 /// addresses, so it is for a process that may die.
 #pragma once
 
+#include "launcher/Launcher.hpp"
 #include "mneme/MnemeHost.hpp"
 #include "mneme/MnemeSnapshot.hpp"
 #include "replay/Alteration.hpp"
@@ -34,6 +35,21 @@ struct Manner {
 /// signal.
 std::int64_t runKernel(DeviceAddress kernel, DeviceAddress invoker, host::Dim3 grid,
                        host::Dim3 block, const std::vector<std::string> &arguments, Manner manner);
+
+struct LauncherCall {
+  /// As runKernel() returns it.
+  std::int64_t nanoseconds = 0;
+  /// As in Launcher::Failure. Empty if it has not failed.
+  std::string failure;
+  /// The host memory that it has allocated and not freed.
+  std::int64_t keptBytes = 0;
+};
+
+/// Lets callLauncher() run the launcher's host kernels in its own manner.
+void adopt(const Launcher &launcher);
+/// It serves a GPU's launcher too. With a stack pattern, what malloc returns is poisoned.
+LauncherCall callLauncher(const Launcher &launcher, const std::vector<std::string> &arguments,
+                          void *stream, Manner manner);
 
 /// \name What ReplayKernels.cu does on a GPU, in threads.
 /// @{

@@ -222,6 +222,22 @@ class NamePattern:
     def __init__(self, text: str) -> None: ...
     def matches(self, name: str) -> bool: ...
 
+class Launcher:
+    def __init__(
+        self, image: bytes, directory: bytes, symbol: bytes, parameters: bytes
+    ) -> None: ...
+    @property
+    def bias(self) -> int: ...
+    def call(
+        self,
+        arguments: Sequence[bytes],
+        stream: int = 0,
+        is_guarded: bool = False,
+        order: int = 0,
+        stack_pattern: int = 0,
+    ) -> tuple[int, bytes, int]:
+        """Its nanoseconds, how it has failed, and the bytes that it has kept."""
+
 def host_map(
     extents: Annotated[
         NDArray[numpy.int64], dict(shape=(None, 2), order="C", device="cpu", writable=False)

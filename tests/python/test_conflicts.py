@@ -191,7 +191,7 @@ def test_a_function_that_unloads_its_kernel_cannot_be_watched(monkeypatch, is_un
             listeners[function_kernels._MODULE_UNLOADING](ctypes.addressof(module))
 
     if is_unloaded:
-        with pytest.raises(TraceError, match="the function unloads its kernel flip;"):
+        with pytest.raises(TraceError, match="it unloads its kernel flip;"):
             kernels.launched_by(function)
     else:
         assert [each.kernel.symbol for each in kernels.launched_by(function)] == ["_Z4flipPi"]

@@ -213,7 +213,7 @@ def test_captures_are_put_in_the_edits_order(builder, tmp_path):
     def bytes_for(built):
         sizes = [4, 40], MachineCode(built.path.read_bytes()).parameter_sizes(built.symbol)
         found = match_captures(launch, built, sizes, built.with_debug_info, is_fresh=True)
-        return found.operands[1].value(Supplies([None, recorded], None, None)).tobytes()
+        return found.operands[1].value(Supplies([None, recorded], None, None, None)).tobytes()
 
     lambda_project.write_project(tmp_path)
     flags = "-arch=sm_90 -x cu -rdc=true --extended-lambda -lineinfo -Iinclude -DTHREADS=128"
@@ -333,7 +333,7 @@ class TestTriton:
     ],
 )
 def test_a_triton_kernel_shows_its_grid(body, recorded, grid):
-    (kernel,) = ast.parse(f"def k(): {body}").body
+    (kernel,) = ast.parse(f"def k(n, k, A: tl.constexpr, B: tl.constexpr): {body}").body
     constants = {"A": 16, "B": 8}, {"A": 4, "B": 16}
     assert triton_grid(kernel, recorded, {"n": 100, "k": 64}, *constants) == [
         *grid,

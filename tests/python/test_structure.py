@@ -20,6 +20,7 @@ CPP_LAYERS = [
     "snapshot",
     "compare",
     "binary",
+    "launcher",
     "runtime",
     "export",
     "replay",
@@ -73,7 +74,14 @@ MODULES = {
     if path != PACKAGE / "__init__.py"
 }
 #: The code of a device. Of the devices' folder, a caller may know only the table of vendors.
-WORKERS_SIDE = ("worker.", "devices.interface.", "devices.host.", "devices.cuda.")
+WORKERS_SIDE = (
+    "worker.",
+    "devices.interface.",
+    "devices.host.",
+    "devices.host_programs.",
+    "devices.launcher.",
+    "devices.cuda.",
+)
 
 
 def imports_of(tree):
@@ -173,8 +181,9 @@ def test_only_the_tables_name_a_vendor():
         )
 
     found = {module for module, tree in MODULES.items() if names_one(tree)}
-    # Triton has the same name for its own backend.
-    assert found == {"records.details", "devices.vendors", "building.triton_helper"}
+    # Triton has the same name for its own backend, and the linker for the driver.
+    namesakes = {"building.triton_helper", "building.launcher_link"}
+    assert found == {"records.details", "devices.vendors", *namesakes}
 
 
 def test_each_vendor_is_in_every_table():

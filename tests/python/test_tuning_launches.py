@@ -10,8 +10,8 @@ import pytest
 import mneme
 from mneme.binary.signature.spelling import type_of
 from mneme.model.timing import Speedup
-from mneme.planning.matching import Declared
 from mneme.planning.scalars import Scalars
+from mneme.planning.values import Declared
 from mneme.records.launch import Shape
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob

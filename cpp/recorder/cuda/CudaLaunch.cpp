@@ -85,7 +85,7 @@ bool hasL2Window(const Driver &driver, CUstream stream) {
          value.accessPolicyWindow.num_bytes != 0;
 }
 
-void describeAttributes(const Driver &driver, const LaunchCall &call, Json &details) {
+void describeAttributes(const Driver &driver, const CudaLaunch &launch, Json &details) {
   Json kept = Json::object();
   Json leftOut = Json::array();
   const auto describe = [&](const CUlaunchAttribute &attribute) {
@@ -98,19 +98,11 @@ void describeAttributes(const Driver &driver, const LaunchCall &call, Json &deta
     else
       kept[known->id.second] = toHex({attribute.value.pad, known->valueSize});
   };
-  for (const CUlaunchAttribute &attribute : call.attributes)
+  for (const CUlaunchAttribute &attribute : launch.attributes())
     if (attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE)
       describe(attribute);
-  if (call.node != nullptr)
-    std::ranges::for_each(attributesOf(driver, call.node), describe);
-  else if (hasL2Window(driver, call.stream))
+  if (launch.call().node == nullptr && hasL2Window(driver, launch.call().stream))
     leftOut.push_back("the stream's L2 access policy window");
-  if (call.cooperative) {
-    CUlaunchAttribute cooperative{};
-    cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-    cooperative.value.cooperative = 1;
-    describe(cooperative);
-  }
   details["Attributes"] = kept;
   details["AttributesLeftOut"] = leftOut;
 }
@@ -176,6 +168,17 @@ Grouping CudaLaunch::grouping() const {
   std::ranges::for_each(call_->attributes, note);
   if (call_->node != nullptr)
     std::ranges::for_each(attributesOf(*driver_, call_->node), note);
+  return found;
+}
+
+std::vector<CUlaunchAttribute> CudaLaunch::attributes() const {
+  if (call_->node != nullptr)
+    return attributesOf(*driver_, call_->node);
+  std::vector<CUlaunchAttribute> found(call_->attributes.begin(), call_->attributes.end());
+  if (call_->cooperative) {
+    found.emplace_back().id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    found.back().value.cooperative = 1;
+  }
   return found;
 }
 
@@ -261,7 +264,7 @@ Json CudaLaunch::details() const {
                {"DeviceName", name.data()},
                {"Multiprocessors", multiprocessors},
                {"InGraph", call_->node != nullptr}};
-  describeAttributes(*driver_, *call_, details);
+  describeAttributes(*driver_, *this, details);
   for (const auto &[attribute, key] : FunctionAttributes) {
     int value = 0;
     // A GPU without clusters may refuse the attributes for them.

@@ -66,6 +66,8 @@ public:
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] const ResolvedKernel &resolved() const { return resolved_; }
   [[nodiscard]] Grouping grouping() const;
+  /// Those with which cuLaunchKernelEx would make the same launch.
+  [[nodiscard]] std::vector<CUlaunchAttribute> attributes() const;
 
   [[nodiscard]] LaunchShape shape() const override { return call_->shape; }
   [[nodiscard]] bool isKernelOf(const runtime::Scope &scope) const override;

@@ -62,14 +62,20 @@
   X(cuKernelGetFunction) \
   X(cuKernelGetName) \
   X(cuLaunchKernel) \
+  X(cuLaunchKernelEx) \
   X(cuLibraryGetModule) \
   X(cuMemAlloc) \
+  X(cuMemAllocFromPoolAsync) \
   X(cuMemFree) \
+  X(cuMemFreeAsync) \
   X(cuMemGetAddressRange) \
   X(cuMemHostGetDevicePointer) \
   X(cuMemHostRegister) \
+  X(cuMemPoolCreate) \
+  X(cuMemPoolSetAttribute) \
   X(cuMemcpy) \
   X(cuMemcpyAsync) \
+  X(cuMemsetD8Async) \
   X(cuModuleGetFunction) \
   X(cuModuleGetGlobal) \
   X(cuModuleLoadData) \
@@ -79,6 +85,7 @@
   X(cuStreamDestroy) \
   X(cuStreamGetAttribute) \
   X(cuStreamGetCtx) \
+  X(cuStreamGetFlags) \
   X(cuStreamIsCapturing) \
   X(cuStreamQuery) \
   X(cuStreamSynchronize) \

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 #include <set>
+#include <shared_mutex>
 
 namespace mneme::recorder::cuda {
 
@@ -17,7 +18,13 @@ class StreamCaptures {
 public:
   explicit StreamCaptures(const Driver &driver) : driver_(&driver) {}
 
-  void began() { ++seen_; }
+  /// These two enclose the call that begins a capture. The first waits for holdOffNew()'s holders.
+  void beginning() { newOnes_.lock(); }
+  void began(bool hasSucceeded) {
+    seen_ += hasSucceeded ? 1 : 0;
+    newOnes_.unlock();
+  }
+  [[nodiscard]] auto holdOffNew() { return std::shared_lock(newOnes_); }
   void ended() { --seen_; }
   [[nodiscard]] bool areSeen() const { return seen_ > 0; }
   /// It asks the driver only while some capture has been seen, so that every launch can call it.
@@ -35,6 +42,7 @@ private:
 
   const Driver *driver_;
   std::atomic<int> seen_{0};
+  std::shared_mutex newOnes_;
   mutable std::mutex mutex_; ///< Guards streams_.
   std::set<CUstream> streams_;
 };

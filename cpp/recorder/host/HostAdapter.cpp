@@ -228,7 +228,7 @@ void HostAdapter::survey(const host::detail::Launch &launch) {
 
 void HostAdapter::launch(const host::detail::Launch &launch) {
   if (insideKernel) { // Part of the enclosing kernel's work.
-    runtime::execute(launch);
+    HostReplacement::runNested(launch);
     return;
   }
   if (recorder_->config().survey) {

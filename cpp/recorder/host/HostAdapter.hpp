@@ -8,8 +8,7 @@ namespace mneme::recorder {
 /// Connects MnemeHost.hpp to the recorder. Any thread may use it.
 class HostAdapter {
 public:
-  explicit HostAdapter(Recorder &recorder)
-      : recorder_(&recorder), replacer_(recorder.replacements()) {}
+  explicit HostAdapter(Recorder &recorder) : recorder_(&recorder), replacer_(recorder) {}
 
   void allocated(DeviceAddress address, std::uint64_t size);
   void releasing(DeviceAddress address);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/Recorder.hpp"
+#include "recorder/replace/WatchedLauncher.hpp"
 
 namespace mneme::recorder {
 
@@ -11,10 +12,14 @@ namespace mneme::recorder {
 class HostReplacement {
 public:
   /// \throws std::runtime_error
-  HostReplacement(const Case &verified, std::span<const GlobalVariable> programs);
+  HostReplacement(Recorder &recorder, const Decision &decision,
+                  std::span<const GlobalVariable> programs);
 
   /// Runs it in place of `original`. The kernel's exception passes through.
+  /// \throws std::runtime_error if a launcher fails after its first launch.
   void run(const host::detail::Launch &original, const OriginalArguments &arguments);
+  /// Runs a launch that a kernel or a launcher makes.
+  static void runNested(const host::detail::Launch &launch);
 
 private:
   struct Copy {
@@ -28,10 +33,14 @@ private:
   void load();
   void copyIn();
   void copyOut();
+  Ending callLauncher(const void *const *arguments);
 
+  Recorder *recorder_;
+  Replacement *replacement_;
   const Case *case_;
   host::detail::AnyKernel kernel_ = nullptr;
   host::detail::Invoker invoker_ = nullptr;
+  WatchedLauncher *launcher_ = nullptr;
   std::vector<std::uint64_t> addresses_;
   std::vector<Copy> copies_;
 };
@@ -45,7 +54,7 @@ public:
     HostReplacement *replacement = nullptr;
   };
 
-  explicit HostReplacer(Replacements &replacements) : replacements_(&replacements) {}
+  explicit HostReplacer(Recorder &recorder) : recorder_(&recorder) {}
 
   /// \param library Tells one loaded copy of the kernel's library from another.
   Outcome decide(const Kernel &kernel, const Launch &launch, std::uint64_t library);
@@ -56,7 +65,7 @@ private:
     Tally::Counter *failures = nullptr;
   };
 
-  Replacements *replacements_;
+  Recorder *recorder_;
   /// Guards loaded_. A library's constructors may launch kernels while it is held.
   std::recursive_mutex mutex_;
   std::map<std::pair<const Case *, std::uint64_t>, Loaded> loaded_;

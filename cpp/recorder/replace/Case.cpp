@@ -1,6 +1,7 @@
 #include "recorder/replace/Case.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -41,7 +42,8 @@ Piece pieceIn(const Json &json) {
           .to = typeIn(json.value("to", zeros)),
           .bytes = bytesIn(json.value("bytes", Json::array())),
           .variable = json.value("variable", std::size_t{0}),
-          .offset = json.value("offset", std::uint64_t{0})};
+          .offset = json.value("offset", std::uint64_t{0}),
+          .formula = json.contains("formula") ? Formula(json.at("formula")) : Formula()};
 }
 
 SharedVariable variableIn(const Json &json) {
@@ -79,12 +81,30 @@ std::size_t sizeOfPiece(const Piece &piece) {
   case Piece::Source::Part:
     return piece.part.size;
   case Piece::Source::Converted:
+  case Piece::Source::Computed:
     return piece.to.size;
   case Piece::Source::Constant:
     return piece.bytes.size();
   default:
     return sizeof(std::uint64_t);
   }
+}
+
+/// The conditions have seen to it that a formula's value fits.
+std::uint64_t wordOf(const Piece &piece, const OriginalArguments &original,
+                     std::span<const std::uint64_t> addresses,
+                     const Arguments::Allocate &allocate) {
+  if (piece.source == Piece::Source::Converted)
+    return converted(original.word(piece.part), piece.from, piece.to);
+  if (piece.source == Piece::Source::Address)
+    return addresses[piece.variable] + piece.offset;
+  const double number = piece.formula.valueFor(original);
+  if (piece.source != Piece::Source::Computed)
+    return allocate(static_cast<std::size_t>(number), piece.source == Piece::Source::Zeros);
+  if (piece.to.kind != NumberType::Kind::Float)
+    return static_cast<std::int64_t>(number);
+  return converted(std::bit_cast<std::uint64_t>(number),
+                   {.kind = NumberType::Kind::Float, .size = sizeof number}, piece.to);
 }
 
 } // namespace
@@ -118,14 +138,19 @@ bool Condition::holds(const OriginalArguments &arguments) const {
   }
   case Test::Holds:
     return std::fabs(formula.valueFor(arguments)) > 0;
+  case Test::Pinned: {
+    std::uint64_t known = 0;
+    return first->compare_exchange_strong(known, arguments.word(part)) ||
+           known == arguments.word(part);
+  }
   default:
     return areApart(reaches, arguments);
   }
 }
 
 void Arguments::arrange(std::span<const std::vector<Piece>> operands,
-                        const OriginalArguments &original,
-                        std::span<const std::uint64_t> addresses) {
+                        const OriginalArguments &original, std::span<const std::uint64_t> addresses,
+                        const Allocate &allocate) {
   const auto linesFor = [](const std::vector<Piece> &operand) {
     return 1 + (Case::sizeOf(operand) / sizeof(Line));
   };
@@ -146,10 +171,8 @@ void Arguments::arrange(std::span<const std::vector<Piece>> operands,
         bytes = original.bytes(piece.part);
       else if (piece.source == Piece::Source::Constant)
         bytes = piece.bytes;
-      else if (piece.source == Piece::Source::Converted)
-        word = converted(original.word(piece.part), piece.from, piece.to);
       else
-        word = addresses[piece.variable] + piece.offset;
+        word = wordOf(piece, original, addresses, allocate);
       bytes.copy(next, sizeOfPiece(piece));
       next += sizeOfPiece(piece);
     }
@@ -162,8 +185,9 @@ Case::Case(const Json &json, const std::string &directory, Tally &tally)
       grouping{.cluster = json.at("cluster"), .cooperative = json.at("cooperative")},
       argumentSizes(json.at("argument_sizes").get<std::vector<std::size_t>>()),
       shape(shapeIn(json.at("shape"))), symbol(bytesIn(json.at("symbol"))),
-      invoker(bytesIn(json.at("invoker"))), keepsArguments(json.at("keeps_arguments")),
-      hasState(json.at("has_state")) {
+      invoker(bytesIn(json.at("invoker"))), isLauncher(json.value("is_launcher", false)),
+      clusters(json.value("clusters", 0U)), standsIn(json.value("stands_in", false)),
+      keepsArguments(json.at("keeps_arguments")), hasState(json.at("has_state")) {
   if (!json.at("file").is_null())
     file = directory + "/" + json.at("file").get<std::string>();
   if (!json.at("obstacle").is_null())

@@ -6,6 +6,10 @@
 #include "recorder/replace/Formula.hpp"
 #include "recorder/replace/Tally.hpp"
 
+#include <atomic>
+#include <functional>
+#include <memory>
+
 namespace mneme::recorder {
 
 /// The bytes that a launch touches through a pointer, as distances from its address.
@@ -17,7 +21,16 @@ struct Reach {
 
 /// python/mneme/replacement/model.py says what each test demands.
 struct Condition {
-  enum class Test : std::uint8_t { Equals, Between, MultipleOf, SameAs, Aligned, Apart, Holds };
+  enum class Test : std::uint8_t {
+    Equals,
+    Between,
+    MultipleOf,
+    SameAs,
+    Aligned,
+    Apart,
+    Holds,
+    Pinned
+  };
 
   [[nodiscard]] bool holds(const OriginalArguments &arguments) const;
 
@@ -35,12 +48,15 @@ struct Condition {
   std::int64_t distance;
   std::vector<Reach> reaches; ///< For Apart.
   Formula formula;            ///< For Holds.
+  /// For Pinned: the first value that it has seen, or 0.
+  std::shared_ptr<std::atomic<std::uint64_t>> first =
+      std::make_shared<std::atomic<std::uint64_t>>();
   Tally::Counter *failures;
 };
 
 /// Some bytes of one of the replacement's arguments.
 struct Piece {
-  enum class Source : std::uint8_t { Part, Converted, Constant, Address };
+  enum class Source : std::uint8_t { Part, Converted, Constant, Address, Computed, Scratch, Zeros };
 
   Source source;
   ArgumentPart part;
@@ -50,6 +66,8 @@ struct Piece {
   /// For Address: its place among the case's variables, and the offset in it.
   std::size_t variable;
   std::uint64_t offset;
+  /// For Computed it gives the number, and for Scratch and Zeros the bytes.
+  Formula formula;
 };
 
 /// A global variable of the program that the replacement uses.
@@ -88,9 +106,13 @@ public:
   Arguments(const Arguments &) = delete;
   Arguments &operator=(const Arguments &) = delete;
 
+  /// Gives the address of that many bytes, which last until the launch has ended.
+  using Allocate = std::function<std::uint64_t(std::size_t size, bool isZeroed)>;
+
   /// \param addresses Those of the case's variables in the program.
+  /// \param allocate Needed only if the case has scratch.
   void arrange(std::span<const std::vector<Piece>> operands, const OriginalArguments &original,
-               std::span<const std::uint64_t> addresses);
+               std::span<const std::uint64_t> addresses, const Allocate &allocate = {});
   [[nodiscard]] void **pointers() { return pointers_.data(); }
 
 private:
@@ -140,8 +162,13 @@ struct Case {
   std::string file;
   std::string symbol;
   /// On the host vendor. If it is empty, the symbol is an array that starts with the addresses of
-  /// the kernel and its invoker.
+  /// the kernel and its invoker. For a launcher, it has the letters of its parameters.
   std::string invoker;
+  bool isLauncher;
+  /// The blocks of a cluster, if the replacement does not take the original's. Otherwise 0.
+  std::uint32_t clusters;
+  /// Changing the parameters of the original's launch would not do, so that launch is voided.
+  bool standsIn;
   /// One for each parameter.
   std::vector<std::vector<Piece>> operands;
   /// The operands are the original arguments as they are.

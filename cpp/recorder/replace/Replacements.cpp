@@ -110,6 +110,29 @@ Tally::Counter &Replacements::cannotLoad(Replacement &replacement, std::string_v
   return replacement.tally.leftAlone("the replacement cannot be loaded");
 }
 
+Ending Replacements::failed(Replacement &replacement, const std::string &why, bool hasStartedWork) {
+  Tally &tally = replacement.tally;
+  --tally.replaced;
+  const std::string start = "the replacement of " + replacement.title + " failed";
+  if (hasStartedWork) {
+    ++tally.broken;
+    report_->warn(start + " after it had started work, so the launch fails: " + why);
+    save();
+    return Ending::Broken;
+  }
+  if (tally.leftAlone(why)++ == 0) {
+    report_->warn(start + ", so the original runs: " + why);
+    save();
+  }
+  return Ending::Declined;
+}
+
+bool Replacements::haveLaunchers() const {
+  return std::ranges::any_of(all_, [](const Replacement &each) {
+    return std::ranges::any_of(each.cases, &Case::isLauncher);
+  });
+}
+
 std::optional<Sample> Replacements::count(const Decision &decision) noexcept try {
   if (decision.counter == nullptr)
     return std::nullopt;
@@ -136,12 +159,14 @@ void Replacements::save() noexcept {
     Json tallies = Json::array();
     for (const Replacement &each : all_)
       tallies.push_back({{"replaced", each.tally.replaced.load()},
+                         {"broken", each.tally.broken.load()},
                          {"left_alone", each.tally.reasons()},
                          {"scalar_sets", each.tally.scalarSets()}});
-    // The text only ever grows, so it can be written in place.
+    // It is written in place, so it must cover the text before it.
+    std::string text = tallies.dump(-1, ' ', false, Json::error_handler_t::replace);
+    text.resize(savedSize_ = std::max(savedSize_, text.size()), ' ');
     if (!all_.empty())
-      writeAt(FileDescriptor(path_, O_WRONLY | O_CREAT).get(),
-              tallies.dump(-1, ' ', false, Json::error_handler_t::replace), 0, path_);
+      writeAt(FileDescriptor(path_, O_WRONLY | O_CREAT).get(), text, 0, path_);
   } catch (const std::exception &error) {
     report_->problem(std::string("the launches cannot be counted: ") + error.what());
   }

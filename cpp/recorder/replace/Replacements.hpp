@@ -36,6 +36,16 @@ struct Decision {
   void leaveAlone(std::string_view reason);
 };
 
+/// What has become of a replacement that was called in place of a launch.
+enum class Ending : std::uint8_t {
+  Done,
+  /// It has failed and changed nothing, so the original must run.
+  Declined,
+  /// It has failed after it had started work. The original would run on outputs that are half
+  /// written, so the launch must fail.
+  Broken,
+};
+
 /// A replaced launch that is captured for `mneme run --check`.
 struct Sample {
   std::size_t replacement;
@@ -87,6 +97,11 @@ public:
   /// Warns that a case cannot be loaded, and returns the counter of the launches that this costs.
   Tally::Counter &cannotLoad(Replacement &replacement, std::string_view why);
 
+  /// Takes back the count of a replaced launch, and warns of the failure.
+  /// \param why Such as "the launcher called exit(1)".
+  Ending failed(Replacement &replacement, const std::string &why, bool hasStartedWork);
+  [[nodiscard]] bool haveLaunchers() const;
+
   /// Counts a launch, and says whether it is to be captured.
   ///
   /// A launch with new scalars is. The length of the run is not known, so the gaps between the
@@ -100,7 +115,8 @@ private:
   std::uint64_t samples_;
   Report *report_;
   std::deque<Replacement> all_;
-  std::mutex saving_;
+  std::mutex saving_; ///< Guards savedSize_ too.
+  std::size_t savedSize_ = 0;
 };
 
 } // namespace mneme::recorder

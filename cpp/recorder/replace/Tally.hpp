@@ -53,6 +53,8 @@ public:
   }
 
   Counter replaced{0};
+  /// The launches whose replacement has failed when it was too late for the original.
+  Counter broken{0};
   /// The number of the next replaced launch that is to be sampled.
   Counter nextSample{0};
 

@@ -1,10 +1,12 @@
 """Sorts the flags of nvcc and Clang by the step of the compilation that they are for."""
 
+import re
 from collections.abc import Collection, Sequence
 
 _FOR_PTXAS = ("-Xptxas", "--ptxas-options", "-Xcuda-ptxas")
 _REGISTERS = ("-maxrregcount", "--maxrregcount")
 _TARGETS = ("-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code")
+_FOR_LINKER = re.compile(r"-L.+|-l(?!ineinfo$|to$).+|[^-].*\.(a|o|so[.\d]*|cu|cpp|cc|cxx)")
 #: What nvcc tells ptxas for these.
 _IMPLIED = {
     ("-G", "--device-debug"): ["-g", "--dont-merge-basicblocks", "--return-at-end"],
@@ -48,3 +50,20 @@ def for_front_end(words: Sequence[str]) -> list[str]:
 def include_directories(words: Sequence[str]) -> list[str]:
     separate, others = take(words, ("-I", "-isystem", "-iquote", "--include-path"))
     return [*(word[2:] for word in others if word.startswith("-I")), *separate]
+
+
+def for_linker(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns the libraries, the files and the options that are for the linker, and the others."""
+    directories, others = take(words, ("-L", "--library-path"))
+    libraries, others = take(others, ("-l", "--library"))
+    passed, others = take(others, ("-Xlinker", "--linker-options"))
+    own = [f"-L{each}" for each in directories] + [f"-l{each}" for each in libraries]
+    own += [word for each in passed for word in ("-Xlinker", each)]
+    rest: list[str] = []
+    for before, word in zip(["", *others], others, strict=False):
+        if word.startswith("-Wl,"):
+            own += [part for each in word.split(",")[1:] for part in ("-Xlinker", each)]
+        else:
+            is_own = _FOR_LINKER.fullmatch(word) and before not in ("-include", "-D")
+            (own if is_own else rest).append(word)
+    return own, rest

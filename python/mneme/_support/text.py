@@ -1,7 +1,8 @@
 """How names, sizes and times are written for people."""
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 #: Starts a further line of a message, as for a table. No other line break is printed as one.
 CONTINUATION = "\n    "
@@ -73,3 +74,21 @@ def parse_count(text: str, least: int = 0) -> int:
         bound = f"at least {least}" if int(text) < least else f"at most {_LARGEST_COUNT}"
         raise ValueError(f"must be {bound} (got {text})")
     return int(text)
+
+
+def split_outside_brackets(text: str) -> list[str]:
+    """Splits it at the commas that are in no round bracket."""
+    depths = itertools.accumulate((each == "(") - (each == ")") for each in text)
+    commas = [at for at, depth in enumerate(depths) if not depth and text[at] == ","]
+    return [text[start + 1 : stop] for start, stop in itertools.pairwise([-1, *commas, len(text)])]
+
+
+def likeness(one: str, other: str) -> float:
+    """From 0 to 1. Case does not count."""
+    import difflib
+
+    return difflib.SequenceMatcher(None, one.lower()[:200], other.lower()[:200]).ratio()
+
+
+def nearest_first(wanted: str, names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (-likeness(wanted, name), name))

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -91,6 +91,8 @@ class Arrays:
         """The pointers are those of `before`. The rows are numbered as in `table`."""
         self._signature, self._before, self._table = signature, before, table
         self._in_row: dict[int, list[Array]] = {}
+        #: Gives further names of pointers. It is asked only for a place that is not known.
+        self.other_names: Callable[[], Mapping[str, Pointer]] = dict
 
     @cached_property
     def pointers(self) -> list[Pointer]:
@@ -189,6 +191,9 @@ class Arrays:
         if own:
             names.insert(0 if not names or re.match(r"arg\d|.*\+", names[0]) else 1, own)
         declared = [each.type.pointee for each in pointers if each.type and each.type.pointee]
+        maps = [each.tensor_map.dtype for each in pointers if each.tensor_map]
+        # Libraries also copy floats as integers of their size.
+        declared += [CType(each, each.size, each) for each in maps if each.is_float]
         declared += filter(None, [self._signature.globals.get(whole.name or "")])
         known = [each for each in declared if each.size] or declared
         agree = len({each.dtype for each in known}) == 1
@@ -227,6 +232,8 @@ class Arrays:
         pointer whose array has been trimmed in the middle.
         """
         meaning = self._meanings.get(place) or self._meanings.get(normal_place(place), [])
+        if not meaning and (pointer := self.other_names().get(place.strip())):
+            meaning = [(pointer.row, pointer.start)]
         if with_sequels:
             meaning = meaning + [(row, 0) for row, head in self._sequels.items() if head in meaning]
         return [

@@ -123,6 +123,26 @@ def _argument(
     return Argument(index, name, ctype.spelling, value, guessed, None, fields, ctype.dtype)
 
 
+def _of_map(index: int | None, base: Pointer) -> Iterator[Argument]:
+    if found := base.tensor_map:
+        for ending, number, _ in found.numbers():
+            yield Argument(index, base.map_name + ending, "long", number, dtype=DType.I64)
+        for ending, value in ((".box", found.box), (".swizzle", (found.swizzle,))):
+            own = value if value[1:] else value[0]
+            yield Argument(index, base.map_name + ending, "int", own, dtype=DType.I32)
+
+
+def describe_gemm(memory: LaunchMemory) -> list[Argument]:
+    """Its matrices and its sizes. Empty unless it is a library's GEMM."""
+    if not (gemm := memory.gemm):
+        return []
+    described = []
+    for name, each in gemm.pointers.items():
+        address = memory.arrays.at(each.row, each.start).address.to_bytes(POINTER_SIZE, "little")
+        described.append(_argument(memory, int(each.holder), name, None, address, each, []))
+    return described + [Argument(None, k, "int", v, dtype=DType.I32) for k, v in gemm.sizes.items()]
+
+
 def _fields(
     memory: LaunchMemory,
     index: int | None,
@@ -139,6 +159,7 @@ def _fields(
             address = memory.arrays.at(pointer.row, pointer.start).address
             value = address.to_bytes(POINTER_SIZE, "little")
             yield _argument(memory, index, pointer.places[0], pointer.type, value, pointer, [])
+            yield from _of_map(index, pointer)
         elif (member := members[offset]).type.size and offset + member.type.size <= len(data):
             path = member.path_in(name)
             yield _argument(

@@ -11,7 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 from mneme._support.dtypes import DType, dtype_named, elements_of, values_of, viewed_as
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
 from mneme.arguments.arrays import Array, Arrays, unknown_place
+from mneme.arguments.gemm import Gemm, Matrix, find_gemm
 from mneme.arguments.guess import Hints, Words, guess_type, is_ordinary
+from mneme.arguments.pointers import Pointer
 from mneme.binary.signature.model import Signature
 from mneme.errors import InputError
 from mneme.snapshots.pieces import NO_PIECES, WORD, Bytes, Pieces, cut_up
@@ -62,6 +64,7 @@ class LaunchMemory:
         #: Rows are numbered as in this one.
         self.table = table
         self.arrays = Arrays(signature, table if before is None else before, table)
+        self.arrays.other_names = lambda: self.gemm.pointers if self.gemm else {}
         self._changed: dict[Array, range] = {}
         self._guesses: dict[Array, Typing] = {}
 
@@ -228,6 +231,45 @@ class LaunchMemory:
             return guess
         # In f16, a few results are often subnormal.
         return Typing(dtype, self._share_of_odd_values(array, dtype) > (dtype is DType.F16) / 8)
+
+    def _matrices(self, pointer: Pointer, read: Reader) -> list[Matrix]:
+        """One for each type that its elements may have."""
+        array = self.arrays.at(pointer.row, pointer.start)
+        data, types = read(array.row, array.start, array.size), self.typing(array).possible_types
+        return [Matrix(pointer, elements_of(data, each)) for each in types if each.is_float]
+
+    @cached_property
+    def gemm(self) -> Gemm | None:
+        """None unless it is a library's GEMM, with its matrices in a structure."""
+        if not self.signature.may_be_gemm or self.before is None or self.after is None:
+            return None
+        arguments = self.table.arguments
+        own = [p for p in self.arrays.pointers if isinstance(p.holder, int) and not p.is_indirect]
+        if all(len(arguments[int(each.holder)]) == WORD or each.type for each in own):
+            return None
+        by_array = {self.arrays.at(each.row, each.start): each for each in reversed(own)}
+        output = max(by_array, key=lambda each: len(self.changed(each)))
+        pointer, changed = by_array.pop(output), self.changed(output).stop
+        inputs = [
+            m
+            for a, p in by_array.items()
+            if not self.changed(a)
+            for m in self._matrices(p, self.read_before)
+        ]
+        numbers = {
+            int(n) for each in arguments for n in np.frombuffer(each, np.int32, len(each) // 4)
+        }
+        numbers |= {size for each in own if each.tensor_map for size in each.tensor_map.dims}
+        results = zip(
+            self._matrices(pointer, self.table.read),
+            self._matrices(pointer, self.read_before),
+            strict=True,
+        )
+        found = (
+            find_gemm(new, old.values, -(-changed // new.values.itemsize), inputs, numbers)
+            for new, old in results
+        )
+        return next(filter(None, found), None)
 
     def locate(self, place: str) -> tuple[Array, int]:
         """The first array of a place, and the bytes of all of them. Raises InputError.

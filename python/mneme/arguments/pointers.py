@@ -1,10 +1,13 @@
 """Finds a launch's pointers, in its arguments and globals, and the places that name them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from mneme.arguments import tensor_maps
+from mneme.arguments.tensor_maps import TensorMap
 from mneme.binary.elf import source_name
 from mneme.binary.signature.model import POINTER_SIZE, CType, Parameter, Signature
 from mneme.snapshots.table import BufferTable
@@ -29,6 +32,12 @@ class Pointer:
     #: Where it points: a row of the table, and an offset in that row.
     row: int
     start: int
+    #: Set if it is the base of one.
+    tensor_map: TensorMap | None = None
+
+    @property
+    def map_name(self) -> str:
+        return self.places[0].removesuffix(".base")
 
 
 def parameters_of(signature: Signature, arguments: Sequence[bytes]) -> list[Parameter]:
@@ -49,6 +58,12 @@ def parameters_of(signature: Signature, arguments: Sequence[bytes]) -> list[Para
 def _may_hold_pointers(ctype: CType | None) -> bool:
     """A 64-bit integer may be an address."""
     return ctype is None or ctype.dtype is None or ctype.dtype in ("u64", "i64")
+
+
+def is_tensor_map(ctype: CType | None) -> bool:
+    return bool(
+        ctype and re.search(r"\b(CUtensorMap(_st)?|TmaDescriptor|nvTmaDesc)$", ctype.spelling)
+    )
 
 
 class _Search:
@@ -75,6 +90,7 @@ class _Search:
         owners = np.searchsorted(self._starts, words, side="right") - 1
         starts = words - self._starts[owners]
         members = {each.offset: each for each in ctype.members} if ctype else {}
+        maps = 0
         for at in np.flatnonzero((owners >= 0) & (starts < self._sizes[owners])).tolist():
             offset = at * POINTER_SIZE
             places, declared = [f"{name}+{offset}" for name in names], None
@@ -87,7 +103,21 @@ class _Search:
             if _may_hold_pointers(declared):
                 row, start = int(self._rows[owners[at]]), int(starts[at])
                 declared = declared if declared and declared.pointee else None
-                yield Pointer(tuple(places), holder, offset, is_indirect, declared, row, start)
+                decoded, is_whole = None, is_tensor_map(ctype) or len(data) == tensor_maps.SIZE
+                if not declared and (offset % tensor_maps.ALIGNMENT == 0):
+                    room, own = int(self._sizes[owners[at]]) - start, data[offset:]
+                    is_declared = is_tensor_map(member.type if member else None) or (
+                        is_tensor_map(ctype) and not offset
+                    )
+                    decoded = tensor_maps.decode_map(own, room, is_declared=is_declared)
+                if decoded:
+                    stems = [n + ("" if is_whole and not offset else f".map{maps}") for n in names]
+                    if member and not is_whole:
+                        stems = [re.sub(r"\.opaque$", "", member.path_in(name)) for name in names]
+                    places, maps = [*(f"{each}.base" for each in stems), *places], maps + 1
+                yield Pointer(
+                    tuple(places), holder, offset, is_indirect, declared, row, start, decoded
+                )
 
 
 def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:
@@ -98,7 +128,8 @@ def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:
         own = list(search.pointers_in(value, parameter.type, names, index))
         found += own
         pointee = parameter.type and parameter.type.pointee
-        if own and own[0].places[0] == parameter.name and not (pointee and pointee.dtype):
+        holds_numbers = pointee and pointee.dtype and not is_tensor_map(pointee)
+        if own and own[0].places[0] == parameter.name and not holds_numbers:
             size = min(int(table.sizes[own[0].row]) - own[0].start, _SEARCHED_BEHIND_POINTER)
             behind = table.read(own[0].row, own[0].start, size).tobytes()
             found += search.pointers_in(behind, pointee, names, index, is_indirect=True)

@@ -80,6 +80,7 @@ class Build:
     #: Builds it again with debug information. None if that cannot be done.
     with_debug_info: Callable[[], "Build"] | None = None
     times: Times = Times()
+    is_launcher: bool = False
 
 
 def stored(data: bytes) -> Path:

@@ -7,24 +7,26 @@ from pathlib import Path
 
 from mneme._support.compiler_flags import for_ptxas
 from mneme._support.text import decode
-from mneme.binary.elf import function_name, unqualified_name
+from mneme.binary.elf import unqualified_name
 from mneme.binary.signature.declarations import SourceFile
 from mneme.building.assembler import Assembly, run_ptxas
 from mneme.building.builder import Build, Builder, Target
 from mneme.building.device_link import with_all_features
+from mneme.building.templates import Instances, chosen_in, instances_for
 from mneme.building.variant_file import VariantFile, read_beside
 from mneme.errors import UnfitError
 from mneme.model.finding import Note
 
 
-def _ptx_of(builder: Builder, file: VariantFile, name: str, target: Target) -> tuple[bytes, str]:
+def _ptx_of(
+    builder: Builder, file: VariantFile, instances: Instances, target: Target
+) -> tuple[bytes, str]:
     architecture = with_all_features(target.architecture)
     # Only a template must be named to the compiler, so a file's other kernels share one build.
-    name = name if "<" in name else ""
-    setting = name, architecture, file.options, builder.cuda.installed
+    setting = instances.addresses, architecture, file.options, builder.cuda.installed
     # Line tables have the file's name, and so does a message.
     path, log = builder.compiled(
-        file, (setting, file.path), lambda: builder.cuda.compile(file, name, architecture)
+        file, (setting, file.path), lambda: builder.cuda.compile(file, instances, architecture)
     )
     return path.read_bytes(), log
 
@@ -37,7 +39,7 @@ def _defines(path: Path, name: str) -> bool:
 
 
 def _relocatable(builder: Builder, file: VariantFile, target: Target, path: Path) -> Path:
-    ptx, _ = _ptx_of(builder, read_beside(file, path).with_flags("-rdc=true"), "", target)
+    ptx, _ = _ptx_of(builder, read_beside(file, path).with_flags("-rdc=true"), Instances(), target)
     options = [f"-arch={with_all_features(target.architecture)}", "--compile-only"]
     return run_ptxas(builder, str(path), decode(ptx), [*options, *for_ptxas(file.options)])[0]
 
@@ -60,7 +62,9 @@ def _from_neighbour(
 
 
 def _build(builder: Builder, file: VariantFile, target: Target, neighbours: list[Path]) -> Build:
-    ptx, log = _ptx_of(builder, file, file.kernel or function_name(target.kernel), target)
+    marked, log = _ptx_of(builder, file, instances_for(file, target.kernel), target)
+    ptx, chosen = chosen_in(marked)
+    file = replace(file, kernel=chosen or file.kernel)
     definer = partial(_from_neighbour, builder, file, target, neighbours)
     return Assembly(builder, ptx, file, for_ptxas(file.options), log, definer).build(target)
 

@@ -1,12 +1,12 @@
 """Compiles a variant of a host kernel into a shared library."""
 
-import re
 import shlex
 from pathlib import Path
 
 from mneme._support.files import scratch_directory
 from mneme._support.installation import build_settings
 from mneme._support.text import encode
+from mneme.building.templates import SEARCH
 from mneme.building.tools import run_tool
 from mneme.building.variant_file import VariantFile
 
@@ -18,7 +18,7 @@ DESCRIPTION = "mnemeVariant"
 LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden")
 
 _TRAILER = """
-#line 1 "the search for the kernel"
+#line 1 "%s"
 #include "mneme/MnemeHost.hpp"
 template <class... Parameters>
 std::array<std::uintptr_t, 2 + sizeof...(Parameters)>
@@ -37,13 +37,7 @@ def including(source: Path) -> bytes:
 
 
 def with_description(text: bytes, kernel: str) -> bytes:
-    return text + encode(_TRAILER % (DESCRIPTION, kernel))
-
-
-def lacks_only_kernel(log: str) -> bool:
-    """Whether a compiler's first error is that the source has no kernel of that name."""
-    first = re.search(r"^.*\berror\b", log, re.M)
-    return bool(first and first[0].startswith("the search for the kernel"))
+    return text + encode(_TRAILER % (SEARCH, DESCRIPTION, kernel))
 
 
 def link_flags() -> list[str]:

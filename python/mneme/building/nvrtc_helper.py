@@ -41,12 +41,10 @@ def _text(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> bytes:
 
 
 def _compile(
-    nvrtc: ctypes.CDLL, source: bytes, name: bytes, options: list[bytes], instance: bytes
+    nvrtc: ctypes.CDLL, source: bytes, name: bytes, options: list[bytes]
 ) -> tuple[bytes | None, bytes]:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(byref(program), source, name, 0, None, None)
-    if instance:
-        nvrtc.nvrtcAddNameExpression(program, instance)
     words = (ctypes.c_char_p * len(options))(*options)
     status = nvrtc.nvrtcCompileProgram(program, len(options), words)
     log = _text(nvrtc, program, "ProgramLog")

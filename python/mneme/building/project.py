@@ -18,12 +18,13 @@ from mneme.building.host_programs import described
 from mneme.building.kernel_choice import namesakes
 from mneme.building.own_command import Compiled, bare_words, compile_with, compiler_of
 from mneme.building.programs import Unit, build_of_units, mentions, units_in
+from mneme.building.templates import lacks_only_kernel
 from mneme.building.tools import CompileError
 from mneme.building.variant_file import VariantFile
 from mneme.errors import InputError, MissingKernelError, UnfitError
 from mneme.model.finding import Finding, Note
 
-_SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 #: So many files are compiled in the search for one symbol.
 _MOST_TRIES = 6
 
@@ -153,7 +154,7 @@ class Project:
         )
         return replace(build, log=compiled.log + build.log)
 
-    def _note(self, command: Command) -> tuple[Finding, ...]:
+    def note(self, command: Command) -> tuple[Finding, ...]:
         return (Note.OWN_COMMAND(source=command.source.name, database=str(self._file.database)),)
 
     def build_for_cuda(self) -> Build:
@@ -180,10 +181,23 @@ class Project:
 
         return replace(
             build,
-            notes=(*self._note(command), *build.notes),
+            notes=(*self.note(command), *build.notes),
             reassemble=reassemble,
             with_debug_info=(lambda: self._build_cuda(command, "-G")) if is_nvcc else None,
         )
+
+    def compile_launcher(self, trailer: bytes, flags: Sequence[str]) -> tuple[Compiled, Command]:
+        """An object of the variant and the trailer. `flags` are for the host's compiler."""
+        if not (command := next(self._likeliest(), None)):
+            raise self._no_kernel([])
+        file, is_nvcc = self._file, "nvcc" in Path(bare_words(command)[0]).name
+        text = host_source.including(self._path) if file.is_on_disk else file.with_line_marker()
+        own = [f"-I{command.source.parent}", *(f"-Xcompiler={e}" if is_nvcc else e for e in flags)]
+        words = self._words(command, own)
+        compiled = compile_with(
+            self._builder, file.path, command, words, text + trailer, lambda path: ["-c", path]
+        )
+        return compiled, command
 
     def build_for_host(self) -> Build:
         name, tried = self._file.kernel or function_name(self._target.kernel), []
@@ -205,14 +219,14 @@ class Project:
                     lambda path: [path, *host_source.link_flags()],
                 )
             except CompileError as error:
-                if not host_source.lacks_only_kernel(error.log):
+                if not lacks_only_kernel(error.log):
                     raise
                 tried.append(command)
                 continue
             self._inputs |= compiled.inputs
             self._check_used()
             build = described(compiled.path, compiled.log, self._file, self._target)
-            return replace(build, notes=self._note(command))
+            return replace(build, notes=self.note(command))
         raise self._no_kernel(tried)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mneme._support import cache
 from mneme._support.files import read_bounded, read_file
-from mneme._support.text import encode
+from mneme._support.text import encode, split_outside_brackets
 from mneme.building.compile_database import find_database
 from mneme.building.includes import headers_of, may_read_other_files
 from mneme.building.variant_file import LARGEST_VARIANT, VariantFile, as_utf8
@@ -49,9 +49,9 @@ def _contents_of(variant: Variant, language: Language, path: str) -> bytes:
 
 
 def _args_of(variant: Variant) -> list[str] | None:
-    if isinstance(variant.args, str):
-        return [each.strip() for each in variant.args.split(",")] if variant.args.strip() else []
-    return None if variant.args is None else list(map(str, variant.args))
+    if not isinstance(text := variant.args, str):
+        return None if variant.args is None else list(map(str, variant.args))
+    return [each.strip() for each in split_outside_brackets(text)] if text.strip() else []
 
 
 def read_variant(variant: Variant) -> VariantFile:
@@ -73,6 +73,7 @@ def read_variant(variant: Variant) -> VariantFile:
     parts += [each for each in (args, function and variant.name) if each is not None]
     values = {k: int(v) if isinstance(v, bool) else v for k, v in variant.defines.items()}
     macros = [f"-D{name}={value}" for name, value in values.items()]
+    macros += ["-D__HIP_PLATFORM_NVIDIA__"] if variant.suffix == ".hip" else []
     own, *includes = (f"-I{directory}" for directory in directories)
     may_find = is_cpp and is_on_disk and variant.compile_commands is None
     return VariantFile(
@@ -93,4 +94,5 @@ def read_variant(variant: Variant) -> VariantFile:
         is_database_named=not may_find,
         is_on_disk=is_on_disk,
         function=function,
+        is_named_in_path=kernel is not None and path != variant.name,
     )

@@ -18,7 +18,7 @@ from mneme._support.user_code import (
     summary_of,
     users_traceback,
 )
-from mneme.building.triton_job import Compiled, Failed, Job
+from mneme.building.triton_job import Compiled, Failed, Job, ListConfigs
 
 #: Triton compiles a kernel anew for arguments that are multiples of this.
 _ALIGNMENT = 16
@@ -33,6 +33,10 @@ class _UnfitError(Exception):
 def _value(text: str) -> object:
     import triton.language as tl
 
+    if re.match(r"gl\.\w+Layout\(", text):
+        from triton.experimental.gluon import language as gl
+
+        return eval(text, {"gl": gl})
     is_type = re.fullmatch(r"(?:tl|triton\.language)\.(\w+)", text)
     return getattr(tl, is_type[1], text) if is_type else python_value(text)
 
@@ -55,6 +59,10 @@ def _settings(kernel: Any, job: Job) -> tuple[Any, dict[str, Any]]:
                     settings[name] = heuristic(arguments | settings)
         kernel = kernel.fn
     return kernel, settings
+
+
+def _is_gluon(kernel: Any) -> bool:
+    return ".gluon." in type(kernel).__module__
 
 
 def _specialised(kernel: Any, job: Job, settings: dict[str, Any]) -> Any:
@@ -82,6 +90,10 @@ def _specialised(kernel: Any, job: Job, settings: dict[str, Any]) -> Any:
         may_align = is_whole and is_promised and not each.do_not_specialize_on_alignment
         if may_align and value % _ALIGNMENT == 0 and not job.is_general:
             attributes[at,] = [["tt.divisibility", _ALIGNMENT]]
+    if _is_gluon(kernel):
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        return GluonASTSource(kernel, signature, constants, attributes)
     return ASTSource(kernel, signature, constants, attributes)
 
 
@@ -109,7 +121,17 @@ def _compile(job: Job) -> Compiled:
         {kernel.arg_names[at]: _text(value) for (at,), value in source.constants.items()},
         {name: getattr(compiled.metadata, name, 0) for name in _METADATA},
         tuple(kernel.arg_names[at] for (at,) in source.attrs),
+        _is_gluon(kernel),
     )
+
+
+def _list_configs(job: ListConfigs) -> list[dict[str, str]]:
+    prepare_imports(job.import_path)
+    configs = getattr(run_as_module(job.path, job.text, job.part), job.name)()
+    return [
+        {k: _text(v) for k, v in each.all_kwargs().items() if (k, v) != ("num_ctas", 1)}
+        for each in configs
+    ]
 
 
 def _log_of(error: BaseException) -> str:
@@ -122,7 +144,7 @@ def _log_of(error: BaseException) -> str:
     return f"{error}\n{summary_of(cause) if cause else ''}"
 
 
-def _answer(job: Job) -> Compiled | Failed:
+def _answer(job: Job | ListConfigs) -> Compiled | list[dict[str, str]] | Failed:
     sys.path += [each for each in job.import_path if each not in sys.path]
     try:
         version = importlib.import_module("triton").__version__
@@ -133,7 +155,7 @@ def _answer(job: Job) -> Compiled | Failed:
         message = f"a Triton kernel needs Triton {needed} or later, and this is {version}"
         return Failed(message, lacks_triton=True)
     try:
-        return _compile(job)
+        return _compile(job) if isinstance(job, Job) else _list_configs(job)
     except _UnfitError as error:
         return Failed(str(error), is_unfit=True)
     except (Exception, SystemExit) as error:

@@ -33,6 +33,16 @@ class Job(NamedTuple):
     is_general: bool = False
 
 
+class ListConfigs(NamedTuple):
+    """The fields are as in Job. The function of that name returns Triton's configurations."""
+
+    path: str
+    text: str
+    part: ast.Module
+    import_path: list[str]
+    name: str
+
+
 class Compiled(NamedTuple):
     cubin: bytes
     #: The names of the parameters that are left, each with its type.
@@ -42,6 +52,7 @@ class Compiled(NamedTuple):
     metadata: dict[str, Any]
     #: The parameters that it takes to be multiples of 16.
     multiples: tuple[str, ...] = ()
+    is_gluon: bool = False
 
 
 class Failed(NamedTuple):

@@ -37,7 +37,7 @@ class VariantFile:
     #: The options that the user gave, without the file's own directory.
     given_options: Sequence[str] = ()
     include_dirs: Sequence[Path] = ()
-    #: A place or a number for each parameter, if the user gave those.
+    #: What each parameter gets, if the user has said so.
     args: Sequence[str] | None = None
     #: The compile database that the user named, or else the one that was found.
     database: Path | None = None
@@ -47,6 +47,8 @@ class VariantFile:
     function: Callable[..., object] | None = None
     #: It is given for several kernels, so only one of the recorded name will do.
     needs_namesake: bool = False
+    #: It was given as FILE:NAME.
+    is_named_in_path: bool = False
 
     @property
     def import_path(self) -> tuple[str, ...]:

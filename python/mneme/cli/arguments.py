@@ -1,6 +1,7 @@
 """How `inspect` shows a launch's arguments and globals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from mneme._support.dtypes import DType
@@ -9,6 +10,7 @@ from mneme.arguments.description import (
     Argument,
     ArrayInfo,
     describe_arguments,
+    describe_gemm,
     describe_globals,
     format_argument,
 )
@@ -54,10 +56,11 @@ def _warn_of_damage(instance: Instance, error: SnapshotError) -> None:
 def arguments_json(instance: Instance) -> dict[str, Any]:
     memory = memory_of(instance)
     try:
+        gemm = [_argument_json(memory, each) for each in describe_gemm(memory)]
         return {
             "arguments": [_argument_json(memory, each) for each in describe_arguments(memory)],
             "globals": [_argument_json(memory, each) for each in describe_globals(memory)],
-        }
+        } | ({"gemm": gemm} if gemm else {})
     except SnapshotError as error:
         _warn_of_damage(instance, error)
         return {"arguments": None, "globals": None}
@@ -112,9 +115,15 @@ def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterato
 def print_arguments(instance: Instance) -> None:
     memory = memory_of(instance)
     try:
-        for heading, describe in (("Argument", describe_arguments), ("Global", describe_globals)):
-            if rows := [row for each in describe(memory) for row in _rows(memory, each)]:
+        arguments, gemm = describe_arguments(memory), describe_gemm(memory)
+        if gemm:  # Its many other pointers would only hide the three that matter.
+            arguments = [replace(each, fields=[]) for each in arguments]
+        tables = ("Argument", arguments), ("GEMM", gemm), ("Global", describe_globals(memory))
+        for heading, own in tables:
+            if rows := [row for each in own for row in _rows(memory, each)]:
                 output.print_line()
                 output.print_table((heading, "Type", "Value"), rows)
+            if own is gemm and memory.gemm:
+                output.print_line(f"It computes {memory.gemm.describe()}.")
     except SnapshotError as error:
         _warn_of_damage(instance, error)

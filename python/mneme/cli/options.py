@@ -31,6 +31,9 @@ LlvmOption: TypeAlias = Annotated[
         "$MNEME_LLVM, else by the IR's version]",
     ),
 ]
+SaveSlowerOption = Annotated[
+    bool, Option("--save-slower", help="Save it even if it is surely slower.")
+]
 RoundingOption: TypeAlias = Annotated[
     bool,
     Option("--rounding", help="Floats may differ within the recorded kernel's rounding noise."),
@@ -163,7 +166,7 @@ class VariantOptions:
             "--variant",
             metavar="FILE",
             help="An edited kernel: a source or header, the rebuilt program, .ll, .bc, .ptx, "
-            ".cubin, FILE.py:NAME, or a saved replacement.",
+            ".cubin, FILE:NAME for a launcher or Python, or a saved replacement.",
         ),
     ] = None
     defines: Annotated[
@@ -184,7 +187,11 @@ class VariantOptions:
         str | None, Option(metavar="NAME", help="The variant's kernel, if it has another name.")
     ] = None
     args: Annotated[
-        str | None, Option(metavar="LIST", help="A place or a number for each parameter.")
+        str | None,
+        Option(
+            metavar="LIST",
+            help="For each parameter: a place, an expression, scratch(BYTES) or zeros(BYTES).",
+        ),
     ] = None
     compile_commands: Annotated[
         Path | None,
@@ -241,7 +248,8 @@ class LaunchOptions:
     block_y: Annotated[int | None, _axis("block", "y")] = None
     block_z: Annotated[int | None, _axis("block", "z")] = None
     shared_mem: Annotated[
-        int | None, Option("-shem", "--shared-mem", metavar="BYTES", help="Dynamic shared memory.")
+        str | None,
+        Option("-shem", "--shared-mem", metavar="EXPR", help="Bytes of dynamic shared memory."),
     ] = None
     codegen_opt: Annotated[
         int | None,

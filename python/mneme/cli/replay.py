@@ -87,6 +87,7 @@ def replay(
     save: Annotated[
         Path | None, Option(metavar="DIR", help="Save a verified candidate for `mneme run`.")
     ] = None,
+    save_slower: options.SaveSlowerOption = False,
     fail_slower: Annotated[
         float | None,
         Option(
@@ -130,6 +131,7 @@ def replay(
         timeout=timeout,
         workers=workers,
         save=save,
+        save_slower=save_slower,
         fail_slower=fail_slower,
         llvm=llvm,
         output_ll=output_ll,

@@ -118,6 +118,8 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
         text = f"{format_time(result.median_time)}, the median of {launches} on {result.device}"
         text += f", {result.l2} L2" if result.l2 else ""
         yield text + (f", noise {result.noise:.1%}" if result.noise is not None else "")
+    if result.host_time and result.host_time > (result.median_time or 0):
+        yield f"the launcher takes longer on the host: {format_time(result.host_time)}"
     if result.speedup:
         recorded = format_time(statistics.median(result.baseline_time[result.warm_ups :]))
         yield f"speed-up {result.speedup.describe()}; the recorded kernel takes {recorded}"

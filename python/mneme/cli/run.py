@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme.cli import output
 
 
@@ -24,14 +25,20 @@ def run(
             help="Judge N replaced launches of each kernel against the original.",
         ),
     ] = None,
+    launcher_timeout: Annotated[
+        float, Option(min=0.001, max=1e6, metavar="SECONDS", help="How long a launcher may take.")
+    ] = DEFAULT_TIMEOUT,
 ) -> None:
     """Run an unmodified program with verified replacements in place of its kernels.
 
-    Exits with the program's status, or 1 if a check fails. Example: mneme run --use fast -- ./app
+    Exits with the program's status, or 1 if a check or a launcher fails.
+    Example: mneme run --use fast -- ./app
     """
     from mneme.running import session
 
-    outcome = session.run(command, use, check or 0, output.verbosity.level, output.say)
+    outcome = session.run(
+        command, use, check or 0, launcher_timeout, output.verbosity.level, output.say
+    )
     least = output.Verbosity.CRITICAL if outcome.has_failed_check else output.Verbosity.WARN
     for line in outcome.summary:
         output.say(line, least)

@@ -77,6 +77,7 @@ def tune(
         Option("--passes", metavar="PIPELINE", help="An LLVM pipeline to try."),
     ] = None,
     llvm: options.LlvmOption = None,
+    save_slower: options.SaveSlowerOption = False,
     rounding: options.RoundingOption = False,
     vary: Annotated[
         str | None,
@@ -165,6 +166,7 @@ def tune(
         optuna_storage=optuna_storage,
         passes=passes or (),
         llvm=llvm,
+        save_slower=save_slower,
         rounding=rounding,
         **rules.keywords(),
         **sampling.keywords(),

@@ -3,17 +3,14 @@
 import ctypes
 import itertools
 import mmap
-import operator
 import os
 import platform
 import re
-import signal
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +27,13 @@ from mneme._support.extents import (
     subtract,
 )
 from mneme._support.text import decode
-from mneme.binary.elf import MachineCode, Variable
-from mneme.devices.interface import Launch, Program, Tasks, read_code
-from mneme.errors import InputError, MachineError, RecordError
-from mneme.model.finding import Failure, Finding, StoppedError, TrialError
-from mneme.model.messages import AddressTakenError, Ready, Resources, StaleWorkerError, Start
-from mneme.model.races import Access, Cause, Conflict, Line, Order, Seen, Watch
+from mneme.binary.elf import MachineCode, Variable, source_name
+from mneme.devices.host_programs import DEVICE_NAME, HostKernel, HostLauncher, HostProgram
+from mneme.devices.interface import Launch, Program, Tasks, TraceError, read_code
+from mneme.errors import InputError, MachineError
+from mneme.model.finding import Failure, Finding, TrialError
+from mneme.model.messages import AddressTakenError, Ready, StaleWorkerError, Start
+from mneme.model.races import Access, Cause, Conflict, Order, Seen, Watch
 from mneme.model.schedule import Code
 from mneme.records.details import HostDetails
 from mneme.records.launch import RecordedLaunch, Shape
@@ -48,8 +46,6 @@ _MOST_MAPPINGS = 50_000
 _WIDEST_ALIGNMENT = 64
 _MARGIN_POISON = 0x5A
 _LIBC = ctypes.CDLL(None)
-#: By their numbers in cpp/replay/HostReplay.hpp.
-_ORDERS = Order.RISING, Order.FALLING, Order.SHUFFLED
 #: Stray accesses are looked for between no more buffers.
 _MOST_GAPS = 256
 
@@ -64,91 +60,6 @@ def _process_settings() -> object:
     variables = list(itertools.takewhile(bool, entries)) if environment else []
     keeps_subnormals = sys.float_info.min / 2 > 0
     return variables, Path("/proc/self/cwd").readlink(), _LIBC.fegetround(), keeps_subnormals
-
-
-@dataclass
-class HostKernel:
-    path: Path
-    library: _core.HostLibrary
-    kernel: int
-    invoker: int
-    addresses: dict[str, int]
-    variables: list[Variable]
-    parameter_sizes: list[int] | None
-    #: What lay between a variant's variables when it was loaded, by address.
-    margins: dict[int, bytes] = field(default_factory=dict)
-    #: These say how its next launch runs.
-    is_guarded: bool = False
-    order: Order = Order.RISING
-    stack_pattern: int = 0
-    around: Callable[[Launch], int] = operator.call
-
-    @cached_property
-    def _statements(self) -> dict[int, tuple[str, int]]:
-        from mneme.binary.line_tables import LineTable  # Its ELF library is slow to import.
-
-        table = LineTable(read_code(self.path))
-        return table.statements_in_library(self.kernel - self.library.bias)
-
-    @property
-    def probes(self) -> Collection[int]:
-        """Those at which a line of the kernel's own function starts."""
-        return self._statements.keys()
-
-    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
-        return {each: Line(*self._statements[each]) for each in offsets}
-
-    @property
-    def thread_locals(self) -> tuple[int, Bytes] | None:
-        if address := self.library.thread_locals_address:
-            return address, np.frombuffer(self.library.first_thread_locals, np.uint8)
-        return None
-
-    @property
-    def borrowed(self) -> Mapping[str, int]:
-        return {}
-
-    @property
-    def constant_margin(self) -> range:
-        """Empty, since the margins are poisoned once, when the variant is loaded."""
-        return range(0)
-
-    def reset_thread_locals(self) -> None:
-        self.library.reset_thread_locals()
-
-    def find_global(self, name: str, size: int) -> int:
-        if name not in self.addresses:
-            raise RecordError(f"{self.path}: the record does not say where its global {name} is")
-        return self.addresses[name]
-
-    def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
-        values = [argument.tobytes() for argument in arguments]
-
-        def run() -> int:
-            pattern, self.stack_pattern = self.stack_pattern, 0
-            launch = self.kernel, self.invoker, shape.grid, shape.block, values
-            manner = self.is_guarded, _ORDERS.index(self.order), pattern
-            if (time := self.around(partial(_core.host_run_kernel, *launch, *manner))) < 0:
-                raise StoppedError(Failure.FAULT(cause=signal.Signals(-time).name))
-            return time
-
-        return run
-
-    def run_so(
-        self,
-        launch: Callable[[], object],
-        order: Order = Order.RISING,
-        around: Callable[[Launch], int] | None = None,
-    ) -> None:
-        """It is guarded, unless something `around` it handles the faults."""
-        self.is_guarded, self.order, self.around = not around, order, around or operator.call
-        try:
-            launch()
-        finally:
-            self.is_guarded, self.order, self.around = False, Order.RISING, operator.call
-
-    def resources(self, shape: Shape) -> Resources:
-        return Resources(device=HostDevice.name)
 
 
 class Libraries:
@@ -185,6 +96,10 @@ class Libraries:
             library.reset()
 
 
+def _clear(addresses: range) -> None:
+    ctypes.memset(addresses.start, 0, len(addresses))
+
+
 def _poisoned_margins(variables: Sequence[Variable], bias: int) -> dict[int, bytes]:
     """The bytes from the end of each variable to the next variable, or to the end of its page.
 
@@ -208,7 +123,7 @@ class HostRaces:
         self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
     ) -> Seen:
         """It sees the stray accesses of the first and the last threads, which make most of them."""
-        assert isinstance(program, HostKernel)
+        assert isinstance(program, HostProgram)
         found = []
 
         def watched(run: Launch) -> int:
@@ -222,11 +137,16 @@ class HostRaces:
             program.run_so(launch, order, watched)
         return Seen(found, is_sample=len(watch.outside) > _MOST_GAPS)
 
+    def single_launches(
+        self, launcher: Program, launch: Callable[[], object]
+    ) -> tuple[Sequence[object], bool]:
+        raise TraceError(HostSpace.why_no_tracer)
+
     def orders_for(self, program: Program) -> Sequence[Order]:
         return Order.FALLING, Order.SHUFFLED
 
     def in_order(self, program: Program, order: Order, launch: Callable[[], object]) -> None:
-        assert isinstance(program, HostKernel)
+        assert isinstance(program, HostProgram)
         program.run_so(launch, order)
 
     def waits_for_producer(self, program: Program) -> bool:
@@ -241,6 +161,7 @@ class HostSpace:
     def __init__(self, libraries: Libraries, details: HostDetails, buffers: Extents) -> None:
         self._libraries, self._details = libraries, details
         self._allocations: list[Bytes] = []
+        self._has_launcher = False
         self.notes: list[Finding] = []
         # One more byte is mapped on each side of a buffer. A write just outside it must land where
         # it is noticed, and the next page might be the worker's own.
@@ -269,7 +190,7 @@ class HostSpace:
         bias = library.bias
         addresses = {name: bias + offset for name, offset in details.global_offsets.items()}
         kernel, invoker = bias + details.kernel_offset, bias + details.invoker_offset
-        return HostKernel(code.path, library, kernel, invoker, addresses, [], None)
+        return HostKernel(code.path, addresses, [], None, {}, library, kernel, invoker)
 
     def load_variant(self, code: Code) -> HostKernel:
         """Without an invoker, its symbol is the array that building/host_source.py describes."""
@@ -292,16 +213,13 @@ class HostSpace:
             message = "the variant was stripped of its symbols; change its flags"
             raise TrialError(Failure.UNFIT(reason=message))
         addresses = {symbol: bias + each.offset for symbol, each in variables.items()}
-        return HostKernel(
-            code.path,
-            library,
-            kernel,
-            invoker,
-            addresses,
-            list(variables.values()),
-            sizes,
-            _poisoned_margins(listed, bias),
-        )
+        margins = _poisoned_margins(listed, bias)
+        own = list(variables.values())
+        return HostKernel(code.path, addresses, own, sizes, margins, library, kernel, invoker)
+
+    def load_launcher(self, code: Code) -> HostLauncher:
+        self._has_launcher = True
+        return HostLauncher(code, {*map(source_name, self._details.global_offsets)})
 
     def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
         return variant
@@ -314,6 +232,9 @@ class HostSpace:
         started = time.perf_counter_ns()
         work()
         return time.perf_counter_ns() - started
+
+    def clear(self, addresses: range) -> int:
+        return self.time_call(lambda: _clear(addresses))
 
     def free_memory(self) -> int:
         found = re.search(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())
@@ -357,7 +278,7 @@ class HostSpace:
         self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
     ) -> int:
         """The launches so far have left their traces, so it needs none of its own."""
-        assert isinstance(variant, HostKernel)
+        assert isinstance(variant, HostProgram)
         for start, first in variant.margins.items():
             if ctypes.string_at(start, len(first)) != first:
                 return start
@@ -366,19 +287,21 @@ class HostSpace:
     def guarded(
         self, program: Program, allowed: Extents, probes: Set[int], launch: Callable[[], object]
     ) -> Set[int]:
-        assert isinstance(program, HostKernel)
-        bias, run = program.library.bias, partial(program.run_so, launch)
+        assert isinstance(program, HostProgram)
+        bias, run = program.bias, partial(program.run_so, launch)
         reached = _core.host_reached_among(sorted(bias + each for each in probes), run)
         return {each - bias for each in reached}
 
     def close(self) -> None:
+        if self._has_launcher:  # It may have changed anything in the process.
+            raise StaleWorkerError
         _core.host_unmap(self.mapped)
         self._allocations.clear()
         self._libraries.reset()
 
 
 class HostDevice:
-    name = f"host CPU ({platform.machine()})"
+    name = DEVICE_NAME
 
     def __init__(self, start: Start) -> None:
         if start.architecture != platform.machine():
@@ -412,7 +335,7 @@ class HostDevice:
         _core.host_alter(tasks.view(np.uint8))
 
     def poison_private_memory(self, program: Program, pattern: int) -> None:
-        if isinstance(program, HostKernel):
+        if isinstance(program, HostProgram):
             program.stack_pattern = pattern
 
     def empty_cache(self) -> None:

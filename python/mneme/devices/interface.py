@@ -7,7 +7,7 @@ closed before the next is opened, since records of one run overlap.
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,6 +98,21 @@ class Program(Protocol):
     def resources(self, shape: Shape) -> Resources: ...
 
 
+@runtime_checkable
+class Launcher(Protocol):
+    """What a Program has more if it is a launcher."""
+
+    #: The bytes that its first call has kept, and whose overrun nothing would notice.
+    unguarded_bytes: int
+
+    @property
+    def kept(self) -> Extents | None:
+        """The device's memory that it has allocated and not freed. None if that is not known."""
+
+    def host_time(self, launch: Callable[[], object]) -> int | None:
+        """The nanoseconds until it returns, where kernels outlast it. `launch` calls it."""
+
+
 class Accesses(NamedTuple):
     #: Before anything wrote them.
     read: ByteSet
@@ -130,13 +145,16 @@ class Tracer(Protocol):
 
     def stores(
         self,
-        program: Program,
+        program: object,
         numbering: Numbering,
         homes: Ints,
         launch: Callable[[], object],
         within: ByteSet,
     ) -> Stores:
-        """It watches only the pages that have members of `within`."""
+        """It watches only the pages that have members of `within`.
+
+        `program` may also be one of `RaceWatcher.single_launches`.
+        """
 
 
 class RaceWatcher(Protocol):
@@ -145,6 +163,11 @@ class RaceWatcher(Protocol):
     def watch(
         self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
     ) -> Seen: ...
+
+    def single_launches(
+        self, launcher: Program, launch: Callable[[], object]
+    ) -> tuple[Sequence[object], bool]:
+        """The kernels that it launches once, and whether those are all."""
 
     def orders_for(self, program: Program) -> Sequence[Order]:
         """Those that are worth forcing on a program that it has watched."""
@@ -185,6 +208,9 @@ class AddressSpace(Protocol):
     def load_variant(self, code: Code) -> Program:
         """Raises TrialError."""
 
+    def load_launcher(self, code: Code) -> Program:
+        """A new copy of it, which is a Launcher too. Raises TrialError."""
+
     def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
         """Makes a variant borrow as many of these addresses as it can. Raises TrialError.
 
@@ -196,6 +222,9 @@ class AddressSpace(Protocol):
 
     def time_call(self, work: Callable[[], None]) -> int:
         """The nanoseconds of all that it has the device do. Raises TrialError."""
+
+    def clear(self, addresses: range) -> int:
+        """Fills memory from `allocate` with zeros. Returns the nanoseconds that this took."""
 
     def free_memory(self) -> int:
         """In bytes."""
@@ -272,7 +301,10 @@ class Device(Protocol):
         """The array must not change afterwards."""
 
     def poison_private_memory(self, program: Program, pattern: int) -> None:
-        """Leaves these eight bytes in shared memory, registers and stacks, for its next launch."""
+        """Leaves these eight bytes in shared memory, registers and stacks, for its next launch.
+
+        A launcher finds poison in what it allocates too.
+        """
 
     def empty_cache(self) -> None:
         """Drives the record out of the L2 cache."""

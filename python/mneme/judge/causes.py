@@ -53,6 +53,8 @@ def with_trimming_blamed(
     """
     if not (launch.context.trimmed.size and report.failure and report.failure.is_plainly_wrong):
         return report
+    if report.failure.code is Failure.HANG:
+        return report
     try:
         address = diagnose()
     except TrialError:

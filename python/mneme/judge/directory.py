@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from mneme._support import progress
 from mneme._support.defaults import DEFAULT_ITERATIONS
+from mneme._support.text import encode
 from mneme.arguments.memory import LaunchMemory
+from mneme.binary.elf import unqualified_name
 from mneme.building.reading import read_variant
 from mneme.errors import InputError, MnemeError, RecordError
 from mneme.judge.engine import Engine, Job
@@ -24,7 +26,7 @@ from mneme.model.messages import Open
 from mneme.model.replayed import Replayed
 from mneme.model.request import Options, Request
 from mneme.model.timing import Timing
-from mneme.model.variant import AnyVariant, Variant, language_of
+from mneme.model.variant import AnyVariant, Variant, language_of, object_of
 from mneme.planning.candidacy import why_no_pipeline
 from mneme.planning.values import RecordedValues
 from mneme.records.claims import reading
@@ -65,11 +67,20 @@ def _saving(replays: Replays, drafts: "Drafts", directory: Path) -> Replays:
         drafts.write(directory)
 
 
-def _check_several(variant: Variant) -> None:
-    """For a variant that is given for several kernels."""
-    file = read_variant(variant)
-    if file.kernel or file.args is not None or not isinstance(variant.path, str | os.PathLike):
+def _goes_by_names(variant: Variant, kernels: set[str]) -> bool:
+    """Whether each of several kernels needs a namesake in the variant.
+
+    Otherwise they are instances of one template, and one kernel of the variant serves them all.
+    """
+    file, names = read_variant(variant), {*map(unqualified_name, kernels)}
+    is_chosen = file.kernel or file.args is not None or object_of(variant)
+    if len(names) > 1 and is_chosen:
         raise InputError("the records are of several kernels; choose the variant's with -k")
+    if len(names) > 1 or not (is_chosen or variant.is_source):
+        return True
+    texts = file.contents, *(text for _, text in file.headers)
+    is_edit = file.database or any(encode(*names) in each for each in texts)
+    return bool(is_edit and not is_chosen)
 
 
 def _saved_cases(variant: Variant | None, given: ComparePolicy) -> tuple[Case, ...]:
@@ -187,8 +198,8 @@ def _jobs_for(
 ) -> tuple[list[Job], list[Replayed]]:
     """The second list has the instances that cannot be read. Raises InputError."""
     variant = request.variant
-    if variant and len({each.kernel.name for each in chosen.instances}) > 1:
-        _check_several(variant)
+    kernels = {each.kernel.name for each in chosen.instances}
+    if variant and len(kernels) > 1 and _goes_by_names(variant, kernels):
         request = replace(request, needs_namesake=True, spares_unchanged=True)
     elif variant and variant.args is None and request.fail_slower is not None:
         request = replace(request, spares_unchanged=not is_saving)
@@ -247,7 +258,7 @@ def replay_request(
         return _replay_all(failures, jobs, request, drafts, claims)
     from mneme.judge.saving.drafts import Drafts
 
-    drafts = Drafts()
+    drafts = Drafts(takes_slower=request.saves_slower)
     return _saving(_replay_all(failures, jobs, request, drafts, claims), drafts, request.save)
 
 

@@ -89,7 +89,7 @@ class Replayer:
             if request.save and judged.result.verified:
                 from mneme.judge.saving.drafts import Drafts
 
-                drafts = Drafts()
+                drafts = Drafts(takes_slower=request.saves_slower)
                 drafts.add(session, job.instance, judged)
                 drafts.write(request.save)
             return judged.result

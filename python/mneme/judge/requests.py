@@ -138,6 +138,7 @@ def request_of(
         output_ll=_checked_output_ll(options.get("output_ll"), variant),
         bisect=options.get("bisect", False),
         save=None if save is None else Path(save),
+        saves_slower=options.get("save_slower", False),
         fail_slower=_checked_percentage(options.get("fail_slower"), timing),
     )
 

@@ -11,7 +11,7 @@ from mneme.model.checks import Checks, Outcome, State, not_run
 from mneme.model.finding import Caution, Check, Finding, Note, Severity, of_severity
 from mneme.model.messages import Trial, TrialReport
 from mneme.model.result import FailedOutputs, ReplayResult, Status
-from mneme.model.schedule import Code, Function
+from mneme.model.schedule import Code
 from mneme.model.timing import speedup_of
 from mneme.planning.plan import Plan
 from mneme.records.launch import RecordedLaunch
@@ -114,7 +114,8 @@ def result_of(
         mismatch=report.mismatch,
         checks={str(check): describe_outcome(each) for check, each in outcomes.items()},
         program_time=launch.program_time,
-        shape=None if isinstance(step.code, Function) else step.shape,
+        shape=None if step.chooses_launches else step.shape,
+        host_time=report.host_time,
         outputs=outputs,
         domain=domain and replace(domain, text=describe_domain(domain)),
         unreached=unreached,

@@ -43,7 +43,11 @@ class _Watch:
         self._log, self._record, self._trial = Path(self._scratch.name, "log"), record, trial
         code = trial.schedule.step.code
         kernel = (
-            code.symbol if isinstance(code, Code) else None if code else record.launch.kernel_name
+            code.symbol
+            if isinstance(code, Code) and not code.is_launcher
+            else None
+            if code
+            else record.launch.kernel_name
         )
         self.supervisor = Supervisor(start, sanitizer_command(program, tool, kernel, self._log))
 

@@ -28,7 +28,7 @@ from mneme.model.messages import (
 )
 from mneme.model.request import Request
 from mneme.model.result import FailedOutputs, ReplayResult
-from mneme.model.schedule import Code, Function, Schedule
+from mneme.model.schedule import Code, Schedule
 from mneme.model.timing import Timing
 from mneme.planning.plan import Plan
 from mneme.planning.planner import Planner
@@ -41,6 +41,8 @@ from mneme.snapshots.reports import reports_on
 
 #: A worker keeps a record's variants loaded, so it is replaced when it holds this many.
 _MOST_VARIANTS = 256
+#: Each trial of a launcher loads a copy of it, and nothing frees what that allocates.
+_MOST_LAUNCHERS = 16
 #: A record is opened again at most this often to extend its tolerances to newly found outputs.
 _MOST_REOPENINGS = 4
 #: A launch on other inputs may take at least this share of the timeout.
@@ -74,6 +76,7 @@ class Session:
         self._ready: Ready | None = None
         self._regions: Regions | None = None
         self._variants: set[Code] = set()
+        self._launchers = 0
         #: It says what stands in for recorded code that cannot run here.
         self._notes: list[Finding] = []
         self.is_settled = False
@@ -146,12 +149,13 @@ class Session:
         return True
 
     def _ask(self, trial: Trial, *, is_fresh: bool = False) -> TrialReport:
-        code = trial.schedule.step.code
+        step = trial.schedule.step
+        code = step.code
         known = replace(self.knowledge, footprint=None)
         try:
             self._regions = self.supervisor.regions(self.timeout)
-            # A function's first call may import libraries and compile kernels.
-            timeout = self._first_timeout if isinstance(code, Function) else self.timeout
+            # The first call of a function or a launcher may load libraries and compile kernels.
+            timeout = self._first_timeout if step.chooses_launches else self.timeout
             own = replace(trial, keeps_actual=self._keeps_outputs, known=known)
             report: TrialReport = self.supervisor.ask(
                 own, max(timeout, self.timeout), patience=self.patience
@@ -161,15 +165,24 @@ class Session:
         except TrialError as error:
             report = TrialReport(failure=error.failure, log=error.log, step=error.step)
         except StaleWorkerError:
-            if not isinstance(code, Function) or is_fresh or self.why_unusable():
+            if not step.chooses_launches or is_fresh or self.why_unusable():
                 raise
             return self._ask(trial, is_fresh=True)  # An earlier function has spoilt the tracer.
+        failure = report.failure
         if isinstance(code, Code):
             self._variants.add(code)
-        failure = report.failure
+        if step.is_launcher:
+            self._launchers += 1
+            if (
+                failure
+                and not failure.of_baseline
+                and failure.code in (Failure.FAULT, Failure.HANG)
+            ):
+                report = replace(report, failure=failure.with_data(of_launcher=True))
         is_spoilt = failure is not None and (failure.ends_worker or bool(report.step))
-        if is_spoilt or len(self._variants) > _MOST_VARIANTS:
+        if is_spoilt or len(self._variants) > _MOST_VARIANTS or self._launchers > _MOST_LAUNCHERS:
             self._variants.clear()
+            self._launchers = 0
             self.supervisor.retire(gently=not is_spoilt)
         return report
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mneme._support.strict_json import dimensions_json
+from mneme.binary.signature.spelling import type_of
 from mneme.errors import InputError
 from mneme.records.launch import Dimensions, Shape
 
@@ -47,22 +48,39 @@ def dimensions(name: str, value: int | Sequence[int]) -> Dimensions:
     return x, y, z
 
 
+def _size_of(found: re.Match[str]) -> str:
+    return str(type_of(found[1]).size or found[0])
+
+
+def parse_expression(text: str) -> ast.expr:
+    """It takes C's `sizeof` of a number's type, and its suffixes. Raises as `ast.parse` does."""
+    text = re.sub(r"\bsizeof\s*\(([^()]*)\)", _size_of, text)
+    text = re.sub(r"\b(\d+)[uUlL]+\b|(?<![\w.])(\d+\.\d*|\.\d+)[fF]\b", r"\1\2", text)
+    return ast.parse(text.strip(), "", "eval").body
+
+
 def parse_sizes(name: str, text: str) -> list[ast.expr]:
     """The expression for each dimension. Raises InputError."""
     is_plain = re.fullmatch(r"\s*[1-9]\d*(\s*[xX]\s*\d+)+\s*", text)
     try:
-        listed = ast.parse(
-            re.sub("[xX]", ",", text).strip() if is_plain else text.strip(), "", "eval"
-        )
+        listed = parse_expression(re.sub("[xX]", ",", text) if is_plain else text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         example = "such as 'cdiv(n, 128)' or '32, 8'"
         raise InputError(f"{name} must be expressions, {example} (got {text!r})") from None
-    match listed.body:
+    match listed:
         case ast.Tuple(elts=sizes) | ast.Call(func=ast.Name(id="dim3"), args=sizes):
             if not 1 <= len(sizes) <= 3:
                 raise InputError(f"{name} must have one to three dimensions (got {text!r})")
             return sizes
-    return [listed.body]
+    return [listed]
+
+
+def _shared_memory(text: str) -> int | str:
+    if re.fullmatch(r"\s*[-+]?\d{1,30}\s*", text):
+        return whole_number("shared_mem", int(text), *_RANGES["shared_mem"])
+    if len(parse_sizes("shared_mem", text)) > 1:
+        raise InputError(f"shared_mem must be one number of bytes (got {text!r})")
+    return text
 
 
 def _pipeline(passes: object) -> str:
@@ -88,8 +106,8 @@ class Config:
     #: Either may be text with up to three expressions, such as "cdiv(n, TILE), rows".
     grid: int | Sequence[int] | str | None = None
     block: int | Sequence[int] | str | None = None
-    #: Dynamic shared memory, in bytes.
-    shared_mem: int | None = None
+    #: Dynamic shared memory, in bytes. It may be one expression.
+    shared_mem: int | str | None = None
 
     # These need PTX or LLVM IR, in the record or in the variant.
     #: The level of ptxas, and of llc for IR, from 0 to 3.
@@ -125,6 +143,8 @@ class Config:
                 if numbers := [each.value for each in sizes if isinstance(each, ast.Constant)]:
                     value = dimensions(name, numbers) if len(numbers) == len(sizes) else value  # type: ignore[arg-type]
                 object.__setattr__(self, name, value)
+            elif isinstance(value, str) and name == "shared_mem":
+                object.__setattr__(self, name, _shared_memory(value))
             elif value is not None and name in ("grid", "block"):
                 object.__setattr__(self, name, dimensions(name, value))
             elif value is not None and name in _RANGES:
@@ -148,14 +168,13 @@ def options_needing_ptx(config: Config) -> str:
 
 
 def shape_under(config: Config, recorded: Shape) -> Shape:
-    """A grid or a block that is still an expression counts as not given."""
+    """What is still an expression counts as not given."""
     grid, block = (
         old if new is None or isinstance(new, str) else dimensions("a size", new)
         for new, old in ((config.grid, recorded.grid), (config.block, recorded.block))
     )
-    return Shape(
-        grid, block, recorded.shared_mem if config.shared_mem is None else config.shared_mem
-    )
+    size = config.shared_mem
+    return Shape(grid, block, size if isinstance(size, int) else recorded.shared_mem)
 
 
 def shape_json(shape: Shape) -> dict[str, Any]:

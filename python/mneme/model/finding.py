@@ -53,6 +53,7 @@ class Failure(FindingCode):
     FAULT = auto()
     HANG = auto()
     RAISED = auto()
+    LAUNCHER_FAILED = auto()
     WORKER_DIED = auto()
     OUT_OF_RESOURCES = auto()
     # Its result is wrong.
@@ -63,6 +64,7 @@ class Failure(FindingCode):
     STRAY_WRITE = auto()
     STRAY_READ = auto()
     WRITE_BESIDE_GLOBAL = auto()
+    WRITE_PAST_WORKSPACE = auto()
     WRONG_ON_OTHER_INPUTS = auto()
     RACE = auto()
     STRAY_ACCESS = auto()
@@ -93,6 +95,8 @@ class Hint(FindingCode):
     OTHER_COMPILER_OPTIONS = auto()
     CAPTURES_MAY_MOVE = auto()
     GUESSED_GRID = auto()
+    RECORDED_TENSOR_MAP = auto()
+    OWN_COPY_OF_GLOBAL = auto()
 
 
 class Caution(FindingCode):
@@ -142,6 +146,8 @@ class Note(FindingCode):
     # What the checks have seen.
     WITHIN_NOISE = auto()
     NARROWED = auto()
+    KEEPS_POINTERS = auto()
+    SIZED_BY_FIRST_CALL = auto()
     UNREACHED = auto()
     # What a bisection has found.
     FIRST_BAD_PASS = auto()
@@ -184,6 +190,7 @@ class Gap(FindingCode):
     ROUNDING = auto()
     ZEROS = auto()
     STORES = auto()
+    REPEATED_KERNELS = auto()
     SAMPLE = auto()
     END_OF_WORK = auto()
     OTHER_PROBLEMS = auto()
@@ -197,7 +204,15 @@ _SEVERITIES = {Failure: Severity.ERROR, Hint: Severity.HINT, Caution: Severity.W
 DIFFERENCES = frozenset(
     {Failure.MISMATCH, Failure.NONDETERMINISTIC, Failure.BYTES_DIFFER, Failure.WRITE_OUTSIDE}
 )
-_FATAL = frozenset({Failure.FAULT, Failure.HANG, Failure.WORKER_DIED, Failure.WRITE_BESIDE_GLOBAL})
+_FATAL = frozenset(
+    {
+        Failure.FAULT,
+        Failure.HANG,
+        Failure.WORKER_DIED,
+        Failure.WRITE_BESIDE_GLOBAL,
+        Failure.WRITE_PAST_WORKSPACE,
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -223,8 +238,8 @@ class Finding:
 
     @property
     def is_plainly_wrong(self) -> bool:
-        """Whether the candidate has faulted or differed on the recorded inputs."""
-        is_wrong = self.code in DIFFERENCES or self.code is Failure.FAULT
+        """Whether the candidate has faulted, hung or differed on the recorded inputs."""
+        is_wrong = self.code in (*DIFFERENCES, Failure.FAULT, Failure.HANG)
         return is_wrong and not self.check and not self.of_baseline
 
 

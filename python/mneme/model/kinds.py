@@ -42,7 +42,12 @@ _PROGRAMS = (".so", ".o", ".a")
 _CUDA, _HOST = CudaDetails.vendor, HostDetails.vendor
 _ROWS = (
     Kind(
-        (".cu", ".cuh", *_CPP), _CUDA, Language.CPP, "cuda_source", has_ptx=True, may_have_ir=True
+        (".cu", ".cuh", ".hip", *_CPP),
+        _CUDA,
+        Language.CPP,
+        "cuda_source",
+        has_ptx=True,
+        may_have_ir=True,
     ),
     Kind((".ptx",), _CUDA, Language.PTX, "ptx", has_ptx=True),
     Kind((".cubin",), _CUDA, Language.CUBIN, "cubin", may_have_ir=True),

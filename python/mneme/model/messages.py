@@ -156,7 +156,7 @@ class Globals:
     #: Those that the record lacks, and that start as zeros. Unlike tables, they are there to be
     #: written, even if each launch leaves them as it found them.
     scratch: list[str] = field(default_factory=list)
-    #: A launch has changed one that the record lacks.
+    #: A launch has changed one that the record lacks, or a launcher has kept memory.
     remembers: bool = False
 
 
@@ -180,6 +180,8 @@ class TrialReport:
     warm_ups: int = WARM_UPS
     times: tuple[int, ...] = ()
     baseline_times: tuple[int, ...] = ()
+    #: As in a ReplayResult.
+    host_time: int | None = None
     #: None if no launch was compared with the record.
     differences: Differences | None = None
     #: The numbers of the regions that the recorded launch is known to write.

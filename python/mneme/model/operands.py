@@ -13,17 +13,24 @@ import numpy as np
 from mneme._support.dtypes import DType, numpy_type
 from mneme._support.extents import Ints
 from mneme._support.text import counted
+from mneme.records.launch import Shape
+from mneme.replacement.formula import Formula, value_of
+from mneme.replacement.model import MOST_SCRATCH
 from mneme.snapshots.pieces import Bytes
-
-_SCRATCH_ALIGNMENT = 256
 
 
 class Supplies(NamedTuple):
     arguments: Sequence[Bytes]
     #: Where the kernel has each row of the record.
     homes: Ints
-    #: Gives the address of that many bytes of the device's memory.
-    allocate: Callable[[int], int]
+    #: That of the program's launch.
+    shape: Shape
+    #: Gives the address of that many bytes of the device's memory. It is told if they are zeros.
+    allocate: Callable[[int, bool], int]
+
+    def number(self, formula: Formula) -> float:
+        """Raises ArithmeticError and ValueError."""
+        return value_of(formula, dict(enumerate(map(bytes, self.arguments))), self.shape)
 
 
 def _pointer(address: int) -> Bytes:
@@ -67,11 +74,30 @@ class AddressOf:
 class Scratch:
     """A pointer to memory that is no part of the record."""
 
-    size: int
+    size: Formula
+    is_zeroed: bool = False
 
     def value(self, supplies: Supplies) -> Bytes:
-        address = supplies.allocate(self.size + _SCRATCH_ALIGNMENT)
-        return _pointer(address + -address % _SCRATCH_ALIGNMENT)
+        """Raises ArithmeticError and ValueError."""
+        if not 0 <= (size := supplies.number(self.size)) <= MOST_SCRATCH:
+            raise ValueError(f"its scratch would have {size:,} bytes")
+        return _pointer(supplies.allocate(int(size), self.is_zeroed))
+
+
+@dataclass(frozen=True)
+class Computed:
+    formula: Formula
+    dtype: DType
+
+    def value(self, supplies: Supplies) -> Bytes:
+        """Raises ArithmeticError and ValueError."""
+        number = supplies.number(self.formula)
+        if not self.dtype.is_float:
+            limits = np.iinfo(numpy_type(self.dtype))
+            if not limits.min <= number <= limits.max:
+                raise ValueError(f"{number} does not fit {self.dtype}")
+        with np.errstate(over="ignore"):
+            return np.array([number], numpy_type(self.dtype)).view(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -97,7 +123,12 @@ class Joined:
         return np.concatenate([each.value(supplies) for each in self.parts])
 
 
-Operand: TypeAlias = Part | Constant | AddressOf | Scratch | Converted | Joined
+Operand: TypeAlias = Part | Constant | AddressOf | Scratch | Computed | Converted | Joined
+
+
+def formulas_in(operands: Sequence[Operand] | None) -> list[Formula]:
+    sizes = [each.size for each in operands or () if isinstance(each, Scratch)]
+    return sizes + [each.formula for each in operands or () if isinstance(each, Computed)]
 
 
 def keeps_arguments(operands: Sequence[Operand] | None) -> bool:

@@ -6,6 +6,8 @@ import random
 import re
 from collections.abc import Iterator
 
+from mneme._support.text import split_outside_brackets
+
 #: What IR goes through if no pipeline is named.
 DEFAULT_PIPELINE = "default<O3>"
 
@@ -35,13 +37,6 @@ def prefixes(passes: str) -> Iterator[tuple[str, str]]:
             yield name[0], text + ")" * (text.count("(") - text.count(")"))
 
 
-def _elements(passes: str) -> list[str]:
-    """Splits it at the commas that are in no bracket."""
-    depths = itertools.accumulate((each == "(") - (each == ")") for each in passes)
-    commas = [at for at, depth in enumerate(depths) if not depth and passes[at] == ","]
-    return [passes[start + 1 : stop] for start, stop in itertools.pairwise([-1, *commas, None])]  # type: ignore[operator]
-
-
 def _permutations(count: int, most: int) -> Iterator[tuple[int, ...]]:
     """All but the first; or else a sample that is the same on every machine."""
     if math.factorial(count) <= most:
@@ -52,7 +47,7 @@ def _permutations(count: int, most: int) -> Iterator[tuple[int, ...]]:
 
 def other_orders(passes: str, most: int) -> list[str]:
     """Pipelines with the same passes. A bracket moves as a whole, unless it holds all of them."""
-    elements = _elements(passes)
+    elements = split_outside_brackets(passes)
     if len(elements) == 1:
         whole = re.fullmatch(r"([^(]+\()(.*)\)", passes)
         return [f"{whole[1]}{each})" for each in _shuffled(whole[2], most)] if whole else []
@@ -62,6 +57,6 @@ def other_orders(passes: str, most: int) -> list[str]:
 
 
 def _shuffled(passes: str, most: int) -> list[str]:
-    elements = _elements(passes)
+    elements = split_outside_brackets(passes)
     orders = (",".join(elements[at] for at in each) for each in _permutations(len(elements), most))
     return [each for each in dict.fromkeys(orders) if each != passes]

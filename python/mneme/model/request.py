@@ -48,6 +48,7 @@ class RunOptions(Sampling, total=False):
     """Those of `Replayer.run`."""
 
     save: StrPath | None
+    save_slower: bool
     output_ll: StrPath | None
     bisect: bool
 
@@ -83,6 +84,8 @@ class Request:
     bisect: bool = False
     #: Where a verified candidate is saved.
     save: Path | None = None
+    #: It is saved even if it is surely slower than the recorded kernel.
+    saves_slower: bool = False
     #: The percentage by which a variant may be slower. None if any time will do.
     fail_slower: float | None = None
     #: The variant is given for several kernels, so only one of the recorded name will do.

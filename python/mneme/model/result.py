@@ -183,7 +183,7 @@ class ReplayResult:
     #: The nanoseconds that the recorded launch took in the program. None if the record lacks them.
     program_time: int | None = None
     #: The grid, the block and the dynamic shared memory that it ran with. None if it got no trial,
-    #: and for a Python function.
+    #: and for a launcher or a Python function.
     shape: Shape | None = None
     #: Seconds that it took to compile, when it was first compiled. `codegen_time` is that of llc
     #: and ptxas together. A step that was not needed has None.
@@ -202,6 +202,8 @@ class ReplayResult:
     #: The candidate's source lines whose accesses to memory no problem reached, as "FILE:LINE".
     #: None if that is not known.
     unreached: list[str] | None = None
+    #: The nanoseconds until a GPU's launcher returns. Its `exec_time` is that of its work.
+    host_time: int | None = None
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs

@@ -14,12 +14,15 @@ from mneme.replacement.formula import AS_LAUNCHED, Formula
 class Code:
     path: Path
     symbol: str
-    #: In a library of host kernels that the user has built, the function that calls the kernel.
+    #: In a library that the user has built: the function that calls a host kernel, or the letters
+    #: of a launcher's parameters, as cpp/launcher/PlainCall.hpp has them.
     invoker: str = ""
     #: The blocks of a cluster, if its compiler has chosen that in place of the recorded launch.
     clusters: int | None = None
     #: Its author cannot touch shared memory, and its compiler places the barriers, as Triton does.
     has_automatic_barriers: bool = False
+    #: It is a library, and the symbol is a host function that launches kernels.
+    is_launcher: bool = False
 
 
 class Passed(NamedTuple):
@@ -49,7 +52,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Step:
-    """A launch of a kernel, or a call of a function."""
+    """A launch of a kernel, or a call of a launcher or a function."""
 
     #: None for the recorded machine code.
     code: Code | Function | None
@@ -58,6 +61,15 @@ class Step:
     operands: tuple[Operand, ...] | None = None
     #: They give each component of the shape, for any arguments. `shape` is for the recorded ones.
     formulas: tuple[Formula, ...] = field(default=AS_LAUNCHED, compare=False)
+
+    @property
+    def is_launcher(self) -> bool:
+        return isinstance(self.code, Code) and self.code.is_launcher
+
+    @property
+    def chooses_launches(self) -> bool:
+        """If so, its shape only stands for the program's."""
+        return self.is_launcher or isinstance(self.code, Function)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ from mneme.snapshots.snapshot import StrPath
 
 #: In place of a compile database, this keeps Mneme from looking for one.
 _NO_DATABASE = "none"
+_FILE_AND_NAME = re.compile(
+    rf"(.*?(?:{'|'.join(map(re.escape, KINDS))})(?:\.\d+)*)::?\s*([^/]*?)\s*", re.I | re.S
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Variant:
     """What runs in place of the recorded kernel. A file is read again for each run."""
 
     #: A source, `.ll`, `.bc`, `.ptx` or `.cubin` file; a rebuilt program, library, object or
-    #: fatbin; `FILE.py:NAME`; a Python function or Triton kernel itself; or a saved replacement.
+    #: fatbin; `FILE:NAME` for a kernel, a launcher or a Python function; a Python function or
+    #: Triton kernel itself; or a saved replacement.
     path: StrPath | Callable[..., object]
     _: KW_ONLY
     #: The contents, for a file that is not on the disk.
@@ -37,7 +41,7 @@ class Variant:
     flags: Sequence[str] = ()
     #: Its name, where that is not the recorded kernel's.
     kernel: str | None = None
-    #: A place or a number for each parameter, as a list or with commas between them.
+    #: A place, an expression or scratch for each parameter, as a list or with commas between them.
     args: str | Sequence[str | int | float | None] | None = None
     #: The program's compile_commands.json or its directory, or "none" to use none.
     compile_commands: StrPath | None = None
@@ -100,7 +104,7 @@ def innermost(function: Callable[..., object]) -> Callable[..., object]:
 def file_and_name(variant: Variant) -> tuple[str, str | None]:
     """A function has no file, unless it is a Triton kernel."""
     if (given := object_of(variant)) is None:
-        found = re.fullmatch(r"(.*\.py)::?\s*(\w*)\s*", variant.name, re.I | re.S)
+        found = None if os.path.lexists(variant.name) else _FILE_AND_NAME.fullmatch(variant.name)
         return (found[1], found[2] or variant.kernel) if found else (variant.name, variant.kernel)
     if (own := innermost(given)) is given:
         return variant.name, None
@@ -118,7 +122,7 @@ def language_of(variant: Variant) -> Language:
         return Language.SAVED
     if variant.suffix in KINDS:
         return KINDS[variant.suffix].language
-    path = Path(variant.name)
+    path = Path(file_and_name(variant)[0])
     is_readable = variant.source is None and (os.path.isfile(path) or not variant.suffix)  # noqa: PTH113
     if is_readable and read_file(path, max(map(len, COMPILED_MAGICS))).startswith(COMPILED_MAGICS):
         return Language.PROGRAM

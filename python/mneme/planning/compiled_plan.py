@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mneme.binary.elf import has_lambda
+from mneme.binary.elf import has_lambda, unqualified_name
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.building.builder import Build, Target
 from mneme.building.ptx import Rewrite
@@ -19,11 +19,11 @@ from mneme.model.finding import Finding, Hint, Note
 from mneme.model.operands import Constant, Converted, Operand, Part
 from mneme.model.schedule import Code, Schedule
 from mneme.planning.declared import declared_parameters, machine_code_of
-from mneme.planning.expressions import Names, constants_in
-from mneme.planning.matching import Declared, Match, match, operands_for
-from mneme.planning.plan import Context, Plan, as_fallback, remarks_on_match
+from mneme.planning.expressions import Names, constants_of
+from mneme.planning.matching import Match, match, operands_for
+from mneme.planning.plan import Context, Plan, as_fallback, hints_on_maps, remarks_on_match
 from mneme.planning.scalars import Scalars
-from mneme.planning.values import Value, null
+from mneme.planning.values import Declared, Value, null
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.replacement.formula import AS_LAUNCHED
 
@@ -115,6 +115,9 @@ class CompiledPlanner:
         self._parameters = declared_parameters(build, file, self._launch.details.hidden_parameters)
         self._shared_mem = _shared_memory_by_triton(file)
 
+    def _file_names(self) -> Names:
+        return {**constants_of(self._file), **self._file.defines}
+
     def _with_debug_info(self) -> Build | None:
         """A program cannot be built again, but the source that its line table names can."""
         from mneme.planning.captures import files_with_lambdas
@@ -141,11 +144,11 @@ class CompiledPlanner:
     def _match(self, parameters: list[Declared]) -> Match:
         args, recorded = self._file.args, self._context.recorded
         try:
-            return match(parameters, args, recorded)
+            return match(parameters, args, recorded, self._file_names)
         except UnfitError:
             if self._shared_mem is None:
                 raise
-        found = match(parameters[: -len(HIDDEN_PARAMETERS)], args, recorded)
+        found = match(parameters[: -len(HIDDEN_PARAMETERS)], args, recorded, self._file_names)
         return Match([*found.values, *map(null, HIDDEN_PARAMETERS)])
 
     def _matched(self, parameters: list[Declared]) -> Plan:
@@ -170,6 +173,13 @@ class CompiledPlanner:
             kernel = self._build.kernel or self._build.symbol
             yield from _other_options(self._file, self._launch, kernel)
 
+    def _clusters_for(self, shape: Shape) -> int | None:
+        """Another kernel than the recorded one does without clusters that its grid does not fit."""
+        launch = self._launch
+        is_edit = unqualified_name(self._build.symbol) == unqualified_name(launch.kernel_name)
+        sizes = zip(shape.grid, launch.details.cluster, strict=True)
+        return 1 if not is_edit and any(grid % (own or 1) for grid, own in sizes) else None
+
     def _plan(
         self,
         operands: tuple[Operand, ...] | None,
@@ -180,9 +190,7 @@ class CompiledPlanner:
         config, notes = context.config, build.notes
 
         def names() -> Names:
-            texts = [*(text for _, text in file.headers), file.contents] if file.is_source else []
-            defined = {name: value for text in texts for name, value in constants_in(text).items()}
-            return {**defined, **context.scalars(parameters, values), **file.defines}
+            return {**constants_of(file), **context.scalars(parameters, values), **file.defines}
 
         required = machine_code_of(build.path).required_block(build.symbol)
         grid, block, shared_mem = AS_LAUNCHED[:3], AS_LAUNCHED[3:6], AS_LAUNCHED[6]
@@ -198,7 +206,8 @@ class CompiledPlanner:
                 )
             settings = with_settings(context.target, config, shape, self._scalars, operands)
             build = build.reassemble(settings)
-        code = Code(build.path, build.symbol, build.invoker)
+        code = Code(build.path, build.symbol, build.invoker, self._clusters_for(shape))
+        notes += tuple(hints_on_maps(values, context.recorded))
         takers = {value.operand: each for each, value in zip(parameters, values, strict=True)}
         whole = enumerate(each.operand for each in context.recorded.arguments if takers)
         return Plan(

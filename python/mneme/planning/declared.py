@@ -11,7 +11,7 @@ from mneme.binary.signature.model import Parameter
 from mneme.binary.signature.spelling import parameter_spellings, signature_of_name
 from mneme.building.builder import Build
 from mneme.building.variant_file import VariantFile
-from mneme.planning.matching import Declared
+from mneme.planning.values import Declared
 
 
 @functools.lru_cache(maxsize=16)

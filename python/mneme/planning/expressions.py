@@ -1,4 +1,4 @@
-"""Turns the expressions of `--grid`, `--block` and `--assume` into formulas."""
+"""Turns the expressions of `--grid`, `--args`, `--assume` and their like into formulas."""
 
 import ast
 import functools
@@ -12,8 +12,9 @@ from typing import TypeAlias
 from mneme._support.dtypes import numpy_type
 from mneme._support.text import decode, shorten
 from mneme.binary.signature.declarations import without_comments
+from mneme.building.variant_file import VariantFile
 from mneme.errors import InputError, UnfitError
-from mneme.model.config import Config, dimensions, parse_sizes
+from mneme.model.config import Config, dimensions, parse_expression, parse_sizes, whole_number
 from mneme.records.launch import Shape
 from mneme.replacement.formula import (
     COMPONENTS,
@@ -69,7 +70,13 @@ def constants_in(source: bytes) -> dict[str, str]:
     return {name: text for name, text in pairs if names.count(name) == 1}
 
 
-def _is_float(formula: Formula) -> bool:
+def constants_of(file: VariantFile) -> dict[str, str]:
+    """As `constants_in`, for a variant and its headers."""
+    texts = [*(text for _, text in file.headers), file.contents] if file.is_source else []
+    return {name: value for text in texts for name, value in constants_in(text).items()}
+
+
+def is_float(formula: Formula) -> bool:
     return any(
         isinstance(each, float) or (isinstance(each, Read) and each.dtype.is_float)
         for each in nodes_in(formula)
@@ -88,7 +95,7 @@ def _binary(operator: ast.AST, left: Formula, right: Formula) -> Formula:
         left, right = _like(left, right), _like(right, left)
     match operator:
         case ast.Div():  # As C++ does for the positive numbers that sizes are.
-            return applied("/" if _is_float(left) or _is_float(right) else "//", left, right)
+            return applied("/" if is_float(left) or is_float(right) else "//", left, right)
         case ast.LShift():
             return applied("*", left, applied("**", 2, right))
         case ast.RShift():
@@ -129,8 +136,7 @@ def _named(name: str, names: Names) -> Formula:
             f"no scalar argument or macro is named {name}; the names are {known}"
         )
     if isinstance(value := names[name], str):
-        text = re.sub(r"(?<=\d)[uUlL]+\b", "", value.strip())
-        return _formula(ast.parse(text, mode="eval").body, names)
+        return _formula(parse_expression(re.sub(r"(?<=\d)[uUlL]+\b", "", value)), names)
     if not isinstance(value, int | float | Read | OfLaunch | Apply):
         raise ValueError(f"{name} is no number")
     return int(value) if isinstance(value, bool) else value
@@ -205,7 +211,8 @@ def sizes_for(formulas: Sequence[Formula], arguments: Arguments, shape: Shape) -
 def shape_from(formulas: Sequence[Formula], arguments: Arguments, shape: Shape) -> Shape:
     """`shape` is the program's. Raises as `sizes_for` does."""
     grid, block = (sizes_for(formulas[at : at + 3], arguments, shape) for at in (0, 3))
-    return shape_of_components([*grid, *block, int(value_of(formulas[-1], arguments, shape))])
+    shared_mem = whole_number("shared_mem", int(value_of(formulas[-1], arguments, shape)), 0)
+    return shape_of_components([*grid, *block, shared_mem])
 
 
 def size_formulas(option: str, text: str, names: Names, recorded: Launched) -> list[Formula]:
@@ -234,8 +241,14 @@ def formulas_for(
             formulas[axes] = size_formulas(option, given, {**names(), **built_in}, recorded)
         elif given is not None:
             formulas[axes] = dimensions("a size", given)
-    if config.shared_mem is not None:
-        formulas[-1] = config.shared_mem
+    if isinstance(text := config.shared_mem, str):
+        with naming_faults("--shared-mem", text):
+            known = {**names(), **dict(zip(COMPONENTS, formulas, strict=True))}
+            formulas[-1] = formula_of(parse_expression(text), known)
+            size = value_of(formulas[-1], *recorded)
+            whole_number("its value", int(size) if size == int(size) else size, 0)
+    elif text is not None:
+        formulas[-1] = text
     if config.specialize_dims:
         formulas[:6] = components_of(shape_from(formulas, *recorded))[:6]
     return tuple(formulas)

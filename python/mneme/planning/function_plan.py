@@ -15,12 +15,14 @@ from mneme.building.variant_file import VariantFile
 from mneme.errors import UnfitError
 from mneme.model.config import Config
 from mneme.model.finding import Note
+from mneme.model.operands import Scratch
 from mneme.model.schedule import Function, Passed, Schedule
-from mneme.planning.matching import Declared, match
+from mneme.planning.matching import match
 from mneme.planning.plan import Context, Plan, as_fallback, remarks_on_match
 from mneme.planning.python_source import PythonSource, find_source
 from mneme.planning.triton_plan import TritonPlanner
-from mneme.planning.values import RecordedValues, Value
+from mneme.planning.values import Declared, RecordedValues, Value
+from mneme.replacement.formula import value_of
 
 #: What is assumed of a function whose definition cannot be seen.
 _ANYTHING = [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("more", Parameter.VAR_KEYWORD)]
@@ -76,6 +78,9 @@ def _pickled(function: Callable[..., object], name: str) -> bytes:
 
 
 def _passed(keyword: str, value: Value, recorded: RecordedValues) -> Passed:
+    if isinstance(value.operand, Scratch) and value.element:
+        size = value_of(value.operand.size, *recorded.launched)
+        return Passed(keyword, value.element, True, int(size) // value.element.size)
     if not value.array:
         return Passed(keyword, value.dtype, value.is_pointer, is_bool=value.is_bool)
     dtype, element = recorded.element_type(value.array), value.array.element
@@ -115,7 +120,9 @@ def plan_function(context: Context, file: VariantFile, source: PythonSource | No
         for unknown in sorted({*file.defines} - {each.name for each in parameters}):
             raise UnfitError(f"{name} has no parameter {unknown}")
     given = _to_be_given(parameters, file, recorded)
-    found = match([Declared(each.name) for each in given], file.args, recorded)
+    found = match(
+        [Declared(each.name) for each in given], file.args, recorded, lambda: file.defines
+    )
     # After a parameter that is left out, the others can only be passed by their names.
     keywords = [
         each.name

@@ -1,34 +1,27 @@
 """Decides which recorded value each of a variant's parameters gets."""
 
 import itertools
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mneme._support.dtypes import DType, numpy_type
 from mneme._support.text import CONTINUATION, counted, printable, shorten
+from mneme.arguments.pointers import is_tensor_map
 from mneme.binary.names import short_name
-from mneme.binary.signature.model import POINTER_SIZE, CType
+from mneme.binary.signature.model import POINTER_SIZE
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.errors import UnfitError
-from mneme.model.operands import Constant, Converted, Operand, size_misfit
-from mneme.planning.values import RecordedValues, Value, literal
+from mneme.model.operands import Computed, Constant, Converted, Operand, size_misfit
+from mneme.planning.expressions import Names
+from mneme.planning.given import given_value
+from mneme.planning.proposal import likely_args
+from mneme.planning.values import Declared, RecordedValues, Value
+from mneme.replacement.model import can_convert
 
 _COLUMN_WIDTH = 60
-
-
-class Declared(NamedTuple):
-    """A variant's parameter, as far as it is known. One of Python's has only a name."""
-
-    name: str = ""
-    type: CType | None = None
-    size: int = 0
-
-    def describe(self) -> str:
-        size = f"{self.size} bytes" if self.size else ""
-        spelling = self.type.spelling if self.type else size
-        return f"{spelling} {self.name}".strip() or "?"
 
 
 class Match(NamedTuple):
@@ -56,6 +49,8 @@ def _converted(value: Value, wanted: DType) -> Operand | None:
         limits = np.iinfo(numpy_type(wanted))
         if value.dtype.is_float or not limits.min <= value.number <= limits.max:
             return None
+    if isinstance(value.operand, Computed):
+        return Computed(value.operand.formula, wanted) if can_convert(value.dtype, wanted) else None
     return Converted(value.operand, value.dtype, wanted)
 
 
@@ -63,7 +58,7 @@ def operand_for(parameter: Declared, value: Value) -> Operand | None:
     """Converts a number, as a call in C++ would. None if the parameter cannot take the value."""
     is_same_size = parameter.size in (0, len(value.data))
     if parameter.type and parameter.type.pointee:
-        if value.number == 0 and not value.spelling:
+        if value.number == 0 and not value.spelling and isinstance(value.operand, Constant):
             return Constant(bytes(POINTER_SIZE))
         is_address = value.is_pointer or value.is_guessed or not value.dtype
         return value.operand if is_same_size and is_address else None
@@ -108,7 +103,10 @@ def misfit(problem: str, parameters: Sequence[Declared], recorded: RecordedValue
 
 
 def _as_listed(
-    parameters: Sequence[Declared], args: Sequence[str], recorded: RecordedValues
+    parameters: Sequence[Declared],
+    args: Sequence[str],
+    recorded: RecordedValues,
+    names: Callable[[], Names],
 ) -> list[Value]:
     if len(args) != len(parameters):
         taken = counted(len(parameters), "parameter")
@@ -117,7 +115,7 @@ def _as_listed(
         )
     values = []
     for at, (parameter, text) in enumerate(zip(parameters, args, strict=True)):
-        if not (value := recorded.find(text, parameter.size) or literal(text)):
+        if not (value := given_value(text, parameter.size, recorded, names)):
             places = shorten(", ".join(recorded.places), 600)
             problem = f"--args: {text!r} is neither a number nor a place; the places are {places}"
             raise misfit(problem, parameters, recorded)
@@ -146,12 +144,19 @@ def _is_other_number(parameter: Declared, value: Value) -> bool:
     return wanted != value.dtype and (wanted.is_float or value.dtype.is_float)
 
 
+def _is_map(parameter: Declared) -> bool:
+    return bool(parameter.type and is_tensor_map(parameter.type.pointee or parameter.type))
+
+
 def match(
-    parameters: Sequence[Declared], args: Sequence[str] | None, recorded: RecordedValues
+    parameters: Sequence[Declared],
+    args: Sequence[str] | None,
+    recorded: RecordedValues,
+    names: Callable[[], Names] = dict,
 ) -> Match:
-    """Raises UnfitError."""
+    """`names` gives the variant's macros, for expressions. Raises UnfitError."""
     if args is not None:
-        return Match(_as_listed(parameters, args, recorded))
+        return Match(_as_listed(parameters, args, recorded, names))
     in_order = _in_order(parameters, recorded)
     namesakes = [recorded.namesake(each.name) if each.name else None for each in parameters]
     fitting = [v for p, v in zip(parameters, namesakes, strict=True) if v and operand_for(p, v)]
@@ -161,8 +166,16 @@ def match(
     if in_order is not None:
         return Match(in_order)
     sizes = [each.size for each in parameters], [len(v.data) for v in recorded.written_by_author]
-    problem = f"the variant's kernel {size_misfit(*sizes)}"
+    problem = f"the variant {size_misfit(*sizes)}"
     if lacking := [p.name for p, v in zip(parameters, namesakes, strict=True) if p.name and not v]:
         problem += f"; no recorded argument is named {' or '.join(lacking)}"
     remedy = "say what each parameter gets with --args, such as --args arg1,arg0,1024"
+    if any(_is_map(each) for each in parameters) and not any(
+        map(recorded.maps_in, recorded.arguments)
+    ):
+        remedy = "it needs a tensor map, so give a launcher that encodes one, as FILE:NAME"
+    elif likely := likely_args(parameters, recorded, operand_for):
+        remedy = (
+            f"say what each parameter gets, perhaps with --args {shlex.quote(','.join(likely))}"
+        )
     raise misfit(f"{problem}; {remedy}", parameters, recorded)

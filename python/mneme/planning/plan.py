@@ -7,11 +7,11 @@ from typing import Self
 from mneme.building.builder import Builder, Pipeline, Target, Times
 from mneme.model.config import Config
 from mneme.model.domain import Premises
-from mneme.model.finding import Caution, Finding, Note
+from mneme.model.finding import Caution, Finding, Hint, Note
 from mneme.model.schedule import Schedule
 from mneme.planning.expressions import Names, formulas_for, shape_from
-from mneme.planning.matching import Declared, Match
-from mneme.planning.values import RecordedValues, Value
+from mneme.planning.matching import Match
+from mneme.planning.values import Declared, RecordedValues, Value
 from mneme.records.launch import RecordedLaunch, Shape
 from mneme.replacement.formula import Formula
 
@@ -96,3 +96,10 @@ def remarks_on_match(found: Match) -> Iterator[Finding]:
         is_in_order = found.by_position in (None, found.values)
         code = Note.MATCHED_BY_NAME if is_in_order else Caution.OTHER_PARAMETER_ORDER
         yield code(values=[each.name for each in found.values])
+
+
+def hints_on_maps(values: Sequence[Value], recorded: RecordedValues) -> Iterator[Finding]:
+    """For a kernel that gets these values, and then faults, hangs or differs."""
+    for base in (each for value in values for each in recorded.maps_in(value)):
+        assert base.tensor_map
+        yield Hint.RECORDED_TENSOR_MAP(name=base.map_name, layout=base.tensor_map.describe())

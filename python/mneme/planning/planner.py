@@ -89,6 +89,10 @@ class Planner:
         from mneme.planning.compiled_plan import CompiledPlanner
 
         built = build(variant, file, context.target)
+        if built.is_launcher:
+            from mneme.planning.launcher_plan import plan_launcher
+
+            return plan_launcher(context, file, built)
         return CompiledPlanner(context, file, built, build_source, lambda: self.scalars).plan()
 
     def _with_premises(self, plan: Plan, request: Request) -> Plan:

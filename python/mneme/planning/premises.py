@@ -9,7 +9,7 @@ from mneme.model.domain import Premises, Promise, Stance
 from mneme.model.kinds import Language
 from mneme.model.operands import Converted, Joined, Operand, Part
 from mneme.model.request import Request
-from mneme.model.schedule import Code, Function
+from mneme.model.schedule import Code
 from mneme.model.variant import language_of
 from mneme.planning.assumptions import Assumptions
 from mneme.planning.plan import Plan
@@ -88,7 +88,7 @@ def _stance(
 ) -> Stance:
     step = plan.schedule.step
     language = request.variant and language_of(request.variant)
-    if isinstance(step.code, Function) or language is Language.SAVED:
+    if step.chooses_launches or language is Language.SAVED:
         return Stance.NARROWS
     if plan.is_general and launch.is_of_triton:  # If that is specialised too, it is no judge.
         return Stance.NARROWS

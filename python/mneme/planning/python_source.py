@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mneme._support.text import shorten
+from mneme._support.text import nearest_first, shorten
 from mneme.building.kernel_choice import missing_kernel
 from mneme.building.tools import CompileError
 from mneme.building.variant_file import VariantFile
@@ -45,7 +45,7 @@ def _origin(decorator: ast.expr, module: ast.Module) -> str:
 
 def _is_triton(function: ast.FunctionDef, module: ast.Module) -> bool:
     origins = (_origin(each, module) for each in function.decorator_list)
-    return any(re.search(r"\btriton\.(runtime\.)?(jit\.)?jit$", each) for each in origins)
+    return any(re.search(r"\btriton\.(\w+\.)*jit$", each) for each in origins)
 
 
 def _parse(text: str, path: str) -> ast.Module:
@@ -104,7 +104,11 @@ def find_source(file: VariantFile, recorded: str) -> PythonSource:
         raise missing_kernel(file, recorded)
     if file.kernel and {name, "*"} & {*_bound_by(texts[-1][1])}:
         return PythonSource(*texts[-1], name, None)
-    listed = f"it defines {shorten(', '.join(found), 400)}" if found else "it defines none"
+    listed = (
+        f"it defines {shorten(', '.join(nearest_first(name, found)), 400)}"
+        if found
+        else "it defines none"
+    )
     raise UnfitError(
         f"{file.path} has no function named {shorten(name)}; name one as {file.path}:NAME; {listed}"
     )
@@ -130,18 +134,8 @@ def _affects_imports(statement: ast.stmt) -> bool:
     return is_simple and ast.unparse(statement).startswith(("sys.path", "os.environ"))
 
 
-def only_kernel(source: PythonSource) -> ast.Module:
-    """The part of the file that a Triton kernel needs, so that a script's own work does not run.
-
-    The kernel loses the decorators that would choose its constants by timing it.
-    """
-    assert source.definition
-    kernel = copy.copy(source.definition)
-    kernel.decorator_list = [
-        each
-        for each in kernel.decorator_list
-        if re.search(r"\btriton\.(\w+\.)*(jit|heuristics)$", _origin(each, source.module))
-    ]
+def _with_needs(source: PythonSource, kernel: ast.FunctionDef) -> ast.Module:
+    """A function, after the part of the file that it needs. A script's own work is left out."""
     others = [
         each
         for each in source.module.body
@@ -163,6 +157,31 @@ def only_kernel(source: PythonSource) -> ast.Module:
         return statement
 
     return ast.Module([*(trimmed(each) for each in others if each in kept), kernel], [])
+
+
+def only_kernel(source: PythonSource) -> ast.Module:
+    """The Triton kernel, without the decorators that would choose its constants by timing it."""
+    assert source.definition
+    kernel = copy.copy(source.definition)
+    kernel.decorator_list = [
+        each
+        for each in kernel.decorator_list
+        if re.search(r"\btriton\.(\w+\.)*(jit|heuristics)$", _origin(each, source.module))
+    ]
+    return _with_needs(source, kernel)
+
+
+def only_configs(source: PythonSource) -> ast.Module | None:
+    """A function of the kernel's name that returns the list of its `@triton.autotune`, if any."""
+    for each in source.definition.decorator_list if source.definition else ():
+        is_autotune = re.search(r"\btriton\.(\w+\.)*autotune$", _origin(each, source.module))
+        if is_autotune and isinstance(each, ast.Call):
+            named = (keyword.value for keyword in each.keywords if keyword.arg == "configs")
+            for listed in [*each.args, *named][:1]:
+                (function,) = ast.parse(f"def {source.name}(): return {ast.unparse(listed)}").body
+                assert isinstance(function, ast.FunctionDef)
+                return _with_needs(source, function)
+    return None
 
 
 def inductors_metadata(kernel: ast.FunctionDef) -> dict[str, Any]:

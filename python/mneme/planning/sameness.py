@@ -42,7 +42,7 @@ def is_unchanged(step: Step, launch: RecordedLaunch) -> bool:
 
 def is_recorded_kernel(step: Step, launch: RecordedLaunch) -> bool:
     """As `is_unchanged`, for any shape. The functions that it calls count too."""
-    if not keeps_arguments(step.operands) or not launch.code:
+    if not keeps_arguments(step.operands) or not launch.code or step.is_launcher:
         return False
     if not isinstance(step.code, Code):
         return step.code is None

@@ -12,39 +12,65 @@ from mneme.building.kernel_choice import missing_kernel
 from mneme.building.variant_file import VariantFile
 from mneme.errors import UnfitError
 from mneme.model.domain import Premises, Promise
-from mneme.model.operands import AddressOf, Constant, Converted, Joined, Operand, Part, Supplies
+from mneme.model.operands import (
+    AddressOf,
+    Computed,
+    Constant,
+    Converted,
+    Joined,
+    Operand,
+    Part,
+    Scratch,
+    Supplies,
+)
 from mneme.model.schedule import Code, Schedule
 from mneme.planning.assumptions import Assumptions
 from mneme.planning.expressions import naming_faults, shape_from
 from mneme.planning.plan import Context, Plan
 from mneme.planning.values import span_of
+from mneme.records.launch import Shape
 from mneme.replacement.formula import Arguments, components_of, is_constant
-from mneme.replacement.model import Address, Apart, Case, Copied, Fixed, Number, Piece, can_convert
+from mneme.replacement.model import (
+    Address,
+    Allocated,
+    Apart,
+    Case,
+    Copied,
+    Fixed,
+    Number,
+    Piece,
+    Pinned,
+    Worked,
+    can_convert,
+)
 from mneme.replacement.store import open_replacement
 
 
-def pieces_of(operand: Operand, arguments: list[bytes], names: Mapping[int, str]) -> list[Piece]:
+def pieces_of(
+    operand: Operand, arguments: list[bytes], shape: Shape, names: Mapping[int, str]
+) -> list[Piece]:
     """`names` are the symbols of the record's globals, by their rows. Raises UnfitError."""
     match operand:
         case Part():
             return [Copied(span_of(operand))]
         case Joined(parts):
-            return [piece for each in parts for piece in pieces_of(each, arguments, names)]
+            return [piece for each in parts for piece in pieces_of(each, arguments, shape, names)]
         case Converted(Part() as part, recorded, wanted) if can_convert(recorded, wanted):
             return [Number(span_of(part), recorded, wanted)]
         case Converted() | Constant():
             views = [np.frombuffer(each, np.uint8) for each in arguments]
-            return [
-                Fixed(operand.value(Supplies(views, np.empty(0, np.int64), int)).tobytes().hex())
-            ]
+            supplies = Supplies(views, np.empty(0, np.int64), shape, lambda *_: 0)
+            return [Fixed(operand.value(supplies).tobytes().hex())]
+        case Computed(formula, dtype):
+            return [Worked(formula, dtype)]
+        case Scratch(size, is_zeroed):
+            return [Allocated(size, is_zeroed)]
         case AddressOf(row, offset) if row in names:
             return [Address(names[row], offset)]
-        case AddressOf():
-            raise UnfitError(
-                "--args gives it an array that is neither an argument nor a global, and a launch "
-                "does not show where that is; pass the argument that leads to it"
-            )
-    raise UnfitError("it needs scratch memory from Triton, which the program does not allocate")
+    raise UnfitError(
+        "--args gives it an array that is neither an argument nor a global, and a launch does not "
+        "show where that is; pass the argument that leads to it"
+    )
 
 
 def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
@@ -56,6 +82,10 @@ def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
     match pieces:
         case (Address(variable, offset),) if variable in rows:
             return AddressOf(rows[variable], offset)
+        case (Worked(formula, wanted),):
+            return Computed(formula, wanted)
+        case (Allocated(size, is_zeroed),):
+            return Scratch(size, is_zeroed)
         case (Number() as number,):
             return Converted(plain(number), number.recorded, number.wanted)
     parts = tuple(plain(each) for each in pieces if isinstance(each, Copied | Fixed))
@@ -93,7 +123,9 @@ def _fitting(cases: list[Case], context: Context, rows: Mapping[str, int], name:
             return case
         if case.premises is not None:
             unmet = [each for each in case.premises if not each.holds(arguments, shape)]
-        if not takes_shape and (case.premises is None or all(map(is_constant, case.formulas[:3]))):
+        is_launcher = case.code and case.code.is_launcher
+        has_one_grid = all(map(is_constant, case.formulas[:3])) and not is_launcher
+        if not takes_shape and (case.premises is None or has_one_grid):
             problem = "was verified for another grid, block or shared memory than the record has"
         elif unmet:
             problem = f"was verified only where {unmet[0].text}"
@@ -112,11 +144,13 @@ def plan_saved(context: Context, file: VariantFile) -> Plan:
         raise missing if file.needs_namesake else UnfitError(str(missing))
     rows = {name: row for row, name in context.recorded.memory.table.names.items()}
     case, code, operands = _fitting(cases, context, rows, file.path), None, None
-    if case.code:
-        code = Code(stored(replacement.code_of(case)), case.code.symbol, case.code.invoker)
+    if own := case.code:
+        path = stored(replacement.code_of(case))
+        code = Code(path, own.symbol, own.invoker, own.clusters, is_launcher=own.is_launcher)
     if case.arguments is not None:
         operands = tuple(_operand_of(each, rows) for each in case.arguments)
     formulas = case.formulas or components_of(case.launch.shape)
+    formulas = components_of(context.launch.shape) if code and code.is_launcher else formulas
     with naming_faults("its launch", file.path):
         shape = shape_from(formulas, *context.recorded.launched)
     reader = Assumptions(context.recorded, {}, {})
@@ -125,7 +159,9 @@ def plan_saved(context: Context, file: VariantFile) -> Plan:
     # Those on globals, and the arrays' extents, are found anew.
     count = len(context.recorded.sizes)
     kept = (
-        e for e in conditions if max(e.arguments, default=0) < count and not isinstance(e, Apart)
+        e
+        for e in conditions
+        if max(e.arguments, default=0) < count and not isinstance(e, Apart | Pinned)
     )
     premises = Premises(tuple(kept), tuple(each for each in said if isinstance(each, Promise)))
     return Plan(Schedule.of(code, shape, operands, formulas), premises=premises)

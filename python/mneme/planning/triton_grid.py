@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
+from mneme.binary.signature.triton_constants import is_constexpr, parameters_of
 from mneme.records.launch import Dimensions
 from mneme.replacement.formula import COMPONENTS, cdiv
 
@@ -53,6 +54,15 @@ def _tiles(kernel: ast.FunctionDef, constants: Mapping[str, int]) -> dict[int, s
     return tiles
 
 
+def _extents(kernel: ast.FunctionDef) -> set[str]:
+    """The names that give a tensor's size, as in `tl.arange(0, BLOCK)`. No stride does."""
+    calls = [each for each in ast.walk(kernel) if isinstance(each, ast.Call)]
+    sizes = [size for each in calls if _is_call(each, "arange") for size in each.args]
+    sizes += [k.value for each in calls for k in each.keywords if k.arg == "block_shape"]
+    sizes += [size for each in calls if _is_call(each, "range") for size in each.args[1:2]]
+    return {node.id for each in sizes for node in ast.walk(each) if isinstance(node, ast.Name)}
+
+
 def _bounds(kernel: ast.FunctionDef, numbers: Mapping[str, int]) -> list[str]:
     """The arguments that an index is compared with, as in `offsets < n`."""
     found = (each for each in ast.walk(kernel) if isinstance(each, ast.Compare))
@@ -80,7 +90,11 @@ def triton_grid(
 
     `numbers` are its arguments, and `old` and `new` its constants. All are above 0.
     """
-    grid, tiles, bounds = list(COMPONENTS[:3]), _tiles(kernel, new), _bounds(kernel, numbers)
+    # Triton also makes a constant of any argument that is 1.
+    declared = {each.arg for each in parameters_of(kernel) if is_constexpr(each)}
+    possible = _extents(kernel) | {name for name in old if "stride" not in name.lower()}
+    sizes = {name: value for name, value in new.items() if name in declared & possible}
+    grid, tiles, bounds = list(COMPONENTS[:3]), _tiles(kernel, sizes), _bounds(kernel, numbers)
     for axis, name in tiles.items():
         if name in old and old[name] != new[name]:
             fitting = [each for each in bounds if cdiv(numbers[each], old[name]) == recorded[axis]]

@@ -1,10 +1,11 @@
 """Plans the trial of a Triton kernel."""
 
-import math
+import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property, partial, reduce
 from pathlib import Path
 
 from mneme._support.dtypes import DType
@@ -22,17 +23,19 @@ from mneme.building.tools import CompileError
 from mneme.building.triton_job import Argument, Compiled, Failed, Job
 from mneme.building.variant_file import VariantFile
 from mneme.errors import MachineError, UnfitError
+from mneme.model.config import parse_expression
 from mneme.model.domain import Premises
 from mneme.model.finding import Hint, Note
 from mneme.model.operands import Constant, Operand, Scratch
 from mneme.model.schedule import Code, Schedule
-from mneme.planning.expressions import Names, shape_from, size_formulas, sizes_for
-from mneme.planning.matching import Declared, match, misfit, operand_for
+from mneme.planning.autotune import autotune_configs
+from mneme.planning.expressions import Names, formula_of, shape_from, size_formulas, sizes_for
+from mneme.planning.matching import match, misfit, operand_for
 from mneme.planning.plan import Context, Plan, remarks_on_match
 from mneme.planning.premises import multiples_among
 from mneme.planning.python_source import PythonSource, inductors_metadata, only_kernel
 from mneme.planning.triton_grid import triton_grid
-from mneme.planning.values import Value
+from mneme.planning.values import Declared, Value
 from mneme.records.launch import Shape
 from mneme.replacement.formula import AS_LAUNCHED, COMPONENTS, Formula, applied, value_of
 from mneme.replacement.model import MultipleOf
@@ -80,13 +83,31 @@ class TritonPlanner:
         launch, inductors = self._launch, self._inductors
         warps = launch.shape.threads // _WARP_SIZE
         of_inductor = {"debug": True, "sanitize_overflow": False, **inductors.get("constants", {})}
-        return {
+        usual = {
             **({"num_warps": str(warps)} if launch.is_of_triton else {}),
             **{name: repr(value) for name, value in of_inductor.items() if inductors},
             **self._recorded,
             **{name: repr(value) for name, value in inductors.items() if name in OPTIONS},
             **constants_of_launches(self._source.module, self._kernel),
         }
+        known = {*usual, *self._file.defines}
+        if all(each.arg in known for each in parameters_of(self._kernel) if is_constexpr(each)):
+            return usual
+        with suppress(CompileError):  # Triton then names the constant that it lacks.
+            for first in autotune_configs(self._context.builder, self._file, self._source)[:1]:
+                return usual | first if first.keys() - known - {*OPTIONS} else usual
+        return usual
+
+    def _setting(self, value: object) -> str:
+        """A constant of -D, as Python text. It may be an expression of the recorded scalars."""
+        if not isinstance(value, str):
+            return repr(value).replace("triton.language", "tl")
+        recorded = self._context.recorded
+        with suppress(ArithmeticError, SyntaxError, TypeError, ValueError, RecursionError):
+            node = parse_expression(value)
+            if not isinstance(node, ast.Constant):
+                return repr(value_of(formula_of(node, recorded.formulas()), *recorded.launched))
+        return value
 
     def _parameters(self) -> list[Declared]:
         """Those that get a value from the record, or from --args."""
@@ -103,6 +124,8 @@ class TritonPlanner:
             dtype, element = self._context.recorded.element_type(value.array), value.array.element
             is_bool = element and element.spelling.endswith("bool") and dtype is DType.U8
             return Argument("*u1" if is_bool else f"*{_TYPES.get(dtype, dtype)}", value.address)
+        if value.element:
+            return Argument(f"*{_TYPES.get(value.element, value.element)}", value.address)
         if value.is_pointer:
             return Argument("*u8", value.address or None)
         if value.dtype is None or (number := value.number) is None:
@@ -121,7 +144,7 @@ class TritonPlanner:
         sizes = f"{context.config.grid} {context.config.block}"
         names = {each.arg for each in parameters_of(self._kernel)}
         given = {
-            name: value if isinstance(value, str) else repr(value).replace("triton.language", "tl")
+            name: self._setting(value)
             for name, value in file.defines.items()
             if name in names or name in OPTIONS or not re.search(rf"\b{re.escape(name)}\b", sizes)
         }
@@ -160,7 +183,7 @@ class TritonPlanner:
         raise CompileError(f"{self._name} {answer.message}", answer.log)
 
     def _shape(
-        self, compiled: Compiled, scalars: Mapping[str, Formula], names: Names
+        self, compiled: Compiled, scalars: Mapping[str, Formula], names: Names, *, may_guess: bool
     ) -> tuple[Shape, tuple[Formula, ...]]:
         """As `Context.shape_for`. A grid counts programs, and each may be several blocks."""
         metadata, launched = compiled.metadata, self._context.recorded.launched
@@ -171,7 +194,8 @@ class TritonPlanner:
         x, y, z = sizes_for(programs, *launched)
         values = {name: value_of(each, *launched) for name, each in scalars.items()}
         numbers, new = _positive(values | compiled.constants), _positive(compiled.constants)
-        guess = ", ".join(triton_grid(self._kernel, (x, y, z), numbers, old, new))
+        axes = triton_grid(self._kernel, (x, y, z), numbers, old, new)
+        guess = ", ".join(axes if may_guess else COMPONENTS[:3])
         known = {**names, **dict(zip(COMPONENTS, programs, strict=False))}
         block = metadata["num_warps"] * _WARP_SIZE, 1, 1
         usual = *size_formulas("its grid", guess, known, launched), *block, metadata["shared"]
@@ -194,24 +218,44 @@ class TritonPlanner:
     def _plan_with(
         self, parameters: Sequence[Declared], values: Sequence[Value], *, is_general: bool = False
     ) -> Plan:
+        """If a guessed grid fails, the recorded one is tried too."""
         compiled = self._compile(parameters, values, is_general=is_general)
+        guessed, recorded = (
+            self._plan_of(compiled, parameters, values, is_general=is_general, may_guess=each)
+            for each in (True, False)
+        )
+        # With a recorded constant that has changed, there is no doubt that the grid must too.
+        is_sure = any(self._recorded.get(k, v) != v for k, v in compiled.constants.items())
+        is_same = guessed.schedule == recorded.schedule
+        return guessed if is_sure or is_same else replace(guessed, fallback=recorded)
+
+    def _plan_of(
+        self,
+        compiled: Compiled,
+        parameters: Sequence[Declared],
+        values: Sequence[Value],
+        *,
+        is_general: bool,
+        may_guess: bool,
+    ) -> Plan:
         metadata, own = (
             compiled.metadata,
             {p.name: v for p, v in zip(parameters, values, strict=True)},
         )
         scalars = self._context.scalars(parameters, values)
         names = {**self._file.defines, **scalars, **compiled.constants, **metadata}
-        shape, formulas = self._shape(compiled, scalars, names)
+        shape, formulas = self._shape(compiled, scalars, names, may_guess=may_guess)
         operands = list(self._operands(compiled, own))
         nothing, size = Constant(bytes(POINTER_SIZE)), metadata["global_scratch_size"]
-        hidden: list[Operand] = [Scratch(size * math.prod(shape.grid)) if size else nothing]
+        whole = reduce(partial(applied, "*"), formulas[:3], size)
+        hidden: list[Operand] = [Scratch(whole) if size else nothing]
         count = MachineCode(compiled.cubin).count_parameters(metadata["name"])
         operands = [*operands, *hidden, *[nothing] * count][:count]
         code = Code(
             stored(compiled.cubin),
             metadata["name"],
             clusters=metadata["num_ctas"],
-            has_automatic_barriers=True,
+            has_automatic_barriers=not compiled.is_gluon,
         )
         shown = compiled.constants | {name: metadata[name] for name in ("num_warps", "num_stages")}
         remarks = [Note.TRITON_CONSTANTS(constants=shown)]
@@ -233,5 +277,7 @@ class TritonPlanner:
 
     def plan(self) -> Plan:
         parameters = self._parameters()
-        found = match(parameters, self._file.args, self._context.recorded)
+        found = match(
+            parameters, self._file.args, self._context.recorded, lambda: self._file.defines
+        )
         return self._plan_with(parameters, found.values).with_remarks(*remarks_on_match(found))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from mneme._support.dtypes import DType, format_value, number_in, numpy_type
 from mneme.arguments.arrays import Array, normal_place
 from mneme.arguments.description import guessed_scalar
 from mneme.arguments.memory import LaunchMemory
-from mneme.arguments.pointers import parameters_of
+from mneme.arguments.pointers import Pointer, parameters_of
 from mneme.binary.signature.model import MOST_MEMBERS, POINTER_SIZE, CType
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
-from mneme.model.operands import AddressOf, Constant, Operand, Part
+from mneme.model.operands import AddressOf, Computed, Constant, Operand, Part
 from mneme.records.launch import RecordedLaunch, load_memory
-from mneme.replacement.formula import Formula, Launched, Read, Span
+from mneme.replacement.formula import Formula, Launched, Read, Span, applied
 from mneme.replacement.model import Equals, can_convert
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import typing_under
@@ -43,6 +44,8 @@ class Value:
     is_pointer: bool = False
     #: Where it points. None for a null pointer, and for one to memory that the record lacks.
     array: Array | None = None
+    #: For scratch, the type of its elements.
+    element: DType | None = None
 
     @property
     def number(self) -> int | float | None:
@@ -53,6 +56,8 @@ class Value:
         """For a number. It is fixed if the recorder could not read it from a launch."""
         assert self.dtype
         assert self.number is not None
+        if isinstance(self.operand, Computed):
+            return self.operand.formula
         if isinstance(self.operand, Part) and can_convert(self.dtype, DType.F64):
             return Read(span_of(self.operand), self.dtype)
         return self.number
@@ -79,6 +84,19 @@ class Value:
         if self.dtype and self.number is not None:
             return f"{self.spelling} {self.name} = {format_value(self.number, self.dtype)}"
         return f"{self.spelling} {self.name}" + (" = null" if self.is_null else "")
+
+
+class Declared(NamedTuple):
+    """A variant's parameter, as far as it is known. One of Python's has only a name."""
+
+    name: str = ""
+    type: CType | None = None
+    size: int = 0
+
+    def describe(self) -> str:
+        size = f"{self.size} bytes" if self.size else ""
+        spelling = self.type.spelling if self.type else size
+        return f"{spelling} {self.name}".strip() or "?"
 
 
 def null(name: str = "null") -> Value:
@@ -168,7 +186,37 @@ class RecordedValues:
                     if 0 < member.type.size <= len(value.data) - member.offset:
                         part = Part(at, member.offset, member.type.size)
                         found[path] = self._part(path, part, member.type)
-        return found
+        decoded = (
+            each for pointer in self.memory.arrays.pointers for each in self._of_map(pointer)
+        )
+        return found | {e.name: e for e in (*decoded, *self._of_gemm()) if e.name not in found}
+
+    def _pointer(self, name: str, pointer: Pointer) -> Value:
+        """For one that lies in an argument."""
+        assert isinstance(pointer.holder, int)
+        return self._part(name, Part(pointer.holder, pointer.offset, POINTER_SIZE), None)
+
+    def _of_map(self, pointer: Pointer) -> Iterator[Value]:
+        """The array, the sizes and the strides of a tensor map. One in memory keeps its numbers."""
+        if not (found := pointer.tensor_map):
+            return
+        is_argument = isinstance(pointer.holder, int) and not pointer.is_indirect
+        yield from [self._pointer(pointer.places[0], pointer)] if is_argument else []
+        for name, number, field in found.numbers():
+            operand: Operand = Constant(data := np.int64(number).tobytes())
+            if is_argument and field:
+                assert isinstance(pointer.holder, int)
+                word = Read(Span(pointer.holder, pointer.offset + field.offset, 4), DType.U32)
+                formula = applied("+", applied("*", word, field.factor), field.addend)
+                operand = Computed(formula, DType.I64)
+            yield Value(pointer.map_name + name, operand, data, "long", DType.I64)
+
+    def _of_gemm(self) -> Iterator[Value]:
+        if gemm := self.memory.gemm:
+            yield from (self._pointer(name, each) for name, each in gemm.pointers.items())
+            for name, size in gemm.sizes.items():
+                data = np.int32(size).tobytes()
+                yield Value(name, Constant(data), data, "int", DType.I32)
 
     def _fields_of(self, value: Value, ctype: CType | None) -> Iterator[Value]:
         part, members = value.part, ctype.members if ctype else ()
@@ -262,14 +310,30 @@ class RecordedValues:
     @property
     def places(self) -> list[str]:
         scalars = [each.name for each in self.named.values() if each.dtype]
-        names = [*(each.name for each in self.arguments), *scalars, *self.memory.arrays.places]
+        gemm = self.memory.gemm
+        arrays = [*gemm.pointers] if gemm else self.memory.arrays.places
+        names = [*(each.name for each in self.arguments), *scalars, *arrays]
         return list(dict.fromkeys(names))
 
     def places_in(self, argument: Value) -> list[str]:
         """Those of the pointers in a structure."""
         holder = argument.operand.argument if isinstance(argument.operand, Part) else None
         own = (each for each in self.memory.arrays.pointers if each.holder == holder)
+        if gemm := self.memory.gemm:
+            return [name for name, each in gemm.pointers.items() if each.holder == holder]
         return [] if argument.is_pointer else [each.places[0] for each in own]
+
+    def maps_in(self, value: Value) -> list[Pointer]:
+        """The bases of the tensor maps that it is, holds or points to."""
+        if not isinstance(part := value.operand, Part):
+            return []
+        return [
+            each
+            for each in self.memory.arrays.pointers
+            if each.tensor_map and each.holder == part.argument
+            if each.is_indirect
+            or (not value.is_pointer and 0 <= each.offset - part.offset < part.size - POINTER_SIZE)
+        ]
 
     def element_type(self, array: Array) -> DType:
         """As the user's rules give it, or the declaration, or else the values."""

@@ -49,6 +49,8 @@ from mneme.snapshots.table import check_belongs
 #: The form in which "Incomplete" stores a fault. It is part of the format.
 _STORED_FAULT = re.compile(r"the kernel faulted \(\w+ returned (\w+)\)")
 
+_GEMM = re.compile("gemm|nvjet|xmma|cutlass", re.I)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -244,6 +246,10 @@ class Kernel:
 
     @cached_property
     def _signature(self) -> Signature:
+        return replace(self._declared, may_be_gemm=bool(_GEMM.search(self.name)))
+
+    @property
+    def _declared(self) -> Signature:
         stored, details = self._stored, DETAILS.get(self.vendor or "", LLNL_DETAILS)
         if stored.signature is not None:
             return validated(stored.signature, Signature, f"{self.path}: its Signature")

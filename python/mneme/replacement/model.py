@@ -29,6 +29,10 @@ _Distance: TypeAlias = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
 
 
+#: No device has more memory than this.
+MOST_SCRATCH = 1 << 40
+
+
 class _Condition(Stored, frozen=True, tag=True, tag_field="Test"):
     span: Span
     #: What it demands, for people, such as "n is 4096".
@@ -95,6 +99,15 @@ class SameAs(_Condition, frozen=True):
         return self.span.word(arguments) - self.other.word(arguments) == self.distance
 
 
+class Pinned(_Condition, frozen=True):
+    """A pointer that is as it was in the first launch that was replaced."""
+
+    name: Text
+
+    def holds(self, arguments: Arguments, shape: Shape) -> bool:
+        return True
+
+
 class Reach(msgspec.Struct, frozen=True, array_like=True):
     """The bytes that a launch touches through a pointer, as distances from its address."""
 
@@ -141,7 +154,7 @@ class Holds(_Condition, frozen=True):
         return False
 
 
-Condition: TypeAlias = Equals | Between | MultipleOf | Aligned | SameAs | Apart | Holds
+Condition: TypeAlias = Equals | Between | MultipleOf | Aligned | SameAs | Apart | Holds | Pinned
 
 
 class FreeScalar(Stored, frozen=True):
@@ -186,7 +199,21 @@ class Address(_Piece, frozen=True):
     offset: Size
 
 
-Piece: TypeAlias = Copied | Number | Fixed | Address
+class Worked(_Piece, frozen=True):
+    """A number that is worked out for each launch."""
+
+    formula: Formula
+    wanted: DType
+
+
+class Allocated(_Piece, frozen=True):
+    """The address of memory that lasts for one launch."""
+
+    size: Formula
+    is_zeroed: bool = False
+
+
+Piece: TypeAlias = Copied | Number | Fixed | Address | Worked | Allocated
 
 
 def can_convert(recorded: DType, wanted: DType) -> bool:
@@ -249,8 +276,11 @@ class StoredCode(Stored, frozen=True):
     #: These two are as in model.schedule.Code.
     symbol: Text
     invoker: Text = ""
-    #: It has variables that it may write, and that the original lacks.
+    #: It has variables that it may write, and that the original lacks; or it keeps memory.
     has_state: bool = False
+    is_launcher: bool = False
+    #: The blocks of its clusters, if those are not the original's.
+    clusters: _Positive | None = None
 
 
 class Evidence(Stored, frozen=True):
@@ -311,6 +341,15 @@ class Case(Stored, frozen=True):
     formulas: tuple[Formula, ...] = ()
     #: Those of the conditions that more records could not loosen. None stands for all of them.
     premises: tuple[Condition, ...] | None = None
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for argument in self.arguments or () for piece in argument]
+
+    @property
+    def formulas_of_pieces(self) -> list[Formula]:
+        sizes = [each.size for each in self.pieces if isinstance(each, Allocated)]
+        return sizes + [each.formula for each in self.pieces if isinstance(each, Worked)]
 
 
 class Manifest(Stored, frozen=True):

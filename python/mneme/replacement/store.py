@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,7 @@ from mneme.replacement.model import (
     ManifestV1,
     Number,
     Piece,
+    Worked,
     can_convert,
 )
 from mneme.rules.policy import THRESHOLD_FIELDS, TOLERANCE_FIELDS
@@ -65,7 +67,7 @@ def _size_of(piece: Piece) -> int:
     match piece:
         case Copied(span):
             return span.size
-        case Number(wanted=wanted):
+        case Number(wanted=wanted) | Worked(wanted=wanted):
             return wanted.size
         case Fixed(value):
             return len(value) // 2
@@ -75,6 +77,7 @@ def _size_of(piece: Piece) -> int:
 def _faults_of_formulas(case: Case, conditions: Sequence[Condition]) -> Iterator[str]:
     formulas = [*case.formulas, *(each.formula for each in conditions if isinstance(each, Holds))]
     formulas += [r.stop for each in conditions if isinstance(each, Apart) for r in each.reaches]
+    formulas += case.formulas_of_pieces
     if len(case.formulas) not in (0, len(COMPONENTS)):
         yield "its launch lacks a formula"
     for node in (node for each in formulas for node in nodes_in(each)):
@@ -88,10 +91,12 @@ def _faults_of_formulas(case: Case, conditions: Sequence[Condition]) -> Iterator
 def _faults_of(case: Case) -> Iterator[str]:
     """The recorder relies on there being none."""
     original, sizes = case.original, dict(enumerate(case.original.argument_sizes))
-    pieces = [piece for argument in case.arguments or () for piece in argument]
+    pieces = case.pieces
     spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
     spans += [each.span for each in original.free]
-    spans += [span for each in case.formulas for span in spans_in(each)]
+    spans += [
+        span for each in (*case.formulas, *case.formulas_of_pieces) for span in spans_in(each)
+    ]
     conditions = (*original.conditions, *(case.premises or ()))
     yield from _faults_of_formulas(case, conditions)
     for each in conditions:
@@ -113,10 +118,18 @@ def _faults_of(case: Case) -> Iterator[str]:
             yield "its general rules have fields of an array's"
     if case.arguments is not None and not case.code:
         yield "it changes the arguments of the original code"
+    if case.code and case.code.is_launcher and (letters := case.code.invoker):
+        sizes_taken = [sum(map(_size_of, each)) for each in case.arguments or ()]
+        if not re.fullmatch("[bBhHiIqQfds]+|v", letters) or sizes_taken != [
+            struct.calcsize(each) for each in letters if each not in "sv"
+        ]:
+            yield "its launcher's parameters do not fit its arguments"
     variables = {each.name for each in case.variables}
     for piece in pieces:
         if isinstance(piece, Address) and piece.variable not in variables:
             yield f"it does not list the global {piece.variable}"
+        if isinstance(piece, Worked) and not can_convert(DType.I64, piece.wanted):
+            yield f"it works out a number of {piece.wanted}"
         if isinstance(piece, Number) and not (
             can_convert(piece.recorded, piece.wanted) and piece.span.size == piece.recorded.size
         ):

@@ -48,8 +48,8 @@ _TEXTS = {
         "call cudaGridDependencySynchronize() first",
     ),
     Cause.STREAM: (
-        "the caller's stream does not wait for the function's work on another stream",
-        "make it wait before the function returns, as with `wait_stream`",
+        "the caller's stream does not wait for its work on another stream",
+        "make that stream wait before returning, as with `cudaStreamWaitEvent` or `wait_stream`",
     ),
 }
 _VERBS = {"read": "reads it", "write": "writes it", "update": "updates it atomically"}

@@ -50,7 +50,10 @@ _TEXTS: dict[FindingCode, str] = {
     Failure.MACHINE_ERROR: "{reason}",
     Failure.INTERNAL_ERROR: "{reason}",
     Failure.OUT_OF_RESOURCES: "{reason}",
-    Failure.FAULT: "the kernel faulted: {cause}",
+    Failure.FAULT: "{subject} faulted: {cause}",
+    Failure.LAUNCHER_FAILED: "the launcher {deed}",
+    Failure.WRITE_PAST_WORKSPACE: "a stray write: it wrote past the end of its workspace of "
+    "{size:#byte}",
     Failure.NO_SHAPE: "its launch cannot be worked out: {reason}",
     Failure.RAISED: "{what} raised {error}",
     Failure.WORKER_DIED: "the replay worker died outside the kernel: {cause}",
@@ -86,6 +89,10 @@ _TEXTS: dict[FindingCode, str] = {
     "not have their names\nthey change places if the edit first uses its variables in another "
     "order",
     Hint.GUESSED_GRID: "its grid is taken to be {grid:dimensions}",
+    Hint.RECORDED_TENSOR_MAP: "likely cause: it gets the recorded tensor map {name}, which has "
+    "{layout}\na kernel with other tiles needs a map of its own",
+    Hint.OWN_COPY_OF_GLOBAL: "the launcher's kernels have their own {globals:names}, and do not "
+    "see the program's",
     Caution.LOW_PRECISION: "{array} passes, but is off by up to {error:.2g} among values of up to "
     "{largest:.2g}; that is far more than {dtype} rounding explains, so check whether the edit "
     "computes in a lower precision",
@@ -143,6 +150,10 @@ _TEXTS: dict[FindingCode, str] = {
     Note.OWN_INITIALISER: "the variant keeps its own initialiser of {globals:names}",
     Note.WITHIN_NOISE: "{array} is off by up to {ratio:.3g} times the recorded kernel's rounding "
     "noise, and --rounding allows {allowed:g} times",
+    Note.KEEPS_POINTERS: "it is not seen to be right with {names:names} elsewhere than in its "
+    "first call, so its domain has only that address",
+    Note.SIZED_BY_FIRST_CALL: "its domain has only the recorded sizes, since it keeps something "
+    "from its first call that depends on the sizes",
     Note.UNREACHED: "no problem reached {lines:names}, so an edit there is untested",
     Note.FAILS_WITHOUT_PASSES: "no pass is to blame, since it also fails with none",
     Note.FAILS_SOMETIMES: "no pass was found to blame, since it does not fail every time",
@@ -177,6 +188,7 @@ _TEXTS: dict[FindingCode, str] = {
     Gap.ROUNDING: "rounding",
     Gap.ZEROS: "zeros",
     Gap.STORES: "repeated stores",
+    Gap.REPEATED_KERNELS: "kernels that it launches more than once",
     Gap.SAMPLE: "what its sample leaves out",
     Gap.END_OF_WORK: "the end of a long launch",
     Gap.OTHER_PROBLEMS: "other inputs, which would take long",
@@ -191,6 +203,8 @@ _ADVICE: dict[FindingCode, str] = {
     Hint.CAPTURES_MAY_MOVE: "keep that order, as with `(void)a; (void)b;` at its start, or build "
     "with -lineinfo, so that they are matched by name",
     Hint.GUESSED_GRID: "if it needs another, give that with --grid",
+    Hint.RECORDED_TENSOR_MAP: "give a launcher that encodes one, as FILE:NAME",
+    Hint.OWN_COPY_OF_GLOBAL: "pass the launcher that global with --args",
 }
 #: When a candidate that fails a check may still be right.
 _EXCUSES = {
@@ -202,7 +216,15 @@ _EXCUSES = {
     Check.OVERLAP: "those threads take turns",
     Check.SANITIZE: "that is harmless",
 }
-_ENDED_BADLY = Failure.FAULT, Failure.HANG, Failure.RAISED, Failure.REFUSED, Failure.NO_SHAPE
+_ENDED_BADLY = (
+    Failure.FAULT,
+    Failure.HANG,
+    Failure.RAISED,
+    Failure.LAUNCHER_FAILED,
+    Failure.WRITE_PAST_WORKSPACE,
+    Failure.REFUSED,
+    Failure.NO_SHAPE,
+)
 
 
 def _in_one_line(value: str | Sequence[Finding]) -> str:
@@ -292,6 +314,7 @@ def _filled(code: FindingCode, data: Mapping[str, Any]) -> list[str]:
 
 
 def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
+    subject = "the launcher or its kernel" if data.get("of_launcher") else "the kernel"
     match code:
         case _ if code in DIFFERENCES:
             yield from _launchs_difference(data)
@@ -305,7 +328,7 @@ def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
         case Failure.REFUSED:
             yield from _refusal(data)
         case Failure.HANG:
-            what = "loading the kernel" if data["is_loading"] else "the kernel"
+            what = "loading the kernel" if data["is_loading"] else subject
             yield f"{what} did not end within {data['seconds']:g} s"
         case Failure.WRITE_BESIDE_GLOBAL:
             side = "before the start" if data["is_before"] else "past the end"
@@ -342,7 +365,7 @@ def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
         case Note.FIRST_BAD_PASS:
             yield _first_bad_pass(data)
         case _:
-            yield from _filled(code, data)
+            yield from _filled(code, {"subject": subject, **data})
 
 
 def _statement(finding: Finding) -> list[str]:

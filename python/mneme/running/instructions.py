@@ -28,7 +28,9 @@ from mneme.replacement.formula import (
     nodes_in,
 )
 from mneme.replacement.model import (
+    MOST_SCRATCH,
     Aligned,
+    Allocated,
     Apart,
     Between,
     Case,
@@ -40,6 +42,8 @@ from mneme.replacement.model import (
     MultipleOf,
     Number,
     Piece,
+    Pinned,
+    Worked,
 )
 from mneme.replacement.store import Replacement
 from mneme.replacement.variables import Linkage, link
@@ -49,6 +53,8 @@ _CANNOT_LOAD = "the replacement cannot be loaded"
 #: The reason for a launch that more records might bring into the domain starts so.
 OUTSIDE_DOMAIN = "it was verified only"
 _MOST_SHAPES = 3
+#: The recorder works formulas out in doubles.
+_EXACT_BITS = 53
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,21 @@ def _launchable(case: Case) -> Iterator[Condition]:
             yield Holds.of(f"the replacement's {name} is from {least} to {most}", within)
 
 
+def _fitting(case: Case) -> Iterator[Condition]:
+    """Each number that is worked out must fit its parameter, or be a size of scratch."""
+    for piece in case.pieces:
+        if isinstance(piece, Allocated):
+            formula, least, most, what = piece.size, 0, MOST_SCRATCH, "scratch can be allocated"
+        elif isinstance(piece, Worked) and not piece.wanted.is_float:
+            formula, bits = piece.formula, min(8 * piece.wanted.size, _EXACT_BITS)
+            least = -(2 ** (bits - 1)) if piece.wanted.startswith("i") else 0
+            most, what = least + 2**bits - 1, f"expression fits {piece.wanted}"
+        else:
+            continue
+        within = applied("if", applied("<=", least, formula), applied("<=", formula, most), 0)
+        yield Holds.of(f"the replacement's {what}", within)
+
+
 def _condition(condition: Condition) -> dict[str, Any]:
     reason = printable(f"{OUTSIDE_DOMAIN} where {condition.text}")
     common = {"part": astuple(condition.span), "reason": reason}
@@ -133,6 +154,11 @@ def _condition(condition: Condition) -> dict[str, Any]:
             return common | {"test": 2, "divisor": divisor}
         case Aligned(divisor=divisor, remainder=remainder):
             return common | {"test": 4, "divisor": divisor, "remainder": remainder}
+        case Pinned():
+            return common | {
+                "test": 7,
+                "reason": printable(f"it is right only if {condition.text}"),
+            }
         case Apart(reaches=reaches):
             listed = [(astuple(each.pointer), each.start, _formula(each.stop)) for each in reaches]
             return common | {"test": 5, "reaches": listed}
@@ -152,6 +178,10 @@ def _piece(piece: Piece, variables: list[str]) -> dict[str, Any]:
             return {"source": 1, "part": astuple(span), **types}
         case Fixed(value):
             return {"source": 2, "bytes": list(bytes.fromhex(value))}
+        case Worked(formula, wanted):
+            return {"source": 4, "formula": _formula(formula), "to": _number_type(wanted)}
+        case Allocated(size, is_zeroed):
+            return {"source": 5 + is_zeroed, "formula": _formula(size)}
     return {"source": 3, "variable": variables.index(piece.variable), "offset": piece.offset}
 
 
@@ -170,13 +200,16 @@ def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dic
     original, code, names = case.original, case.code, [each.name for each in case.variables]
     usual = tuple((Copied(Span(at, 0, size)),) for at, size in enumerate(original.argument_sizes))
     arguments = usual if case.arguments is None else case.arguments
+    has_scratch = any(isinstance(each, Allocated) for each in case.pieces)
     return {
         "recorded_digest": int(original.digest, 16),
         "recorded_shape": original.launch.shape,
         "cluster": original.cluster,
         "cooperative": original.cooperative,
         "argument_sizes": original.argument_sizes,
-        "conditions": list(map(_condition, (*original.conditions, *_launchable(case)))),
+        "conditions": list(
+            map(_condition, (*original.conditions, *_launchable(case), *_fitting(case)))
+        ),
         "varies": [at in original.varying for at in range(len(COMPONENTS))],
         "formulas": list(map(_formula, _formulas_of(case))),
         "watched": [
@@ -190,6 +223,9 @@ def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dic
         "symbol": list(encode(code.symbol if code else "")),
         "invoker": list(encode(code.invoker if code else "")),
         "has_state": bool(code and code.has_state),
+        "is_launcher": bool(code and code.is_launcher),
+        "clusters": (code and code.clusters) or 0,
+        "stands_in": bool(code and (code.is_launcher or code.clusters or has_scratch)),
         "keeps_arguments": arguments == usual,
         "operands": [[_piece(piece, names) for piece in each] for each in arguments],
         "variables": [

@@ -1,6 +1,7 @@
 """One run of `mneme run`, from the replacements to the summary."""
 
 import json
+import math
 import shutil
 import tempfile
 import time
@@ -100,6 +101,7 @@ def _run_in(
     command: Sequence[str],
     targets: Sequence[Target],
     checks: int,
+    launcher_timeout: float,
     verbosity: int,
     say: Callable[[str], None],
 ) -> Outcome:
@@ -119,6 +121,7 @@ def _run_in(
         messages = Messages(run_directory, say)
         replacements = [instructions_for(each, n, run_directory) for n, each in enumerate(targets)]
         config = settings.for_recorder(run) | {"replacements": replacements, "samples": checks}
+        config["launcher_timeout_ms"] = math.ceil(1000 * launcher_timeout)
         (run_directory / "config").write_text(json.dumps(config))
     except OSError as error:
         return _run_alone(command, error)
@@ -143,6 +146,7 @@ def _run_in(
     for target, own, lines in zip(targets, counts, checked, strict=True):
         summary += summarise_kernel(target, own, command, was_seen=target.kernel in seen)
         summary += lines
+    has_failed |= any(each["broken"] for own in counts for each in own)
     outcome = outcome_of(status or int(has_failed), [*summary, *troubles(reports)])
     return replace(outcome, has_failed_check=has_failed)
 
@@ -159,6 +163,7 @@ def run(
     command: Sequence[str],
     directories: Sequence[Path],
     checks: int,
+    launcher_timeout: float,
     verbosity: int,
     say: Callable[[str], None],
 ) -> Outcome:
@@ -177,7 +182,7 @@ def run(
     except OSError as error:
         return _run_alone(command, error)
     try:
-        return _run_in(scratch, command, targets, checks, verbosity, say)
+        return _run_in(scratch, command, targets, checks, launcher_timeout, verbosity, say)
     finally:
         if not _is_in_use(scratch):
             shutil.rmtree(scratch, ignore_errors=True)

@@ -55,6 +55,11 @@ def summarise_kernel(
         yield f"replaced no launch of {title}: no kernel of that name was seen"
     if replaced and target.assumptions:
         yield f"  on your word that {printable(listed(target.assumptions))}"
+    if broken := sum(each["broken"] for each in tallies):
+        yield (
+            f"  its launcher failed in {counted(broken, 'launch')} after it had begun, so the "
+            "program's results are wrong"
+        )
     counts = reasons.most_common()
     shown = counts if len(counts) <= _MOST_REASONS + 1 else counts[:_MOST_REASONS]
     for reason, count in shown:

@@ -11,8 +11,8 @@ from mneme._support.text import format_dimensions
 from mneme.arguments.description import Argument, format_argument
 from mneme.model.config import Config, shape_under
 from mneme.model.pipeline import DEFAULT_PIPELINE
-from mneme.planning.matching import Declared
 from mneme.planning.scalars import Scalars
+from mneme.planning.values import Declared
 from mneme.records.launch import Shape
 from mneme.report.sentences import describe, describe_checks
 from mneme.tune.knobs import Writer
@@ -100,13 +100,13 @@ def _policy(point: Point, shape: Shape, space: Space, terms: Terms) -> Iterator[
         yield f"Compile its file with -maxrregcount={config.max_registers}."
 
 
-def _in_python(
+def _as_call(
     winner: Outcome, config: Config, shape: Shape, space: Space, terms: Terms
 ) -> Iterator[str]:
-    assert space.variant
-    settings = {**space.variant.defines, **{name: winner.params[name] for name in space.macros}}
-    listed = ", ".join(f"{name}={value}" for name, value in settings.items())
-    call = f"{space.variant.name} with {listed}" if listed else space.variant.name
+    variant = space.variant_at(winner.params)
+    assert variant
+    listed = ", ".join(f"{name}={value}" for name, value in variant.defines.items())
+    call = f"{variant.name} with {listed}" if listed else variant.name
     if terms.writer is Writer.FUNCTION:
         yield f"Call {call}."
         return
@@ -121,7 +121,7 @@ def _changes(winner: Outcome, space: Space, terms: Terms) -> Iterator[str]:
     config, scalars = space.config(winner.params), terms.scalars
     shape = terms.shape or shape_under(config, space.recorded)
     if terms.writer in (Writer.TRITON, Writer.FUNCTION):
-        yield from _in_python(winner, config, shape, space, terms)
+        yield from _as_call(winner, config, shape, space, terms)
         return
     if space.variant:
         yield f"Use the kernel of {space.variant.name}."

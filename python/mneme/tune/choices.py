@@ -3,6 +3,8 @@
 from enum import StrEnum
 
 DEFAULT_TRIALS = 100
+#: Each value of this axis sets several of a Triton kernel's constants, as in "M=64, num_warps=4".
+AUTOTUNE = "triton_autotune"
 
 
 class SamplerName(StrEnum):

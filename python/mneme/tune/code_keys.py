@@ -13,6 +13,8 @@ from pathlib import Path
 from mneme._support import cache
 from mneme._support.files import read_file
 from mneme.binary.elf import MachineCode
+from mneme.binary.fatbins import fatbins_in
+from mneme.building.programs import units_in
 from mneme.model.result import ReplayResult
 from mneme.model.schedule import Code, Function
 from mneme.planning.plan import Plan
@@ -21,7 +23,13 @@ from mneme.planning.plan import Plan
 @functools.lru_cache(maxsize=1024)
 def _digest_of_code(code: Code) -> str:
     """Its file is named after its contents. Paths and debug information in it do not count."""
-    return MachineCode(read_file(code.path)).digest_of_code(code.symbol)
+    image = read_file(code.path)
+    if not code.is_launcher:
+        return MachineCode(image).digest_of_code(code.symbol)
+    built_for = [each.architecture for fatbin in fatbins_in(image) for each in fatbin]
+    cubins = [each.code for each in units_in(code.path, f"sm_{max(built_for, default=0)}")]
+    kernels = sorted(each.instructions(name) for each in cubins for name in each.kernels)
+    return cache.digest(MachineCode(image).host_text, *kernels)
 
 
 def _imported_by(text: str | bytes, beside: Path, roots: Sequence[Path]) -> Iterator[Path]:

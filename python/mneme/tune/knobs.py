@@ -1,20 +1,25 @@
 """Which settings a search of a kernel can vary, and which it varies unless it is told."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from enum import Enum, StrEnum, auto
 from typing import TypeVar
 
+from mneme.building.builder import Builder
+from mneme.building.definitions import names_launcher
 from mneme.building.reading import read_variant
 from mneme.building.tools import CompileError
 from mneme.errors import InputError
 from mneme.model.config import Config
 from mneme.model.kinds import Language
 from mneme.model.pipeline import DEFAULT_PIPELINE, other_orders
-from mneme.model.variant import Variant, language_of
+from mneme.model.variant import Variant, file_and_name, language_of
+from mneme.planning.autotune import autotune_configs
 from mneme.planning.candidacy import has_ptx, why_no_pipeline
 from mneme.planning.function_plan import is_triton
+from mneme.planning.python_source import find_source
 from mneme.records.launch import RecordedLaunch
-from mneme.tune.choices import Knob
+from mneme.tune.choices import AUTOTUNE, Knob
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 #: Most kernels need exactly their grid, and most orders of passes lose to the usual one.
@@ -28,6 +33,7 @@ class Writer(Enum):
     KOKKOS = auto()
     RAJA = auto()
     TRITON = auto()
+    #: A launcher too.
     FUNCTION = auto()
 
 
@@ -45,14 +51,29 @@ def writer_of(launch: RecordedLaunch, variant: Variant | None) -> Writer:
         except CompileError as error:
             raise InputError(f"{error.message}: {error.log}") from None
         return Writer.TRITON if is_kernel else Writer.FUNCTION
+    if variant and file_and_name(variant)[1] and names_launcher(read_variant(variant)):
+        return Writer.FUNCTION
     if launch.kernel_name.startswith("_ZN4RAJA"):
         return Writer.RAJA
     return Writer.KOKKOS if "N6Kokkos4Impl" in launch.kernel_name else Writer.CUDA
 
 
+def autotune_axis(launch: RecordedLaunch, variant: Variant) -> dict[str, list[str]]:
+    """A Triton kernel's own list of configurations, if it has one. Raises InputError."""
+    file = read_variant(variant)
+    try:
+        with closing(Builder()) as builder:
+            configs = autotune_configs(builder, file, find_source(file, launch.kernel_name))
+    except CompileError as error:
+        raise InputError(f"{error.message}: {error.log}") from None
+    free = ([f"{k}={v}" for k, v in each.items() if k not in file.defines] for each in configs)
+    labels = list(filter(None, map(", ".join, free)))
+    return {AUTOTUNE: labels} if labels else {}
+
+
 def _why_not(knob: Knob, writer: Writer, start: Config, *, with_ptx: bool) -> str:
     if writer is Writer.FUNCTION:
-        return "does not apply to a function; use --param"
+        return "does not apply to a launcher or a function; use --param"
     if knob in _ON_REQUEST:
         return ""
     if writer is Writer.TRITON:

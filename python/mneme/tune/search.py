@@ -14,7 +14,7 @@ from mneme._support.text import counted, safe_name
 from mneme.errors import InputError
 from mneme.judge.engine import Engine
 from mneme.judge.requests import check_keywords, request_of
-from mneme.judge.saving.drafts import Drafts
+from mneme.judge.saving.drafts import Drafts, why_too_slow
 from mneme.model.config import Config, dimensions, whole_number
 from mneme.model.kinds import suffixes_for
 from mneme.model.request import ReplayRules, Sampling
@@ -31,11 +31,11 @@ from mneme.replacement.store import IN_RESULTS, remove_replacement
 from mneme.report.sentences import describe
 from mneme.snapshots.snapshot import StrPath
 from mneme.tune.advice import Terms, advice
-from mneme.tune.choices import DEFAULT_TRIALS, Keep, Knob, SamplerName
+from mneme.tune.choices import AUTOTUNE, DEFAULT_TRIALS, Keep, Knob, SamplerName
 from mneme.tune.coverage import describe_coverage
 from mneme.tune.final import Final
 from mneme.tune.fingerprint import digest_of, fingerprint, study_fingerprint
-from mneme.tune.knobs import Writer, choice, knobs_of, pipelines_of, writer_of
+from mneme.tune.knobs import Writer, autotune_axis, choice, knobs_of, pipelines_of, writer_of
 from mneme.tune.other_instances import verify_elsewhere
 from mneme.tune.ranking import SearchResult, winner_of
 from mneme.tune.report import report_html
@@ -84,6 +84,7 @@ class Search:
         config: Config | None = None,
         passes: str | Iterable[str] = (),
         llvm: StrPath | None = None,
+        save_slower: bool = False,
         **options: Unpack[_Options],
     ) -> None:
         for name, seconds in (("--timeout", timeout), ("--launch-timeout", launch_timeout)):
@@ -115,6 +116,9 @@ class Search:
         if stored is not None and vary is None and not launch.ptx and "limit" not in stored:
             # A stored search may be from when only the PTX that a program carried was used.
             knobs = [each for each in knobs if each is Knob.BLOCK]
+        if self._writer is Writer.TRITON and not params and (stored is None or AUTOTUNE in stored):
+            assert variant
+            params = autotune_axis(launch, variant)
         self._scalars = scalars = scalars_of(launch)
         # A record knows only of its own process, and the instances may be of several ranks.
         others = [each.record.launch for each in self._members[1:]]
@@ -139,7 +143,7 @@ class Search:
         )
         self._sampler, self._seed = choice("--sampler", SamplerName, sampler), seed
         self._seconds, self._launch_seconds = timeout, launch_timeout
-        self._workers, self._resume = workers, resume
+        self._workers, self._resume, self._saves_slower = workers, resume, save_slower
         self._study_name, self._storage = study_name, optuna_storage
 
         size = self._space.size
@@ -239,13 +243,17 @@ class Search:
         preferred = preferences(trials.members, winner, results.outcomes)
         return [*advice(winner, trials.space, terms, evidence), *preferred]
 
-    def _save(self, drafts: Drafts) -> str:
+    def _save(self, drafts: Drafts, winner: Outcome) -> str:
         """Returns why the winner is not saved, if it is not."""
         directory = self.results_dir / IN_RESULTS
         try:
             if not drafts.all and not drafts.refusal:
                 remove_replacement(directory)
                 return "the winner is the recorded launch as it is"
+            measured = winner.result["speedup"]
+            if measured and measured["verdict"] == "slower" and not self._saves_slower:
+                remove_replacement(directory)
+                return why_too_slow(measured["ratio"])
             drafts.write(directory)
         except InputError as error:
             return str(error)
@@ -301,7 +309,7 @@ class Search:
         finalists = final.run(found)
         winner = winner_of(finalists)
         self._check_not_edited(trials, results, digest)
-        why_not = self._save(final.drafts) if winner else "no trial was verified"
+        why_not = self._save(final.drafts, winner) if winner else "no trial was verified"
         return SearchResult(
             kernel=kernel,
             axes=space.axes,

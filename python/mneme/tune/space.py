@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from mneme._support.text import format_dimensions
+from mneme._support.text import format_dimensions, split_outside_brackets
 from mneme.errors import InputError
 from mneme.model.config import Config, dimensions, parse_sizes, ptx_settings, shape_under
 from mneme.model.variant import Variant
 from mneme.records.launch import Dimensions, Shape
 from mneme.replacement.formula import cdiv
-from mneme.tune.choices import Keep, Knob
+from mneme.tune.choices import AUTOTUNE, Keep, Knob
 
 #: A value for each axis of a space.
 Point: TypeAlias = dict[str, str]
@@ -148,7 +148,12 @@ class Space:
         per_thread, rest = divmod(first.shared_mem, first.threads)
         shared = max(first.shared_mem, 0 if rest else per_thread * math.prod(block))
         own = config.grid if isinstance(config.grid, str) else grid
-        return replace(config, grid=own, block=block, shared_mem=shared)
+        return replace(
+            config,
+            grid=own,
+            block=block,
+            shared_mem=config.shared_mem if isinstance(config.shared_mem, str) else shared,
+        )
 
     def changes(self, point: Point, axis: str) -> bool:
         return self.varies(axis) and point[axis] != self.axes[axis][0]
@@ -185,6 +190,8 @@ class Space:
         if not self.variant:
             return None
         chosen = {name: point[name] for name in self.macros}
+        settings = split_outside_brackets(chosen.pop(AUTOTUNE, ""))
+        chosen |= dict(each.strip().split("=", 1) for each in settings if each)
         return replace(self.variant, defines={**self.variant.defines, **chosen})
 
 

@@ -25,11 +25,11 @@ from mneme.rules.noise import epsilon, noise_factor, unmeasured
 from mneme.rules.remedies import rounded_up, tolerance_words, widest
 from mneme.snapshots.judge import failed
 from mneme.worker.guard import PROBE
-from mneme.worker.launcher import Launcher
 from mneme.worker.noise import Result
 from mneme.worker.oracle import Oracle
 from mneme.worker.problems.pointers import Pointers
 from mneme.worker.reference import Reference
+from mneme.worker.runnable import Runnable
 
 #: The candidate gets no new problem once it has ended this many workers.
 _MOST_LOSSES = 4
@@ -75,7 +75,7 @@ class Contest:
         reference: Reference,
         oracle: Oracle,
         pointers: Callable[[], Pointers],
-        candidate: Launcher,
+        candidate: Runnable,
         trial: Trial,
     ) -> None:
         self._reference, self._pointers = reference, pointers
@@ -93,6 +93,12 @@ class Contest:
         is_cheap = reference.space.guards_freely or candidate.usual_time <= _LONGEST_COVERED
         self._probes = {*candidate.program.probes} if is_covered and is_cheap else set()
         self._guard.unreached = {*self._probes}
+
+    def with_another_copy(self) -> "Contest":
+        """Of a launcher, which has then had no call yet."""
+        assert self.candidate.another
+        another = self.candidate.another()
+        return Contest(self._reference, self.oracle, self._pointers, another, self.trial)
 
     def _attempt(self, problem: Problem) -> Finding | None:
         """Other values run at full speed, which shows best what a race does to them."""

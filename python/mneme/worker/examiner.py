@@ -23,9 +23,9 @@ from mneme.snapshots.judge import failed
 from mneme.snapshots.pieces import NO_PIECES, WORD, Pieces
 from mneme.snapshots.rule import as_rule
 from mneme.worker.checks import nondeterminism
-from mneme.worker.launcher import Launcher
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.verdict import Verdict
+from mneme.worker.runnable import Runnable
 
 #: A launch that passes is examined in this many tiles: those with the largest errors.
 _TILES_OF_A_PASS = 32
@@ -91,7 +91,7 @@ class Examiner:
 
     def explain(
         self,
-        subject: Launcher,
+        subject: Runnable,
         verdict: Verdict,
         *,
         is_recorded: bool,
@@ -155,23 +155,23 @@ class Examiner:
             outputs=outputs,
         )
 
-    def _deviations_of_pass(self, launcher: Launcher) -> list[Deviation]:
+    def _deviations_of_pass(self, runnable: Runnable) -> list[Deviation]:
         """Launches once more if a float has differed. Raises MismatchError and TrialError."""
         regions = self._state.regions
         are_floats = np.array([r.builtin.is_float and r.threshold > 0 for r in regions.rules])
         are_floats &= [not as_rule(rule).unordered for rule in regions.rules]
-        numbers = launcher.worst["region"]
+        numbers = runnable.worst["region"]
         numbers = numbers[are_floats[regions.rule_numbers[numbers]]]
         if not numbers.size:
             return []
-        if launcher.variables:
-            launcher.variables.reset_own()
-        verdict = launcher.launch_and_verify()
+        if runnable.variables:
+            runnable.variables.reset_own()
+        verdict = runnable.launch_and_verify()
         actual = self._state.worst_tiles(verdict, numbers, _TILES_OF_A_PASS)
         case = Case(self._policy, self._memory, actual, allowance=self._allowance)
         return case.deviations(regions, numbers)
 
-    def warnings(self, candidate: Launcher) -> list[Finding]:
+    def warnings(self, candidate: Runnable) -> list[Finding]:
         """For one that passes only because its tolerance is far wider than rounding needs.
 
         Raises MismatchError and TrialError.

@@ -16,7 +16,7 @@ from mneme.model.finding import Failure, Finding, StoppedError
 from mneme.model.heartbeat import Running
 from mneme.model.problem import Problem
 from mneme.model.schedule import Function
-from mneme.worker.launcher import Launcher
+from mneme.worker.runnable import Runnable
 
 #: In nanoseconds: the longest kernel that is tried under the tracer, and the longest that it may
 #: then take.
@@ -26,9 +26,9 @@ PROBE, _STRICT_PROBE = Problem(name="guarded"), Problem(name="strictly guarded")
 
 
 class Guard:
-    """For one launcher. Its methods raise TrialError, after which the worker is unusable."""
+    """For one runnable. Its methods raise TrialError, after which the worker is unusable."""
 
-    def __init__(self, space: AddressSpace, kernel: Launcher, sizes: Ints) -> None:
+    def __init__(self, space: AddressSpace, kernel: Runnable, sizes: Ints) -> None:
         """`sizes` are those of the record's rows."""
         self._space, self.kernel, self._sizes = space, kernel, sizes
         #: The steps that it has left out, since they ended earlier workers.
@@ -45,14 +45,15 @@ class Guard:
         self._stays_on = space.guards_freely
         #: The recorded kernel must stay inside its buffers, if it does so on the recorded inputs.
         self._is_strict = False
-        self._extents: dict[tuple[range, bool], Extents] = {}
+        self._extents: dict[tuple[range, bool, int], Extents] = {}
 
     def _allowed(self, room: range) -> Extents:
         if self._space.guards_freely:  # It is stopped only where it would fault.
             return self._space.mapped
-        if (key := (room, self._is_strict)) not in self._extents:
+        if (key := (room, self._is_strict, len(self.kernel.scratch))) not in self._extents:
             kernel = self.kernel
-            parts = [extents_of(kernel.homes, self._sizes), from_pairs([(room.start, room.stop)])]
+            others = from_pairs((each.start, each.stop) for each in (room, *kernel.scratch))
+            parts = [extents_of(kernel.homes, self._sizes), others]
             parts += [kernel.variables.extents] if kernel.variables else []
             found = np.concatenate(parts if self._is_strict else [*parts, self._space.mapped])
             self._extents[key] = round_out(found[sizes_of(found) > 0])
@@ -64,6 +65,7 @@ class Guard:
         def launch() -> None:
             self.time = self.kernel.launch(turn, problem, is_traced=is_traced)
 
+        self.kernel.prepare(problem)
         program, allowed = self.kernel.program, self._allowed(problem.room)
         self.unreached -= self._space.guarded(program, allowed, self.unreached, launch)
         self.watched.add(problem.name)
@@ -75,6 +77,8 @@ class Guard:
             return False
         if self._space.guards_freely:
             return True
+        if self.kernel.step.is_launcher:
+            return False
         if (self.kernel.usual_time or self.kernel.launch(0)) > _LONGEST_PLAIN:
             return False
         for is_strict in (True, False) if self.kernel.role is Running.BASELINE else (False,):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from mneme._support import progress
 from mneme.model.problem import TURNS
 from mneme.model.timing import Timing
-from mneme.worker.launcher import Launcher
+from mneme.worker.runnable import Runnable
 
 
 class _Resumptions:
@@ -29,51 +29,51 @@ def watch_for_suspensions() -> None:
     signal.siginterrupt(signal.SIGCONT, False)
 
 
-def _run_round(launchers: Sequence[Launcher], timing: Timing, trusted: Launcher | None) -> float:
+def _run_round(runnables: Sequence[Runnable], timing: Timing, trusted: Runnable | None) -> float:
     """Times each kernel once, and returns the seconds that this took.
 
     Two kernels alternate as ABBA, so that neither always follows the other. A round during which
     the process was suspended is run again.
     """
-    rounds = len(launchers[0].times)
+    rounds = len(runnables[0].times)
     turn = rounds % len(TURNS)
     while True:
         started, resumptions = time.monotonic(), _Resumptions.count
-        for launcher in launchers[:: -1 if rounds % 2 else 1]:
-            if launcher.variables:
-                launcher.variables.reset_own()
-            if launcher is trusted and rounds:
-                launcher.times.append(launcher.launch(turn, l2=timing.l2))
+        for runnable in runnables[:: -1 if rounds % 2 else 1]:
+            if runnable.variables:
+                runnable.variables.reset_own()
+            if runnable is trusted and rounds:
+                runnable.times.append(runnable.launch(turn, l2=timing.l2))
             else:
-                launcher.launch_and_verify(l2=timing.l2, timed=True, turn=turn)
+                runnable.launch_and_verify(l2=timing.l2, timed=True, turn=turn)
         seconds = time.monotonic() - started
         if _Resumptions.count == resumptions:
             return seconds
-        for launcher in launchers:
-            del launcher.times[rounds:]
+        for runnable in runnables:
+            del runnable.times[rounds:]
 
 
 def measure(
-    launchers: Sequence[Launcher],
+    runnables: Sequence[Runnable],
     timing: Timing,
     check: Callable[[], None],
-    trusted: Launcher | None,
+    trusted: Runnable | None,
 ) -> None:
     """Every launch starts from the prologue itself. Raises MismatchError and TrialError.
 
     `check` runs after the first round. A plain mistake is so reported on the recorded inputs, and
-    a subtle one before time is spent on sampling. A `trusted` launcher is verified only in that
+    a subtle one before time is spent on sampling. A `trusted` runnable is verified only in that
     round.
     """
     with progress.task("launching") as advance:
         seconds = done = 0.0
         while done < 1:
-            taken, rounds = _run_round(launchers, timing, trusted), len(launchers[0].times)
+            taken, rounds = _run_round(runnables, timing, trusted), len(runnables[0].times)
             if rounds == 1:
                 check()
             if rounds > timing.warm_ups:
                 seconds += taken
-                series = [launcher.times[timing.warm_ups :] for launcher in launchers]
+                series = [runnable.times[timing.warm_ups :] for runnable in runnables]
                 done = timing.progress(series, seconds)
             advance(min(done, 1), 1)
 

@@ -21,10 +21,10 @@ from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import WORD
 from mneme.snapshots.rule import Rule, as_rule
 from mneme.worker.guard import Guard
-from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Alterer
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.verdict import Verdict
+from mneme.worker.runnable import Runnable
 from mneme.worker.trace import Trace
 
 _T = TypeVar("_T")
@@ -76,8 +76,8 @@ class Reference:
         state: ReplayState,
         memory: LaunchMemory,
         record: Open,
-        kernel: Launcher,
-        kernel_as_variant: Callable[[], Launcher],
+        kernel: Runnable,
+        kernel_as_variant: Callable[[], Runnable],
     ) -> None:
         """`kernel` launches the recorded kernel in its recorded shape.
 
@@ -95,7 +95,7 @@ class Reference:
     def values(self) -> RecordedValues:
         return RecordedValues(self.launch, self.policy, self.memory)
 
-    def guard_for(self, kernel: Launcher) -> Guard:
+    def guard_for(self, kernel: Runnable) -> Guard:
         return Guard(self.space, kernel, self.memory.table.sizes)
 
     @cached_property
@@ -103,7 +103,7 @@ class Reference:
         """The recorded kernel's."""
         return self.guard_for(self.kernel)
 
-    def trace(self, kernel: Launcher, problem: Problem = AS_RECORDED) -> Trace:
+    def trace(self, kernel: Runnable, problem: Problem = AS_RECORDED) -> Trace:
         return Trace(self.space, self.numbering, kernel, problem)
 
     @cached_property

@@ -1,27 +1,19 @@
-"""Loads the variants of one record, makes their arguments, and notes how they were run."""
+"""Loads the variants of one record, and notes how they were run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
-from mneme._support.extents import Ints
 from mneme.binary.elf import source_name
-from mneme.devices.interface import AddressSpace, Device, Program
-from mneme.model.finding import Caution, Failure, Finding, Note, TrialError
+from mneme.devices.interface import AddressSpace, Device, Launcher, Program
+from mneme.model.finding import Caution, Finding, Note
 from mneme.model.heartbeat import Heartbeat, Running
-from mneme.model.messages import Trial
-from mneme.model.operands import Operand, Supplies, size_misfit
+from mneme.model.messages import Globals, Trial
 from mneme.model.schedule import Code, Function
-from mneme.snapshots.pieces import Bytes
 from mneme.worker.function import FunctionProgram
-from mneme.worker.launcher import Arrangement, Launcher
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.variables import Variables
-
-
-def misfit(program: Program, arguments: Sequence[Bytes]) -> str:
-    """How the kernel's parameters differ from the arguments, if they do."""
-    sizes = program.parameter_sizes
-    return "" if sizes is None else size_misfit(sizes, [each.size for each in arguments])
+from mneme.worker.runnable import Runnable
 
 
 class Subjects:
@@ -39,7 +31,6 @@ class Subjects:
         self._device, self._space, self._heartbeat = device, space, heartbeat
         self._variables_of = partial(Variables, device, space, state, is_written=is_written)
         self._loaded: dict[Code, tuple[Program, Variables]] = {}
-        self._scratch = range(0)
 
     def load(self, code: Code | Function) -> tuple[Program, Variables]:
         if isinstance(code, Function):
@@ -47,6 +38,10 @@ class Subjects:
             with self._heartbeat.running(Running.SUBJECT):
                 function = FunctionProgram(code, self._space, self._device.name)
             return function, self._variables_of(function)
+        if code.is_launcher:
+            with self._heartbeat.running(Running.SUBJECT):
+                launcher = self._space.load_launcher(code)
+            return launcher, self._variables_of(launcher)
         if code not in self._loaded:
             with self._heartbeat.running(Running.SUBJECT):  # A library has constructors.
                 program = self._space.load_variant(code)
@@ -57,26 +52,17 @@ class Subjects:
             self._loaded[code] = program, variables
         return self._loaded[code]
 
-    def _allocate(self, size: int) -> int:
-        """Launches never overlap, so they all share the largest block."""
-        if size > len(self._scratch):
-            self._scratch = range(start := self._space.allocate(size), start + size)
-        return self._scratch.start
 
-    def arrangement(self, program: Program, operands: Sequence[Operand] | None) -> Arrangement:
-        def arrange(recorded: Sequence[Bytes], homes: Ints) -> Sequence[Bytes]:
-            supplies = Supplies(recorded, homes, self._allocate)
-            arguments = recorded if operands is None else [o.value(supplies) for o in operands]
-            if problem := misfit(program, arguments):
-                raise TrialError(Failure.UNFIT(reason=f"the variant's kernel {problem}"))
-            return arguments
-
-        return arrange
+def globals_of(subject: Runnable) -> Globals:
+    found = subject.variables.globals if subject.variables else Globals()
+    if isinstance(launcher := subject.program, Launcher):
+        return replace(found, remembers=launcher.kept is None or bool(launcher.kept.size))
+    return found
 
 
 def remarks_on(
     trial: Trial,
-    subject: Launcher,
+    subject: Runnable,
     recorded: Program | None,
     state: ReplayState,
 ) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What a kernel does with memory while it runs."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 from mneme._support.extents import Extents
@@ -7,7 +8,7 @@ from mneme.devices.interface import Accesses, AddressSpace, Stores, TraceError, 
 from mneme.model.problem import AS_RECORDED, Problem
 from mneme.model.races import Seen, Watch
 from mneme.snapshots.byte_set import ByteSet, Numbering
-from mneme.worker.launcher import Launcher
+from mneme.worker.runnable import Runnable
 
 
 class Trace:
@@ -20,7 +21,7 @@ class Trace:
         self,
         space: AddressSpace,
         numbering: Numbering,
-        kernel: Launcher,
+        kernel: Runnable,
         problem: Problem = AS_RECORDED,
     ) -> None:
         self._space, self._numbering = space, numbering
@@ -40,8 +41,13 @@ class Trace:
         kernel = self._kernel
         return self._tracer.accesses(kernel.program, self._numbering, kernel.homes, self._launch)
 
-    def stores(self, within: ByteSet) -> Stores:
-        program, homes = self._kernel.program, self._kernel.homes
+    def single_launches(self) -> tuple[Sequence[object], bool]:
+        """For a launcher, as `RaceWatcher.single_launches`."""
+        return self._space.races.single_launches(self._kernel.program, self._launch)
+
+    def stores(self, within: ByteSet, only: object = None) -> Stores:
+        """`only` is one of `single_launches`."""
+        program, homes = only or self._kernel.program, self._kernel.homes
         return self._tracer.stores(program, self._numbering, homes, self._launch, within)
 
     def seen(self, watch: Watch) -> Seen:

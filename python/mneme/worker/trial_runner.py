@@ -11,14 +11,13 @@ from mneme._support.extents import Ints, round_out
 from mneme.arguments.arrays import Array
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.memory import LaunchMemory
-from mneme.devices.interface import Device
+from mneme.devices.interface import Device, Launcher
 from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.model.checks import not_run, passed
 from mneme.model.finding import Check, Failure, Finding, Gap, TrialError
 from mneme.model.heartbeat import Heartbeat, Running
 from mneme.model.messages import (
-    Globals,
     Needed,
     Open,
     Prepared,
@@ -42,7 +41,6 @@ from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.contest import CounterexampleError
 from mneme.worker.examiner import Examiner
 from mneme.worker.footprint.needed import find_needed, smallest_footprint
-from mneme.worker.launcher import Bench, Launcher, Losses, MismatchError
 from mneme.worker.measurement import measure, silence
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
@@ -50,7 +48,9 @@ from mneme.worker.noise import Nudge
 from mneme.worker.problems.values import ValueProblems
 from mneme.worker.recorded_noise import RecordedNoise
 from mneme.worker.reference import Reference, Steps
-from mneme.worker.subjects import Subjects, misfit, remarks_on
+from mneme.worker.runnable import Bench, Losses, MismatchError, Runnable, misfit_of
+from mneme.worker.scratch import Scratches
+from mneme.worker.subjects import Subjects, globals_of, remarks_on
 from mneme.worker.trace import Trace
 
 #: A variant is launched this often, however few launches are timed. That catches one that goes
@@ -58,6 +58,7 @@ from mneme.worker.trace import Trace
 _LEAST_LAUNCHES = 12
 #: The checks that need the recorded kernel.
 _COMPARING = Check.POISON, Check.INPUTS, Check.SIZES, Check.OVERLAP
+_NOT_RUN = Failure.FAULT, Failure.REFUSED, Failure.RAISED, Failure.LAUNCHER_FAILED
 
 
 def _has_excuse(report: TrialReport) -> bool:
@@ -91,8 +92,10 @@ class TrialRunner:
             self._state, memory, job.policy, self._is_scratch, self._allowance
         )
         launched = Launched(dict(enumerate(prologue.arguments)), launch.shape)
-        self._bench = Bench(device, self._state, heartbeat, Losses(), launched)
-        if self._recorded and misfit(self._recorded, self._state.arguments):
+        self._bench = Bench(
+            device, self._state, heartbeat, Losses(), launched, Scratches(device, space)
+        )
+        if self._recorded and misfit_of(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
         self._subjects = Subjects(device, space, self._state, heartbeat, self._is_written)
         self._checks: CheckTable | None = None
@@ -113,27 +116,25 @@ class TrialRunner:
             raise StaleWorkerError
         self._space.close()
 
-    def _launcher(self, schedule: Schedule, role: Running) -> Launcher:
+    def _runnable(self, schedule: Schedule, role: Running) -> Runnable:
         """Raises TrialError."""
         step = schedule.step
         if step.code is None:
             assert self._recorded
-            operands = step.operands
-            own = self._subjects.arrangement(self._recorded, operands) if operands else None
-            return Launcher(self._bench, self._recorded, step, role, arrange=own)
+            return Runnable(self._bench, self._recorded, step, role)
         program, variables = self._subjects.load(step.code)
-        arrange = self._subjects.arrangement(program, step.operands)
-        return Launcher(self._bench, program, step, role, variables, arrange)
+        another = partial(self._runnable, schedule, role)
+        return Runnable(self._bench, program, step, role, variables, another)
 
-    def _baseline(self) -> Launcher:
-        return self._launcher(Schedule.recorded(self._launch), Running.BASELINE)
+    def _baseline(self) -> Runnable:
+        return self._runnable(Schedule.recorded(self._launch), Running.BASELINE)
 
-    def _baseline_as_variant(self) -> Launcher:
+    def _baseline_as_variant(self) -> Runnable:
         assert self._launch.code
         code = Code(self._launch.code, self._launch.kernel_name)
-        return self._launcher(Schedule.of(code, self._launch.shape), Running.BASELINE)
+        return self._runnable(Schedule.of(code, self._launch.shape), Running.BASELINE)
 
-    def _reference_to(self, kernel: Launcher) -> Reference:
+    def _reference_to(self, kernel: Runnable) -> Reference:
         parts = self._device, self._space, self._state, self._memory
         return Reference(*parts, self._record, kernel, self._baseline_as_variant)
 
@@ -205,7 +206,7 @@ class TrialRunner:
             self._noise.accept()
             self._noise.ratios.clear()
 
-    def _explain(self, subject: Launcher, error: MismatchError, trial: Trial) -> TrialReport:
+    def _explain(self, subject: Runnable, error: MismatchError, trial: Trial) -> TrialReport:
         """Raises TrialError."""
         self._wrote_astray |= bool(error.verdict.strays.size)
         if error.role is Running.BASELINE:
@@ -223,7 +224,7 @@ class TrialRunner:
             report = self._explain_poisoned(subject, trial) or report
         return replace(report, failure=self._unverifiable or report.failure)
 
-    def _explain_poisoned(self, subject: Launcher, trial: Trial) -> TrialReport | None:
+    def _explain_poisoned(self, subject: Runnable, trial: Trial) -> TrialReport | None:
         """The report on a poisoned launch, if that has no excuse. Raises TrialError.
 
         In a time loop a skipped output still holds the last step's value, which may differ from the
@@ -249,7 +250,7 @@ class TrialRunner:
             )
         return None
 
-    def _repeat(self, subject: Launcher, trial: Trial, launches: int) -> None:
+    def _repeat(self, subject: Runnable, trial: Trial, launches: int) -> None:
         """Until there have been that many. Raises MismatchError and TrialError."""
         poison = self._poison_for(trial)
         while subject.launches < launches:
@@ -258,7 +259,7 @@ class TrialRunner:
             else:
                 subject.launch_and_verify()
 
-    def _races_without_excuses(self, subject: Launcher, trial: Trial) -> Races | None:
+    def _races_without_excuses(self, subject: Runnable, trial: Trial) -> Races | None:
         """For the recorded kernel under --sanitize, and for a candidate of a record without one."""
         if trial.checks.why_not(Check.RACES) or (trial.is_candidate and self._checks):
             return None
@@ -268,7 +269,7 @@ class TrialRunner:
         return Races(self._reference) if trial.checks.sanitizes and is_recorded else None
 
     def _with_race(
-        self, report: TrialReport, subject: Launcher, trial: Trial, problem: Problem
+        self, report: TrialReport, subject: Runnable, trial: Trial, problem: Problem
     ) -> TrialReport:
         """A race may show as a difference before its own check has run."""
         races, has_excuses = self._races_without_excuses(subject, trial), False
@@ -284,7 +285,7 @@ class TrialRunner:
             report = replace(report, failure=replace(report.failure, data=data), mismatch=mismatch)
         return replace(report, race=race)
 
-    def _check(self, subject: Launcher, trial: Trial, checked: Checked) -> None:
+    def _check(self, subject: Runnable, trial: Trial, checked: Checked) -> None:
         """Raises as `CheckTable.run` does.
 
         In these launches a variant's own variables keep their values, as they would in the program.
@@ -308,9 +309,9 @@ class TrialRunner:
             still_to_come = trial.timing.warm_ups + trial.timing.least_samples - len(subject.times)
             self._repeat(subject, trial, _LEAST_LAUNCHES - still_to_come)
 
-    def _judge(self, launchers: list[Launcher], trial: Trial, checked: Checked) -> TrialReport:
-        """The first launcher is the trial's subject. Raises TrialError."""
-        subject = launchers[0]
+    def _judge(self, runnables: list[Runnable], trial: Trial, checked: Checked) -> TrialReport:
+        """The first runnable is the trial's subject. Raises TrialError."""
+        subject = runnables[0]
         if trial.is_for_tool:
             subject.launch(0)
             return TrialReport(executed=True)
@@ -324,9 +325,13 @@ class TrialRunner:
         # Neither a search's trial nor the recorded code is likely to harm the baseline's result.
         is_slight = trial.checks.is_brief or trial.schedule.step.code is None
         try:
-            trusted = launchers[1] if launchers[1:] and is_slight else None
-            measure(launchers, trial.timing, partial(self._check, subject, trial, checked), trusted)
+            trusted = runnables[1] if runnables[1:] and is_slight else None
+            measure(runnables, trial.timing, partial(self._check, subject, trial, checked), trusted)
             remarks = self._examiner.warnings(subject) if trial.schedule.step.code else []
+            launcher, host_time = subject.program, None
+            if isinstance(launcher, Launcher) and not trial.checks.is_brief:
+                with silence():
+                    host_time = launcher.host_time(partial(subject.launch, 0))
         except MismatchError as error:
             return self._with_race(
                 self._explain(subject, error, trial), subject, trial, AS_RECORDED
@@ -339,6 +344,7 @@ class TrialRunner:
             failure=self._unverifiable,
             executed=True,
             differences=subject.worst,
+            host_time=host_time,
             remarks=(*remarks, *checked.remarks),
             domain=checked.domain,
             admission=checked.admission,
@@ -348,22 +354,22 @@ class TrialRunner:
     def run(self, trial: Trial) -> TrialReport:
         assert self._prepared or not trial.is_candidate, "a candidate needs the checks set up"
         try:
-            launchers = [self._launcher(trial.schedule, Running.SUBJECT)]
+            runnables = [self._runnable(trial.schedule, Running.SUBJECT)]
         except TrialError as error:
             return TrialReport(failure=error.failure, log=error.log)
         # After a fault, the device no longer answers.
-        resources = launchers[0].program.resources(trial.schedule.step.shape)
+        resources = runnables[0].program.resources(trial.schedule.step.shape)
         checked = Checked()
         try:
-            launchers += [self._baseline()] if trial.is_candidate and self._recorded else []
-            report = self._judge(launchers, trial, checked)
+            runnables += [self._baseline()] if trial.is_candidate and self._recorded else []
+            report = self._judge(runnables, trial, checked)
         except TrialError as error:
-            has_run = error.failure.code not in (Failure.FAULT, Failure.REFUSED, Failure.RAISED)
-            executed = has_run and bool(launchers[0].times)
+            has_run = error.failure.code not in _NOT_RUN
+            executed = has_run and bool(runnables[0].times)
             report = TrialReport(
                 failure=error.failure, log=error.log, step=error.step, executed=executed
             )
-        remarks = remarks_on(trial, launchers[0], self._recorded, self._state)
+        remarks = remarks_on(trial, runnables[0], self._recorded, self._state)
         noop_verifies, poisoned_bytes = self._noop_verifies, 0
         if trial.is_candidate and self._prepared:
             noop_verifies = self._prepared.noop_passes(trial.checks)
@@ -376,18 +382,18 @@ class TrialRunner:
             written=self._written,
             l2=trial.timing.l2 if VENDORS[self._launch.details.vendor].has_l2 else None,
             warm_ups=trial.timing.warm_ups,
-            times=tuple(launchers[0].times),
-            baseline_times=tuple(launchers[1].times) if launchers[1:] else (),
+            times=tuple(runnables[0].times),
+            baseline_times=tuple(runnables[1].times) if runnables[1:] else (),
             noop_verifies=noop_verifies,
             poisoned_bytes=poisoned_bytes,
-            globals=launchers[0].variables.globals if launchers[0].variables else Globals(),
+            globals=globals_of(runnables[0]),
             checks=checked.checks,
         )
 
     def read_of_trimmed(self, trial: Trial) -> int:
         """An address, or 0 if it is seen to read none or cannot be watched. Raises TrialError."""
-        launcher = self._launcher(trial.schedule, Running.SUBJECT)
-        return Trace(self._space, self._numbering, launcher).read_in(self._launch.context.trimmed)
+        runnable = self._runnable(trial.schedule, Running.SUBJECT)
+        return Trace(self._space, self._numbering, runnable).read_in(self._launch.context.trimmed)
 
     def narrow(self, known: Knowledge, tell: Callable[[Knowledge], None]) -> Needed:
         """Raises TrialError, after which the worker is unusable."""

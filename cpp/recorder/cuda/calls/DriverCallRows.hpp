@@ -6,8 +6,8 @@
 
 #include <cupti.h>
 
-// ROW: name, gated, before, afterSuccess, afterFailure, beforeOwn. PTSZ and PTDS add the per-thread
-// form, which has the same parameters.
+// ROW: name, gated, before, afterSuccess, afterFailure, beforeOwn, behindGate. PTSZ and PTDS add
+// the per-thread form, which has the same parameters.
 // clang-format off
 // Each macro pastes the name itself. If it passed the name on to another, cuda.h's macros would add
 // a version to it.

@@ -16,6 +16,8 @@ struct ThreadState {
   bool isLaunch = false;
   Capture *capture = nullptr;
   Substitution *substitution = nullptr;
+  /// What is to stand in for the launch, once that is behind the gate.
+  std::function<void()> *standIn = nullptr;
   std::optional<Allocation> freeing;
   bool wasCapturing = false;
   CUcontext endingContext = nullptr;
@@ -59,6 +61,8 @@ struct DriverCall {
   Handler afterFailure = nullptr;
   /// The only handler that runs when the recorder makes the call itself.
   Handler beforeOwn = nullptr;
+  /// After `before`, once the call has passed the gate or a capture holds that closed for it.
+  Handler behindGate = nullptr;
 };
 
 /// The tables. Supporting another call takes a row and, at most, a handler.

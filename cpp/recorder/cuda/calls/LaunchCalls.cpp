@@ -1,15 +1,42 @@
 // Driver calls that launch kernels or other work.
 #include "recorder/cuda/CudaLaunch.hpp"
 #include "recorder/cuda/calls/DriverCallRows.hpp"
+#include "recorder/cuda/replace/StandIn.hpp"
 
 namespace mneme::recorder::cuda {
 namespace {
+
+/// The driver refuses a launch with no blocks, and the call's exit then gets another result.
+template <class Parameters>
+void planStandIn(Process &process, const Replaced &replaced, const CudaLaunch &launch,
+                 Parameters &from) {
+  threadState().standIn =
+      new std::function<void()>([&process, &from, replaced, call = launch.call(),
+                                 context = launch.context(), resolved = launch.resolved()] {
+        const Ending ending =
+            standIn(process, replaced, CudaLaunch(process, context, call, resolved));
+        if (ending == Ending::Declined)
+          return;
+        threadState().substitution = new Substitution(call.handle, call.parameters, 0);
+        threadState().substitution->applyToCall(from);
+        LaunchReplacer::forcedResult() =
+            ending == Ending::Done ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+      });
+}
+
+void standingIn(const Site & /*site*/) {
+  if (const std::unique_ptr<std::function<void()>> planned{
+          std::exchange(threadState().standIn, nullptr)})
+    (*planned)();
+}
 
 /// Gives the driver the launch's replacement, if one fits. Says whether to capture the launch.
 template <class Parameters>
 std::optional<Sample> replace(const Site &site, const CudaLaunch &launch, const Parameters &from) {
   const Replaced replaced = site.replacer->submit(launch);
-  if (replaced.isReplaced()) {
+  if (replaced.standsIn()) {
+    planStandIn(*site.process, replaced, launch, const_cast<Parameters &>(from));
+  } else if (replaced.isReplaced()) {
     threadState().substitution =
         new Substitution(*replaced.decision.chosen, *replaced.loaded, launch);
     threadState().substitution->applyToCall(const_cast<Parameters &>(from));
@@ -107,10 +134,12 @@ void madeSurface(const Site &site) { site.process->madeSurfaces = true; }
 
 // clang-format off
 constexpr auto LaunchRows = std::to_array<DriverCall>({
-  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>, nullptr, launchingTrial)
-  MNEME_PTSZ(cuLaunchKernelEx, Gated, launchEx, launched<cuLaunchKernelEx_params>)
+  MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>, nullptr, launchingTrial,
+             standingIn)
+  MNEME_PTSZ(cuLaunchKernelEx, Gated, launchEx, launched<cuLaunchKernelEx_params>, nullptr, nullptr,
+             standingIn)
   MNEME_PTSZ(cuLaunchCooperativeKernel, Gated, launchCooperative,
-             launched<cuLaunchCooperativeKernel_params>)
+             launched<cuLaunchCooperativeKernel_params>, nullptr, nullptr, standingIn)
   MNEME_ROW(cuLaunch, Gated, nullptr, launchedByDeprecatedCall)
   MNEME_ROW(cuLaunchGrid, Gated, nullptr, launchedByDeprecatedCall)
   MNEME_ROW(cuLaunchGridAsync, Gated, nullptr, launchedByDeprecatedCall)

@@ -19,7 +19,10 @@ void allocatedByNewerCall(const Site &site) {
   site.process->recorder->report().problem(newer(site) + ", so records lack that memory");
 }
 
-void beganNewerCapture(const Site &site) { site.process->device.streamCaptures.began(); }
+void beganNewerCapture(const Site &site) {
+  site.process->device.streamCaptures.beginning();
+  site.process->device.streamCaptures.began(true);
+}
 void endedNewerCapture(const Site &site) { site.process->device.streamCaptures.ended(); }
 
 struct Family {

@@ -12,7 +12,10 @@ void created(const Site &site) { capturesOf(site).streamCreated(*site.parameters
 void destroyingStream(const Site &site) {
   capturesOf(site).streamDestroyed(site.parameters<CUstream>());
 }
-void beganCapture(const Site &site) { capturesOf(site).began(); }
+void beginningCapture(const Site &site) { capturesOf(site).beginning(); }
+template <bool HasSucceeded> void beganCapture(const Site &site) {
+  capturesOf(site).began(HasSucceeded);
+}
 
 bool streamIsCapturing(const Site &site) {
   return site.process->isCapturing(site.streamOf(site.parameters<CUstream>()));
@@ -52,9 +55,12 @@ constexpr auto StreamRows = std::to_array<DriverCall>({
   MNEME_ROW(cuGreenCtxCreate, Ungated, nullptr, createdGreenContext)
   MNEME_ROW(cuGreenCtxDestroy, Gated, destroyingGreenContext, destroyedGreenContext)
 
-  MNEME_PTSZ(cuStreamBeginCapture, Gated, nullptr, beganCapture)
-  MNEME_PTSZ(cuStreamBeginCapture_v2, Gated, nullptr, beganCapture)
-  MNEME_PTSZ(cuStreamBeginCaptureToGraph, Gated, nullptr, beganCapture)
+  MNEME_PTSZ(cuStreamBeginCapture, Gated, nullptr, beganCapture<true>, beganCapture<false>, nullptr,
+             beginningCapture)
+  MNEME_PTSZ(cuStreamBeginCapture_v2, Gated, nullptr, beganCapture<true>, beganCapture<false>, nullptr,
+             beginningCapture)
+  MNEME_PTSZ(cuStreamBeginCaptureToGraph, Gated, nullptr, beganCapture<true>, beganCapture<false>, nullptr,
+             beginningCapture)
   MNEME_PTSZ(cuStreamEndCapture, Ungated, endingCapture, endedCapture, endedCapture)
 
   // The adapter looks at the result of every call, and it is mostly these that show a fault.

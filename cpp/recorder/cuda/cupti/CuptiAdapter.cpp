@@ -1,5 +1,7 @@
 #include "recorder/cuda/cupti/CuptiAdapter.hpp"
 
+#include "recorder/cuda/replace/StreamRouter.hpp"
+
 #include <algorithm>
 #include <cerrno>
 #include <cupti.h>
@@ -40,6 +42,14 @@ bool isFault(CUresult result) {
   return std::ranges::find(Faults, result) != Faults.end();
 }
 
+/// At a call's exit. It first applies the result that was forced for the call, if one was.
+CUresult resultOf(const CUpti_CallbackData &data) {
+  auto *result = static_cast<CUresult *>(data.functionReturnValue);
+  if (const std::optional<CUresult> forced = std::exchange(LaunchReplacer::forcedResult(), {}))
+    *result = *forced;
+  return *result;
+}
+
 const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
   if (parameters == nullptr)
     return nullptr;
@@ -74,6 +84,10 @@ std::vector<CuptiAdapter::CallbackId> CuptiAdapter::callbacks() const {
   for (const DriverCall &call : calls_)
     if (call.id != CUPTI_DRIVER_TRACE_CBID_INVALID)
       wanted.push_back({.domain = CUPTI_CB_DOMAIN_DRIVER_API, .id = call.id});
+  if (process_.recorder->replacements().haveLaunchers())
+    for (const CUpti_CallbackId id : StreamRouter::callbacks())
+      if (calls_.at(id).id != id)
+        wanted.push_back({.domain = CUPTI_CB_DOMAIN_DRIVER_API, .id = id});
   for (const CUpti_CallbackId id : Resources)
     wanted.push_back({.domain = CUPTI_CB_DOMAIN_RESOURCE, .id = id});
   if (process_.recorder->config().scoped) // They add to the cost of every launch.
@@ -98,6 +112,8 @@ void CuptiAdapter::handle(CUpti_CallbackDomain domain, CUpti_CallbackId id,
   try {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE)
       onResource(id, *static_cast<const CUpti_ResourceData *>(data));
+    else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && nested && StreamRouter::active() != nullptr)
+      StreamRouter::active()->handle(id, *static_cast<const CUpti_CallbackData *>(data));
     else if (domain == CUPTI_CB_DOMAIN_DRIVER_API && id < calls_.size())
       onDriverCall(calls_[id], *static_cast<const CUpti_CallbackData *>(data), nested);
     else if (!nested && domain == CUPTI_CB_DOMAIN_RUNTIME_API)
@@ -130,8 +146,10 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
     }
   };
 
-  if (own) {
-    run(data.callbackSite == CUPTI_API_ENTER ? call.beforeOwn : nullptr);
+  if (own && data.callbackSite == CUPTI_API_ENTER) {
+    run(call.beforeOwn);
+  } else if (own) {
+    resultOf(data);
   } else if (data.callbackSite == CUPTI_API_ENTER) {
     if (state.depth++ != 0)
       return;
@@ -140,12 +158,14 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
     state.insideGate = call.gated && state.capture == nullptr;
     if (state.insideGate)
       process_.recorder->gate().enter();
+    run(call.behindGate);
   } else if (state.depth > 1) {
     --state.depth;
   } else if (std::exchange(state.depth, 0) == 1) {
-    const CUresult result = *static_cast<const CUresult *>(data.functionReturnValue);
+    const bool wasForced = LaunchReplacer::forcedResult().has_value();
+    const CUresult result = resultOf(data);
     const bool succeeded = result == CUDA_SUCCESS;
-    if (const char *name = nullptr; !succeeded && isFault(result) &&
+    if (const char *name = nullptr; !succeeded && !wasForced && isFault(result) &&
                                     process_.driver.cuGetErrorName(result, &name) == CUDA_SUCCESS)
       process_.recorder->report().fault(name);
     run(succeeded ? call.afterSuccess : call.afterFailure);

@@ -23,8 +23,8 @@ public:
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
   /// The name of a driver call that can change memory. Empty for any other callback.
   [[nodiscard]] std::string nameIfGated(CallbackId callback) const;
-  /// Changes no call's result. It changes parameters only to run a graph in stages, and to replace
-  /// a kernel.
+  /// It changes a call's parameters only to run a graph in stages and to replace a kernel, and
+  /// its result only if a replacement has stood in for it.
   void handle(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) noexcept;
 
 private:

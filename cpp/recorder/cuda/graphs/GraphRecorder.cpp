@@ -5,6 +5,8 @@
 namespace mneme::recorder::cuda {
 namespace {
 
+constexpr const char *RanInPart = "a CUDA graph ran only in part, so its launch fails: ";
+
 /// Set while this thread tests that the driver launches what a callback puts in its parameter.
 thread_local CUgraphExec trialSubstitute = nullptr;
 
@@ -51,6 +53,7 @@ std::optional<GraphReplacer> GraphRecorder::replacerOf(CUgraphExec executable, E
 void GraphRecorder::update(CUgraphExec executable, const std::function<void(Entry &)> &change) {
   if (const std::shared_ptr<Entry> entry = find(executable)) {
     const std::scoped_lock lock(entry->mutex);
+    entry->standIns.reset();
     change(*entry);
   }
 }
@@ -119,6 +122,9 @@ void GraphRecorder::launching(const Call &call) {
   const std::scoped_lock lock(entry->mutex);
   if (entry->shadow.nodes().empty() && !entry->shadow.refusal().empty())
     recorder.report().dropped("a CUDA graph", refusalBecause(entry->shadow.refusal()).what());
+  if (!entry->standIns)
+    findStandIns(*entry, call);
+  CUgraphExec original = *call.executable;
   const std::vector<Chosen> chosen = choose(entry->shadow, call);
   std::span<const Chosen> left = chosen;
   try {
@@ -128,6 +134,35 @@ void GraphRecorder::launching(const Call &call) {
     for (const Chosen &each : left)
       recorder.drop(each.choice, error);
   }
+  if (entry->split && *call.executable == original)
+    runSplit(*entry, call);
+}
+
+void GraphRecorder::findStandIns(Entry &entry, const Call &call) {
+  entry.split.reset();
+  entry.standIns = SplitGraph::placesIn(entry.shadow);
+  try {
+    if (entry.standIns->empty())
+      return;
+    const RelaxedCaptureMode relaxed(process_->driver);
+    entry.split.emplace(*process_, call.context, prepare(entry, {}, call));
+  } catch (const std::exception &error) {
+    entry.shadow.refuse(error.what());
+    entry.standIns = SplitGraph::placesIn(entry.shadow);
+  }
+}
+
+void GraphRecorder::runSplit(Entry &entry, const Call &call) {
+  Recorder &recorder = *process_->recorder;
+  recorder.gate().enter();
+  try {
+    entry.split->submit(entry.shadow, call.stream);
+    *call.executable = entry.nothing.get();
+  } catch (const std::exception &error) {
+    recorder.report().problem(RanInPart + std::string(error.what()));
+    *call.executable = nullptr;
+  }
+  recorder.gate().leave();
 }
 
 std::optional<Sample> GraphRecorder::countReplaced(const GraphNode &node,
@@ -177,7 +212,7 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
 std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<const Chosen> chosen,
                                                     const Call &call) {
   const Driver &driver = process_->driver;
-  std::vector<std::size_t> places;
+  std::vector<std::size_t> places = entry.standIns.value_or(std::vector<std::size_t>());
   for (const Chosen &each : chosen)
     places.push_back(each.place);
   try {
@@ -190,7 +225,7 @@ std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<cons
     std::vector<GraphNode> nodes(entry.shadow.nodes().begin(), entry.shadow.nodes().end());
     std::deque<Substitution> substitutions;
     for (GraphNode &node : nodes) {
-      if (!node.replaced.isReplaced())
+      if (!node.replaced.isReplaced() || node.replaced.standsIn())
         continue;
       const LaunchCall launch = launchOfNode(node, call.stream);
       const CudaLaunch original(*process_, call.context, launch,
@@ -198,7 +233,8 @@ std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<cons
       substitutions.emplace_back(*node.replaced.decision.chosen, *node.replaced.loaded, original)
           .applyToNode(node.parameters.kernel);
     }
-    return std::make_unique<GraphStages>(driver, call.context, call.stream, nodes, places);
+    return std::make_unique<GraphStages>(driver, call.context, call.stream, nodes, places,
+                                         chosen.empty());
   } catch (const std::exception &error) {
     entry.shadow.refuse(error.what());
     throw refusalBecause(error.what());
@@ -216,6 +252,9 @@ void GraphRecorder::run(Entry &entry, std::span<const Chosen> &chosen, const Cal
     runStages(stages, entry.shadow, chosen, call);
     entry.stages.reset();
     *call.executable = entry.nothing.get();
+  } catch (const BrokenReplacement &) {
+    *call.executable = nullptr;
+    throw;
   } catch (const std::exception &) {
     if (stages.hasStarted())
       *call.executable = finish(stages, call) ? entry.nothing.get() : nullptr;
@@ -233,8 +272,7 @@ bool GraphRecorder::finish(GraphStages &stages, const Call &call) {
     const CUresult state = process_->driver.cuStreamQuery(call.stream);
     if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
       return true;
-    process_->recorder->report().problem(
-        std::string("a CUDA graph ran only in part, so its launch fails: ") + error.what());
+    process_->recorder->report().problem(RanInPart + std::string(error.what()));
     return false;
   }
 }
@@ -252,7 +290,7 @@ void GraphRecorder::runStages(GraphStages &stages, const GraphShadow &shadow,
       chosen = chosen.subspan(1);
     }
     try {
-      stages.launchNext();
+      SplitGraph::submitNext(*process_, stages, shadow, call.context, call.stream);
     } catch (const std::exception &) {
       if (capture)
         recorder.endCapture(std::move(capture), Recorder::Outcome::Refused);

@@ -3,6 +3,7 @@
 #include "recorder/cuda/Process.hpp"
 #include "recorder/cuda/graphs/GraphStages.hpp"
 #include "recorder/cuda/replace/GraphReplacer.hpp"
+#include "recorder/cuda/replace/SplitGraph.hpp"
 
 namespace mneme::recorder::cuda {
 
@@ -53,6 +54,10 @@ private:
     OwnedExecutable nothing;
     /// The stages are kept beyond the launch if they may still be running.
     std::unique_ptr<GraphStages> stages;
+    /// The nodes that replacements stand in for, and what runs the graph if there are any. Both are
+    /// worked out at the first launch after a change.
+    std::optional<std::vector<std::size_t>> standIns;
+    std::optional<SplitGraph> split;
   };
   struct Chosen {
     std::size_t place;
@@ -68,8 +73,11 @@ private:
   std::optional<Sample> countReplaced(const GraphNode &node, std::set<const LoadedCase *> &current,
                                       CUstream stream);
   std::vector<Chosen> choose(GraphShadow &shadow, const Call &call);
+  /// The chosen nodes and the stand-ins each get a stage.
   std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const Chosen> chosen,
                                        const Call &call);
+  void findStandIns(Entry &entry, const Call &call);
+  void runSplit(Entry &entry, const Call &call);
   /// Both remove from `chosen` the nodes that they have dealt with.
   void run(Entry &entry, std::span<const Chosen> &chosen, const Call &call);
   void runStages(GraphStages &stages, const GraphShadow &shadow, std::span<const Chosen> &chosen,

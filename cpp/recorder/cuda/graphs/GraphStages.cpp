@@ -61,12 +61,13 @@ OwnedExecutable instantiateNothing(const Driver &driver) {
 }
 
 GraphStages::GraphStages(const Driver &driver, CUcontext context, CUstream stream,
-                         std::span<const GraphNode> nodes, std::span<const std::size_t> alone)
+                         std::span<const GraphNode> nodes, std::span<const std::size_t> alone,
+                         bool staysInOrder)
     : driver_(&driver), context_(context), stream_(stream) {
   std::set<std::size_t> cuts{0, nodes.size()};
   for (const std::size_t place : alone)
     cuts.insert({place, place + 1});
-  for (std::size_t place = 0; place < nodes.size(); ++place)
+  for (std::size_t place = 0; !staysInOrder && place < nodes.size(); ++place)
     for (const std::size_t distance : nodes[place].dependencies)
       if (*cuts.upper_bound(place - distance) <= place && !ended_.contains(place - distance))
         ended_[place - distance] = makeEvent();
@@ -90,6 +91,8 @@ GraphStages::Stage GraphStages::build(std::span<const GraphNode> nodes, std::siz
     const GraphNode &node = nodes[place];
     std::set<CUgraphNode> dependencies;
     for (const std::size_t distance : node.dependencies) {
+      if (place - distance < first && !ended_.contains(place - distance))
+        continue;
       CUgraphNode &dependency = added[place - distance];
       if (dependency == nullptr)
         dependency = graph.add(

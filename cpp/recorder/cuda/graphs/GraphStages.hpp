@@ -17,15 +17,23 @@ OwnedExecutable instantiateNothing(const Driver &driver);
 class GraphStages {
 public:
   /// Makes every stage ready, since nothing can be taken back once the first has run.
-  /// \param alone The ascending places of the nodes that get a stage to themselves.
+  /// \param alone The places of the nodes that get a stage to themselves.
+  /// \param staysInOrder launchTheRest() will not be used, so it needs no events.
   GraphStages(const Driver &driver, CUcontext context, CUstream stream,
-              std::span<const GraphNode> nodes, std::span<const std::size_t> alone);
+              std::span<const GraphNode> nodes, std::span<const std::size_t> alone,
+              bool staysInOrder);
 
   [[nodiscard]] bool hasStarted() const { return launched_ != 0; }
   [[nodiscard]] bool hasEnded() const { return launched_ == stages_.size(); }
   /// The place of the next stage's first node.
   [[nodiscard]] std::size_t nextNode() const { return stages_.at(launched_).first; }
   void launchNext();
+  void skipNext() { ++launched_; }
+  /// Makes the first stage the next, and sends all to that stream.
+  void rewind(CUstream stream) {
+    launched_ = 0;
+    stream_ = stream;
+  }
   /// Launches each remaining stage in a stream of its own. Later work in the graph's stream waits
   /// for all of them.
   void launchTheRest();

@@ -16,6 +16,7 @@ struct RecentCase {
 thread_local std::array<RecentCase, 31> recentCases{};
 
 /// The settings that a program may have given its own kernel, and that replay gave the variant.
+/// A replacement with clusters of its own takes only the first two.
 constexpr std::array InheritedAttributes{CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                          CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
                                          CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
@@ -86,9 +87,12 @@ LoadedCase &CodeLoader::lookUp(const Decision &decision, const CudaLaunch &origi
   loaded.addresses = std::move(addresses);
   try {
     CUfunction function = original.resolved().function;
-    if (!verified.file.empty())
+    if (verified.isLauncher)
+      loaded.launcher = new WatchedLauncher(verified, process_->recorder->config());
+    else if (!verified.file.empty())
       loadModule(verified, function, loaded);
-    expectLaunchable(verified, verified.file.empty() ? function : loaded.function);
+    if (!verified.isLauncher)
+      expectLaunchable(verified, verified.file.empty() ? function : loaded.function);
   } catch (const std::exception &error) {
     loaded.failures =
         &process_->recorder->replacements().cannotLoad(*decision.replacement, error.what());
@@ -122,7 +126,9 @@ void CodeLoader::loadModule(const Case &verified, CUfunction original, LoadedCas
       throw std::runtime_error("its " + variable.copy + " has another size than the program's");
   }
   // The driver refuses those that the replacement's source fixes, which then stay.
-  for (const CUfunction_attribute attribute : InheritedAttributes)
+  for (const CUfunction_attribute attribute :
+       std::span(InheritedAttributes)
+           .first(verified.clusters != 0 ? 2 : InheritedAttributes.size()))
     if (const int value = attributeOf(driver, original, attribute);
         value != attributeOf(driver, loaded.function, attribute))
       driver.cuFuncSetAttribute(loaded.function, attribute, value);

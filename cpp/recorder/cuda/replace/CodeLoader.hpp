@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/cuda/CudaLaunch.hpp"
+#include "recorder/replace/WatchedLauncher.hpp"
 
 #include <deque>
 
@@ -17,8 +18,14 @@ struct LoadedCase {
     std::size_t size;
   };
 
-  /// Null if the original code runs, with another shape.
+  /// Both are null if the original code runs, with another shape.
   CUfunction function = nullptr;
+  WatchedLauncher *launcher = nullptr;
+  /// For a launcher with state: the end of its last call. The launcher's turn guards it.
+  CUevent lastCall = nullptr;
+  /// Its scratch comes from here.
+  CUmemoryPool pool = nullptr;
+  std::once_flag hasPool;
   /// Those of the case's variables in the program.
   std::vector<std::uint64_t> addresses;
   std::vector<Copy> constants;

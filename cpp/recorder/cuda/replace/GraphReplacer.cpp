@@ -35,7 +35,7 @@ const char *GraphReplacer::obstacleTo(const CudaLaunch &launch, const Replaced &
     return "it is a graph's node in another context than the graph's own";
   if (overlapsProducer(*driver_, call.node))
     return "it is a graph's node that may overlap its producer, which replay does not check";
-  if (replaced.decision.chosen->hasState)
+  if (replaced.decision.chosen->hasState && !replaced.decision.chosen->isLauncher)
     return "the replacement has globals of its own, so it does not run in a CUDA graph";
   if (!replaced.loaded->constants.empty() &&
       std::ranges::any_of(shadow_->nodes(), mayWriteConstants))
@@ -54,7 +54,7 @@ Replaced GraphReplacer::decide(const CUgraphNodeParams &parameters, CUgraphNode 
   Replaced replaced = launches_->decide(launch);
   if (const char *obstacle = replaced.isReplaced() ? obstacleTo(launch, replaced) : nullptr)
     replaced.decision.leaveAlone(obstacle);
-  if (replaced.isReplaced() && into != nullptr)
+  if (replaced.isReplaced() && !replaced.standsIn() && into != nullptr)
     into->emplace(*replaced.decision.chosen, *replaced.loaded, launch);
   return replaced;
 }
@@ -66,7 +66,7 @@ void GraphReplacer::settle(std::span<GraphNode> nodes, const std::function<void(
       node.replaced = {};
       if (node.parameters.type == CU_GRAPH_NODE_TYPE_KERNEL)
         node.replaced = decide(node.parameters, node.copy != nullptr ? node.copy : node.source);
-      replacesAny |= node.replaced.isReplaced();
+      replacesAny |= node.replaced.isReplaced() && !node.replaced.standsIn();
     }
     if (replacesAny)
       apply();

@@ -11,6 +11,9 @@ namespace mneme::recorder::cuda {
 /// node. So a program that reads a node, changes an argument and sets it again sees what it wrote,
 /// and that node is decided anew. The shadow's nodes also stay the originals, and note what runs in
 /// their place. No member throws: where the driver refuses, the originals run.
+///
+/// A replacement that stands in for its launch cannot be a node. It is only noted here, and a
+/// SplitGraph runs it.
 class GraphReplacer {
 public:
   GraphReplacer(Process &process, LaunchReplacer &launches, CUgraphExec executable,

@@ -2,6 +2,8 @@
 
 #include "recorder/cuda/DeviceCode.hpp"
 
+#include <algorithm>
+
 namespace mneme::recorder::cuda {
 namespace {
 
@@ -9,6 +11,11 @@ thread_local Substitution *trialSubstitution = nullptr;
 
 bool isDefault(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+bool recordsEvent(const CUlaunchAttribute &attribute) {
+  return attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
+         attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT;
 }
 
 /// The default streams have no handles of their own.
@@ -34,7 +41,7 @@ bool LaunchReplacer::canSubstitute() const try {
   MNEME_CUDA_CALL(driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
   std::uint64_t nanoseconds = 0;
   void *argument = &nanoseconds;
-  Substitution substitution(delay, &argument);
+  Substitution substitution(delay, &argument, 1);
   trialSubstitution = &substitution;
   const CUresult result =
       driver.cuLaunchKernel(nullptr, 0, 0, 0, 0, 0, 0, 0, stream, nullptr, nullptr);
@@ -44,6 +51,20 @@ bool LaunchReplacer::canSubstitute() const try {
 } catch (const std::exception &error) {
   process_->recorder->report().problem(error.what());
   return false;
+}
+
+std::optional<CUresult> &LaunchReplacer::forcedResult() {
+  thread_local std::optional<CUresult> result;
+  return result;
+}
+
+// Nor does it promise that a callback may change a result.
+bool LaunchReplacer::canForceResult() const {
+  forcedResult() = CUDA_SUCCESS;
+  const CUresult result = process_->driver.cuLaunchKernel(nullptr, 0, 0, 0, 0, 0, 0, 0,
+                                                          CU_STREAM_PER_THREAD, nullptr, nullptr);
+  forcedResult().reset();
+  return result == CUDA_SUCCESS;
 }
 
 Replaced LaunchReplacer::decide(const CudaLaunch &launch) noexcept {
@@ -68,14 +89,18 @@ Replaced LaunchReplacer::decide(const CudaLaunch &launch) noexcept {
 const char *LaunchReplacer::obstacleTo(const CudaLaunch &launch, const Replaced &replaced) {
   if (substitution_ == Support::Unknown)
     substitution_ = canSubstitute() ? Support::Works : Support::Fails;
-  if (substitution_ == Support::Fails)
+  if (replaced.standsIn() && forcing_ == Support::Unknown)
+    forcing_ = canForceResult() ? Support::Works : Support::Fails;
+  if (substitution_ == Support::Fails || (replaced.standsIn() && forcing_ == Support::Fails))
     return "this driver does not let Mneme stand in for a launch";
+  if (replaced.standsIn() && std::ranges::any_of(launch.call().attributes, recordsEvent))
+    return "the launch records an event, which a launcher or a kernel with scratch would not";
   CUstream stream = launch.call().stream;
   // The program's handle may serve every context, but ours belongs to one.
   if (!isDefault(stream))
     expectStreamIn(launch.context(), *process_, stream);
   if (const void *only = nullptr;
-      replaced.decision.chosen->hasState &&
+      replaced.decision.chosen->hasState && !replaced.decision.chosen->isLauncher &&
       !replaced.loaded->stream.compare_exchange_strong(only, identityOf(stream)) &&
       only != identityOf(stream))
     return "the replacement has globals of its own, so it runs in only one stream";

@@ -11,6 +11,7 @@ struct Replaced {
   LoadedCase *loaded = nullptr;
 
   [[nodiscard]] bool isReplaced() const { return decision.chosen != nullptr; }
+  [[nodiscard]] bool standsIn() const { return isReplaced() && decision.chosen->standsIn; }
 };
 
 /// Decides which launches are replaced, and gets their code ready. Any thread may use it.
@@ -29,11 +30,14 @@ public:
   /// While this thread tests that the driver launches what a callback puts in its parameters, what
   /// to put there. Otherwise null.
   static Substitution *trial();
+  /// What this thread's launch call is to return, in place of the driver's result.
+  static std::optional<CUresult> &forcedResult();
 
   CodeLoader loader;
 
 private:
   [[nodiscard]] bool canSubstitute() const;
+  [[nodiscard]] bool canForceResult() const;
   /// Why the launch must run the original, or null.
   /// \throws std::runtime_error with such a reason.
   const char *obstacleTo(const CudaLaunch &launch, const Replaced &replaced);
@@ -42,6 +46,7 @@ private:
 
   Process *process_;
   std::atomic<Support> substitution_{Support::Unknown};
+  std::atomic<Support> forcing_{Support::Unknown};
 };
 
 } // namespace mneme::recorder::cuda

@@ -19,9 +19,9 @@ public:
     arguments_.arrange(verified.operands, given, loaded.addresses);
     parameters_ = arguments_.pointers();
   }
-  /// A launch of one thread.
-  Substitution(CUfunction function, void **parameters)
-      : function_(function), shape_{.grid = {1, 1, 1}, .block = {1, 1, 1}, .sharedBytes = 0},
+  /// A launch of so many blocks of one thread.
+  Substitution(CUfunction function, void **parameters, std::uint32_t blocks)
+      : function_(function), shape_{.grid = {blocks, 1, 1}, .block = {1, 1, 1}, .sharedBytes = 0},
         parameters_(parameters) {}
 
   /// Takes the parameters of any of the driver's launch calls, as a callback gets them.

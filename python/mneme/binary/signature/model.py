@@ -62,6 +62,8 @@ class Signature(Stored, frozen=True):
     lambdas: tuple[tuple[str, ...], ...] = ()
     #: What a Triton kernel was compiled with: its constants and Triton's options, as Python text.
     constants: dict[str, str] = field(default_factory=dict)
+    #: The kernel's name is like that of a library's GEMM. This is not stored.
+    may_be_gemm: bool = False
 
 
 def pointer_to(pointee: CType) -> CType:

@@ -1,15 +1,16 @@
 """Compiles a CUDA source to LLVM IR with Clang, where no compile database has a command."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from mneme._support.compiler_flags import for_front_end, for_ptxas
 from mneme._support.files import scratch_directory
-from mneme.binary.elf import function_name, has_lambda
+from mneme.binary.elf import has_lambda
 from mneme.building.builder import Build, Builder, Target
-from mneme.building.gpu_source import instantiation, template_instances
 from mneme.building.llvm.choice import choose_clang
 from mneme.building.llvm.lowering import Lowering
+from mneme.building.templates import instances_for, instantiation
 from mneme.building.tools import CompileError, remedy, run_tool, usable_toolkits
 from mneme.building.variant_file import VariantFile
 from mneme.errors import MachineError
@@ -45,15 +46,13 @@ def build_with_clang(builder: Builder, file: VariantFile, target: Target) -> Bui
     command += [] if any(re.match("--?std", flag) for flag in flags) else ["-std=c++20"]
     if has_lambda(target.kernel):
         command += ["-gline-tables-only"]
-    instances = template_instances(file, file.kernel or function_name(target.kernel))
+    instances = instances_for(file, target.kernel).addresses
 
     def compile_source() -> tuple[bytes, str]:
-        try:
-            return _compile(command, file, instances[0])
-        except CompileError:
-            if len(instances) == 1:
-                raise
-        return _compile(command, file, instances[1])
+        for each in instances[:-1]:
+            with suppress(CompileError):
+                return _compile(command, file, each)
+        return _compile(command, file, instances[-1])
 
     setting = command, builder.identity(str(clang)), builder.cuda.installed, instances, file.path
     path, log = builder.compiled(file, setting, compile_source)

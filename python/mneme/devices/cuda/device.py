@@ -18,6 +18,7 @@ from mneme.devices.cuda.driver import (
 )
 from mneme.devices.cuda.function_kernels import FunctionKernels
 from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.launcher import CudaLauncher
 from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory, pinned_memory
 from mneme.devices.cuda.patcher import Patcher
 from mneme.devices.cuda.sanitizer_api import sanitizer_api
@@ -171,6 +172,8 @@ class CudaDevice:
 
     def poison_private_memory(self, program: Program, pattern: int) -> None:
         multiprocessors = attribute_of(self._device, "MULTIPROCESSOR_COUNT")
+        if isinstance(program, CudaLauncher):
+            program.poison = pattern % 256
         if isinstance(program, CudaKernel) and program.local_size:
             threads = multiprocessors * attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
             self._tiles.fill_local(threads, program.local_size, pattern)

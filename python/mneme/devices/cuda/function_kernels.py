@@ -1,4 +1,4 @@
-"""Finds the kernels that a Python function launches, so that they can be traced as a variant is."""
+"""Finds the kernels that a launcher or a Python function launches, so that they can be traced."""
 
 import ctypes
 from collections import Counter
@@ -110,7 +110,7 @@ class FunctionKernels:
         if self._is_spoilt:
             raise StaleWorkerError
         if graphs:
-            raise TraceError("the function launches a graph; launch its kernels one by one")
+            raise TraceError("it launches a graph; launch its kernels one by one")
         # Mneme's own kernels run in the caller's stream, before and after the call.
         own = {function for function, symbol in symbols.items() if symbol.startswith("mneme")}
         callers = {each.stream for each in seen if each.function in own}
@@ -120,7 +120,7 @@ class FunctionKernels:
         for each in (each for each in seen if each.function not in own):
             if each.module not in self._images:
                 name = shorten(function_name(symbols[each.function]), 200)
-                raise TraceError(f"the function unloads its kernel {name}; keep that loaded")
+                raise TraceError(f"it unloads its kernel {name}; keep that loaded")
             kernel = self._kernel(each.module, each.function, symbols[each.function])
             shape = Shape(tuple(each.grid), tuple(each.block), 0)
             is_elsewhere = each.function in elsewhere

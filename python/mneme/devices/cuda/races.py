@@ -99,6 +99,13 @@ class CudaRaces:
             any(each.is_cut for each in parts),
         )
 
+    def single_launches(
+        self, launcher: Program, launch: Callable[[], object]
+    ) -> tuple[Sequence[LoadedKernel], bool]:
+        launched = self._list(launcher, launch)
+        single = [each.kernel for each in launched if each.launches == 1]
+        return single, len(single) == len(launched)
+
     def orders_for(self, program: Program) -> Sequence[Order]:
         if isinstance(program, CudaKernel):
             return _DELAYED_ORDERS

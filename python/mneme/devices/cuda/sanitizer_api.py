@@ -42,7 +42,10 @@ def sanitizer_api() -> ctypes.CDLL | str:
 
 
 def listen(callback: tuple[int, int], listener: Callable[[int], None] | None) -> None:
-    """It is called inside the driver, and so must not use CUDA. None stops listening."""
+    """None stops listening.
+
+    A listener is called inside the driver, and may use CUDA only before or after one of its calls.
+    """
     if listener:
         _listeners[callback] = listener
     if not isinstance(library := sanitizer_api(), str):

@@ -11,10 +11,11 @@ from mneme._support.extents import Extents, round_out, subtract
 from mneme.binary.elf import MachineCode, is_compilers_own
 from mneme.devices.cuda.arrays import DeviceArray
 from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
-from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu
+from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu, name_of
 from mneme.devices.cuda.function_kernels import FunctionKernels
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.launcher import CudaLauncher
 from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.cuda.races import CudaRaces
 from mneme.devices.cuda.stopwatch import Stopwatch
@@ -59,6 +60,7 @@ class CudaSpace:
         self._functions = functions
         self._blocks: list[range] = []
         self._kernels: list[CudaKernel] = []
+        self._has_launcher = False
         self.mapped = mapped
         self._attributes = attributes = attributes_for_driver(details)
         left_out = (Note.ATTRIBUTE_LEFT_OUT(attribute=name) for name in attributes.left_out)
@@ -107,6 +109,11 @@ class CudaSpace:
     def load_variant(self, code: Code) -> CudaKernel:
         return self._load_variant(code, read_code(code.path))
 
+    def load_launcher(self, code: Code) -> CudaLauncher:
+        self.expect_function()
+        self._has_launcher = True
+        return CudaLauncher(code, name_of(self._device), self._stopwatch, self.time_call)
+
     def lend(self, variant: Program, addresses: Mapping[str, int]) -> Program:
         from mneme.binary.linking import link_variables  # Its ELF library is slow to import.
 
@@ -138,7 +145,8 @@ class CudaSpace:
             raise TrialError(Failure.UNFIT(reason=text)) from None
         for name, value in self._attributes.of_function.items():
             with suppress(DriverError):  # An attribute that the variant's source fixes stays.
-                kernel.set_attribute(name, value)
+                if code.clusters is None or "REQUIRED_CLUSTER" not in name:
+                    kernel.set_attribute(name, value)
         if margin:
             start = kernel.find_global(margin.symbol, margin.size) + margin.distance
             kernel.constant_margin = range(start, start + padding.MARGIN_SIZE)
@@ -152,6 +160,10 @@ class CudaSpace:
     def time_call(self, work: Callable[[], None]) -> int:
         self._functions().drop_patches()
         return self._stopwatch.time_every_stream(work)
+
+    def clear(self, addresses: range) -> int:
+        words = addresses.start, 0, len(addresses), self._stopwatch.stream
+        return self._stopwatch.time(lambda: call(cu.cuMemsetD8Async, *words))
 
     def free_memory(self) -> int:
         return int(call(cu.cuMemGetInfo)[0])
@@ -207,8 +219,8 @@ class CudaSpace:
         return probes & {*self.tracer.fenced(program, allowed, launch).tolist()}
 
     def close(self) -> None:
-        # Nothing but a new context frees what a kernel has allocated from the heap.
-        if any(kernel.may_use_heap for kernel in self._kernels):
+        # Nothing but a new context frees what a launcher has allocated, or a kernel from the heap.
+        if self._has_launcher or any(kernel.may_use_heap for kernel in self._kernels):
             raise StaleWorkerError
         call(cu.cuCtxSynchronize)
         for kernel in self._kernels:

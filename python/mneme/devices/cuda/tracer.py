@@ -9,6 +9,7 @@ from mneme._support.extents import Extents, Ints
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.instructions import INSTRUCTION_SIZE
 from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.loaded import LoadedKernel
 from mneme.devices.cuda.patcher import Patcher, Question, read_back
 from mneme.devices.interface import Accesses, Program, Stores
 from mneme.model.finding import Failure, StoppedError
@@ -35,7 +36,7 @@ class CudaTracer:
     @contextmanager
     def _tracing(
         self,
-        program: Program,
+        program: object,
         launch: Callable[[], object],
         question: Question,
         spans: Ints,
@@ -43,7 +44,7 @@ class CudaTracer:
         pages: Ints,
     ) -> Iterator[Ints]:
         """Yields the job as the launch left it. `pages` are those that get a slot for marks."""
-        assert isinstance(program, CudaKernel)
+        assert isinstance(program, LoadedKernel)
         slots = np.full(page_count + page_count % 2, -1, np.int32)
         slots[pages] = np.arange(pages.size)
         marks_size = pages.size * _PLANES[question] * BITMAP_SIZE
@@ -93,7 +94,7 @@ class CudaTracer:
 
     def stores(
         self,
-        program: Program,
+        program: object,
         numbering: Numbering,
         homes: Ints,
         launch: Callable[[], object],

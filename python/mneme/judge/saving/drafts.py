@@ -12,6 +12,7 @@ from mneme._support.files import read_file
 from mneme.arguments.memory import LaunchMemory
 from mneme.binary.elf import MachineCode, is_compilers_own, is_constant_of_compiler, source_name
 from mneme.binary.names import short_name
+from mneme.building.launchers import device_variables
 from mneme.building.tools import CompileError
 from mneme.errors import InputError, UnfitError
 from mneme.judge.session import Session
@@ -110,29 +111,26 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
             "the record is from another architecture than this GPU; record the program on the GPU "
             "that is to run the replacement"
         )
-    if step.code and step.code.clusters not in (
-        None,
-        math.prod(launch.details.cluster) or 1,
-    ):
-        raise InputError("it has other clusters than the recorded launch; keep num_ctas")
     variables, image, code = _variables(step, judged.globals, memory), b"", None
     if isinstance(step.code, Code):
         image = read_file(step.code.path)
         link(image, variables, vendor)
         digest = hashlib.sha256(image).hexdigest()
-        code = model.StoredCode(
-            digest,
-            step.code.symbol,
-            step.code.invoker,
-            _has_state(judged.globals),
-        )
+        has_state, clusters = _has_state(judged.globals), step.code.clusters
+        if step.is_launcher and device_variables(step.code.path, launch.details.architecture):
+            has_state = True
+        if (clusters or 0, 1, 1) == tuple(each or 1 for each in launch.details.cluster):
+            clusters = None
+        names = step.code.symbol, step.code.invoker
+        code = model.StoredCode(digest, *names, has_state, step.is_launcher, clusters)
     if vendor == HostDetails.vendor:
         _check_copies(step, variables, memory)
     arguments = None
     if step.operands is not None:
         table = memory.table
         arguments = tuple(
-            tuple(pieces_of(each, table.arguments, table.names)) for each in step.operands
+            tuple(pieces_of(each, table.arguments, launch.shape, table.names))
+            for each in step.operands
         )
     recorded_code, admission = MachineCode(read_file(launch.code)), judged.admission
     if not admission:
@@ -190,17 +188,28 @@ def _size_of(case: model.Case) -> tuple[int, int]:
     return threads, sum(each.most for each in bounds)
 
 
+def why_too_slow(speedup: float) -> str:
+    return (
+        f"it takes {1 / speedup:.2f} times as long as the original; to save it all the same, add "
+        "--save-slower"
+    )
+
+
 class Drafts:
     """Gathers the parts of one replacement. Any thread may add to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_slower: bool = True) -> None:
+        self._takes_slower = takes_slower
         self.all: list[Draft] = []
         #: Why a candidate that was added cannot replace its kernel. Empty if all can.
         self.refusal = ""
 
     def add(self, session: Session, instance: Instance, judged: Judged) -> None:
         """For the candidate that the session has just verified."""
+        speedup = judged.result.speedup
         try:
+            if speedup and speedup.verdict == "slower" and not self._takes_slower:
+                raise InputError(f"on instance {instance.id}, {why_too_slow(speedup.ratio)}")
             self.all.append(_draft(session, instance, judged))
             if general := _general_build(session, judged):
                 self.all.append(_draft(session, instance, general))

@@ -9,12 +9,11 @@ from mneme.binary.elf import function_name
 from mneme.model.finding import Check, Failure, Finding
 from mneme.model.problem import How, Problem
 from mneme.model.races import Cause, Conflict
-from mneme.model.schedule import Function
-from mneme.worker.launcher import Launcher
 from mneme.worker.reference import Reference
+from mneme.worker.runnable import Runnable
 
 
-def position_of(reference: Reference, conflict: Conflict, kernel: Launcher) -> int | None:
+def position_of(reference: Reference, conflict: Conflict, kernel: Runnable) -> int | None:
     """None unless it is on a byte of the record."""
     if conflict.is_shared:
         return None
@@ -23,7 +22,7 @@ def position_of(reference: Reference, conflict: Conflict, kernel: Launcher) -> i
     return int(found[0, 0]) if found.size else None
 
 
-def _place_of(reference: Reference, conflict: Conflict, kernel: Launcher) -> dict[str, Any]:
+def _place_of(reference: Reference, conflict: Conflict, kernel: Runnable) -> dict[str, Any]:
     """For an access outside the record, the offset is from the nearest allocation's edge."""
     address = conflict.address
     if conflict.is_shared or conflict.cause is Cause.STREAM:
@@ -41,11 +40,15 @@ def _place_of(reference: Reference, conflict: Conflict, kernel: Launcher) -> dic
     for own in kernel.variables.own() if kernel.variables else ():
         if 0 <= (offset := address - own.address) < own.initial.size:
             return {"element": f"byte {offset:,} of {own.name}", "offset": 0}
-    return {"element": f"{address:#x}", "offset": 0}
+    for scratch in kernel.scratch:
+        if address in scratch:
+            return {"element": f"byte {address - scratch.start:,} of its scratch", "offset": 0}
+    is_launcher = kernel.step.is_launcher
+    return {"element": "its own memory" if is_launcher else f"{address:#x}", "offset": 0}
 
 
 def finding_on(
-    reference: Reference, conflict: Conflict, kernel: Launcher, problem: Problem
+    reference: Reference, conflict: Conflict, kernel: Runnable, problem: Problem
 ) -> Finding:
     code, offsets = conflict.kernel, [each.offset or 0 for each in conflict.accesses]
     lines = code.lines_at(offsets) if code else {}
@@ -59,14 +62,13 @@ def finding_on(
         }
         for each, offset in zip(conflict.accesses, offsets, strict=True)
     ]
-    is_function = isinstance(kernel.step.code, Function)
     failure = Failure.STRAY_ACCESS if conflict.cause is Cause.OUTSIDE else Failure.RACE
     found = failure(
         Check.RACES,
         cause=conflict.cause,
         is_shared=conflict.is_shared,
         accesses=accesses,
-        kernel=function_name(code.symbol) if code and is_function else "",
+        kernel=function_name(code.symbol) if code and kernel.step.chooses_launches else "",
         **_place_of(reference, conflict, kernel),
     )
     changes = [each for each in problem.changes if each.how in (How.SET, How.REPEATED)]

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from mneme._support.extents import extents_of, from_pairs, sizes_of
 from mneme.arguments.footprint import Footprint
-from mneme.devices.interface import TASK, Action, TraceError
+from mneme.devices.interface import TraceError
 from mneme.model.checks import Outcome, passed
 from mneme.model.finding import Caution, Check, Failure, Gap, TrialError
 from mneme.model.problem import TURNS, Problem
 from mneme.snapshots.byte_set import PAGE_SIZE, ByteSet
-from mneme.worker.launcher import Launcher, MismatchError
-from mneme.worker.memory.alterations import POISONS, Pattern
+from mneme.worker.memory.alterations import POISONS, Pattern, fill
 from mneme.worker.reference import Reference, Steps
+from mneme.worker.runnable import MismatchError, Runnable
 
 #: The zeros after what the kernel reads are looked for in this many input arrays.
 _MOST_PADDED_ARRAYS = 64
@@ -66,7 +66,7 @@ class Poison:
             self.problem = poisoning()
             self._left_out.append(Gap.SHARED_MEMORY())
 
-    def check_memory(self, candidate: Launcher) -> None:
+    def check_memory(self, candidate: Runnable) -> None:
         """Raises MismatchError and TrialError."""
         try:
             for turn in TURNS:
@@ -79,25 +79,19 @@ class Poison:
                 raise TrialError(failure) from None
             raise
 
-    def _fill(self, addresses: range, pattern: Pattern) -> None:
-        task = np.zeros(1, TASK)
-        task["action"], task["target"], task["size"] = Action.FILL, addresses.start, len(addresses)
-        task["pattern"], task["is_random"] = pattern
-        self._reference.device.alter(task)
-
-    def _reads_past_constants(self, kernel: Launcher) -> bool:
+    def _reads_past_constants(self, kernel: Runnable) -> bool:
         """The kernel must pass under the other poison. Raises TrialError."""
         if not (margin := kernel.program.constant_margin):
             return False
         for turn in TURNS:
-            self._fill(margin, POISONS[turn])
+            fill(self._reference.device, margin, POISONS[turn])
             kernel.launch(turn, self.problem)
-            self._fill(margin, Pattern(0))
+            fill(self._reference.device, margin, Pattern(0))
             if not self._reference.state.verify().passed:
                 return True
         return False
 
-    def _check_past_constants(self, candidate: Launcher) -> bool:
+    def _check_past_constants(self, candidate: Runnable) -> bool:
         """Returns whether the check could be made. Raises TrialError."""
         if not self._reads_past_constants(candidate):
             return candidate.program.constant_margin is not None
@@ -105,7 +99,7 @@ class Poison:
             return False
         raise TrialError(Failure.STRAY_READ(Check.POISON))
 
-    def _check_beside_globals(self, candidate: Launcher, *, may_trace: bool) -> bool:
+    def _check_beside_globals(self, candidate: Runnable, *, may_trace: bool) -> bool:
         """What lies between a module's variables is not Mneme's to poison, so it is watched.
 
         Returns whether the check could be made. Raises TrialError.
@@ -113,17 +107,19 @@ class Poison:
         variables, reference = candidate.variables, self._reference
         if not variables or not variables.writable.size:
             return True
+        if not may_trace:
+            return False
         rows = extents_of(candidate.homes, reference.memory.table.sizes)
         allowed = np.concatenate([variables.extents, rows[sizes_of(rows) > 0]])
         trace = reference.trace(candidate, Problem(Check.POISON))
         try:
-            if may_trace and (address := trace.write_beside(variables.writable, allowed)):
+            if address := trace.write_beside(variables.writable, allowed):
                 raise TrialError(variables.write_beside(address))
         except TraceError:
             return False
-        return may_trace
+        return True
 
-    def run(self, candidate: Launcher, *, is_brief: bool) -> Outcome:
+    def run(self, candidate: Runnable, *, is_brief: bool) -> Outcome:
         self.check_memory(candidate)
         gaps = [*self._left_out]
         if not self._check_past_constants(candidate):

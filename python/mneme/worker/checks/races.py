@@ -25,10 +25,10 @@ from mneme.model.schedule import Code, Function
 from mneme.worker.checks.conflicts import finding_on, position_of
 from mneme.worker.checks.excuses import Placed, is_excused
 from mneme.worker.contest import Contest
-from mneme.worker.launcher import Launcher
 from mneme.worker.memory.other_result import NoRoomError
 from mneme.worker.memory.verdict import Verdict
 from mneme.worker.reference import Reference
+from mneme.worker.runnable import Runnable
 
 #: A kernel that takes more nanoseconds is watched only once: on the recorded inputs, and only if it
 #: has not failed already.
@@ -61,7 +61,7 @@ class Races:
         pieces = numbering.pieces_of(extents[(used == 0) & is_buffer])
         return round_out(extents_of(pieces.addresses(reference.state.homes), pieces.sizes))
 
-    def _inherits_producer(self, kernel: Launcher) -> bool:
+    def _inherits_producer(self, kernel: Runnable) -> bool:
         """A variant that is no edit of the recorded kernel would get a launch of its own."""
         reference, step = self._reference, kernel.step
         is_edit = step.operands is None or (
@@ -70,12 +70,12 @@ class Races:
         )
         return (
             is_edit
-            and not isinstance(step.code, Function)
+            and not step.chooses_launches
             and reference.launch.details.overlaps_producer
             and reference.space.races.waits_for_producer(reference.kernel.program)
         )
 
-    def _watch(self, kernel: Launcher, problem: Problem, focus: Sequence[Placed] = ()) -> Seen:
+    def _watch(self, kernel: Runnable, problem: Problem, focus: Sequence[Placed] = ()) -> Seen:
         """Raises TraceError too."""
         samples = (
             np.concatenate(
@@ -93,7 +93,7 @@ class Races:
                 ) from None
             raise
 
-    def _placed(self, conflict: Conflict, kernel: Launcher) -> Placed:
+    def _placed(self, conflict: Conflict, kernel: Runnable) -> Placed:
         reference, address = self._reference, conflict.address
         if conflict.is_shared:
             return Placed(conflict, "shared", conflict.elements)
@@ -118,7 +118,7 @@ class Races:
         return {each.kind for each in self._of_recorded(_AS_RECORDED)}
 
     def _may_come_early(
-        self, conflict: Conflict, kernel: Launcher, promises: Sequence[Promise]
+        self, conflict: Conflict, kernel: Runnable, promises: Sequence[Promise]
     ) -> bool:
         """The producer writes neither a variant's own variables nor an array that is fixed."""
         if (position := position_of(self._reference, conflict, kernel)) is None:
@@ -128,7 +128,7 @@ class Races:
         return any(each.claim is Claim.FIXED and each.place == place for each in promises)
 
     def _first_new(
-        self, seen: Seen, candidate: Launcher, problem: Problem, promises: Sequence[Promise]
+        self, seen: Seen, candidate: Runnable, problem: Problem, promises: Sequence[Promise]
     ) -> Conflict | None:
         """Raises TraceError too."""
         found = [
@@ -143,7 +143,7 @@ class Races:
         new = (each for each in found if not is_excused(each, known, has_same_code=has_same_code))
         return next((each.conflict for each in new), None)
 
-    def behind(self, kernel: Launcher, problem: Problem, *, has_excuses: bool) -> Finding | None:
+    def behind(self, kernel: Runnable, problem: Problem, *, has_excuses: bool) -> Finding | None:
         """The race that may be why a kernel has differed on a problem."""
         problem = replace(problem, order=None) if problem.name else _AS_RECORDED
         if not self._reference.space.tracer or kernel.usual_time > _LONGEST_WATCHED_OFTEN:
@@ -168,7 +168,7 @@ class Races:
     def _seen_in(self, contest: Contest, problem: Problem) -> Seen:
         """A search saves a finalist that has just been watched. Raises TraceError too."""
         step = contest.candidate.step
-        if isinstance(step.code, Function):
+        if step.chooses_launches:
             return self._watch(contest.candidate, problem)
         key = step, step.formulas, problem.name
         if not (contest.trial.checks.is_for_saving and (seen := self._clean.get(key))):
@@ -192,7 +192,7 @@ class Races:
             gaps.append(Gap.AS_RECORDED_KERNEL())
         return [*self._gaps_in(watched), *gaps]
 
-    def _has_no_threads(self, kernel: Launcher) -> bool:
+    def _has_no_threads(self, kernel: Runnable) -> bool:
         is_function = isinstance(kernel.step.code, Function)
         return is_function and not self._reference.space.has_parallel_threads
 

@@ -19,8 +19,9 @@ from mneme.snapshots.pieces import Bytes
 from mneme.worker.contest import Agreement, Contest
 from mneme.worker.domain.alignment import Alignments
 from mneme.worker.domain.assembly import Evidence, admission_of, domain_of
+from mneme.worker.domain.first_call import is_sized_by_first_call, pins
 from mneme.worker.domain.freedom import Freedom
-from mneme.worker.domain.layout import Group, groups_of, layout_conditions
+from mneme.worker.domain.layout import VECTOR_ALIGNMENT, Group, groups_of, layout_conditions
 from mneme.worker.domain.limits import equalities, interval_of, launch_conditions
 from mneme.worker.domain.reaches import Reaches
 from mneme.worker.domain.scalar_search import Need, ScalarSearch
@@ -99,7 +100,8 @@ class Sizes:
                 return known
         return None
 
-    def _lessen(self, alignments: Alignments, groups: Sequence[Group]) -> None:
+    def _lessen(self, alignments: Alignments, groups: Sequence[Group], least: int) -> None:
+        """No alignment below `least` is tried, as each fault of a launcher costs a worker."""
         pointers = self._pointers
         for first, *others in (each.pointers for each in groups):
             is_alone = all(each.address == first.address for each in others)
@@ -111,7 +113,7 @@ class Sizes:
                 assert first.array
                 declared = first.array.element.size if first.array.element else 0
                 size = declared or self._reference.values.element_type(first.array).size
-                alignments.lessen(first.address, size)
+                alignments.lessen(first.address, max(size, least))
 
     def _with_globals(
         self, contest: Contest, ground: Problem | None, evidence: Evidence
@@ -152,6 +154,10 @@ class Sizes:
         is_thorough, evidence = contest.trial.checks.is_for_saving, Evidence()
         search = ScalarSearch(problems, contest, stance)
         search.run()
+        is_launcher = contest.candidate.step.is_launcher
+        if is_launcher and is_sized_by_first_call(contest, search):
+            search.fix_sizes()
+            evidence.notes.append(Note.SIZED_BY_FIRST_CALL())
         alignments, freedom = (
             Alignments(search, contest, self._pointers, stance),
             Freedom(search, contest, stance),
@@ -170,7 +176,7 @@ class Sizes:
             pointers = self._with_globals(contest, problems.ground, evidence)
         groups = groups_of(pointers, can_move)
         if not isinstance(contest.candidate.step.code, Function):
-            self._lessen(alignments, groups)
+            self._lessen(alignments, groups, VECTOR_ALIGNMENT if is_launcher else 0)
         freedom.widen(problems.scalars)
         if is_thorough:
             freedom.try_words([each for each in self._scalars if each.is_opaque])
@@ -179,6 +185,8 @@ class Sizes:
         sizes = [each for each in evidence.varied if each.may_be_size and each not in freedom.tiers]
         stop_of = Reaches(search, self._values, sizes).stop_of if is_thorough else _recorded_stop
         evidence.of_pointers = list(layout_conditions(groups, alignments.least, stop_of))
+        if is_launcher:
+            evidence.pin(pins(groups, lambda at: at in self._pointers.movable and can_move(at)))
         evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
         evidence.launch = launch_conditions(search, sizes)
         smaller = [
@@ -197,6 +205,8 @@ class Sizes:
             pointers = self._with_globals(contest, None, evidence)
         groups = groups_of(pointers, lambda _: False)
         evidence.of_pointers = list(layout_conditions(groups, {}, _recorded_stop))
+        if contest.candidate.step.is_launcher:
+            evidence.pin(pins(groups, lambda _: False))
         return evidence
 
     def run(self, contest: Contest, grounds: Iterable[Problem]) -> Found:
@@ -225,6 +235,7 @@ class Sizes:
             Note.NARROWED(when=_changes_in(each), faults=contest.has_faulted_on(each))
             for each in narrowing
         )
+        notes += tuple(evidence.notes)
         admission = None
         if trial.checks.is_for_saving:
             admission = admission_of(evidence, trial.premises, self._reference.values, self._others)

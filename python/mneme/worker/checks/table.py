@@ -19,12 +19,12 @@ from mneme.worker.checks.sizes import Found, Sizes
 from mneme.worker.checks.vacuous import Vacuous
 from mneme.worker.contest import Contest
 from mneme.worker.footprint.search import find_footprint
-from mneme.worker.launcher import Launcher
 from mneme.worker.memory.other_result import NoRoomError
 from mneme.worker.oracle import Oracle
 from mneme.worker.problems.pointers import Pointers
 from mneme.worker.problems.values import ValueProblems
 from mneme.worker.reference import Reference, Steps
+from mneme.worker.runnable import Runnable
 
 
 @dataclass
@@ -83,7 +83,7 @@ class CheckTable:
             yield self.inputs.ground(trial.premises.promises).problem + self._poison_under(checks)
         yield self._poison_under(checks)
 
-    def _check_poison(self, candidate: Launcher, checks: Checks) -> Outcome:
+    def _check_poison(self, candidate: Runnable, checks: Checks) -> Outcome:
         outcome = self.poison.run(candidate, is_brief=checks.is_brief)
         if self._is_poison_weak:
             return not_run(Gap.EXPERIMENT_LOST(), Caution.CHECK_INCOMPLETE(check=Check.POISON))
@@ -110,7 +110,7 @@ class CheckTable:
         grounds = (each + Problem(name="in order") for each in self._grounds(contest.trial))
         return self.races.run(contest, grounds, others)
 
-    def run(self, candidate: Launcher, trial: Trial, checked: Checked) -> None:
+    def run(self, candidate: Runnable, trial: Trial, checked: Checked) -> None:
         """The candidate has just matched the record. `checked` gets each outcome as it comes.
 
         Raises MismatchError, CounterexampleError and TrialError at the first check that fails.

@@ -10,11 +10,11 @@ from mneme.model.finding import Check, Failure, TrialError
 from mneme.model.problem import TURNS, Problem
 from mneme.snapshots.judge import failed
 from mneme.worker.checks.poison import Poison
-from mneme.worker.launcher import Launcher
 from mneme.worker.memory.alterations import Pattern
 from mneme.worker.memory.other_result import OtherResult
 from mneme.worker.memory.verdict import Verdict
 from mneme.worker.reference import Reference
+from mneme.worker.runnable import Runnable
 
 
 class Vacuous:
@@ -66,7 +66,7 @@ class Vacuous:
         numbers = found["region"][(found["passed"] != 0) & (found["error"] > 0)]
         return np.asarray(numbers[self._has_tolerance[regions.rule_numbers[numbers]]])
 
-    def run(self, candidate: Launcher) -> Outcome:
+    def run(self, candidate: Runnable) -> Outcome:
         differing = candidate.worst["region"][candidate.worst["error"] > 0]
         for admits_zeros, numbers in self._lax.items() if differing.size else ():
             for number in numbers[np.isin(numbers, differing)].tolist():

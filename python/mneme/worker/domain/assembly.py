@@ -1,15 +1,16 @@
 """Puts together a candidate's domain, for people and for `mneme run`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mneme._support.extents import from_pairs, round_out, subtract
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.model.domain import Admission, Domain, Interval, Premises
+from mneme.model.finding import Finding, Note
 from mneme.model.operands import Part
 from mneme.planning.values import RecordedValues, Value, span_of
 from mneme.replacement.formula import Apply, Read, Span
-from mneme.replacement.model import Aligned, Apart, Condition, FreeScalar, Holds, Watched
+from mneme.replacement.model import Aligned, Apart, Condition, FreeScalar, Holds, Pinned, Watched
 from mneme.worker.domain.limits import conditions_of, is_fixed
 from mneme.worker.problems.scalars import Scalar
 
@@ -29,6 +30,14 @@ class Evidence:
     watched: list[Watched] = field(default_factory=list)
     #: The launch reads globals that were not tried.
     has_untried_globals: bool = False
+    pins: list[Pinned] = field(default_factory=list)
+    #: On what narrows a launcher's domain.
+    notes: list[Finding] = field(default_factory=list)
+
+    def pin(self, found: Iterable[Pinned]) -> None:
+        self.pins = list(found)
+        if self.pins:
+            self.notes.append(Note.KEEPS_POINTERS(names=[each.name for each in self.pins]))
 
     @property
     def varied(self) -> dict[Scalar, Interval]:
@@ -65,6 +74,7 @@ def admission_of(
         *evidence.launch.values(),
         *evidence.of_pointers,
         *evidence.of_globals,
+        *evidence.pins,
     ]
     free = tuple(FreeScalar(span_of(each.part), each.name) for each in varied)
     return Admission(
@@ -107,7 +117,7 @@ def domain_of(evidence: Evidence, premises: Premises, others: Sequence[Value]) -
             names |= {each.span: each.name} if isinstance(each, Aligned) else {}
     return Domain(
         scalars=scalars,
-        relations=relations,
+        relations=[*relations, *(each.text for each in evidence.pins)],
         alignments=alignments,
         apart=apart if apart[1:] else [],
         launch=[each.text for each in evidence.launch.values()],

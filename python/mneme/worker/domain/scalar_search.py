@@ -194,6 +194,13 @@ class ScalarSearch:
         )
         self.agreed += problems if self.takes_surplus else []
 
+    def fix_sizes(self) -> None:
+        """Searches again, with each size kept as recorded."""
+        sizes = [each for each in self.problems.scalars if each.may_be_size]
+        self.conditions += [self._condition(f"{each.name} == {each.number}") for each in sizes]
+        self.restricted.update(sizes)
+        self.run()
+
     def run(self) -> None:
         while True:
             self.agreed = []

@@ -111,3 +111,10 @@ class Alterer:
             [(each,) for each in undoing],
             in_private_memory,
         )
+
+
+def fill(device: Device, addresses: range, pattern: Pattern) -> None:
+    task = np.zeros(1, TASK)
+    task["action"], task["target"], task["size"] = Action.FILL, addresses.start, len(addresses)
+    task["pattern"], task["is_random"] = pattern
+    device.alter(task)

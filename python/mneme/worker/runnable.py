@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
@@ -12,6 +12,7 @@ from mneme.devices.interface import Device, Launch, Program, read_from
 from mneme.errors import InputError
 from mneme.model.finding import Failure, Finding, StoppedError, TrialError
 from mneme.model.heartbeat import Heartbeat, Running, step_of
+from mneme.model.operands import Supplies, formulas_in, size_misfit
 from mneme.model.problem import AS_RECORDED, TURNS, Problem
 from mneme.model.schedule import Function, Step
 from mneme.planning.expressions import shape_from
@@ -23,13 +24,12 @@ from mneme.snapshots.pieces import Bytes
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.variables import Variables
 from mneme.worker.memory.verdict import Verdict
+from mneme.worker.scratch import Block, Scratches
 
 _T = TypeVar("_T")
-#: Makes a variant's arguments from the recorded ones, and from where it has each row.
-Arrangement: TypeAlias = Callable[[Sequence[Bytes], Ints], Sequence[Bytes]]
 
 #: For each turn: NaN in every float type, and a large finite number.
-_PRIVATE_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
+PRIVATE_POISONS = (2**64 - 1, 0x5A5B_5C5D_5E5F_5A59)
 #: After a launch of fewer nanoseconds, one on a harder problem does not get the whole timeout.
 _BRIEF = 10_000_000
 
@@ -39,6 +39,12 @@ class MismatchError(Exception):
 
     def __init__(self, verdict: Verdict, role: Running) -> None:
         self.verdict, self.role = verdict, role
+
+
+def misfit_of(program: Program, arguments: Sequence[Bytes]) -> str:
+    """How the kernel's parameters differ from the arguments, if they do."""
+    sizes = program.parameter_sizes
+    return "" if sizes is None else size_misfit(sizes, [each.size for each in arguments])
 
 
 class Losses:
@@ -58,16 +64,17 @@ class Losses:
 
 @dataclass(frozen=True)
 class Bench:
-    """What all launchers of one record share."""
+    """What all runnables of one record share."""
 
     device: Device
     state: ReplayState
     heartbeat: Heartbeat
     losses: Losses
     recorded: Launched
+    scratches: Scratches
 
 
-class Launcher:
+class Runnable:
     """One kernel's launches in one trial."""
 
     def __init__(
@@ -77,14 +84,16 @@ class Launcher:
         step: Step,
         role: Running,
         variables: Variables | None = None,
-        arrange: Arrangement | None = None,
+        another: "Callable[[], Runnable] | None" = None,
     ) -> None:
-        """Only a variant has `variables`. Raises TrialError."""
+        """Only a variant has `variables`. `another` loads it anew. Raises TrialError."""
         self._device, self._state, self._bench = bench.device, bench.state, bench
         self.program, self.shape, self.variables = program, step.shape, variables
         self.step, self.role, self.losses = step, role, bench.losses
-        self._arrange = arrange
-        self._kernel = self._bind((variables or bench.state).arguments, self.shape)
+        self.another = another
+        #: The addresses of the scratch that its launches have had.
+        self.scratch: set[range] = set()
+        self._kernel = self._bind((variables or bench.state).arguments, AS_RECORDED)
         #: How many launches there were, timed or not.
         self.launches = 0
         self.times: list[int] = []
@@ -108,13 +117,32 @@ class Launcher:
 
     @cached_property
     def follows_launch(self) -> bool:
-        """Whether its shape depends on the one that the program gives."""
-        nodes = (node for each in self.step.formulas for node in nodes_in(each))
+        """Whether it depends on the shape that the program gives."""
+        formulas = *self.step.formulas, *formulas_in(self.step.operands)
+        nodes = (node for each in formulas for node in nodes_in(each))
         return any(isinstance(each, OfLaunch) for each in nodes)
 
-    def _bind(self, recorded: Sequence[Bytes], shape: Shape) -> Launch:
-        arguments = self._arrange(recorded, self.homes) if self._arrange else recorded
-        return self.program.bind(arguments, shape)
+    def _bind(self, arguments: Sequence[Bytes], problem: Problem) -> Launch:
+        """`arguments` are the program's. Raises TrialError."""
+        scratches, blocks = self._bench.scratches, list[Block]()
+
+        def allocate(size: int, is_zeroed: bool) -> int:
+            blocks.append(scratches.take(len(blocks), size, is_zeroed=is_zeroed))
+            self.scratch.add(blocks[-1].addresses)
+            return blocks[-1].addresses.start
+
+        if self.step.operands is not None:
+            shape = problem.shape or self._bench.recorded.shape
+            supplies = Supplies(arguments, self.homes, shape, allocate)
+            try:
+                arguments = [each.value(supplies) for each in self.step.operands]
+            except (ArithmeticError, ValueError) as error:
+                raise StoppedError(Failure.NO_SHAPE(problem.check, reason=str(error))) from None
+        if self.step.code and (misfit := misfit_of(self.program, arguments)):
+            raise TrialError(Failure.UNFIT(reason=f"the variant's kernel {misfit}"))
+        shape = self.shape if problem is AS_RECORDED else self.shape_on(problem)
+        launch = self.program.bind(arguments, shape)
+        return (lambda: scratches.run(launch, blocks, self.last[0])) if blocks else launch
 
     def shape_on(self, problem: Problem) -> Shape:
         """Raises TrialError."""
@@ -133,7 +161,12 @@ class Launcher:
         arguments = [each.copy() for each in (self.variables or self._state).arguments]
         for part, value in problem.arguments.items():
             arguments[part.argument][part.offset :][: part.size] = list(value)
-        return self._bind(arguments, self.shape_on(problem))
+        return self._bind(arguments, problem)
+
+    def prepare(self, problem: Problem) -> None:
+        """Afterwards `scratch` has what a launch on the problem gets. Raises TrialError."""
+        if self.scratch:
+            self._kernel_for(problem)
 
     def _set_up(self, turn: int, problem: Problem) -> None:
         (self.variables or self._state).restore(turn)
@@ -152,7 +185,7 @@ class Launcher:
             alterations.apply(self._state.homes)
 
     def do_nothing(self, turn: int, problem: Problem = AS_RECORDED) -> None:
-        """Leaves the memory as an empty kernel would. It is for the recorded kernel's launcher."""
+        """Leaves the memory as an empty kernel would. It is for the recorded kernel's runnable."""
         self._set_up(turn, problem)
         self._clean_up(turn, problem)
 
@@ -179,7 +212,7 @@ class Launcher:
         if l2 == L2.COLD:
             self._device.empty_cache()
         if problem.poisons_private_memory:
-            self._device.poison_private_memory(self.program, _PRIVATE_POISONS[turn])
+            self._device.poison_private_memory(self.program, PRIVATE_POISONS[turn])
         # A function may compile kernels for each new problem.
         is_brief = bool(step) and not isinstance(self.step.code, Function)
         is_brief &= self.role is Running.BASELINE or self.usual_time < _BRIEF

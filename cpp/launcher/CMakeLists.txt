@@ -1,0 +1,5 @@
+add_library(mneme_launcher STATIC Launcher.cpp PlainCall.cpp)
+target_link_libraries(mneme_launcher PUBLIC mneme_binary ${CMAKE_DL_LIBS})
+mneme_set_warnings(mneme_launcher)
+mneme_compile_in_batches(mneme_launcher 2)
+install(DIRECTORY include/ DESTINATION include)

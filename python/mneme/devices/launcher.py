@@ -1,0 +1,62 @@
+"""A launcher's library in the worker, as every vendor needs it."""
+
+import os
+import signal
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mneme import _core
+from mneme._support.files import scratch_directory
+from mneme._support.text import decode, encode
+from mneme.binary.elf import source_name
+from mneme.devices.interface import read_code
+from mneme.model.finding import Failure, StoppedError, TrialError
+from mneme.model.schedule import Code
+
+
+class Call(NamedTuple):
+    #: Until it returned, which on a GPU may be before its work has ended.
+    nanoseconds: int
+    #: The bytes of host memory that it has allocated and not freed.
+    kept: int
+
+
+def _why_not_loaded(reason: str) -> str:
+    _, is_undefined, symbol = reason.partition("undefined symbol: ")
+    if not is_undefined:
+        return f"the launcher cannot be loaded: {reason}"
+    return (
+        f"the launcher needs {source_name(symbol)}, which it is not linked with; give the library "
+        "or the source of that with --compiler-flag"
+    )
+
+
+class LauncherCopy:
+    """It has static variables of its own, so nothing stays from an earlier trial."""
+
+    def __init__(self, code: Code) -> None:
+        """Raises TrialError."""
+        self.image = read_code(code.path)
+        try:
+            with scratch_directory() as scratch:
+                names = os.fsencode(scratch), encode(code.symbol), encode(code.invoker)
+                self._launcher = _core.Launcher(self.image, *names)
+        except ValueError as error:
+            reason = _why_not_loaded(decode(error.args[0]))
+            raise TrialError(Failure.UNFIT(reason=reason)) from None
+        self.bias = self._launcher.bias
+
+    def call(
+        self,
+        values: Sequence[bytes],
+        is_guarded: bool = False,
+        order: int = 0,
+        stack_pattern: int = 0,
+    ) -> Call:
+        """In the default stream. The manner is as for a host kernel. Raises TrialError."""
+        time, deed, kept = self._launcher.call(list(values), 0, is_guarded, order, stack_pattern)
+        if time < 0:
+            raise StoppedError(Failure.FAULT(cause=signal.Signals(-time).name))
+        if deed:
+            raise TrialError(Failure.LAUNCHER_FAILED(deed=decode(deed)))
+        return Call(time, kept)

@@ -1,0 +1,32 @@
+"""Launchers, and the other ways to give a variant, on the host vendor."""
+
+from launcher_suite import GivingSuite, LauncherSuite
+from support import build_flags, run
+from variant_suite import OnHost
+
+
+class TestOnHost(OnHost, LauncherSuite):
+    @staticmethod
+    def compiler():
+        return "c++", "-std=c++20", *build_flags()[0]
+
+    def compile_library(self, source, *flags):
+        run(*self.compiler(), "-fPIC", "-xc++", source, "-xnone", *flags, *build_flags()[1])
+
+    def test_it_sees_the_programs_globals(self, program, recorded):
+        kernel = """int gain; KERNEL scale(INDEX const int *x, int *y, int n, int *witness) {
+          if (THREAD < n) y[THREAD] = gain * x[THREAD]; if (THREAD == 0) ++*witness; }"""
+        variant = self.launcher("LAUNCH(scale, n, x, y, n, witness);", kernel)
+        self.expect(self.save(recorded("global"), variant), program, "global", 10)
+
+    def test_kernels_whose_threads_race_are_refused(self, recorded):
+        kernel = """KERNEL both(INDEX const int *x, int *t, int *y, int n) {
+          const int i = THREAD; if (i >= n) return;
+          if (i == 0) t[0] = 2 * x[0];
+          y[i] = (x[i] + (i == n - 1 ? t[0] : 2 * x[i + 1])) % 1009; }"""
+        variant = self.launcher("int *t = TAKE(1); LAUNCH(both, n, x, t, y, n); GIVE(t);", kernel)
+        assert self.judge(recorded("loop"), variant).checks["races"] == "failed"
+
+
+class TestGivingOnHost(OnHost, GivingSuite):
+    pass
