@@ -12,6 +12,7 @@ nav:
       - records.md
       - verification.md
       - variants.md
+      - launchers.md
       - triton.md
       - rules.md
       - checks.md

@@ -17,7 +17,7 @@ LAUNCHERS = {
     "sgemm": ("with_cublas.cu", "withCublas", f"{HANDLE}, a, b, c, m, n, k", ["--rounding"]),
     "transpose": ("with_maps.cu", "withMaps", "in, out, rows, columns", []),
 }
-NVCC = "nvcc", "-O3", "-arch=sm_90a", "-lineinfo"
+NVCC = "nvcc", "-O3", "-arch=sm_90a", "-lineinfo", "-w"
 
 
 def output_of(*command: object) -> str:

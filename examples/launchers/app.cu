@@ -2,8 +2,8 @@
 //
 //     nvcc -O3 -arch=native -lineinfo app.cu -o app && ./app total
 #include <chrono>
-#include <cmath>
 #include <cstdio>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -43,9 +43,10 @@ __global__ void transpose(const float *in, float *out, int rows, int columns) {
 }
 
 template <class Element> Element *filled(int count) {
+  static std::minstd_rand random;
   std::vector<Element> values(count);
   for (int i = 0; i < count; ++i)
-    values[i] = static_cast<Element>(10 * std::sin(static_cast<double>(i) * i));
+    values[i] = static_cast<Element>((static_cast<double>(random() % 20001) / 1000) - 10);
   Element *array = nullptr;
   cudaMalloc(&array, count * sizeof(Element));
   cudaMemcpy(array, values.data(), count * sizeof(Element), cudaMemcpyHostToDevice);
@@ -83,8 +84,8 @@ int main(int argc, char **argv) {
     const int rows = 4096, columns = 8192;
     const float *in = filled<float>(rows * columns);
     float *out = filled<float>(rows * columns);
-    const dim3 grid(columns / 32, rows / 8);
-    run(&out[rows + 7], [&] { transpose<<<grid, block>>>(in, out, rows, columns); });
+    run(&out[rows + 7],
+        [&] { transpose<<<dim3(columns / 32, rows / 8), block>>>(in, out, rows, columns); });
   }
   return cudaGetLastError();
 }

@@ -1,5 +1,6 @@
 """Launchers, tensor maps and a library's GEMM, on a GPU."""
 
+import ctypes
 import json
 import sys
 
@@ -131,15 +132,13 @@ def test_each_example_replaces_its_kernel_and_a_wrong_edit_does_not(
     ],
 )
 def test_a_map_is_decoded_as_the_driver_encodes_it(name, dtype, dims, strides, box, swizzle):
-    import ctypes
-
     from mneme.devices.cuda.driver import call, cu
 
     call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, 0))
     base = int(call(cu.cuMemAlloc, 1 << 20))
     made = call(
         cu.cuTensorMapEncodeTiled,
-        cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{name}"],
+        getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
         len(dims),
         base,
         *([cu.cuuint64_t(each) for each in own] for own in (dims, strides or (0,))),
@@ -170,7 +169,7 @@ def test_a_recorded_map_has_places_and_is_blamed_by_a_kernel_with_other_tiles(re
     )
     run(tool("nvcc"), "-arch=sm_90a", "-lineinfo", source, "-lcuda", "-o", tmp_path / "app")
     record(records, [tmp_path / "app"])
-    shown = run_mneme("inspect", "-rdb", records, "-k", "transpose", "--format", "table").stdout
+    shown = run_mneme("inspect", instances(records)[0].kernel.path, "--format", "table").stdout
     rows = [each.split() for each in shown.splitlines()]
     assert ["in.dims[0]", "long", "96"] in rows
     assert ["out.strides[0]", "long", "256"] in rows
@@ -197,10 +196,50 @@ x, w = (torch.randn(rows, 768).to(torch.{dtype}).cuda() for rows in (1024, 1536)
 torch.nn.functional.linear(x, w).cpu()"""
     record(records, [sys.executable, "-c", script], "-k", "gemm|nvjet|cutlass")
     (instance,) = by_name(records).values()
-    (shown,) = json.loads(
-        run_mneme("inspect", "-rdb", instance.kernel.path, "--format", "json").stdout
-    )["instances"]
+    (shown,) = json.loads(run_mneme("inspect", instance.kernel.path, "--format", "json").stdout)[
+        "instances"
+    ]
     values = {each["name"]: each["value"] for each in shown["gemm"]}
     assert [values[each] for each in "MNK"] == [1024, 1536, 768]
     a, b, c = (instance.after(each).astype(np.float32) for each in "ABC")
     assert c[1] == pytest.approx(a[:768] @ b[768:1536], 0.02)
+
+
+DOUBLING = """import sys, torch, triton, triton.language as tl
+@triton.jit
+def plain(x, y, witness, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at))
+@triton.jit
+def counted(x, y, witness, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at))
+    tl.store(witness, 1, tl.program_id(0) == 0)
+@triton.jit
+def described(x, y, witness, BLOCK: tl.constexpr):
+    tiles = tl.make_tensor_descriptor(x, [128, 32], [32, 1], [BLOCK // 32, 32])
+    tile = tiles.load([tl.program_id(0) * (BLOCK // 32), 0]).reshape(BLOCK)
+    tl.store(y + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 2 * tile)
+    tl.store(witness, 1, tl.program_id(0) == 0)
+if __name__ == "__main__":
+    x, y = torch.arange(4096.0).cuda(), torch.zeros(4096).cuda()
+    witness = torch.zeros(1, dtype=torch.int32).cuda()
+    plain[(4,)](x, y, witness, BLOCK=1024, num_ctas=int(sys.argv[1]))
+    print("sum", y.cpu().sum().item(), "\\nwitnessed", witness.item())
+"""
+
+
+@needs("torch")
+@needs("triton")
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize(
+    ("old", "name", "new"), [(2, "counted", 1), (1, "counted", 2), (1, "described", 1)]
+)
+def test_a_triton_kernel_with_other_clusters_or_scratch_is_saved(records, tmp_path, old, name, new):
+    (script := tmp_path / "doubling.py").write_text(DOUBLING)
+    record(records, command := [sys.executable, script, old], "-k", "plain")
+    variant = mneme.Variant(f"{script}:{name}", defines={"num_ctas": new, "BLOCK": 1024})
+    with mneme.Replayer(instances(records)[0], ignore="witness") as replayer:
+        assert replayer.run(variant, iterations=1, save=tmp_path / "fast").error == ""
+    done = run_with(tmp_path / "fast", *command, cwd=tmp_path)
+    assert printed(done) == {"sum": 4096 * 4095, "witnessed": 1}, done.stderr

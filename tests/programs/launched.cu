@@ -70,8 +70,9 @@ void inStream(const std::string &which, int *x, int *y, int *witness) {
 
 int main(int argc, char **argv) {
   const std::string which = argc > 1 ? argv[1] : "";
-  int *x = filled<int>(Count, [](int at) { return at * at % 1009; });
-  int *y = zeros<int>();
+  // With some room after them, no array ends where another starts.
+  int *x = filled<int>(Count + 1, [](int at) { return at * at % 1009; });
+  int *y = zeros<int>(Count + 1);
   int *witness = zeros<int>(2);
   finish();
   for (int i = 0; i < Steps; ++i) {

@@ -195,6 +195,15 @@ def test_a_structure_that_starts_with_a_pointer_is_no_tensor_map():
         assert decode_map(data, 1 << 20, is_declared=False) is None
 
 
+def test_a_map_as_cublas_packs_it_is_decoded():
+    words = 0x46522, 0x20, 0, 0x1000_0000, 0, 0, 255, 639, 0, 0, 0, 0x3F00_0000, 19, 0
+    data = struct.pack("<Q14I", 0x7F00_0000_0000, *words)
+    found = decode_map(data, 640 * 512, is_declared=False)
+    assert (found.dims, found.strides) == ((256, 640, 1), (512, 0))
+    assert found.describe() == "a box of 64 x 20 x 1 bf16 and a swizzle of 128 bytes"
+    assert decode_map(data, 640 * 512 - 1, is_declared=False) is None
+
+
 @pytest.mark.parametrize("transposed", [(False, False), (False, True), (True, False)])
 @pytest.mark.parametrize("sizes", [(48, 80, 32), (64, 64, 64)])
 def test_a_gemm_is_found_by_its_result(sizes, transposed):

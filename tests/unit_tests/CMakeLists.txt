@@ -12,6 +12,7 @@ add_executable(mneme_unit_tests
   GpuScan.cpp
   Graphs.cpp
   KernelTraits.cpp
+  Launchers.cpp
   NonFinite.cpp
   OtherMemory.cpp
   Ptx.cpp

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mneme._support.dtypes import DType, dtype_named, elements_of, values_of, viewed_as
+from mneme._support.dtypes import DType, dtype_named, elements_of, numpy_type, values_of, viewed_as
 from mneme._support.extents import Extents, extents_of, from_pairs, round_out, sizes_of
 from mneme.arguments.arrays import Array, Arrays, unknown_place
 from mneme.arguments.gemm import Gemm, Matrix, find_gemm
@@ -236,7 +236,8 @@ class LaunchMemory:
         """One for each type that its elements may have."""
         array = self.arrays.at(pointer.row, pointer.start)
         data, types = read(array.row, array.start, array.size), self.typing(array).possible_types
-        return [Matrix(pointer, elements_of(data, each)) for each in types if each.is_float]
+        floats = (numpy_type(each) for each in types if each.is_float)
+        return [Matrix(pointer, viewed_as(data, each)) for each in floats]
 
     @cached_property
     def gemm(self) -> Gemm | None:

@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 from mneme._support.dtypes import DType
 
-SIZE, ALIGNMENT = 128, 64
+SIZE = 128
+#: Only so many of those bytes are used, and cuBLAS packs its maps that tightly.
+_USED = 64
+#: Of a map within an argument, which itself need not be aligned to more.
+ALIGNMENT = 16
+#: These bits of its flags are clear in a map for tiled copies.
+_OTHER_KINDS = 0b1101
 _MOST_DIMENSIONS, _STRIDE_UNIT = 5, 16
 #: The offsets of the words with the strides, and of those with the sizes.
 _STRIDES, _SIZES = 12, 32
@@ -66,7 +72,7 @@ def decode_map(data: bytes, room: int, *, is_declared: bool) -> TensorMap | None
 
     Unless it `is_declared` as one, the bytes count as a map only if all their fields make sense.
     """
-    if len(data) < SIZE:
+    if len(data) < _USED:
         return None
     base, flags, *words = struct.unpack_from("<Q13I", data)
     strides, high_bits, sizes, boxes = words[:4], words[4], words[5:10], data[55:60]
@@ -85,9 +91,9 @@ def decode_map(data: bytes, room: int, *, is_declared: bool) -> TensorMap | None
     )
     row = found.box[0] * found.dtype.size
     makes_sense = (
-        base % _STRIDE_UNIT == row % _STRIDE_UNIT == flags & 15 == 0
+        base % _STRIDE_UNIT == row % _STRIDE_UNIT == flags & _OTHER_KINDS == 0
         and row <= (found.swizzle or row)
-        and not any([*sizes[rank:], *boxes[rank:], *data[SIZE - 32 : SIZE]])
+        and not any([*sizes[rank:], *boxes[rank:]])
         and _STRIDE_UNIT <= found.reach <= room
     )
     return found if is_declared or makes_sense else None

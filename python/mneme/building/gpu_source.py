@@ -39,7 +39,7 @@ class CudaCompiler:
         self.helpers = Helpers("NVRTC", "mneme.building.nvrtc_helper")
 
     @cached_property
-    def toolchain(self) -> Toolchain:
+    def _toolchain(self) -> Toolchain:
         return choose_toolchain()
 
     @cached_property
@@ -54,10 +54,10 @@ class CudaCompiler:
     def _with_nvrtc(
         self, file: VariantFile, instance: str, options: list[str]
     ) -> tuple[bytes, str]:
-        includes = (f"-I{directory}" for directory in self.toolchain.include_dirs)
+        includes = (f"-I{directory}" for directory in self._toolchain.include_dirs)
         words, name = list(map(encode, [*options, *includes])), os.fsencode(file.path)
         job = (
-            self.toolchain.nvrtc,
+            self._toolchain.nvrtc,
             file.contents + instantiation(instance, is_marked=True),
             name,
             words,

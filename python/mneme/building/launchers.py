@@ -22,7 +22,7 @@ from mneme.building.own_command import bare_words
 from mneme.building.programs import mentions, units_in
 from mneme.building.project import project_of
 from mneme.building.templates import SEARCH, guesses_for, lacks_only_kernel
-from mneme.building.tools import CompileError, find_tool, run_tool
+from mneme.building.tools import CompileError, find_tool, run_tool, usable_toolkits
 from mneme.building.variant_file import VariantFile
 from mneme.model.finding import Finding
 
@@ -50,7 +50,7 @@ def _trailers(file: VariantFile, target: Target) -> Iterator[bytes]:
         yield encode(_TRAILER.format(search=SEARCH, header=header, entry=ENTRY, name=name))
 
 
-def _own_commands(builder: Builder, file: VariantFile, architecture: str) -> Iterator[list[str]]:
+def _own_commands(file: VariantFile, architecture: str) -> Iterator[list[str]]:
     """Those to try in turn. Without an architecture, they are for the host vendor."""
     flags = for_linker(file.options)[1]
     if not architecture:
@@ -61,7 +61,7 @@ def _own_commands(builder: Builder, file: VariantFile, architecture: str) -> Ite
     words += [f"-gencode=arch={virtual},code={architecture}"]
     words += [f"-Xcompiler={each}" for each in _FOR_HOST_COMPILER]
     # The headers of cuBLAS and its like may be in another installation than nvcc is.
-    words += [f"-Xcompiler=-idirafter{each}" for each in builder.cuda.toolchain.include_dirs]
+    words += [f"-Xcompiler=-idirafter{each}/include" for each in usable_toolkits()]
     words += [] if any(each.startswith("-O") for each in flags) else ["-O3"]
     words += [] if {"-G", "-lineinfo"} & {*flags} else ["-lineinfo"]
     words += [*for_front_end(flags), *(f"-Xptxas={e}" for e in for_ptxas(flags))]
@@ -90,7 +90,7 @@ def _object_of(
     unlinked = replace(file, given_options=for_linker(file.given_options)[1])
     project, failures = project_of(builder, unlinked, target), list[CompileError]()
     for trailer in _trailers(file, target):
-        for words in [[]] if project else _own_commands(builder, file, architecture):
+        for words in [[]] if project else _own_commands(file, architecture):
             try:
                 if not project:
                     return *_compile(builder, file, words, trailer), words, ()

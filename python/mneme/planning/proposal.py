@@ -9,7 +9,11 @@ from mneme.binary.signature.model import POINTER_SIZE
 from mneme.planning.values import Declared, RecordedValues, Value, literal
 
 _OUTPUT = re.compile(r"out|dst|dest|res|^(d_|g_)?[cyo](_ptr|data)?$|odata", re.I)
-_POINTER = re.compile(r"ptr|pointer|^[A-Z]$(?<![MNKHD])")
+#: A parameter of unknown type is taken for a number if it has such a name.
+_NUMBER = re.compile(
+    r"(?i:stride|size|len|num|count|dim|cols|rows|elem|eps|alpha|beta|scale|seed|offset)"
+    r"|^(?i:n_|ld.$|[mnkdh]$)"
+)
 _WORKSPACE = re.compile(r"work|scratch|partial|te?mp", re.I)
 _COUNT = re.compile(r"^n$|num|size|count|len|elem|total", re.I)
 #: Names that are less alike than this say nothing.
@@ -21,25 +25,36 @@ def _is_pointer(parameter: Declared, recorded: RecordedValues) -> bool:
         return bool(parameter.type.pointee)
     if namesake := recorded.namesake(parameter.name):
         return namesake.is_pointer
-    return bool(_POINTER.search(parameter.name)) or parameter.size == POINTER_SIZE
+    is_named_so = "ptr" in parameter.name.lower() or not _NUMBER.search(parameter.name)
+    return is_named_so and parameter.size in (0, POINTER_SIZE)
 
 
 def _offers(recorded: RecordedValues) -> list[Value]:
     """In the order of the arguments, with one for each array."""
     if gemm := recorded.memory.gemm:
         return [recorded.named[name] for name in (*gemm.pointers, *gemm.sizes)]
-    own = [each for each in recorded.fields if each.array or (each.dtype and not each.is_null)]
-    of_maps = [v for k, v in recorded.named.items() if re.search(r"\.(base|dims\[\d\])$", k)]
+    fields = [each for each in recorded.fields if not (each.is_pointer and recorded.maps_in(each))]
+    own = [each for each in fields if each.array or (each.dtype and not each.is_null)]
+    bases = (each.places[0] for each in recorded.memory.arrays.pointers if each.tensor_map)
+    of_maps = [*filter(None, map(recorded.find, bases))]
+    of_maps += [each for name, each in recorded.named.items() if ".dims[" in name]
     wholes = [each for each in recorded.arguments if each not in recorded.fields or not each.dtype]
     every = [*of_maps, *own, *(each for each in wholes if not each.is_pointer)]
     distinct = {each.array or each.operand: each for each in reversed(every)}
     return sorted(distinct.values(), key=every.index)
 
 
-def _score(parameter: Declared, value: Value, recorded: RecordedValues) -> float:
-    name = likeness(
-        parameter.name.removesuffix("_ptr"), value.name.rpartition(".")[2].removesuffix("_ptr")
+def _likeness(own: str, place: str) -> float:
+    """`A` is like `tensorMapA.base`, and `x_ptr` like `params.x`."""
+    own, other = (
+        e.removesuffix(".base").rpartition(".")[2].removesuffix("_ptr") for e in (own, place)
     )
+    is_ending = own[:1].isupper() and other.endswith(own)
+    return max(likeness(own, other), _LEAST_LIKENESS * is_ending)
+
+
+def _score(parameter: Declared, value: Value, recorded: RecordedValues) -> float:
+    name = _likeness(parameter.name, value.name)
     score = 4 * name if name >= _LEAST_LIKENESS else 0
     pointee = parameter.type and parameter.type.pointee
     if not value.array:
@@ -93,7 +108,7 @@ def likely_args(
         if _is_pointer(parameter, recorded):
             is_input = parameter.type and parameter.type.pointee and parameter.type.pointee.is_const
             return "null" if is_input else "scratch(BYTES)"
-        if counts and (len(counts) > 1 or _COUNT.search(parameter.name) or len(parameter.name) < 2):
+        if counts and (len(counts) > 1 or _COUNT.search(parameter.name)):
             count = literal(str(counts[0]))
             dtype = parameter.type and parameter.type.dtype
             if count and can_take(parameter, count) and not (dtype and dtype.is_float):

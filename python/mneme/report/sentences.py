@@ -150,8 +150,8 @@ _TEXTS: dict[FindingCode, str] = {
     Note.OWN_INITIALISER: "the variant keeps its own initialiser of {globals:names}",
     Note.WITHIN_NOISE: "{array} is off by up to {ratio:.3g} times the recorded kernel's rounding "
     "noise, and --rounding allows {allowed:g} times",
-    Note.KEEPS_POINTERS: "it is not seen to be right with {names:names} elsewhere than in its "
-    "first call, so its domain has only that address",
+    Note.KEEPS_POINTERS: "{names:listed} must stay as in its first call, since it was not seen to "
+    "be right with other addresses",
     Note.SIZED_BY_FIRST_CALL: "its domain has only the recorded sizes, since it keeps something "
     "from its first call that depends on the sizes",
     Note.UNREACHED: "no problem reached {lines:names}, so an edit there is untested",

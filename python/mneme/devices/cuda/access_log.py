@@ -113,11 +113,15 @@ class _Log:
         address -= self.kernel.static_shared.start if last["is_shared"] else 0
         return Conflict(cause, bool(last["is_shared"]), address, tuple(accesses), self.kernel)
 
+    @property
+    def _is_global(self) -> NDArray[np.bool_]:
+        """For each event, whether it is an access to global memory."""
+        return np.asarray((self.events["deed"] <= Deed.UPDATE) & ~self.events["is_shared"])
+
     def _early(self) -> Iterator[Conflict]:
         """Accesses to global memory that stand before the wait for the producer."""
         events, wait = self.events, self.kernel.instructions.first_wait
-        chosen = (events["deed"] <= Deed.UPDATE) & ~events["is_shared"]
-        times = np.flatnonzero(chosen & (wait is None or events["instruction"] < wait))
+        times = np.flatnonzero(self._is_global & (wait is None or events["instruction"] < wait))
         firsts = np.unique(events["instruction"][times], return_index=True)[1]
         for time in times[firsts[:_MOST_EARLY]].tolist():
             yield self._conflict(Cause.EARLY, events[time])
@@ -169,8 +173,7 @@ class _Log:
         """
         if not self.are_thinned.any():
             return from_pairs([])
-        events = self.events
-        is_global = (events["deed"] <= Deed.UPDATE) & ~events["is_shared"]
+        events, is_global = self.events, self._is_global
         is_common, writes = self.are_thinned[events["instruction"]], events["deed"] != Deed.READ
         common = is_global & is_common
         may_race = common.any() and writes | (common & writes).any()

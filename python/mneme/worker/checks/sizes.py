@@ -153,11 +153,6 @@ class Sizes:
     ) -> tuple[Evidence, list[Need], list[Problem]]:
         is_thorough, evidence = contest.trial.checks.is_for_saving, Evidence()
         search = ScalarSearch(problems, contest, stance)
-        search.run()
-        is_launcher = contest.candidate.step.is_launcher
-        if is_launcher and is_sized_by_first_call(contest, search):
-            search.fix_sizes()
-            evidence.notes.append(Note.SIZED_BY_FIRST_CALL())
         alignments, freedom = (
             Alignments(search, contest, self._pointers, stance),
             Freedom(search, contest, stance),
@@ -168,6 +163,13 @@ class Sizes:
                 address
             )
 
+        # This comes first, since a launcher that faults at other sizes soon gets no more problems.
+        is_launcher = contest.candidate.step.is_launcher
+        followed = [*filter(alignments.can_move, self._pointers.movable)] if is_launcher else []
+        search.run()
+        if is_launcher and is_sized_by_first_call(contest, search):
+            search.fix_sizes()
+            evidence.notes.append(Note.SIZED_BY_FIRST_CALL())
         pointers, evidence.has_untried_globals = (
             self._pointers,
             bool(self._globals) and not is_thorough,
@@ -186,7 +188,7 @@ class Sizes:
         stop_of = Reaches(search, self._values, sizes).stop_of if is_thorough else _recorded_stop
         evidence.of_pointers = list(layout_conditions(groups, alignments.least, stop_of))
         if is_launcher:
-            evidence.pin(pins(groups, lambda at: at in self._pointers.movable and can_move(at)))
+            evidence.pin(pins(groups, followed))
         evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
         evidence.launch = launch_conditions(search, sizes)
         smaller = [
@@ -206,7 +208,7 @@ class Sizes:
         groups = groups_of(pointers, lambda _: False)
         evidence.of_pointers = list(layout_conditions(groups, {}, _recorded_stop))
         if contest.candidate.step.is_launcher:
-            evidence.pin(pins(groups, lambda _: False))
+            evidence.pin(pins(groups, ()))
         return evidence
 
     def run(self, contest: Contest, grounds: Iterable[Problem]) -> Found:

@@ -4,7 +4,7 @@ In a trial its first call has the recorded arguments. In the program it may have
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from mneme.devices.interface import Launcher
 from mneme.model.problem import Problem
@@ -48,11 +48,14 @@ def is_sized_by_first_call(contest: Contest, search: ScalarSearch) -> bool:
     return not agrees_on(search.problems.ground)
 
 
-def pins(groups: Sequence[Group], can_move: Callable[[int], bool]) -> Iterator[Pinned]:
-    """For each pointer that it may keep, as in a tensor map that it encodes only once."""
+def pins(groups: Sequence[Group], followed: Collection[int]) -> Iterator[Pinned]:
+    """For each pointer that it may keep, as in a tensor map that it encodes only once.
+
+    `followed` are the addresses of those with which it was right elsewhere too.
+    """
     for group in groups:
         first = group.pointers[0]
         is_used = group.stop - group.start > 1 or group.end is not None
-        if is_used and not can_move(first.address):
+        if is_used and first.address not in followed:
             text = f"{first.name} is the same in every launch"
             yield Pinned(span_of(first.part), text, first.name)
