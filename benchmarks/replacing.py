@@ -14,8 +14,16 @@ def replaced(bench: Bench) -> Iterator[Row]:
     reordered.with_suffix(".cu").write_text(_REORDERED)
     bench.record([bench.tiny, 1, 1], only="bump")
     replay = partial(bench.run, *MNEME, "replay", "-rdb", bench.directory, "-it", 1, keep=True)
-    replay("--variant", HERE / "tiny.cu", "--specialize", "--save", same)
-    replay("--variant", reordered.with_suffix(".cu"), "--args", "arg1,arg0", "--save", reordered)
+    replay("--variant", HERE / "tiny.cu", "--specialize", "--save-slower", "--save", same)
+    replay(
+        "--variant",
+        reordered.with_suffix(".cu"),
+        "--args",
+        "arg1,arg0",
+        "--save-slower",
+        "--save",
+        reordered,
+    )
 
     def run_with(replacement: object, amount: int, count: int):
         done = bench.run(*MNEME, "run", "--use", replacement, "--", bench.tiny, amount, _LAUNCHES)

@@ -178,6 +178,7 @@ class LauncherSuite(Launching):
         flags = "-c" if kind == "object" else "-shared", *["-g"] * is_debugged
         self.compile_library(source, f"-I{PROGRAMS}", "-o", library, *flags)
         self.expect(self.save(recorded("loop"), f"{library}:passes"), program, "loop", 10)
+        assert mneme.Search(recorded("loop"), f"{library}:passes").trials == 1
 
     def test_it_is_linked_with_the_users_flags(self, recorded, tmp_path):
         (tmp_path / "size.cpp").write_text("int sizeFor(int n) { return n; }")

@@ -229,7 +229,7 @@ class ReplacementSuite(Replacing):
     def test_a_search_ends_with_the_command_that_uses_its_winner(self, program, recorded, tmp_path):
         (source := tmp_path / f"edited{self.SUFFIX}").write_text(KERNELS)
         options = "--variant", source, "-DEDIT", "-I", PROGRAMS, "--ignore", "witness", "-it", 5
-        search = "--vary", "block", "--block-sizes", "128", "--skip-check", "sanitize"
+        search = "--vary", "block", "--block-sizes", "128", "--save-slower"
         records, table = recorded("loop").kernel.path, ("--format", "table")
         done = run_mneme("tune", "-rdb", records, *options, *search, "--results-dir", "r", *table)
         *_, conditions, command = done.stdout.splitlines()

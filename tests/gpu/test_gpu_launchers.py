@@ -182,9 +182,7 @@ def test_a_recorded_map_has_places_and_is_blamed_by_a_kernel_with_other_tiles(re
         assert replayer.run(variant, iterations=1, save=tmp_path / "fast").error == ""
         wider = mneme.Variant("maps.cu", source=text.replace("Tile = 32", "Tile = 64"))
         error = replayer.run(wider).error
-    assert (
-        "likely cause: it gets the recorded tensor map in, which has a box of 32 x 32 f32" in error
-    )
+    assert "it gets the recorded tensor map in, which has a box of 32 x 32 f32" in error
     assert "replaced 1 of 1" in run_with(tmp_path / "fast", tmp_path / "app", cwd=tmp_path).stderr
 
 

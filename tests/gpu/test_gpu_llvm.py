@@ -61,7 +61,15 @@ def test_o3_ties_and_a_weak_pipeline_is_slower(with_ir):
 
 
 def test_the_command_reports_llnls_keys_and_saves_a_replacement(with_ir, built, tmp_path):
-    flags = "default<Os>", "--specialize", "-sdims", "-slb", "--save", tmp_path / "saved"
+    flags = (
+        "default<Os>",
+        "--specialize",
+        "-sdims",
+        "-slb",
+        "--save-slower",
+        "--save",
+        tmp_path / "saved",
+    )
     (report,) = json.loads(run_mneme("replay", "-rdb", with_ir, *flags).stdout)
     assert report["Replay-config"]["passes"] == "default<Os>"
     assert all(report["Result"][key] > 0 for key in ("opt_time", "codegen_time", "obj_size"))

@@ -174,7 +174,7 @@ class TestOnGpu(OnGpu, RaceSuite):
         right, racy, joined, unjoined, eager = self.judge(racing["mirror"], *variants)
         assert (right.error, joined.error) == ("", "")
         assert (race_in(racy)["cause"], race_in(racy)["kernel"]) == ("lanes", "flip<1>")
-        assert "the caller's stream does not wait for the function's work" in unjoined.error
+        assert "the caller's stream does not wait for its work" in unjoined.error
         assert "when the caller's stream is still at work on the inputs" in eager.error
 
     @needs("cupy")
@@ -194,7 +194,7 @@ class TestOnGpu(OnGpu, RaceSuite):
                 for each in ((), "races")
             )
         assert (result.status, waived.error) == ("inconclusive", "")
-        assert "the function launches a graph; launch its kernels one by one" in result.error
+        assert "it launches a graph; launch its kernels one by one" in result.error
 
     def test_a_candidate_is_inconclusive_where_nothing_can_be_traced(self, racing):
         """compute-sanitizer takes the Sanitizer API for itself."""

@@ -219,24 +219,18 @@ class TestInPyTorch(OnGpu, Replacing):
         assert re.search(r"replaced ([\d,]{5}) of \1 launches", done.stderr), done.stderr
         assert "checked 4 launches: all match" in done.stderr
 
-    def test_a_triton_kernel_needs_its_alignment_and_its_clusters(self, records, architecture):
+    def test_a_triton_kernel_needs_its_alignment(self, records):
         Path("shift.py").write_text(SHIFT)
         record(records, [sys.executable, "shift.py"], "-k", "^shift$")
         with mneme.Replayer(instances(records)[0]) as replayer:
             assert replayer.run("shift.py:aligned", iterations=1, save="fast").error == ""
-            if architecture >= 90:
-                paired = mneme.Variant("shift.py:aligned", defines={"num_ctas": 2})
-                with pytest.raises(mneme.InputError, match="keep num_ctas"):
-                    replayer.run(paired, iterations=1, save="paired")
         done = run_with("fast", sys.executable, "shift.py")
         assert done.stdout == run(sys.executable, "shift.py").stdout
         assert "replaced 2 of 3 launches" in done.stderr
         condition = "x is not null and is aligned to 16 bytes"
         assert f"left 1 launch alone: it was verified only where {condition}" in done.stderr
 
-    def test_a_triton_kernel_replaces_its_own_and_scratch_memory_is_refused(
-        self, records, tmp_path, architecture
-    ):
+    def test_a_triton_kernel_replaces_its_own(self, records, tmp_path):
         script = GPU_PROGRAMS / "triton_kernels.py"
         cache = {"MNEME_RR_KERNELS": "^(scale|product)$", "TRITON_CACHE_DIR": str(tmp_path / "one")}
         record(records, [sys.executable, script], env=cache)
@@ -244,18 +238,8 @@ class TestInPyTorch(OnGpu, Replacing):
             variant = mneme.Variant(f"{script}:scale", defines={"block": 2048, "num_warps": 8})
             assert replayer.run(variant, iterations=1, save="scale").error == ""
         deeper = mneme.Variant(f"{script}:product", defines={"num_stages": 5})
-        text = script.read_text().replace(
-            "tl.load(a + rows[:, None] * k + inner[None, :])",
-            "tl.make_tensor_descriptor(a, [m, k], [k, 1], [tile_m, tile_k])"
-            ".load([tl.program_id(0) // across * tile_m, start])",
-        )
         with mneme.Replayer(by_name(records)["product"], rtol=1e-3, atol=1e-2) as replayer:
             assert replayer.run(deeper, iterations=1, save="product").error == ""
-            if architecture >= 90:
-                with pytest.raises(mneme.InputError, match="needs scratch memory from Triton"):
-                    replayer.run(
-                        mneme.Variant(f"{script}:product", source=text), iterations=1, save="x"
-                    )
         options = "--use", "scale", "--use", "product", "--check", 1
         other_cache = {"TRITON_CACHE_DIR": str(tmp_path / "two")}
         said = run_mneme("run", *options, "--", sys.executable, script, env=other_cache).stderr

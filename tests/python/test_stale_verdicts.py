@@ -151,6 +151,7 @@ class TestTheGate:
 class TestResuming:
     def search(self, project, variant, **options):
         usual = {"vary": ["block"], "block_sizes": [64], "results_dir": project.root / "results"}
+        usual["save_slower"] = True
         return mneme.Search(project.instance, variant, iterations=1, **usual | options).run()
 
     def test_a_changed_header_or_other_checks_are_refused(self, project):

@@ -49,6 +49,9 @@ set_property(SOURCE KernelTraits.cpp Ptx.cpp PROPERTY
 add_subdirectory(../fuzz fuzz)
 
 target_link_libraries(mneme_unit_tests PRIVATE mneme_recorder_core GTest::gtest_main)
+target_include_directories(mneme_unit_tests PRIVATE ../../cpp/launcher/include)
+# In a batch with the headers of CUDA, it would need the runtime.
+set_property(SOURCE Launchers.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 mneme_set_warnings(mneme_unit_tests)
 # Unoptimised, the tests compile in half the time and avoid false warnings of GCC 12.
 target_compile_options(mneme_unit_tests PRIVATE -O0)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mneme._support.text import decode
+from mneme._support.text import decode, encode
 from mneme.binary.signature.declarations import closing, without_comments
 from mneme.building.variant_file import VariantFile
 
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.M)
+_MACRO = re.compile(rb"#\s*define\s+(\w+).*\b(?:__global__|Index)\b")
 _NAME_AND_BRACKET = r"\b({})\s*(?:<[^<>;(]*>\s*)?\("
 _BODY = re.compile(r"\)[\s\w]*(?:->[^;{]*)?\{")
 #: Macros from headers that are not read, such as CUTLASS_GLOBAL, go by their names.
@@ -22,15 +23,14 @@ class Definition(NamedTuple):
     template: str
 
 
-def _definitions(file: VariantFile, name: str) -> Iterator[Definition]:
-    """`name` is a pattern."""
-    texts = (file.contents, *(text for _, text in file.headers))
-    whole = without_comments("\n".join(map(decode, texts)))
-    macros = re.findall(r"#\s*define\s+(\w+).*\b(?:__global__|Index)\b", whole)
-    mark, text = (
-        re.compile(rf"\b(?:{'|'.join([_KERNEL_MARK, *macros])})\b"),
-        _DIRECTIVE.sub(";", whole),
+def _definitions(file: VariantFile, name: str, clue: str) -> Iterator[Definition]:
+    """`name` is a pattern. A library's headers are many, so only those with the clue are read."""
+    macros = (
+        m for text in (file.contents, *dict(file.headers).values()) for m in _MACRO.findall(text)
     )
+    mark = re.compile(rf"\b(?:{'|'.join([_KERNEL_MARK, *map(decode, macros)])})\b")
+    texts = file.contents, *(text for _, text in file.headers if encode(clue) in text)
+    text = _DIRECTIVE.sub(";", without_comments("\n".join(map(decode, texts))))
     for found in re.finditer(_NAME_AND_BRACKET.format(name), text):
         end = closing(text, found.end() - 1)
         if not _BODY.match(text, end):
@@ -49,12 +49,12 @@ def _definitions(file: VariantFile, name: str) -> Iterator[Definition]:
 def definitions_of(file: VariantFile, name: str) -> list[Definition]:
     """The name may have namespaces and a template's arguments."""
     bare = name.partition("<")[0].rpartition("::")[2].strip()
-    return list(_definitions(file, re.escape(bare))) if bare else []
+    return list(_definitions(file, re.escape(bare), bare)) if bare else []
 
 
 def kernels_of(file: VariantFile) -> list[Definition]:
     """One for each name."""
-    found = (each for each in _definitions(file, r"[A-Za-z]\w*") if each.is_kernel)
+    found = (each for each in _definitions(file, r"[A-Za-z]\w*", "__global__") if each.is_kernel)
     return list({each.name: each for each in reversed(list(found))}.values())
 
 

@@ -1,5 +1,6 @@
 """The process that holds Triton. It answers each Job, and uses no GPU."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
@@ -30,13 +31,22 @@ class _UnfitError(Exception):
     pass
 
 
+def _literal_or_layout(node: ast.expr) -> object:
+    """The text may be a record's, so it can call nothing but Gluon's layouts."""
+    from triton.experimental.gluon import language as gl
+
+    match node:
+        case ast.Call(ast.Attribute(attr=name), args, keywords) if name.endswith("Layout"):
+            named = {str(each.arg): _literal_or_layout(each.value) for each in keywords}
+            return getattr(gl, name)(*map(_literal_or_layout, args), **named)
+    return ast.literal_eval(node)
+
+
 def _value(text: str) -> object:
     import triton.language as tl
 
-    if re.match(r"gl\.\w+Layout\(", text):
-        from triton.experimental.gluon import language as gl
-
-        return eval(text, {"gl": gl})
+    if re.fullmatch(r"gl\.\w+Layout\(.*\)", text):
+        return _literal_or_layout(ast.parse(text, mode="eval").body)
     is_type = re.fullmatch(r"(?:tl|triton\.language)\.(\w+)", text)
     return getattr(tl, is_type[1], text) if is_type else python_value(text)
 

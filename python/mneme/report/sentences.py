@@ -89,8 +89,8 @@ _TEXTS: dict[FindingCode, str] = {
     "not have their names\nthey change places if the edit first uses its variables in another "
     "order",
     Hint.GUESSED_GRID: "its grid is taken to be {grid:dimensions}",
-    Hint.RECORDED_TENSOR_MAP: "likely cause: it gets the recorded tensor map {name}, which has "
-    "{layout}\na kernel with other tiles needs a map of its own",
+    Hint.RECORDED_TENSOR_MAP: "likely cause, unless its tiles are the recorded kernel's: it gets "
+    "the recorded tensor map {name}, which has {layout}",
     Hint.OWN_COPY_OF_GLOBAL: "the launcher's kernels have their own {globals:names}, and do not "
     "see the program's",
     Caution.LOW_PRECISION: "{array} passes, but is off by up to {error:.2g} among values of up to "
@@ -203,7 +203,7 @@ _ADVICE: dict[FindingCode, str] = {
     Hint.CAPTURES_MAY_MOVE: "keep that order, as with `(void)a; (void)b;` at its start, or build "
     "with -lineinfo, so that they are matched by name",
     Hint.GUESSED_GRID: "if it needs another, give that with --grid",
-    Hint.RECORDED_TENSOR_MAP: "give a launcher that encodes one, as FILE:NAME",
+    Hint.RECORDED_TENSOR_MAP: "for other tiles, give a launcher that encodes maps, as FILE:NAME",
     Hint.OWN_COPY_OF_GLOBAL: "pass the launcher that global with --args",
 }
 #: When a candidate that fails a check may still be right.

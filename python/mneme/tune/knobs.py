@@ -1,12 +1,13 @@
 """Which settings a search of a kernel can vary, and which it varies unless it is told."""
 
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from enum import Enum, StrEnum, auto
 from typing import TypeVar
 
-from mneme.building.builder import Builder
+from mneme.building.builder import Builder, Target
 from mneme.building.definitions import names_launcher
+from mneme.building.launchers import built_launcher
 from mneme.building.reading import read_variant
 from mneme.building.tools import CompileError
 from mneme.errors import InputError
@@ -18,6 +19,7 @@ from mneme.planning.autotune import autotune_configs
 from mneme.planning.candidacy import has_ptx, why_no_pipeline
 from mneme.planning.function_plan import is_triton
 from mneme.planning.python_source import find_source
+from mneme.records.details import CudaDetails
 from mneme.records.launch import RecordedLaunch
 from mneme.tune.choices import AUTOTUNE, Knob
 
@@ -43,6 +45,19 @@ def choice(option: str, kind: type[_Choice], value: str) -> _Choice:
     return kind(value)
 
 
+def _is_launcher(launch: RecordedLaunch, variant: Variant) -> bool:
+    file, details = read_variant(variant), launch.details
+    if language_of(variant) is not Language.PROGRAM:
+        return names_launcher(file)
+    target, is_cuda = (
+        Target(launch.kernel_name, details.architecture),
+        isinstance(details, CudaDetails),
+    )
+    with closing(Builder()) as builder, suppress(CompileError):  # Its trial reports that.
+        return bool(built_launcher(builder, file, target, is_cuda=is_cuda))
+    return False
+
+
 def writer_of(launch: RecordedLaunch, variant: Variant | None) -> Writer:
     """Raises InputError."""
     if variant and language_of(variant) is Language.PYTHON:
@@ -51,7 +66,7 @@ def writer_of(launch: RecordedLaunch, variant: Variant | None) -> Writer:
         except CompileError as error:
             raise InputError(f"{error.message}: {error.log}") from None
         return Writer.TRITON if is_kernel else Writer.FUNCTION
-    if variant and file_and_name(variant)[1] and names_launcher(read_variant(variant)):
+    if variant and file_and_name(variant)[1] and _is_launcher(launch, variant):
         return Writer.FUNCTION
     if launch.kernel_name.startswith("_ZN4RAJA"):
         return Writer.RAJA

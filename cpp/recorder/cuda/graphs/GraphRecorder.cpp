@@ -135,7 +135,7 @@ void GraphRecorder::launching(const Call &call) {
       recorder.drop(each.choice, error);
   }
   if (entry->split && *call.executable == original)
-    runSplit(*entry, call);
+    runSplit(*entry, *entry->split, call);
 }
 
 void GraphRecorder::findStandIns(Entry &entry, const Call &call) {
@@ -152,11 +152,11 @@ void GraphRecorder::findStandIns(Entry &entry, const Call &call) {
   }
 }
 
-void GraphRecorder::runSplit(Entry &entry, const Call &call) {
+void GraphRecorder::runSplit(Entry &entry, SplitGraph &split, const Call &call) {
   Recorder &recorder = *process_->recorder;
   recorder.gate().enter();
   try {
-    entry.split->submit(entry.shadow, call.stream);
+    split.submit(entry.shadow, call.stream);
     *call.executable = entry.nothing.get();
   } catch (const std::exception &error) {
     recorder.report().problem(RanInPart + std::string(error.what()));

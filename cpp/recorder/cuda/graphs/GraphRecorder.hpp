@@ -77,7 +77,7 @@ private:
   std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const Chosen> chosen,
                                        const Call &call);
   void findStandIns(Entry &entry, const Call &call);
-  void runSplit(Entry &entry, const Call &call);
+  void runSplit(Entry &entry, SplitGraph &split, const Call &call);
   /// Both remove from `chosen` the nodes that they have dealt with.
   void run(Entry &entry, std::span<const Chosen> &chosen, const Call &call);
   void runStages(GraphStages &stages, const GraphShadow &shadow, std::span<const Chosen> &chosen,
