@@ -233,11 +233,12 @@ class RecordedValues:
         if value.is_pointer or not starts:
             yield value
             return
+        bases = {each.offset: each.places[0] for each in self.maps_in(value)}
         ends = (at + POINTER_SIZE for at in starts)
         for start, stop in itertools.pairwise(
             sorted({part.offset, part.offset + part.size, *starts, *ends})
         ):
-            name = f"{value.name}+{start - part.offset}"
+            name = bases.get(start, f"{value.name}+{start - part.offset}")
             yield self._part(name, Part(part.argument, start, stop - start), None)
 
     @cached_property

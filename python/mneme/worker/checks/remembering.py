@@ -1,11 +1,13 @@
 """Finds a variant that keeps its answer from one launch to the next."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from mneme.arguments import tensor_maps
 from mneme.devices.interface import Device, Launcher, read_from
-from mneme.model.finding import Check, Failure, TrialError
+from mneme.model.finding import Check, Failure, StoppedError, TrialError
 from mneme.model.problem import Problem
 from mneme.worker.function import FunctionProgram
 from mneme.worker.memory.state import ReplayState
@@ -19,14 +21,14 @@ _MOST_VARIABLES = 16
 _FEW_BYTES = 64
 _POISON_BYTES = [each % 256 for each in PRIVATE_POISONS]
 
-_DAMAGED = Problem(Check.INPUTS)
-
 
 def _workspaces(launcher: Launcher, device: Device) -> Iterator[OwnVariable]:
-    """Zeros and poison in one are no answer, and so count as what it started with."""
+    """Zeros, poison and tensor maps are no answer, and so count as what it started with."""
     for start, stop in [] if launcher.kept is None else launcher.kept.tolist():
         now = read_from(device, start, stop - start)
-        yield OwnVariable("its workspace", start, now * np.isin(now, _POISON_BYTES))
+        maps = now.reshape(-1, tensor_maps.SIZE) if now.size % tensor_maps.SIZE == 0 else [now]
+        if not all(tensor_maps.decode_map(e.tobytes(), 2**62, is_declared=False) for e in maps):
+            yield OwnVariable("its workspace", start, now * np.isin(now, _POISON_BYTES))
 
 
 def _variable_relied_on(
@@ -34,9 +36,8 @@ def _variable_relied_on(
 ) -> str | None:
     """The variable of its own in which the candidate remembers its answer, if there is one.
 
-    Other inputs expose a remembered answer, but not every input can be changed. So
-    what the candidate remembers is damaged instead, and put back afterwards. Raises
-    TrialError.
+    Other inputs expose a remembered answer, but not every input can be changed. So what the
+    candidate remembers is damaged instead, and put back afterwards. Raises TrialError.
     """
     kept = [read_from(device, each.address, each.initial.size) for each in own]
     changes = [np.flatnonzero(now != each.initial) for each, now in zip(own, kept, strict=True)]
@@ -47,8 +48,10 @@ def _variable_relied_on(
         damaged = kept[number].copy()
         damaged[changed[margin : changed.size - margin]] ^= 1
         device.write(own[number].address, damaged)
-        candidate.launch(0, _DAMAGED)
-        is_unharmed = state.verify().passed
+        is_unharmed = False
+        with suppress(StoppedError):
+            candidate.launch(0, Problem(Check.INPUTS, name=f"with variable {number} damaged"))
+            is_unharmed = state.verify().passed
         for each, values in zip(own, kept, strict=True):
             device.write(each.address, values)
         if not is_unharmed:
