@@ -43,6 +43,7 @@ __global__ void transpose(const float *in, float *out, int rows, int columns) {
 }
 
 template <class Element> Element *filled(int count) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): every run is to have the same data.
   static std::minstd_rand random;
   std::vector<Element> values(count);
   for (int i = 0; i < count; ++i)
