@@ -73,6 +73,15 @@ class TestOnGpu(OnGpu, ReplacementSuite):
         record(records, ["./app"])
         fast = self.save(instances(records)[0], mneme.Variant(source, defines={"EDIT": 1}))
         assert "clusters of 2" in self.expect(fast, "./app", "", 2, check=2)
+        alone = """__managed__ int bias;
+        __global__ void alone(int *y, int *witness) {
+          const int other = y[threadIdx.x ^ 255];
+          __syncthreads();
+          y[threadIdx.x] = other + bias + threadIdx.x % 256;
+          if (threadIdx.x == 0) ++*witness;
+        }"""
+        variant, config = mneme.Variant("a.cu", source=alone), mneme.Config(grid=1, block=1024)
+        self.expect(self.save(instances(records)[0], variant, config), "./app", "", 2)
 
     def test_a_specialised_kernel_steps_aside_when_its_argument_changes(
         self, program, recorded, tmp_path

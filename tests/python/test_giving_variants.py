@@ -161,6 +161,16 @@ def kernel(x, y, factor, BLOCK: tl.constexpr):
         found = plan("a.py", self.TUNED, defines={"BLOCK": "next_power_of_2(3 + 0 * arg2)"})
         assert found.names()["BLOCK"] == "4"
 
+    def test_scratch_has_the_type_that_is_given(self, plan):
+        source = self.TUNED.replace(
+            "tl.store(y", "tl.static_assert(x.dtype.element_ty == tl.float16); tl.store(y"
+        )
+        assert (
+            plan("a.py", source, args="zeros(16, f16), arg1, 2").schedule.step.operands[0].is_zeroed
+        )
+        with pytest.raises(CompileError):
+            plan("a.py", source, args="zeros(16), arg1, 2")
+
     def test_a_stride_of_one_is_no_tile(self, plan):
         source = """import triton, triton.language as tl
 @triton.jit

@@ -1,5 +1,8 @@
 """Launchers, and the other ways to give a variant, on the host vendor."""
 
+import numpy as np
+
+import mneme
 from launcher_suite import GivingSuite, LauncherSuite
 from support import build_flags, run
 from variant_suite import OnHost
@@ -29,4 +32,13 @@ class TestOnHost(OnHost, LauncherSuite):
 
 
 class TestGivingOnHost(OnHost, GivingSuite):
-    pass
+    def test_a_function_gets_scratch_as_an_array(self, recorded):
+        def blend(x, y, n, doubled):
+            doubled[:n] += 2 * np.roll(x[:n], -1)
+            y[:n] = (x[:n] + doubled[:n]) % 1009
+
+        results = (
+            self.judge(recorded("loop"), mneme.Variant(blend, args=f"x, y, n, {kind}(4 * n, i32)"))
+            for kind in ("zeros", "scratch")
+        )
+        assert [each.status for each in results] == ["verified", "failed_verification"]

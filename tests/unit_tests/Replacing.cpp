@@ -72,7 +72,7 @@ TEST_F(Replacing, OnlyALaunchThatMeetsTheConditionsIsChanged) {
     grids += std::to_string(gridOfLaunch());
   }
   EXPECT_EQ(grids, "14441");
-  EXPECT_EQ(tally(), R"({"replaced":3,"left_alone":{"out of range":2}})");
+  EXPECT_EQ(tally(), R"({"replaced":3,"broken":0,"left_alone":{"out of range":2}})");
   EXPECT_TRUE(instances().empty());
 }
 
@@ -110,7 +110,7 @@ TEST_F(Replacing, ThreadsLaunchAtOnce) {
           EXPECT_EQ(gridOfLaunch(), 4);
       });
   }
-  EXPECT_EQ(tally(), R"({"replaced":401,"left_alone":{}})");
+  EXPECT_EQ(tally(), R"({"replaced":401,"broken":0,"left_alone":{}})");
 }
 
 TEST_F(Replacing, ADriverThatIgnoresTheCallbackKeepsTheOriginal) {
@@ -122,7 +122,8 @@ TEST_F(Replacing, ADriverThatIgnoresTheCallbackKeepsTheOriginal) {
 TEST_F(Replacing, ALaunchThatTheDriverWouldRefuseKeepsTheOriginal) {
   cuda.failures["cuOccupancyMaxActiveBlocksPerMultiprocessor"] = CUDA_ERROR_INVALID_VALUE;
   EXPECT_EQ(gridOfLaunch(), 1);
-  EXPECT_EQ(tally(), R"({"replaced":0,"left_alone":{"the replacement cannot be loaded":1}})");
+  EXPECT_EQ(tally(),
+            R"({"replaced":0,"broken":0,"left_alone":{"the replacement cannot be loaded":1}})");
 }
 
 TEST_F(Replacing, AStreamOfAnotherContextKeepsTheOriginal) {
@@ -134,7 +135,7 @@ TEST_F(Replacing, AStreamOfAnotherContextKeepsTheOriginal) {
 
 TEST_F(Replacing, ANodeIsReplacedInTheExecutableGraph) {
   EXPECT_EQ(gridOfNode(), 4);
-  EXPECT_EQ(tally(), R"({"replaced":1,"left_alone":{}})");
+  EXPECT_EQ(tally(), R"({"replaced":1,"broken":0,"left_alone":{}})");
 }
 
 TEST_F(Replacing, ANodeThatTheDriverWillNotChangeCountsAsLeftAlone) {
