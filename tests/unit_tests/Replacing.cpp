@@ -141,8 +141,9 @@ TEST_F(Replacing, ANodeIsReplacedInTheExecutableGraph) {
 TEST_F(Replacing, ANodeThatTheDriverWillNotChangeCountsAsLeftAlone) {
   cuda.failures["cuGraphExecNodeSetParams"] = CUDA_ERROR_INVALID_VALUE;
   EXPECT_EQ(gridOfNode(), 1);
-  EXPECT_NE(tally().find(R"("replaced":0,"left_alone":{"its CUDA graph cannot be changed)"),
-            std::string::npos);
+  EXPECT_NE(
+      tally().find(R"("replaced":0,"broken":0,"left_alone":{"its CUDA graph cannot be changed)"),
+      std::string::npos);
 }
 
 } // namespace
