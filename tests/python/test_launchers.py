@@ -35,7 +35,7 @@ class TestGivingOnHost(OnHost, GivingSuite):
     def test_a_function_gets_scratch_as_an_array(self, recorded):
         def blend(x, y, n, doubled):
             doubled[:n] += 2 * np.roll(x[:n], -1)
-            y[:n] = (x[:n] + doubled[:n]) % 1009
+            y[:n] = np.fmod(x[:n] + doubled[:n], 1009)
 
         results = (
             self.judge(recorded("loop"), mneme.Variant(blend, args=f"x, y, n, {kind}(4 * n, i32)"))
