@@ -84,7 +84,7 @@ class LauncherSuite(Launching):
         self.expect("fast", program, "swapping", 10)
         again = self.judge(recorded("loop"), "fast")
         assert (again.error, again.shape) == ("", None)
-        assert {again.checks[each] for each in ("poison", "sizes", "races")} == {"passed"}
+        assert all(again.checks[e].startswith("passed") for e in ("poison", "sizes", "races"))
 
     @pytest.mark.parametrize(
         ("old", "new", "said"),

@@ -1,6 +1,9 @@
 """Launchers, and the other ways to give a variant, on the host vendor."""
 
+import time
+
 import numpy as np
+import pytest
 
 import mneme
 from launcher_suite import GivingSuite, LauncherSuite
@@ -42,3 +45,14 @@ class TestGivingOnHost(OnHost, GivingSuite):
             for kind in ("zeros", "scratch")
         )
         assert [each.status for each in results] == ["verified", "failed_verification"]
+
+    def test_a_refusal_that_no_option_lifts_comes_before_that_of_slowness(self, recorded):
+        def blend(x, y, n):
+            time.sleep(0.005)
+            y[:n] = np.fmod(x[:n] + 2 * np.roll(x[:n], -1), 1009)
+
+        with (
+            mneme.Replayer(recorded("loop"), ignore="witness") as replayer,
+            pytest.raises(mneme.InputError, match="it is a Python function"),
+        ):
+            replayer.run(blend, iterations=5, save="slow")

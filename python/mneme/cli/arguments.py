@@ -23,6 +23,8 @@ from mneme.records.model import Instance, memory_of
 
 #: The table lists no more fields of one argument than this.
 _MOST_FIELDS = 40
+#: Of a structure of more bytes, only the size is shown.
+_LONG = 256
 
 
 def _array_json(memory: LaunchMemory, array: ArrayInfo) -> dict[str, Any]:
@@ -98,7 +100,7 @@ def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterato
         value = format_size(argument.array.size) + (", written" if argument.array.written else "")
     elif argument.array:
         value = ", ".join(_array_phrases(memory, argument.array))
-    elif argument.fields and isinstance(argument.value, bytes):
+    elif isinstance(argument.value, bytes) and (argument.fields or argument.value[_LONG:]):
         value = format_size(len(argument.value))
     is_guess = argument.guessed and argument.dtype is not None
     yield (

@@ -234,6 +234,8 @@ class RecordedValues:
             yield value
             return
         bases = {each.offset: each.places[0] for each in self.maps_in(value)}
+        matrices = self.memory.gemm.pointers.items() if self.memory.gemm else ()
+        bases |= {each.offset: name for name, each in matrices if each.holder == part.argument}
         ends = (at + POINTER_SIZE for at in starts)
         for start, stop in itertools.pairwise(
             sorted({part.offset, part.offset + part.size, *starts, *ends})

@@ -251,7 +251,8 @@ class Search:
                 remove_replacement(directory)
                 return "the winner is the recorded launch as it is"
             measured = winner.result["speedup"]
-            if measured and measured["verdict"] == "slower" and not self._saves_slower:
+            is_slower = measured and measured["verdict"] == "slower"
+            if is_slower and not self._saves_slower and not drafts.refusal:
                 remove_replacement(directory)
                 return why_too_slow(measured["ratio"])
             drafts.write(directory)

@@ -208,9 +208,10 @@ class Drafts:
         """For the candidate that the session has just verified."""
         speedup = judged.result.speedup
         try:
+            draft = _draft(session, instance, judged)  # No option would lift its refusals.
             if speedup and speedup.verdict == "slower" and not self._takes_slower:
                 raise InputError(f"on instance {instance.id}, {why_too_slow(speedup.ratio)}")
-            self.all.append(_draft(session, instance, judged))
+            self.all.append(draft)
             if general := _general_build(session, judged):
                 self.all.append(_draft(session, instance, general))
         except InputError as error:

@@ -1,5 +1,6 @@
 """Puts together a candidate's domain, for people and for `mneme run`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -83,8 +84,8 @@ def admission_of(
 
 
 def _is_named(name: str) -> bool:
-    """Otherwise it goes by its offset in a structure, which would tell a user little."""
-    return "+" not in name
+    """Otherwise it goes by its position in a structure, which would tell a user little."""
+    return not re.search(r"\+|\.map\d+\.base", name)
 
 
 def _is_in_interval(condition: Holds, evidence: Evidence) -> bool:
