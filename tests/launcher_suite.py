@@ -66,6 +66,11 @@ class Launching(Replacing):
     def launcher(self, *parts, **options):
         return self.source(self.text(*parts), "passes", **options)
 
+    def words_for(self, instance, text, directory):
+        """The options that give a command this launcher."""
+        (source := directory / f"fast{self.SUFFIX}").write_text(text)
+        return "-rdb", instance.kernel.path, "--variant", f"{source}:passes", "-I", PROGRAMS
+
     def judge(self, instance, variant, config=None, **options):
         with mneme.Replayer(instance, ignore="witness", **options) as replayer:
             return replayer.run(variant, config, iterations=1)
@@ -203,16 +208,8 @@ class LauncherSuite(Launching):
         assert "launches its own kernels" in result.error
 
     def test_a_search_tries_its_macros_and_can_be_resumed(self, recorded, tmp_path):
-        (source := tmp_path / f"fast{self.SUFFIX}").write_text(
-            self.text(RIGHT.replace("t, n);", "t, n - SHORT);"))
-        )
-        words = (
-            "-rdb",
-            recorded("loop").kernel.path,
-            "--variant",
-            f"{source}:passes",
-            "-I",
-            PROGRAMS,
+        words = self.words_for(
+            recorded("loop"), self.text(RIGHT.replace("t, n);", "t, n - SHORT);")), tmp_path
         )
         words += "--param", "SHORT=1,0", "--ignore", "witness", "-it", 1, "--results-dir", "found"
         run_mneme("tune", *words, "--trials", 1, "--sampler", "grid", status=None)
@@ -291,15 +288,7 @@ class GivingSuite(Launching):
         assert len(instances("records")) == 2
 
     def test_what_is_surely_slower_is_saved_only_on_request(self, recorded, tmp_path):
-        (source := tmp_path / f"slow{self.SUFFIX}").write_text(self.text(f"usleep(20000); {RIGHT}"))
-        words = (
-            "-rdb",
-            recorded("loop").kernel.path,
-            "--variant",
-            f"{source}:passes",
-            "-I",
-            PROGRAMS,
-        )
+        words = self.words_for(recorded("loop"), self.text(f"usleep(20000); {RIGHT}"), tmp_path)
         words += "--ignore", "witness", "-it", 5, "--skip-check", "sizes"
         refused = run_mneme("replay", *words, "--save", "slow", status=2)
         assert (

@@ -40,20 +40,18 @@ void bindLauncher(nb::module_ &module) {
       .def_prop_ro("bias", &Launcher::bias)
       .def(
           "call",
-          [](const Launcher &self, const std::vector<nb::bytes> &arguments, std::uintptr_t stream,
-             bool isGuarded, unsigned order, std::uint64_t stackPattern) {
+          [](const Launcher &self, const std::vector<nb::bytes> &arguments, bool isGuarded,
+             unsigned order, std::uint64_t stackPattern) {
             const std::vector<std::string> copies = copiesOf(arguments);
             replay::LauncherCall made;
             {
               const nb::gil_scoped_release unlocked;
               made = replay::callLauncher(
-                  self, copies, reinterpret_cast<void *>(stream),
-                  {isGuarded, static_cast<replay::HostOrder>(order), stackPattern});
+                  self, copies, {isGuarded, static_cast<replay::HostOrder>(order), stackPattern});
             }
             return std::tuple(made.nanoseconds, toBytes(made.failure), made.keptBytes);
           },
-          "arguments"_a, "stream"_a = 0, "is_guarded"_a = false, "order"_a = 0,
-          "stack_pattern"_a = 0,
+          "arguments"_a, "is_guarded"_a = false, "order"_a = 0, "stack_pattern"_a = 0,
           "Its nanoseconds, how it has failed, and the bytes that it has kept.");
 }
 

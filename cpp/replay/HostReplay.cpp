@@ -202,7 +202,7 @@ void adopt(const Launcher &launcher) {
 }
 
 LauncherCall callLauncher(const Launcher &launcher, const std::vector<std::string> &arguments,
-                          void *stream, Manner manner) {
+                          Manner manner) {
   const AlignedArguments aligned(arguments);
   std::optional<Launcher::Failure> failure;
   launchersManner = manner;
@@ -211,7 +211,7 @@ LauncherCall callLauncher(const Launcher &launcher, const std::vector<std::strin
   ::mallopt(M_PERTURB, manner.stackPattern != 0 ? perturbation : 0);
   const std::int64_t before = allocatedBytes();
   const std::int64_t nanoseconds =
-      timeOf([&] { failure = launcher.call(aligned.pointers(), stream); }, manner.isGuarded);
+      timeOf([&] { failure = launcher.call(aligned.pointers(), nullptr); }, manner.isGuarded);
   ::mallopt(M_PERTURB, 0);
   return {.nanoseconds = nanoseconds,
           .failure = failure ? failure->deed : "",

@@ -47,9 +47,10 @@ struct LauncherCall {
 
 /// Lets callLauncher() run the launcher's host kernels in its own manner.
 void adopt(const Launcher &launcher);
-/// It serves a GPU's launcher too. With a stack pattern, what malloc returns is poisoned.
+/// It serves a GPU's launcher too, which gets the default stream. With a stack pattern, what malloc
+/// returns is poisoned.
 LauncherCall callLauncher(const Launcher &launcher, const std::vector<std::string> &arguments,
-                          void *stream, Manner manner);
+                          Manner manner);
 
 /// \name What ReplayKernels.cu does on a GPU, in threads.
 /// @{

@@ -231,7 +231,6 @@ class Launcher:
     def call(
         self,
         arguments: Sequence[bytes],
-        stream: int = 0,
         is_guarded: bool = False,
         order: int = 0,
         stack_pattern: int = 0,

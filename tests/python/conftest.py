@@ -1,8 +1,15 @@
 import fcntl
+from contextlib import closing
 
 import pytest
 
+import mneme
+from cuda_record import LAUNCH
 from host_project import Project
+from mneme.building.builder import Builder
+from mneme.judge.requests import request_of
+from mneme.planning.planner import Planner
+from mneme.rules.policy import ComparePolicy
 from rule_suite import PROGRAMS
 from support import HOST_PROGRAMS, build_cmake_project, build_for_host
 
@@ -40,3 +47,20 @@ def variant_program(app):
 @pytest.fixture
 def project(once, tmp_path):
     return Project(once, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def builder():
+    with closing(Builder()) as builder:
+        yield builder
+
+
+@pytest.fixture
+def plan(builder):
+    """Plans a variant of the record of cuda_record.py."""
+
+    def plan(path, config=None, launch=LAUNCH, **options):
+        request = request_of(mneme.Variant(path, **options), config)
+        return Planner(launch, ComparePolicy(), builder).plan(request, "sm_90")
+
+    return plan

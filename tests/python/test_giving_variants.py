@@ -1,35 +1,26 @@
 """Launchers, templates, expressions and Triton's ways for a CUDA record, where no GPU is needed.
 
-The record is that of test_gpu_plans.py.
+The record is that of cuda_record.py.
 """
 
 import struct
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import mneme
+from cuda_record import FACTOR, IN, INSTANCE, LAUNCH, OUT
 from mneme.arguments.gemm import Matrix, find_gemm
 from mneme.arguments.tensor_maps import decode_map
 from mneme.binary.elf import function_name
-from mneme.building.builder import Builder
 from mneme.building.tools import CompileError
 from mneme.errors import UnfitError
-from mneme.judge.requests import request_of
-from mneme.model.operands import Part
-from mneme.planning.planner import Planner
-from mneme.records.model import launch_of
-from mneme.rules.policy import ComparePolicy
 from mneme.tune.code_keys import code_key
-from support import FIXTURES, needs, only_kernel, run, tool
+from support import needs, run, tool
 
-INSTANCE = only_kernel(FIXTURES / "cuda").instances[0]
-LAUNCH = launch_of(INSTANCE)
-#: The same, as if it were `scale<float>`.
+#: The recorded launch, as if it were `scale<float>`.
 OF_TEMPLATE = replace(LAUNCH, kernel_name="_Z5scaleIfEvPKiPT_f")
-IN, OUT, FACTOR = Part(0, 0, 8), Part(1, 0, 8), Part(2, 0, 4)
 KERNEL = "__global__ void %s(const int *in, %s *out, float factor) { *out = *in * factor * %s; }\n"
 LAUNCHER = (
     (KERNEL % ("k", "float", "GAIN"))
@@ -40,33 +31,18 @@ void call(cudaStream_t stream, const int *in, float *out, float factor) {
 )
 
 
-@pytest.fixture(scope="module")
-def builder():
-    with closing(Builder()) as builder:
-        yield builder
-
-
-@pytest.fixture
-def plan(builder):
-    def plan(path, source=None, config=None, launch=LAUNCH, **options):
-        request = request_of(mneme.Variant(path, source=source, **options), config)
-        return Planner(launch, ComparePolicy(), builder).plan(request, "sm_90")
-
-    return plan
-
-
 def chosen(plan):
     return function_name(plan.schedule.step.code.symbol)
 
 
 def test_a_launcher_is_built_and_known_by_its_code_alone(plan, tmp_path, monkeypatch):
-    first = plan("a.cu:call", LAUNCHER, defines={"GAIN": 2})
+    first = plan("a.cu:call", source=LAUNCHER, defines={"GAIN": 2})
     step = first.schedule.step
     assert (step.is_launcher, step.operands) == (True, (IN, OUT, FACTOR))
     monkeypatch.setenv("MNEME_CACHE_DIR", str(tmp_path))
-    again, other = (plan("a.cu:call", LAUNCHER, defines={"GAIN": each}) for each in (2, 3))
+    again, other = (plan("a.cu:call", source=LAUNCHER, defines={"GAIN": each}) for each in (2, 3))
     assert code_key(first) == code_key(again) != code_key(other)
-    assert chosen(plan("a.cu:k", LAUNCHER, defines={"GAIN": 2})) == "k"
+    assert chosen(plan("a.cu:k", source=LAUNCHER, defines={"GAIN": 2})) == "k"
 
 
 def test_a_compiled_launcher_takes_no_structure(plan, tmp_path):
@@ -88,21 +64,21 @@ def test_a_compiled_launcher_takes_no_structure(plan, tmp_path):
 )
 def test_a_template_is_named_as_in_cpp(plan, template, name, options, instance):
     source = f"template <{template}> " + KERNEL % ("k", "float", "N")
-    assert chosen(plan("a.cuh", source, kernel=name, **options)) == instance
+    assert chosen(plan("a.cuh", source=source, kernel=name, **options)) == instance
 
 
 @pytest.mark.parametrize("launch", [LAUNCH, OF_TEMPLATE], ids=["deduced", "recorded"])
 def test_a_template_gets_the_recorded_arguments(plan, launch):
     source = "".join("template <class T> " + KERNEL % (name, "T", 1) for name in ("k1", "k2"))
-    assert chosen(plan("a.cu:k1", source, launch=launch)) == "k1<float>"
+    assert chosen(plan("a.cu:k1", source=source, launch=launch)) == "k1<float>"
 
 
 def test_a_template_whose_arguments_are_unknown_is_shown(plan):
     source = "template <int N> " + KERNEL % ("k", "float", "N")
     with pytest.raises(CompileError, match=r"k is a template <int N>, .* 'k<\.\.\.>'"):
-        plan("a.cu", source)
+        plan("a.cu", source=source)
     with pytest.raises(CompileError) as raised:
-        plan("a.cu", source.replace("int N", "int N = 1").replace("*out =", "N.x = *out ="))
+        plan("a.cu", source=source.replace("int N", "int N = 1").replace("*out =", "N.x = *out ="))
     assert "a.cu(1): error" in raised.value.log
 
 
@@ -119,22 +95,22 @@ def test_an_instance_is_found_in_built_code_and_the_nearest_names_come_first(pla
 
 def test_a_hip_file_is_cuda(plan):
     source = "#ifdef __HIP_PLATFORM_NVIDIA__\n" + KERNEL % ("k", "float", 1) + "#endif"
-    assert chosen(plan("a.hip", source)) == "k"
+    assert chosen(plan("a.hip", source=source)) == "k"
 
 
 def test_shared_memory_may_be_an_expression(plan):
     source = "#define PAD 3\n" + KERNEL % ("k", "float", 1)
     config = mneme.Config(block=64, shared_mem="(blockDim.x + PAD) * sizeof(double)")
-    assert plan("a.cu", source, config).schedule.step.shape.shared_mem == 67 * 8
+    assert plan("a.cu", source=source, config=config).schedule.step.shape.shared_mem == 67 * 8
     assert mneme.Config(shared_mem=" 12") == mneme.Config(shared_mem=12)
     with pytest.raises(UnfitError, match=r"--shared-mem '1 - blockDim\.x': its value must be at"):
-        plan("a.cu", source, mneme.Config(shared_mem="1 - blockDim.x"))
+        plan("a.cu", source=source, config=mneme.Config(shared_mem="1 - blockDim.x"))
 
 
 def test_a_kernel_that_needs_a_tensor_map_is_sent_to_a_launcher(plan):
     source = "#include <cuda.h>\n__global__ void k(const __grid_constant__ CUtensorMap map) {}"
     with pytest.raises(UnfitError, match="it needs a tensor map, so give a launcher"):
-        plan("a.cu", source)
+        plan("a.cu", source=source)
 
 
 @needs("triton")
@@ -150,7 +126,7 @@ def kernel(x, y, factor, BLOCK: tl.constexpr):
 """
 
     def test_autotunes_list_is_a_searchs_space_and_its_first_is_the_default(self, plan):
-        assert plan("a.py", self.TUNED).schedule.step.shape.block == (32, 1, 1)
+        assert plan("a.py", source=self.TUNED).schedule.step.shape.block == (32, 1, 1)
         variant = mneme.Variant("a.py", source=self.TUNED, defines={"num_stages": 1})
         assert mneme.Search(INSTANCE, variant).settings()["space"] == {
             "triton_autotune": [f"BLOCK={n}, num_warps={n // 2}" for n in (2, 4, 8)]
@@ -158,7 +134,7 @@ def kernel(x, y, factor, BLOCK: tl.constexpr):
         assert mneme.Search(INSTANCE, variant, params={"BLOCK": [4]}).trials == 1
 
     def test_a_constant_may_be_an_expression(self, plan):
-        found = plan("a.py", self.TUNED, defines={"BLOCK": "next_power_of_2(3 + 0 * arg2)"})
+        found = plan("a.py", source=self.TUNED, defines={"BLOCK": "next_power_of_2(3 + 0 * arg2)"})
         assert found.names()["BLOCK"] == "4"
 
     def test_scratch_has_the_type_that_is_given(self, plan):
@@ -166,10 +142,12 @@ def kernel(x, y, factor, BLOCK: tl.constexpr):
             "tl.store(y", "tl.static_assert(x.dtype.element_ty == tl.float16); tl.store(y"
         )
         assert (
-            plan("a.py", source, args="zeros(16, f16), arg1, 2").schedule.step.operands[0].is_zeroed
+            plan("a.py", source=source, args="zeros(16, f16), arg1, 2")
+            .schedule.step.operands[0]
+            .is_zeroed
         )
         with pytest.raises(CompileError):
-            plan("a.py", source, args="zeros(16), arg1, 2")
+            plan("a.py", source=source, args="zeros(16), arg1, 2")
 
     def test_a_stride_of_one_is_no_tile(self, plan):
         source = """import triton, triton.language as tl
@@ -178,12 +156,12 @@ def kernel(x, y, stride, n, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
     tl.store(y + tl.program_id(0) * stride + at, tl.load(x + at, at < n), at < n)
 """
-        found = plan("a.py", source, args="arg0,arg1,1,4", defines={"BLOCK": 4})
+        found = plan("a.py", source=source, args="arg0,arg1,1,4", defines={"BLOCK": 4})
         assert found.schedule.step.shape.grid == LAUNCH.shape.grid
 
     def test_the_recorded_grid_is_tried_after_a_guess(self, plan):
         source = self.TUNED.replace("factor,", "n,").replace(") * factor", ", at < n)")
-        found = plan("a.py", source, args="arg0,arg1,20", defines={"BLOCK": 4})
+        found = plan("a.py", source=source, args="arg0,arg1,20", defines={"BLOCK": 4})
         assert [each.schedule.step.shape.grid[0] for each in (found, found.fallback)] == [5, 2]
 
     def test_gluon_builds(self, plan):
@@ -195,7 +173,7 @@ def kernel(x, y, factor, layout: gl.constexpr):
     gl.store(y + at, gl.load(x + at) * factor)
 """
         defines = {"layout": "gl.BlockedLayout([1], [32], [1], [0])", "num_warps": 1}
-        step = plan("a.py", source, defines=defines).schedule.step
+        step = plan("a.py", source=source, defines=defines).schedule.step
         assert (step.operands[:3], step.shape.block) == ((IN, OUT, FACTOR), (32, 1, 1))
 
 

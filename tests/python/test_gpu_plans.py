@@ -1,6 +1,6 @@
 """Variants of a CUDA record as far as their code, arguments and launch, which needs no GPU.
 
-The record is that of `scale(const int *in, float *out, float factor)`, on 2 blocks of 4 threads.
+The record is that of cuda_record.py.
 """
 
 import ast
@@ -15,6 +15,7 @@ import pytest
 
 import lambda_project
 import mneme
+from cuda_record import FACTOR, IN, LAUNCH, OUT
 from mneme.binary.elf import MachineCode
 from mneme.binary.signature.discovery import Module
 from mneme.binary.signature.model import Signature
@@ -27,21 +28,17 @@ from mneme.building.programs import units_in
 from mneme.building.reading import read_variant
 from mneme.building.tools import CompileError
 from mneme.errors import UnfitError
-from mneme.judge.requests import request_of
 from mneme.model.kinds import kind_for
-from mneme.model.operands import Constant, Part, Supplies
+from mneme.model.operands import Constant, Supplies
 from mneme.model.request import Request
 from mneme.model.variant import language_of
 from mneme.planning.captures import match_captures
 from mneme.planning.planner import Planner
 from mneme.planning.triton_grid import triton_grid
-from mneme.records.model import launch_of
 from mneme.report.sentences import describe
 from mneme.rules.policy import ComparePolicy
-from support import FIXTURES, GPU_PROGRAMS, needs, notes_of, only_kernel, run, tool
+from support import FIXTURES, GPU_PROGRAMS, needs, notes_of, run, tool
 
-LAUNCH = launch_of(only_kernel(FIXTURES / "cuda").instances[0])
-IN, OUT, FACTOR = Part(0, 0, 8), Part(1, 0, 8), Part(2, 0, 4)
 NULL = Constant(bytes(8))
 SCALE = """%s
 __global__ void scale(const int *in, float *out, float factor) { out[threadIdx.x] = %s; }
@@ -73,21 +70,6 @@ def triton_poi_0(in_ptr0, out_ptr0, ks0, XBLOCK : tl.constexpr):
     tl.store(out_ptr0 + xindex, tl.load(in_ptr0 + xindex) * ks0)
 \'\'\', device_str='cuda')
 """
-
-
-@pytest.fixture(scope="module")
-def builder():
-    with closing(Builder()) as builder:
-        yield builder
-
-
-@pytest.fixture
-def plan(builder):
-    def plan(path, config=None, launch=LAUNCH, **options):
-        candidates = Planner(launch, ComparePolicy(), builder)
-        return candidates.plan(request_of(mneme.Variant(path, **options), config), "sm_90")
-
-    return plan
 
 
 def instructions(plan):

@@ -52,17 +52,22 @@ def include_directories(words: Sequence[str]) -> list[str]:
     return [*(word[2:] for word in others if word.startswith("-I")), *separate]
 
 
+def to_linker(*words: str) -> list[str]:
+    """The words that make a compiler pass these on to its linker."""
+    return [part for word in words for part in ("-Xlinker", word)]
+
+
 def for_linker(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """Returns the libraries, the files and the options that are for the linker, and the others."""
     directories, others = take(words, ("-L", "--library-path"))
     libraries, others = take(others, ("-l", "--library"))
     passed, others = take(others, ("-Xlinker", "--linker-options"))
     own = [f"-L{each}" for each in directories] + [f"-l{each}" for each in libraries]
-    own += [word for each in passed for word in ("-Xlinker", each)]
+    own += to_linker(*passed)
     rest: list[str] = []
     for before, word in zip(["", *others], others, strict=False):
         if word.startswith("-Wl,"):
-            own += [part for each in word.split(",")[1:] for part in ("-Xlinker", each)]
+            own += to_linker(*word.split(",")[1:])
         else:
             is_own = _FOR_LINKER.fullmatch(word) and before not in ("-include", "-D")
             (own if is_own else rest).append(word)

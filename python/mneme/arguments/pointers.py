@@ -9,7 +9,7 @@ import numpy as np
 from mneme.arguments import tensor_maps
 from mneme.arguments.tensor_maps import TensorMap
 from mneme.binary.elf import source_name
-from mneme.binary.signature.model import POINTER_SIZE, CType, Parameter, Signature
+from mneme.binary.signature.model import POINTER_SIZE, CType, Member, Parameter, Signature
 from mneme.snapshots.table import BufferTable
 
 #: Constant memory is no larger than this. A larger global is taken for an array of data.
@@ -66,6 +66,18 @@ def is_tensor_map(ctype: CType | None) -> bool:
     )
 
 
+def _map_at(
+    data: bytes, offset: int, ctype: CType | None, member: Member | None, room: int
+) -> TensorMap | None:
+    """`data` is of that type, and has that member at the offset. Its array has `room` bytes."""
+    if offset % tensor_maps.ALIGNMENT:
+        return None
+    is_declared = is_tensor_map(member.type if member else None) or (
+        is_tensor_map(ctype) and not offset
+    )
+    return tensor_maps.decode_map(data[offset:], room, is_declared=is_declared)
+
+
 class _Search:
     def __init__(self, table: BufferTable) -> None:
         self._aliases, self._rows = table.aliases, np.flatnonzero(table.sizes)
@@ -100,24 +112,19 @@ class _Search:
                 declared = ctype
             if isinstance(holder, int) and len(data) == POINTER_SIZE and not is_indirect:
                 places = [*places, *names] if member else list(names)
-            if _may_hold_pointers(declared):
-                row, start = int(self._rows[owners[at]]), int(starts[at])
-                declared = declared if declared and declared.pointee else None
-                decoded, is_whole = None, is_tensor_map(ctype) or len(data) == tensor_maps.SIZE
-                if not declared and (offset % tensor_maps.ALIGNMENT == 0):
-                    room, own = int(self._sizes[owners[at]]) - start, data[offset:]
-                    is_declared = is_tensor_map(member.type if member else None) or (
-                        is_tensor_map(ctype) and not offset
-                    )
-                    decoded = tensor_maps.decode_map(own, room, is_declared=is_declared)
-                if decoded:
-                    stems = [n + ("" if is_whole and not offset else f".map{maps}") for n in names]
-                    if member and not is_whole:
-                        stems = [re.sub(r"\.opaque$", "", member.path_in(name)) for name in names]
-                    places, maps = [*(f"{each}.base" for each in stems), *places], maps + 1
-                yield Pointer(
-                    tuple(places), holder, offset, is_indirect, declared, row, start, decoded
-                )
+            if not _may_hold_pointers(declared):
+                continue
+            row, start = int(self._rows[owners[at]]), int(starts[at])
+            declared = declared if declared and declared.pointee else None
+            room = int(self._sizes[owners[at]]) - start
+            decoded = None if declared else _map_at(data, offset, ctype, member, room)
+            if decoded:
+                is_whole = is_tensor_map(ctype) or len(data) == tensor_maps.SIZE
+                stems = [n + ("" if is_whole and not offset else f".map{maps}") for n in names]
+                if member and not is_whole:
+                    stems = [re.sub(r"\.opaque$", "", member.path_in(name)) for name in names]
+                places, maps = [*(f"{each}.base" for each in stems), *places], maps + 1
+            yield Pointer(tuple(places), holder, offset, is_indirect, declared, row, start, decoded)
 
 
 def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:

@@ -21,7 +21,7 @@ _OTHER_KINDS = 0b1101
 _MOST_DIMENSIONS, _STRIDE_UNIT = 5, 16
 #: The offsets of the words with the strides, and of those with the sizes.
 _STRIDES, _SIZES = 12, 32
-#: By their numbers in a map. The last of each kind of float flushes subnormals or is TF32.
+#: By their numbers in a map. Beside plain f32, there are TF32 and forms that flush subnormals.
 _TYPES = (
     *(DType.U8, DType.U16, DType.U32, DType.I32, DType.U64, DType.I64),
     *(DType.F16, DType.F32, DType.F32, DType.F64, DType.BF16, DType.F32, DType.F32),

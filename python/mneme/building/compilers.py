@@ -12,7 +12,7 @@ from mneme.building.gpu_build import build_cuda_source
 from mneme.building.host_programs import build_from_host_program, described
 from mneme.building.host_source import command, compile_library
 from mneme.building.kernel_choice import choose_kernel, missing_kernel
-from mneme.building.launchers import build_launcher, built_launcher
+from mneme.building.launchers import launcher_from_source, launcher_in_binary
 from mneme.building.llvm.clang_source import build_with_clang
 from mneme.building.llvm.lowering import Lowering
 from mneme.building.programs import build_from_program, embedded_ir
@@ -67,9 +67,9 @@ def build_kind(kind: Kind, builder: Builder, file: VariantFile, target: Target) 
     """Raises CompileError, UnfitError, InputError and MachineError."""
     is_cuda = kind.vendor == CudaDetails.vendor
     if names_launcher(file):
-        return build_launcher(builder, file, target, is_cuda=is_cuda)
+        return launcher_from_source(builder, file, target, is_cuda=is_cuda)
     if kind.language is Language.PROGRAM and (
-        launcher := built_launcher(builder, file, target, is_cuda=is_cuda)
+        launcher := launcher_in_binary(builder, file, target, is_cuda=is_cuda)
     ):
         return launcher
     build: Build = globals()[kind.compiler](builder, file, target)

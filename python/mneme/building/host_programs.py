@@ -19,27 +19,27 @@ from mneme.errors import UnfitError
 _INVOKER = re.compile(r"mneme::host::detail::Signature<(.*)>::invoke\(")
 
 
-def _whole_functions(code: MachineCode) -> list[str]:
+def whole_functions(code: MachineCode) -> list[str]:
     """Without the parts and copies that an optimiser makes, such as `f.cold`."""
     return [each for each in code.functions if "." not in each]
 
 
+def takes_index(symbol: str) -> bool:
+    """Whether its first parameter shows it to be a host kernel."""
+    return (
+        "5Index" in symbol  # This spares demangling most symbols.
+        and "mneme::host::Index" in (parameter_spellings(demangle(symbol)) or [""])[0]
+    )
+
+
 def host_kernels(code: MachineCode) -> list[str]:
     """The functions that may be kernels. One that is `extern "C"` does not show its parameters."""
-    return [
-        each
-        for each in _whole_functions(code)
-        if not each.startswith("_")
-        or (
-            "5Index" in each
-            and "mneme::host::Index" in (parameter_spellings(demangle(each)) or [""])[0]
-        )
-    ]
+    return [each for each in whole_functions(code) if not each.startswith("_") or takes_index(each)]
 
 
 def _invokers(code: MachineCode) -> dict[str, list[str]]:
     """The types of the arguments that each passes on."""
-    symbols = (each for each in _whole_functions(code) if "6invoke" in each)
+    symbols = (each for each in whole_functions(code) if "6invoke" in each)
     found = ((each, _INVOKER.match(demangle(each))) for each in symbols)
     return {symbol: split_list(match[1]) for symbol, match in found if match}
 

@@ -30,12 +30,17 @@ def _named(kernels: Sequence[str], file: VariantFile, recorded: str) -> list[str
     assert file.kernel
     name, bracket, rest = file.kernel.partition("<")
     rest = re.sub(r"\w+", lambda word: str(file.defines.get(word[0], word[0])), rest)
-    for spelling in (name + bracket + rest, name + template_arguments(function_name(recorded))):
-        if same := [k for k in kernels if _plain(spelling) in (k, _plain(function_name(k)))]:
-            return same
-        if bracket:
-            return []
-    return [k for k in kernels if function_name(k).startswith(f"{name.strip()}<")]
+
+    def spelt(spelling: str) -> list[str]:
+        return [k for k in kernels if _plain(spelling) in (k, _plain(function_name(k)))]
+
+    if bracket:
+        return spelt(name + bracket + rest)
+    return (
+        spelt(name)
+        or spelt(name + template_arguments(function_name(recorded)))
+        or [k for k in kernels if function_name(k).startswith(f"{name.strip()}<")]
+    )
 
 
 def namesakes(kernels: Sequence[str], recorded: str, file: VariantFile | None) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mneme._support import cache
-from mneme._support.compiler_flags import for_linker
+from mneme._support.compiler_flags import for_linker, to_linker
 from mneme._support.files import scratch_directory
 from mneme.building import host_source
 from mneme.building.builder import Builder
@@ -20,10 +20,6 @@ _CUDA_LIBRARIES = "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse
 _PRIVATE = "-Bsymbolic", "--exclude-libs=ALL", "--gc-sections"
 
 
-def _to_linker(*words: str) -> list[str]:
-    return [part for word in words for part in ("-Xlinker", word)]
-
-
 def _users_words(file: VariantFile) -> Iterator[str]:
     """The library is loaded from another directory, and must still find what it needs."""
     words = for_linker(file.given_options)[0]
@@ -31,10 +27,10 @@ def _users_words(file: VariantFile) -> Iterator[str]:
         if before == "-Xlinker" or word.startswith(("-l", "-X")):
             yield word
         elif word.startswith("-L"):
-            yield from (word, *_to_linker(f"-rpath={Path(word[2:]).absolute()}"))
+            yield from (word, *to_linker(f"-rpath={Path(word[2:]).absolute()}"))
         elif re.search(r"\.so[.\d]*$", word):
             path = Path(word).absolute()
-            yield from _to_linker(str(path), f"-rpath={path.parent}")
+            yield from to_linker(str(path), f"-rpath={path.parent}")
         else:
             yield word
 
@@ -74,24 +70,24 @@ def _link(
     libraries: dict[str, Path],
 ) -> Path:
     """The linker finds `libraries` by their names."""
-    users = list(_users_words(file))
+    users, image = list(_users_words(file)), code.read_bytes()
 
     def make() -> tuple[bytes, str]:
         with scratch_directory() as scratch:
             for name, path in libraries.items():
                 (scratch / f"lib{name}.so").symlink_to(path)
-            is_archive = code.read_bytes().startswith(b"!<arch>")
+            is_archive = image.startswith(b"!<arch>")
             (own := scratch / f"launcher.{'a' if is_archive else 'o'}").symlink_to(code.absolute())
             inputs = [str(own)]
             if is_archive:
-                inputs = _to_linker("--whole-archive", str(own), "--no-whole-archive")
+                inputs = to_linker("--whole-archive", str(own), "--no-whole-archive")
             words = *inputs, *users, f"-L{scratch}", *last_words, "-o", scratch / "launcher.so"
             log = run_tool(file.path, *command, *words)
             return (scratch / "launcher.so").read_bytes(), log
 
     # Only the linker knows which files the user's words lead to.
     setting = list(map(str, command)), last_words, libraries, users and uuid.uuid4()
-    return builder.cached(cache.digest("launcher", code.read_bytes(), setting), make)[0]
+    return builder.cached(cache.digest("launcher", image, setting), make)[0]
 
 
 def link_for_cuda(
@@ -111,8 +107,8 @@ def link_for_cuda(
     command += [each for each in file.options if each.startswith(("-D", "-I"))]
     command += [f"-L{each}" for each in nvcc.resolve().parent.parent.glob("lib*")]
     directories = dict.fromkeys(each.parent for each in libraries.values())
-    last = _to_linker(*_PRIVATE, *(f"-rpath={each}" for each in directories))
-    last += _to_linker(
+    last = to_linker(*_PRIVATE, *(f"-rpath={each}" for each in directories))
+    last += to_linker(
         "--as-needed", *(f"-l{name}" for name in libraries), "--no-as-needed", "-lcuda"
     )
     return _link(
@@ -124,5 +120,5 @@ def link_for_host(builder: Builder, file: VariantFile, code: Path) -> Path:
     """Raises CompileError and MachineError."""
     command = [*host_source.command(), *for_linker(file.options)[1]]
     return _link(
-        builder, file, code, command, [*_to_linker(*_PRIVATE), *host_source.link_flags()], {}
+        builder, file, code, command, [*to_linker(*_PRIVATE), *host_source.link_flags()], {}
     )

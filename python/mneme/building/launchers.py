@@ -9,13 +9,13 @@ from mneme._support.compiler_flags import for_front_end, for_linker, for_ptxas
 from mneme._support.files import read_file, scratch_directory
 from mneme._support.installation import PREFIX
 from mneme._support.text import encode
-from mneme.binary.elf import MachineCode, demangle, is_compilers_own, unqualified_name
-from mneme.binary.signature.spelling import parameter_spellings
+from mneme.binary.elf import MachineCode, is_compilers_own, unqualified_name
 from mneme.building import host_source
 from mneme.building.builder import Build, Builder, Target, stored
 from mneme.building.definitions import definitions_of
 from mneme.building.device_link import with_all_features
 from mneme.building.gpu_source import ALLOW_MINOR_VERSIONS, FOR_NVCC
+from mneme.building.host_programs import takes_index, whole_functions
 from mneme.building.kernel_choice import choose_kernel, namesakes
 from mneme.building.launcher_link import link_for_cuda, link_for_host
 from mneme.building.own_command import bare_words
@@ -90,14 +90,18 @@ def _object_of(
     unlinked = replace(file, given_options=for_linker(file.given_options)[1])
     project, failures = project_of(builder, unlinked, target), list[CompileError]()
     for trailer in _trailers(file, target):
-        for words in [[]] if project else _own_commands(file, architecture):
+        if project:
             try:
-                if not project:
-                    return *_compile(builder, file, words, trailer), words, ()
                 compiled, command = project.compile_launcher(trailer, _FOR_HOST_COMPILER)
                 return compiled.path, compiled.log, bare_words(command), project.note(command)
             except CompileError as error:
                 failures.append(error)
+        else:
+            for words in _own_commands(file, architecture):
+                try:
+                    return *_compile(builder, file, words, trailer), words, ()
+                except CompileError as error:
+                    failures.append(error)
     raise min(failures, key=lambda each: (lacks_only_kernel(each.log), each.log.count("error")))
 
 
@@ -109,23 +113,17 @@ def _link(
     return link_for_host(builder, file, code)
 
 
-def build_launcher(builder: Builder, file: VariantFile, target: Target, *, is_cuda: bool) -> Build:
-    """From a source. Raises as `build_kind` does."""
+def launcher_from_source(
+    builder: Builder, file: VariantFile, target: Target, *, is_cuda: bool
+) -> Build:
+    """Raises as `build_kind` does."""
     architecture = with_all_features(target.architecture) if is_cuda else ""
     code, log, words, notes = _object_of(builder, file, target, architecture)
     library = _link(builder, file, code, architecture, words)
     return Build(library, ENTRY, log, notes=notes, is_launcher=True)
 
 
-def _functions_in(image: bytes) -> list[str]:
-    return [each for each in MachineCode(image).functions if "." not in each]
-
-
-def _takes_index(symbol: str) -> bool:
-    return "mneme::host::Index" in next(iter(parameter_spellings(demangle(symbol)) or []), "")
-
-
-def built_launcher(
+def launcher_in_binary(
     builder: Builder, file: VariantFile, target: Target, *, is_cuda: bool
 ) -> Build | None:
     """From a library, an object or an archive. None unless the user has named a host function.
@@ -143,12 +141,12 @@ def built_launcher(
         if not file.is_named_in_path:
             return None
         image = _link(builder, file, path, architecture).read_bytes()
-    found = namesakes(_functions_in(image), target.kernel, file)
+    found = namesakes(whole_functions(MachineCode(image)), target.kernel, file)
     # A host kernel that is `extern "C"` looks like any function.
     is_doubtful = (
         not is_cuda and not file.is_named_in_path and not all(e.startswith("_Z") for e in found)
     )
-    if not found or is_doubtful or any(map(_takes_index, found)):
+    if not found or is_doubtful or any(map(takes_index, found)):
         return None
     return Build(stored(image), choose_kernel(found, target.kernel, file), is_launcher=True)
 

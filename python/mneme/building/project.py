@@ -29,6 +29,10 @@ _SOURCE_SUFFIXES = (".cu", ".hip", ".cpp", ".cc", ".cxx", ".c")
 _MOST_TRIES = 6
 
 
+def _is_nvcc(command: Command) -> bool:
+    return "nvcc" in Path(bare_words(command)[0]).name
+
+
 class Project:
     """The commands that bear on one variant. Its methods raise as a kind's `build` does."""
 
@@ -159,7 +163,7 @@ class Project:
 
     def build_for_cuda(self) -> Build:
         command = self._cuda_command()
-        is_nvcc = "nvcc" in Path(bare_words(command)[0]).name
+        is_nvcc = _is_nvcc(command)
         if self._target.pipeline and is_nvcc:
             raise UnfitError(
                 f"{self._file.database} compiles {command.source.name} with nvcc, which makes no "
@@ -190,7 +194,7 @@ class Project:
         """An object of the variant and the trailer. `flags` are for the host's compiler."""
         if not (command := next(self._likeliest(), None)):
             raise self._no_kernel([])
-        file, is_nvcc = self._file, "nvcc" in Path(bare_words(command)[0]).name
+        file, is_nvcc = self._file, _is_nvcc(command)
         text = host_source.including(self._path) if file.is_on_disk else file.with_line_marker()
         own = [f"-I{command.source.parent}", *(f"-Xcompiler={e}" if is_nvcc else e for e in flags)]
         words = self._words(command, own)

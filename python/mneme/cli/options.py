@@ -31,7 +31,7 @@ LlvmOption: TypeAlias = Annotated[
         "$MNEME_LLVM, else by the IR's version]",
     ),
 ]
-SaveSlowerOption = Annotated[
+SaveSlowerOption: TypeAlias = Annotated[
     bool, Option("--save-slower", help="Save it even if it is surely slower.")
 ]
 RoundingOption: TypeAlias = Annotated[

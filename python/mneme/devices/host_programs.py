@@ -2,7 +2,6 @@
 
 import operator
 import platform
-import signal
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -14,9 +13,8 @@ from mneme import _core
 from mneme._support.extents import Extents, from_pairs
 from mneme.binary.elf import MachineCode, Variable, source_name
 from mneme.devices.interface import Launch, read_code
-from mneme.devices.launcher import LauncherCopy
+from mneme.devices.launcher import LauncherCopy, Manner, time_or_fault
 from mneme.errors import RecordError
-from mneme.model.finding import Failure, StoppedError
 from mneme.model.messages import Resources
 from mneme.model.races import Line, Order
 from mneme.model.schedule import Code
@@ -46,7 +44,7 @@ class HostProgram:
     def bias(self) -> int:
         raise NotImplementedError
 
-    def _run(self, values: list[bytes], shape: Shape, *manner: int) -> int:
+    def _run(self, values: list[bytes], shape: Shape, manner: Manner) -> int:
         """Returns its nanoseconds. Raises TrialError."""
         raise NotImplementedError
 
@@ -69,8 +67,8 @@ class HostProgram:
 
         def run() -> int:
             pattern, self.stack_pattern = self.stack_pattern, 0
-            manner = self.is_guarded, _ORDERS.index(self.order), pattern
-            return self.around(partial(self._run, values, shape, *manner))
+            manner = Manner(self.is_guarded, _ORDERS.index(self.order), pattern)
+            return self.around(partial(self._run, values, shape, manner))
 
         return run
 
@@ -124,12 +122,9 @@ class HostKernel(HostProgram):
     def reset_thread_locals(self) -> None:
         self.library.reset_thread_locals()
 
-    def _run(self, values: list[bytes], shape: Shape, *manner: int) -> int:
-        is_guarded, order, pattern = manner
+    def _run(self, values: list[bytes], shape: Shape, manner: Manner) -> int:
         launch = self.kernel, self.invoker, shape.grid, shape.block, values
-        if (time := _core.host_run_kernel(*launch, bool(is_guarded), order, pattern)) < 0:
-            raise StoppedError(Failure.FAULT(cause=signal.Signals(-time).name))
-        return time
+        return time_or_fault(_core.host_run_kernel(*launch, *manner))
 
 
 class HostLauncher(HostProgram):
@@ -163,9 +158,10 @@ class HostLauncher(HostProgram):
     def reset_thread_locals(self) -> None:
         pass
 
-    def _run(self, values: list[bytes], shape: Shape, *manner: int) -> int:
-        is_guarded, order, pattern = manner
+    def _run(self, values: list[bytes], shape: Shape, manner: Manner) -> int:
         is_first, self._was_called = not self._was_called, True
-        made = self._copy.call(values, bool(is_guarded), order, pattern or is_first * (2**64 - 1))
+        if is_first and not manner.stack_pattern:  # What this call allocates may be kept.
+            manner = manner._replace(stack_pattern=2**64 - 1)
+        made = self._copy.call(values, manner)
         self.unguarded_bytes += made.kept * is_first
         return made.nanoseconds

@@ -7,6 +7,7 @@ closed before the next is opened, since records of one run overlap.
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from enum import IntEnum
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -96,6 +97,26 @@ class Program(Protocol):
         """The arguments must fit the parameters. Raises TrialError."""
 
     def resources(self, shape: Shape) -> Resources: ...
+
+
+class HostCode:
+    """What a Program has if it is host code that launches kernels: no module of its own."""
+
+    #: For messages, such as "a launcher".
+    what: str
+    parameter_sizes = thread_locals = None
+    borrowed: Mapping[str, int] = MappingProxyType({})
+    constant_margin = range(0)
+    probes = ()
+
+    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
+        return {}
+
+    def reset_thread_locals(self) -> None:
+        pass
+
+    def find_global(self, name: str, size: int) -> int:
+        raise RecordError(f"{self.what} has no global {name}")
 
 
 @runtime_checkable

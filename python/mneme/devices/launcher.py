@@ -14,6 +14,24 @@ from mneme.model.finding import Failure, StoppedError, TrialError
 from mneme.model.schedule import Code
 
 
+class Manner(NamedTuple):
+    """How host kernels run, as in cpp/replay/HostReplay.hpp."""
+
+    is_guarded: bool = False
+    order: int = 0
+    stack_pattern: int = 0
+
+
+_PLAINLY = Manner()
+
+
+def time_or_fault(result: int) -> int:
+    """Host code gives its nanoseconds, or its fault's signal negated. Raises StoppedError."""
+    if result < 0:
+        raise StoppedError(Failure.FAULT(cause=signal.Signals(-result).name))
+    return result
+
+
 class Call(NamedTuple):
     #: Until it returned, which on a GPU may be before its work has ended.
     nanoseconds: int
@@ -46,17 +64,10 @@ class LauncherCopy:
             raise TrialError(Failure.UNFIT(reason=reason)) from None
         self.bias = self._launcher.bias
 
-    def call(
-        self,
-        values: Sequence[bytes],
-        is_guarded: bool = False,
-        order: int = 0,
-        stack_pattern: int = 0,
-    ) -> Call:
-        """In the default stream. The manner is as for a host kernel. Raises TrialError."""
-        time, deed, kept = self._launcher.call(list(values), 0, is_guarded, order, stack_pattern)
-        if time < 0:
-            raise StoppedError(Failure.FAULT(cause=signal.Signals(-time).name))
+    def call(self, values: Sequence[bytes], manner: Manner = _PLAINLY) -> Call:
+        """In the default stream. Raises TrialError."""
+        result, deed, kept = self._launcher.call(list(values), *manner)
+        time = time_or_fault(result)
         if deed:
             raise TrialError(Failure.LAUNCHER_FAILED(deed=decode(deed)))
         return Call(time, kept)

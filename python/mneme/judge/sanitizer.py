@@ -42,13 +42,11 @@ class _Watch:
         self._scratch = tempfile.TemporaryDirectory(prefix="mneme-")
         self._log, self._record, self._trial = Path(self._scratch.name, "log"), record, trial
         code = trial.schedule.step.code
-        kernel = (
-            code.symbol
-            if isinstance(code, Code) and not code.is_launcher
-            else None
-            if code
-            else record.launch.kernel_name
-        )
+        kernel: str | None = None  # Host code may launch any kernel.
+        if not code:
+            kernel = record.launch.kernel_name
+        elif isinstance(code, Code) and not code.is_launcher:
+            kernel = code.symbol
         self.supervisor = Supervisor(start, sanitizer_command(program, tool, kernel, self._log))
 
     def run(self) -> str:

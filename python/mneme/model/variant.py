@@ -18,6 +18,7 @@ from mneme.snapshots.snapshot import StrPath
 
 #: In place of a compile database, this keeps Mneme from looking for one.
 _NO_DATABASE = "none"
+#: Such as `edit.cu:passes`, `libfast.so.1:ns::call<4>` or `model.py::rmsnorm`.
 _FILE_AND_NAME = re.compile(
     rf"(.*?(?:{'|'.join(map(re.escape, KINDS))})(?:\.\d+)*)::?\s*([^/]*?)\s*", re.I | re.S
 )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from mneme.model.finding import Finding, Hint, Note
 from mneme.model.operands import Constant, Converted, Operand, Part
 from mneme.model.schedule import Code, Schedule
 from mneme.planning.declared import declared_parameters, machine_code_of
-from mneme.planning.expressions import Names, constants_of
+from mneme.planning.expressions import Names, constants_of, macros_of
 from mneme.planning.matching import Match, match, operands_for
 from mneme.planning.plan import Context, Plan, as_fallback, hints_on_maps, remarks_on_match
 from mneme.planning.scalars import Scalars
@@ -115,9 +116,6 @@ class CompiledPlanner:
         self._parameters = declared_parameters(build, file, self._launch.details.hidden_parameters)
         self._shared_mem = _shared_memory_by_triton(file)
 
-    def _file_names(self) -> Names:
-        return {**constants_of(self._file), **self._file.defines}
-
     def _with_debug_info(self) -> Build | None:
         """A program cannot be built again, but the source that its line table names can."""
         from mneme.planning.captures import files_with_lambdas
@@ -144,11 +142,13 @@ class CompiledPlanner:
     def _match(self, parameters: list[Declared]) -> Match:
         args, recorded = self._file.args, self._context.recorded
         try:
-            return match(parameters, args, recorded, self._file_names)
+            return match(parameters, args, recorded, partial(macros_of, self._file))
         except UnfitError:
             if self._shared_mem is None:
                 raise
-        found = match(parameters[: -len(HIDDEN_PARAMETERS)], args, recorded, self._file_names)
+        found = match(
+            parameters[: -len(HIDDEN_PARAMETERS)], args, recorded, partial(macros_of, self._file)
+        )
         return Match([*found.values, *map(null, HIDDEN_PARAMETERS)])
 
     def _matched(self, parameters: list[Declared]) -> Plan:

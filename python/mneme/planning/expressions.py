@@ -76,6 +76,11 @@ def constants_of(file: VariantFile) -> dict[str, str]:
     return {name: value for text in texts for name, value in constants_in(text).items()}
 
 
+def macros_of(file: VariantFile) -> Names:
+    """Its constants, and the macros that the user gives."""
+    return {**constants_of(file), **file.defines}
+
+
 def is_float(formula: Formula) -> bool:
     return any(
         isinstance(each, float) or (isinstance(each, Read) and each.dtype.is_float)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mneme._support.dtypes import DType, numpy_type
@@ -20,7 +21,7 @@ from mneme.model.config import Config
 from mneme.model.finding import Finding, Hint, Note
 from mneme.model.schedule import Code, Schedule
 from mneme.planning.declared import machine_code_of
-from mneme.planning.expressions import Names, constants_of
+from mneme.planning.expressions import macros_of
 from mneme.planning.given import given_value
 from mneme.planning.matching import match, operands_for
 from mneme.planning.plan import Context, Plan, as_fallback, hints_on_maps, remarks_on_match
@@ -137,9 +138,7 @@ def plan_launcher(context: Context, file: VariantFile, build: Build) -> Plan:
     if args is not None and len(args) > len(parameters):
         args = [each for each in args if each != _STREAM]
     code, shape = Code(build.path, build.symbol, letters, is_launcher=True), context.launch.shape
-
-    def macros() -> Names:
-        return {**constants_of(file), **file.defines}
+    macros = partial(macros_of, file)
 
     def plan_with(values: Sequence[Value]) -> Plan:
         return Plan(

@@ -194,8 +194,9 @@ class TritonPlanner:
         x, y, z = sizes_for(programs, *launched)
         values = {name: value_of(each, *launched) for name, each in scalars.items()}
         numbers, new = _positive(values | compiled.constants), _positive(compiled.constants)
-        axes = triton_grid(self._kernel, (x, y, z), numbers, old, new)
-        guess = ", ".join(axes if may_guess else COMPONENTS[:3])
+        guess = ", ".join(
+            triton_grid(self._kernel, (x, y, z), numbers, old, new) if may_guess else COMPONENTS[:3]
+        )
         known = {**names, **dict(zip(COMPONENTS, programs, strict=False))}
         block = metadata["num_warps"] * _WARP_SIZE, 1, 1
         usual = *size_formulas("its grid", guess, known, launched), *block, metadata["shared"]
@@ -220,14 +221,14 @@ class TritonPlanner:
     ) -> Plan:
         """If a guessed grid fails, the recorded one is tried too."""
         compiled = self._compile(parameters, values, is_general=is_general)
-        guessed, recorded = (
-            self._plan_of(compiled, parameters, values, is_general=is_general, may_guess=each)
-            for each in (True, False)
-        )
+        plan = partial(self._plan_of, compiled, parameters, values, is_general=is_general)
+        guessed = plan(may_guess=True)
         # With a recorded constant that has changed, there is no doubt that the grid must too.
-        is_sure = any(self._recorded.get(k, v) != v for k, v in compiled.constants.items())
+        if any(self._recorded.get(k, v) != v for k, v in compiled.constants.items()):
+            return guessed
+        recorded = plan(may_guess=False)
         is_same = guessed.schedule == recorded.schedule
-        return guessed if is_sure or is_same else replace(guessed, fallback=recorded)
+        return guessed if is_same else replace(guessed, fallback=recorded)
 
     def _plan_of(
         self,

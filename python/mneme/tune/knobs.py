@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from mneme.building.builder import Builder, Target
 from mneme.building.definitions import names_launcher
-from mneme.building.launchers import built_launcher
+from mneme.building.launchers import launcher_in_binary
 from mneme.building.reading import read_variant
 from mneme.building.tools import CompileError
 from mneme.errors import InputError
@@ -54,7 +54,7 @@ def _is_launcher(launch: RecordedLaunch, variant: Variant) -> bool:
         isinstance(details, CudaDetails),
     )
     with closing(Builder()) as builder, suppress(CompileError):  # Its trial reports that.
-        return bool(built_launcher(builder, file, target, is_cuda=is_cuda))
+        return bool(launcher_in_binary(builder, file, target, is_cuda=is_cuda))
     return False
 
 

@@ -2,10 +2,10 @@
 
 import itertools
 import pickle
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import CellType, FunctionType, MappingProxyType
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,9 @@ from mneme._support.user_code import (
     users_traceback,
 )
 from mneme.binary.elf import Variable
-from mneme.devices.interface import AddressSpace, Launch
-from mneme.errors import RecordError
+from mneme.devices.interface import AddressSpace, HostCode, Launch
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
-from mneme.model.races import Line
 from mneme.model.schedule import Function, Passed
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
@@ -73,13 +71,10 @@ def _outline(value: Any, depth: int = _STATE_DEPTH) -> object:
     return id(value), len(parts), [_outline(each, depth - 1) for each in inner]
 
 
-class FunctionProgram:
+class FunctionProgram(HostCode):
     """A Program. It is loaded anew for each trial, so nothing stays from the trial before."""
 
-    parameter_sizes = thread_locals = None
-    borrowed: Mapping[str, int] = MappingProxyType({})
-    constant_margin = range(0)
-    probes = ()
+    what = "a function"
 
     def __init__(self, function: Function, space: AddressSpace, device_name: str) -> None:
         """Raises TrialError."""
@@ -101,15 +96,6 @@ class FunctionProgram:
     def remembered(self) -> str | None:
         """The name of a variable in which the function has stored something."""
         return next((k for k, v in self._state().items() if self._first_state.get(k) != v), None)
-
-    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
-        return {}
-
-    def reset_thread_locals(self) -> None:
-        pass
-
-    def find_global(self, name: str, size: int) -> int:
-        raise RecordError(f"a function has no global {name}")
 
     def _value(self, passed: Passed, data: Bytes) -> object:
         address = int.from_bytes(data, "little") if passed.is_pointer else 0

@@ -64,7 +64,7 @@ template <class Result> const char *failureOf([[maybe_unused]] const Result &res
   return nullptr;
 }
 
-/// python/mneme/building/launchers.py reads the parameters from the symbol of `call`.
+/// python/mneme/planning/launcher_plan.py reads the parameters from the symbol of `call`.
 template <class... Parameters> struct Signature {
   template <class Function> static const char *call(Function function, Call given) {
     // Braces evaluate in order.

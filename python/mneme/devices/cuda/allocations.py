@@ -11,9 +11,10 @@ from mneme.devices.cuda.sanitizer_api import listen
 
 _DRIVER_CALLS, _ON_ENTRY = 1, 0
 #: The ids of the driver's calls, each with the position of its stream among its parameters.
-#: They are cuMemAlloc, cuMemAllocManaged, cuMemAllocAsync and cuMemAllocFromPoolAsync.
+#: They are cuMemAlloc, cuMemAllocManaged, cuMemAllocAsync and cuMemAllocFromPoolAsync. Each call
+#: that takes a stream has a second id, for programs with a default stream for each thread.
 _ALLOCATING = {243: None, 371: None, 598: 2, 599: 2, 611: 3, 612: 3}
-#: cuMemFree and cuMemFreeAsync.
+#: cuMemFree, and both ids of cuMemFreeAsync.
 _FREEING = 245, 600, 601
 #: These take a null stream for the calling thread's own.
 _PER_THREAD, _THREADS_STREAM = (599, 612), 2

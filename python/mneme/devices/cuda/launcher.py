@@ -1,22 +1,19 @@
 """A launcher whose kernels run on an NVIDIA GPU."""
 
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from types import MappingProxyType
 
 from mneme._support.extents import Extents, from_pairs
 from mneme.binary.elf import Variable
 from mneme.devices.cuda.allocations import Allocations
 from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.devices.cuda.stopwatch import Stopwatch
-from mneme.devices.interface import Launch
+from mneme.devices.interface import HostCode, Launch
 from mneme.devices.launcher import LauncherCopy
-from mneme.errors import RecordError
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
-from mneme.model.races import Line
 from mneme.model.schedule import Code
 from mneme.records.launch import Shape
 from mneme.snapshots.pieces import Bytes
@@ -26,13 +23,10 @@ _FIRST_POISON = 0xFF
 _CALLS_FOR_HOST_TIME = 7
 
 
-class CudaLauncher:
+class CudaLauncher(HostCode):
     """A Program and a Launcher."""
 
-    parameter_sizes = thread_locals = None
-    borrowed: Mapping[str, int] = MappingProxyType({})
-    constant_margin = range(0)
-    probes = ()
+    what = "a launcher"
     unguarded_bytes = 0
 
     def __init__(
@@ -65,15 +59,6 @@ class CudaLauncher:
             for _ in range(_CALLS_FOR_HOST_TIME):
                 launch()
         return statistics.median_low(times)
-
-    def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
-        return {}
-
-    def reset_thread_locals(self) -> None:
-        pass
-
-    def find_global(self, name: str, size: int) -> int:
-        raise RecordError(f"a launcher has no global {name}")
 
     def _run(self, values: Sequence[bytes]) -> int:
         poison, self.poison, times = self.poison, 0, self._host_times

@@ -120,7 +120,7 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         if step.is_launcher and device_variables(step.code.path, launch.details.architecture):
             has_state = True
         if (clusters or 0, 1, 1) == tuple(each or 1 for each in launch.details.cluster):
-            clusters = None
+            clusters = None  # It keeps the original's.
         names = step.code.symbol, step.code.invoker
         code = model.StoredCode(digest, *names, has_state, step.is_launcher, clusters)
     if vendor == HostDetails.vendor:
