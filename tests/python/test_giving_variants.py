@@ -45,6 +45,23 @@ def test_a_launcher_is_built_and_known_by_its_code_alone(plan, tmp_path, monkeyp
     assert chosen(plan("a.cu:k", source=LAUNCHER, defines={"GAIN": 2})) == "k"
 
 
+def test_a_launchers_constants_count_as_its_code(plan, tmp_path, monkeypatch):
+    source = """namespace { __constant__ float table[] = {1, ON_DEVICE};
+    __global__ void k(const int *in, float *out, float factor) { *out = table[*in] * factor; } }
+    void call(const int *in, float *out, float factor) { k<<<1, 1>>>(in, out, factor * ON_HOST); }
+    """
+
+    def key(on_host, on_device):
+        defines = {"ON_HOST": on_host, "ON_DEVICE": on_device}
+        return code_key(plan("a.cu:call", source=source, defines=defines))
+
+    first = key("2.5f", 1)
+    monkeypatch.setenv("MNEME_CACHE_DIR", str(tmp_path))
+    assert first == key("2.5f", 1)
+    assert first != key("3.5f", 1)
+    assert first != key("2.5f", 2)
+
+
 def test_a_compiled_launcher_takes_no_structure(plan, tmp_path):
     (source := tmp_path / "a.cu").write_text("struct Pair { int a, b; }; void call(Pair) {}")
     run("c++", "-xc++", "-shared", "-fPIC", source, "-o", tmp_path / "liba.so")

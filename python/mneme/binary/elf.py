@@ -147,11 +147,6 @@ class MachineCode:
             if not _without_file_prefix(each.symbol).startswith(_COMPILERS_OWN)
         ]
 
-    @property
-    def host_text(self) -> bytes:
-        """A library's instructions."""
-        return self._image.section(b".text")
-
     def text_of(self, kernel: str) -> bytes:
         """A cubin's instructions for a kernel."""
         return self._image.section(encode(f".text.{kernel}"))

@@ -6,6 +6,7 @@ libraries, on imported Python modules and on the compiler.
 
 import ast
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,9 @@ from mneme.model.result import ReplayResult
 from mneme.model.schedule import Code, Function
 from mneme.planning.plan import Plan
 
+#: nvcc puts this into the names of static kernels and variables, which host code holds as strings.
+_HASH_OF_PATH = re.compile(rb"(_INTERNAL_|_GLOBAL__N__)[0-9a-f]{8}")
+
 
 @functools.lru_cache(maxsize=1024)
 def _digest_of_code(code: Code) -> str:
@@ -28,8 +32,8 @@ def _digest_of_code(code: Code) -> str:
         return MachineCode(image).digest_of_code(code.symbol)
     built_for = [each.architecture for fatbin in fatbins_in(image) for each in fatbin]
     cubins = [each.code for each in units_in(code.path, f"sm_{max(built_for, default=0)}")]
-    kernels = sorted(each.instructions(name) for each in cubins for name in each.kernels)
-    return cache.digest(MachineCode(image).host_text, *kernels)
+    host = MachineCode(_HASH_OF_PATH.sub(rb"\g<1>00000000", image))
+    return cache.digest(*(each.digest_of_code(code.symbol) for each in (host, *cubins)))
 
 
 def _imported_by(text: str | bytes, beside: Path, roots: Sequence[Path]) -> Iterator[Path]:
