@@ -10,6 +10,8 @@
 #include <elf.h>
 #include <memory>
 #include <stdexcept>
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace mneme {
 namespace {
@@ -42,6 +44,12 @@ std::vector<Elf64_Shdr> readSections(std::string_view image, const Elf64_Ehdr &h
   while (sections.size() < count)
     sections.push_back(loadAt<Elf64_Shdr>(table, sections.size() * sizeof(Elf64_Shdr)));
   return sections;
+}
+
+template <class Row> std::vector<Row> rowsIn(std::string_view section) {
+  std::vector<Row> rows(section.size() / sizeof(Row));
+  section.copy(reinterpret_cast<char *>(rows.data()), rows.size() * sizeof(Row));
+  return rows;
 }
 
 } // namespace
@@ -137,6 +145,26 @@ std::string_view CodeImage::functionAt(std::uint64_t value) const {
     if (symbol.isFunction && symbol.value == value)
       return symbol.name;
   return {};
+}
+
+bool CodeImage::redirectImport(std::uint64_t bias, std::string_view import,
+                               void (*function)()) const {
+  const auto table = rowsIn<Elf64_Sym>(section(".dynsym"));
+  const std::string_view names = section(".dynstr");
+  const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  bool isFound = false;
+  for (const char *relocations : {".rela.plt", ".rela.dyn"})
+    for (const auto &relocation : rowsIn<Elf64_Rela>(section(relocations))) {
+      const std::string_view name = names.substr(table.at(ELF64_R_SYM(relocation.r_info)).st_name);
+      const std::uint64_t slot = bias + relocation.r_offset;
+      if (name.substr(0, name.find('\0')) == import &&
+          ::mprotect(reinterpret_cast<void *>(slot - (slot % page)), page,
+                     PROT_READ | PROT_WRITE) == 0) {
+        *reinterpret_cast<void (**)()>(slot) = function;
+        isFound = true;
+      }
+    }
+  return isFound;
 }
 
 std::string demangle(const std::string &symbol) {

@@ -43,6 +43,9 @@ public:
   [[nodiscard]] bool definesFunction(std::string_view name) const;
   /// The name of the function that starts at `value`, or empty.
   [[nodiscard]] std::string_view functionAt(std::uint64_t value) const;
+  /// For a library that is loaded with that bias: makes it call `function` in place of an import.
+  /// Returns whether it has that import.
+  bool redirectImport(std::uint64_t bias, std::string_view import, void (*function)()) const;
 
 private:
   struct Contents {

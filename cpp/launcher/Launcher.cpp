@@ -46,12 +46,6 @@ thread_local CallInProgress inProgress{};
   std::abort();
 }
 
-template <class Row> std::vector<Row> rowsIn(std::string_view section) {
-  std::vector<Row> rows(section.size() / sizeof(Row));
-  section.copy(reinterpret_cast<char *>(rows.data()), rows.size() * sizeof(Row));
-  return rows;
-}
-
 /// The loader would take a name that it has seen for the library that it has loaded then.
 std::uint64_t loadCopy(std::string_view image, const std::string &directory, int flags) {
   static std::atomic<unsigned> copies{0};
@@ -90,22 +84,6 @@ Launcher::Launcher(std::string image, const std::string &directory, std::string_
     redirect(name, reinterpret_cast<void (*)()>(onExit));
   redirect("abort", onAbort);
   redirect("__assert_fail", reinterpret_cast<void (*)()>(onAssertion));
-}
-
-void Launcher::redirect(std::string_view import, void (*function)()) const {
-  const auto symbols = rowsIn<ElfW(Sym)>(code_.section(".dynsym"));
-  const std::string_view names = code_.section(".dynstr");
-  const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
-  for (const char *section : {".rela.plt", ".rela.dyn"})
-    for (const auto &relocation : rowsIn<ElfW(Rela)>(code_.section(section))) {
-      const std::string_view name =
-          names.substr(symbols.at(ELF64_R_SYM(relocation.r_info)).st_name);
-      const std::uint64_t slot = bias_ + relocation.r_offset;
-      if (name.substr(0, name.find('\0')) == import &&
-          ::mprotect(reinterpret_cast<void *>(slot - (slot % page)), page,
-                     PROT_READ | PROT_WRITE) == 0)
-        *reinterpret_cast<void (**)()>(slot) = function;
-    }
 }
 
 void Launcher::cutShort(const char *deed) {

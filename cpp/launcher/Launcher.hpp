@@ -33,7 +33,9 @@ public:
   static void cutShort(const char *deed);
 
   /// Makes the library call `function` in place of one that it imports.
-  void redirect(std::string_view import, void (*function)()) const;
+  void redirect(std::string_view import, void (*function)()) const {
+    code_.redirectImport(bias_, import, function);
+  }
   /// What the loader has added to the library's addresses.
   [[nodiscard]] std::uint64_t bias() const { return bias_; }
 

@@ -1,10 +1,12 @@
 # The recorder links its own copy of the snapshot code, so that it depends on the application's
 # libmnemert only through RecorderLink.hpp.
 add_library(mneme_recorder_core STATIC
+  ChainFinder.cpp
   Config.cpp
   LoadedObject.cpp
   Recorder.cpp
   Report.cpp
+  Step.cpp
   Survey.cpp
   Vendor.cpp
   cuda/BoundedWait.cpp
@@ -22,7 +24,11 @@ add_library(mneme_recorder_core STATIC
   cuda/calls/MemoryCalls.cpp
   cuda/calls/ModuleCalls.cpp
   cuda/calls/NewerCalls.cpp
+  cuda/calls/Ordering.cpp
   cuda/calls/StreamCalls.cpp
+  cuda/chains/CapturedFrees.cpp
+  cuda/chains/Chain.cpp
+  cuda/chains/ChainHolder.cpp
   cuda/code/KernelResolver.cpp
   cuda/code/KernelTraits.cpp
   cuda/code/ModuleRegistry.cpp
@@ -33,6 +39,7 @@ add_library(mneme_recorder_core STATIC
   cuda/cupti/KernelTimes.cpp
   cuda/cupti/Subscription.cpp
   cuda/graphs/ConditionalBodies.cpp
+  cuda/graphs/GraphChains.cpp
   cuda/graphs/GraphRecorder.cpp
   cuda/graphs/GraphShadow.cpp
   cuda/graphs/GraphStages.cpp
@@ -54,6 +61,7 @@ add_library(mneme_recorder_core STATIC
   memory/Blocks.cpp
   memory/CopyRing.cpp
   memory/DeviceState.cpp
+  memory/FreedBlocks.cpp
   memory/PointerSearch.cpp
   memory/Reachability.cpp
   memory/Scanner.cpp
@@ -61,6 +69,7 @@ add_library(mneme_recorder_core STATIC
   origin/LaunchOrigin.cpp
   origin/Ranges.cpp
   replace/Case.cpp
+  replace/ChainMatch.cpp
   replace/Formula.cpp
   replace/OriginalArguments.cpp
   replace/Replacements.cpp
@@ -69,6 +78,9 @@ add_library(mneme_recorder_core STATIC
   select/Rank.cpp
   select/ScalarArguments.cpp
   select/Selector.cpp
+  sequence/SequenceCapture.cpp
+  sequence/SequenceMemory.cpp
+  sequence/Sequences.cpp
   store/Files.cpp
   store/Journal.cpp
   store/SnapshotStore.cpp)
@@ -83,5 +95,5 @@ target_link_options(mneme_recorder PRIVATE
 set_target_properties(mneme_recorder PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS mneme_recorder LIBRARY DESTINATION lib)
 mneme_set_warnings(mneme_recorder_core mneme_recorder)
-mneme_compile_in_batches(mneme_recorder_core 33)
+mneme_compile_in_batches(mneme_recorder_core 39)
 mneme_compile_in_batches(mneme_recorder 3)

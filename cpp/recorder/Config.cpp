@@ -37,6 +37,10 @@ Config Config::load(const std::string &path) {
     config.onlyKernels.emplace(json.at("only_kernels").get<std::string>());
   if (!json.at("range").is_null())
     config.range.emplace(json.at("range").get<std::string>());
+  if (!json.at("sequence").is_null())
+    config.sequencePattern.emplace(json.at("sequence").get<std::string>());
+  config.isThrough = json.at("is_through");
+  json.at("followed_modules").get_to(config.followedModules);
   config.distinctArguments = json.at("distinct_args");
   config.hunts = json.at("hunts");
   config.huntsNan = json.at("hunts_nan");

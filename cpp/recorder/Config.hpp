@@ -47,6 +47,10 @@ struct Config {
   std::optional<NamePattern> onlyKernels; ///< Sees the mangled name too.
   /// Only launches with a matching name in their origin are eligible.
   std::optional<NamePattern> range;
+  /// Sequences are recorded, and no single launch. The pattern is for their ranges or, if
+  /// `isThrough`, for their last kernels.
+  std::optional<NamePattern> sequencePattern;
+  bool isThrough = false;
   bool distinctArguments = false;
 
   /// Every eligible launch is captured, and only the first is kept that faults, or that makes a NaN
@@ -59,6 +63,8 @@ struct Config {
   /// What Interpreter runs. Empty to leave a Python program's interpreter alone.
   std::string pythonSource;
   bool followsOperators = false;
+  /// Each call of a PyTorch module whose class matches is a range. Empty for none.
+  std::string followedModules;
   /// The Python line of every launch is looked up, and not just that of the captured ones.
   bool followsLines = false;
 

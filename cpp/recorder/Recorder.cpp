@@ -2,16 +2,12 @@
 
 #include "binary/Hash.hpp"
 #include "recorder/hunt/NanSearch.hpp"
+#include "recorder/sequence/Sequences.hpp"
 
 #include <nlohmann/json.hpp>
 
 namespace mneme::recorder {
 namespace {
-
-class KernelFailed : public std::runtime_error {
-public:
-  using std::runtime_error::runtime_error;
-};
 
 bool isInEnabledScope(const Launch &launch) {
   for (const runtime::Scope &scope : runtime::activeScopes())
@@ -34,13 +30,16 @@ Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocatio
       replacements_(config_, fileName_, report_),
       journal_(config_.recordDirectory + (rank == 0 ? "/" : "/rank" + std::to_string(rank)),
                config_, config_.runDirectory + "/" + fileName_),
-      store_(journal_.directory(), config_.reserve, config_.hunts),
-      interpreter_(config_.pythonSource, report_) {
+      store_(journal_.directory(), config_.reserve, config_.hunts), interpreter_(config_, report_) {
   if (config_.range)
     rangeFilter_.emplace(*config_.range);
-  if (config_.followsOperators && enabled())
-    interpreter_.followOperators();
+  if (config_.sequencePattern && enabled())
+    sequences_ = std::make_unique<Sequences>(*this);
+  if (enabled())
+    interpreter_.followPyTorch();
 }
+
+Recorder::~Recorder() = default;
 
 std::optional<Counts> Recorder::countsFor(const std::string &name,
                                           const std::string &demangledName) {
@@ -72,15 +71,38 @@ Kernel &Recorder::kernel(DeviceVendors vendor, const std::string &name,
   const std::optional<Counts> counts = countsFor(name, identity.demangledName);
   std::unique_ptr<Candidates> candidates = replacements_.candidatesFor(name, *identity.code);
   std::unique_lock lock(mutex_);
-  Kernel &kernel = kernels_
-                       .try_emplace(hash, std::move(identity), counts, config_.keepRepeats,
-                                    std::move(candidates))
-                       .first->second;
+  const auto [entry, isNew] = kernels_.try_emplace(hash, std::move(identity), counts,
+                                                   config_.keepRepeats, std::move(candidates));
+  Kernel &kernel = entry->second;
+  if (isNew)
+    replacements_.noteStepsOf(kernel);
   lock.unlock();
   reportTotals();
-  if (config_.followsOperators) // PyTorch may have been imported after CUDA had started.
-    interpreter_.followOperators();
+  interpreter_.followPyTorch(); // It may have been imported after CUDA had started.
   return kernel;
+}
+
+Kernel &Recorder::sequenceNamed(DeviceVendors vendor, const std::string &name, std::uint64_t kind) {
+  const std::uint64_t hash =
+      Hash().add("sequence").add(static_cast<std::uint64_t>(vendor)).add(name).add(kind).value();
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = kernels_.find(hash); known != kernels_.end())
+    return known->second;
+  KernelIdentity identity{
+      .vendor = vendor, .name = name, .demangledName = name, .code = nullptr, .staticHash = hash};
+  const auto counts = config_.isThrough ? config_.defaults : countsFor(name, name);
+  return kernels_.try_emplace(hash, std::move(identity), counts, config_.keepRepeats, nullptr)
+      .first->second;
+}
+
+std::optional<Choice> Recorder::chooseSequence(Kernel &sequence, const Launch &launch,
+                                               std::uint64_t first) {
+  const Configuration configuration{
+      .shape = launch.shape(), .ruleChanges = allocations_->ruleChanges(), .scalars = first};
+  if (const auto claim =
+          sequence.selector.admit(configuration, obstacleTo(sequence, launch, false), 0))
+    return Choice{.kernel = &sequence, .claim = *claim, .sample = std::nullopt};
+  return std::nullopt;
 }
 
 LaunchOrigin Recorder::originOf(const Launch &launch) {
@@ -90,12 +112,14 @@ LaunchOrigin Recorder::originOf(const Launch &launch) {
   return origin;
 }
 
-Survey::Ticket Recorder::countInSurvey(Kernel &kernel, const Launch &launch) {
+Survey::Ticket Recorder::countInSurvey(Kernel &kernel, const Launch &launch, const void *stream) {
   const LaunchOrigin origin = originOf(launch);
   if (rangeFilter_ && !rangeFilter_->matches(origin))
     return Survey::LeftOut;
-  return survey_.submitted(kernel, launch.shape(),
-                           kernel.scalars.fingerprint(launch, *allocations_), origin);
+  const auto [ticket, number] = survey_.submitted(
+      kernel, launch.shape(), kernel.scalars.fingerprint(launch, *allocations_), origin);
+  survey_.chains.submitted(kernel, launch, number, stream, *allocations_);
+  return ticket;
 }
 
 std::optional<PassedOver> Recorder::obstacleTo(const Kernel &kernel, const Launch &launch,
@@ -163,20 +187,28 @@ void Recorder::dropByName(const std::string &name, std::string_view why) noexcep
   }
 }
 
-ClosedGate Recorder::closeGate(const Device &device) {
-  expectNoObstacle(device);
-  // The holder of the GIL may come to wait at the gate, so the interpreter is asked first. Finding
-  // the tensors takes too long for every launch of a hunt.
-  PythonState python =
-      interpreter_.ask(config_.hunts ? Interpreter::Detail::Blocks : Interpreter::Detail::Tensors);
+ClosedGate Recorder::closeGate() {
   const bool closed = gate_.close(gateIsJammed_ ? PatienceAfterTimeout : config_.captureTimeout);
   gateIsJammed_ = !closed;
   if (!closed)
     throw StillRunning("another thread's copy, free or launch", config_.captureTimeout);
-  ClosedGate gate(&gate_);
+  return ClosedGate(&gate_);
+}
+
+ClosedGate Recorder::closeGate(const Device &device, std::optional<Interpreter::Detail> detail) {
+  expectNoObstacle(device);
+  // The holder of the GIL may come to wait at the gate, so the interpreter is asked first.
+  PythonState python = detail ? interpreter_.ask(*detail) : PythonState();
+  ClosedGate gate = closeGate();
   expectNoObstacle(device);
   python_ = std::move(python);
   return gate;
+}
+
+// Finding the tensors takes too long for every launch of a hunt.
+ClosedGate Recorder::closeGate(const Device &device) {
+  return closeGate(device,
+                   config_.hunts ? Interpreter::Detail::Blocks : Interpreter::Detail::Tensors);
 }
 
 std::unique_ptr<Capture> Recorder::capture(const Choice &choice, const Launch &launch,
@@ -219,7 +251,9 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   Scanner scanner(device);
   capture->state =
       DeviceState::find(launch, std::move(memory), python_, config_.captureAll, scanner);
-  Json fields = capture->state.describe(launch);
+  Json fields = describeShape(launch.shape());
+  fields.update(capture->state.describe());
+  fields["Launch"] = launch.details();
   LaunchOrigin origin = LaunchOrigin::of(launch);
   origin.frames = python_.frames;
   if (origin.views.empty() && !origin.label.empty()) // Kokkos passes large functors in a global.
@@ -247,13 +281,13 @@ std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const L
   return capture;
 }
 
-Json Recorder::awaitKernel(const Capture &capture, Outcome outcome) {
+void Recorder::awaitWork(Device &device, Outcome outcome) {
   if (outcome == Outcome::Threw)
     throw KernelFailed("the kernel threw an exception");
   if (outcome == Outcome::ReleasedMemory)
     throw Obstructed("the kernel released memory");
   try {
-    capture.device->synchronize();
+    device.synchronize();
   } catch (const StillRunning &) {
     throw StillRunning("the kernel", config_.captureTimeout);
   } catch (const Obstructed &) {
@@ -262,6 +296,10 @@ Json Recorder::awaitKernel(const Capture &capture, Outcome outcome) {
     report_.faultIsRecorded();
     throw KernelFailed(std::string("the kernel faulted (") + error.what() + ")");
   }
+}
+
+Json Recorder::awaitKernel(const Capture &capture, Outcome outcome) {
+  awaitWork(*capture.device, outcome);
   Json fields = Json::object();
   if (const auto time = capture.device->takeKernelTime())
     fields["Nanoseconds"] = time->count();
@@ -320,10 +358,10 @@ void Recorder::reportCost(const char *role, const Capture &capture, const Traffi
   report_.debug(line);
 }
 
-void Recorder::keep(const Capture &capture) {
+void Recorder::keep(const Choice &choice, const Journal::Instance &instance) {
   hasOffender_ = config_.hunts;
-  capture.choice.kernel->hasRecords = true;
-  capture.choice.kernel->selector.bind(capture.choice.claim, capture.instance.prologue);
+  choice.kernel->hasRecords = true;
+  choice.kernel->selector.bind(choice.claim, instance.prologue);
 }
 
 void Recorder::withdraw(const Capture &capture) {
@@ -341,12 +379,12 @@ bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
   }
   bool isKept = !config_.hunts;
   if (isKept)
-    keep(*capture);
+    keep(capture->choice, capture->instance);
   try {
     Json fields = awaitKernel(*capture, outcome);
     if (!isKept && isOffender(*capture, fields)) {
       isKept = true;
-      keep(*capture);
+      keep(capture->choice, capture->instance);
     }
     if (isKept) {
       captureEpilogue(*capture, fields);
@@ -359,7 +397,7 @@ bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noe
       return false;
     }
     if (!isKept)
-      keep(*capture);
+      keep(capture->choice, capture->instance);
     if (!config_.hunts || isKept) // To a hunt, a fault is a result and no problem.
       report_.problem(std::string("a record has no epilogue: ") + error.what());
     journal_.abandon(capture->instance, error.what());
@@ -390,6 +428,8 @@ void Recorder::reportTotals() {
 }
 
 void Recorder::finish() noexcept {
+  if (sequences_)
+    sequences_->finish();
   reportTotals();
   const std::scoped_lock lock(mutex_);
   for (const auto &[hash, kernel] : kernels_) {
@@ -402,7 +442,7 @@ void Recorder::finish() noexcept {
     }
   }
   try {
-    survey_.save();
+    survey_.finish();
   } catch (const std::exception &error) {
     report_.problem(error.what());
   }

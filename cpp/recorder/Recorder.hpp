@@ -12,7 +12,14 @@
 
 namespace mneme::recorder {
 
-/// A launch that the policy has selected.
+class Sequences;
+
+class KernelFailed : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A launch or a sequence that the policy has selected.
 struct Choice {
   Kernel *kernel;
   Selector::Claim claim;
@@ -44,6 +51,9 @@ public:
   };
 
   Recorder(Config config, std::uint64_t rank, AllocationTable &allocations);
+  Recorder(const Recorder &) = delete;
+  Recorder &operator=(const Recorder &) = delete;
+  ~Recorder();
 
   [[nodiscard]] bool enabled() const { return config_.enablesRank(rank_); }
   [[nodiscard]] const Config &config() const { return config_; }
@@ -52,6 +62,13 @@ public:
   Report &report() { return report_; }
   Survey &survey() { return survey_; }
   Replacements &replacements() { return replacements_; }
+  /// Null unless sequences are recorded. An adapter then gives all work to it, in place of
+  /// beginCapture().
+  Sequences *sequences() { return sequences_.get(); }
+  /// Whether it matters what comes between two launches.
+  [[nodiscard]] bool followsOrder() const {
+    return config_.survey || sequences_ || !replacements_.chains().empty();
+  }
 
   /// Returns the same object for the same name and code. It is slow, so adapters keep the result.
   /// \throws std::exception
@@ -71,7 +88,7 @@ public:
   bool endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
 
   /// Takes the place of beginCapture() in a survey. \throws std::exception
-  Survey::Ticket countInSurvey(Kernel &kernel, const Launch &launch);
+  Survey::Ticket countInSurvey(Kernel &kernel, const Launch &launch, const void *stream);
 
   // The steps of beginCapture(), for an adapter that submits several launches at once.
 
@@ -79,11 +96,29 @@ public:
   std::optional<Choice> choose(Kernel &kernel, const Launch &launch,
                                std::optional<Sample> sample = {}) noexcept;
   /// \throws std::exception if a capture now would disturb the application.
+  /// \param detail What python() is to say then.
+  ClosedGate closeGate(const Device &device, std::optional<Interpreter::Detail> detail);
   ClosedGate closeGate(const Device &device);
   /// Call it with the gate closed. If the capture fails, it drops the choice and returns null.
   std::unique_ptr<Capture> capture(const Choice &choice, const Launch &launch,
                                    Device &device) noexcept;
   void drop(const Choice &choice, const std::exception &why) noexcept;
+
+  // What a sequence's capture shares with that of a launch.
+
+  /// What counts the sequences of that name. \param kind Tells them from namesakes.
+  Kernel &sequenceNamed(DeviceVendors vendor, const std::string &name, std::uint64_t kind);
+  /// As choose(). \param first Stands for the first step, apart from its shape.
+  std::optional<Choice> chooseSequence(Kernel &sequence, const Launch &launch, std::uint64_t first);
+  /// For writing files alone. \throws StillRunning
+  ClosedGate closeGate();
+  /// \throws std::exception, and KernelFailed for a fault.
+  void awaitWork(Device &device, Outcome outcome);
+  void keep(const Choice &choice, const Journal::Instance &instance);
+  /// Use these three with the gate closed.
+  Journal &journal() { return journal_; }
+  SnapshotStore &store() { return store_; }
+  [[nodiscard]] const PythonState &python() const { return python_; }
 
   /// Writes the final counts. Call it once, as the process ends.
   void finish() noexcept;
@@ -101,7 +136,6 @@ private:
   /// Whether a hunt keeps a launch that has run to its end. If so, it adds why to `fields`.
   bool isOffender(const Capture &capture, Json &fields);
   void captureEpilogue(const Capture &capture, const Json &fields);
-  void keep(const Capture &capture);
   void withdraw(const Capture &capture);
   /// The memory as it is now, ready to be written. Without the shared store, its bytes are read
   /// only while it is written.
@@ -127,6 +161,7 @@ private:
   std::optional<RangeFilter> rangeFilter_;
   /// What the interpreter said just before the gate was closed. The closed gate guards it.
   PythonState python_;
+  std::unique_ptr<Sequences> sequences_;
   /// A hunt has found its launch.
   std::atomic<bool> hasOffender_{false};
 

@@ -24,8 +24,10 @@ Survey::OfShape &Survey::entryFor(std::string_view kernel, const LaunchShape &sh
   return known->second[shape];
 }
 
-Survey::Ticket Survey::submitted(const Kernel &kernel, const LaunchShape &shape,
-                                 std::uint64_t scalars, const LaunchOrigin &origin) {
+std::pair<Survey::Ticket, std::uint64_t> Survey::submitted(const Kernel &kernel,
+                                                           const LaunchShape &shape,
+                                                           std::uint64_t scalars,
+                                                           const LaunchOrigin &origin) {
   const std::scoped_lock lock(mutex_);
   OfShape &entry = entryFor(kernel.identity.name, shape);
   if (entry.scalars.size() < MostArgumentSets)
@@ -40,9 +42,9 @@ Survey::Ticket Survey::submitted(const Kernel &kernel, const LaunchShape &shape,
     entry.stride *= 2;
   }
   if (tickets_.size() < MostOrigins)
-    return tickets_.try_emplace(origin, tickets_.size()).first->second;
+    return {tickets_.try_emplace(origin, tickets_.size()).first->second, number};
   const auto known = tickets_.find(origin);
-  return known != tickets_.end() ? known->second : 0;
+  return {known != tickets_.end() ? known->second : 0, number};
 }
 
 void Survey::hold(std::uint32_t call, Ticket ticket) {
@@ -74,7 +76,7 @@ void Survey::ran(std::string_view kernel, const LaunchShape &shape, Ticket ticke
     save();
 }
 
-Json Survey::toJson() const {
+Json Survey::toJson() {
   Json origins = Json::array();
   for (const auto &[origin, ticket] : tickets_)
     origins[ticket] = origin.toJson();
@@ -95,7 +97,15 @@ Json Survey::toJson() const {
     }
     kernels.push_back({{"name", name}, {"shapes", shapes}});
   }
-  return {{"origins", origins}, {"kernels", kernels}};
+  return {{"origins", origins}, {"kernels", kernels}, {"chains", chains.toJson()}};
+}
+
+void Survey::finish() {
+  chains.endAll();
+  std::unique_lock lock(mutex_);
+  changed_ = !kernels_.empty();
+  lock.unlock();
+  save();
 }
 
 void Survey::save() {

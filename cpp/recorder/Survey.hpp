@@ -1,6 +1,6 @@
 #pragma once
 
-#include "recorder/Kernel.hpp"
+#include "recorder/ChainFinder.hpp"
 #include "recorder/origin/LaunchOrigin.hpp"
 
 #include <mutex>
@@ -22,8 +22,9 @@ public:
   Survey(std::string path, bool isFiltered) : path_(std::move(path)), isFiltered_(isFiltered) {}
 
   /// \param scalars The fingerprint of the launch's scalar arguments.
-  Ticket submitted(const Kernel &kernel, const LaunchShape &shape, std::uint64_t scalars,
-                   const LaunchOrigin &origin);
+  /// \return The ticket, and which of its kernel's launches it is.
+  std::pair<Ticket, std::uint64_t> submitted(const Kernel &kernel, const LaunchShape &shape,
+                                             std::uint64_t scalars, const LaunchOrigin &origin);
   /// These two keep a ticket under the number that the driver's call has, for a while.
   void hold(std::uint32_t call, Ticket ticket);
   Ticket ticketOf(std::uint32_t call);
@@ -31,6 +32,10 @@ public:
   void ran(std::string_view kernel, const LaunchShape &shape, Ticket ticket,
            std::chrono::nanoseconds time);
   void save();
+  /// Saves it with the chains that are still open.
+  void finish();
+
+  ChainFinder chains;
 
 private:
   struct Total {
@@ -48,7 +53,7 @@ private:
   };
 
   OfShape &entryFor(std::string_view kernel, const LaunchShape &shape);
-  [[nodiscard]] Json toJson() const;
+  [[nodiscard]] Json toJson();
 
   std::string path_;
   bool isFiltered_;

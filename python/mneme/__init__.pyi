@@ -33,6 +33,7 @@ from .records.model import Kernel as Kernel
 from .records.model import open_records as open_records
 from .records.origin import Origin as Origin
 from .records.selection import newest_kernels as newest_kernels
+from .records.sequence import RecordedStep as RecordedStep
 from .records.transfer import clean_records as clean_records
 from .records.transfer import copy_records as copy_records
 from .records.transfer import move_records as move_records

@@ -44,8 +44,9 @@ with atheris.instrument_imports(["mneme"]) if __name__ == "__main__" else contex
     from mneme.planning.values import literal
     from mneme.recording.filter_file import read_filter_file
     from mneme.records import transfer as record_transfer
-    from mneme.records.launch import Shape, load_memory, load_snapshots
+    from mneme.records.launch import load_memory, load_snapshots
     from mneme.records.model import launch_of, open_records
+    from mneme.records.shape import Shape
     from mneme.replacement.description import describe_saved
     from mneme.replacement.formula import Launched
     from mneme.replacement.rules import policy_for
@@ -76,7 +77,7 @@ SEEDS = {
     "builds": [Path(__file__).parent / "commands.json"],
     "edits": [
         *sorted(Path(__file__).parent.glob("*.seed")),
-        FIXTURES / "../../examples/pytorch/layer_norm.py",
+        FIXTURES / "../../examples/pytorch/fused.py",
     ],
 }
 

@@ -13,7 +13,7 @@ from mneme._support.dtypes import DType
 from mneme.building.compile_database import parse_database
 from mneme.building.own_command import bare_words
 from mneme.planning.expressions import constants_in, size_formulas, sizes_for
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.replacement.formula import Launched, Read, Span
 from support import build_flags, by_name, record, run, tool
 from variant_suite import OnHost

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import mneme
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.space import make_space
 from support import needs, run, run_mneme

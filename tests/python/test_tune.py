@@ -13,7 +13,7 @@ import pytest
 import mneme
 from mneme.model.timing import Timing
 from mneme.planning.scalars import Scalars
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.final import Final

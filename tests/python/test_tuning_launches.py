@@ -12,7 +12,7 @@ from mneme.binary.signature.spelling import type_of
 from mneme.model.timing import Speedup
 from mneme.planning.scalars import Scalars
 from mneme.planning.values import Declared
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.tune.advice import Terms, advice
 from mneme.tune.choices import Keep, Knob
 from mneme.tune.coverage import learn_coverage

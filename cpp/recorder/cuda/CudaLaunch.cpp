@@ -1,6 +1,7 @@
 #include "recorder/cuda/CudaLaunch.hpp"
 
 #include "recorder/cuda/Hazards.hpp"
+#include "recorder/cuda/OwnCalls.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -146,6 +147,46 @@ CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream str
   if (own != context && process.device.greenContexts.ownerOf(own) != context)
     throw std::runtime_error("the launch's stream does not belong to the current context");
   return own;
+}
+
+bool recordsEvent(const CUlaunchAttribute &attribute) {
+  return attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
+         attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT;
+}
+
+void launchWith(const Driver &driver, CUfunction function, const LaunchShape &shape,
+                CUstream stream, std::span<CUlaunchAttribute> attributes, void **arguments) {
+  const auto &[grid, block, shared] = shape;
+  const CUlaunchConfig config{.gridDimX = grid[0],
+                              .gridDimY = grid[1],
+                              .gridDimZ = grid[2],
+                              .blockDimX = block[0],
+                              .blockDimY = block[1],
+                              .blockDimZ = block[2],
+                              .sharedMemBytes = shared,
+                              .hStream = stream,
+                              .attrs = attributes.data(),
+                              .numAttrs = static_cast<unsigned>(attributes.size())};
+  MNEME_CUDA_CALL(driver, cuLaunchKernelEx, &config, function, arguments, nullptr);
+}
+
+StepSite siteOfStep(Process &process, CUstream stream) {
+  CUcontext context = nullptr;
+  process.driver.cuCtxGetCurrent(&context);
+  return {.vendor = DeviceVendors::CUDA,
+          .device = &process.device,
+          .context = context,
+          .stream = identityOf(stream),
+          .revisit = [&process, context](const std::function<void()> &work) {
+            const OwnCalls own(process.driver, context);
+            work();
+          }};
+}
+
+const void *identityOf(CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD)
+    return &makesOwnCalls();
+  return stream == nullptr ? CU_STREAM_LEGACY : stream;
 }
 
 bool CudaLaunch::isKernelOf(const runtime::Scope &scope) const {

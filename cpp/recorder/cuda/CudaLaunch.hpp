@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/cuda/Process.hpp"
+#include "recorder/sequence/Sequences.hpp"
 
 #include <span>
 
@@ -54,6 +55,19 @@ CUcontext expectStreamIn(CUcontext context, const Process &process, CUstream str
 /// \throws std::runtime_error
 std::vector<Parameter> parametersOf(const Driver &driver, CUfunction function);
 
+/// \throws std::runtime_error
+void launchWith(const Driver &driver, CUfunction function, const LaunchShape &shape,
+                CUstream stream, std::span<CUlaunchAttribute> attributes, void **arguments);
+
+/// Whether a launch with it records an event.
+bool recordsEvent(const CUlaunchAttribute &attribute);
+
+/// Tells streams apart. The default ones have no handles of their own.
+const void *identityOf(CUstream stream);
+
+/// For work that the calling thread submits to that stream.
+StepSite siteOfStep(Process &process, CUstream stream);
+
 /// Reads a launch's details from the driver. It lives within one callback, as do its arguments.
 class CudaLaunch final : public Launch {
 public:
@@ -65,6 +79,10 @@ public:
   [[nodiscard]] const LaunchCall &call() const { return *call_; }
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] const ResolvedKernel &resolved() const { return resolved_; }
+  /// For a kernel whose replacement has been chosen.
+  [[nodiscard]] OriginalArguments asOriginal() const {
+    return resolved_.kernel->candidates->argumentsOf(*this);
+  }
   [[nodiscard]] Grouping grouping() const;
   /// Those with which cuLaunchKernelEx would make the same launch.
   [[nodiscard]] std::vector<CUlaunchAttribute> attributes() const;

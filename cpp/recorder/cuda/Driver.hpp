@@ -75,6 +75,8 @@
   X(cuMemPoolSetAttribute) \
   X(cuMemcpy) \
   X(cuMemcpyAsync) \
+  X(cuMemsetD16Async) \
+  X(cuMemsetD32Async) \
   X(cuMemsetD8Async) \
   X(cuModuleGetFunction) \
   X(cuModuleGetGlobal) \
@@ -84,6 +86,7 @@
   X(cuStreamCreate) \
   X(cuStreamDestroy) \
   X(cuStreamGetAttribute) \
+  X(cuStreamGetCaptureInfo) \
   X(cuStreamGetCtx) \
   X(cuStreamGetFlags) \
   X(cuStreamIsCapturing) \

@@ -33,9 +33,6 @@ void addOfAllocations(const Driver &driver, std::span<const Allocation> reached,
   MNEME_CUDA_CALL(driver, cuCtxGetDevice, &current);
   for (const Allocation &allocation : reached) {
     const std::string what = "the memory at " + toString(allocation.extent.begin);
-    const bool isOnADevice = allocation.kind == MemoryKind::Device ||
-                             allocation.kind == MemoryKind::Pool ||
-                             allocation.kind == MemoryKind::Mapped;
     int owner = current;
     if (allocation.origin == Origin::Foreign)
       hazards.emplace("imported", what + " is an imported (IPC) or multicast mapping, which is "
@@ -43,7 +40,7 @@ void addOfAllocations(const Driver &driver, std::span<const Allocation> reached,
     else if (allocation.origin == Origin::Shared)
       hazards.emplace("ipc", what + " is IPC memory, which another process may have changed while "
                                     "the kernel ran");
-    else if (isOnADevice &&
+    else if (!isHostVisible(allocation.kind) &&
              driver.cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                                           toInteger(allocation.extent.begin)) == CUDA_SUCCESS &&
              owner != current)

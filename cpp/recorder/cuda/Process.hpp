@@ -2,6 +2,7 @@
 
 #include "recorder/cuda/CudaDevice.hpp"
 #include "recorder/cuda/ScopeMatcher.hpp"
+#include "recorder/cuda/chains/CapturedFrees.hpp"
 #include "recorder/cuda/code/KernelResolver.hpp"
 #include "recorder/cuda/replace/GlobalReader.hpp"
 
@@ -41,6 +42,7 @@ struct Process {
   KernelResolver kernels;
   GlobalReader watched;
   ScopeMatcher scopes;
+  CapturedFrees capturedFrees;
   std::atomic<bool> madeTextures{false};
   std::atomic<bool> madeSurfaces{false};
   /// How often `cacheConfigs` has changed.

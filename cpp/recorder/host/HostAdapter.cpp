@@ -17,6 +17,9 @@ thread_local bool insideKernel = false;
 /// Set from a release inside a kernel until its launch ends.
 thread_local bool releasedByKernel = false;
 
+/// A thread's launches follow each other, as those of a stream do.
+const void *streamOfThread() { return &insideKernel; }
+
 template <class Function> const void *codeOf(Function function) {
   return reinterpret_cast<const void *>(function);
 }
@@ -154,11 +157,15 @@ void HostAdapter::allocated(DeviceAddress address, std::uint64_t size) {
 }
 
 void HostAdapter::releasing(DeviceAddress address) {
+  const std::optional<Allocation> allocation = recorder_->allocations().startingAt(address);
+  if (Sequences *sequences = recorder_->sequences();
+      sequences != nullptr && allocation && !insideKernel)
+    sequences->noteFreeing(allocation->extent);
   if (insideKernel)
     releasedByKernel = true;
   else
     recorder_->gate().enter();
-  if (const auto allocation = recorder_->allocations().startingAt(address))
+  if (allocation)
     recorder_->allocations().remove(*allocation);
   if (!insideKernel)
     recorder_->gate().leave();
@@ -195,6 +202,15 @@ HostAdapter::Start HostAdapter::start(const host::detail::Launch &launch) noexce
     }
     const HostLaunch original(launch, library->bias, *kernel.identity.code);
     Start started;
+    if (Sequences *sequences = recorder_->sequences()) {
+      started.step =
+          sequences->begin(Step(kernel, original), {.vendor = DeviceVendors::Host,
+                                                    .device = &memory_,
+                                                    .context = nullptr,
+                                                    .stream = streamOfThread(),
+                                                    .revisit = [](const auto &work) { work(); }});
+      return started;
+    }
     std::optional<Sample> sample;
     if (kernel.candidates) {
       const HostReplacer::Outcome outcome = replacer_.decide(kernel, original, library->bias);
@@ -219,7 +235,7 @@ void HostAdapter::survey(const host::detail::Launch &launch) {
       Kernel &kernel = kernelAt(*object, codeOf(launch.kernel));
       const HostLaunch described(launch, object->bias, *kernel.identity.code);
       recorder_->survey().ran(kernel.identity.name, shapeOf(launch),
-                              recorder_->countInSurvey(kernel, described), taken);
+                              recorder_->countInSurvey(kernel, described, streamOfThread()), taken);
     }
   } catch (const std::exception &error) {
     recorder_->report().problem(std::string("a launch is not counted: ") + error.what());
@@ -235,14 +251,16 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
     survey(launch);
     return;
   }
-  auto [capture, replacement] = start(launch);
+  auto [capture, step, replacement] = start(launch);
   const auto run = [&] { replacement ? replacement() : runtime::execute(launch); };
-  if (!capture)
+  if (!capture && !step)
     recorder_->gate().enter();
   const auto end = [&](Recorder::Outcome outcome) {
     insideKernel = false;
     if (capture)
       recorder_->endCapture(std::move(capture), outcome);
+    else if (step)
+      std::exchange(step, nullptr)->end(outcome);
     else
       recorder_->gate().leave();
     releasedByKernel = false;

@@ -2,6 +2,7 @@
 
 #include "recorder/LoadedObject.hpp"
 #include "recorder/host/HostReplacer.hpp"
+#include "recorder/sequence/Sequences.hpp"
 
 namespace mneme::recorder {
 
@@ -35,6 +36,7 @@ private:
   /// What is settled before a kernel runs.
   struct Start {
     std::unique_ptr<Capture> capture;
+    std::unique_ptr<OpenStep> step;
     /// Runs the replacement. It is empty if the original runs.
     std::function<void()> replacement;
   };

@@ -50,9 +50,10 @@ std::optional<Allocation> AllocationTable::startingAt(DeviceAddress address) con
   return found == allocations_.end() ? std::nullopt : std::optional(found->second);
 }
 
-bool AllocationTable::holds(DeviceAddress address) {
+std::optional<Allocation> AllocationTable::holding(DeviceAddress address) {
   const std::scoped_lock lock(mutex);
-  return containing(address) != nullptr;
+  const Allocation *found = containing(address);
+  return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
 bool AllocationTable::holdsForeignMemory(Extent extent) {

@@ -30,6 +30,11 @@ struct Allocation {
   bool isBlock = false;
 };
 
+/// Whether the host can read and write such memory without a call.
+inline bool isHostVisible(MemoryKind kind) {
+  return kind != MemoryKind::Device && kind != MemoryKind::Pool && kind != MemoryKind::Mapped;
+}
+
 /// One vendor's memory at one moment.
 struct MemoryView {
   std::vector<Allocation> allocations; ///< Ascending and disjoint.
@@ -50,7 +55,8 @@ public:
   /// origin become one allocation, since one array may span many mappings.
   void add(Allocation allocation);
   [[nodiscard]] std::optional<Allocation> startingAt(DeviceAddress address) const;
-  [[nodiscard]] bool holds(DeviceAddress address);
+  [[nodiscard]] std::optional<Allocation> holding(DeviceAddress address);
+  [[nodiscard]] bool holds(DeviceAddress address) { return holding(address).has_value(); }
   [[nodiscard]] bool holdsForeignMemory(Extent extent);
   void markShared(DeviceAddress inside);
   /// Does nothing if another thread has been given the address since.

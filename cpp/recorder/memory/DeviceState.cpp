@@ -136,7 +136,13 @@ Snapshot DeviceState::live(Device &device) const {
                 });
 }
 
-Json DeviceState::describe(const Launch &launch) const {
+Json describeShape(const LaunchShape &shape) {
+  return {{"GridDims", toJson(shape.grid)},
+          {"BlockDims", toJson(shape.block)},
+          {"SharedMem", shape.sharedBytes}};
+}
+
+Json DeviceState::describe() const {
   Json arguments = Json::array();
   for (const std::string &argument : outline.args)
     arguments.push_back(toHex(argument));
@@ -145,17 +151,12 @@ Json DeviceState::describe(const Launch &launch) const {
     listed.push_back({{"Address", toString(allocation.extent.begin)},
                       {"Size", allocation.extent.size()},
                       {"Kind", toString(allocation.kind)}});
-  const LaunchShape shape = launch.shape();
-  Json fields{{"GridDims", toJson(shape.grid)},
-              {"BlockDims", toJson(shape.block)},
-              {"SharedMem", shape.sharedBytes},
-              {"Args", arguments},
+  Json fields{{"Args", arguments},
               {"CaptureMode", capturesAll ? "full" : "reachable"},
               {"CapturedBytes", capturedBytes},
               {"LeftOutBytes", leftOutBytes},
               {"Allocations", listed},
-              {"Hazards", hazards},
-              {"Launch", launch.details()}};
+              {"Hazards", hazards}};
   for (const auto &[extent, original] : aliases)
     fields["Aliases"].push_back({{"Address", toString(extent.begin)},
                                  {"Size", extent.size()},

@@ -34,8 +34,11 @@ struct DeviceState {
   /// Its contents are read from the device whenever they are asked for.
   [[nodiscard]] Snapshot live(Device &device) const;
 
-  /// The instance's JSON fields that describe the launch and its memory.
-  [[nodiscard]] Json describe(const Launch &launch) const;
+  /// The instance's JSON fields that describe the arguments and the memory.
+  [[nodiscard]] Json describe() const;
 };
+
+/// The JSON fields of a launch's shape.
+Json describeShape(const LaunchShape &shape);
 
 } // namespace mneme::recorder

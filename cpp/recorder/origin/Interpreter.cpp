@@ -110,6 +110,10 @@ struct Question {
   std::atomic<bool> isSettled{false};
 };
 
+// The program's interpreter calls these two and isAwaited(), through ctypes.
+std::uint64_t enterModule(const char *name) noexcept { return pushRange(DomainOfModules, name); }
+void leaveModule(const char *call) noexcept { popRange(DomainOfModules, call); }
+
 Extent extentIn(const Json &row) {
   const DeviceAddress begin{row.at(0).get<std::uint64_t>()};
   return {.begin = begin, .end = begin + row.at(1).get<std::uint64_t>()};
@@ -165,7 +169,9 @@ PythonState Interpreter::ask(Detail detail) noexcept try {
   return {};
 }
 
-void Interpreter::followOperators() noexcept {
+void Interpreter::followPyTorch() noexcept {
+  if (!config_->followsOperators && config_->followedModules.empty())
+    return;
   const PythonApi *api = source_->empty() || isFollowing_ ? nullptr : PythonApi::running();
   if (api != nullptr && !isFollowing_.exchange(true) &&
       api->addPendingCall(startFollowing, this) != 0)
@@ -176,16 +182,19 @@ int Interpreter::startFollowing(void *self) {
   auto &interpreter = *static_cast<Interpreter *>(self);
   const PythonApi *api = PythonApi::running();
   PythonApi::Object function =
-      api != nullptr ? api->function(*interpreter.source_, "follow_operators") : nullptr;
+      api != nullptr ? api->function(*interpreter.source_, "follow") : nullptr;
   if (function == nullptr)
     return 0;
-  PythonApi::Object result = api->call(function, nullptr);
+  const Config &config = *interpreter.config_;
+  PythonApi::Object result =
+      api->call(function, "isKKK", int{config.followsOperators}, config.followedModules.c_str(),
+                &enterModule, &isAwaited, &leaveModule);
   if (result == nullptr) // Only what is meant for the program gets here, such as Ctrl-C.
     return -1;
   if (const std::string outcome = api->textOf(result); outcome == "later")
     interpreter.isFollowing_ = false;
   else if (!outcome.empty())
-    interpreter.report_->problem("PyTorch's operators cannot be followed: " + outcome);
+    interpreter.report_->problem("PyTorch's operators and modules cannot be followed: " + outcome);
   return 0;
 }
 

@@ -39,18 +39,20 @@ public:
   /// Each includes those before it.
   enum class Detail : std::uint8_t { Frames, Blocks, Tensors };
 
-  /// \param source The text of that file. If it is empty, the interpreter is left alone.
-  Interpreter(const std::string &source, Report &report) : source_(&source), report_(&report) {}
+  /// If the configuration lacks the text of that file, the interpreter is left alone.
+  Interpreter(const Config &config, Report &report)
+      : config_(&config), source_(&config.pythonSource), report_(&report) {}
 
   /// Call it with the gate open. It lets the program's other Python threads run meanwhile.
   PythonState ask(Detail detail) noexcept;
-  /// Has the main thread make PyTorch report its operators as NVTX ranges, once it has been
-  /// imported.
-  void followOperators() noexcept;
+  /// Has the main thread make PyTorch report its operators and its modules as ranges, once it has
+  /// been imported, if the configuration asks for those.
+  void followPyTorch() noexcept;
 
 private:
   static int startFollowing(void *self);
 
+  const Config *config_;
   const std::string *source_;
   Report *report_;
   /// Questions that were not answered in time, and still are not.

@@ -47,11 +47,18 @@ std::vector<std::string> viewsInArguments(const Launch &launch) {
 
 } // namespace
 
+std::string plainNameOf(const Range &range) {
+  const std::optional<LaunchOrigin::Operator> found = operatorIn(range.name);
+  return found ? found->name : range.name;
+}
+
 LaunchOrigin LaunchOrigin::of(const Launch &launch) {
   LaunchOrigin origin;
   for (Range &range : openRanges()) {
     if (range.isLabel) {
       origin.label = std::move(range.name);
+    } else if (range.domain == DomainOfModules) {
+      origin.modules.push_back(std::move(range.name));
     } else if (std::optional<Operator> found = operatorIn(range.name)) {
       if (!origin.operators.empty() && origin.operators.back().name == found->name)
         origin.operators.pop_back();
@@ -69,6 +76,8 @@ Json LaunchOrigin::toJson() const {
   Json json = Json::object();
   if (!ranges.empty())
     json["Ranges"] = ranges;
+  if (!modules.empty())
+    json["Modules"] = modules;
   if (!label.empty())
     json["Label"] = label;
   if (!views.empty())

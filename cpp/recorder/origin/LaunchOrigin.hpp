@@ -17,6 +17,8 @@ struct LaunchOrigin {
   };
 
   std::vector<std::string> ranges;
+  /// The classes of the PyTorch modules that are being called, if those are followed.
+  std::vector<std::string> modules;
   std::string label;
   std::vector<std::string> views;
   std::vector<Operator> operators;
@@ -31,17 +33,21 @@ struct LaunchOrigin {
   auto operator<=>(const LaunchOrigin &) const = default;
 };
 
-/// Applies `--range`. Any thread may use it.
+struct Range;
+/// For an operator's range, the operator's name without what PyTorch adds to it.
+std::string plainNameOf(const Range &range);
+
+/// Applies `--range`, or another pattern that sees the same names again and again. Any thread may
+/// use it.
 class RangeFilter {
 public:
   explicit RangeFilter(const NamePattern &pattern) : pattern_(&pattern) {}
 
   /// \throws std::exception
   bool matches(const LaunchOrigin &origin);
-
-private:
   bool matches(const std::string &name);
 
+private:
   const NamePattern *pattern_;
   std::mutex mutex_; ///< Guards the rest.
   /// A search takes far longer than a launch, and most names come again.

@@ -18,13 +18,20 @@ struct Told {
   std::mutex mutex;
   std::vector<Range> ofMainThread;
   std::map<std::uint64_t, std::string> started;
-  std::uint64_t lastStarted = 0;
   std::map<DeviceAddress, NamedArray> arrays;
 };
 
 /// These spare every launch of most programs the lock.
 std::atomic<bool> hasSeenRanges{false};
 std::atomic<bool> hasSeenArrays{false};
+
+std::atomic<std::uint64_t> lastRange{0};
+std::atomic<RangeListener *> rangeListener{nullptr};
+
+void tellOfEnd(std::uint64_t range, const std::string &call) {
+  if (RangeListener *listener = rangeListener; listener != nullptr && range != 0)
+    listener->rangeEnded(range, call);
+}
 
 bool isMainThread() {
   thread_local const bool isMain = ::gettid() == ::getpid();
@@ -69,22 +76,39 @@ template <class Change> void changeOwnRanges(const Change &change) noexcept {
 
 } // namespace
 
-void pushRange(const void *domain, std::string_view name, bool isLabel) noexcept {
+const void *const DomainOfModules = &lastRange;
+
+void listenToRanges(RangeListener *listener) { rangeListener = listener; }
+
+bool isAwaited(std::uint64_t range) noexcept {
+  RangeListener *listener = rangeListener;
+  return listener != nullptr && listener->awaits(range);
+}
+
+std::uint64_t pushRange(const void *domain, std::string_view name, bool isLabel) noexcept {
   hasSeenRanges.store(true, std::memory_order_relaxed);
+  const std::uint64_t number = ++lastRange;
   changeOwnRanges([&](std::vector<Range> &ranges) {
     if (ranges.size() == MostOpenRanges)
       ranges.erase(ranges.begin());
-    ranges.push_back(
-        {.domain = domain, .name = std::string(name.substr(0, LongestName)), .isLabel = isLabel});
+    ranges.push_back({.domain = domain,
+                      .name = std::string(name.substr(0, LongestName)),
+                      .isLabel = isLabel,
+                      .number = number});
   });
+  return number;
 }
 
-void popRange(const void *domain) noexcept {
+void popRange(const void *domain, const std::string &call) noexcept {
+  std::uint64_t number = 0;
   changeOwnRanges([&](std::vector<Range> &ranges) {
     const auto last = std::ranges::find(ranges.rbegin(), ranges.rend(), domain, &Range::domain);
-    if (last != ranges.rend())
+    if (last != ranges.rend()) {
+      number = last->number;
       ranges.erase(std::next(last).base());
+    }
   });
+  tellOfEnd(number, call);
 }
 
 std::uint64_t startRange(std::string_view name) noexcept {
@@ -93,13 +117,14 @@ std::uint64_t startRange(std::string_view name) noexcept {
   changeTold([&](Told &told) {
     if (told.started.size() == MostOpenRanges)
       told.started.erase(told.started.begin());
-    told.started.emplace(number = ++told.lastStarted, name.substr(0, LongestName));
+    told.started.emplace(number = ++lastRange, name.substr(0, LongestName));
   });
   return number;
 }
 
 void endRange(std::uint64_t number) noexcept {
   changeTold([&](Told &told) { told.started.erase(number); });
+  tellOfEnd(number, {});
 }
 
 bool isAutogradThread() {
@@ -123,7 +148,7 @@ std::vector<Range> openRanges() {
     ranges.insert(ranges.begin(), told.ofMainThread.begin(), told.ofMainThread.end());
   auto place = ranges.begin();
   for (const auto &[number, name] : told.started)
-    place = std::next(ranges.insert(place, {.domain = nullptr, .name = name}));
+    place = std::next(ranges.insert(place, {.domain = nullptr, .name = name, .number = number}));
   return ranges;
 }
 

@@ -17,11 +17,30 @@ struct Range {
   std::string name;
   /// It is a Kokkos kernel's label.
   bool isLabel = false;
+  /// No other range of the process has it.
+  std::uint64_t number = 0;
 };
 
-/// These two apply to the calling thread.
-void pushRange(const void *domain, std::string_view name, bool isLabel = false) noexcept;
-void popRange(const void *domain) noexcept;
+/// The domain of the calls of PyTorch's modules, each of which is named after its class.
+extern const void *const DomainOfModules;
+
+/// Any thread may call it, and holds no lock of the ranges meanwhile.
+class RangeListener {
+public:
+  virtual ~RangeListener() = default;
+  /// Whether it wants the `call` of rangeEnded().
+  virtual bool awaits(std::uint64_t range) noexcept = 0;
+  /// \param call What inside_python.py says of a module's call, or empty.
+  virtual void rangeEnded(std::uint64_t range, const std::string &call) noexcept = 0;
+};
+/// There is one at most. Null removes it.
+void listenToRanges(RangeListener *listener);
+
+/// These two apply to the calling thread. The first returns the range's number.
+std::uint64_t pushRange(const void *domain, std::string_view name, bool isLabel = false) noexcept;
+void popRange(const void *domain, const std::string &call = {}) noexcept;
+/// As RangeListener::awaits().
+bool isAwaited(std::uint64_t range) noexcept;
 /// Such a range covers all threads. Returns the number that ends it.
 std::uint64_t startRange(std::string_view name) noexcept;
 void endRange(std::uint64_t number) noexcept;

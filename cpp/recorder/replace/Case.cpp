@@ -1,4 +1,5 @@
 #include "recorder/replace/Case.hpp"
+#include "recorder/Kernel.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -31,7 +32,8 @@ Condition conditionIn(const Json &json, Tally &tally) {
           .distance = json.value("distance", std::int64_t{0}),
           .reaches = std::move(reaches),
           .formula = json.contains("formula") ? Formula(json.at("formula")) : Formula(),
-          .failures = &tally.leftAlone(json.at("reason").get<std::string>())};
+          .failures = &tally.leftAlone(json.at("reason").get<std::string>()),
+          .step = json.value("step", std::size_t{0})};
 }
 
 Piece pieceIn(const Json &json) {
@@ -205,15 +207,33 @@ Case::Case(const Json &json, const std::string &directory, Tally &tally)
   for (const Json &operand : json.at("operands"))
     std::ranges::transform(operand, std::back_inserter(operands.emplace_back()), pieceIn);
   std::ranges::transform(json.at("variables"), std::back_inserter(variables), variableIn);
+  for (const Json &each : json.value("steps", Json::array()))
+    steps.push_back(
+        {.kind = each.at("kind"),
+         .kernel = bytesIn(each.at("kernel")),
+         .digest = each.at("digest"),
+         .grouping = {.cluster = each.at("cluster"), .cooperative = each.at("cooperative")},
+         .argumentsSoFar = each.at("arguments_so_far")});
+  for (const Json &each : json.value("dropped", Json::array()))
+    dropped.push_back({.pointer = partIn(each.at("pointer")),
+                       .lastStep = each.at("last_step"),
+                       .failures = &tally.leftAlone(each.at("reason").get<std::string>())});
+  time = std::chrono::nanoseconds(json.value("nanoseconds", std::int64_t{0}));
 }
 
-Tally::Counter *Case::unmetBy(OriginalArguments arguments) const {
+bool ChainStep::isLike(const Step &step) const {
+  return step.kind == kind && (step.kernel == nullptr || step.kernel->identity.name == kernel);
+}
+
+Tally::Counter *Case::unmetBy(OriginalArguments arguments, std::size_t step) const {
   std::map<std::size_t, std::string> contents;
   for (const WatchedGlobal &each : watched)
-    contents.emplace(each.argument, arguments.launch->contentsOf(each));
+    if (step + 1 >= steps.size())
+      contents.emplace(each.argument, arguments.launch->contentsOf(each));
   arguments.globals = &contents;
-  const auto unmet = std::ranges::find_if_not(
-      conditions, [&](const Condition &condition) { return condition.holds(arguments); });
+  const auto unmet = std::ranges::find_if(conditions, [&](const Condition &condition) {
+    return condition.step == step && !condition.holds(arguments);
+  });
   return unmet != conditions.end() ? unmet->failures : obstacle;
 }
 

@@ -3,6 +3,7 @@
 /// writes it, and has checked that every part lies within its argument.
 #pragma once
 
+#include "recorder/Step.hpp"
 #include "recorder/replace/Formula.hpp"
 #include "recorder/replace/Tally.hpp"
 
@@ -52,6 +53,8 @@ struct Condition {
   std::shared_ptr<std::atomic<std::uint64_t>> first =
       std::make_shared<std::atomic<std::uint64_t>>();
   Tally::Counter *failures;
+  /// In a chain, the last step that it looks at.
+  std::size_t step = 0;
 };
 
 /// Some bytes of one of the replacement's arguments.
@@ -99,6 +102,27 @@ struct Grouping {
   bool operator==(const Grouping &) const = default;
 };
 
+/// What one step of a chain must be.
+struct ChainStep {
+  /// Whether it is of that kind and name.
+  [[nodiscard]] bool isLike(const Step &step) const;
+
+  Step::Kind kind;
+  std::string kernel;
+  std::uint64_t digest;
+  Grouping grouping;
+  /// Its own arguments, and those of the steps before it.
+  std::size_t argumentsSoFar;
+};
+
+/// An array that a chain's replacement does not write, and that the program must therefore free.
+struct Dropped {
+  ArgumentPart pointer;
+  /// The last step that uses it.
+  std::size_t lastStep;
+  Tally::Counter *failures;
+};
+
 /// The replacement's arguments for one launch.
 class Arguments {
 public:
@@ -132,7 +156,8 @@ struct Case {
   Case(const Json &json, const std::string &directory, Tally &tally);
 
   /// The counter of the first condition that the launch breaks, or null. \throws std::exception
-  [[nodiscard]] Tally::Counter *unmetBy(OriginalArguments arguments) const;
+  /// \param step In a chain, only the conditions of that step are tested.
+  [[nodiscard]] Tally::Counter *unmetBy(OriginalArguments arguments, std::size_t step = 0) const;
   /// Whether it has the recorded shape, wherever the conditions do not decide that.
   [[nodiscard]] bool takes(const LaunchShape &given) const;
   /// The replacement's, for a launch that meets the conditions. \throws std::exception
@@ -150,6 +175,11 @@ struct Case {
   std::vector<Condition> conditions;
   /// The scalars that may change from launch to launch.
   std::vector<ArgumentPart> free;
+  /// Empty unless it replaces a chain. The arguments are then those of all steps.
+  std::vector<ChainStep> steps;
+  std::vector<Dropped> dropped;
+  /// How long the chain's originals took in replay.
+  std::chrono::nanoseconds time{};
   /// Set if the case can replace no launch at all.
   Tally::Counter *obstacle = nullptr;
 

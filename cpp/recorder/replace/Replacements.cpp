@@ -1,5 +1,6 @@
 #include "recorder/replace/Replacements.hpp"
 
+#include "recorder/Kernel.hpp"
 #include "snapshot/FileDescriptor.hpp"
 
 #include <algorithm>
@@ -79,6 +80,9 @@ Replacements::Replacements(const Config &config, const std::string &name, Report
     replacement.otherShape = &tally.leftAlone(entry.at("other_shape").get<std::string>());
     for (const Json &each : entry.at("cases"))
       replacement.cases.emplace_back(each, config.runDirectory, tally);
+    for (const Case &each : replacement.cases)
+      if (!each.steps.empty())
+        chains_.emplace_back(&replacement, &each);
   }
 }
 
@@ -86,7 +90,7 @@ std::unique_ptr<Candidates> Replacements::candidatesFor(const std::string &name,
                                                         const CodeImage &code) {
   std::unique_ptr<Candidates> found;
   for (Replacement &replacement : all_) {
-    if (replacement.kernelName != name)
+    if (replacement.kernelName != name || !replacement.cases.front().steps.empty())
       continue;
     if (!found)
       found = std::make_unique<Candidates>(replacement, samples_ != 0);
@@ -96,6 +100,15 @@ std::unique_ptr<Candidates> Replacements::candidatesFor(const std::string &name,
         found->add(replacement, each);
   }
   return found;
+}
+
+void Replacements::noteStepsOf(Kernel &kernel) const {
+  const std::string &name = kernel.identity.name;
+  for (const auto &[replacement, each] : chains_) {
+    if (kernel.digestInChain == 0 && std::ranges::count(each->steps, name, &ChainStep::kernel) != 0)
+      kernel.digestInChain = kernel.identity.code->digestOfCode(name);
+    kernel.startsChain |= each->steps.front().kernel == name;
+  }
 }
 
 void Replacements::leaveAlone(const std::string &name, std::string_view reason) noexcept {
@@ -139,7 +152,7 @@ std::optional<Sample> Replacements::count(const Decision &decision) noexcept try
   const std::uint64_t number = decision.counter->fetch_add(1, std::memory_order_relaxed);
   if (std::has_single_bit(number + 1))
     save();
-  if (samples_ == 0 || decision.chosen == nullptr)
+  if (samples_ == 0 || decision.chosen == nullptr || !decision.chosen->steps.empty())
     return std::nullopt;
   Tally::Counter &next = decision.replacement->tally.nextSample;
   std::uint64_t due = next;
@@ -160,6 +173,7 @@ void Replacements::save() noexcept {
     for (const Replacement &each : all_)
       tallies.push_back({{"replaced", each.tally.replaced.load()},
                          {"broken", each.tally.broken.load()},
+                         {"bound_by_launches", each.tally.boundByLaunches.load()},
                          {"left_alone", each.tally.reasons()},
                          {"scalar_sets", each.tally.scalarSets()}});
     // It is written in place, so it must cover the text before it.

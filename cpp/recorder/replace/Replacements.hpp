@@ -92,6 +92,12 @@ public:
 
   /// Null if no replacement is for a kernel of that name.
   std::unique_ptr<Candidates> candidatesFor(const std::string &name, const CodeImage &code);
+  /// Tells a new kernel of its part in the chains.
+  void noteStepsOf(Kernel &kernel) const;
+  /// The cases that replace a chain.
+  [[nodiscard]] const std::vector<std::pair<Replacement *, const Case *>> &chains() const {
+    return chains_;
+  }
   /// Counts a launch of a kernel of which only the symbol is known.
   void leaveAlone(const std::string &name, std::string_view reason) noexcept;
   /// Warns that a case cannot be loaded, and returns the counter of the launches that this costs.
@@ -115,6 +121,7 @@ private:
   std::uint64_t samples_;
   Report *report_;
   std::deque<Replacement> all_;
+  std::vector<std::pair<Replacement *, const Case *>> chains_;
   std::mutex saving_; ///< Guards savedSize_ too.
   std::size_t savedSize_ = 0;
 };

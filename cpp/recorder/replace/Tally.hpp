@@ -55,6 +55,8 @@ public:
   Counter replaced{0};
   /// The launches whose replacement has failed when it was too late for the original.
   Counter broken{0};
+  /// The replaced chains that had come no faster than the device could have run them.
+  Counter boundByLaunches{0};
   /// The number of the next replaced launch that is to be sampled.
   Counter nextSample{0};
 

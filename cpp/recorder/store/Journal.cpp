@@ -11,7 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int SchemaVersion = 1;
+constexpr int SchemaOfKernel = 1;
+constexpr int SchemaOfSequence = 2;
 
 std::string codePath(std::uint64_t hash, const std::string &extension) {
   return "mneme-code/" + std::to_string(hash) + extension;
@@ -27,17 +28,20 @@ std::string codePath(const KernelIdentity &kernel, const PortableCode &portable)
 }
 
 Json describe(const KernelIdentity &kernel, std::size_t argumentCount) {
+  Json fields{{"SchemaVersion", kernel.code ? SchemaOfKernel : SchemaOfSequence},
+              {"StaticHash", kernel.staticHash},
+              {"KernelName", kernel.name},
+              {"DemangledName", kernel.demangledName},
+              {"Vendor", kernel.vendor == DeviceVendors::CUDA ? "cuda" : "host"}};
+  if (!kernel.code)
+    return fields;
   Json names = Json::array();
   while (names.size() < argumentCount)
     names.push_back("arg" + std::to_string(names.size()));
-  return {{"SchemaVersion", SchemaVersion},
-          {"StaticHash", kernel.staticHash},
-          {"KernelName", kernel.name},
-          {"DemangledName", kernel.demangledName},
-          {"Vendor", kernel.vendor == DeviceVendors::CUDA ? "cuda" : "host"},
-          {"Modules", Json::array({codePath(kernel)})},
-          {"ArgNames", names},
-          {"Specializations", std::vector<bool>(argumentCount, false)}};
+  fields.update({{"Modules", Json::array({codePath(kernel)})},
+                 {"ArgNames", names},
+                 {"Specializations", std::vector<bool>(argumentCount, false)}});
+  return fields;
 }
 
 std::uint64_t hashOf(const Configuration &configuration) {
@@ -107,8 +111,14 @@ std::uint64_t Journal::saveCode(const KernelIdentity &kernel, const PortableCode
     replaceFile(directory_ / name, bytes, scratchPrefix_ + ".scratch");
     return bytes.size();
   };
-  return save(codePath(kernel), kernel.code->bytes()) +
+  return (kernel.code ? save(codePath(kernel), kernel.code->bytes()) : 0) +
          (portable != nullptr ? save(codePath(kernel, *portable), portable->bytes) : 0);
+}
+
+Json Journal::describeStep(const KernelIdentity &kernel) {
+  return {{"KernelName", kernel.name},
+          {"DemangledName", kernel.demangledName},
+          {"Modules", Json::array({codePath(kernel)})}};
 }
 
 fs::path Journal::newEntryPath(const KernelIdentity &kernel, const char *kind) const {

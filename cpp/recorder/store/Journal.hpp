@@ -35,6 +35,13 @@ public:
   /// Where to write a snapshot for begin() or complete() to take.
   [[nodiscard]] std::string freshSnapshotPath() const;
 
+  /// Writes the code files that are missing, and returns their bytes. begin() does that for a
+  /// kernel's own.
+  [[nodiscard]] std::uint64_t saveCode(const KernelIdentity &kernel,
+                                       const PortableCode *portable) const;
+  /// The fields that name the kernel of a sequence's step.
+  static Json describeStep(const KernelIdentity &kernel);
+
   /// Commits an instance that has `fields` and a prologue. `portable` may be null.
   Instance begin(const KernelIdentity &kernel, const PortableCode *portable,
                  const Selector::Claim &claim, const Json &fields);
@@ -52,9 +59,6 @@ private:
   /// Moves the finished snapshot to a name that is free, and returns that name.
   [[nodiscard]] std::string adoptSnapshot(const char *role, const KernelIdentity &kernel,
                                           std::uint64_t id) const;
-  /// Writes the code files that are missing, and returns their bytes.
-  [[nodiscard]] std::uint64_t saveCode(const KernelIdentity &kernel,
-                                       const PortableCode *portable) const;
   [[nodiscard]] std::filesystem::path newEntryPath(const KernelIdentity &kernel,
                                                    const char *kind) const;
   void write(const std::filesystem::path &path, const Json &entry) const;

@@ -189,7 +189,7 @@ class Arrays:
         if not (own and stop - start == whole.size and self._meanings.get(own) == [(row, None)]):
             own = next((n for n in self._views if self._meanings[n] == [(row, start)]), None)
         if own:
-            names.insert(0 if not names or re.match(r"arg\d|.*\+", names[0]) else 1, own)
+            names.insert(0 if not names or re.search(r"\barg\d|\+", names[0]) else 1, own)
         declared = [each.type.pointee for each in pointers if each.type and each.type.pointee]
         maps = [each.tensor_map.dtype for each in pointers if each.tensor_map]
         # Libraries also copy floats as integers of their size.

@@ -51,7 +51,7 @@ def parameters_of(signature: Signature, arguments: Sequence[bytes]) -> list[Para
         is_usable = names.count(each.name) == 1 and not each.name.removeprefix("arg").isdecimal()
         fits = each.type is not None and each.type.size in (0, len(value))
         name = each.name if each.name and is_usable else f"arg{index}"
-        parameters.append(Parameter(name, each.type if fits else None))
+        parameters.append(Parameter(name, each.type if fits else None, each.aliases))
     return parameters
 
 
@@ -131,7 +131,8 @@ def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:
     """The words that point into the snapshot's buffers and globals. Raises SnapshotError."""
     search, found = _Search(table), []
     for index, parameter in enumerate(parameters_of(signature, table.arguments)):
-        names, value = list(dict.fromkeys([parameter.name, f"arg{index}"])), table.arguments[index]
+        names = list(dict.fromkeys([parameter.name, *parameter.aliases, f"arg{index}"]))
+        value = table.arguments[index]
         own = list(search.pointers_in(value, parameter.type, names, index))
         found += own
         pointee = parameter.type and parameter.type.pointee

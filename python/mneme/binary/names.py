@@ -163,6 +163,11 @@ def short_names(names: Sequence[str], width: int = 100) -> list[str]:
     return [shown[name] for name in names]
 
 
+def escaped(name: str) -> str:
+    """A pattern that matches the name. Unlike `re.escape`, it leaves blanks as they are."""
+    return re.sub(r"[][(){}^$.*+?|\\]", r"\\\g<0>", name)
+
+
 def check_pattern(text: str) -> str:
     """Raises ValueError unless the recorder's own engine compiles `text`."""
     try:

@@ -9,7 +9,6 @@ from mneme._support.text import format_size
 from mneme.arguments.description import (
     Argument,
     ArrayInfo,
-    describe_arguments,
     describe_gemm,
     describe_globals,
     format_argument,
@@ -60,7 +59,7 @@ def arguments_json(instance: Instance) -> dict[str, Any]:
     try:
         gemm = [_argument_json(memory, each) for each in describe_gemm(memory)]
         return {
-            "arguments": [_argument_json(memory, each) for each in describe_arguments(memory)],
+            "arguments": [_argument_json(memory, each) for each in instance.arguments],
             "globals": [_argument_json(memory, each) for each in describe_globals(memory)],
         } | ({"gemm": gemm} if gemm else {})
     except SnapshotError as error:
@@ -117,7 +116,7 @@ def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterato
 def print_arguments(instance: Instance) -> None:
     memory = memory_of(instance)
     try:
-        arguments, gemm = describe_arguments(memory), describe_gemm(memory)
+        arguments, gemm = instance.arguments, describe_gemm(memory)
         if gemm:  # Its many other pointers would only hide the three that matter.
             arguments = [replace(each, fields=[]) for each in arguments]
         tables = ("Argument", arguments), ("GEMM", gemm), ("Global", describe_globals(memory))

@@ -15,6 +15,7 @@ from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.names import short_names
 from mneme.cli import output
 from mneme.cli.arguments import arguments_json, print_arguments
+from mneme.model.config import shape_json
 from mneme.records.chunks import stored_size
 from mneme.records.model import (
     Instance,
@@ -25,6 +26,7 @@ from mneme.records.model import (
     snapshot_paths,
 )
 from mneme.records.origin import Origin
+from mneme.records.sequence import RecordedStep
 from mneme.snapshots.rule import rule_json
 from mneme.snapshots.snapshot import Buffer, Snapshot
 
@@ -51,6 +53,8 @@ def _remarks(instance: Instance) -> list[str]:
 def _forms(kernel: Kernel) -> str:
     """What the kernel can be compiled from again."""
     forms = {"LLVM IR": kernel.has_ir, "PTX": kernel.has_ptx}
+    if lengths := sorted({len(each.steps) for each in kernel.instances} - {0}):
+        return f"a sequence of {' or '.join(map(str, lengths))} steps"
     return " and ".join(filter(forms.get, forms)) or "machine code only"
 
 
@@ -92,6 +96,32 @@ def _origin_json(origin: Origin) -> dict[str, Any]:
     }
 
 
+def _step_json(step: RecordedStep) -> dict[str, Any]:
+    described = {"kind": step.kind, "label": step.label}
+    if not step.shape:
+        return described | {"size": len(step.target)}
+    names = {"name": step.symbol, "demangled_name": step.demangled_name}
+    return described | names | shape_json(step.shape)
+
+
+def print_steps(steps: Sequence[RecordedStep], times: Sequence[int] = ()) -> None:
+    """With the nanoseconds of each, if they are known."""
+
+    def work(step: RecordedStep) -> str:
+        if not step.shape:
+            return format_size(len(step.target))
+        return "grid {}, block {}".format(*map(format_dimensions, step.shape[:2]))
+
+    names = short_names([each.demangled_name for each in steps], 70)
+    columns: dict[str, Sequence[object]] = {
+        "  Step": [f"  {each.label}" for each in steps],
+        **({"Time": list(map(format_time, times))} if times else {}),
+        "Work": list(map(work, steps)),
+        "Kernel": names,
+    }
+    output.print_table(tuple(columns), zip(*columns.values(), strict=True))
+
+
 def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
     described = {
         "id": instance.id,
@@ -104,6 +134,7 @@ def _instance_json(instance: Instance, contents: bool) -> dict[str, Any]:
         "occurrences": instance.occurrences,
         "program_time": instance.program_time,
         "origin": _origin_json(instance.origin),
+        "steps": list(map(_step_json, instance.steps)),
         "trimmed": instance.is_trimmed,
         "trimmed_bytes": instance.trimmed_bytes,
         "state": _state(instance),
@@ -288,6 +319,9 @@ def print_kernel(kernel: Kernel) -> None:
         )
         for hazard in instance.hazards.values():
             _print_facts({"Hazard": hazard})
+        if instance.steps:
+            output.print_line()
+            print_steps(instance.steps)
         print_arguments(instance)
         _print_footprint(instance)
         output.print_line()

@@ -12,6 +12,7 @@ _GROUPS = {
     "Finding the kernel": "--survey --group-by | --operators --no-hooks",
     "Choosing launches": (
         "--per-kernel-skip-recordings --per-kernel-max-recordings --range --on --distinct-args "
+        "--sequence --through "
         "--record-ranks | --filter-mode --filter-config --keep-repeats"
     ),
     "What is stored": (

@@ -56,6 +56,21 @@ def record(
             "or FILE.py:LINE.",
         ),
     ] = None,
+    sequence: Annotated[
+        str | None,
+        Option(
+            metavar="REGEX",
+            help="Make one record of each call of a matching NVTX range, Kokkos region, PyTorch "
+            "operator or module.",
+        ),
+    ] = None,
+    through: Annotated[
+        str | None,
+        Option(
+            metavar="REGEX",
+            help="Make one record of a stream's work, from -k to the next launch of this kernel.",
+        ),
+    ] = None,
     on: Annotated[
         list[str] | None,
         Option(
@@ -166,6 +181,8 @@ def record(
         group_by=group_by,
         kernel=kernel,
         range=only_range,
+        sequence=sequence,
+        through=through,
         distinct_args=distinct_args,
         on=tuple(on or ()),
         operators=operators,

@@ -17,6 +17,7 @@ from mneme._support.text import (
 )
 from mneme.binary.names import short_name
 from mneme.cli import output
+from mneme.cli.descriptions import print_steps
 from mneme.model.checks import State, not_run
 from mneme.model.config import Config, shape_under
 from mneme.model.finding import Check, Gap
@@ -157,6 +158,8 @@ def _launch_of(replayed: Replayed) -> str:
         return ""
     if replayed.variant and not replayed.result.shape:
         return f"id {instance.id}"
+    if instance.steps and not replayed.variant:
+        return f"{counted(len(instance.steps), 'step')}, id {instance.id}"
     shape = replayed.result.shape or shape_under(replayed.config, shape_of(instance))
     grid, block = map(format_dimensions, shape[:2])
     return f"grid {grid}, block {block}, id {instance.id}"
@@ -187,6 +190,8 @@ def print_replay(replayed: Replayed) -> None:
     details = _launch_of(replayed), follows, *_measurements(result), checks, *result.notes
     for line in filter(None, (*error, replayed.too_slow, *details)):
         output.print_line(f"  {line}")
+    if instance and result.step_times:
+        print_steps(instance.steps, result.step_times)
     # The error says more of a mismatch than a row on its bytes would.
     notable = [each for each in result.buffers if each.rule != Metadata()]
     # An array may have several regions, of which those that are identical need no row.

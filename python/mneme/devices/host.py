@@ -28,15 +28,18 @@ from mneme._support.extents import (
 )
 from mneme._support.text import decode
 from mneme.binary.elf import MachineCode, Variable, source_name
-from mneme.devices.host_programs import DEVICE_NAME, HostKernel, HostLauncher, HostProgram
+from mneme.devices.host_programs import DEVICE_NAME, HostKernel, HostLauncher, HostProgram, run_so
 from mneme.devices.interface import Launch, Program, Tasks, TraceError, read_code
-from mneme.errors import InputError, MachineError
+from mneme.devices.sequence import kernels_of
+from mneme.errors import InputError, MachineError, RecordError
 from mneme.model.finding import Failure, Finding, TrialError
 from mneme.model.messages import AddressTakenError, Ready, StaleWorkerError, Start
 from mneme.model.races import Access, Cause, Conflict, Order, Seen, Watch
 from mneme.model.schedule import Code
-from mneme.records.details import HostDetails
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.details import Details, HostDetails
+from mneme.records.launch import RecordedLaunch
+from mneme.records.sequence import StepKind
+from mneme.records.shape import Shape
 from mneme.snapshots.pieces import VECTOR_SIZE, Bytes
 from mneme.snapshots.tiles import Summaries, screen_on_host
 
@@ -116,6 +119,10 @@ def _poisoned_margins(variables: Sequence[Variable], bias: int) -> dict[int, byt
     return {start: ctypes.string_at(start, stop - start) for start, stop in margins}
 
 
+def _parts_of(program: Program) -> list[HostProgram]:
+    return [each for each in kernels_of(program) if isinstance(each, HostProgram)]
+
+
 class HostRaces:
     """Threads run one after another, so a race shows as a result that depends on their order."""
 
@@ -123,7 +130,6 @@ class HostRaces:
         self, program: Program, shape: Shape, watch: Watch, launch: Callable[[], object]
     ) -> Seen:
         """It sees the stray accesses of the first and the last threads, which make most of them."""
-        assert isinstance(program, HostProgram)
         found = []
 
         def watched(run: Launch) -> int:
@@ -134,7 +140,7 @@ class HostRaces:
             return 0
 
         for order in Order.RISING, Order.FALLING:
-            program.run_so(launch, order, watched)
+            run_so(_parts_of(program), launch, order, watched)
         return Seen(found, is_sample=len(watch.outside) > _MOST_GAPS)
 
     def single_launches(
@@ -146,8 +152,7 @@ class HostRaces:
         return Order.FALLING, Order.SHUFFLED
 
     def in_order(self, program: Program, order: Order, launch: Callable[[], object]) -> None:
-        assert isinstance(program, HostProgram)
-        program.run_so(launch, order)
+        run_so(_parts_of(program), launch, order)
 
     def waits_for_producer(self, program: Program) -> bool:
         return False
@@ -177,8 +182,8 @@ class HostSpace:
     def expect_function(self) -> None:
         pass
 
-    def load_recorded(self, code: Code) -> HostKernel:
-        details = self._details
+    def load_recorded(self, code: Code, details: Details) -> HostKernel:
+        assert isinstance(details, HostDetails)
         self._libraries.claim(code.path, list(details.global_offsets))
         try:
             library = self._libraries.load(code.path)
@@ -192,7 +197,7 @@ class HostSpace:
         kernel, invoker = bias + details.kernel_offset, bias + details.invoker_offset
         return HostKernel(code.path, addresses, [], None, {}, library, kernel, invoker)
 
-    def load_variant(self, code: Code) -> HostKernel:
+    def load_variant(self, code: Code, details: Details | None = None) -> HostKernel:
         """Without an invoker, its symbol is the array that building/host_source.py describes."""
         try:
             library = self._libraries.load(code.path)
@@ -216,6 +221,12 @@ class HostSpace:
         margins = _poisoned_margins(listed, bias)
         own = list(variables.values())
         return HostKernel(code.path, addresses, own, sizes, margins, library, kernel, invoker)
+
+    def transfer(self, kind: StepKind, target: int, source: int, size: int) -> int:
+        raise RecordError(f"the record is damaged: a host program makes no {kind}")
+
+    def time_together(self, kernels: Sequence[Program], launches: Sequence[Launch]) -> int:
+        return sum(each() for each in launches)
 
     def load_launcher(self, code: Code) -> HostLauncher:
         self._has_launcher = True
@@ -278,8 +289,7 @@ class HostSpace:
         self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
     ) -> int:
         """The launches so far have left their traces, so it needs none of its own."""
-        assert isinstance(variant, HostProgram)
-        for start, first in variant.margins.items():
+        for start, first in (pair for each in _parts_of(variant) for pair in each.margins.items()):
             if ctypes.string_at(start, len(first)) != first:
                 return start
         return 0
@@ -287,8 +297,8 @@ class HostSpace:
     def guarded(
         self, program: Program, allowed: Extents, probes: Set[int], launch: Callable[[], object]
     ) -> Set[int]:
-        assert isinstance(program, HostProgram)
-        bias, run = program.bias, partial(program.run_so, launch)
+        parts = _parts_of(program)
+        bias, run = parts[0].bias, partial(run_so, parts, launch)
         reached = _core.host_reached_among(sorted(bias + each for each in probes), run)
         return {each - bias for each in reached}
 
@@ -335,8 +345,8 @@ class HostDevice:
         _core.host_alter(tasks.view(np.uint8))
 
     def poison_private_memory(self, program: Program, pattern: int) -> None:
-        if isinstance(program, HostProgram):
-            program.stack_pattern = pattern
+        for each in _parts_of(program):
+            each.stack_pattern = pattern
 
     def empty_cache(self) -> None:
         raise InputError("a cold L2 cache is only for GPUs, and this is a host kernel")

@@ -18,7 +18,7 @@ from mneme.errors import RecordError
 from mneme.model.messages import Resources
 from mneme.model.races import Line, Order
 from mneme.model.schedule import Code
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.snapshots.pieces import Bytes
 
 DEVICE_NAME = f"host CPU ({platform.machine()})"
@@ -72,21 +72,24 @@ class HostProgram:
 
         return run
 
-    def run_so(
-        self,
-        launch: Callable[[], object],
-        order: Order = Order.RISING,
-        around: Callable[[Launch], int] | None = None,
-    ) -> None:
-        """It is guarded, unless something `around` it handles the faults."""
-        self.is_guarded, self.order, self.around = not around, order, around or operator.call
-        try:
-            launch()
-        finally:
-            self.is_guarded, self.order, self.around = False, Order.RISING, operator.call
-
     def resources(self, shape: Shape) -> Resources:
         return Resources(device=DEVICE_NAME)
+
+
+def run_so(
+    programs: Sequence[HostProgram],
+    launch: Callable[[], object],
+    order: Order = Order.RISING,
+    around: Callable[[Launch], int] | None = None,
+) -> None:
+    """They are guarded, unless something `around` each handles the faults."""
+    for each in programs:
+        each.is_guarded, each.order, each.around = not around, order, around or operator.call
+    try:
+        launch()
+    finally:
+        for each in programs:
+            each.is_guarded, each.order, each.around = False, Order.RISING, operator.call
 
 
 @dataclass

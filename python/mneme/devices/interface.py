@@ -21,7 +21,10 @@ from mneme.model.finding import Finding
 from mneme.model.messages import Ready, Resources
 from mneme.model.races import Line, Order, Seen, Watch
 from mneme.model.schedule import Code
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.details import Details
+from mneme.records.launch import RecordedLaunch
+from mneme.records.sequence import StepKind
+from mneme.records.shape import Shape
 from mneme.snapshots.byte_set import ByteSet, Numbering
 from mneme.snapshots.pieces import Bytes
 from mneme.snapshots.tiles import Summaries
@@ -223,11 +226,19 @@ class AddressSpace(Protocol):
     def expect_function(self) -> None:
         """It is called before a Python function is loaded."""
 
-    def load_recorded(self, code: Code) -> Program:
-        """Raises RecordError, MachineError and StaleWorkerError."""
+    def load_recorded(self, code: Code, details: Details) -> Program:
+        """Kernels of one file share its variables. Raises RecordError, MachineError and
+        StaleWorkerError.
+        """
 
-    def load_variant(self, code: Code) -> Program:
-        """Raises TrialError."""
+    def load_variant(self, code: Code, details: Details | None = None) -> Program:
+        """`details` are those of the step that it edits, if any. Raises TrialError."""
+
+    def transfer(self, kind: StepKind, target: int, source: int, size: int) -> int:
+        """Makes a sequence's copy or fill, and returns its nanoseconds. Raises TrialError."""
+
+    def time_together(self, kernels: Sequence[Program], launches: Sequence[Launch]) -> int:
+        """Runs these launches of those kernels without a pause. Raises TrialError."""
 
     def load_launcher(self, code: Code) -> Program:
         """A new copy of it, which is a Launcher too. Raises TrialError."""

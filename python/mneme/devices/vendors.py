@@ -25,6 +25,9 @@ class Vendor:
     #: Whether workers on different devices leave each other's times undisturbed. If so, there is
     #: one worker for each device by default, and else one in all.
     has_independent_devices: bool
+    #: Whether the program must make a call to see a launch's result, so that `mneme run` can
+    #: replace a chain.
+    can_hold_launches: bool
 
     #: In an exported folder: the file of cpp/export that launches the kernel; the name of the
     #: kernel's code; Mneme's libraries that this code links; and what building the folder needs.
@@ -49,6 +52,7 @@ VENDORS = {
         "|INVALID_ADDRESS_SPACE|HARDWARE_STACK_ERROR)",
         cold_start=25_000,
         has_independent_devices=True,
+        can_hold_launches=True,
         export_target="CudaTarget.cpp",
         export_code="kernel.cubin",
         export_needs="nvcc",
@@ -60,6 +64,7 @@ VENDORS = {
         own_faults="SIG(SEGV|BUS|FPE|ILL|ABRT|TRAP)",
         cold_start=50_000_000,
         has_independent_devices=False,
+        can_hold_launches=False,
         export_target="HostTarget.cpp",
         export_code="kernel.so",
         export_libraries=("libmnemert.so",),

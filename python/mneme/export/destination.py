@@ -62,6 +62,11 @@ def export(
     """
     check_own_files(instance.kernel, found_in)
     as_arrays, as_ir = destination.suffix.lower() == ".npz", names_ir(destination)
+    if instance.steps and not as_arrays:
+        raise InputError(
+            f"{instance.kernel.demangled_name} is a sequence, and a folder or IR holds one kernel; "
+            "export its arrays to a .npz file, or record the kernel alone"
+        )
     is_empty = destination.is_dir() and not (as_arrays or as_ir) and not any(destination.iterdir())
     if os.path.lexists(destination) and not is_empty:
         raise InputError(f"{destination}: already exists; remove it, or choose another name")

@@ -220,7 +220,7 @@ def _jobs_for(
             timing=own.timing if own.is_candidate else plain_timing or own.timing,
             output_ll=None if jobs else own.output_ll,
         )
-        policy = policy_for(launch.kernel_name, saved) if saved else request.policy
+        policy = policy_for(launch.name, saved) if saved else request.policy
         jobs.append(Job(instance, Open(launch, policy), own, number))
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(_failure(number, path, None, request, unreadable))

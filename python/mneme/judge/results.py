@@ -116,6 +116,7 @@ def result_of(
         program_time=launch.program_time,
         shape=None if step.chooses_launches else step.shape,
         host_time=report.host_time,
+        step_times=list(report.step_times),
         outputs=outputs,
         domain=domain and replace(domain, text=describe_domain(domain)),
         unreached=unreached,

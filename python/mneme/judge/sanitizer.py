@@ -43,7 +43,7 @@ class _Watch:
         self._log, self._record, self._trial = Path(self._scratch.name, "log"), record, trial
         code = trial.schedule.step.code
         kernel: str | None = None  # Host code may launch any kernel.
-        if not code:
+        if not code and not record.launch.sequence:
             kernel = record.launch.kernel_name
         elif isinstance(code, Code) and not code.is_launcher:
             kernel = code.symbol

@@ -12,7 +12,7 @@ from typing import Any
 from mneme._support.strict_json import dimensions_json
 from mneme.binary.signature.spelling import type_of
 from mneme.errors import InputError
-from mneme.records.launch import Dimensions, Shape
+from mneme.records.shape import Dimensions, Shape
 
 _LARGEST = 2**31 - 1
 _RANGES = {

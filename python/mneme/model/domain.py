@@ -1,10 +1,12 @@
 """The launches for which a verdict holds, and what a candidate may take for granted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from mneme.model.operands import Part
 from mneme.replacement.formula import Component
-from mneme.replacement.model import Condition, FreeScalar, Watched
+from mneme.replacement.model import Condition, Dropped, FreeScalar, Watched
 
 #: A bound beyond this is only that of its type.
 _ENDLESS = 1e38
@@ -105,3 +107,9 @@ class Admission:
     free: tuple[FreeScalar, ...]
     watched: tuple[Watched, ...]
     varying: tuple[Component, ...]
+    #: Of a sequence: the arrays that the program must free; and for each stale copy of a pointer
+    #: that the candidate takes, the pointer that a step uses.
+    dropped: tuple[Dropped, ...] = ()
+    twins: Mapping[Part, Part] = field(default_factory=dict)
+    #: Why no condition can keep it within its domain. Empty if they do.
+    obstacle: str = ""

@@ -122,6 +122,7 @@ class Note(FindingCode):
     LINKED = auto()
     TRITON_CONSTANTS = auto()
     REQUIRED_BLOCK = auto()
+    EDITED_STEPS = auto()
     MATCHED_BY_NAME = auto()
     CAPTURES_BY_NAME = auto()
     NOT_SPECIALISED = auto()

@@ -180,8 +180,9 @@ class TrialReport:
     warm_ups: int = WARM_UPS
     times: tuple[int, ...] = ()
     baseline_times: tuple[int, ...] = ()
-    #: As in a ReplayResult.
+    #: These two are as in a ReplayResult.
     host_time: int | None = None
+    step_times: tuple[int, ...] = ()
     #: None if no launch was compared with the record.
     differences: Differences | None = None
     #: The numbers of the regions that the recorded launch is known to write.

@@ -4,7 +4,7 @@ The worker makes them anew for each problem, so that an argument which a check c
 to a global that has moved, reaches the variant too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ import numpy as np
 from mneme._support.dtypes import DType, numpy_type
 from mneme._support.extents import Ints
 from mneme._support.text import counted
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.replacement.formula import Formula, value_of
 from mneme.replacement.model import MOST_SCRATCH
 from mneme.snapshots.pieces import Bytes
@@ -124,6 +124,16 @@ class Joined:
 
 
 Operand: TypeAlias = Part | Constant | AddressOf | Scratch | Computed | Converted | Joined
+
+
+def parts_in(operand: Operand) -> Iterator[Part]:
+    match operand:
+        case Part():
+            yield operand
+        case Converted(inner):
+            yield from parts_in(inner)
+        case Joined(parts):
+            yield from (each for each in parts if isinstance(each, Part))
 
 
 def formulas_in(operands: Sequence[Operand] | None) -> list[Formula]:

@@ -12,7 +12,7 @@ from mneme._support.text import encode
 from mneme.model.finding import Check
 from mneme.model.operands import Part
 from mneme.model.races import Order
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.replacement.formula import Launched
 from mneme.snapshots.pieces import Bytes
 

@@ -20,7 +20,8 @@ from mneme.model.config import shape_json
 from mneme.model.domain import Domain
 from mneme.model.finding import Failure, Finding
 from mneme.model.timing import Speedup, noise_of
-from mneme.records.launch import RecordedLaunch, Shape, load_memory
+from mneme.records.launch import RecordedLaunch, load_memory
+from mneme.records.shape import Shape
 from mneme.rules.actual import MOST_BYTES, Actual
 from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
 from mneme.rules.policy import ComparePolicy
@@ -204,6 +205,8 @@ class ReplayResult:
     unreached: list[str] | None = None
     #: The nanoseconds until a GPU's launcher returns. Its `exec_time` is that of its work.
     host_time: int | None = None
+    #: In a plain replay of a sequence: the nanoseconds of each step, when it is timed alone.
+    step_times: list[int] = field(default_factory=list)
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs

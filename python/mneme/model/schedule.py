@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 from mneme._support.dtypes import DType
 from mneme.model.operands import Operand
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.launch import RecordedLaunch
+from mneme.records.shape import Shape
 from mneme.replacement.formula import AS_LAUNCHED, Formula
 
 
@@ -25,6 +26,14 @@ class Code:
     is_launcher: bool = False
 
 
+@dataclass(frozen=True)
+class EditedSteps:
+    """A sequence's own steps, with other code for some of its kernels."""
+
+    #: One for each step. None where it stays as recorded.
+    codes: tuple[Code | None, ...]
+
+
 class Passed(NamedTuple):
     """How a Python function gets one of its arguments."""
 
@@ -36,6 +45,8 @@ class Passed(NamedTuple):
     #: The array's elements. None if the argument is no array of the record.
     elements: int | None = None
     is_bool: bool = False
+    #: The shape and the strides of a module's tensor, which is passed as PyTorch's.
+    layout: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,14 +59,16 @@ class Function:
     import_path: tuple[str, ...]
     passed: tuple[Passed, ...]
     keywords: dict[str, object] = field(hash=False)
+    #: So many of the last of `passed` are not passed. They get the tensors that it returns.
+    returned: int = 0
 
 
 @dataclass(frozen=True)
 class Step:
     """A launch of a kernel, or a call of a launcher or a function."""
 
-    #: None for the recorded machine code.
-    code: Code | Function | None
+    #: None for the recorded machine code, which for a sequence is that of all its steps.
+    code: Code | Function | EditedSteps | None
     shape: Shape
     #: One for each parameter. None if it takes the recorded arguments as they are.
     operands: tuple[Operand, ...] | None = None
@@ -79,7 +92,7 @@ class Schedule:
     @classmethod
     def of(
         cls,
-        code: Code | Function | None,
+        code: Code | Function | EditedSteps | None,
         shape: Shape,
         operands: tuple[Operand, ...] | None = None,
         formulas: tuple[Formula, ...] = AS_LAUNCHED,

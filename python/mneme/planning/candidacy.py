@@ -8,6 +8,10 @@ from mneme.model.variant import Variant, language_of
 from mneme.records.launch import RecordedLaunch
 from mneme.records.portable import NEEDS_VARIANT
 
+NEEDS_FUSED_VARIANT = (
+    "a sequence has no single launch to change; give a --variant that stands for all of its steps"
+)
+
 
 def kind_of(launch: RecordedLaunch, variant: Variant) -> Kind:
     """Raises UnfitError."""
@@ -73,6 +77,8 @@ def check_candidate(launch: RecordedLaunch, variant: Variant | None, config: Con
         if config != Config():
             raise UnfitError(f"{variant.name}: is a saved replacement, which has its own launch")
         return
+    if launch.sequence and not variant and config != Config():
+        raise UnfitError(NEEDS_FUSED_VARIANT)
     vendor, language = launch.details.vendor, variant and kind_of(launch, variant).language
     if not variant and not launch.code:
         _check_bitcode(launch)

@@ -25,7 +25,8 @@ from mneme.planning.matching import Match, match, operands_for
 from mneme.planning.plan import Context, Plan, as_fallback, hints_on_maps, remarks_on_match
 from mneme.planning.scalars import Scalars
 from mneme.planning.values import Declared, Value, null
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.launch import RecordedLaunch
+from mneme.records.shape import Shape
 from mneme.replacement.formula import AS_LAUNCHED
 
 
@@ -169,7 +170,8 @@ class CompiledPlanner:
     def _likely_causes(self) -> Iterator[Finding]:
         """With the program's own command, the options are right and the edit is in a header."""
         has_own_options = any(each.code is Note.OWN_COMMAND for each in self._build.notes)
-        if self._context.config == Config() and self._file.args is None and not has_own_options:
+        is_plain = self._context.config == Config() and self._file.args is None
+        if is_plain and not has_own_options and not self._launch.sequence:
             kernel = self._build.kernel or self._build.symbol
             yield from _other_options(self._file, self._launch, kernel)
 
@@ -225,9 +227,11 @@ class CompiledPlanner:
     def plan(self) -> Plan:
         if self._parameters is None and self._file.args is not None:
             raise UnfitError(f"--args: the parameters of {self._file.path} cannot be read")
+        if self._parameters is None and self._launch.sequence:
+            raise UnfitError(f"the parameters of {self._file.path} cannot be read")
         if self._parameters is None:  # The worker checks their sizes.
             return self._plan(None)
-        is_lambda = has_lambda(self._build.symbol) and has_lambda(self._launch.kernel_name)
+        is_lambda = has_lambda(self._build.symbol) and has_lambda(self._launch.name)
         if is_lambda and self._file.args is None and not self._build.invoker:
             return self._for_lambda(self._parameters)
         return self._matched(self._parameters)

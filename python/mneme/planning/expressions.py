@@ -15,7 +15,7 @@ from mneme.binary.signature.declarations import without_comments
 from mneme.building.variant_file import VariantFile
 from mneme.errors import InputError, UnfitError
 from mneme.model.config import Config, dimensions, parse_expression, parse_sizes, whole_number
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.replacement.formula import (
     COMPONENTS,
     OPERATIONS,

@@ -83,6 +83,9 @@ def _passed(keyword: str, value: Value, recorded: RecordedValues) -> Passed:
         return Passed(keyword, value.element, True, int(size) // value.element.size)
     if not value.array:
         return Passed(keyword, value.dtype, value.is_pointer, is_bool=value.is_bool)
+    if (tensor := value.tensor) and tensor.dtype:
+        layout = tensor.shape, tensor.strides
+        return Passed(keyword, tensor.dtype, True, tensor.span, tensor.is_bool, layout)
     dtype, element = recorded.element_type(value.array), value.array.element
     is_bool = bool(element and element.spelling.endswith("bool")) and dtype is DType.U8
     return Passed(keyword, dtype, True, value.array.size // dtype.size, is_bool)
@@ -99,7 +102,8 @@ def _to_be_given(
         if each.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
         and each.name not in file.defines
     ]
-    count = len(recorded.written_by_author if file.args is None else file.args)
+    offered = [e for e in recorded.written_by_author if not (e.tensor and e.tensor.is_output)]
+    count = len(offered if file.args is None else file.args)
     if is_variadic:
         first = [each for each in named if each.kind is not Parameter.KEYWORD_ONLY]
         rest = (Parameter(f"_{n}", Parameter.POSITIONAL_ONLY) for n in range(len(first), count))
@@ -144,8 +148,10 @@ def plan_function(context: Context, file: VariantFile, source: PythonSource | No
 
     def plan_with(values: list[Value]) -> Plan:
         passed = tuple(_passed(*pair, recorded) for pair in zip(keywords, values, strict=True))
-        operands = tuple(each.operand for each in values)
-        function = Function(origin, file.import_path, passed, macros)
+        outputs = [each for each in recorded.tensors if each.tensor and each.tensor.is_output]
+        passed += tuple(_passed("", each, recorded) for each in outputs)
+        operands = tuple(each.operand for each in (*values, *outputs))
+        function = Function(origin, file.import_path, passed, macros, len(outputs))
         own = {each.name: value for each, value in zip(given, values, strict=True)}
         return Plan(
             Schedule.of(function, context.launch.shape, operands),

@@ -128,12 +128,14 @@ def _as_listed(
 
 def _in_order(parameters: Sequence[Declared], recorded: RecordedValues) -> list[Value] | None:
     """The arguments that Triton adds may be left over, also in a record that does not name them."""
-    values, rest = recorded.arguments[: len(parameters)], recorded.arguments[len(parameters) :]
+    if (offered := recorded.in_order) is None:
+        return None
+    values, rest = offered[: len(parameters)], offered[len(parameters) :]
     may_be_hidden = len(rest) <= len(HIDDEN_PARAMETERS) and all(
         each.name in HIDDEN_PARAMETERS or (each.is_null and each.is_guessed) for each in rest
     )
     sizes = [each.size for each in parameters], [len(each.data) for each in values]
-    return values if may_be_hidden and not size_misfit(*sizes) else None
+    return values if (may_be_hidden or recorded.tensors) and not size_misfit(*sizes) else None
 
 
 def _is_other_number(parameter: Declared, value: Value) -> bool:
@@ -162,11 +164,13 @@ def match(
     fitting = [v for p, v in zip(parameters, namesakes, strict=True) if v and operand_for(p, v)]
     is_whole = len({id(each) for each in fitting}) == len(parameters)
     if is_whole and (fitting != in_order or any(map(_is_other_number, parameters, fitting))):
-        return Match(fitting, is_by_name=True, by_position=in_order)
+        return Match(fitting, is_by_name=True, by_position=None if recorded.tensors else in_order)
     if in_order is not None:
         return Match(in_order)
     sizes = [each.size for each in parameters], [len(v.data) for v in recorded.written_by_author]
     problem = f"the variant {size_misfit(*sizes)}"
+    if recorded.in_order is not recorded.arguments:
+        problem = "the variant's parameters are matched with the sequence's by their names"
     if lacking := [p.name for p, v in zip(parameters, namesakes, strict=True) if p.name and not v]:
         problem += f"; no recorded argument is named {' or '.join(lacking)}"
     remedy = "say what each parameter gets with --args, such as --args arg1,arg0,1024"

@@ -12,7 +12,8 @@ from mneme.model.schedule import Schedule
 from mneme.planning.expressions import Names, formulas_for, shape_from
 from mneme.planning.matching import Match
 from mneme.planning.values import Declared, RecordedValues, Value
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.launch import RecordedLaunch
+from mneme.records.shape import Shape
 from mneme.replacement.formula import Formula
 
 

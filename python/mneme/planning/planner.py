@@ -4,7 +4,7 @@ The planners are imported when they are needed, so that a plain replay starts so
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from mneme.building.builder import Build, Builder, Pipeline, Target
@@ -88,6 +88,11 @@ class Planner:
             return plan_python(context, file)
         from mneme.planning.compiled_plan import CompiledPlanner
 
+        if self.launch.sequence:
+            from mneme.planning.edited_steps import plan_edited_steps
+
+            if edited := plan_edited_steps(context, file, partial(build, variant)):
+                return edited
         built = build(variant, file, context.target)
         if built.is_launcher:
             from mneme.planning.launcher_plan import plan_launcher

@@ -7,9 +7,9 @@ import numpy as np
 from mneme._support.dtypes import numpy_type
 from mneme.model.domain import Premises, Promise, Stance
 from mneme.model.kinds import Language
-from mneme.model.operands import Converted, Joined, Operand, Part
+from mneme.model.operands import Converted, Joined, Operand, Part, parts_in
 from mneme.model.request import Request
-from mneme.model.schedule import Code
+from mneme.model.schedule import Code, EditedSteps
 from mneme.model.variant import language_of
 from mneme.planning.assumptions import Assumptions
 from mneme.planning.plan import Plan
@@ -49,16 +49,6 @@ def _of_conversions(operands: Sequence[Operand], recorded: RecordedValues) -> It
                 yield Between(span_of(part), f"{recorded.name_of(part)} fits {each.wanted}", *ends)
 
 
-def _parts_in(operand: Operand) -> Iterator[Part]:
-    match operand:
-        case Part():
-            yield operand
-        case Converted(inner):
-            yield from _parts_in(inner)
-        case Joined(parts):
-            yield from (each for each in parts if isinstance(each, Part))
-
-
 def _has_recorded_parameters(operands: Sequence[Operand] | None, recorded: RecordedValues) -> bool:
     if operands is None:
         return True
@@ -66,7 +56,7 @@ def _has_recorded_parameters(operands: Sequence[Operand] | None, recorded: Recor
     taken = {
         part.argument
         for each in operands
-        for part in _parts_in(each)
+        for part in parts_in(each)
         if isinstance(each, Joined) or part.size == recorded.sizes[part.argument]
     }
     return all(each.part.argument in taken for each in recorded.written_by_author)
@@ -89,6 +79,8 @@ def _stance(
     step = plan.schedule.step
     language = request.variant and language_of(request.variant)
     if step.chooses_launches or language is Language.SAVED:
+        return Stance.NARROWS
+    if launch.sequence and not isinstance(step.code, EditedSteps):
         return Stance.NARROWS
     if plan.is_general and launch.is_of_triton:  # If that is specialised too, it is no judge.
         return Stance.NARROWS

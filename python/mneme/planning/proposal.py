@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mneme._support.text import likeness
 from mneme.binary.signature.model import POINTER_SIZE
+from mneme.model.operands import Constant
 from mneme.planning.values import Declared, RecordedValues, Value, literal
 
 _OUTPUT = re.compile(r"out|dst|dest|res|^(d_|g_)?[cyo](_ptr|data)?$|odata", re.I)
@@ -31,6 +32,13 @@ def _is_pointer(parameter: Declared, recorded: RecordedValues) -> bool:
 
 def _offers(recorded: RecordedValues) -> list[Value]:
     """In the order of the arguments, with one for each array."""
+    if recorded.tensors:
+        last = f"{recorded.tensors[0].name}.shape[-1]"
+        plain = (each for name, each in recorded.named.items() if "." not in name or name == last)
+        return [
+            *recorded.tensors,
+            *(e for e in plain if e.dtype and isinstance(e.operand, Constant)),
+        ]
     if gemm := recorded.memory.gemm:
         return [recorded.named[name] for name in (*gemm.pointers, *gemm.sizes)]
     fields = [each for each in recorded.fields if not (each.is_pointer and recorded.maps_in(each))]

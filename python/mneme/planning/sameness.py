@@ -1,6 +1,7 @@
 """Tells whether a candidate is the recorded kernel over again."""
 
 import io
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from mneme._support.files import read_file
 from mneme.binary.elf import MachineCode
 from mneme.building.host_programs import host_kernels
 from mneme.model.operands import keeps_arguments
-from mneme.model.schedule import Code, Step
+from mneme.model.schedule import Code, EditedSteps, Step
 from mneme.records.launch import RecordedLaunch
 
 
@@ -35,6 +36,14 @@ def _host_code(path: Path, symbol: str) -> tuple[bytes, dict[str, int]] | None:
     return image[start : start + code.function_sizes[symbol]], others
 
 
+def _edits(edit: EditedSteps, launch: RecordedLaunch) -> Iterator[tuple[Step, RecordedLaunch]]:
+    """Each edited step of a sequence, as if it were a record of its own."""
+    assert launch.sequence
+    for code, step in zip(edit.codes, launch.sequence.all, strict=True):
+        if code and step.shape:
+            yield Step(code, step.shape), launch.of_step(step)
+
+
 def is_unchanged(step: Step, launch: RecordedLaunch) -> bool:
     """Whether it has the recorded instructions, shape and arguments. Raises InputError."""
     return step.shape == launch.shape and is_recorded_kernel(step, launch)
@@ -44,7 +53,9 @@ def is_recorded_kernel(step: Step, launch: RecordedLaunch) -> bool:
     """As `is_unchanged`, for any shape. The functions that it calls count too."""
     if not keeps_arguments(step.operands) or not launch.code or step.is_launcher:
         return False
-    if not isinstance(step.code, Code):
+    if isinstance(step.code, EditedSteps):
+        return all(is_recorded_kernel(*each) for each in _edits(step.code, launch))
+    if not isinstance(step.code, Code) or launch.sequence:
         return step.code is None
     (_, old), (_, new), symbol = _read(launch.code), _read(step.code.path), step.code.symbol
     if own := new.instructions(symbol):
@@ -58,6 +69,8 @@ def is_recorded_kernel(step: Step, launch: RecordedLaunch) -> bool:
 
 def has_recorded_module(step: Step, launch: RecordedLaunch) -> bool:
     """For a step that is unchanged: whether all other code and data are as recorded too."""
+    if isinstance(step.code, EditedSteps):
+        return all(has_recorded_module(*each) for each in _edits(step.code, launch))
     if not isinstance(step.code, Code) or not launch.code:
         return True
     old, new = (_read(path)[1] for path in (launch.code, step.code.path))

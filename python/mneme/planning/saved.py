@@ -1,8 +1,10 @@
 """Turns a candidate's operands into a saved replacement's arguments, and plans a trial of those."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from mneme._support.files import read_file
@@ -28,13 +30,15 @@ from mneme.planning.assumptions import Assumptions
 from mneme.planning.expressions import naming_faults, shape_from
 from mneme.planning.plan import Context, Plan
 from mneme.planning.values import span_of
-from mneme.records.launch import Shape
+from mneme.records.launch import RecordedLaunch
+from mneme.records.shape import Shape
 from mneme.replacement.formula import Arguments, components_of, is_constant
 from mneme.replacement.model import (
     Address,
     Allocated,
     Apart,
     Case,
+    ChainStep,
     Copied,
     Fixed,
     Number,
@@ -44,6 +48,27 @@ from mneme.replacement.model import (
     can_convert,
 )
 from mneme.replacement.store import open_replacement
+
+
+def chain_of(launch: RecordedLaunch) -> tuple[ChainStep, ...]:
+    """What its steps must be in the program. Empty unless it is a sequence. Raises InputError."""
+    steps = []
+    for each in launch.sequence.all if launch.sequence else ():
+        step = ChainStep(each.kind, each.end - each.arguments.start)
+        if each.details:
+            grouping = each.details.cluster, each.details.is_cooperative
+            digest = digest_of(launch.of_step(each))
+            step = ChainStep(step.kind, step.argument_count, each.symbol, digest, *grouping)
+        steps.append(step)
+    return tuple(steps)
+
+
+def digest_of(launch: RecordedLaunch) -> str:
+    """That of its kernel's code, or one for all steps of a sequence. Raises InputError."""
+    if launch.sequence:
+        return hashlib.sha256(msgspec.json.encode(chain_of(launch))).hexdigest()[:16]
+    image = read_file(launch.code) if launch.code else b""
+    return MachineCode(image).digest_of_code(launch.kernel_name)
 
 
 def pieces_of(
@@ -109,9 +134,7 @@ def _fitting(cases: list[Case], context: Context, rows: Mapping[str, int], name:
 
     If there is none, it is the last one that this record might show to be right.
     """
-    launch, shape = context.launch, context.launch.shape
-    image = read_file(launch.code) if launch.code else b""
-    digest, sizes = MachineCode(image).digest_of_code(launch.kernel_name), context.recorded.sizes
+    shape, digest, sizes = context.launch.shape, digest_of(context.launch), context.recorded.sizes
     problem, possible = "was verified against other code than the record has", None
     for case in cases:
         original = case.original
@@ -138,7 +161,7 @@ def _fitting(cases: list[Case], context: Context, rows: Mapping[str, int], name:
 
 def plan_saved(context: Context, file: VariantFile) -> Plan:
     """Raises UnfitError and InputError."""
-    replacement, kernel = open_replacement(Path(file.path)), context.launch.kernel_name
+    replacement, kernel = open_replacement(Path(file.path)), context.launch.name
     if not (cases := [c for c in replacement.manifest.cases if c.original.kernel == kernel]):
         missing = missing_kernel(file, kernel)
         raise missing if file.needs_namesake else UnfitError(str(missing))

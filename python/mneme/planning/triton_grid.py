@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from mneme.binary.signature.triton_constants import is_constexpr, parameters_of
-from mneme.records.launch import Dimensions
+from mneme.records.shape import Dimensions
 from mneme.replacement.formula import COMPONENTS, cdiv
 
 

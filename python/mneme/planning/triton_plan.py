@@ -36,7 +36,7 @@ from mneme.planning.premises import multiples_among
 from mneme.planning.python_source import PythonSource, inductors_metadata, only_kernel
 from mneme.planning.triton_grid import triton_grid
 from mneme.planning.values import Declared, Value
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.replacement.formula import AS_LAUNCHED, COMPONENTS, Formula, applied, value_of
 from mneme.replacement.model import MultipleOf
 
@@ -70,7 +70,7 @@ class TritonPlanner:
     def _recorded(self) -> dict[str, str]:
         """The recorded kernel's constants. Triton's cache may have those that a record lacks."""
         launch = self._launch
-        if launch.signature.constants or not launch.code:
+        if launch.signature.constants or not launch.code or launch.sequence:
             return launch.signature.constants
         with suppress(OSError, ValueError):
             return triton_constants(

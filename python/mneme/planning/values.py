@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ from mneme.binary.signature.model import MOST_MEMBERS, POINTER_SIZE, CType
 from mneme.binary.signature.triton import HIDDEN_PARAMETERS
 from mneme.model.operands import AddressOf, Computed, Constant, Operand, Part
 from mneme.records.launch import RecordedLaunch, load_memory
+from mneme.records.sequence import ModuleTensor
 from mneme.replacement.formula import Formula, Launched, Read, Span, applied
 from mneme.replacement.model import Equals, can_convert
 from mneme.rules.policy import ComparePolicy
@@ -46,6 +48,8 @@ class Value:
     array: Array | None = None
     #: For scratch, the type of its elements.
     element: DType | None = None
+    #: Set if it stands for a tensor of a module's call.
+    tensor: ModuleTensor | None = None
 
     @property
     def number(self) -> int | float | None:
@@ -162,15 +166,64 @@ class RecordedValues:
     @cached_property
     def arguments(self) -> list[Value]:
         parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
+        leaders = self._launch.sequence.leaders if self._launch.sequence else {}
         return [
-            self._part(each.name, Part(at, 0, size), each.type)
+            self._part(each.name, Part(leaders.get(at, at), 0, size), each.type)
             for at, (each, size) in enumerate(zip(parameters, self.sizes, strict=True))
         ]
 
     @cached_property
     def written_by_author(self) -> list[Value]:
-        """The arguments without those that Triton adds."""
-        return [each for each in self.arguments if each.name not in HIDDEN_PARAMETERS]
+        """The arguments without those that Triton adds. Of a sequence, its distinct values."""
+        own = [each for each in self.arguments if not each.name.endswith(HIDDEN_PARAMETERS)]
+        if not (sequence := self._launch.sequence):
+            return own
+        own = [each for each in own if each.part.argument not in sequence.implied]
+        distinct = {each.array or each.operand: each for each in reversed(own)}
+        return self.tensors or sorted(distinct.values(), key=own.index)
+
+    @property
+    def in_order(self) -> list[Value] | None:
+        """What parameters get if their names say nothing. A sequence has no such order."""
+        return (self.tensors or None) if self._launch.sequence else self.arguments
+
+    def _tensor(self, tensor: ModuleTensor) -> Value | None:
+        """An output is most surely in an argument of a late step, and an input in an early one."""
+        own = [
+            (at, offset)
+            for (at, offset), array in self._pointers.items()
+            if isinstance(at, int) and array.address == tensor.address
+        ]
+        if own:
+            part = Part(*own[-1 if tensor.is_output else 0], POINTER_SIZE)
+            found = self._part(tensor.names[0], part, None)
+        elif arrays := self.memory.arrays.find(tensor.names[0]):
+            operand = AddressOf(arrays[0].row, arrays[0].start + tensor.address - arrays[0].address)
+            data = tensor.address.to_bytes(POINTER_SIZE, "little")
+            found = Value(tensor.names[0], operand, data, is_pointer=True, array=arrays[0])
+        else:
+            return None
+        return replace(found, spelling=f"{tensor.dtype}{list(tensor.shape)}", tensor=tensor)
+
+    @cached_property
+    def tensors(self) -> list[Value]:
+        """The inputs, the parameters and the outputs of a module's call that its steps use."""
+        own = self._launch.sequence.tensors if self._launch.sequence else ()
+        return list(filter(None, map(self._tensor, own)))
+
+    def _of_module(self) -> Iterator[Value]:
+        """Its numbers are constants, so the domain keeps all that they depend on as recorded."""
+        numbers = dict(self._launch.sequence.numbers) if self._launch.sequence else {}
+        for value, tensor in ((each, each.tensor) for each in self.tensors if each.tensor):
+            for name in tensor.names:
+                yield replace(value, name=name)
+                numbers[f"{name}.numel"] = math.prod(tensor.shape)
+                for what, sizes in (("shape", tensor.shape), ("strides", tensor.strides)):
+                    for at in range(-len(sizes), len(sizes)):
+                        numbers[f"{name}.{what}[{at}]"] = sizes[at]
+        for name, number in numbers.items():
+            if found := literal(repr(number)):
+                yield replace(found, name=name)
 
     @cached_property
     def named(self) -> dict[str, Value]:
@@ -179,7 +232,7 @@ class RecordedValues:
         found = {name: replace(each, name=name) for name, each in constants.items() if each}
         parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
         for at, (value, parameter) in enumerate(zip(self.arguments, parameters, strict=True)):
-            for name in (f"arg{at}", value.name):
+            for name in (f"arg{at}", *parameter.aliases, value.name):
                 found[name] = value
                 for member in parameter.type.members if parameter.type else ():
                     path = member.path_in(name)
@@ -189,7 +242,8 @@ class RecordedValues:
         decoded = (
             each for pointer in self.memory.arrays.pointers for each in self._of_map(pointer)
         )
-        return found | {e.name: e for e in (*decoded, *self._of_gemm()) if e.name not in found}
+        found |= {e.name: e for e in (*decoded, *self._of_gemm()) if e.name not in found}
+        return found | {e.name: e for e in self._of_module() if e.tensor or e.name not in found}
 
     def _pointer(self, name: str, pointer: Pointer) -> Value:
         """For one that lies in an argument."""
@@ -247,12 +301,15 @@ class RecordedValues:
     def fields(self) -> list[Value]:
         """The arguments, with structures cut into their members and pointers as far as known.
 
-        They cover all bytes but those that are known to be padding.
+        They cover all bytes but those that are known to be padding, or that a sequence implies.
         """
         parameters = parameters_of(self._launch.signature, self.memory.table.arguments)
-        pairs = zip(self.arguments, parameters, strict=True)
+        implied = self._launch.sequence.implied if self._launch.sequence else ()
         return [
-            each for value, parameter in pairs for each in self._fields_of(value, parameter.type)
+            each
+            for at, (value, parameter) in enumerate(zip(self.arguments, parameters, strict=True))
+            if at not in implied
+            for each in self._fields_of(value, parameter.type)
         ]
 
     def formulas(self, others: Mapping[str, Value] | None = None) -> dict[str, Formula]:
@@ -316,6 +373,9 @@ class RecordedValues:
         gemm = self.memory.gemm
         arrays = [*gemm.pointers] if gemm else self.memory.arrays.places
         names = [*(each.name for each in self.arguments), *scalars, *arrays]
+        if self._launch.sequence:
+            scalars = [name for name in scalars if "[-" not in name and "arg" not in name]
+            names = [*(each.name for each in self.written_by_author), *scalars]
         return list(dict.fromkeys(names))
 
     def places_in(self, argument: Value) -> list[str]:

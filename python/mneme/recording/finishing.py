@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mneme.errors import InputError, RecordError
 from mneme.recording.settings import Settings
-from mneme.recording.sources import copy_source, find_sources
+from mneme.recording.sources import add_sources, copy_source, find_sources
 from mneme.recording.superseding import Run, replace_earlier_instances, snapshot_names
 from mneme.records.chunks import collect, discard_unused_code, sync_chunks
 from mneme.records.claims import Claim, Role, locked
@@ -70,7 +70,7 @@ def _commit(path: Path, added: Json, settings: Settings, run: Run, finished: Fin
     if not has_record(path):  # Another command has moved or cleaned it.
         return
     record, entries = read_with_entries(path, run.id)
-    record |= added
+    add_sources(record, added)
     if settings.options.copy_source and "SourceFile" in added:
         record |= copy_source(Path(added["SourceFile"]), path.parent)
     done = replace_earlier_instances(record, run)
@@ -104,7 +104,7 @@ def finish_directory(
             stacklevel=2,
         )
         return
-    if settings.hunt:
+    if settings.hunt or settings.sequence is not None:
         discard_unused_code(directory, patience)
     # Collecting reads every snapshot and index, so a run that has orphaned no chunk skips it.
     if finished.replaced > replaced_before or may_have_waste or retired_lists(directory):

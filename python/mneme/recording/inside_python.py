@@ -8,10 +8,14 @@ of the program's objects.
 from __future__ import annotations
 
 import atexit
+import ctypes
+import functools
 import gc
 import itertools
 import json
+import math
 import os
+import re
 import sys
 import time
 import types
@@ -110,27 +114,31 @@ def _frozen_tensors(plain: tuple[type, ...]) -> list[Any]:
     return found
 
 
-def _tensors(torch: Any) -> list[list[object]]:
-    """Each that Python can see: its address, the bytes from there to its storage's end, its type
-    and its shape. Subclasses are left out, since asking them anything may run the program's code.
+def _extent(torch: Any, tensor: Any) -> tuple[int, int, str, tuple[int, ...]] | None:
+    """Its address, the bytes from there to its storage's end, its type and its shape.
+
+    Subclasses are left out, since asking them anything may run the program's code.
     """
-    plain, found = (torch.Tensor, torch.nn.Parameter), set()
+    kind = type(tensor)
+    if (kind is not torch.Tensor and kind is not torch.nn.Parameter) or not tensor.is_cuda:
+        return None
+    try:
+        if torch._C._is_cow_tensor(tensor):  # Asking for its address would copy it.
+            return None
+        address, storage = tensor.data_ptr(), tensor.untyped_storage()
+        size = storage.data_ptr() + storage.nbytes() - address
+    except (RuntimeError, AttributeError):  # It is sparse or nested, or has no memory.
+        return None
+    dtype = _DTYPES.get(str(tensor.dtype).rpartition(".")[2], "")
+    return (address, size, dtype, tuple(tensor.shape)) if address and size > 0 else None
+
+
+def _tensors(torch: Any) -> list[list[object]]:
+    """The extent of each that Python can see."""
+    plain = torch.Tensor, torch.nn.Parameter
     frozen = _frozen_tensors(plain) if gc.get_freeze_count() > _FROZEN_AT_START else []
-    for tensor in (*gc.get_referrers(*plain), *frozen):
-        kind = type(tensor)
-        if (kind is not plain[0] and kind is not plain[1]) or not tensor.is_cuda:
-            continue
-        try:
-            if torch._C._is_cow_tensor(tensor):  # Asking for its address would copy it.
-                continue
-            address, storage = tensor.data_ptr(), tensor.untyped_storage()
-            size = storage.data_ptr() + storage.nbytes() - address
-            dtype = _DTYPES.get(str(tensor.dtype).rpartition(".")[2], "")
-            if address and size > 0:
-                found.add((address, size, dtype, tuple(tensor.shape)))
-        except (RuntimeError, AttributeError):  # It is sparse or nested, or has no memory.
-            continue
-    return list(map(list, sorted(found)))
+    found = {_extent(torch, each) for each in (*gc.get_referrers(*plain), *frozen)}
+    return list(map(list, sorted(filter(None, found))))
 
 
 def describe(thread: int, is_autograds: int, detail: int) -> bytes:
@@ -186,7 +194,7 @@ class _PausingWhileCompiling:
         sys.modules["torch"].autograd._enable_record_function(all(c is None for c in contexts))
 
 
-def _follow(profiler: Any) -> None:
+def _follow_operators(profiler: Any) -> None:
     """Does what `emit_nvtx` does, without waiting for the GPU or telling `torch.compile`."""
     config = profiler.ProfilerConfig(
         profiler.ProfilerState.NVTX, True, *[False] * 4, profiler._ExperimentalConfig()
@@ -220,13 +228,104 @@ def _follow(profiler: Any) -> None:
     guards["_TLS"] = _PausingWhileCompiling(guards["_TLS"])
 
 
-def follow_operators() -> bytes:
+def _leaves(value: object) -> list[Any]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [leaf for each in value for leaf in _leaves(each)]
+    return [value]
+
+
+def _describe_call(torch: Any, module: Any, given: dict[str, object], result: object) -> bytes:
+    """The "Call" of docs/dev/formats.md. `given` has the call's arguments by their names."""
+    inputs = [(name, leaf) for name, value in given.items() for leaf in _leaves(value)]
+    inputs = [(name, leaf) for name, leaf in inputs if isinstance(leaf, torch.Tensor)]
+    named = [
+        ([f"input{at}", *([name] if given[name] is leaf and name.isidentifier() else [])], leaf)
+        for at, (name, leaf) in enumerate(inputs)
+    ]
+    named += [([name], own) for name, own in (*module.named_parameters(), *module.named_buffers())]
+    first_output = len(named)
+    outputs = (each for each in _leaves(result) if isinstance(each, torch.Tensor))
+    named += [([f"output{at}"], each) for at, each in enumerate(outputs)]
+    tensors = []
+    for at, (names, tensor) in enumerate(named):
+        extent = _extent(torch, tensor)
+        if extent and not tensor.is_complex():
+            address, size, dtype, shape = extent
+            fields = {"Address": address, "Size": size, "DType": dtype, "Shape": shape}
+            flags = {"IsOutput": at >= first_output, "IsBool": tensor.dtype is torch.bool}
+            tensors.append({"Names": names, **fields, "Strides": tensor.stride(), **flags})
+    numbers = {
+        name: value
+        for name, value in {**vars(module), **given}.items()
+        if type(value) in (int, float) and name[:1].isalpha()
+        if abs(value) < (2**63 if type(value) is int else math.inf)
+    }
+    return json.dumps({"Tensors": tensors, "Numbers": numbers}).encode()
+
+
+def _follow_modules(torch: Any, pattern: str, functions: tuple[int, ...]) -> None:
+    """Makes a range of each call of a module whose class matches. Other classes stay as they are.
+
+    `functions` are the addresses of the recorder's enterModule, isAwaited and leaveModule.
+    """
+    enter = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)(functions[0])
+    is_awaited = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_uint64)(functions[1])
+    leave = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(functions[2])
+    is_compiling, base = torch.compiler.is_compiling, torch.nn.Module
+
+    def describe_call(module: Any, arguments: Any, keywords: Any, result: object) -> bytes:
+        try:
+            code = getattr(type(module).forward, "__code__", None)
+            names = code.co_varnames[1 : code.co_argcount] if code else ()
+            given = {(names[at:] or [str(at)])[0]: each for at, each in enumerate(arguments)}
+            return _describe_call(torch, module, {**given, **keywords}, result)
+        except Exception:  # The record is as good without names, and the program must go on.
+            return b""
+
+    def wrap(kind: Any) -> None:
+        call = kind.__call__
+        if not re.search(pattern, kind.__name__) or hasattr(call, "_is_followed"):
+            return
+
+        @functools.wraps(call)
+        def followed(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            if is_compiling():
+                return call(self, *arguments, **keywords)
+            number, described = enter(type(self).__name__.encode()), b""
+            try:
+                result = call(self, *arguments, **keywords)
+                if is_awaited(number):
+                    described = describe_call(self, arguments, keywords, result)
+                return result
+            finally:
+                leave(described)
+
+        vars(followed)["_is_followed"] = True
+        kind.__call__ = followed
+
+    def on_subclass(kind: Any, /, **keywords: Any) -> None:
+        super(base, kind).__init_subclass__(**keywords)
+        wrap(kind)
+
+    base.__init_subclass__ = classmethod(on_subclass)
+    kinds = base.__subclasses__()
+    while kinds:
+        wrap(kind := kinds.pop())
+        kinds += type.__subclasses__(kind)
+
+
+def follow(operators: int, modules: str, *functions: int) -> bytes:
     """Empty if it has worked, "later" if PyTorch is not imported yet, and else what went wrong."""
-    profiler = sys.modules.get("torch.autograd.profiler")
-    if not hasattr(profiler, "emit_nvtx"):
+    torch, profiler = sys.modules.get("torch"), sys.modules.get("torch.autograd.profiler")
+    if not hasattr(profiler, "emit_nvtx") or (modules and not hasattr(torch, "compiler")):
         return b"later"
     try:
-        _follow(profiler)
+        if operators:
+            _follow_operators(profiler)
+        if modules:
+            _follow_modules(torch, modules, functions)
     except Exception as error:
         return repr(error).encode(errors="replace")
     return b""

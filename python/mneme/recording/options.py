@@ -39,6 +39,7 @@ class Grouping(StrEnum):
     VIEW = "view"
     OPERATOR = "operator"
     LINE = "line"
+    MODULE = "module"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,9 @@ class RecordOptions:
     group_by: Grouping | None = None
     kernel: str | None = None
     range: str | None = None
+    #: At most one of these two is given.
+    sequence: str | None = None
+    through: str | None = None
     distinct_args: bool = False
     #: Each as `--on` takes it.
     on: tuple[str, ...] = ()

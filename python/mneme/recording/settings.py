@@ -42,6 +42,8 @@ class Settings:
     keep_free: int | None
     range: str | None
     hunt: Hunt | None
+    #: The pattern of `--sequence` or of `--through`.
+    sequence: str | None = None
 
     @property
     def patterns(self) -> list[str]:
@@ -51,7 +53,14 @@ class Settings:
     @property
     def follows_operators(self) -> bool:
         options = self.options
-        return options.operators or self.range is not None or options.group_by is Grouping.OPERATOR
+        has_pattern = self.range is not None or options.sequence is not None
+        return options.operators or has_pattern or options.group_by is Grouping.OPERATOR
+
+    @property
+    def followed_modules(self) -> str:
+        """A pattern for their classes. Empty for none."""
+        is_all = self.options.group_by is Grouping.MODULE or self.options.sequence == ""
+        return "." if is_all else self.options.sequence or ""
 
     @property
     def follows_lines(self) -> bool:
@@ -79,6 +88,9 @@ class Settings:
             "overrides": [asdict(override) for override in self.filter.overrides],
             "only_kernels": self.only_kernels,
             "range": self.range,
+            "sequence": self.sequence,
+            "is_through": self.options.through is not None,
+            "followed_modules": self.followed_modules,
             "distinct_args": self.options.distinct_args,
             **self._for_hunt(),
             "python_source": _INSIDE_PYTHON.read_text() if self.options.hooks else "",
@@ -118,6 +130,17 @@ def _mode(options: RecordOptions) -> FilterMode:
 
 def _check_combination(options: RecordOptions) -> None:
     needs_hooks = options.range is not None or options.operators or options.group_by
+    sequences = {"--sequence": options.sequence, "--through": options.through}
+    given = [name for name, pattern in sequences.items() if pattern is not None]
+    others = {
+        "--through": given[1:],
+        "--survey": options.survey,
+        "--on": options.on,
+        "--snapshot-store inline": options.snapshot_store is SnapshotStore.INLINE,
+        "--no-hooks": options.sequence is not None and not options.hooks,
+    }
+    for other in filter(others.get, others) if given else ():
+        raise InputError(f"{given[0]} cannot be used with {other}")
     for is_wrong, problem in (
         (options.on and options.survey, "--on cannot be used with --survey"),
         (
@@ -188,6 +211,12 @@ def settle(options: RecordOptions, environment: Mapping[str, str]) -> Settings:
     keep_free = _strongest({"--keep-free": options.keep_free}, parse_count, None)
     only_range = _strongest({"--range": options.range}, check_pattern, None)
     chosen = _without_limits(chosen) if hunt else chosen
+    patterns = {"--sequence": options.sequence, "--through": options.through}
+    sequence = _strongest(patterns, check_pattern, None)
+    if options.through is not None and only_kernels is None:
+        raise InputError("--through needs the first kernel too: -k FIRST --through LAST")
+    if options.sequence is not None and only_kernels is not None:
+        raise InputError("--sequence records all that a call launches, so it takes no -k")
     return Settings(
-        options, directory, mode, chosen, ranks, only_kernels, keep_free, only_range, hunt
+        options, directory, mode, chosen, ranks, only_kernels, keep_free, only_range, hunt, sequence
     )

@@ -14,7 +14,7 @@ from mneme.binary.line_tables import LineRange
 from mneme.binary.signature.discovery import Module
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.records.details import DETAILS, Details
-from mneme.records.directory import Json, replacing
+from mneme.records.directory import Json, replacing, steps_in
 from mneme.records.schema import validated
 
 
@@ -23,27 +23,17 @@ def _module_of(code: Path) -> Module:
     return Module(code.read_bytes())
 
 
-def _details_of(path: Path, record: Json) -> Details:
-    launch = next(iter(record["instances"].values()))["Launch"]
-    return validated(launch, DETAILS[record["Vendor"]], str(path))
+def _find_lines(module: Module, details: Details, symbol: str) -> LineRange | None:
+    return details.find_lines(module.line_table, symbol) if module.line_table else None
 
 
-def _find_lines(path: Path, record: Json) -> LineRange | None:
-    table = _module_of(path.parent / record["Modules"][0]).line_table
-    return _details_of(path, record).find_lines(table, record["KernelName"]) if table else None
-
-
-def _users_lines(path: Path, record: Json, own: LineRange) -> LineRange:
-    table = _module_of(path.parent / record["Modules"][0]).line_table
-    return (table and table.functor_in(record["KernelName"], own)) or own
-
-
-def _find_signature(path: Path, record: Json, lines: LineRange | None) -> Json:
+def _find_signature(
+    module: Module, details: Details, kernel: Json, lines: LineRange | None, count: int
+) -> Json:
     """The keys to add. There are none if the kernel's name says as much."""
-    details, count = _details_of(path, record), len(record["ArgNames"])
-    module, hidden = _module_of(path.parent / record["Modules"][0]), details.hidden_parameters
-    found = module.signature(record["KernelName"], details.kernel_offset, lines, hidden, count)
-    if found == signature_of_name(record["DemangledName"], hidden):
+    hidden = details.hidden_parameters
+    found = module.signature(kernel["KernelName"], details.kernel_offset, lines, hidden, count)
+    if found == signature_of_name(kernel["DemangledName"], hidden):
         return {}
     names = [each.name for each in found.parameters]
     names = names if len(names) == count else [""] * count
@@ -77,21 +67,53 @@ def copy_source(source: Path, directory: Path) -> Json:
     return {"SourceCopy": str(place)}
 
 
+def _describe(path: Path, vendor: str, kernel: Json, launch: Json, count: int) -> Json:
+    """The keys to add to a kernel's record, or to a sequence's step."""
+    lines, added, symbol = None, {}, kernel["KernelName"]
+
+    def parts() -> tuple[Module, Details]:
+        module = _module_of(path.parent / kernel["Modules"][0])
+        return module, validated(launch, DETAILS[vendor], str(path))
+
+    with _optional("line table", kernel):
+        lines = _find_lines(*parts(), symbol)
+    with _optional("signature", kernel):
+        added = _find_signature(*parts(), kernel, lines, count)
+    with _optional("lambda", kernel):
+        if lines and (table := parts()[0].line_table):
+            lines = table.functor_in(symbol, lines) or lines
+    if lines:
+        added.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
+    return added
+
+
+def _key_of(step: Json) -> tuple[str, str]:
+    return step["Modules"][0], step["KernelName"]
+
+
+def add_sources(record: Json, added: Json) -> None:
+    """`added` is what `find_sources` has given for the record."""
+    for step in steps_in(record):
+        step.update(added.get("Steps", {}).get(_key_of(step), {}))
+    record.update({key: value for key, value in added.items() if key != "Steps"})
+
+
 def find_sources(records: dict[Path, Json], *, to_copy: bool) -> dict[Path, Json]:
-    """The keys to add to each record."""
-    additions, without_lines = {}, 0
-    for path in sorted(records, key=lambda path: records[path]["Modules"]):
-        lines, added = None, {}
-        with _optional("line table", records[path]):
-            lines = _find_lines(path, records[path])
-        with _optional("signature", records[path]):
-            added = _find_signature(path, records[path], lines)
-        with _optional("lambda", records[path]):
-            lines = lines and _users_lines(path, records[path], lines)
-        if lines:
-            added.update(SourceFile=lines.file, SourceLine=lines.first, SourceEndLine=lines.last)
-        without_lines += lines is None
-        additions[path] = added
+    """What to add to each record."""
+    additions: dict[Path, Json] = {}
+    without_lines = 0
+    for path, record in sorted(records.items(), key=lambda each: each[1].get("Modules", [])):
+        describe = functools.partial(_describe, path, record["Vendor"])
+        if steps := {_key_of(each): each for each in steps_in(record)}:
+            found = {
+                key: describe(each, each["Launch"], each["ArgumentCount"] - 1)
+                for key, each in sorted(steps.items())
+            }
+            additions[path] = {"Steps": found}
+        else:
+            launch = next(iter(record["instances"].values()))["Launch"]
+            additions[path] = describe(record, launch, len(record["ArgNames"]))
+            without_lines += "SourceFile" not in additions[path]
     if to_copy and without_lines:
         warnings.warn(
             f"--copy-source: no line table for {counted(without_lines, 'kernel')}; build with "

@@ -14,6 +14,7 @@ from mneme.recording.reports import Report, is_running, why_no_report
 from mneme.recording.settings import Settings
 from mneme.recording.superseding import Run
 from mneme.recording.survey import Survey
+from mneme.recording.survey_chains import chains_of
 from mneme.recording.survey_table import options_for_first_row, table_of
 
 _KERNELS_NAMED = 10
@@ -30,13 +31,18 @@ _PASSED_OVER = {
 }
 
 
+def _unit(settings: Settings) -> str:
+    """What the reports count."""
+    return "launch" if settings.sequence is None else "sequence"
+
+
 def _why_nothing(reports: list[Report]) -> str:
     if not reports:
         return ": " + why_no_report("the record directory")
     if not any(report["rank_enabled"] for report in reports):
         ranks = ", ".join(map(str, sorted({report["rank"] for report in reports})))
         return f": rank {ranks} is not enabled (see --record-ranks)"
-    if not any(report["launches"] or report["dropped"] or report["problems"] for report in reports):
+    if not any(each["kernels"] or each["dropped"] or each["problems"] for each in reports):
         return ": the program launched no kernel"
     return ""  # The lines that follow say why.
 
@@ -45,7 +51,7 @@ def _tally(reports: list[Report], key: str) -> list[tuple[str, int]]:
     return sum((Counter(report[key]) for report in reports), Counter[str]()).most_common()
 
 
-def _dropped(reports: list[Report]) -> list[str]:
+def _dropped(reports: list[Report], unit: str) -> list[str]:
     """A line for each reason, and under it one for each kernel."""
     by_reason: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for report in reports:
@@ -53,9 +59,9 @@ def _dropped(reports: list[Report]) -> list[str]:
             by_reason[reason].update(kernels)
     lines = []
     for reason, kernels in sorted(by_reason.items(), key=lambda item: -item[1].total()):
-        lines.append(f"dropped {counted(kernels.total(), 'launch')}: {reason}")
+        lines.append(f"dropped {counted(kernels.total(), unit)}: {reason}")
         lines += [
-            f"  {short_name(name)}" + (f" ({counted(n, 'launch')})" if len(kernels) > 1 else "")
+            f"  {short_name(name)}" + (f" ({counted(n, unit)})" if len(kernels) > 1 else "")
             for name, n in kernels.most_common()
         ]
     return lines
@@ -75,13 +81,13 @@ def _other_runs(finished: Finished) -> list[str]:
     return lines
 
 
-def _troubles(reports: list[Report], *, are_all_counted: bool = False) -> list[str]:
+def _troubles(settings: Settings, reports: list[Report]) -> list[str]:
     lines = sorted({problem for report in reports for problem in report["problems"]})
     lines += [
         f"a launch that was not recorded faulted: {fault}"
         for fault in sorted({report["fault"] for report in reports} - {""})
     ]
-    lines += [] if are_all_counted else _dropped(reports)
+    lines += [] if settings.options.survey else _dropped(reports, _unit(settings))
     unfinished = [r for r in reports if r["rank_enabled"] and not r["finished"]]
     running = sum(map(is_running, unfinished))
     if running:
@@ -107,12 +113,15 @@ def _again(settings: Settings, command: Sequence[str], *options: str) -> str:
 def summarise_survey(
     settings: Settings, reports: list[Report], survey: Survey, command: Sequence[str]
 ) -> list[str]:
-    troubles = _troubles(reports, are_all_counted=True)
+    troubles = _troubles(settings, reports)
     if not survey.kernels and settings.range and any(each["kernels"] for each in reports):
         return [f"surveyed nothing: --range '{settings.range}' matched no launch", *troubles]
     if not survey.kernels:
         return ["surveyed nothing" + _why_nothing(reports), *troubles]
     lines = table_of(survey, settings.options.group_by) + troubles
+    lines += chains_of(
+        survey, settings.options.group_by, lambda own: _again(settings, command, *own)
+    )
     try:
         lines.append(f"every kernel and shape is in {survey.save(settings.directory)}")
     except OSError as error:
@@ -127,20 +136,20 @@ def _recorded(settings: Settings, reports: list[Report], finished: Finished) -> 
         return ["recorded nothing" + _why_nothing(reports)]
     kernels = sorted(finished.kernels.values())
     size = format_size(sum(each["bytes"] for each in reports))
-    lines = [
-        f"recorded {counted(records, 'launch')} of {counted(len(kernels), 'kernel')} "
-        f"({size}) in {settings.directory}"
-    ]
+    what = counted(records, _unit(settings))
+    if settings.sequence is None:
+        what += f" of {counted(len(kernels), 'kernel')}"
+    lines = [f"recorded {what} ({size}) in {settings.directory}"]
     named = Counter(short_names(kernels)).most_common(_KERNELS_NAMED)
     lines += [f"  {name}" + (f" ({n} of this name)" if n > 1 else "") for name, n in named]
     others = len(kernels) - sum(count for _, count in named)
     return lines + ([f"  and {others} more"] if others else [])
 
 
-def _passed_over(reports: list[Report]) -> Iterator[str]:
+def _passed_over(reports: list[Report], unit: str) -> Iterator[str]:
     for why, count in _tally(reports, "passed_over"):
         if why in _PASSED_OVER:
-            yield f"passed over {counted(count, 'launch')} {_PASSED_OVER[why]}"
+            yield f"passed over {counted(count, unit)} {_PASSED_OVER[why]}"
         if why == "repeat" and (kernels := _tally(reports, "with_other_scalars")):
             names = short_names([name for name, _ in kernels[:_VARYING_NAMED]], 60)
             others = len(kernels) - len(names)
@@ -157,6 +166,12 @@ def _unmatched(settings: Settings, reports: list[Report]) -> Iterator[str]:
         matched = {pattern for report in reports for pattern in report["matched"]}
         for pattern in (each for each in settings.patterns if each not in matched):
             yield f"the pattern '{pattern}' matched no kernel"
+    wanted, has_kernels = settings.options.sequence, any(each["kernels"] for each in reports)
+    if wanted is not None and has_kernels and not any(each["launches"] for each in reports):
+        yield (
+            f"--sequence '{wanted}' matched no range, operator or module that launches anything; "
+            "--survey --group-by range, operator or module shows the names"
+        )
     reasons = dict(_tally(reports, "passed_over"))
     if (
         0
@@ -191,8 +206,8 @@ def summarise(
             lines += [f"{counted(incomplete, 'record')} without an epilogue"]
     return [
         *lines,
-        *_troubles(reports),
-        *_passed_over(reports),
+        *_troubles(settings, reports),
+        *_passed_over(reports, _unit(settings)),
         *_unmatched(settings, reports),
         *_next_step(settings, reports, finished, command),
     ]

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -57,6 +57,20 @@ class SurveyedKernel:
         return self.middles[self.costliest_shape][1]
 
 
+class SurveyedChain(NamedTuple):
+    """Launches that follow each other in one stream, and pass arrays on."""
+
+    #: The symbol and the shape of each.
+    steps: tuple[tuple[str, Shape], ...]
+    occurrences: int
+    #: The launch number of its first kernel in a typical one.
+    typical_launch: int
+
+
+def _shape_in(row: dict[str, Any]) -> Shape:
+    return Shape(format_dimensions(row["grid"]), format_dimensions(row["block"]), row["shared_mem"])
+
+
 def _common_start(one: str, other: str) -> int:
     return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
 
@@ -78,23 +92,24 @@ def _patterns(kernel: SurveyedKernel) -> Iterator[str]:
 class Survey:
     #: The kernels of all processes, the costliest first.
     kernels: list[SurveyedKernel]
+    chains: list[SurveyedChain] = field(default_factory=list)
 
     @classmethod
     def read(cls, run_directory: Path) -> Self:
         """What cpp/recorder/Survey.cpp writes."""
         kernels: dict[str, SurveyedKernel] = {}
+        chains = []
         for number, process in enumerate(read_process_files(run_directory, ".survey").values()):
             origins = msgspec.convert(process["origins"], list[Origin])
+            for found in process["chains"]:
+                steps = tuple((each["name"], _shape_in(each)) for each in found["steps"])
+                chains.append(SurveyedChain(steps, found["count"], found["typical"]))
             for name, row in ((k["name"], row) for k in process["kernels"] for row in k["shapes"]):
                 if not row["totals"]:  # The process ended before its times came.
                     continue
                 if name not in kernels:
                     kernels[name] = SurveyedKernel(name, decode(_core.demangle(encode(name))))
-                kernel, (grid, block) = (
-                    kernels[name],
-                    map(format_dimensions, (row["grid"], row["block"])),
-                )
-                shape = Shape(grid, block, row["shared_mem"])
+                kernel, shape = kernels[name], _shape_in(row)
                 for ticket, launches, nanoseconds in row["totals"]:
                     kernel.launches[shape] += launches
                     kernel.nanoseconds[shape] += nanoseconds
@@ -104,7 +119,7 @@ class Survey:
                 kernel.argument_sets |= Counter({shape: row["argument_sets"]})
                 own = sum(launches for _, launches, _ in row["totals"]), row["middle"]
                 kernel.middles[shape] = max(own, kernel.middles.get(shape, own))
-        return cls(sorted(kernels.values(), key=lambda each: -each.nanoseconds.total()))
+        return cls(sorted(kernels.values(), key=lambda each: -each.nanoseconds.total()), chains)
 
     def pattern_for(self, kernel: SurveyedKernel) -> str:
         """A short one for `-k` that matches none of the other kernels."""
@@ -133,7 +148,7 @@ class Survey:
         )
         (directory / _ORIGINS_FILE_NAME).unlink(missing_ok=True)
         if any(origin != Origin() for each in self.kernels for origin in each.launches_from):
-            parts = ("Ranges", "Label", "Views", "Operator", "Python")
+            parts = ("Ranges", "Label", "Views", "Operator", "Python", "Modules")
             _write_csv(
                 directory / _ORIGINS_FILE_NAME,
                 ("nanoseconds", "launches", *map(str.lower, parts), "name"),

@@ -1,12 +1,11 @@
 """The table that ends a survey, by kernel or by origin, and the way to record its first row."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 
 from mneme._support.text import counted, format_time, shorten
-from mneme.binary.names import short_names
+from mneme.binary.names import escaped, short_names
 from mneme.recording.options import Grouping
 from mneme.recording.survey import Survey, SurveyedKernel
 from mneme.records.origin import Origin
@@ -19,6 +18,7 @@ _GROUPS: dict[Grouping, Callable[[Origin], Iterable[object]]] = {
     Grouping.LABEL: lambda origin: filter(None, [origin.label]),
     Grouping.VIEW: lambda origin: origin.views,
     Grouping.OPERATOR: lambda origin: origin.operators[-1:],
+    Grouping.MODULE: lambda origin: origin.modules[-1:],
     Grouping.LINE: lambda origin: filter(None, [origin.line]),
 }
 
@@ -28,7 +28,7 @@ def _times(nanoseconds: int, launches: int, whole: int) -> tuple[str, ...]:
     return format_time(nanoseconds), f"{share:.1%}", f"{launches:,}", format_time(mean)
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
 
@@ -54,7 +54,7 @@ def _by_kernel(survey: Survey, names: Sequence[str], whole: int) -> list[str]:
         times = _times(kernel.nanoseconds.total(), kernel.launches.total(), whole)
         rows.append((*times, _shapes(kernel), name))
         rows += [("", "", "", "", "", origin) for origin in filter(None, [_origins(kernel)])]
-    lines, others = _aligned(rows), len(survey.kernels[_ROWS_SHOWN:])
+    lines, others = aligned(rows), len(survey.kernels[_ROWS_SHOWN:])
     if others:
         lines += [f"and {others} more"]
     if any("*" in row[4] for row in rows):
@@ -81,7 +81,7 @@ def _by_origin(survey: Survey, names: Sequence[str], whole: int, grouping: Group
             ("", "", "", "", f"  {own.most_common(1)[0][0]}" + (f" (+{others})" if others else ""))
         )
     others = len(times) - _ROWS_SHOWN
-    return _aligned(rows) + ([f"and {others} more"] if others > 0 else [])
+    return aligned(rows) + ([f"and {others} more"] if others > 0 else [])
 
 
 def table_of(survey: Survey, grouping: Grouping | None) -> list[str]:
@@ -101,14 +101,14 @@ def _range_for(origin: Origin, group: object, grouping: Grouping) -> str:
     """A pattern for `--range` that takes the launches of a group."""
     name = origin.ranges[-1] if grouping is Grouping.RANGE else str(group)
     start, name = ("/", PurePath(name).name) if grouping is Grouping.LINE else ("^", name)
-    return start + re.sub(r"[][(){}^$.*+?|\\]", r"\\\g<0>", name) + "$"
+    return f"{start}{escaped(name)}$"
 
 
 def options_for_first_row(survey: Survey, grouping: Grouping | None, given_range: str) -> list[str]:
     """What records one typical launch of the costliest kernel, or of the costliest named group."""
     kernel, pattern, skipped = survey.kernels[0], given_range, survey.kernels[0].typical_launch
     # A launch can be chosen by only one pattern, so the user's stays.
-    if grouping in _GROUPS and not given_range:
+    if grouping in _GROUPS and grouping is not Grouping.MODULE and not given_range:
         groups_of = _GROUPS[grouping]
         times: Counter[object] = Counter()
         for origin, time in (row for k in survey.kernels for row in k.nanoseconds_from.items()):

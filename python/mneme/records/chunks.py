@@ -11,7 +11,7 @@ from mneme._support import progress
 from mneme._support.files import file_errors
 from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.claims import PATIENCE, Role, claiming, locked, wait_for
-from mneme.records.directory import locate, records_in
+from mneme.records.directory import locate, records_in, steps_in
 from mneme.records.journal import read_record
 from mneme.records.retirement import discard, remove_retired, retired_lists
 
@@ -66,8 +66,9 @@ def _files_of_records(directory: Path) -> tuple[set[Path], set[Path], set[Path]]
                 if name
             )
             names = [*(record.get("Modules") or []), record.get("PTX")]
+            names += [name for step in steps_in(record) for name in step["Modules"]]
             code.update(locate(directory, name) for name in names if name)
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise RecordError(f"{path}: does not name its files; it is damaged") from None
     return ours, foreign, code
 

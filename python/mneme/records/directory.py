@@ -16,7 +16,8 @@ from mneme.errors import RecordError
 
 Json: TypeAlias = dict[str, Any]
 
-SCHEMA_VERSION = 1
+#: Those of a kernel and of a sequence.
+_SCHEMA_VERSIONS = 1, 2
 #: The time in nanoseconds, the process that wrote it, and its kind.
 ENTRY_NAME = re.compile(r"([0-9]{1,20})\.(.+)\.(begun|ended|counts)\Z")
 #: The largest JSON of a kernel. An instance takes about a kilobyte, and 100 bytes for each
@@ -97,15 +98,21 @@ def read_json(path: Path, what: str = "a kernel's JSON") -> Any:
     return record
 
 
+def steps_in(record: Json) -> list[Json]:
+    """The launches in all instances of a sequence."""
+    instances = record["instances"].values()
+    return [step for each in instances for step in each.get("Steps", ()) if "Modules" in step]
+
+
 def read_stored_record(path: Path) -> Json:
     """The file alone. `journal.read_record` adds what the kernel's journal holds."""
     record = read_json(path)
     if not isinstance(record, dict) or not isinstance(record.get("instances"), dict):
         raise RecordError(f"{path}: is not a kernel's JSON: it has no `instances`")
-    if record.get("SchemaVersion", SCHEMA_VERSION) != SCHEMA_VERSION:
+    if record.get("SchemaVersion", 1) not in _SCHEMA_VERSIONS:
         raise RecordError(
             f"{path}: has schema version {record['SchemaVersion']}, and this Mneme reads "
-            f"{SCHEMA_VERSION}; upgrade Mneme"
+            f"up to {max(_SCHEMA_VERSIONS)}; upgrade Mneme"
         )
     return record
 

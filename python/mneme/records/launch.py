@@ -1,9 +1,7 @@
 """A recorded launch, with all that replay needs of it validated and typed."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,24 +12,13 @@ from mneme.binary.signature.model import Signature
 from mneme.errors import RecordError
 from mneme.records.details import Details
 from mneme.records.portable import PortableCode, portable_code
+from mneme.records.sequence import RecordedStep, Steps
+from mneme.records.shape import Shape
 from mneme.snapshots.aliases import NO_ALIASES, Aliases
 from mneme.snapshots.context import NO_CONTEXT, Context
 from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.snapshot import load_snapshot, table_of
 from mneme.snapshots.table import BufferTable, check_belongs
-
-Dimensions: TypeAlias = tuple[int, int, int]
-
-
-class Shape(NamedTuple):
-    grid: Dimensions
-    block: Dimensions
-    shared_mem: int
-
-    @property
-    def threads(self) -> int:
-        """The threads of one block."""
-        return math.prod(self.block)
 
 
 @dataclass(frozen=True)
@@ -86,6 +73,21 @@ class RecordedLaunch:
     #: The kernel's source as its line table names it, and what `--copy-source` saved of it.
     source_file: Path | None = None
     source_copy: Path | None = None
+    #: Set if it is a sequence. The code, the kernel's name and the shape are then those of its last
+    #: launch, and the arguments those of all steps.
+    sequence: Steps | None = None
+
+    @property
+    def name(self) -> str:
+        """What a replacement knows it by: the kernel's symbol, or the sequence's name."""
+        return self.sequence.name if self.sequence else self.kernel_name
+
+    def of_step(self, step: RecordedStep) -> "RecordedLaunch":
+        """With the code and the shape of one of its launches."""
+        assert step.shape
+        return replace(
+            self, sequence=None, kernel_name=step.symbol, code=step.code, shape=step.shape
+        )
 
     @property
     def portable(self) -> PortableCode:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import astuple, replace
 from numpy.typing import DTypeLike, NDArray
@@ -24,16 +25,17 @@ from mneme.arguments.value_range import describe_non_finite
 from mneme.binary.signature.model import Parameter, Signature
 from mneme.binary.signature.spelling import signature_of_name
 from mneme.errors import InputError, RecordError, SnapshotError
-from mneme.records.details import DETAILS, LLNL_DETAILS, Details
+from mneme.records.details import DETAILS, LLNL_DETAILS, CudaDetails, Details
 from mneme.records.directory import Json, find_records, locate
 from mneme.records.journal import read_record
 from mneme.records.knowledge import recall
-from mneme.records.launch import Changes, RecordedLaunch, Shape, attach
+from mneme.records.launch import Changes, RecordedLaunch, attach
 from mneme.records.origin import Origin
 from mneme.records.portable import NEEDS_VARIANT, portable_code
 from mneme.records.schema import (
     AliasFields,
     Allocation,
+    ExtentFields,
     InstanceFields,
     KernelFields,
     MemoryFields,
@@ -41,6 +43,8 @@ from mneme.records.schema import (
     Text,
     validated,
 )
+from mneme.records.sequence import RecordedStep, Steps, steps_of
+from mneme.records.shape import Shape
 from mneme.snapshots.aliases import NO_ALIASES, Aliases
 from mneme.snapshots.context import Context, KnownArray
 from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot, table_of
@@ -72,18 +76,26 @@ def _aliases_of(listed: list[AliasFields]) -> Aliases:
     return Aliases(extents_of(starts, sizes), originals)
 
 
-def _context_of(stored: InstanceFields) -> Context:
+def _extents_in(listed: list[ExtentFields] | None) -> Extents:
+    starts = ((int(each.address, 16), each.size) for each in listed or [])
+    return from_pairs(sorted((start, start + size) for start, size in starts))
+
+
+def _context_of(stored: InstanceFields, sequence: Steps | None) -> Context:
     types = {str(each): each for each in DType}
-    arrays = tuple(
+    arrays = [
         KnownArray(int(each.address, 16), each.size, each.name, types.get(each.dtype), each.shape)
         for each in stored.arrays or []
-    )
-    starts = ((int(each.address, 16), each.size) for each in stored.trimmed or [])
-    return Context(arrays, from_pairs(sorted((start, start + size) for start, size in starts)))
+    ]
+    for each in sequence.tensors if sequence else ():
+        arrays.append(KnownArray(each.address, each.size, "", each.dtype, each.shape))
+        size = each.span * each.dtype.size if each.dtype else 1
+        arrays += [KnownArray(each.address, size, name) for name in each.names]
+    return Context(tuple(arrays), _extents_in(stored.trimmed), _extents_in(stored.freed))
 
 
 class Instance:
-    """One recorded launch."""
+    """One recorded launch, or one recorded sequence."""
 
     def __init__(self, kernel: "Kernel", key: str, fields: Json) -> None:
         self._json = fields
@@ -111,7 +123,14 @@ class Instance:
         #: What may keep it from replaying, such as a texture object: a sentence for each kind.
         self.hazards = stored.hazards or {}
         self._aliases = _aliases_of(stored.aliases) if stored.aliases else NO_ALIASES
-        self._context = _context_of(stored)
+        self._sequence = None
+        if stored.steps is not None:
+            given = stored.steps, fields.get("Args"), stored.call
+            self._sequence = steps_of(kernel.name, *given, _details_type(kernel), kernel.path)
+        #: A sequence's launches, copies and fills, in order. It is empty for a single launch. The
+        #: grid and the block of a sequence are those of its last launch.
+        self.steps: tuple[RecordedStep, ...] = self._sequence.all if self._sequence else ()
+        self._context = _context_of(stored, self._sequence)
         #: Whether `mneme trim` has cut it down, and how many bytes of addresses that has dropped.
         self.is_trimmed = stored.trimmed is not None
         self.trimmed_bytes = sum(each.size for each in stored.trimmed or [])
@@ -149,7 +168,8 @@ class Instance:
     @property
     def arguments(self) -> list[Argument]:
         """Each parameter's name, type and value, and the array that a pointer leads to."""
-        return describe_arguments(self._memory)
+        shapes = {each.arguments.stop for each in self.steps if each.shape}
+        return [each for each in describe_arguments(self._memory) if each.index not in shapes]
 
     @property
     def footprint(self) -> list[ArrayUse] | None:
@@ -287,7 +307,7 @@ class Kernel:
         """Every file that the JSON names. Kernels share code, source and the chunk store."""
         named = [*self.modules, self.ptx, self.source.copy if self.source else None]
         for instance in self.instances:
-            named += snapshot_paths(instance)
+            named += [*snapshot_paths(instance), *(each.code for each in instance.steps)]
         return list(dict.fromkeys(path for path in named if path))
 
     def __repr__(self) -> str:
@@ -309,7 +329,11 @@ def shape_of(instance: Instance) -> Shape:
 
 def signature_of(instance: Instance) -> Signature:
     """The stored one, or else what the kernel's name gives. Raises RecordError."""
-    return instance.kernel._signature
+    return instance._sequence.signature if instance._sequence else instance.kernel._signature
+
+
+def sequence_of(instance: Instance) -> Steps | None:
+    return instance._sequence
 
 
 def memory_of(instance: Instance) -> LaunchMemory:
@@ -333,15 +357,24 @@ def non_finite_of(instance: Instance) -> str | None:
     return describe_non_finite(instance._memory, *found) if found else None
 
 
-def _details_of(instance: Instance) -> Details:
+def _details_type(kernel: Kernel) -> type[Details]:
     """Raises RecordError."""
-    vendor = instance.kernel.vendor
-    if vendor is None:
+    if kernel.vendor not in DETAILS:
+        raise RecordError(f"{kernel.path}: its vendor, {kernel.vendor}, needs a newer Mneme")
+    return DETAILS[kernel.vendor]
+
+
+def _details_of(instance: Instance) -> Details:
+    """A variant of a sequence takes no attributes from any step. Raises RecordError."""
+    if instance.kernel.vendor is None:
         return LLNL_DETAILS
-    if vendor not in DETAILS:
-        raise RecordError(f"{instance.kernel.path}: its vendor, {vendor}, needs a newer Mneme")
     what = f"{instance._name}: its description of the launch"
-    return validated(instance._json.get("Launch"), DETAILS[vendor], what)
+    details = validated(instance._json.get("Launch"), _details_type(instance.kernel), what)
+    if instance.steps and isinstance(details, CudaDetails):
+        return msgspec.structs.replace(
+            details, attributes={}, attributes_left_out=[], function_attributes={}, cache_config=0
+        )
+    return details
 
 
 def _extents_by_kind(allocations: list[Allocation]) -> dict[str, Extents]:
@@ -356,16 +389,19 @@ def launch_of(instance: Instance) -> RecordedLaunch:
     """Validates the fields that only replay needs. Reads no snapshot. Raises RecordError."""
     kernel, details = instance.kernel, _details_of(instance)
     code = memory = None
+    launches = instance._sequence.launches if instance._sequence else []
     if kernel.vendor is not None:
-        if len(kernel.modules) != 1 or not kernel.modules[0].is_file():
-            missing = ", ".join(map(str, kernel.modules))
-            raise RecordError(f"{kernel.path}: the kernel's code is missing ({missing})")
-        code = kernel.modules[0].absolute()
+        modules = [each.code for each in launches if each.code] or kernel.modules
+        missing = [each for each in modules if not each.is_file()]
+        if missing or len(modules) != (len(launches) or 1):
+            names = ", ".join(map(str, dict.fromkeys(missing or modules)))
+            raise RecordError(f"{kernel.path}: the kernel's code is missing ({names})")
+        code = modules[-1].absolute()
         memory = validated(instance._json, MemoryFields, instance._name)
     fault = _STORED_FAULT.match(instance.incomplete or "")
     return RecordedLaunch(
         record=kernel.path,
-        kernel_name=kernel.name,
+        kernel_name=launches[-1].symbol if launches else kernel.name,
         code=code,
         ptx=kernel.ptx and kernel.ptx.absolute(),
         modules=tuple(each.absolute() for each in kernel.modules),
@@ -387,6 +423,7 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         program_time=instance.program_time,
         source_file=Path(kernel.source.file) if kernel.source else None,
         source_copy=kernel.source.copy if kernel.source else None,
+        sequence=instance._sequence,
     )
 
 

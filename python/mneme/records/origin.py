@@ -31,6 +31,8 @@ class Origin(Fields, frozen=True):
 
     #: NVTX ranges and Kokkos regions, the outermost first.
     ranges: tuple[Text, ...] = ()
+    #: The classes of the PyTorch modules, the outermost first, if the run has followed those.
+    modules: tuple[Text, ...] = ()
     #: Of a Kokkos kernel, and the names of the views that it is given.
     label: Text = ""
     views: tuple[Text, ...] = ()
@@ -49,6 +51,7 @@ class Origin(Fields, frozen=True):
         inner = self.frames[0] if self.frames and self.frames[0] != self.line else None
         facts = {
             "Ranges": " > ".join(self.ranges),
+            "Modules": " > ".join(self.modules),
             "Label": self.label,
             "Views": ", ".join(self.views),
             "Operator": " > ".join(
@@ -64,6 +67,7 @@ class Origin(Fields, frozen=True):
         frames = dict.fromkeys(filter(None, [*self.frames[:1], self.line]))
         parts = [
             *self.ranges[-1:],
+            *self.modules[-1:],
             self.label + (f" ({', '.join(self.views)})" if self.views else ""),
             *(shorten(str(each), 80) for each in self.operators[-1:]),
             *(f"{PurePath(each.file).name}:{each.line}" for each in frames),

@@ -63,6 +63,35 @@ class ArrayFields(ExtentFields, frozen=True):
     shape: tuple[Count, ...] | None = None
 
 
+class TensorFields(ArrayFields, frozen=True):
+    names: Annotated[tuple[Text, ...], Meta(min_length=1)] = ("",)
+    strides: tuple[Count, ...] = ()
+    is_output: bool = False
+    is_bool: bool = False
+
+
+class CallFields(Fields, frozen=True):
+    """A call of a PyTorch module."""
+
+    tensors: tuple[TensorFields, ...] = ()
+    numbers: dict[Text, int | float] = field(default_factory=dict)
+
+
+class StepFields(Fields, frozen=True):
+    """A copy or a fill has only the first two."""
+
+    kind: Literal["launch", "copy", "fill"]
+    argument_count: UInt32
+    kernel_name: Text = ""
+    demangled_name: Text = ""
+    modules: tuple[Text, ...] = ()
+    grid_dims: Axes | None = None
+    block_dims: Axes | None = None
+    shared_mem: UInt32 = 0
+    launch: Any = None
+    signature: Any = None
+
+
 class NonFiniteFields(Fields, frozen=True):
     address: _Address
     dtype: Literal["f16", "bf16", "f32", "f64"] = field(name="DType")
@@ -85,6 +114,9 @@ class InstanceFields(Fields, frozen=True):
     aliases: list[AliasFields] | None = None
     arrays: list[ArrayFields] | None = None
     trimmed: list[ExtentFields] | None = None
+    steps: list[StepFields] | None = None
+    call: CallFields | None = None
+    freed: list[ExtentFields] | None = None
     non_finite: NonFiniteFields | None = None
     run_id: Text | None = None
     run_started: float | None = None

@@ -26,6 +26,7 @@ from mneme.records.directory import (
     records_in,
     remove_scratch_files,
     replacing,
+    steps_in,
     with_ranks,
     write_record,
 )
@@ -231,8 +232,9 @@ def _copy_record(kernel: Kernel, target: Path) -> None:
         return _copy_file(file, file.relative_to(kernel.path.parent), target.parent)
 
     record = json_of(kernel)
-    if kernel.modules:
-        record["Modules"] = [bring(name) for name in record["Modules"]]
+    for each in (record, *steps_in(record)):
+        if each.get("Modules"):
+            each["Modules"] = [bring(name) for name in each["Modules"]]
     named = [(record, "PTX"), (record, "SourceCopy")] if kernel.source else [(record, "PTX")]
     named += itertools.product(record["instances"].values(), ("Prologue", "Epilogue"))
     for holder, key in named:

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mneme._support.text import format_dimensions, listed, shorten
+from mneme._support.text import counted, format_dimensions, listed, shorten
 from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
-from mneme.replacement.model import Aligned, Apart, Case, Original
+from mneme.replacement.model import Aligned, Apart, Case, Original, SameAs
 from mneme.replacement.store import Replacement, open_replacement
 
 
@@ -32,6 +32,17 @@ def _demands(original: Original) -> Iterator[str]:
         yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {divisor} bytes"
 
 
+def _describe_chain(original: Original) -> str:
+    free = {each.span for each in original.free}
+    demands = [*original.assumptions]
+    demands += [e.text for e in original.conditions if e.span in free and not isinstance(e, SameAs)]
+    if original.dropped:
+        demands.append(f"the program frees {counted(len(original.dropped), 'intermediate array')}")
+    line = f"{original.kernel} as a chain of {counted(len(original.steps), 'step')}, the last with "
+    line += describe_shape(original) + (" or smaller" if original.varying else "")
+    return line + (f", where {shorten('; '.join(demands), 600)}" if demands else "")
+
+
 def describe_saved(directory: Path) -> list[str]:
     """A line for each case, on the launches that it replaces. Raises InputError."""
     return list(_describe(open_replacement(directory).manifest.cases))
@@ -41,6 +52,9 @@ def _describe(cases: Iterable[Case]) -> Iterator[str]:
     for original in (each.original for each in cases):
         shape = describe_shape(original) + (" or smaller" if original.varying else "")
         line = f"{short_name(function_name(original.kernel), 60)} with {shape}"
+        if original.steps:  # Most of its conditions only say that the steps are the recorded ones.
+            yield _describe_chain(original)
+            continue
         if demands := shorten("; ".join([*original.assumptions, *_demands(original)]), 600):
             line += f", where {demands}"
         limited = {

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from mneme._support.dtypes import DType, number_in
 from mneme.binary.signature.model import Stored
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 
 #: A kernel's parameters take at most 32 KiB on a GPU. A host kernel's are held to this.
 MOST_ARGUMENT_BYTES = 1 << 20

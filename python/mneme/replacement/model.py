@@ -9,8 +9,9 @@ from msgspec import Meta, field
 
 from mneme._support.dtypes import DType
 from mneme.binary.signature.model import Stored
-from mneme.records.launch import Shape
 from mneme.records.schema import Count, Size, Text, UInt32
+from mneme.records.sequence import StepKind
+from mneme.records.shape import Shape
 from mneme.replacement.formula import (
     ArgumentBytes,
     Arguments,
@@ -24,6 +25,7 @@ from mneme.replacement.formula import (
 from mneme.snapshots.metadata import Norm, ThresholdKind
 
 _Hexadecimal: TypeAlias = Annotated[str, Meta(pattern=r"^([0-9a-f]{2})*\Z")]
+_Digest: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
 _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=2**32)]
 _Distance: TypeAlias = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 _Bound: TypeAlias = Annotated[float, Meta(ge=0)]
@@ -241,6 +243,26 @@ class Launch(Stored, frozen=True):
         return Shape(self.grid, self.block, self.shared_mem)
 
 
+class ChainStep(Stored, frozen=True):
+    """What one step of a chain must be. The last four are as in an Original."""
+
+    kind: StepKind
+    #: With that of a launch's shape.
+    argument_count: ArgumentBytes
+    kernel: Text = ""
+    digest: _Digest = "0" * 16
+    cluster: tuple[UInt32, UInt32, UInt32] = (0, 0, 0)
+    cooperative: bool = False
+
+
+class Dropped(Stored, frozen=True):
+    """An array that a chain's replacement need not write, and that the program must free."""
+
+    pointer: Span
+    name: Text
+    last_step: Count
+
+
 class Original(Stored, frozen=True):
     """What a launch must be like to be replaced."""
 
@@ -248,7 +270,7 @@ class Original(Stored, frozen=True):
     architecture: Text
     #: The kernel's symbol, and the digest of its code.
     kernel: Text
-    digest: Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
+    digest: _Digest
     launch: Launch
     argument_sizes: tuple[ArgumentBytes, ...]
     conditions: tuple[Condition, ...] = ()
@@ -263,6 +285,11 @@ class Original(Stored, frozen=True):
     varying: tuple[Component, ...] = ()
     #: What the user has said of the arrays' contents, which no condition can test.
     assumptions: tuple[Text, ...] = ()
+    #: If it is a chain, `kernel` is the sequence's name, and `launch` that of its last kernel.
+    steps: tuple[ChainStep, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
+    #: How many nanoseconds the chain took in replay.
+    nanoseconds: Count = 0
 
     def takes(self, shape: Shape) -> bool:
         """Whether it is the recorded one, wherever the conditions do not decide that."""

@@ -49,7 +49,8 @@ from mneme.replacement.model import (
 )
 from mneme.rules.policy import THRESHOLD_FIELDS, TOLERANCE_FIELDS
 
-VERSION = 2
+#: A replacement gets the newer one only if it has a chain.
+_VERSION_OF_KERNELS, VERSION = 2, 3
 MANIFEST = "replacement.json"
 #: Where a search keeps its winner, in its results directory.
 IN_RESULTS = "replacement"
@@ -93,7 +94,7 @@ def _faults_of(case: Case) -> Iterator[str]:
     original, sizes = case.original, dict(enumerate(case.original.argument_sizes))
     pieces = case.pieces
     spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
-    spans += [each.span for each in original.free]
+    spans += [each.span for each in original.free] + [each.pointer for each in original.dropped]
     spans += [
         span for each in (*case.formulas, *case.formulas_of_pieces) for span in spans_in(each)
     ]
@@ -116,6 +117,12 @@ def _faults_of(case: Case) -> Iterator[str]:
     for entry, allowed in general:
         if any(value is not None and key not in allowed for key, value in asdict(entry).items()):
             yield "its general rules have fields of an array's"
+    if original.steps and not (
+        case.code
+        and any(each.kernel for each in original.steps)
+        and sum(each.argument_count for each in original.steps) == len(sizes)
+    ):
+        yield "its chain lacks a launch, an argument or its replacement's code"
     if case.arguments is not None and not case.code:
         yield "it changes the arguments of the original code"
     if case.code and case.code.is_launcher and (letters := case.code.invoker):
@@ -195,7 +202,7 @@ def _read_version_2(stored: dict[str, Any], what: str) -> Manifest:
     return validated(stored, Manifest, what)
 
 
-_READERS = {1: _read_version_1, 2: _read_version_2}
+_READERS = {1: _read_version_1, 2: _read_version_2, 3: _read_version_2}
 
 
 def open_replacement(name: Path) -> Replacement:
@@ -275,7 +282,8 @@ def write_replacement(directory: Path, cases: Sequence[Case], code: Mapping[str,
             for each in _earlier_cases(directory)
             if (each.original.kernel, each.original.digest) not in kernels
         ]
-        manifest = Manifest(VERSION, (*cases, *others))
+        has_chain = any(each.original.steps for each in (*cases, *others))
+        manifest = Manifest(VERSION if has_chain else _VERSION_OF_KERNELS, (*cases, *others))
         for name, image in code.items():
             with replacing(directory / _CODE / name, is_private=False) as scratch:
                 scratch.write_bytes(image)

@@ -124,6 +124,7 @@ _TEXTS: dict[FindingCode, str] = {
     Note.LINKED: "it is linked with {source}",
     Note.TRITON_CONSTANTS: "Triton compiles it with {constants:settings}",
     Note.REQUIRED_BLOCK: "its block is {block:dimensions}, which the kernel requires",
+    Note.EDITED_STEPS: "the sequence runs as recorded, with the variant's {kernels:all}",
     Note.MATCHED_BY_NAME: "its parameters are matched by name, and get {values:all}",
     Note.CAPTURES_BY_NAME: "the lambda's captures are matched by name; their order is now "
     "{order:all}",

@@ -129,6 +129,10 @@ class _Resolver:
                 span = range(max(start, 0), min(start + (entry.length or buffer.size), buffer.size))
                 self._layers.setdefault(row, []).append(self._given(span, entry.fields, start))
 
+        for row in self._table.rows_in(self._table.context.freed).tolist():
+            whole = range(int(self._table.sizes[row]))
+            self._layers.setdefault(row, []).append(_Layer(whole, {"ignored": True}))
+
     @staticmethod
     def _given(span: range, fields: Fields, origin: int) -> _Layer:
         """For an entry under Tags or Addresses."""

@@ -1,7 +1,9 @@
 """What the recorder is told of the replacements. cpp/recorder/replace/Case.cpp reads it."""
 
+import bisect
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from mneme._support.text import counted, encode, printable
 from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
 from mneme.errors import InputError
+from mneme.records.sequence import StepKind
 from mneme.replacement.description import describe_shape, saving_again
 from mneme.replacement.formula import (
     COMPONENTS,
@@ -41,6 +44,7 @@ from mneme.replacement.model import (
     Holds,
     MultipleOf,
     Number,
+    Original,
     Piece,
     Pinned,
     Worked,
@@ -52,6 +56,10 @@ from mneme.replacement.variables import Linkage, link
 _CANNOT_LOAD = "the replacement cannot be loaded"
 #: The reason for a launch that more records might bring into the domain starts so.
 OUTSIDE_DOMAIN = "it was verified only"
+_STILL_IN_USE = (
+    "the program was not seen to free an intermediate array that the replacement drops, as when "
+    "autograd saves one"
+)
 _MOST_SHAPES = 3
 #: The recorder works formulas out in doubles.
 _EXACT_BITS = 53
@@ -69,6 +77,11 @@ class Target:
         return self.cases[0].original.kernel
 
     @property
+    def unit(self) -> str:
+        """What it replaces."""
+        return "chain" if self.cases[0].original.steps else "launch"
+
+    @property
     def assumptions(self) -> list[str]:
         return list(
             dict.fromkeys(text for each in self.cases for text in each.original.assumptions)
@@ -76,14 +89,15 @@ class Target:
 
     @property
     def title(self) -> str:
-        return printable(short_name(function_name(self.kernel)))
+        name = self.kernel if self.cases[0].original.steps else function_name(self.kernel)
+        return printable(short_name(name))
 
 
 def targets_of(replacements: Iterable[Replacement]) -> list[Target]:
-    found: dict[tuple[Path, str], Target] = {}
+    found: dict[tuple[Path, str, bool], Target] = {}
     for each in {each.directory.resolve(): each for each in replacements}.values():
         for case in each.manifest.cases:
-            key = each.directory, case.original.kernel
+            key = each.directory, case.original.kernel, bool(case.original.steps)
             found.setdefault(key, Target(each, [])).cases.append(case)
     return list(found.values())
 
@@ -196,20 +210,48 @@ def _obstacle(target: Target, case: Case, linkage: Linkage | None) -> str | None
     return None
 
 
+def _step_for(condition: Condition, ends: Sequence[int]) -> int:
+    """The first step of a chain at which the condition can be tested. `ends` are as below."""
+    last = max(len(ends) - 1, 0)
+    if isinstance(condition, Holds | Pinned):  # It may need the last shape, or have an effect.
+        return last
+    return min(bisect.bisect_right(ends, max(condition.arguments)), last)
+
+
+def _chain(original: Original, ends: Sequence[int]) -> dict[str, Any]:
+    """`ends` has the number of arguments up to the end of each step."""
+    steps = [
+        {
+            "kind": list(StepKind).index(each.kind),
+            "kernel": list(encode(each.kernel)),
+            "digest": int(each.digest, 16),
+            "cluster": each.cluster,
+            "cooperative": each.cooperative,
+            "arguments_so_far": end,
+        }
+        for each, end in zip(original.steps, ends, strict=True)
+    ]
+    dropped = [
+        {"pointer": astuple(each.pointer), "last_step": each.last_step, "reason": _STILL_IN_USE}
+        for each in original.dropped
+    ]
+    return {"steps": steps, "dropped": dropped, "nanoseconds": original.nanoseconds}
+
+
 def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dict[str, Any]:
     original, code, names = case.original, case.code, [each.name for each in case.variables]
     usual = tuple((Copied(Span(at, 0, size)),) for at, size in enumerate(original.argument_sizes))
     arguments = usual if case.arguments is None else case.arguments
     has_scratch = any(isinstance(each, Allocated) for each in case.pieces)
-    return {
+    ends = list(itertools.accumulate(each.argument_count for each in original.steps))
+    conditions = *original.conditions, *_launchable(case), *_fitting(case)
+    return _chain(original, ends) | {
         "recorded_digest": int(original.digest, 16),
         "recorded_shape": original.launch.shape,
         "cluster": original.cluster,
         "cooperative": original.cooperative,
         "argument_sizes": original.argument_sizes,
-        "conditions": list(
-            map(_condition, (*original.conditions, *_launchable(case), *_fitting(case)))
-        ),
+        "conditions": [_condition(each) | {"step": _step_for(each, ends)} for each in conditions],
         "varies": [at in original.varying for at in range(len(COMPONENTS))],
         "formulas": list(map(_formula, _formulas_of(case))),
         "watched": [
@@ -224,7 +266,8 @@ def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dic
         "invoker": list(encode(code.invoker if code else "")),
         "has_state": bool(code and code.has_state),
         "is_launcher": bool(code and code.is_launcher),
-        "clusters": (code and code.clusters) or 0,
+        # The replacement of a chain takes over no clusters.
+        "clusters": (code and code.clusters) or int(bool(original.steps)),
         "stands_in": bool(code and (code.is_launcher or code.clusters or has_scratch)),
         "keeps_arguments": arguments == usual,
         "operands": [[_piece(piece, names) for piece in each] for each in arguments],

@@ -76,6 +76,8 @@ def _check(
         verdicts.append(checking.judge(target, instances) if chosen else checking.Verdicts())
         counts = [each[number] for each in tallies.values()]
         uncovered.append(list(sampling.describe_uncovered(own, chosen, counts)))
+        if target.cases[0].original.steps:
+            uncovered[-1] = ["  not checked: --check samples single launches, and no chain"]
     wrong = [found for each in verdicts for found in each.disagreements]
     kept = scratch.with_name(_KEPT + scratch.name.rpartition(".")[2])
     shown = Path(kept.name) if kept.parent == Path.cwd() else kept

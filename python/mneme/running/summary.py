@@ -8,6 +8,7 @@ from typing import Any
 
 from mneme._support.text import counted, listed, printable
 from mneme.binary.elf import unqualified_name
+from mneme.binary.names import escaped
 from mneme.recording.reports import Report, why_no_report
 from mneme.running.instructions import OUTSIDE_DOMAIN, Target
 
@@ -19,12 +20,19 @@ _MOST_RECORDS = 64
 
 def _widening(target: Target, command: Sequence[str]) -> Iterator[str]:
     records, name = f"{target.replacement.directory.name}-records", str(target.replacement.name)
-    kernel = re.escape(unqualified_name(target.kernel))
+    chosen = ["-k", re.escape(unqualified_name(target.kernel))]
+    if target.cases[0].original.steps:
+        first, is_through, last = target.kernel.partition(" ... ")
+        name_or_counter = escaped(first).replace("#", r"\d+")
+        chosen = (
+            ["-k", first, "--through", last]
+            if is_through
+            else ["--sequence", f"^{name_or_counter}$"]
+        )
     record = (
         "-rdb",
         records,
-        "-k",
-        kernel,
+        *chosen,
         "--distinct-args",
         "-mr",
         str(_MOST_RECORDS),
@@ -43,29 +51,36 @@ def summarise_kernel(
 
     The kernel `was_seen` if any replacement has counted a launch of it.
     """
-    title, source = target.title, target.replacement.name
+    title, source, unit = target.title, target.replacement.name, target.unit
     replaced = sum(each["replaced"] for each in tallies)
     reasons = sum((Counter(each["left_alone"]) for each in tallies), Counter[str]())
-    total = counted(replaced + reasons.total(), "launch")
+    total = counted(replaced + reasons.total(), unit)
     if replaced or reasons:
         yield f"replaced {replaced:,} of {total} of {title}, with {source}"
     elif was_seen:
-        yield f"replaced no launch of {title} with {source}: all are counted under another --use"
+        yield f"replaced no {unit} of {title} with {source}: all are counted under another --use"
+    elif unit == "chain":
+        yield f"replaced no chain of {title}: its steps never followed each other in one stream"
     else:
         yield f"replaced no launch of {title}: no kernel of that name was seen"
+    if 2 * (bound := sum(each["bound_by_launches"] for each in tallies)) > replaced:
+        yield (
+            f"  {bound:,} of those were bound by their launches: the GPU was waiting for the "
+            "program, so replacing them gained nothing; in a CUDA graph it would"
+        )
     if replaced and target.assumptions:
         yield f"  on your word that {printable(listed(target.assumptions))}"
     if broken := sum(each["broken"] for each in tallies):
         yield (
-            f"  its launcher failed in {counted(broken, 'launch')} after it had begun, so the "
+            f"  its launcher failed in {counted(broken, unit)} after it had begun, so the "
             "program's results are wrong"
         )
     counts = reasons.most_common()
     shown = counts if len(counts) <= _MOST_REASONS + 1 else counts[:_MOST_REASONS]
     for reason, count in shown:
-        yield f"  left {counted(count, 'launch')} alone: {reason}"
+        yield f"  left {counted(count, unit)} alone: {reason}"
     if rest := counts[len(shown) :]:
-        launches = counted(sum(count for _, count in rest), "launch")
+        launches = counted(sum(count for _, count in rest), unit)
         yield f"  left {launches} alone for {len(rest)} other reasons"
     if any(each.startswith(OUTSIDE_DOMAIN) for each in reasons):
         yield from _widening(target, command)

@@ -1,4 +1,4 @@
-"""What a record's JSON adds to its snapshots: arrays that a framework knew, and trimmed memory."""
+"""What a record's JSON adds to its snapshots: a framework's arrays; trimmed and freed memory."""
 
 from dataclasses import dataclass, field
 
@@ -23,6 +23,8 @@ class Context:
     arrays: tuple[KnownArray, ...] = ()
     #: The addresses that `mneme trim` has dropped. They ascend, and each lay within one buffer.
     trimmed: Extents = field(default_factory=lambda: from_pairs([]))
+    #: The buffers that a sequence has freed by its end, and that nothing can read. They ascend.
+    freed: Extents = field(default_factory=lambda: from_pairs([]))
 
 
 NO_CONTEXT = Context()

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mneme import _core
-from mneme._support.extents import Extents, Ints, extents_of
+from mneme._support.extents import Extents, Ints, extents_of, overlaps
 from mneme._support.files import file_errors
 from mneme._support.text import decode
 from mneme.errors import RecordError
@@ -48,6 +49,10 @@ class BufferTable:
         """The addresses of the buffers that are not empty."""
         addresses, sizes = self.addresses[: self.first_global], self.sizes[: self.first_global]
         return extents_of(addresses[sizes > 0], sizes[sizes > 0])
+
+    def rows_in(self, extents: Extents) -> NDArray[np.intp]:
+        """The buffers that share a byte with these addresses, which ascend."""
+        return np.flatnonzero(overlaps(self.buffer_extents, extents))
 
     def counterparts_in(self, other: "BufferTable") -> Ints:
         """For each row, the other's row with the same address or name; or -1 if it has none."""

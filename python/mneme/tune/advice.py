@@ -13,7 +13,7 @@ from mneme.model.config import Config, shape_under
 from mneme.model.pipeline import DEFAULT_PIPELINE
 from mneme.planning.scalars import Scalars
 from mneme.planning.values import Declared
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.report.sentences import describe, describe_checks
 from mneme.tune.knobs import Writer
 from mneme.tune.results import Outcome

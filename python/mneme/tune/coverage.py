@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from mneme.model.config import Config
-from mneme.records.launch import Dimensions, Shape
+from mneme.records.shape import Dimensions, Shape
 from mneme.tune.choices import Keep
 from mneme.tune.space import Coverage, Space, parse_block, usual_coverage
 

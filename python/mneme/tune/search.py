@@ -20,7 +20,7 @@ from mneme.model.kinds import suffixes_for
 from mneme.model.request import ReplayRules, Sampling
 from mneme.model.timing import check_seconds
 from mneme.model.variant import AnyVariant
-from mneme.planning.candidacy import check_candidate, has_ptx
+from mneme.planning.candidacy import NEEDS_FUSED_VARIANT, check_candidate, has_ptx
 from mneme.planning.plan import Plan
 from mneme.planning.scalars import scalars_of
 from mneme.planning.values import RecordedValues
@@ -103,6 +103,8 @@ class Search:
         self._instance, self._record = self._members[0].instance, self._members[0].record
         launch, variant, start = self._record.launch, self._request.variant, self._request.config
         check_candidate(launch, variant, start)
+        if launch.sequence and not variant:
+            raise InputError(NEEDS_FUSED_VARIANT)
         self._writer = writer_of(launch, variant)
         knobs = knobs_of(vary, launch, variant, self._writer, start)
         blocks = [dimensions("a block size", each) for each in block_sizes]

@@ -11,7 +11,7 @@ from mneme._support.text import format_dimensions, split_outside_brackets
 from mneme.errors import InputError
 from mneme.model.config import Config, dimensions, parse_sizes, ptx_settings, shape_under
 from mneme.model.variant import Variant
-from mneme.records.launch import Dimensions, Shape
+from mneme.records.shape import Dimensions, Shape
 from mneme.replacement.formula import cdiv
 from mneme.tune.choices import AUTOTUNE, Keep, Knob
 

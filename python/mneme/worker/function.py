@@ -1,8 +1,9 @@
 """A Python function in place of a kernel."""
 
+import importlib
 import itertools
 import pickle
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import CellType, FunctionType
@@ -23,7 +24,7 @@ from mneme.devices.interface import AddressSpace, HostCode, Launch
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
 from mneme.model.schedule import Function, Passed
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.snapshots.pieces import Bytes
 
 #: How far into containers and objects a function's state is looked at.
@@ -71,6 +72,20 @@ def _outline(value: Any, depth: int = _STATE_DEPTH) -> object:
     return id(value), len(parts), [_outline(each, depth - 1) for each in inner]
 
 
+def _store(result: object, outputs: Sequence[Any]) -> None:
+    """Copies the tensors that a function has returned to a module's outputs. Raises ValueError."""
+    torch = importlib.import_module("torch")
+    leaves = importlib.import_module("torch.utils._pytree").tree_leaves(result)
+    tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
+    returned, wanted = (
+        ", ".join(f"{each.dtype}{list(each.shape)}" for each in own) for own in (tensors, outputs)
+    )
+    if returned != wanted:
+        raise ValueError(f"it returns {returned or 'no tensor'}, and the module returns {wanted}")
+    for output, tensor in zip(outputs, tensors, strict=True):
+        output.copy_(tensor.detach())
+
+
 class FunctionProgram(HostCode):
     """A Program. It is loaded anew for each trial, so nothing stays from the trial before."""
 
@@ -107,23 +122,42 @@ class FunctionProgram(HostCode):
             else numpy_type(passed.dtype)
         )
         if passed.elements is not None:
-            return self._space.array_at(address, dtype, passed.elements)
+            array = self._space.array_at(address, dtype, passed.elements)
+            if not passed.layout:
+                return array
+            with _reporting("making the module's tensors"):
+                return (
+                    importlib.import_module("torch").from_dlpack(array).as_strided(*passed.layout)
+                )
         number = data.view(dtype)[0].item()
         return bool(number) if passed.is_bool else number
 
-    def _call(self, positional: list[object], keywords: dict[str, object]) -> None:
-        with _reporting("the function"):
-            result = self._function(*positional, **keywords)
-        self.has_returned_a_value |= result is not None
+    def _run(self, call: Callable[[], object], outputs: Sequence[Any]) -> int:
+        results = []
+
+        def work() -> None:
+            with _reporting("the function"):
+                results.append(call())
+
+        def store() -> None:
+            with _reporting("storing what the function returns"):
+                _store(results[0], outputs)
+
+        nanoseconds = self._space.time_call(work)
+        if results[0] is not None and outputs:  # The module would have returned them as they are.
+            self._space.time_call(store)
+        self.has_returned_a_value |= results[0] is not None and not outputs
+        return nanoseconds
 
     def bind(self, arguments: Sequence[Bytes], shape: Shape) -> Launch:
-        positional, keywords = [], dict(self._described.keywords)
-        for passed, data in zip(self._described.passed, arguments, strict=True):
-            if passed.keyword:
-                keywords[passed.keyword] = self._value(passed, data)
-            else:
-                positional.append(self._value(passed, data))
-        return partial(self._space.time_call, partial(self._call, positional, keywords))
+        described = self._described
+        pairs = zip(described.passed, arguments, strict=True)
+        values = [(passed.keyword, self._value(passed, data)) for passed, data in pairs]
+        given = values[: len(values) - described.returned]
+        positional = [value for keyword, value in given if not keyword]
+        keywords = described.keywords | {keyword: value for keyword, value in given if keyword}
+        call = partial(self._function, *positional, **keywords)
+        return partial(self._run, call, [value for _, value in values[len(given) :]])
 
     def resources(self, shape: Shape) -> Resources:
         return Resources(device=self._device_name)

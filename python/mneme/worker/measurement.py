@@ -3,14 +3,18 @@
 import ctypes
 import os
 import signal
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mneme._support import progress
+from mneme.devices.sequence import SequenceProgram
 from mneme.model.problem import TURNS
 from mneme.model.timing import Timing
 from mneme.worker.runnable import Runnable
+
+_RUNS_OF_STEPS = 5
 
 
 class _Resumptions:
@@ -76,6 +80,16 @@ def measure(
                 series = [runnable.times[timing.warm_ups :] for runnable in runnables]
                 done = timing.progress(series, seconds)
             advance(min(done, 1), 1)
+
+
+def step_times(runnable: Runnable, timing: Timing) -> tuple[int, ...]:
+    """The median nanoseconds of each step of a sequence, when it runs alone. Raises TrialError."""
+    if not isinstance(program := runnable.program, SequenceProgram):
+        return ()
+    with program.timing_each() as runs, silence():
+        for _ in range(min(timing.least_samples, _RUNS_OF_STEPS)):
+            runnable.launch(0, l2=timing.l2, is_traced=True)
+    return tuple(map(statistics.median_low, zip(*runs, strict=True)))
 
 
 _fflush = ctypes.CDLL(None).fflush

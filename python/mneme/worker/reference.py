@@ -126,8 +126,22 @@ class Reference:
         return self.numbering.set_of(self.numbering.extents_of(pieces))
 
     def scratch(self) -> ByteSet:
-        """The bytes under --ignore."""
+        """The bytes under --ignore. What a sequence frees may still be one of its inputs."""
+        is_freed = np.isin(self.arrays.rows, self.freed_rows)
+        freed = self.numbering.set_of(self.arrays.extents[is_freed])
+        return self.ignored() - freed
+
+    def ignored(self) -> ByteSet:
+        """The bytes that are not compared."""
         return self._bytes_under(lambda rule: rule.ignored)
+
+    @cached_property
+    def freed_rows(self) -> list[int]:
+        """Those that a sequence frees, and that the user has not ignored by name too."""
+        table, entries = self.memory.table, self.policy.places
+        ignored = (each.place for each in entries if each.fields.get("ignored"))
+        named = {array.row for place in ignored for array in self.memory.arrays.find(place)}
+        return sorted({*table.rows_in(table.context.freed).tolist()} - named)
 
     def unjudged_places(self) -> ByteSet:
         """The bytes under --ignore or --unordered, of which an edit may use others."""

@@ -6,19 +6,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
+from msgspec.structs import astuple
+
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
 from mneme.devices.interface import Device, Launch, Program, read_from
 from mneme.errors import InputError
 from mneme.model.finding import Failure, Finding, StoppedError, TrialError
 from mneme.model.heartbeat import Heartbeat, Running, step_of
-from mneme.model.operands import Supplies, formulas_in, size_misfit
+from mneme.model.operands import Part, Supplies, formulas_in, parts_in, size_misfit
 from mneme.model.problem import AS_RECORDED, TURNS, Problem
 from mneme.model.schedule import Function, Step
 from mneme.planning.expressions import shape_from
 from mneme.records.knowledge import Knowledge
-from mneme.records.launch import Shape
-from mneme.replacement.formula import AS_LAUNCHED, Launched, OfLaunch, is_constant, nodes_in
+from mneme.records.shape import Shape
+from mneme.replacement.formula import (
+    AS_LAUNCHED,
+    Launched,
+    OfLaunch,
+    is_constant,
+    nodes_in,
+    spans_in,
+)
 from mneme.snapshots.judge import NO_DIFFERENCES, worst_of
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.memory.state import ReplayState
@@ -121,6 +130,16 @@ class Runnable:
         formulas = *self.step.formulas, *formulas_in(self.step.operands)
         nodes = (node for each in formulas for node in nodes_in(each))
         return any(isinstance(each, OfLaunch) for each in nodes)
+
+    def sees(self, part: Part) -> bool:
+        """Whether its arguments or its launch depend on those bytes of the program's arguments."""
+        if (operands := self.step.operands) is None:
+            return True
+        formulas = *self.step.formulas, *formulas_in(operands)
+        read = (Part(*astuple(span)) for each in formulas for span in spans_in(each))
+        return any(
+            map(part.overlaps, (*read, *(own for each in operands for own in parts_in(each))))
+        )
 
     def _bind(self, arguments: Sequence[Bytes], problem: Problem) -> Launch:
         """`arguments` are the program's. Raises TrialError."""

@@ -41,7 +41,7 @@ from mneme.worker.checks.unrecorded_memory import why_unverifiable
 from mneme.worker.contest import CounterexampleError
 from mneme.worker.examiner import Examiner
 from mneme.worker.footprint.needed import find_needed, smallest_footprint
-from mneme.worker.measurement import measure, silence
+from mneme.worker.measurement import measure, silence, step_times
 from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.noise import Nudge
@@ -50,7 +50,7 @@ from mneme.worker.recorded_noise import RecordedNoise
 from mneme.worker.reference import Reference, Steps
 from mneme.worker.runnable import Bench, Losses, MismatchError, Runnable, misfit_of
 from mneme.worker.scratch import Scratches
-from mneme.worker.subjects import Subjects, globals_of, remarks_on
+from mneme.worker.subjects import Subjects, globals_of, load_recorded, remarks_on
 from mneme.worker.trace import Trace
 
 #: A variant is launched this often, however few launches are timed. That catches one that goes
@@ -75,8 +75,7 @@ class TrialRunner:
         prologue, epilogue = tables = load_snapshots(launch)
         self._space = space = device.open(launch, prologue.buffer_extents)
         with heartbeat.running(Running.LOADING):
-            code = Code(launch.code, launch.kernel_name) if launch.code else None
-            self._recorded = space.load_recorded(code) if code else None
+            self._recorded = load_recorded(space, launch)
         self._memory = memory = LaunchMemory(launch.signature, prologue, epilogue, job.outputs)
         self.regions = regions_of(job.policy, memory)
         self._state = ReplayState(
@@ -97,7 +96,9 @@ class TrialRunner:
         )
         if self._recorded and misfit_of(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
-        self._subjects = Subjects(device, space, self._state, heartbeat, self._is_written)
+        self._subjects = Subjects(
+            device, space, self._state, self._recorded, heartbeat, self._is_written
+        )
         self._checks: CheckTable | None = None
         self._prepared: Prepared | None = None
         self._wrote_astray = False
@@ -130,6 +131,8 @@ class TrialRunner:
         return self._runnable(Schedule.recorded(self._launch), Running.BASELINE)
 
     def _baseline_as_variant(self) -> Runnable:
+        if self._launch.sequence:
+            return self._baseline()
         assert self._launch.code
         code = Code(self._launch.code, self._launch.kernel_name)
         return self._runnable(Schedule.of(code, self._launch.shape), Running.BASELINE)
@@ -163,7 +166,10 @@ class TrialRunner:
         return Numbering(self._memory.table)
 
     def _regions_with(self, found: ByteSet) -> tuple[int, ...]:
+        """Apart from those that a sequence frees."""
         counts = found.counts(self._numbering.extents_of(self.regions.pieces))
+        table = self._memory.table
+        counts[np.isin(self.regions.pieces.owners, table.rows_in(table.context.freed))] = 0
         return tuple(np.flatnonzero(counts).tolist())
 
     def _is_scratch(self, array: Array, written: range) -> bool:
@@ -329,6 +335,7 @@ class TrialRunner:
             measure(runnables, trial.timing, partial(self._check, subject, trial, checked), trusted)
             remarks = self._examiner.warnings(subject) if trial.schedule.step.code else []
             launcher, host_time = subject.program, None
+            of_steps = () if trial.is_candidate else step_times(subject, trial.timing)
             if isinstance(launcher, Launcher) and not trial.checks.is_brief:
                 with silence():
                     host_time = launcher.host_time(partial(subject.launch, 0))
@@ -345,6 +352,7 @@ class TrialRunner:
             executed=True,
             differences=subject.worst,
             host_time=host_time,
+            step_times=of_steps,
             remarks=(*remarks, *checked.remarks),
             domain=checked.domain,
             admission=checked.admission,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "recorder/cuda/chains/ChainHolder.hpp"
 #include "recorder/cuda/graphs/GraphRecorder.hpp"
 
 #include <cupti_callbacks.h>
@@ -10,11 +11,13 @@ namespace mneme::recorder::cuda {
 /// What one thread's outermost driver call carries from its entry to its exit. It has no
 /// destructor, because calls still come after a thread's destructors have run.
 struct ThreadState {
-  bool inCallback = false;
   unsigned depth = 0;
   bool insideGate = false;
   bool isLaunch = false;
+  /// Its handler has dealt with its place among the steps; see Ordering.hpp.
+  bool isStep = false;
   Capture *capture = nullptr;
+  OpenStep *step = nullptr;
   Substitution *substitution = nullptr;
   /// What is to stand in for the launch, once that is behind the gate.
   std::function<void()> *standIn = nullptr;
@@ -37,6 +40,8 @@ struct DriverCall {
     Process *process;
     GraphRecorder *graphs;
     LaunchReplacer *replacer;
+    ChainHolder *holder;
+    CUpti_CallbackId id;
     const CUpti_CallbackData *data;
     bool perThreadStream;
 
@@ -63,6 +68,8 @@ struct DriverCall {
   Handler beforeOwn = nullptr;
   /// After `before`, once the call has passed the gate or a capture holds that closed for it.
   Handler behindGate = nullptr;
+  /// The adapter sets it, unless the call is quiet or nothing follows the order of calls.
+  bool isObserved = false;
 };
 
 /// The tables. Supporting another call takes a row and, at most, a handler.

@@ -1,6 +1,7 @@
 // Driver calls that make, change or launch executable graphs. A change that is missed here would be
 // missed when a graph is run in stages, so whatever is not followed must refuse the graph.
 #include "recorder/cuda/calls/DriverCallRows.hpp"
+#include "recorder/cuda/calls/Ordering.hpp"
 #include "recorder/cuda/graphs/NodeParameters.hpp"
 
 namespace mneme::recorder::cuda {
@@ -39,6 +40,9 @@ CUgraphExec *executableOf(const Site &site) {
 }
 
 void launching(const Site &site) {
+  if (site.process->recorder->followsOrder()) // The graph may run before this handler returns.
+    comeBetweenSteps(site);
+  threadState().isStep = true;
   site.graphs->launching({.executable = executableOf(site),
                           .stream = site.streamOf(site.parameters<cuGraphLaunch_params>().hStream),
                           .context = site.data->context,

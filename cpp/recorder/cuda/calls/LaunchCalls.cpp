@@ -1,26 +1,29 @@
 // Driver calls that launch kernels or other work.
 #include "recorder/cuda/CudaLaunch.hpp"
 #include "recorder/cuda/calls/DriverCallRows.hpp"
+#include "recorder/cuda/calls/Ordering.hpp"
 #include "recorder/cuda/replace/StandIn.hpp"
 
 namespace mneme::recorder::cuda {
 namespace {
 
-/// The driver refuses a launch with no blocks, and the call's exit then gets another result.
+/// The driver refuses a launch with no blocks, and the call's exit then gets that result.
+template <class Parameters> void voidLaunch(const Parameters &from, CUresult result) {
+  threadState().substitution = new Substitution(from.f, from.kernelParams, 0);
+  threadState().substitution->applyToCall(const_cast<Parameters &>(from));
+  LaunchReplacer::forcedResult() = result;
+}
+
 template <class Parameters>
 void planStandIn(Process &process, const Replaced &replaced, const CudaLaunch &launch,
-                 Parameters &from) {
+                 const Parameters &from) {
   threadState().standIn =
       new std::function<void()>([&process, &from, replaced, call = launch.call(),
                                  context = launch.context(), resolved = launch.resolved()] {
-        const Ending ending =
-            standIn(process, replaced, CudaLaunch(process, context, call, resolved));
-        if (ending == Ending::Declined)
-          return;
-        threadState().substitution = new Substitution(call.handle, call.parameters, 0);
-        threadState().substitution->applyToCall(from);
-        LaunchReplacer::forcedResult() =
-            ending == Ending::Done ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+        const CudaLaunch original(process, context, call, resolved);
+        const Ending ending = standIn(process, replaced, original, original.asOriginal());
+        if (ending != Ending::Declined)
+          voidLaunch(from, ending == Ending::Done ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED);
       });
 }
 
@@ -33,12 +36,14 @@ void standingIn(const Site & /*site*/) {
 /// Gives the driver the launch's replacement, if one fits. Says whether to capture the launch.
 template <class Parameters>
 std::optional<Sample> replace(const Site &site, const CudaLaunch &launch, const Parameters &from) {
-  const Replaced replaced = site.replacer->submit(launch);
+  Replaced replaced = site.replacer->decide(launch);
+  if (replaced.isReplaced())
+    site.replacer->getReady(replaced, launch);
   if (replaced.standsIn()) {
-    planStandIn(*site.process, replaced, launch, const_cast<Parameters &>(from));
+    planStandIn(*site.process, replaced, launch, from);
   } else if (replaced.isReplaced()) {
     threadState().substitution =
-        new Substitution(*replaced.decision.chosen, *replaced.loaded, launch);
+        new Substitution(*replaced.decision.chosen, *replaced.loaded, launch, launch.asOriginal());
     threadState().substitution->applyToCall(const_cast<Parameters &>(from));
   }
   return site.process->recorder->replacements().count(replaced.decision);
@@ -66,9 +71,21 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
     const ResolvedKernel resolved = process.kernels.resolve(call.handle, site.data->context);
     const CudaLaunch launch(process, site.data->context, call, resolved,
                             threadState().runtimeFunction);
+    threadState().isStep = true;
+    if (site.holder->take(launch)) {
+      voidLaunch(from, CUDA_SUCCESS);
+      return;
+    }
+    if (Sequences *sequences = process.recorder->sequences()) {
+      threadState().step =
+          sequences->begin(Step(*resolved.kernel, launch), siteOfStep(process, call.stream))
+              .release();
+      return;
+    }
     if (process.recorder->config().survey) {
-      process.recorder->survey().hold(site.data->correlationId,
-                                      process.recorder->countInSurvey(*resolved.kernel, launch));
+      process.recorder->survey().hold(
+          site.data->correlationId,
+          process.recorder->countInSurvey(*resolved.kernel, launch, identityOf(call.stream)));
       return;
     }
     const std::optional<Sample> sample =
@@ -78,6 +95,7 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
     if (threadState().capture != nullptr)
       process.device.startTiming(call.stream);
   } catch (const std::exception &error) {
+    threadState().isStep = false;
     process.drop(call.handle, error.what());
   }
 }
@@ -112,8 +130,14 @@ template <class Parameters> void launched(const Site &site) {
   if (threadState().capture != nullptr)
     site.process->device.stopTiming();
   // A launch into a capturing stream loads the kernel's module itself.
-  if (site.process->device.streamCaptures.areSeen())
-    site.process->kernels.attributeLoadTo(site.parameters<Parameters>().f);
+  if (!site.process->device.streamCaptures.areSeen())
+    return;
+  const auto &from = site.parameters<Parameters>();
+  site.process->kernels.attributeLoadTo(from.f);
+  if constexpr (requires { from.config; })
+    noteCaptured(site, site.streamOf(from.config->hStream));
+  else
+    noteCaptured(site, site.streamOf(from.hStream));
 }
 
 constexpr const char *Deprecated = "launches through deprecated driver calls are not supported";

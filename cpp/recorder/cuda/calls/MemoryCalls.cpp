@@ -1,5 +1,6 @@
 // Driver calls that make, change or end memory.
 #include "recorder/cuda/calls/DriverCallRows.hpp"
+#include "recorder/cuda/calls/Ordering.hpp"
 
 namespace mneme::recorder::cuda {
 namespace {
@@ -70,10 +71,35 @@ void unmapped(const Site &site) {
 /// the same address.
 void noteFreeing(const Site &site, CUdeviceptr address) {
   threadState().freeing = site.process->recorder->allocations().startingAt(DeviceAddress{address});
+  const std::optional<Allocation> &allocation = threadState().freeing;
+  if (Sequences *sequences = site.process->recorder->sequences();
+      sequences != nullptr && allocation) {
+    threadState().isStep = true;
+    sequences->noteFreeing(allocation->extent);
+  }
 }
 
 template <class Parameters> void freeing(const Site &site) {
   noteFreeing(site, site.parameters<Parameters>().dptr);
+  if (const std::optional<Allocation> &allocation = threadState().freeing;
+      allocation && site.holder->isBusy())
+    site.holder->noteFreeing(allocation->extent);
+}
+
+/// The driver does nothing for a null pointer or for no bytes, and the call's exit then succeeds.
+template <class Number> void voidWith(const Number &parameter) {
+  const_cast<Number &>(parameter) = 0;
+  LaunchReplacer::forcedResult() = CUDA_SUCCESS;
+}
+
+void freeingInStream(const Site &site) {
+  const auto &from = site.parameters<cuMemFreeAsync_params>();
+  noteFreeing(site, from.dptr);
+  if (const std::optional<Allocation> &allocation = threadState().freeing) {
+    threadState().isStep = true;
+    if (site.holder->takeFree(allocation->extent, site.streamOf(from.hStream)))
+      voidWith(from.dptr);
+  }
 }
 
 template <class Parameters> void freeingHost(const Site &site) {
@@ -83,6 +109,33 @@ template <class Parameters> void freeingHost(const Site &site) {
 void freed(const Site &site) {
   if (const std::optional<Allocation> &allocation = threadState().freeing)
     site.process->recorder->allocations().remove(*allocation);
+}
+
+// Copies and fills that may be steps
+
+template <class Parameters> CUstream streamOfTransfer(const Site &site) {
+  if constexpr (requires(Parameters from) { from.hStream; })
+    return site.streamOf(site.parameters<Parameters>().hStream);
+  return site.streamOf(nullptr);
+}
+
+/// Each has the target and the source as its first two parameters.
+template <class Parameters> void copying(const Site &site) {
+  const auto &[target, source] = site.parameters<std::array<CUdeviceptr, 2>>();
+  const std::size_t &size = site.parameters<Parameters>().ByteCount;
+  if (takeTransfer(site, Transfer::copy(target, source, size), streamOfTransfer<Parameters>(site)))
+    voidWith(size);
+}
+
+template <class Parameters, auto Value> void filling(const Site &site) {
+  const auto &from = site.parameters<Parameters>();
+  if (takeTransfer(site, Transfer::fill(from.dstDevice, from.*Value, sizeof(from.*Value), from.N),
+                   streamOfTransfer<Parameters>(site)))
+    voidWith(from.N);
+}
+
+template <class Parameters> void transferred(const Site &site) {
+  noteCaptured(site, streamOfTransfer<Parameters>(site));
 }
 
 // Memory of other processes, and virtual memory
@@ -188,7 +241,7 @@ constexpr auto MemoryRows = std::to_array<DriverCall>({
   MNEME_ROW(cuMemSetAccess, Gated, nullptr, grantedAccess)
 
   MNEME_ROW(cuMemFree_v2, Gated, freeing<cuMemFree_v2_params>, freed)
-  MNEME_PTSZ(cuMemFreeAsync, Gated, freeing<cuMemFreeAsync_params>, freed)
+  MNEME_PTSZ(cuMemFreeAsync, Gated, freeingInStream, freed)
   MNEME_ROW(cuMemFreeHost, Gated, freeingHost<cuMemFreeHost_params>, freed)
   MNEME_ROW(cuMemHostUnregister, Gated, freeingHost<cuMemHostUnregister_params>, freed)
   MNEME_ROW(cuMemUnmap, Gated, nullptr, unmapped)
@@ -217,19 +270,29 @@ constexpr auto MemoryRows = std::to_array<DriverCall>({
   MNEME_ROW(cuModuleUnload, Gated, unloading, unloaded)
   MNEME_ROW(cuLibraryUnload, Gated, unloading, unloaded)
 
-  MNEME_PTDS(cuMemcpy, Gated) MNEME_PTSZ(cuMemcpyAsync, Gated)
+  MNEME_PTDS(cuMemcpy, Gated, copying<cuMemcpy_params>)
+  MNEME_PTSZ(cuMemcpyAsync, Gated, copying<cuMemcpyAsync_params>, transferred<cuMemcpyAsync_params>)
+  MNEME_PTDS(cuMemcpyDtoD_v2, Gated, copying<cuMemcpyDtoD_v2_params>)
+  MNEME_PTSZ(cuMemcpyDtoDAsync_v2, Gated, copying<cuMemcpyDtoDAsync_v2_params>,
+             transferred<cuMemcpyDtoDAsync_v2_params>)
+  MNEME_PTDS(cuMemsetD8_v2, Gated, filling<cuMemsetD8_v2_params, &cuMemsetD8_v2_params::uc>)
+  MNEME_PTSZ(cuMemsetD8Async, Gated, filling<cuMemsetD8Async_params, &cuMemsetD8Async_params::uc>,
+             transferred<cuMemsetD8Async_params>)
+  MNEME_PTDS(cuMemsetD16_v2, Gated, filling<cuMemsetD16_v2_params, &cuMemsetD16_v2_params::us>)
+  MNEME_PTSZ(cuMemsetD16Async, Gated, filling<cuMemsetD16Async_params, &cuMemsetD16Async_params::us>,
+             transferred<cuMemsetD16Async_params>)
+  MNEME_PTDS(cuMemsetD32_v2, Gated, filling<cuMemsetD32_v2_params, &cuMemsetD32_v2_params::ui>)
+  MNEME_PTSZ(cuMemsetD32Async, Gated, filling<cuMemsetD32Async_params, &cuMemsetD32Async_params::ui>,
+             transferred<cuMemsetD32Async_params>)
+
   MNEME_PTDS(cuMemcpyPeer, Gated) MNEME_PTSZ(cuMemcpyPeerAsync, Gated)
   MNEME_PTDS(cuMemcpyHtoD_v2, Gated) MNEME_PTSZ(cuMemcpyHtoDAsync_v2, Gated)
   MNEME_PTDS(cuMemcpyDtoH_v2, Gated) MNEME_PTSZ(cuMemcpyDtoHAsync_v2, Gated)
-  MNEME_PTDS(cuMemcpyDtoD_v2, Gated) MNEME_PTSZ(cuMemcpyDtoDAsync_v2, Gated)
   MNEME_PTDS(cuMemcpyAtoH_v2, Gated) MNEME_PTSZ(cuMemcpyAtoHAsync_v2, Gated)
   MNEME_PTDS(cuMemcpyHtoA_v2, Gated) MNEME_PTSZ(cuMemcpyHtoAAsync_v2, Gated)
   MNEME_PTDS(cuMemcpy2D_v2, Gated) MNEME_PTSZ(cuMemcpy2DAsync_v2, Gated)
   MNEME_PTDS(cuMemcpy3D_v2, Gated) MNEME_PTSZ(cuMemcpy3DAsync_v2, Gated)
   MNEME_PTDS(cuMemcpy3DPeer, Gated) MNEME_PTSZ(cuMemcpy3DPeerAsync, Gated)
-  MNEME_PTDS(cuMemsetD8_v2, Gated) MNEME_PTSZ(cuMemsetD8Async, Gated)
-  MNEME_PTDS(cuMemsetD16_v2, Gated) MNEME_PTSZ(cuMemsetD16Async, Gated)
-  MNEME_PTDS(cuMemsetD32_v2, Gated) MNEME_PTSZ(cuMemsetD32Async, Gated)
   MNEME_PTDS(cuMemsetD2D8_v2, Gated) MNEME_PTSZ(cuMemsetD2D8Async, Gated)
   MNEME_PTDS(cuMemsetD2D16_v2, Gated) MNEME_PTSZ(cuMemsetD2D16Async, Gated)
   MNEME_PTDS(cuMemsetD2D32_v2, Gated) MNEME_PTSZ(cuMemsetD2D32Async, Gated)

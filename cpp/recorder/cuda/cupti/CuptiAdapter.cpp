@@ -1,5 +1,7 @@
 #include "recorder/cuda/cupti/CuptiAdapter.hpp"
 
+#include "recorder/cuda/OwnCalls.hpp"
+#include "recorder/cuda/calls/Ordering.hpp"
 #include "recorder/cuda/replace/StreamRouter.hpp"
 
 #include <algorithm>
@@ -26,6 +28,12 @@ constexpr std::array<CUpti_CallbackId, 8> RuntimeLaunches{
     CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_v11060,
     CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernelExC_ptsz_v11060,
 };
+
+std::string_view nameOf(const DriverCall &call) {
+  constexpr std::string_view Prefix = "CUPTI_DRIVER_TRACE_CBID_";
+  const std::string_view name = call.idName;
+  return name.substr(std::min(Prefix.size(), name.size()));
+}
 
 /// Whether the error is that of a kernel that has failed, and not that of the call itself.
 bool isFault(CUresult result) {
@@ -62,18 +70,23 @@ const void *runtimeFunctionOf(CUpti_CallbackId id, const void *parameters) {
 } // namespace
 
 CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver, CuptiVersion cupti)
-    : cupti_(cupti), process_(recorder, driver), replacer_(process_), graphs_(process_, replacer_),
-      calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
+    : cupti_(cupti), process_(recorder, driver), replacer_(process_), holder_(process_, replacer_),
+      graphs_(process_, replacer_), calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
   for (const std::span<const DriverCall> table :
        {launchCalls(), streamCalls(), moduleCalls(), memoryCalls(), graphCalls()})
     for (const DriverCall &call : table)
-      calls_.at(call.id) = call;
+      (calls_.at(call.id) = call).isObserved = recorder.followsOrder() && !isQuiet(nameOf(call));
 }
 
 void CuptiAdapter::considerNewerCall(CUpti_CallbackId id, std::string_view name) {
   if (id < calls_.size() && calls_[id].id == id)
     return;
-  if (std::optional<DriverCall> call = newerCall(id, name)) {
+  Recorder &recorder = *process_.recorder;
+  std::optional<DriverCall> call = newerCall(id, name);
+  if (!call && !recorder.replacements().chains().empty() && !isQuiet(name))
+    call = {.id = id}; // It might observe work that is held back.
+  if (call) {
+    call->isObserved = recorder.followsOrder() && !isQuiet(name);
     calls_.resize(std::max<std::size_t>(calls_.size(), id + 1));
     calls_[id] = *call;
   }
@@ -97,17 +110,15 @@ std::vector<CuptiAdapter::CallbackId> CuptiAdapter::callbacks() const {
 }
 
 std::string CuptiAdapter::nameIfGated(CallbackId callback) const {
-  constexpr std::string_view Prefix = "CUPTI_DRIVER_TRACE_CBID_";
   if (callback.domain != CUPTI_CB_DOMAIN_DRIVER_API || !calls_.at(callback.id).gated)
     return {};
-  const std::string_view name = calls_[callback.id].idName;
-  return std::string(name.substr(std::min(Prefix.size(), name.size())));
+  return std::string(nameOf(calls_[callback.id]));
 }
 
 void CuptiAdapter::handle(CUpti_CallbackDomain domain, CUpti_CallbackId id,
                           const void *data) noexcept {
   // Our own driver calls raise callbacks too. Few of those are of interest.
-  const bool nested = std::exchange(threadState().inCallback, true);
+  const bool nested = std::exchange(makesOwnCalls(), true);
   const int applicationErrno = errno;
   try {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE)
@@ -122,7 +133,7 @@ void CuptiAdapter::handle(CUpti_CallbackDomain domain, CUpti_CallbackId id,
     process_.recorder->report().problem(error.what());
   }
   errno = applicationErrno;
-  threadState().inCallback = nested;
+  makesOwnCalls() = nested;
 }
 
 void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData &data, bool own) {
@@ -139,6 +150,8 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
       handler({.process = &process_,
                .graphs = &graphs_,
                .replacer = &replacer_,
+               .holder = &holder_,
+               .id = call.id,
                .data = &data,
                .perThreadStream = call.perThreadStream});
     } catch (const std::exception &error) {
@@ -154,8 +167,11 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
     if (state.depth++ != 0)
       return;
     KernelResolver::beginCall();
+    state.isStep = false;
     run(call.before);
-    state.insideGate = call.gated && state.capture == nullptr;
+    if (call.isObserved && !state.isStep)
+      run(comeBetweenSteps);
+    state.insideGate = call.gated && state.capture == nullptr && state.step == nullptr;
     if (state.insideGate)
       process_.recorder->gate().enter();
     run(call.behindGate);
@@ -174,10 +190,12 @@ void CuptiAdapter::onDriverCall(const DriverCall &call, const CUpti_CallbackData
     delete std::exchange(state.substitution, nullptr);
     if (state.insideGate)
       process_.recorder->gate().leave();
+    const auto outcome = succeeded ? Recorder::Outcome::Submitted : Recorder::Outcome::Refused;
     if (state.capture != nullptr)
       process_.recorder->endCapture(std::unique_ptr<Capture>(std::exchange(state.capture, nullptr)),
-                                    succeeded ? Recorder::Outcome::Submitted
-                                              : Recorder::Outcome::Refused);
+                                    outcome);
+    if (state.step != nullptr)
+      std::unique_ptr<OpenStep>(std::exchange(state.step, nullptr))->end(outcome);
   }
 }
 

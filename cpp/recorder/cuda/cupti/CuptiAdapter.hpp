@@ -23,8 +23,8 @@ public:
   [[nodiscard]] std::vector<CallbackId> callbacks() const;
   /// The name of a driver call that can change memory. Empty for any other callback.
   [[nodiscard]] std::string nameIfGated(CallbackId callback) const;
-  /// It changes a call's parameters only to run a graph in stages and to replace a kernel, and
-  /// its result only if a replacement has stood in for it.
+  /// It changes a call's parameters only to run a graph in stages and to replace a kernel or a
+  /// chain, and its result only if the call is voided for that.
   void handle(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) noexcept;
 
 private:
@@ -35,6 +35,7 @@ private:
   CuptiVersion cupti_;
   Process process_;
   LaunchReplacer replacer_;
+  ChainHolder holder_;
   GraphRecorder graphs_;
   /// Indexed by the callback's id.
   std::vector<DriverCall> calls_;

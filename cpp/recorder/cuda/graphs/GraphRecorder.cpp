@@ -1,6 +1,10 @@
 #include "recorder/cuda/graphs/GraphRecorder.hpp"
 
 #include "recorder/cuda/CudaLaunch.hpp"
+#include "recorder/cuda/chains/Chain.hpp"
+#include "recorder/cuda/graphs/GraphChains.hpp"
+#include "recorder/cuda/graphs/NodeParameters.hpp"
+#include "recorder/sequence/SequenceCapture.hpp"
 
 namespace mneme::recorder::cuda {
 namespace {
@@ -32,10 +36,16 @@ Obstructed refusalBecause(const std::string &why) {
 void GraphRecorder::instantiated(CUgraphExec executable, CUgraph graph, CUcontext context) {
   auto entry =
       std::make_shared<Entry>(process_->driver, conditionalBodies, executable, graph, context);
+  noteFrees(entry->shadow);
   if (auto replacer = replacerOf(executable, *entry))
     replacer->instantiated();
   const std::scoped_lock lock(mutex_);
   std::swap(entries_[executable], entry);
+}
+
+void GraphRecorder::noteFrees(GraphShadow &shadow) {
+  for (GraphNode &node : shadow.nodes())
+    node.freedAfter = process_->capturedFrees.take(node.source);
 }
 
 std::shared_ptr<GraphRecorder::Entry> GraphRecorder::find(CUgraphExec executable) {
@@ -54,6 +64,9 @@ void GraphRecorder::update(CUgraphExec executable, const std::function<void(Entr
   if (const std::shared_ptr<Entry> entry = find(executable)) {
     const std::scoped_lock lock(entry->mutex);
     entry->standIns.reset();
+    entry->shadow.unfuse();
+    for (GraphNode &node : entry->shadow.nodes()) // Any node may now read any array.
+      node.freedAfter.clear();
     change(*entry);
   }
 }
@@ -66,6 +79,7 @@ void GraphRecorder::updated(CUgraphExec executable, CUgraph graph) {
         node.replaced.decision.leaveAlone(entry.shadow.refusal());
     else if (replacer)
       replacer->updated(graph);
+    noteFrees(entry.shadow);
   });
 }
 
@@ -124,6 +138,10 @@ void GraphRecorder::launching(const Call &call) {
     recorder.report().dropped("a CUDA graph", refusalBecause(entry->shadow.refusal()).what());
   if (!entry->standIns)
     findStandIns(*entry, call);
+  if (recorder.sequences() != nullptr) {
+    recordSteps(*entry, call);
+    return;
+  }
   CUgraphExec original = *call.executable;
   const std::vector<Chosen> chosen = choose(entry->shadow, call);
   std::span<const Chosen> left = chosen;
@@ -139,16 +157,23 @@ void GraphRecorder::launching(const Call &call) {
 }
 
 void GraphRecorder::findStandIns(Entry &entry, const Call &call) {
+  const auto find = [&] {
+    if (auto replacer = replacerOf(*call.executable, entry))
+      replacer->fuse();
+    entry.standIns = SplitGraph::placesIn(entry.shadow);
+    return !entry.standIns->empty() ||
+           std::ranges::any_of(entry.shadow.nodes(), [](const GraphNode &each) {
+             return each.chain && each.replaced.isReplaced();
+           });
+  };
   entry.split.reset();
-  entry.standIns = SplitGraph::placesIn(entry.shadow);
   try {
-    if (entry.standIns->empty())
-      return;
     const RelaxedCaptureMode relaxed(process_->driver);
-    entry.split.emplace(*process_, call.context, prepare(entry, {}, call));
+    if (find())
+      entry.split.emplace(*process_, call.context, prepare(entry, {}, call));
   } catch (const std::exception &error) {
     entry.shadow.refuse(error.what());
-    entry.standIns = SplitGraph::placesIn(entry.shadow);
+    find();
   }
 }
 
@@ -174,6 +199,72 @@ std::optional<Sample> GraphRecorder::countReplaced(const GraphNode &node,
   return process_->recorder->replacements().count(decision);
 }
 
+ResolvedKernel GraphRecorder::resolve(GraphShadow &shadow, const GraphNode &node,
+                                      const Call &call) {
+  CUcontext context = process_->device.greenContexts.ownerOf(node.parameters.kernel.ctx);
+  if (context != nullptr && context != call.context)
+    shadow.refuse("it has a kernel of another context or GPU");
+  const ResolvedKernel resolved =
+      process_->kernels.resolve(handleOf(node), context != nullptr ? context : call.context);
+  if (resolved.traits.launchesWork)
+    shadow.refuse("one of its kernels launches work from the device");
+  return resolved;
+}
+
+bool GraphRecorder::visitStep(GraphShadow &shadow, std::size_t place, const Call &call,
+                              const std::function<void(const Step &)> &visit) {
+  const GraphNode &node = shadow.nodes()[place];
+  if (!node.enabled)
+    return true;
+  if (node.parameters.type == CU_GRAPH_NODE_TYPE_KERNEL) {
+    const LaunchCall launch = launchOfNode(node, call.stream);
+    const CudaLaunch described(*process_, call.context, launch, resolve(shadow, node, call));
+    visit(Step(*described.resolved().kernel, described));
+  } else if (const auto transfer = transferOf(node, process_->recorder->allocations())) {
+    visit(Step(*transfer, transfer->asWork()));
+  } else {
+    return node.parameters.type != CU_GRAPH_NODE_TYPE_MEMCPY;
+  }
+  return true;
+}
+
+void GraphRecorder::recordSteps(Entry &entry, const Call &call) {
+  Sequences &sequences = *process_->recorder->sequences();
+  const StepSite site = siteOfStep(*process_, call.stream);
+  std::map<std::size_t, Turn> turns;
+  std::vector<std::size_t> places;
+  bool hasOtherCopies = false;
+  try {
+    for (std::size_t place = 0; place < entry.shadow.nodes().size(); ++place)
+      hasOtherCopies |= !visitStep(entry.shadow, place, call, [&](const Step &step) {
+        if (auto turn = sequences.admit(step, site)) {
+          turns.emplace(place, std::move(*turn));
+          places.push_back(place);
+        }
+      });
+    if (!turns.empty())
+      runInStages(entry, places, call, [&](GraphStages &stages) {
+        const std::size_t place = stages.nextNode();
+        const auto turn = turns.find(place);
+        bool isOpen = false;
+        if (turn != turns.end())
+          visitStep(entry.shadow, place, call, [&](const Step &step) {
+            isOpen = turn->second.capture->beforeStep(step, site);
+          });
+        stages.launchNext();
+        if (isOpen)
+          turn->second.capture->afterStep(Recorder::Outcome::Submitted, turn->second.ending);
+        return false;
+      });
+  } catch (const std::exception &error) {
+    for (const auto &[place, turn] : turns)
+      turn.capture->drop(error);
+  }
+  if (hasOtherCopies)
+    for (const auto &[place, turn] : turns)
+      turn.capture->noteCall("a copy in a CUDA graph");
+}
+
 std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, const Call &call) {
   Recorder &recorder = *process_->recorder;
   const bool capturesNothing = recorder.config().isReplacing() && recorder.config().samples == 0;
@@ -183,23 +274,18 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
     const GraphNode &node = shadow.nodes()[place];
     for (CUfunction handle : node.conditionalKernels)
       process_->drop(handle, "it is in the body of a CUDA graph's conditional node");
-    if (node.parameters.type != CU_GRAPH_NODE_TYPE_KERNEL || !node.enabled)
+    if ((node.parameters.type != CU_GRAPH_NODE_TYPE_KERNEL && !node.chain) || !node.enabled)
       continue;
     try {
       const std::optional<Sample> sample = countReplaced(node, withCurrentConstants, call.stream);
-      if (capturesNothing)
+      if (capturesNothing || node.chain)
         continue;
-      CUcontext context = process_->device.greenContexts.ownerOf(node.parameters.kernel.ctx);
-      if (context != nullptr && context != call.context)
-        shadow.refuse("it has a kernel of another context or GPU");
       const LaunchCall launch = launchOfNode(node, call.stream);
-      const ResolvedKernel resolved =
-          process_->kernels.resolve(launch.handle, context != nullptr ? context : call.context);
-      if (resolved.traits.launchesWork)
-        shadow.refuse("one of its kernels launches work from the device");
+      const ResolvedKernel resolved = resolve(shadow, node, call);
       const CudaLaunch described(*process_, call.context, launch, resolved);
       if (recorder.config().survey)
-        recorder.survey().hold(call.number, recorder.countInSurvey(*resolved.kernel, described));
+        recorder.survey().hold(call.number, recorder.countInSurvey(*resolved.kernel, described,
+                                                                   identityOf(call.stream)));
       else if (const auto choice = recorder.choose(*resolved.kernel, described, sample))
         chosen.push_back({.place = place, .resolved = resolved, .choice = *choice});
     } catch (const std::exception &error) {
@@ -209,12 +295,11 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
   return chosen;
 }
 
-std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<const Chosen> chosen,
-                                                    const Call &call) {
+std::unique_ptr<GraphStages>
+GraphRecorder::prepare(Entry &entry, std::span<const std::size_t> captured, const Call &call) {
   const Driver &driver = process_->driver;
   std::vector<std::size_t> places = entry.standIns.value_or(std::vector<std::size_t>());
-  for (const Chosen &each : chosen)
-    places.push_back(each.place);
+  std::ranges::copy(captured, std::back_inserter(places));
   try {
     expectStreamIn(call.context, *process_, call.stream);
     if (!entry.nothing)
@@ -227,29 +312,44 @@ std::unique_ptr<GraphStages> GraphRecorder::prepare(Entry &entry, std::span<cons
     for (GraphNode &node : nodes) {
       if (!node.replaced.isReplaced() || node.replaced.standsIn())
         continue;
+      const auto substitute = [&](const CudaLaunch &original, const OriginalArguments &given) {
+        substitutions
+            .emplace_back(*node.replaced.decision.chosen, *node.replaced.loaded, original, given)
+            .applyToNode(node.parameters.kernel);
+      };
+      if (node.chain) {
+        node.parameters = nodeParameters(CU_GRAPH_NODE_TYPE_KERNEL);
+        node.copy = nullptr;
+        substitute(node.chain->asLaunch(call.stream), node.chain->match.arguments());
+        continue;
+      }
       const LaunchCall launch = launchOfNode(node, call.stream);
       const CudaLaunch original(*process_, call.context, launch,
                                 process_->kernels.resolve(launch.handle, call.context));
-      substitutions.emplace_back(*node.replaced.decision.chosen, *node.replaced.loaded, original)
-          .applyToNode(node.parameters.kernel);
+      substitute(original, original.asOriginal());
     }
     return std::make_unique<GraphStages>(driver, call.context, call.stream, nodes, places,
-                                         chosen.empty());
+                                         captured.empty());
   } catch (const std::exception &error) {
     entry.shadow.refuse(error.what());
     throw refusalBecause(error.what());
   }
 }
 
-void GraphRecorder::run(Entry &entry, std::span<const Chosen> &chosen, const Call &call) {
+void GraphRecorder::runInStages(Entry &entry, std::span<const std::size_t> captured,
+                                const Call &call,
+                                const std::function<bool(GraphStages &)> &runNext) {
   if (!entry.shadow.refusal().empty())
     throw refusalBecause(entry.shadow.refusal());
   const ClosedGate gate = process_->recorder->closeGate(process_->device);
   process_->device.synchronize();
-  entry.stages = prepare(entry, chosen, call);
+  entry.stages = prepare(entry, captured, call);
   GraphStages &stages = *entry.stages;
   try {
-    runStages(stages, entry.shadow, chosen, call);
+    while (!stages.hasEnded())
+      if (!runNext(
+              stages)) // A stage that waits for a later one must not have that queued behind it.
+        process_->device.synchronize();
     entry.stages.reset();
     *call.executable = entry.nothing.get();
   } catch (const BrokenReplacement &) {
@@ -277,31 +377,28 @@ bool GraphRecorder::finish(GraphStages &stages, const Call &call) {
   }
 }
 
-void GraphRecorder::runStages(GraphStages &stages, const GraphShadow &shadow,
-                              std::span<const Chosen> &chosen, const Call &call) {
+void GraphRecorder::run(Entry &entry, std::span<const Chosen> &chosen, const Call &call) {
   Recorder &recorder = *process_->recorder;
-  while (!stages.hasEnded()) {
+  std::vector<std::size_t> places(chosen.size());
+  std::ranges::transform(chosen, places.begin(), &Chosen::place);
+  runInStages(entry, places, call, [&](GraphStages &stages) {
     std::unique_ptr<Capture> capture;
     if (!chosen.empty() && chosen.front().place == stages.nextNode()) {
       const auto &[place, resolved, choice] = chosen.front();
-      const LaunchCall launch = launchOfNode(shadow.nodes()[place], call.stream);
+      const LaunchCall launch = launchOfNode(entry.shadow.nodes()[place], call.stream);
       capture = recorder.capture(choice, CudaLaunch(*process_, call.context, launch, resolved),
                                  process_->device);
       chosen = chosen.subspan(1);
     }
     try {
-      SplitGraph::submitNext(*process_, stages, shadow, call.context, call.stream);
+      SplitGraph::submitNext(*process_, stages, entry.shadow, call.context, call.stream);
     } catch (const std::exception &) {
       if (capture)
         recorder.endCapture(std::move(capture), Recorder::Outcome::Refused);
       throw;
     }
-    const bool isIdle =
-        capture && recorder.endCapture(std::move(capture), Recorder::Outcome::Submitted);
-    // A stage that waits for a later one must not have that one queued behind it.
-    if (!isIdle)
-      process_->device.synchronize();
-  }
+    return capture && recorder.endCapture(std::move(capture), Recorder::Outcome::Submitted);
+  });
 }
 
 } // namespace mneme::recorder::cuda

@@ -73,15 +73,24 @@ private:
   std::optional<Sample> countReplaced(const GraphNode &node, std::set<const LoadedCase *> &current,
                                       CUstream stream);
   std::vector<Chosen> choose(GraphShadow &shadow, const Call &call);
-  /// The chosen nodes and the stand-ins each get a stage.
-  std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const Chosen> chosen,
+  /// The nodes at those places and the stand-ins each get a stage.
+  std::unique_ptr<GraphStages> prepare(Entry &entry, std::span<const std::size_t> captured,
                                        const Call &call);
+  void noteFrees(GraphShadow &shadow);
+  /// It refuses the graph if the kernel cannot run in a stage.
+  ResolvedKernel resolve(GraphShadow &shadow, const GraphNode &node, const Call &call);
+  /// Calls `visit` if the node is a step. Returns false for a copy that is none.
+  bool visitStep(GraphShadow &shadow, std::size_t place, const Call &call,
+                 const std::function<void(const Step &)> &visit);
+  void recordSteps(Entry &entry, const Call &call);
   void findStandIns(Entry &entry, const Call &call);
   void runSplit(Entry &entry, SplitGraph &split, const Call &call);
-  /// Both remove from `chosen` the nodes that they have dealt with.
+  /// It removes from `chosen` the nodes that it has dealt with.
   void run(Entry &entry, std::span<const Chosen> &chosen, const Call &call);
-  void runStages(GraphStages &stages, const GraphShadow &shadow, std::span<const Chosen> &chosen,
-                 const Call &call);
+  /// Runs the graph with the gate closed. \param runNext Submits the next stage, and returns
+  /// whether the device is known to be idle.
+  void runInStages(Entry &entry, std::span<const std::size_t> captured, const Call &call,
+                   const std::function<bool(GraphStages &)> &runNext);
   bool finish(GraphStages &stages, const Call &call);
 
   Process *process_;

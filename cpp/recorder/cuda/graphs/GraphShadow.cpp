@@ -247,6 +247,26 @@ bool GraphShadow::update(CUgraphNode name, const CUgraphNodeParams &parameters) 
   });
 }
 
+void GraphShadow::fuse(std::size_t place, std::size_t length, std::shared_ptr<Chain> chain,
+                       const Replaced &replaced) {
+  GraphNode &first = nodes_[place];
+  if (!replaced.isReplaced() && first.replaced.decision.replacement != nullptr)
+    return; // Its launches are counted for its own replacement.
+  for (std::size_t at = place; at < place + (replaced.isReplaced() ? length : 1); ++at) {
+    unfused_.try_emplace(at, nodes_[at]);
+    nodes_[at].replaced = {};
+    nodes_[at].enabled = at == place || replaced.standsIn();
+  }
+  first.chain = std::move(chain);
+  first.length = length;
+  first.replaced = replaced;
+}
+
+void GraphShadow::unfuse() {
+  for (auto &[place, node] : std::exchange(unfused_, {}))
+    nodes_[place] = std::move(node);
+}
+
 void GraphShadow::enable(CUgraphNode name, bool enabled) {
   follow([&] { find(name).enabled = enabled; });
 }

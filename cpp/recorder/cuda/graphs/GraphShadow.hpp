@@ -10,6 +10,8 @@
 
 namespace mneme::recorder::cuda {
 
+class Chain;
+
 struct GraphNode {
   /// The application's node, by which its updates name this one. Null if that is not known.
   CUgraphNode name = nullptr;
@@ -33,6 +35,11 @@ struct GraphNode {
   std::vector<CUfunction> conditionalKernels;
   /// What the executable graph runs in place of the kernel, under `mneme run`.
   Replaced replaced;
+  /// Set if a chain of `length` nodes starts here. `replaced` is then for all of them.
+  std::shared_ptr<Chain> chain;
+  std::size_t length = 1;
+  /// The blocks that PyTorch freed right after it was captured.
+  std::vector<Extent> freedAfter;
 };
 
 /// The CUfunction or the CUkernel of a kernel node.
@@ -58,6 +65,13 @@ public:
   bool update(CUgraphNode name, const CUgraphNodeParams &parameters);
   void enable(CUgraphNode name, bool enabled);
 
+  /// Notes what becomes of the chain of so many nodes from `place` on. A replacement that can be a
+  /// node takes the first one's place, and the others are disabled.
+  void fuse(std::size_t place, std::size_t length, std::shared_ptr<Chain> chain,
+            const Replaced &replaced);
+  /// Brings back the application's nodes. Call it before any update.
+  void unfuse();
+
 private:
   std::vector<GraphNode> read(CUgraph graph);
   void readNode(GraphNode &node, const std::shared_ptr<CUgraph_st> &clone);
@@ -74,6 +88,8 @@ private:
   std::vector<GraphNode> nodes_;
   std::map<CUgraphNode, std::size_t> places_;
   std::string refusal_;
+  /// The nodes that fuse() has changed, as they were, by their places.
+  std::map<std::size_t, GraphNode> unfused_;
 };
 
 } // namespace mneme::recorder::cuda

@@ -66,7 +66,7 @@ GraphStages::GraphStages(const Driver &driver, CUcontext context, CUstream strea
     : driver_(&driver), context_(context), stream_(stream) {
   std::set<std::size_t> cuts{0, nodes.size()};
   for (const std::size_t place : alone)
-    cuts.insert({place, place + 1});
+    cuts.insert({place, place + (nodes[place].replaced.standsIn() ? nodes[place].length : 1)});
   for (std::size_t place = 0; !staysInOrder && place < nodes.size(); ++place)
     for (const std::size_t distance : nodes[place].dependencies)
       if (*cuts.upper_bound(place - distance) <= place && !ended_.contains(place - distance))
@@ -100,7 +100,11 @@ GraphStages::Stage GraphStages::build(std::span<const GraphNode> nodes, std::siz
       dependencies.insert(dependency);
     }
     CUgraphNode &own = added[place];
-    own = graph.add(workOf(node, context_), std::vector(dependencies.begin(), dependencies.end()));
+    if (!node.enabled && dependencies.size() == 1)
+      own = *dependencies.begin();
+    else
+      own =
+          graph.add(workOf(node, context_), std::vector(dependencies.begin(), dependencies.end()));
     if (node.enabled && node.copy != nullptr)
       MNEME_CUDA_CALL(*driver_, cuGraphKernelNodeCopyAttributes, own, node.copy);
     if (const auto event = ended_.find(place); event != ended_.end())

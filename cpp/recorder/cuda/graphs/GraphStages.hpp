@@ -17,7 +17,8 @@ OwnedExecutable instantiateNothing(const Driver &driver);
 class GraphStages {
 public:
   /// Makes every stage ready, since nothing can be taken back once the first has run.
-  /// \param alone The places of the nodes that get a stage to themselves.
+  /// \param alone The places of the nodes that get a stage to themselves. That of a chain
+  /// that is stood in for has all of its nodes.
   /// \param staysInOrder launchTheRest() will not be used, so it needs no events.
   GraphStages(const Driver &driver, CUcontext context, CUstream stream,
               std::span<const GraphNode> nodes, std::span<const std::size_t> alone,

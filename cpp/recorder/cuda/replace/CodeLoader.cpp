@@ -45,7 +45,8 @@ std::string patchedImage(const Case &verified, std::span<const std::uint64_t> ad
 
 } // namespace
 
-LoadedCase &CodeLoader::load(const Decision &decision, const CudaLaunch &original) {
+LoadedCase &CodeLoader::load(const Decision &decision, const CudaLaunch &original,
+                             const Launch &owner) {
   CUfunction function = original.resolved().function;
   const std::uint64_t epoch = process_->kernels.epoch();
   RecentCase &recent =
@@ -54,7 +55,7 @@ LoadedCase &CodeLoader::load(const Decision &decision, const CudaLaunch &origina
     recent = {.verified = decision.chosen,
               .original = function,
               .epoch = epoch,
-              .loaded = &lookUp(decision, original)};
+              .loaded = &lookUp(decision, original, owner)};
   LoadedCase &loaded = *recent.loaded;
   if (const std::uint64_t changes = process_->cacheChanges;
       loaded.function != nullptr && loaded.cacheChanges != changes) {
@@ -66,14 +67,14 @@ LoadedCase &CodeLoader::load(const Decision &decision, const CudaLaunch &origina
   return loaded;
 }
 
-LoadedCase &CodeLoader::lookUp(const Decision &decision, const CudaLaunch &original) {
+LoadedCase &CodeLoader::lookUp(const Decision &decision, const CudaLaunch &original,
+                               const Launch &owner) {
   const RelaxedCaptureMode relaxed(process_->driver);
   const Case &verified = *decision.chosen;
   // A module that is loaded again has its variables elsewhere, and so gets its own copy of the
   // code.
   std::vector<std::uint64_t> addresses;
-  const auto globals =
-      verified.variables.empty() ? std::vector<GlobalVariable>() : original.globals();
+  const auto globals = verified.variables.empty() ? std::vector<GlobalVariable>() : owner.globals();
   addresses.reserve(verified.variables.size());
   for (const SharedVariable &variable : verified.variables)
     addresses.push_back(addressIn(globals, variable));

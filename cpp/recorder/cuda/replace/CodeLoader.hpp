@@ -43,13 +43,14 @@ public:
   explicit CodeLoader(Process &process) : process_(&process) {}
 
   /// For a decision that has chosen a case. A failure is reported, and is in the result.
-  LoadedCase &load(const Decision &decision, const CudaLaunch &original);
+  /// \param owner Has the program's globals.
+  LoadedCase &load(const Decision &decision, const CudaLaunch &original, const Launch &owner);
   void contextDestroyed(CUcontext context);
 
 private:
   using Key = std::tuple<CUcontext, const Case *, std::vector<std::uint64_t>>;
 
-  LoadedCase &lookUp(const Decision &decision, const CudaLaunch &original);
+  LoadedCase &lookUp(const Decision &decision, const CudaLaunch &original, const Launch &owner);
   void loadModule(const Case &verified, CUfunction original, LoadedCase &loaded) const;
   void expectLaunchable(const Case &verified, CUfunction function) const;
 

@@ -1,5 +1,6 @@
 #include "recorder/cuda/replace/GraphReplacer.hpp"
 
+#include "recorder/cuda/graphs/GraphChains.hpp"
 #include "recorder/cuda/graphs/NodeParameters.hpp"
 
 #include <algorithm>
@@ -55,7 +56,7 @@ Replaced GraphReplacer::decide(const CUgraphNodeParams &parameters, CUgraphNode 
   if (const char *obstacle = replaced.isReplaced() ? obstacleTo(launch, replaced) : nullptr)
     replaced.decision.leaveAlone(obstacle);
   if (replaced.isReplaced() && !replaced.standsIn() && into != nullptr)
-    into->emplace(*replaced.decision.chosen, *replaced.loaded, launch);
+    into->emplace(*replaced.decision.chosen, *replaced.loaded, launch, launch.asOriginal());
   return replaced;
 }
 
@@ -118,6 +119,13 @@ void GraphReplacer::applyToNode(CUgraphNode name, CUgraphNodeParams parameters) 
     substitution->applyToNode(parameters.kernel);
   }
   MNEME_CUDA_CALL(*driver_, cuGraphExecNodeSetParams, executable_, name, &parameters);
+}
+
+void GraphReplacer::fuse() {
+  shadow_->unfuse();
+  if (!process_->recorder->replacements().chains().empty())
+    fuseChains(*process_, *launches_, *shadow_, context_,
+               std::bind_front(&GraphReplacer::obstacleTo, this));
 }
 
 void GraphReplacer::instantiated() {

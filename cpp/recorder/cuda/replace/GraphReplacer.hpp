@@ -24,6 +24,8 @@ public:
   void changed(CUgraphNode name, const CUgraphNodeParams &parameters);
   /// The application has updated the whole from `graph`.
   void updated(CUgraph graph);
+  /// Notes the chains anew. A SplitGraph runs their replacements too.
+  void fuse();
 
 private:
   /// \param holder Has the node's attributes.

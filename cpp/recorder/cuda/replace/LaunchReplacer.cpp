@@ -13,18 +13,6 @@ bool isDefault(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-bool recordsEvent(const CUlaunchAttribute &attribute) {
-  return attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
-         attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT;
-}
-
-/// The default streams have no handles of their own.
-const void *identityOf(CUstream stream) {
-  if (stream == CU_STREAM_PER_THREAD)
-    return static_cast<const void *>(&trialSubstitution);
-  return stream == nullptr ? CU_STREAM_LEGACY : stream;
-}
-
 } // namespace
 
 Substitution *LaunchReplacer::trial() { return trialSubstitution; }
@@ -72,27 +60,42 @@ Replaced LaunchReplacer::decide(const CudaLaunch &launch) noexcept {
   if (candidates == nullptr)
     return {};
   try {
-    Replaced replaced{.decision = candidates->decide(launch, launch.grouping())};
-    if (!replaced.isReplaced())
-      return replaced;
-    replaced.loaded = &loader.load(replaced.decision, launch);
-    if (replaced.loaded->failures != nullptr) {
-      replaced.decision.chosen = nullptr;
-      replaced.decision.counter = replaced.loaded->failures;
-    }
-    return replaced;
+    const Decision decision = candidates->decide(launch, launch.grouping());
+    return decision.chosen != nullptr ? load(decision, launch, launch)
+                                      : Replaced{.decision = decision};
   } catch (const std::exception &error) {
     return {.decision = candidates->leftAlone(error.what())};
   }
 }
 
-const char *LaunchReplacer::obstacleTo(const CudaLaunch &launch, const Replaced &replaced) {
+Replaced LaunchReplacer::load(const Decision &decision, const CudaLaunch &launch,
+                              const Launch &owner) noexcept {
+  Replaced replaced{.decision = decision};
+  try {
+    replaced.loaded = &loader.load(decision, launch, owner);
+    if (replaced.loaded->failures != nullptr) {
+      replaced.decision.chosen = nullptr;
+      replaced.decision.counter = replaced.loaded->failures;
+    }
+  } catch (const std::exception &error) {
+    replaced.decision.leaveAlone(error.what());
+  }
+  return replaced;
+}
+
+const char *LaunchReplacer::whyNotStandIn(bool isVoided) {
   if (substitution_ == Support::Unknown)
     substitution_ = canSubstitute() ? Support::Works : Support::Fails;
-  if (replaced.standsIn() && forcing_ == Support::Unknown)
+  if (isVoided && forcing_ == Support::Unknown)
     forcing_ = canForceResult() ? Support::Works : Support::Fails;
-  if (substitution_ == Support::Fails || (replaced.standsIn() && forcing_ == Support::Fails))
+  if (substitution_ == Support::Fails || (isVoided && forcing_ == Support::Fails))
     return "this driver does not let Mneme stand in for a launch";
+  return nullptr;
+}
+
+const char *LaunchReplacer::obstacleTo(const CudaLaunch &launch, const Replaced &replaced) {
+  if (const char *refusal = whyNotStandIn(replaced.standsIn()))
+    return refusal;
   if (replaced.standsIn() && std::ranges::any_of(launch.call().attributes, recordsEvent))
     return "the launch records an event, which a launcher or a kernel with scratch would not";
   CUstream stream = launch.call().stream;
@@ -115,10 +118,7 @@ void LaunchReplacer::copyConstants(const LoadedCase &loaded, CUstream stream) co
     MNEME_CUDA_CALL(process_->driver, cuMemcpyAsync, own, programs, size, stream);
 }
 
-Replaced LaunchReplacer::submit(const CudaLaunch &launch) noexcept {
-  Replaced replaced = decide(launch);
-  if (!replaced.isReplaced())
-    return replaced;
+void LaunchReplacer::getReady(Replaced &replaced, const CudaLaunch &launch) noexcept {
   try {
     if (const char *obstacle = obstacleTo(launch, replaced))
       replaced.decision.leaveAlone(obstacle);
@@ -127,7 +127,6 @@ Replaced LaunchReplacer::submit(const CudaLaunch &launch) noexcept {
   } catch (const std::exception &error) {
     replaced.decision.leaveAlone(error.what());
   }
-  return replaced;
 }
 
 } // namespace mneme::recorder::cuda

@@ -21,9 +21,13 @@ public:
 
   /// Goes by the kernel, the shape and the arguments alone, and loads the case that it chooses.
   Replaced decide(const CudaLaunch &launch) noexcept;
-  /// As decide(), for a launch that is about to be submitted to its stream. If it is replaced, the
-  /// copies of its constants have been submitted.
-  Replaced submit(const CudaLaunch &launch) noexcept;
+  /// For a decision that has chosen a case. \param owner Has the program's globals.
+  Replaced load(const Decision &decision, const CudaLaunch &launch, const Launch &owner) noexcept;
+  /// For a replaced launch that is about to be submitted to its stream. It leaves the launch alone
+  /// after all, or submits the copies of its constants.
+  void getReady(Replaced &replaced, const CudaLaunch &launch) noexcept;
+  /// Null if the driver lets a callback change a launch and, if it `isVoided`, its result too.
+  const char *whyNotStandIn(bool isVoided = true);
   /// \throws std::runtime_error
   void copyConstants(const LoadedCase &loaded, CUstream stream) const;
 

@@ -1,5 +1,6 @@
 #include "recorder/cuda/replace/SplitGraph.hpp"
 
+#include "recorder/cuda/chains/Chain.hpp"
 #include "recorder/cuda/replace/StandIn.hpp"
 
 #include <algorithm>
@@ -65,11 +66,14 @@ void SplitGraph::submitNext(Process &process, GraphStages &stages, const GraphSh
                             CUcontext context, CUstream stream) {
   const GraphNode &node = shadow.nodes()[stages.nextNode()];
   Ending ending = Ending::Declined;
-  if (isStoodInFor(node)) {
+  if (isStoodInFor(node) && node.chain) {
+    ending = standIn(process, node.replaced, node.chain->asLaunch(stream),
+                     node.chain->match.arguments());
+  } else if (isStoodInFor(node)) {
     const LaunchCall call = LaunchCall::ofNode(node.parameters.kernel, node.copy, stream);
-    ending =
-        standIn(process, node.replaced,
-                CudaLaunch(process, context, call, process.kernels.resolve(call.handle, context)));
+    const CudaLaunch original(process, context, call,
+                              process.kernels.resolve(call.handle, context));
+    ending = standIn(process, node.replaced, original, original.asOriginal());
   }
   if (ending == Ending::Declined)
     stages.launchNext();

@@ -67,23 +67,6 @@ std::vector<CUlaunchAttribute> attributesFor(const Case &verified, const CudaLau
   return attributes;
 }
 
-void launchKernel(const Driver &driver, const Replaced &replaced, const CudaLaunch &original,
-                  const LaunchShape &shape, void **arguments) {
-  std::vector<CUlaunchAttribute> attributes = attributesFor(*replaced.decision.chosen, original);
-  const auto &[grid, block, shared] = shape;
-  const CUlaunchConfig config{.gridDimX = grid[0],
-                              .gridDimY = grid[1],
-                              .gridDimZ = grid[2],
-                              .blockDimX = block[0],
-                              .blockDimY = block[1],
-                              .blockDimZ = block[2],
-                              .sharedMemBytes = shared,
-                              .hStream = original.call().stream,
-                              .attrs = attributes.data(),
-                              .numAttrs = static_cast<unsigned>(attributes.size())};
-  MNEME_CUDA_CALL(driver, cuLaunchKernelEx, &config, replaced.loaded->function, arguments, nullptr);
-}
-
 /// A launcher that keeps a workspace must not use it in two streams at once. So each of its calls
 /// waits for the one before. \throws std::runtime_error
 void callLauncher(Process &process, const Replaced &replaced, CUstream stream, void **arguments,
@@ -119,22 +102,24 @@ void callLauncher(Process &process, const Replaced &replaced, CUstream stream, v
 
 } // namespace
 
-Ending standIn(Process &process, const Replaced &replaced, const CudaLaunch &original) noexcept {
+Ending standIn(Process &process, const Replaced &replaced, const CudaLaunch &original,
+               const OriginalArguments &given) noexcept {
   bool hasQueued = false;
   try {
     const Case &verified = *replaced.decision.chosen;
     const RelaxedCaptureMode relaxed(process.driver);
     CUstream stream = original.call().stream != nullptr ? original.call().stream : CU_STREAM_LEGACY;
-    const OriginalArguments given = original.resolved().kernel->candidates->argumentsOf(original);
     Scratch scratch(process.driver, *replaced.loaded, stream);
     Arguments arguments;
     arguments.arrange(verified.operands, given, replaced.loaded->addresses,
                       std::bind_front(&Scratch::allocate, &scratch));
-    if (verified.isLauncher)
+    if (verified.isLauncher) {
       callLauncher(process, replaced, stream, arguments.pointers(), hasQueued);
-    else
-      launchKernel(process.driver, replaced, original, verified.shapeFor(given),
-                   arguments.pointers());
+    } else {
+      std::vector<CUlaunchAttribute> attributes = attributesFor(verified, original);
+      launchWith(process.driver, replaced.loaded->function, verified.shapeFor(given), stream,
+                 attributes, arguments.pointers());
+    }
     return Ending::Done;
   } catch (const std::exception &error) {
     return process.recorder->replacements().failed(*replaced.decision.replacement, error.what(),

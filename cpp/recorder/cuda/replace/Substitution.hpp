@@ -8,10 +8,10 @@ namespace mneme::recorder::cuda {
 class Substitution {
 public:
   /// \throws std::exception
-  Substitution(const Case &verified, const LoadedCase &loaded, const CudaLaunch &original)
+  Substitution(const Case &verified, const LoadedCase &loaded, const CudaLaunch &original,
+               const OriginalArguments &given)
       : function_(loaded.function != nullptr ? loaded.function : original.call().handle),
         parameters_(original.call().parameters) {
-    const OriginalArguments given = original.resolved().kernel->candidates->argumentsOf(original);
     shape_ = verified.shapeFor(given);
     // One buffer with all arguments has the original's layout, which need not be the replacement's.
     if (verified.keepsArguments && parameters_ != nullptr)

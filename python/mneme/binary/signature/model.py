@@ -49,6 +49,8 @@ class Parameter(Stored, frozen=True):
     #: Empty if it is not known.
     name: str = ""
     type: CType | None = None
+    #: Further names, which a sequence's parameters have. They are not stored.
+    aliases: tuple[str, ...] = ()
 
 
 class Signature(Stored, frozen=True):

@@ -29,7 +29,7 @@ from mneme.devices.cuda.loaded import LoadedKernel
 from mneme.devices.cuda.memory import pinned_memory
 from mneme.devices.cuda.patcher import Patcher, Question, read_back
 from mneme.model.races import Access, Cause, Conflict, Seen, Watch
-from mneme.records.launch import Dimensions, Shape
+from mneme.records.shape import Dimensions, Shape
 from mneme.snapshots.pieces import Bytes
 
 #: An Event of cpp/replay/AccessLog.hpp, which describes the fields.

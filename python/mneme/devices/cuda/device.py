@@ -17,7 +17,7 @@ from mneme.devices.cuda.driver import (
     name_of,
 )
 from mneme.devices.cuda.function_kernels import FunctionKernels
-from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.kernel import cuda_kernels_of
 from mneme.devices.cuda.launcher import CudaLauncher
 from mneme.devices.cuda.memory import OwnMemory, Pages, RecordedMemory, pinned_memory
 from mneme.devices.cuda.patcher import Patcher
@@ -174,9 +174,9 @@ class CudaDevice:
         multiprocessors = attribute_of(self._device, "MULTIPROCESSOR_COUNT")
         if isinstance(program, CudaLauncher):
             program.poison = pattern % 256
-        if isinstance(program, CudaKernel) and program.local_size:
+        if local_size := max((each.local_size for each in cuda_kernels_of(program)), default=0):
             threads = multiprocessors * attribute_of(self._device, "MAX_THREADS_PER_MULTIPROCESSOR")
-            self._tiles.fill_local(threads, program.local_size, pattern)
+            self._tiles.fill_local(threads, local_size, pattern)
         size = attribute_of(self._device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._tiles.fill_shared(multiprocessors, size, pattern)
 

@@ -11,7 +11,7 @@ from mneme.devices.cuda.loaded import LoadedKernel, Module
 from mneme.devices.cuda.sanitizer_api import listen
 from mneme.devices.interface import TraceError
 from mneme.model.messages import StaleWorkerError
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 
 #: Each is a Sanitizer_CallbackDomain and an id in it.
 _MODULE_LOADED, _MODULE_UNLOADING, _LAUNCH_BEGIN, _GRAPH_BEGIN = (3, 9), (3, 10), (5, 1), (10, 6)

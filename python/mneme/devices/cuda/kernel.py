@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from mneme._support.text import encode
-from mneme.binary.elf import MachineCode, Variable
+from mneme.binary.elf import Variable
 from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
 from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
 from mneme.devices.cuda.loaded import LoadedKernel, Module
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Launch
+from mneme.devices.sequence import SequenceProgram, kernels_of
 from mneme.errors import RecordError
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
 from mneme.model.schedule import Code
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.snapshots.pieces import Bytes
 
 #: CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE.
@@ -34,14 +35,12 @@ class CudaKernel(LoadedKernel):
     def __init__(
         self,
         code: Code,
-        image: bytes,
-        machine_code: MachineCode,
+        module: Module,
         device: int,
         stopwatch: Stopwatch,
         launch_attributes: dict[int, bytes],
     ) -> None:
         """Raises DriverError."""
-        module = Module(int(call(cu.cuModuleLoadData, image)), image, machine_code)
         self._function = call(cu.cuModuleGetFunction, module.handle, encode(code.symbol))
         super().__init__(module, int(self._function), code.symbol, device)
         self.code, self._stopwatch = code, stopwatch
@@ -50,7 +49,7 @@ class CudaKernel(LoadedKernel):
         self._launch_attributes = launch_attributes
         self._layout = [
             call(cu.cuFuncGetParamInfo, self._function, index)
-            for index in range(machine_code.count_parameters(code.symbol))
+            for index in range(module.machine_code.count_parameters(code.symbol))
         ]
         self.parameter_sizes = [size for _, size in self._layout]
 
@@ -72,9 +71,6 @@ class CudaKernel(LoadedKernel):
     @property
     def may_use_heap(self) -> bool:
         return any(map(self.module.machine_code.imports, ("malloc", "free")))
-
-    def unload(self) -> None:
-        call(cu.cuModuleUnload, self.module.handle)
 
     def set_attribute(self, name: str, value: int) -> None:
         if self.attribute(name) != value:  # One that is fixed at compile time cannot be set.
@@ -171,3 +167,9 @@ class CudaKernel(LoadedKernel):
             shared_mem_usage=static + shape.shared_mem,
             occupancy=self._occupancy(shape),
         )
+
+
+def cuda_kernels_of(program: object) -> list[CudaKernel]:
+    """For a kernel or a sequence. Empty for host code."""
+    parts = kernels_of(program) if isinstance(program, SequenceProgram) else [program]
+    return [each for each in parts if isinstance(each, CudaKernel)]

@@ -15,7 +15,7 @@ from mneme.devices.launcher import LauncherCopy
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
 from mneme.model.schedule import Code
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 from mneme.snapshots.pieces import Bytes
 
 #: What its first call allocates may be kept, so that is always poisoned: with NaN.

@@ -13,9 +13,9 @@ _RESERVED_SHARED = 1024
 
 
 class Module:
-    def __init__(self, handle: int, image: bytes, machine_code: MachineCode | None = None) -> None:
+    def __init__(self, handle: int, image: bytes) -> None:
         self.handle, self.image = handle, image
-        self.machine_code = machine_code or MachineCode(image)
+        self.machine_code = MachineCode(image)
         #: The patcher sets these four. A module keeps its patches for as long as it is watched.
         self.patches: Mapping[int, bytes] | None = None
         self.unpatch: Callable[[], object] | None = None

@@ -1,7 +1,7 @@
 """Watches a GPU's kernels for races, and forces orders on them."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
@@ -11,13 +11,14 @@ import numpy as np
 from mneme.devices.cuda.access_log import watch_kernel
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.function_kernels import FunctionKernels, Launched
-from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.kernel import CudaKernel, cuda_kernels_of
 from mneme.devices.cuda.loaded import LoadedKernel
 from mneme.devices.cuda.patcher import Patcher, Question, read_back
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Program
+from mneme.devices.sequence import SequenceProgram
 from mneme.model.races import Cause, Conflict, Order, Seen, Watch
-from mneme.records.launch import Shape
+from mneme.records.shape import Shape
 
 #: By their numbers in cpp/replay/RacePatches.cuh.
 _DELAYED_ORDERS = Order.RISING, Order.FALLING, Order.SHUFFLED
@@ -28,6 +29,13 @@ _JOB_WORDS, _HAS_HELD = 5, 4
 _SHAPES_AT_EACH_END = 2
 #: A stream is held for so many times the CPU's time in a function, and within these nanoseconds.
 _HOLD_FACTOR, _SHORTEST_HOLD, _LONGEST_HOLD = 3, 5_000_000, 200_000_000
+
+
+def _launches_of(sequence: SequenceProgram, last: Shape) -> list[Launched]:
+    pairs = zip(sequence.sequence.all, sequence.programs, strict=True)
+    own = [(e, sequence.shape_of(step, last)) for step, e in pairs if isinstance(e, CudaKernel)]
+    counts = Counter(kernel for kernel, _ in own)
+    return [Launched(kernel, shape, counts[kernel]) for kernel, shape in dict.fromkeys(own)]
 
 
 class CudaRaces:
@@ -83,7 +91,11 @@ class CudaRaces:
         if isinstance(program, CudaKernel):
             return watch_kernel(self._patcher, Launched(program, shape), watch, launch)
         by_kernel = defaultdict[LoadedKernel, list[Launched]](list)
-        for each in self._list(program, launch):
+        for each in (
+            _launches_of(program, shape)
+            if isinstance(program, SequenceProgram)
+            else self._list(program, launch)
+        ):
             by_kernel[each.kernel].append(each)
         parts = []
         for kernel, own in by_kernel.items():
@@ -107,7 +119,7 @@ class CudaRaces:
         return single, len(single) == len(launched)
 
     def orders_for(self, program: Program) -> Sequence[Order]:
-        if isinstance(program, CudaKernel):
+        if cuda_kernels_of(program):
             return _DELAYED_ORDERS
         is_apart = any(each.uses_other_stream for each in self._calls[program][0])
         return (*_DELAYED_ORDERS, Order.CALLER_LATE) if is_apart else _DELAYED_ORDERS
@@ -121,8 +133,7 @@ class CudaRaces:
             with self._stopwatch.leaving_streams_apart(lambda: None):
                 launch()
             return
-        kernels = [program] if isinstance(program, CudaKernel) else [e.kernel for e in launched]
-        with self._delaying(kernels, order):
+        with self._delaying(cuda_kernels_of(program) or [e.kernel for e in launched], order):
             launch()
 
     def waits_for_producer(self, program: Program) -> bool:

@@ -1,8 +1,8 @@
 """What one record has on the GPU beside its recorded pages: its modules and Mneme's copies."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
 from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu, name_of
 from mneme.devices.cuda.function_kernels import FunctionKernels
 from mneme.devices.cuda.heap import find_heap
-from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.kernel import CudaKernel, cuda_kernels_of
 from mneme.devices.cuda.launcher import CudaLauncher
+from mneme.devices.cuda.loaded import Module
 from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.cuda.races import CudaRaces
 from mneme.devices.cuda.stopwatch import Stopwatch
@@ -25,7 +26,8 @@ from mneme.errors import RecordError
 from mneme.model.finding import Failure, Finding, Note, TrialError
 from mneme.model.messages import StaleWorkerError
 from mneme.model.schedule import Code
-from mneme.records.details import CudaDetails
+from mneme.records.details import CudaDetails, Details
+from mneme.records.sequence import StepKind
 from mneme.snapshots.pieces import VECTOR_SIZE
 
 #: How far from a variant's variables a write counts as an overrun of one.
@@ -60,9 +62,11 @@ class CudaSpace:
         self._functions = functions
         self._blocks: list[range] = []
         self._kernels: list[CudaKernel] = []
+        #: Those that a sequence's kernels share, by their code and whether that is a variant's.
+        self._shared: dict[tuple[bytes, bool], Module] = {}
         self._has_launcher = False
         self.mapped = mapped
-        self._attributes = attributes = attributes_for_driver(details)
+        attributes = attributes_for_driver(details)
         left_out = (Note.ATTRIBUTE_LEFT_OUT(attribute=name) for name in attributes.left_out)
         self.notes = [*differences, *left_out]
 
@@ -83,31 +87,54 @@ class CudaSpace:
     def expect_function(self) -> None:
         self._functions()
 
-    def _load(self, code: Code, image: bytes, machine_code: MachineCode) -> CudaKernel:
-        attributes = with_clusters(self._attributes.of_launch, code.clusters)
-        kernel = CudaKernel(code, image, machine_code, self._device, self._stopwatch, attributes)
+    def _load(self, code: Code, image: bytes, details: Details, *, is_variant: bool) -> CudaKernel:
+        """Raises DriverError."""
+        assert isinstance(details, CudaDetails)
+        is_step, key = details is not self._details, (image, is_variant)
+        module = self._shared.get(key) if is_step else None
+        module = module or Module(int(call(cu.cuModuleLoadData, image)), image)
+        if is_step:
+            self._shared[key] = module
+        attributes = attributes_for_driver(details)
+        of_launch = with_clusters(attributes.of_launch, code.clusters)
+        kernel = CudaKernel(code, module, self._device, self._stopwatch, of_launch)
         self._kernels.append(kernel)
-        if self._details.cache_config:
-            kernel.set_cache_config(self._details.cache_config)
+        if details.cache_config:
+            kernel.set_cache_config(details.cache_config)
+        # A variant's source may fix an attribute, and another architecture may lack it.
+        excused = [DriverError] if is_variant or self._is_rebuilt else []
+        for name, value in attributes.of_function.items():
+            with suppress(*excused):
+                if code.clusters is None or "REQUIRED_CLUSTER" not in name:
+                    kernel.set_attribute(name, value)
         return kernel
 
-    def load_recorded(self, code: Code) -> CudaKernel:
-        image = read_code(code.path)
+    def load_recorded(self, code: Code, details: Details) -> CudaKernel:
         try:
-            kernel = self._load(code, image, MachineCode(image))
+            return self._load(code, read_code(code.path), details, is_variant=False)
         except DriverError as error:
             raise RecordError(
                 f"{code.path}: is damaged, or needs a newer driver: {error}"
             ) from None
-        # Another GPU than the recorded one may lack an attribute.
-        excused = [DriverError] if self._is_rebuilt else []
-        for name, value in self._attributes.of_function.items():
-            with suppress(*excused):
-                kernel.set_attribute(name, value)
-        return kernel
 
-    def load_variant(self, code: Code) -> CudaKernel:
-        return self._load_variant(code, read_code(code.path))
+    def load_variant(self, code: Code, details: Details | None = None) -> CudaKernel:
+        return self._load_variant(code, read_code(code.path), details or self._details)
+
+    def transfer(self, kind: StepKind, target: int, source: int, size: int) -> int:
+        time, stream = self._stopwatch.time, self._stopwatch.stream
+        if kind is StepKind.COPY:
+            return time(partial(call, cu.cuMemcpyAsync, target, source, size, stream))
+        # The narrowest element serves whatever the fill's address and size are.
+        pattern = source.to_bytes(4, "little")
+        width = next(each for each in (1, 2, 4) if pattern == pattern[:each] * (4 // each))
+        fill = getattr(cu, f"cuMemsetD{8 * width}Async")
+        return time(partial(call, fill, target, source % 256**width, size // width, stream))
+
+    def time_together(self, kernels: Sequence[Program], launches: Sequence[Launch]) -> int:
+        for each in kernels:  # That may wait for the GPU, and must not be timed.
+            assert isinstance(each, CudaKernel)
+            each.module.drop_patches()
+        return self._stopwatch.time_together(launches)
 
     def load_launcher(self, code: Code) -> CudaLauncher:
         self.expect_function()
@@ -123,12 +150,12 @@ class CudaSpace:
             return variant
         call(cu.cuCtxSynchronize)
         self._kernels.remove(variant)
-        variant.unload()
-        kernel = self._load_variant(variant.code, image)
+        call(cu.cuModuleUnload, variant.module.handle)
+        kernel = self._load_variant(variant.code, image, self._details)
         kernel.borrowed = linked
         return kernel
 
-    def _load_variant(self, code: Code, image: bytes) -> CudaKernel:
+    def _load_variant(self, code: Code, image: bytes, details: Details) -> CudaKernel:
         machine_code, margin = MachineCode(image), None
         has_constants = any(
             each.is_constant and not is_compilers_own(each.symbol)
@@ -139,14 +166,10 @@ class CudaSpace:
 
             image, margin = padding.pad_constants(image)
         try:
-            kernel = self._load(code, image, machine_code)
+            kernel = self._load(code, image, details, is_variant=True)
         except DriverError as error:
             text = f"the driver cannot load the variant on {architecture_of(self._device)}: {error}"
             raise TrialError(Failure.UNFIT(reason=text)) from None
-        for name, value in self._attributes.of_function.items():
-            with suppress(DriverError):  # An attribute that the variant's source fixes stays.
-                if code.clusters is None or "REQUIRED_CLUSTER" not in name:
-                    kernel.set_attribute(name, value)
         if margin:
             start = kernel.find_global(margin.symbol, margin.size) + margin.distance
             kernel.constant_margin = range(start, start + padding.MARGIN_SIZE)
@@ -190,7 +213,7 @@ class CudaSpace:
 
     def read_in(self, program: Program, absent: Extents, launch: Launch) -> int:
         with suppress(TraceError):
-            if self.tracer and isinstance(program, CudaKernel):
+            if self.tracer and cuda_kernels_of(program):
                 return self.tracer.access_in(program, absent, launch, UNREADABLE)
         return 0
 
@@ -198,10 +221,9 @@ class CudaSpace:
         self, variant: Program, variables: Extents, allowed: Extents, launch: Callable[[], object]
     ) -> int:
         """Raises TraceError."""
-        assert isinstance(variant, CudaKernel)
         if not self.tracer:
             raise TraceError(self.why_no_tracer)
-        if variant.may_use_heap:
+        if any(each.may_use_heap for each in cuda_kernels_of(variant)):
             raise TraceError("the device heap may lie beside the variant's globals")
         near = round_out(np.add(variables, [-_OVERRUN, _OVERRUN]))
         return self.tracer.access_in(
@@ -211,10 +233,9 @@ class CudaSpace:
     def guarded(
         self, program: Program, allowed: Extents, probes: Set[int], launch: Callable[[], object]
     ) -> Set[int]:
-        assert isinstance(program, CudaKernel)
         if not self.tracer:
             raise TraceError(self.why_no_tracer)
-        if program.may_use_heap:
+        if any(each.may_use_heap for each in cuda_kernels_of(program)):
             raise TraceError("the device heap may lie anywhere")
         return probes & {*self.tracer.fenced(program, allowed, launch).tolist()}
 
@@ -223,10 +244,10 @@ class CudaSpace:
         if self._has_launcher or any(kernel.may_use_heap for kernel in self._kernels):
             raise StaleWorkerError
         call(cu.cuCtxSynchronize)
-        for kernel in self._kernels:
-            if kernel.module.was_patched and self.tracer:
-                self.tracer.patcher.abandon(kernel.module)
+        for module in {each.module for each in self._kernels}:
+            if module.was_patched and self.tracer:
+                self.tracer.patcher.abandon(module)
             else:
-                kernel.unload()
+                call(cu.cuModuleUnload, module.handle)
         for block in self._blocks:
             self._memory.free(block)

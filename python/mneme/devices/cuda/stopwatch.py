@@ -1,6 +1,6 @@
 """Times a launch, on all of the GPU's multiprocessors or on a share of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -63,6 +63,7 @@ class Stopwatch:
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
         self._parameters_at = self._parameters.ctypes.data
         self._after_work: Callable[[], None] | None = None
+        self._is_timing_several = False
 
     def _hold_once(self, stream: Any) -> None:
         """The hold ends by itself after about a millisecond."""
@@ -123,8 +124,24 @@ class Stopwatch:
             raise TrialError(Failure.FAULT(cause=error.status.name)) from None
         return nanoseconds_between(start, end)
 
+    def time_together(self, launches: Sequence[Callable[[], object]]) -> int:
+        """For functions that each call `time`. Meanwhile that only queues their work."""
+
+        def queue() -> None:
+            self._is_timing_several = True
+            try:
+                for each in launches:
+                    each()
+            finally:
+                self._is_timing_several = False
+
+        return self.time(queue)
+
     def time(self, queue: Callable[[], None]) -> int:
         """In nanoseconds. Raises TrialError."""
+        if self._is_timing_several:
+            queue()
+            return 0
         (start, end), stream = self._events, self.stream
         if self._has_own_stream:
             call(cu.cuCtxSynchronize)

@@ -1,6 +1,6 @@
 """Marks the bytes of global memory that a kernel uses, with cpp/replay/MarkPatches.cuh."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from mneme._support.extents import Extents, Ints
 from mneme.devices.cuda.driver import call, cu
 from mneme.devices.cuda.instructions import INSTRUCTION_SIZE
-from mneme.devices.cuda.kernel import CudaKernel
+from mneme.devices.cuda.kernel import cuda_kernels_of
 from mneme.devices.cuda.loaded import LoadedKernel
 from mneme.devices.cuda.patcher import Patcher, Question, read_back
 from mneme.devices.interface import Accesses, Program, Stores
@@ -44,12 +44,13 @@ class CudaTracer:
         pages: Ints,
     ) -> Iterator[Ints]:
         """Yields the job as the launch left it. `pages` are those that get a slot for marks."""
-        assert isinstance(program, LoadedKernel)
+        alone = program if isinstance(program, LoadedKernel) else None
+        kernels: Sequence[LoadedKernel] = [alone] if alone else cuda_kernels_of(program)
         slots = np.full(page_count + page_count % 2, -1, np.int32)
         slots[pages] = np.arange(pages.size)
         marks_size = pages.size * _PLANES[question] * BITMAP_SIZE
-        if question == Question.FENCE:
-            marks_size = len(program.instructions)
+        if question == Question.FENCE and alone:
+            marks_size = len(alone.instructions)
         header = np.concatenate(
             [np.zeros(_JOB_WORDS, np.int64), spans.ravel(), slots.view(np.int64)]
         )
@@ -57,9 +58,9 @@ class CudaTracer:
             self._marks = job + header.nbytes
             self._slots = self._marks - slots.nbytes
             header[:5] = question, self._slots - spans.nbytes, len(spans), self._slots, self._marks
-            with self.patcher.watching([program], question, job):
-                if question == Question.FENCE:
-                    code = self.patcher.code_address(program), INSTRUCTION_SIZE * marks_size
+            with self.patcher.watching(kernels, question, job):
+                if question == Question.FENCE and alone:
+                    code = self.patcher.code_address(alone), INSTRUCTION_SIZE * marks_size
                     header[_JOB_WORDS - 2 : _JOB_WORDS] = code
                 call(cu.cuMemcpy, job, header.ctypes.data, header.nbytes)
                 call(cu.cuMemsetD8Async, self._marks, 0, marks_size, 0)
@@ -116,12 +117,14 @@ class CudaTracer:
         with self._tracing(program, launch, Question.PAGES, spans, 0, np.zeros(0, np.int64)) as job:
             return int(job[_STRAY_ADDRESS])
 
-    def fenced(self, program: CudaKernel, allowed: Extents, launch: Callable[[], object]) -> Ints:
-        """As `AddressSpace.guarded`. Returns the offsets of the accesses that were made."""
+    def fenced(self, program: Program, allowed: Extents, launch: Callable[[], object]) -> Ints:
+        """As `AddressSpace.guarded`. For one kernel, it returns the offsets of its accesses."""
         spans = np.column_stack([allowed, np.zeros(len(allowed), np.int64)])
         with self._tracing(program, launch, Question.FENCE, spans, 0, np.zeros(0, np.int64)) as job:
             if stray := job[_STRAY_ADDRESS]:
                 cause = "a misaligned address" if stray == _MISALIGNED else "an illegal address"
                 raise StoppedError(Failure.FAULT(cause=cause))
+            if not isinstance(program, LoadedKernel):
+                return np.zeros(0, np.int64)
             marks = read_back(self._marks, len(program.instructions))
             return INSTRUCTION_SIZE * np.flatnonzero(marks)

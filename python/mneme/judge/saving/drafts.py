@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import statistics
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,19 +11,20 @@ import msgspec
 
 from mneme._support.files import read_file
 from mneme.arguments.memory import LaunchMemory
-from mneme.binary.elf import MachineCode, is_compilers_own, is_constant_of_compiler, source_name
+from mneme.binary.elf import is_compilers_own, is_constant_of_compiler, source_name
 from mneme.binary.names import short_name
 from mneme.building.launchers import device_variables
 from mneme.building.tools import CompileError
+from mneme.devices.vendors import VENDORS
 from mneme.errors import InputError, UnfitError
 from mneme.judge.session import Session
 from mneme.judge.trials import Judged, run_plan
 from mneme.model.config import Config
 from mneme.model.messages import Globals
-from mneme.model.operands import AddressOf
-from mneme.model.schedule import Code, Function, Step
+from mneme.model.operands import AddressOf, Part
+from mneme.model.schedule import Code, EditedSteps, Function, Step
 from mneme.model.timing import Timing
-from mneme.planning.saved import pieces_of
+from mneme.planning.saved import chain_of, digest_of, pieces_of
 from mneme.records.details import HostDetails
 from mneme.records.model import Instance
 from mneme.replacement import model
@@ -104,6 +106,15 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
     step, memory, vendor = judged.plan.schedule.step, recorded.memory, launch.details.vendor
     if isinstance(step.code, Function):
         raise InputError("it is a Python function, which cannot run inside another program")
+    if isinstance(step.code, EditedSteps):
+        raise InputError(
+            "it edits the sequence's kernels one by one; record and save each of those"
+        )
+    if launch.sequence and not VENDORS[vendor].can_hold_launches:
+        raise InputError(
+            f"a {vendor} program reads its memory without any call, so its launches cannot be held "
+            "back until a chain is whole"
+        )
     if not session.planner.launch.code:
         raise InputError("a record of LLNL's Mneme has no machine code to know the kernel by")
     if launch.is_rebuilt or not launch.code:
@@ -125,22 +136,23 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         code = model.StoredCode(digest, *names, has_state, step.is_launcher, clusters)
     if vendor == HostDetails.vendor:
         _check_copies(step, variables, memory)
-    arguments = None
-    if step.operands is not None:
-        table = memory.table
-        arguments = tuple(
-            tuple(pieces_of(each, table.arguments, launch.shape, table.names))
-            for each in step.operands
-        )
-    recorded_code, admission = MachineCode(read_file(launch.code)), judged.admission
-    if not admission:
+    if not (admission := judged.admission):
         raise InputError("its checks could not run")
+    if admission.obstacle:
+        raise InputError(admission.obstacle)
+    arguments, table, twins = None, memory.table, admission.twins
+    if step.operands is not None:
+        operands = (twins.get(e, e) if isinstance(e, Part) else e for e in step.operands)
+        arguments = tuple(
+            tuple(pieces_of(each, table.arguments, launch.shape, table.names)) for each in operands
+        )
+    times = judged.result.baseline_time if launch.sequence else []
     premises = judged.plan.premises
     original = model.Original(
         vendor,
         launch.details.architecture,
-        launch.kernel_name,
-        recorded_code.digest_of_code(launch.kernel_name),
+        launch.name,
+        digest_of(launch),
         model.Launch(*launch.shape),
         tuple(recorded.sizes),
         admission.conditions,
@@ -151,6 +163,9 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         watched=admission.watched,
         varying=admission.varying,
         assumptions=tuple(each.text for each in premises.promises),
+        steps=chain_of(launch),
+        dropped=admission.dropped,
+        nanoseconds=statistics.median_low(times or [0]),
     )
     evidence = (_evidence(judged, instance),)
     case = model.Case(

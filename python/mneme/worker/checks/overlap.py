@@ -11,6 +11,7 @@ from mneme.devices.interface import TraceError
 from mneme.model.checks import Outcome, not_run, passed
 from mneme.model.finding import Caution, Check, Failure, Finding, Gap, TrialError
 from mneme.model.problem import Problem
+from mneme.model.schedule import Code
 from mneme.snapshots.byte_set import ByteSet
 from mneme.worker.function import FunctionProgram
 from mneme.worker.reference import Reference
@@ -51,7 +52,8 @@ class Overlap:
         if isinstance(candidate.program, FunctionProgram):
             return not_run(Gap.OWN_LAUNCHES())
         is_launcher, gaps = candidate.step.is_launcher, list[Finding]()
-        if candidate.shape[:2] == reference.launch.shape[:2] and not is_launcher:
+        is_fused = reference.launch.sequence and isinstance(candidate.step.code, Code)
+        if candidate.shape[:2] == reference.launch.shape[:2] and not (is_launcher or is_fused):
             return not_run(Gap.SAME_SHAPE())
         trace = reference.trace(candidate, _PROBLEM)
         try:

@@ -3,7 +3,8 @@
 The problems on which it does are the evidence for its domain.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ from mneme.model.domain import Admission, Domain, Interval, Stance
 from mneme.model.finding import Check, Finding, Gap, Note
 from mneme.model.problem import How, InputChange, Problem
 from mneme.model.schedule import Function
+from mneme.replacement.formula import Formula
 from mneme.replacement.model import Watched
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.contest import Agreement, Contest
 from mneme.worker.domain.alignment import Alignments
 from mneme.worker.domain.assembly import Evidence, admission_of, domain_of
+from mneme.worker.domain.chain import ChainLayout, StalePointers
 from mneme.worker.domain.first_call import is_sized_by_first_call, pins
 from mneme.worker.domain.freedom import Freedom
 from mneme.worker.domain.layout import VECTOR_ALIGNMENT, Group, groups_of, layout_conditions
@@ -31,6 +34,7 @@ from mneme.worker.problems.scalars import Scalar, scalars_in
 from mneme.worker.problems.settings import ScalarProblems
 from mneme.worker.problems.values import ValueProblems
 from mneme.worker.reference import Reference
+from mneme.worker.runnable import Runnable
 
 #: Of more scalars, those that the program changes are tried first. The rest keep their values.
 _MOST_SCALARS = 24
@@ -64,7 +68,8 @@ class Sizes:
         self._reference, self._footprint = reference, footprint
         self._values, self._pointers = values, pointers
         self._others = [each for each in reference.values.fields if each not in pointers.rows]
-        self._problems: dict[str, ScalarProblems | None] = {}
+        self._problems: dict[tuple[object, ...], ScalarProblems | None] = {}
+        self._stale: StalePointers | None = None
 
     @cached_property
     def _scalars(self) -> list[Scalar]:
@@ -79,6 +84,20 @@ class Sizes:
         words.sort(key=lambda each: (not each.number, each.part.argument not in changing))
         return [each for each in declared if each in chosen] + words
 
+    def _scalars_for(self, candidate: Runnable) -> list[Scalar]:
+        """What a fused candidate does not get could only make it differ, unless no step uses it."""
+        if not self._reference.launch.sequence:
+            return self._scalars
+        seen = {
+            each.number
+            for each in self._scalars
+            if not each.is_opaque and candidate.sees(each.part)
+        }
+        return [
+            each if each.is_opaque or each.number in seen else replace(each, is_opaque=True)
+            for each in self._scalars
+        ]
+
     @cached_property
     def _globals(self) -> dict[int, Global]:
         """By the numbers that conditions know them by."""
@@ -88,15 +107,15 @@ class Sizes:
 
     def _problems_on(self, contest: Contest, grounds: Iterable[Problem]) -> ScalarProblems | None:
         """On the first of them that serves. Other data may lead the oracle beyond the spans."""
-        declared = [each for each in self._scalars if not each.is_opaque]
+        declared = [each for each in self._scalars_for(contest.candidate) if not each.is_opaque]
         for each in grounds:
-            if each.name not in self._problems:
+            if (key := (each.name, *declared)) not in self._problems:
                 ground = each + Problem(
                     Check.SIZES, name="sizes", scrutiny=self._values.beyond_spans
                 )
                 problems = ScalarProblems(self._reference, contest.oracle, ground, declared)
-                self._problems[each.name] = problems if contest.oracle.admits(ground) else None
-            if known := self._problems[each.name]:
+                self._problems[key] = problems if contest.oracle.admits(ground) else None
+            if known := self._problems[key]:
                 return known
         return None
 
@@ -118,7 +137,7 @@ class Sizes:
     def _with_globals(
         self, contest: Contest, ground: Problem | None, evidence: Evidence
     ) -> Pointers:
-        """Adds the conditions on globals. Returns the pointers, with those that globals hold."""
+        """Adds the conditions on globals. Returns the pointers in use, also those in globals."""
         reference = self._reference
 
         def is_data(row: int, bits: Bytes, *, must_be_idle: bool = False) -> bool:
@@ -134,10 +153,13 @@ class Sizes:
             at: used_pointers(each, at, reference.memory, is_idle)
             for at, each in self._globals.items()
         }
-        fields = [*reference.values.fields, *(each for own in held.values() for each in own)]
-        pointers = (
-            Pointers(reference, self._footprint, fields) if any(held.values()) else self._pointers
-        )
+        fields = reference.values.fields
+        if reference.launch.sequence and ground:
+            self._stale = self._stale or StalePointers(reference, contest.oracle, self._pointers)
+            fields = self._stale.without_stale(ground, contest.candidate, evidence)
+        fields, pointers = [*fields, *(e for own in held.values() for e in own)], self._pointers
+        if fields != reference.values.fields:
+            pointers = Pointers(reference, self._footprint, fields)
         constants = {e.symbol for e in reference.kernel.program.variables if e.is_constant}
         for at, found in self._globals.items():
             own = [each for each in held[at] if each in pointers.rows]
@@ -147,6 +169,21 @@ class Sizes:
                 is_constant = found.symbol in constants
                 evidence.watched.append(Watched(at, found.symbol, found.data.size, is_constant))
         return pointers
+
+    def _lay_out(
+        self,
+        contest: Contest,
+        evidence: Evidence,
+        pointers: Pointers,
+        groups: Sequence[Group],
+        alignments: Mapping[int, int],
+        stop_of: Callable[[Group], Formula],
+    ) -> None:
+        if self._reference.launch.sequence:
+            layout = ChainLayout(self._reference, self._footprint, pointers)
+            layout.add_to(evidence, groups, contest.candidate, alignments, stop_of)
+        else:
+            evidence.of_pointers = list(layout_conditions(groups, alignments, stop_of))
 
     def _experiment(
         self, contest: Contest, problems: ScalarProblems, stance: Stance
@@ -181,12 +218,12 @@ class Sizes:
             self._lessen(alignments, groups, VECTOR_ALIGNMENT if is_launcher else 0)
         freedom.widen(problems.scalars)
         if is_thorough:
-            freedom.try_words([each for each in self._scalars if each.is_opaque])
+            freedom.try_words([e for e in self._scalars_for(contest.candidate) if e.is_opaque])
         tried = dict.fromkeys([*problems.scalars, *freedom.tiers])
         evidence.intervals = {each: interval_of(each, search, freedom) for each in tried}
         sizes = [each for each in evidence.varied if each.may_be_size and each not in freedom.tiers]
         stop_of = Reaches(search, self._values, sizes).stop_of if is_thorough else _recorded_stop
-        evidence.of_pointers = list(layout_conditions(groups, alignments.least, stop_of))
+        self._lay_out(contest, evidence, pointers, groups, alignments.least, stop_of)
         if is_launcher:
             evidence.pin(pins(groups, followed))
         evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
@@ -200,13 +237,13 @@ class Sizes:
 
     def _untried(self, contest: Contest) -> Evidence:
         """All is as recorded."""
-        declared = (each for each in self._scalars if not each.is_opaque)
+        declared = (each for each in self._scalars_for(contest.candidate) if not each.is_opaque)
         evidence = Evidence({each: Interval(each.number, each.number) for each in declared})
         pointers, evidence.has_untried_globals = self._pointers, bool(self._globals)
         if contest.trial.checks.is_for_saving:
             pointers = self._with_globals(contest, None, evidence)
         groups = groups_of(pointers, lambda _: False)
-        evidence.of_pointers = list(layout_conditions(groups, {}, _recorded_stop))
+        self._lay_out(contest, evidence, pointers, groups, {}, _recorded_stop)
         if contest.candidate.step.is_launcher:
             evidence.pin(pins(groups, ()))
         return evidence

@@ -11,7 +11,16 @@ from mneme.model.finding import Finding, Note
 from mneme.model.operands import Part
 from mneme.planning.values import RecordedValues, Value, span_of
 from mneme.replacement.formula import Apply, Read, Span
-from mneme.replacement.model import Aligned, Apart, Condition, FreeScalar, Holds, Pinned, Watched
+from mneme.replacement.model import (
+    Aligned,
+    Apart,
+    Condition,
+    Dropped,
+    FreeScalar,
+    Holds,
+    Pinned,
+    Watched,
+)
 from mneme.worker.domain.limits import conditions_of, is_fixed
 from mneme.worker.problems.scalars import Scalar
 
@@ -27,6 +36,11 @@ class Evidence:
     #: By the components of the program's launch that may differ.
     launch: dict[int, Holds] = field(default_factory=dict)
     of_pointers: list[Condition] = field(default_factory=list)
+    #: What only `mneme run` needs to know of a sequence.
+    of_chain: list[Condition] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    twins: dict[Part, Part] = field(default_factory=dict)
+    obstacle: str = ""
     of_globals: list[Condition] = field(default_factory=list)
     watched: list[Watched] = field(default_factory=list)
     #: The launch reads globals that were not tried.
@@ -74,12 +88,19 @@ def admission_of(
         *_live(premises, evidence),
         *evidence.launch.values(),
         *evidence.of_pointers,
+        *evidence.of_chain,
         *evidence.of_globals,
         *evidence.pins,
     ]
     free = tuple(FreeScalar(span_of(each.part), each.name) for each in varied)
     return Admission(
-        tuple(dict.fromkeys(conditions)), free, tuple(evidence.watched), tuple(evidence.launch)
+        tuple(dict.fromkeys(conditions)),
+        free,
+        tuple(evidence.watched),
+        tuple(evidence.launch),
+        tuple(evidence.dropped),
+        evidence.twins,
+        evidence.obstacle,
     )
 
 

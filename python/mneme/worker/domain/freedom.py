@@ -145,12 +145,16 @@ class Freedom:
             yield from self._ignored_among(words[len(words) // 2 :])
 
     def try_words(self, words: Sequence[Scalar]) -> None:
-        """The opaque ones. Those that are most worth trying come first."""
+        """The opaque ones. Those that are most worth trying come first.
+
+        One that matters, and that the candidate does not get, stays as recorded. Its effect may
+        hide within the rounding noise, as that of an epsilon does.
+        """
         idle, tried = list[Scalar](), 0
         for each in (each for each in words if each.tiers and each.tiers[0].values):
             if self._is_ignored({each: each.tiers[0].values[0]}):
                 idle.append(each)
-            elif (tried := tried + 1) <= _MOST_WORDS:
+            elif self._contest.candidate.sees(each.part) and (tried := tried + 1) <= _MOST_WORDS:
                 self.widen([each])
         if (ignored := list(self._ignored_among(idle))) and self._can_join(ignored):
             self.ignored = ignored

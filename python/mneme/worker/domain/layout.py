@@ -39,7 +39,7 @@ def aligned(pointer: Value, least: int | None = None) -> Aligned:
     return Aligned(span_of(pointer.part), text, pointer.name, divisor, remainder)
 
 
-def _distance(pointer: Value, other: Value) -> SameAs:
+def distance_between(pointer: Value, other: Value) -> SameAs:
     text = f"{pointer.name} is {other.name}"
     if distance := pointer.address - other.address:
         side = "after" if distance > 0 else "before"
@@ -86,14 +86,8 @@ def groups_of(pointers: Pointers, can_move: Callable[[int], bool]) -> list[Group
     return sorted(merged, key=lambda each: position(each.pointers[0]))
 
 
-def layout_conditions(
-    groups: Sequence[Group], alignments: Mapping[int, int], stop_of: Callable[[Group], Formula]
-) -> Iterator[Condition]:
-    """`alignments` are by address. `stop_of` gives the end of a reach, from its first pointer."""
-    for group in groups:
-        first, *others = group.pointers
-        yield aligned(first, alignments.get(first.address))
-        yield from (_distance(each, first) for each in others)
+def apart(groups: Sequence[Group], stop_of: Callable[[Group], Formula]) -> Iterator[Apart]:
+    """Nothing for a single group. `stop_of` gives the end of a reach, from its first pointer."""
     if groups[1:]:
         firsts = [each.pointers[0] for each in groups]
         reaches = (
@@ -102,3 +96,14 @@ def layout_conditions(
         )
         text = f"{shorten(listed([each.name for each in firsts]), 200)} do not overlap"
         yield Apart(span_of(firsts[0].part), text, tuple(reaches))
+
+
+def layout_conditions(
+    groups: Sequence[Group], alignments: Mapping[int, int], stop_of: Callable[[Group], Formula]
+) -> Iterator[Condition]:
+    """`alignments` are by address."""
+    for group in groups:
+        first, *others = group.pointers
+        yield aligned(first, alignments.get(first.address))
+        yield from (distance_between(each, first) for each in others)
+    yield from apart(groups, stop_of)

@@ -85,6 +85,12 @@ class Input:
         return bool(rises + falls > 2 and max(rises, falls) >= _SORTED_SHARE * (rises + falls))
 
     @property
+    def starts_over(self) -> bool:
+        """Whether it both rises and falls, as `i % 1000` does, and as offsets never do."""
+        steps = np.diff(self.values)
+        return bool((steps > 0).any() and (steps < 0).any())
+
+    @property
     def holds_flags(self) -> bool:
         return bool(((self.values == 0) | (self.values == 1)).all())
 

@@ -152,7 +152,10 @@ class Ground:
                 yield from self._harder[key]
                 if how is How.MINUS_ONE:  # Where -1 is no legal value, the array holds indices.
                     legal = {own for each in self._harder[key] for own in each.edits}
-                    inputs = [e for e in inputs if e in legal or e.holds_flags or self._promises[e]]
+                    legal |= {
+                        e for e in inputs if e.is_sorted or e.holds_flags or self._promises[e]
+                    }
+                    inputs = [each for each in inputs if each in legal]
 
     def pairs(self, poison: Problem) -> Iterator[Problem]:
         """Those in which one array of floats has one kind of value, and the others another."""

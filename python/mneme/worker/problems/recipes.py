@@ -136,6 +136,8 @@ def _for_integers(own: Input, how: How) -> Iterator[list[Edit]]:
     if own.is_sorted:
         if how is How.REPEATED:  # The last offset may be a count that an argument has too.
             yield [Edit(Action.REPEAT, reach=1 - dtype.size / len(own.extent))]
+        elif how is How.NEGATIVE and is_signed and own.starts_over:  # A shift keeps the order.
+            yield [Edit(Action.SCALE, offset=-float(own.values.max() // 2 + 1))]
         return
     match how:
         case How.REPEATED if own.only_value is None:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from mneme.model.finding import Check
 from mneme.model.problem import Problem
-from mneme.records.launch import RecordedLaunch, Shape
+from mneme.records.launch import RecordedLaunch
+from mneme.records.shape import Shape
 from mneme.replacement.formula import Formula, applied, cdiv, components_of, shape_of_components
 from mneme.worker.oracle import Oracle
 from mneme.worker.problems.scalars import Scalar, problem_with
