@@ -1,5 +1,6 @@
-"""Times the chain of examples/fusion as it is, under `mneme run`, and rebuilt; and what a saved chain
-adds to launches that are no part of it.
+"""Times the chain of examples/fusion as it is, under `mneme run`, and rebuilt.
+
+It also measures what a saved chain adds to launches that are no part of it.
 
 python benchmarks/fusion.py
 """
@@ -20,7 +21,8 @@ int main() {
   const auto start = std::chrono::steady_clock::now();
   for (int done = 0; done < 200000; ++done) nothing<<<1, 1>>>();
   cudaDeviceSynchronize();
-  printf("%.3f", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() * 5);
+  const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+  printf("%.3f", time.count() / 200000);
 }"""
 
 

@@ -177,9 +177,9 @@ class SequenceSuite(Chaining):
 
     def test_only_its_arrays_can_be_exported(self, recorded, tmp_path):
         path = recorded("plain").kernel.path
-        done = run_mneme("export", "-rdb", path, "-o", "folder", status=2)
+        done = run_mneme("export", "-rdb", path, "folder", status=2)
         assert "spread ... shift is a sequence" in done.stderr
-        run_mneme("export", "-rdb", path, "-o", "arrays.npz")
+        run_mneme("export", "-rdb", path, "arrays.npz")
         assert any("y" in each for each in np.load(tmp_path / "arrays.npz"))
 
     @pytest.mark.parametrize("change", [{"ArgumentCount": 9}, {"Kind": "fill"}, {"Modules": []}])

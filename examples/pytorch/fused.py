@@ -10,7 +10,7 @@ def with_torch(x, weight, epsilon):
 
 
 @triton.jit
-def with_triton(x, weight, out, width, epsilon, BLOCK: tl.constexpr):
+def with_triton(x, weight, out, width, epsilon, BLOCK: tl.constexpr):  # noqa: N803
     """One program for each row."""
     columns = tl.arange(0, BLOCK)
     inside, places = columns < width, tl.program_id(0) * width + columns

@@ -15,7 +15,7 @@ from rule_suite import PROGRAMS
 from support import GPU_PROGRAMS, ROOT, by_name, instances, needs, record, run, run_mneme, tool
 from variant_suite import OnGpu
 
-EXAMPLES = ROOT / "examples" / "pytorch"
+LAYER_NORM = ROOT / "tests" / "gpu" / "programs" / "layer_norm"
 
 
 #: It has a managed variable, clusters, and more shared memory than a kernel gets unasked.
@@ -219,12 +219,14 @@ KERNEL other(int n, float a, const float *x, float *y, int, int *witness) {
 class TestInPyTorch(OnGpu, Replacing):
     def test_triton_replaces_an_aten_kernel_eagerly_and_in_a_graph(self, records):
         record(
-            records, [sys.executable, EXAMPLES / "model.py"], env={"MNEME_RR_KERNELS": "layer_norm"}
+            records,
+            [sys.executable, LAYER_NORM / "model.py"],
+            env={"MNEME_RR_KERNELS": "layer_norm"},
         )
-        variant = mneme.Variant(f"{EXAMPLES}/layer_norm.py:with_triton", defines={"BLOCK": 4096})
+        variant = mneme.Variant(f"{LAYER_NORM}/layer_norm.py:with_triton", defines={"BLOCK": 4096})
         with mneme.Replayer(instances(records)[0], rtol=0.02, atol=1e-4) as replayer:
             assert replayer.run(variant, iterations=1, save="fast").error == ""
-        done = run_with("fast", sys.executable, EXAMPLES / "timed.py", check=4)
+        done = run_with("fast", sys.executable, LAYER_NORM / "timed.py", check=4)
         assert re.search(r"replaced ([\d,]{5}) of \1 launches", done.stderr), done.stderr
         assert "checked 4 launches: all match" in done.stderr
 

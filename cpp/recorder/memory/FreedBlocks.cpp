@@ -25,14 +25,15 @@ std::atomic<ReportOfBlockType *> profilersReport{nullptr};
 
 /// Returns whether the allocator's library is loaded, and now calls `function`.
 bool redirectReports(ReportOfBlockType *function) {
-  static constexpr std::string_view Library = "libc10_cuda.so";
-  const auto isIt = [](dl_phdr_info *info, std::size_t, void *) {
-    return static_cast<int>(std::string_view(info->dlpi_name).ends_with(Library));
+  const char *path = nullptr;
+  const auto findPath = [](dl_phdr_info *info, std::size_t, void *found) {
+    const bool isIt = std::string_view(info->dlpi_name).ends_with("/libc10_cuda.so");
+    if (isIt)
+      *static_cast<const char **>(found) = info->dlpi_name;
+    return static_cast<int>(isIt);
   };
-  // Asking the loader for a library that it lacks would search the file system.
-  void *library = ::dl_iterate_phdr(isIt, nullptr) != 0
-                      ? ::dlopen(Library.data(), RTLD_LAZY | RTLD_NOLOAD)
-                      : nullptr;
+  ::dl_iterate_phdr(findPath, static_cast<void *>(&path));
+  void *library = path != nullptr ? ::dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
   link_map *map = nullptr;
   if (library == nullptr || ::dlinfo(library, RTLD_DI_LINKMAP, static_cast<void *>(&map)) != 0)
     return false;

@@ -52,7 +52,8 @@ class BufferTable:
 
     def rows_in(self, extents: Extents) -> NDArray[np.intp]:
         """The buffers that share a byte with these addresses, which ascend."""
-        return np.flatnonzero(overlaps(self.buffer_extents, extents))
+        rows = np.flatnonzero(self.sizes[: self.first_global] > 0)
+        return rows[overlaps(self.buffer_extents, extents)]
 
     def counterparts_in(self, other: "BufferTable") -> Ints:
         """For each row, the other's row with the same address or name; or -1 if it has none."""
