@@ -54,6 +54,7 @@ class Chaining(Replacing):
         def instance_of(case, flags=THROUGH):
             def make(directory):
                 done = record(directory, command(case), *flags, "-mr", "1")
+                assert "recorded 1 sequence" in done.stderr, done.stderr
                 assert printed(done) == printed(run(*command(case)))
 
             (only,) = instances(once((*command(case), *flags), make))
@@ -117,7 +118,7 @@ class SequenceSuite(Chaining):
         result = self.judged(recorded("plain"), self.fused())
         assert result.verified, result.error
         assert "1 <= n <= 4096" in result.domain.text
-        assert result.domain.apart == ["x", "y", "witness"]
+        assert sorted(result.domain.apart) == ["witness", "x", "y"]
 
     def test_one_that_is_wrong_on_other_values_is_refused(self, recorded):
         result = self.judged(recorded("plain"), self.fused(1))
@@ -147,6 +148,19 @@ class SequenceSuite(Chaining):
     def test_a_source_with_its_kernels_edits_them_one_by_one(self, recorded, edit, is_right):
         result = self.judged(recorded("plain"), self.edit(edit, KERNELS), ())
         assert result.verified == is_right, result.error
+
+    def test_a_steps_name_with_other_parameters_stands_for_all_steps(self, recorded):
+        source = f"""#define FUSED
+{KERNELS}#if EDIT
+KERNEL shift(INDEX const int *b, int *y, int n, int *witness) {{}}
+#else
+KERNEL shift(INDEX const int *x, int *y, int n, int *witness) {{
+  if (THREAD < n) y[THREAD] = (squared(x[THREAD]) + squared(x[(THREAD + 1) % n])) % 1009;
+}}
+#endif"""
+        result = self.judged(recorded("plain"), self.edit(0, source))
+        assert result.verified, result.error
+        assert "get x, y, n, witness" in result.notes[-1]
 
     def test_the_gate_takes_a_rebuilt_program(self, recorded, program, build):
         headers = next(each / "include" for each in toolkits() if (each / "include/nvtx3").is_dir())

@@ -36,10 +36,13 @@ def follow(page, example, directory):
 def test_the_tutorial_for_pytorch_ends_with_a_faster_kernel(tmp_path):
     printed = follow("tutorial-pytorch.md", "pytorch", tmp_path)
     verdicts = re.findall(r"^(NOT VERIFIED|verified):", printed, re.M)
-    assert verdicts == ["NOT VERIFIED", "verified", "verified", "NOT VERIFIED"]
-    assert "12 trials: 8 verified, 4 failed_verification" in printed
-    assert "Launch layer_norm.py:with_triton with BLOCK=" in printed
-    assert "replaced 4,010 of 4,010 launches" in printed
+    assert verdicts == ["verified", "verified", "NOT VERIFIED"]
+    assert "6 trials: 3 verified, 3 failed_verification" in printed
+    assert "Launch fused.py:with_triton with BLOCK=2048" in printed
+    assert re.search(r"replaced (3,9\d\d|4,000) of 4,000 chains", printed)
+    assert "replaced 0 of 10 chains" in printed
+    first, second = re.findall(r"gradients (\S+)", printed)
+    assert first == second
 
 
 @pytest.mark.whole_gpu

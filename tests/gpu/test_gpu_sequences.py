@@ -86,7 +86,7 @@ class TestReplacing(OnGpu, Chaining):
         [
             ("plain", 10, "of 10 chains of spread ... shift"),
             ("smaller", 10, ""),
-            ("left", 5, "of 5 chains"),
+            ("left", 5, "another 5 began as this chain does"),
             ("read", 5, "left 5 chains alone: the program called cuMemcpy"),
             ("changed", 0, "left 10 chains alone"),
             ("crossed", 5, "only where square.a is a"),
@@ -124,7 +124,7 @@ class TestReplacing(OnGpu, Chaining):
 
     @pytest.mark.parametrize("case", ["plain", "graph"])
     def test_a_launcher_may_replace_a_chain(self, saved, expect, case):
-        variant = self.edit(source=f"#define FUSED\n{KERNELS}{LAUNCHER}", kernel="passes")
+        variant = self.edit(0, f"#define FUSED\n{KERNELS}{LAUNCHER}", kernel="passes")
         expect(saved(variant=variant), case, 10)
 
     def test_a_saved_chain_is_verified_again_and_is_said_not_to_be_sampled(

@@ -61,6 +61,11 @@ KERNEL unpack(INDEX Packed packed, const float *x, float *y, int *witness) {
   testify(THREAD, witness);
 }
 
+/// Here its first word has one byte that counts, and three of padding.
+KERNEL weigh(INDEX Packed packed, const float *x, float *y, [[maybe_unused]] int *witness) {
+  y[THREAD] += static_cast<float>(packed.words[0] & 0xFF) * x[THREAD];
+}
+
 /// As Kokkos passes a large functor.
 struct Functor {
   const float *x;

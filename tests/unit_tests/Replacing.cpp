@@ -58,7 +58,8 @@ protected:
   std::string tally() {
     core.finish();
     Json counts = filesEndingIn({".replaced"}).at(0).at(0);
-    counts.erase("scalar_sets");
+    for (const char *key : {"scalar_sets", "bound_by_launches", "left_midway"})
+      counts.erase(key);
     return counts.dump();
   }
 

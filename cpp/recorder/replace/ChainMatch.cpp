@@ -75,6 +75,11 @@ void ChainMatch::giveUp(std::string_view reason) {
       each.obstacle = &each.replacement->tally.leftAlone(reason);
 }
 
+void ChainMatch::countAsLeft() const {
+  if (length_ > 1) // A first step alone says little, since one kernel may serve many ends.
+    ++candidates_.front().replacement->tally.leftMidway;
+}
+
 bool ChainMatch::mayBeReplaced() const {
   return std::ranges::count(candidates_, nullptr, &Candidate::obstacle) != 0;
 }

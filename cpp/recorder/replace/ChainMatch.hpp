@@ -31,6 +31,8 @@ public:
               const std::function<const Launch &()> &lasting);
   /// Whatever comes, the originals run.
   void giveUp(std::string_view reason);
+  /// For a chain that is not whole, and never will be.
+  void countAsLeft() const;
   /// The program has freed that memory since the last step.
   void noteFreed(Extent extent) { freed_.emplace_back(extent, length_); }
 

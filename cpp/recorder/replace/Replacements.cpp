@@ -174,6 +174,7 @@ void Replacements::save() noexcept {
       tallies.push_back({{"replaced", each.tally.replaced.load()},
                          {"broken", each.tally.broken.load()},
                          {"bound_by_launches", each.tally.boundByLaunches.load()},
+                         {"left_midway", each.tally.leftMidway.load()},
                          {"left_alone", each.tally.reasons()},
                          {"scalar_sets", each.tally.scalarSets()}});
     // It is written in place, so it must cover the text before it.

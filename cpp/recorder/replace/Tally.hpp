@@ -57,6 +57,8 @@ public:
   Counter broken{0};
   /// The replaced chains that had come no faster than the device could have run them.
   Counter boundByLaunches{0};
+  /// The runs of work that had a chain's first two steps, and went on otherwise.
+  Counter leftMidway{0};
   /// The number of the next replaced launch that is to be sampled.
   Counter nextSample{0};
 

@@ -18,7 +18,8 @@ from mneme.arguments.value_range import value_range
 from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.errors import SnapshotError
-from mneme.records.model import Instance, memory_of
+from mneme.records.model import Instance, memory_of, sequence_of
+from mneme.records.sequence import Steps
 
 #: The table lists no more fields of one argument than this.
 _MOST_FIELDS = 40
@@ -54,6 +55,13 @@ def _warn_of_damage(instance: Instance, error: SnapshotError) -> None:
     output.warn(f"the arguments of instance {instance.id} cannot be shown: {error}")
 
 
+def _call_json(sequence: Steps | None) -> dict[str, Any]:
+    if not (sequence and sequence.tensors):
+        return {}
+    tensors = [vars(each) | {"address": hex(each.address)} for each in sequence.tensors]
+    return {"module": {"tensors": tensors, "numbers": sequence.numbers}}
+
+
 def arguments_json(instance: Instance) -> dict[str, Any]:
     memory = memory_of(instance)
     try:
@@ -61,7 +69,7 @@ def arguments_json(instance: Instance) -> dict[str, Any]:
         return {
             "arguments": [_argument_json(memory, each) for each in instance.arguments],
             "globals": [_argument_json(memory, each) for each in describe_globals(memory)],
-        } | ({"gemm": gemm} if gemm else {})
+        } | ({"gemm": gemm} if gemm else _call_json(sequence_of(instance)))
     except SnapshotError as error:
         _warn_of_damage(instance, error)
         return {"arguments": None, "globals": None}
@@ -113,8 +121,21 @@ def _rows(memory: LaunchMemory, argument: Argument, indent: str = "") -> Iterato
         yield "  ...", "", f"{more:,} more, which --format json lists"
 
 
+def _print_call(sequence: Steps) -> None:
+    rows = [
+        (", ".join(each.names), each.dtype or "", f"shape {list(each.shape)}")
+        for each in sequence.tensors
+    ]
+    rows += [(name, type(each).__name__, str(each)) for name, each in sequence.numbers.items()]
+    output.print_line()
+    output.print_table(("Of the module", "Type", "Value"), rows)
+
+
 def print_arguments(instance: Instance) -> None:
-    memory = memory_of(instance)
+    memory, sequence = memory_of(instance), sequence_of(instance)
+    if sequence and sequence.tensors:  # The arguments of PyTorch's kernels would only hide them.
+        _print_call(sequence)
+        return
     try:
         arguments, gemm = instance.arguments, describe_gemm(memory)
         if gemm:  # Its many other pointers would only hide the three that matter.

@@ -20,25 +20,46 @@ def machine_code_of(path: Path) -> MachineCode:
     return MachineCode(path.read_bytes())
 
 
+def _first_line(code: Path, kernel: str) -> int:
+    """Where the compiled kernel starts in its source, or 0."""
+    from mneme.binary.line_tables import LineTable
+
+    with suppress(Exception):  # pyelftools raises many kinds of error.
+        table, machine = LineTable(code.read_bytes()), machine_code_of(code)
+        is_cubin = kernel in machine.kernels
+        if (
+            lines := table.in_cubin(kernel)
+            if is_cubin
+            else table.in_library(machine.functions[kernel])
+        ):
+            return lines.first
+    return 0
+
+
 @functools.lru_cache(maxsize=16)
-def _in_source(path: Path, contents: bytes, symbol: str, line: int, hidden: int) -> list[Parameter]:
+def _in_source(
+    path: Path, contents: bytes, code: Path, symbol: str, hidden: int
+) -> list[Parameter]:
     from mneme.binary.signature.discovery import parameters_in_source
 
-    return parameters_in_source(SourceFile(path, contents), symbol, line, hidden)
+    source = SourceFile(path, contents)
+    # There may be overloads, or one in each branch of an #if.
+    line = _first_line(code, symbol) if source.definitions(unqualified_name(symbol))[1:] else 0
+    return parameters_in_source(source, symbol, line, hidden)
 
 
-def _sources(build: Build, file: VariantFile, kernel: str) -> list[tuple[Path, bytes, int]]:
-    """The files that may define the kernel, each with its contents and the kernel's line."""
+def _sources(build: Build, file: VariantFile, kernel: str) -> list[tuple[Path, bytes]]:
+    """The files that may define the kernel, each with its contents."""
     from mneme.binary.signature.discovery import Module
 
     if file.is_source:
-        return [(Path(file.path), file.contents, 0), *((*each, 0) for each in file.headers)]
+        return [(Path(file.path), file.contents), *file.headers]
     with suppress(Exception):  # pyelftools raises many kinds of error, and names are optional.
         module = Module(build.path.read_bytes())
         if module.line_table and (lines := module.line_table.in_cubin(kernel)):
             own = [each for each in module.files_of(kernel) if each.path == lines.file]
             if own[0].is_unchanged and not lines.file.endswith(".py"):
-                return [(Path(lines.file), Path(lines.file).read_bytes(), lines.first)]
+                return [(Path(lines.file), Path(lines.file).read_bytes())]
     return []
 
 
@@ -49,9 +70,9 @@ def declared_parameters(build: Build, file: VariantFile, hidden: int) -> list[De
     is_mangled = parameter_spellings(demangle(kernel)) is not None
     found = list(signature_of_name(demangle(kernel), hidden).parameters) if is_mangled else None
     name = encode(unqualified_name(kernel))
-    for path, contents, line in _sources(build, file, kernel):
+    for path, contents in _sources(build, file, kernel):
         with suppress(OSError, RecursionError):
-            own = _in_source(path, contents, kernel, line, hidden) if name in contents else []
+            own = _in_source(path, contents, build.path, kernel, hidden) if name in contents else []
             if any(each.name for each in own):
                 found = own
                 break

@@ -82,7 +82,9 @@ def summarise_kernel(
     if rest := counts[len(shown) :]:
         launches = counted(sum(count for _, count in rest), unit)
         yield f"  left {launches} alone for {len(rest)} other reasons"
-    if any(each.startswith(OUTSIDE_DOMAIN) for each in reasons):
+    if left := sum(each["left_midway"] for each in tallies):
+        yield f"  another {left:,} began as this chain does, and went on with other work"
+    if left or any(each.startswith(OUTSIDE_DOMAIN) for each in reasons):
         yield from _widening(target, command)
 
 

@@ -124,6 +124,8 @@ ChainHolder::Holds::iterator ChainHolder::conclude(Holds::iterator hold) {
         process_->driver.cuStreamQuery(hold->stream) == CUDA_SUCCESS)
       ++replaced.decision.replacement->tally.boundByLaunches;
     process_->recorder->replacements().count(replaced.decision);
+  } else {
+    match.countAsLeft();
   }
   submit(*hold, replaced.isReplaced() ? &replaced : nullptr);
   hold = holds_.erase(hold);

@@ -92,15 +92,23 @@ class SourceFile:
         self._own, self._all = texts[0], "\n".join(texts)
         self._types: dict[str, CType | None] = {}
 
-    def parameters(self, function: str, line: int) -> list[tuple[str, str]] | None:
-        """The name and type of each parameter, in the function's definition nearest to the line."""
+    def definitions(self, function: str) -> list[tuple[int, int, str]]:
+        """The first and last line of each one's parameters, and their text."""
         text, definitions = self._own, []
         for found in re.finditer(rf"\b{re.escape(function)}\s*(?:<[^<>;(]*>\s*)?\(", text):
             end = closing(text, found.end() - 1)
             if re.compile(r"\)[\s\w]*\{").match(text, end):
                 first, last = (text.count("\n", 0, at) + 1 for at in (found.start(), end))
-                definitions.append((max(first - line, line - last, 0), text[found.end() : end]))
-        if not definitions or "#" in (listed := min(definitions)[1]):
+                definitions.append((first, last, text[found.end() : end]))
+        return definitions
+
+    def parameters(self, function: str, line: int) -> list[tuple[str, str]] | None:
+        """The name and type of each parameter, in the function's definition nearest to the line."""
+        distances = [
+            (max(first - line, line - last, 0), text)
+            for first, last, text in self.definitions(function)
+        ]
+        if not distances or "#" in (listed := min(distances)[1]):
             return None
         declared = map(_declared, split_list(listed))
         return [(name, spelling + ("*" if sizes else "")) for spelling, name, sizes in declared]

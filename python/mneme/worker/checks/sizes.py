@@ -226,8 +226,11 @@ class Sizes:
         self._lay_out(contest, evidence, pointers, groups, alignments.least, stop_of)
         if is_launcher:
             evidence.pin(pins(groups, followed))
-        evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
+        evidence.equalities = list(equalities(search, sizes))
         evidence.launch = launch_conditions(search, sizes)
+        if is_thorough:  # It comes last, since too many faults end all trying.
+            freedom.try_padding([each for each in self._scalars if each.is_opaque])
+        evidence.ignored = freedom.ignored
         smaller = [
             problem
             for setting, problem in search.agreed

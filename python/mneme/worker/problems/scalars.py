@@ -97,6 +97,19 @@ class Scalar:
         """From as many of the lowest bits as it has."""
         return number_in(bits.to_bytes(8, "little"), self.dtype)
 
+    def in_bytes(self) -> list["Scalar"]:
+        argument, offset = self.part.argument, self.part.offset
+        return [
+            Scalar(
+                f"{self.name}+{at}",
+                Part(argument, offset + at, 1),
+                DType.U8,
+                self.data[at:][:1],
+                True,
+            )
+            for at in range(len(self.data))
+        ]
+
     def show(self, number: float) -> str:
         return format_value(number, self.dtype)
 
