@@ -69,14 +69,6 @@ class ConditionSuite(Replacing):
         said = self.expect(saved(case), program, case, 6)
         assert f"left 4 launches alone: it was verified only where {reason}" in said
 
-    @pytest.mark.parametrize("case", ["narrow", "narrow with zeros"])
-    def test_the_padding_after_a_narrow_member_is_free(self, program, recorded, case):
-        source = f"""{KERNELS}KERNEL other(INDEX const float *x, float *y, int *witness) {{
-  y[THREAD] += x[THREAD]; testify(THREAD, witness); }}"""
-        variant = Replacing.edit(self, source=source, kernel="other")
-        said = self.expect(self.save(recorded(case), variant), program, case, 6)
-        assert "left 4 launches alone: it was verified only where packed" in said
-
     def test_pointers_in_a_global_are_guarded_too(self, program, recorded):
         """Which condition fails first depends on whether the two allocations are neighbours."""
         case = "global in place"

@@ -124,6 +124,14 @@ class TestOnGpu(OnGpu, ReplacementSuite):
 
 
 class TestConditionsOnGpu(OnGpu, ConditionSuite):
+    def test_the_padding_after_a_narrow_member_is_free(self, program, recorded):
+        source = """#include "assuming_kernels.cuh"
+KERNEL other(const float *x, float *y, int *witness) {
+  y[THREAD] += x[THREAD]; testify(THREAD, witness); }"""
+        variant = Replacing.edit(self, source=source, kernel="other")
+        said = self.expect(self.save(recorded("narrow"), variant), program, "narrow", 6)
+        assert "left 4 launches alone: it was verified only where weight" in said
+
     def test_a_graphs_node_with_sizes_in_a_global_runs_the_original(self, program, recorded):
         fast = self.save(recorded("global data"), self.edit())
         assert "while its CUDA graph runs" in self.expect(fast, program, "global graph", 0)

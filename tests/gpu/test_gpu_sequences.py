@@ -44,6 +44,9 @@ class TestOnGpu(OnGpu, SequenceSuite):
             result = self.judged(instance, self.edit(source=source))
             assert result.verified == is_right, result.error
 
+    def test_it_may_end_in_the_middle_of_a_graph(self, recorded):
+        assert self.judged(recorded("graph"), self.fused()).verified
+
     def test_a_range_may_launch_a_graph(self, recorded):
         instance = recorded("graph", ("--sequence", "round"))
         assert [e.label for e in instance.steps] == [

@@ -53,12 +53,14 @@ void launchStep(std::string_view name, int step) {
   for (int &word : packed.words)
     word = 1234567 * (step + 1);
   packed.words[1] = isUsual ? Count : Count - 3;
-  if (name.substr(0, 6) == "narrow") // The second launch is recorded.
-    packed.words[0] = ((step - (name == "narrow" ? 9 : 1)) * 0x123400) + (isUsual ? 1 : 2);
+  Weight weight{};
+  for (unsigned char &byte : weight.bytes)
+    byte = static_cast<unsigned char>(37 * step);
+  weight.bytes[0] = isUsual ? 1 : 2;
   if (name.substr(0, 6) == "global")
     launchWithGlobals(name, step);
-  else if (name.substr(0, 6) == "narrow")
-    launch(weigh, packed, Row, Output, Witness);
+  else if (name == "narrow")
+    launch(weigh, weight, Row, Output, Witness);
   else if (name == "inner")
     launch(product, Rows, Output, isUsual ? 16 : 14, Witness);
   else if (name == "steps")

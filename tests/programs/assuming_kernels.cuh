@@ -61,9 +61,13 @@ KERNEL unpack(INDEX Packed packed, const float *x, float *y, int *witness) {
   testify(THREAD, witness);
 }
 
-/// Here its first word has one byte that counts, and three of padding.
-KERNEL weigh(INDEX Packed packed, const float *x, float *y, [[maybe_unused]] int *witness) {
-  y[THREAD] += static_cast<float>(packed.words[0] & 0xFF) * x[THREAD];
+/// Its first byte counts, and the others are padding.
+struct Weight {
+  unsigned char bytes[96]; // NOLINT(modernize-avoid-c-arrays)
+};
+
+KERNEL weigh(INDEX Weight weight, const float *x, float *y, [[maybe_unused]] int *witness) {
+  y[THREAD] += static_cast<float>(weight.bytes[0]) * x[THREAD];
 }
 
 /// As Kokkos passes a large functor.

@@ -240,6 +240,21 @@ def test_the_traits_of_instructions_are_where_nvcc_puts_them(architecture, tmp_p
     assert len(kernels["plain"].access_offsets) == 4
 
 
+@pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
+def test_narrow_members_are_found_where_nvcc_loads_them(architecture, tmp_path):
+    source, cubin = tmp_path / "kernel.cu", tmp_path / "kernel.cubin"
+    source.write_text(
+        """struct P { int a; bool f; int b; short s; int c; };
+extern "C" __global__ void k(P p, int *y) {
+  if (p.f) y[threadIdx.x] = p.a + p.b + p.s * p.c;
+}"""
+    )
+    run(tool("nvcc"), "-cubin", f"-arch=sm_{architecture}", source, "-o", cubin)
+    code = MachineCode(cubin.read_bytes())
+    found = Instructions(code.text_of("k"), architecture).narrow_constants
+    assert [each - code.start_of_parameters("k") for each in found] == [4, 12]
+
+
 def test_an_access_in_a_librarys_header_gets_the_line_of_its_own_call(tmp_path):
     """The second copy has no row of the user's before it, since the loop is unrolled."""
     source, cubin = tmp_path / "copy.cu", tmp_path / "copy.cubin"

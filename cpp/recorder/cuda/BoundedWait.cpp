@@ -1,6 +1,7 @@
 #include "recorder/cuda/BoundedWait.hpp"
 
 #include "recorder/Vendor.hpp"
+#include "recorder/cuda/OwnCalls.hpp"
 #include "snapshot/Threads.hpp"
 
 namespace mneme::recorder::cuda {
@@ -20,6 +21,7 @@ std::future<CUresult> BoundedWait::start(CUcontext context) const {
   std::future<CUresult> future = result->get_future();
   startDetached([result, context, named = driver_->cuCtxSynchronize_v2,
                  setCurrent = driver_->cuCtxSetCurrent, ofCurrent = driver_->cuCtxSynchronize] {
+    makesOwnCalls() = true;
     // A green context should be current in only one thread, so the newer call is the better one.
     const CUresult first = named != nullptr ? named(context) : setCurrent(context);
     result->set_value(named != nullptr || first != CUDA_SUCCESS ? first : ofCurrent());

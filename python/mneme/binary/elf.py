@@ -27,7 +27,7 @@ _VARIABLE_SECTIONS = re.compile(rb"\.data$|\.bss$|\.nv\.global|\.nv\.constant(?!
 # A kernel's `.nv.info` is a list of attributes, which NVIDIA does not document. A test holds these
 # to what ptxas writes.
 _SIZED_FORMAT = 4
-_PARAMETER, _LARGE_PARAMETER, _REQUIRED_BLOCK = 0x17, 0x45, 0x10
+_PARAMETER, _LARGE_PARAMETER, _REQUIRED_BLOCK, _PARAMETER_BANK = 0x17, 0x45, 0x10, 0x0A
 #: Where the header of a file has its type, and the type of one that is not linked yet.
 _TYPE, _RELOCATABLE = slice(16, 18), b"\1\0"
 #: Where the header of a section has its size.
@@ -187,14 +187,14 @@ class MachineCode:
         """Whether the code calls this function, and leaves it to the loader to supply it."""
         return self._image.imports(encode(function))
 
-    def _attributes(self, kernel: str) -> Iterator[tuple[int, tuple[int, int, int]]]:
-        """Those that consist of three words."""
+    def _attributes(self, kernel: str, words: int = 3) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Those that consist of so many words."""
         attributes, at = self._image.section(encode(f".nv.info.{kernel}")), 0
         while at + 4 <= len(attributes):
             form, attribute, size = struct.unpack_from("<BBH", attributes, at)
             value = attributes[at + 4 : at + 4 + size] if form == _SIZED_FORMAT else b""
-            if len(value) == 12:
-                yield attribute, struct.unpack("<3I", value)
+            if len(value) == 4 * words:
+                yield attribute, struct.unpack(f"<{words}I", value)
             at += 4 + len(value)
 
     def parameter_sizes(self, kernel: str) -> list[int]:
@@ -206,9 +206,15 @@ class MachineCode:
         }
         return [sizes[number] for number in sorted(sizes)]
 
+    def start_of_parameters(self, kernel: str) -> int:
+        """Their offset in the first bank of constants."""
+        _, place = dict(self._attributes(kernel, 2)).get(_PARAMETER_BANK, (0, 0))
+        return place & 0xFFFF
+
     def count_parameters(self, kernel: str) -> int:
         return len(self.parameter_sizes(kernel))
 
     def required_block(self, kernel: str) -> tuple[int, int, int] | None:
         """The only block that the kernel can be launched with, if there is only one."""
-        return dict(self._attributes(kernel)).get(_REQUIRED_BLOCK)
+        sides = dict(self._attributes(kernel)).get(_REQUIRED_BLOCK)
+        return (sides[0], sides[1], sides[2]) if sides else None

@@ -34,6 +34,7 @@ class HostProgram:
     parameter_sizes: list[int] | None
     #: What lay between a variant's variables when it was loaded, by address.
     margins: dict[int, bytes]
+    narrow_members = ()
     #: These say how its next launch runs.
     is_guarded: bool = field(default=False, init=False)
     order: Order = field(default=Order.RISING, init=False)

@@ -88,6 +88,10 @@ class Program(Protocol):
     def probes(self) -> Collection[int]:
         """The offsets of the instructions of which `guarded` can tell whether they have run."""
 
+    @property
+    def narrow_members(self) -> Collection[tuple[int, int]]:
+        """Where it is seen to load less than a word of an argument: its position and an offset."""
+
     def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
         """Empty if its code has no line table."""
 
@@ -111,6 +115,7 @@ class HostCode:
     borrowed: Mapping[str, int] = MappingProxyType({})
     constant_margin = range(0)
     probes = ()
+    narrow_members: Collection[tuple[int, int]] = ()
 
     def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
         return {}

@@ -38,6 +38,11 @@ class SequenceProgram(HostCode):
         ]
         by_symbol = {v.symbol: v for _, each in reversed(self._own) for v in each.variables}
         self.variables: list[Variable] = list(by_symbol.values())
+        self.narrow_members = [
+            (step.arguments[at], offset)
+            for step, each in self._own
+            for at, offset in each.narrow_members
+        ]
         self._length = len(programs)
         self._times: list[list[int]] | None = None
 

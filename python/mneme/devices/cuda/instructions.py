@@ -19,6 +19,8 @@ _SHARED_LOAD, _SHARED_STORE, _SHARED_ATOMICS = 0x184, 0x188, (0x18C, 0x18D)
 _STORES, _SWAPS = (0x185, 0x186, _SHARED_STORE), (0x18B, 0x18D, 0x1A9)
 _ASYNC_COPY, _MATRIX_MOVES = 0x1AE, (0x03B, 0x044)
 _MATRIX_PRODUCTS = 0x036, 0x037, 0x03C, 0x03F
+#: LDC and ULDC; and LDCU, whose offset starts one bit lower.
+_CONSTANT_LOADS, _NEWER_CONSTANT_LOAD = (0x182, 0x0B9), 0x1AC
 #: VOTE, MATCH and REDUX.
 _VOTES = 0x006, 0x1A1, 0x1C4
 _FENCE, _YIELD, _BRANCH, _CALLS, _DEPENDENCY_WAIT = 0x192, 0x146, 0x147, (0x143, 0x144), 0x02E
@@ -68,6 +70,14 @@ class Instructions:
     def has_generic_accesses(self) -> bool:
         """Those whose address may be in any memory."""
         return bool(self._are(*_GENERIC_ACCESSES).any())
+
+    @cached_property
+    def narrow_constants(self) -> list[int]:
+        """The offsets at which it loads one or two bytes of the bank that has the arguments."""
+        is_newer = self._are(_NEWER_CONSTANT_LOAD) & (self._architecture >= 100)
+        is_narrow = (self._high >> 9 & 7 < 4) & (self._low >> 54 & 31 == 0)
+        offsets = np.where(is_newer, self._low >> 37 & 0x1FFFF, self._low >> 38 & 0xFFFF)
+        return sorted({*offsets[(self._are(*_CONSTANT_LOADS) | is_newer) & is_narrow].tolist()})
 
     @cached_property
     def traits(self) -> NDArray[np.uint8]:

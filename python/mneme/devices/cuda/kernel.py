@@ -62,6 +62,16 @@ class CudaKernel(LoadedKernel):
         """Those that access global memory."""
         return self.instructions.access_offsets
 
+    @property
+    def narrow_members(self) -> list[tuple[int, int]]:
+        first = self.module.machine_code.start_of_parameters(self.symbol)
+        return [
+            (at, place - first - offset)
+            for place in self.instructions.narrow_constants
+            for at, (offset, size) in enumerate(self._layout)
+            if 0 <= place - first - offset < size
+        ]
+
     def reset_thread_locals(self) -> None:
         pass
 

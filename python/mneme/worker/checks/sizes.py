@@ -75,7 +75,8 @@ class Sizes:
     def _scalars(self) -> list[Scalar]:
         """Words of zeros come last, since they may be null pointers and cause faults."""
         sizes, changing = self._reference.values.sizes, self._reference.launch.changes.arguments
-        scalars = [each for value in self._others for each in scalars_in(value, sizes)]
+        narrow = self._reference.kernel.program.narrow_members
+        scalars = [each for value in self._others for each in scalars_in(value, sizes, narrow)]
         declared = [each for each in scalars if not each.is_opaque]
         chosen = sorted(declared, key=lambda each: each.part.argument not in changing)[
             :_MOST_SCALARS
@@ -226,11 +227,8 @@ class Sizes:
         self._lay_out(contest, evidence, pointers, groups, alignments.least, stop_of)
         if is_launcher:
             evidence.pin(pins(groups, followed))
-        evidence.equalities = list(equalities(search, sizes))
+        evidence.ignored, evidence.equalities = freedom.ignored, list(equalities(search, sizes))
         evidence.launch = launch_conditions(search, sizes)
-        if is_thorough:  # It comes last, since too many faults end all trying.
-            freedom.try_padding([each for each in self._scalars if each.is_opaque])
-        evidence.ignored = freedom.ignored
         smaller = [
             problem
             for setting, problem in search.agreed

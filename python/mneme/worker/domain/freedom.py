@@ -26,18 +26,6 @@ _SPEED_UP = 0.7
 _WORD_PATTERNS = 0, 1, 0x0101_0101, 0x3F80_0000, 0x7FFF_FFF1, 0xFFFF_FFFF
 
 
-def _ends_of(word: Scalar) -> Iterator[list[Scalar]]:
-    """The last bytes that may be the padding after a narrow member, the most of them first.
-
-    Raising a real number's high bytes would often cause a fault. So zeros are tried only after one
-    byte, or after flags.
-    """
-    own = word.in_bytes()
-    for start in range(1, len(own)):
-        if start == 1 or any(word.data[start:]) or max(word.data[:start]) <= 1:
-            yield own[start:]
-
-
 class Freedom:
     """Its methods raise TrialError and NoRoomError."""
 
@@ -148,17 +136,13 @@ class Freedom:
     def _ignored_among(self, words: Sequence[Scalar]) -> Iterator[Scalar]:
         """Padding may be thousands of words, so they are tried in groups."""
         if not words or all(
-            self._is_ignored({each: each.number_of(bits) for each in (*self.ignored, *words)})
+            self._is_ignored({each: each.number_of(bits) for each in words})
             for bits in _WORD_PATTERNS
         ):
             yield from words
         elif len(words) > 1:
             yield from self._ignored_among(words[: len(words) // 2])
             yield from self._ignored_among(words[len(words) // 2 :])
-
-    def _ignore(self, idle: Sequence[Scalar]) -> None:
-        if (ignored := list(self._ignored_among(idle))) and self._can_join(self.ignored + ignored):
-            self.ignored += ignored
 
     def try_words(self, words: Sequence[Scalar]) -> None:
         """The opaque ones. Those that are most worth trying come first.
@@ -172,19 +156,5 @@ class Freedom:
                 idle.append(each)
             elif self._contest.candidate.sees(each.part) and (tried := tried + 1) <= _MOST_WORDS:
                 self.widen([each])
-        self._ignore(idle)
-
-    def try_padding(self, words: Sequence[Scalar]) -> None:
-        """A word that matters may still end in padding, which holds whatever the stack did."""
-
-        def is_idle(end: Sequence[Scalar]) -> bool:
-            is_zero = not any(each.number for each in end)
-            return self._is_ignored({end[0]: 1} if is_zero else dict.fromkeys(end, 0))
-
-        loose, sees = {*self.ignored, *self.tiers}, self._contest.candidate.sees
-        fixed = [each for each in words if each not in loose and not sees(each.part)]
-        ends = (next(filter(is_idle, _ends_of(each)), []) for each in fixed)
-        idle = [end for end in ends if end]
-        # A number whose high bytes have only seemed idle must not keep any of them free.
-        passed = set(self._ignored_among([each for end in idle for each in end]))
-        self._ignore([each for end in idle if passed.issuperset(end) for each in end])
+        if (ignored := list(self._ignored_among(idle))) and self._can_join(ignored):
+            self.ignored = ignored

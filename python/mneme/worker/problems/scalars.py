@@ -1,7 +1,7 @@
 """A launch's scalar arguments, and the other values that each is tried with."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -97,19 +97,6 @@ class Scalar:
         """From as many of the lowest bits as it has."""
         return number_in(bits.to_bytes(8, "little"), self.dtype)
 
-    def in_bytes(self) -> list["Scalar"]:
-        argument, offset = self.part.argument, self.part.offset
-        return [
-            Scalar(
-                f"{self.name}+{at}",
-                Part(argument, offset + at, 1),
-                DType.U8,
-                self.data[at:][:1],
-                True,
-            )
-            for at in range(len(self.data))
-        ]
-
     def show(self, number: float) -> str:
         return format_value(number, self.dtype)
 
@@ -159,24 +146,32 @@ def problem_with(setting: Setting) -> Problem:
     )
 
 
-def _words_of(value: Value) -> Iterator[Scalar]:
+def _words_of(value: Value, narrow: Collection[tuple[int, int]]) -> Iterator[Scalar]:
+    """A word with a `narrow` member comes as bytes, since the rest of it may be padding."""
     whole, offset = value.part, 0
+    mixed = {at - at % _WORD for argument, at in narrow if argument == whole.argument}
     while offset < whole.size:
-        is_word = (whole.offset + offset) % _WORD == 0 and offset + _WORD <= whole.size
+        start = whole.offset + offset
+        is_word = start % _WORD == 0 and offset + _WORD <= whole.size and start not in mixed
         data = value.data[offset:][: _WORD if is_word else 1]
         name, dtype = f"{value.name}+{offset}", guessed_scalar(data).dtype or DType.U8
-        part = Part(whole.argument, whole.offset + offset, len(data))
+        part = Part(whole.argument, start, len(data))
         yield Scalar(name, part, dtype, data, is_opaque=True)
         offset += len(data)
 
 
-def scalars_in(value: Value, sizes: Sequence[int]) -> list[Scalar]:
-    """Those that may be tried. A null pointer would only cause a fault."""
+def scalars_in(
+    value: Value, sizes: Sequence[int], narrow: Collection[tuple[int, int]]
+) -> list[Scalar]:
+    """Those that may be tried. A null pointer would only cause a fault.
+
+    `narrow` are the recorded program's `narrow_members`.
+    """
     is_argument = 1 < value.part.size == sizes[value.part.argument]
     if value.is_null and (is_argument or value.is_pointer):
         return []
     if not value.dtype or (value.is_guessed and not is_argument):
-        return list(_words_of(value))
+        return list(_words_of(value, narrow))
     # No formula reads a narrow float, so no assumption could name it.
     is_opaque = not isinstance(value.formula, Read)
     return [Scalar(value.name, value.part, value.dtype, value.data, is_opaque, value.is_bool)]
