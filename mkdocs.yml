@@ -13,6 +13,7 @@ nav:
       - verification.md
       - variants.md
       - launchers.md
+      - sequences.md
       - triton.md
       - rules.md
       - checks.md

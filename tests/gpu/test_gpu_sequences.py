@@ -9,7 +9,7 @@ import pytest
 import mneme
 from replacement_suite import printed, run_with
 from sequence_suite import INTERMEDIATES, KERNELS, THROUGH, Chaining, SequenceSuite
-from support import ROOT, instances, needs, record, run, run_mneme
+from support import ROOT, instances, needs, record, run, run_mneme, tool
 from variant_suite import OnGpu
 
 MODULES = sys.executable, Path(__file__).with_name("programs") / "modules.py"
@@ -43,6 +43,11 @@ class TestOnGpu(OnGpu, SequenceSuite):
             source = f'#include "vendor_macros.cuh"\n#define FILLED {filled}\n{AFTER_TRANSFERS}'
             result = self.judged(instance, self.edit(source=source))
             assert result.verified == is_right, result.error
+
+    def test_a_fused_kernel_is_sanitized(self, recorded):
+        tool("compute-sanitizer")
+        result = self.judged(recorded("plain"), self.fused(), sanitize=True)
+        assert (result.verified, result.checks["sanitize"]) == (True, "passed"), result.error
 
     def test_it_may_end_in_the_middle_of_a_graph(self, recorded):
         assert self.judged(recorded("graph"), self.fused()).verified
@@ -81,6 +86,7 @@ class TestReplacing(OnGpu, Chaining):
             assert not replaced or printed(done)["witness"] > 0, done.stderr
             assert not replaced or replaced_in(done) >= replaced, done.stderr
             assert reason in done.stderr
+            assert "has failed" not in done.stderr
 
         return check
 
@@ -89,6 +95,7 @@ class TestReplacing(OnGpu, Chaining):
         [
             ("plain", 10, "of 10 chains of spread ... shift"),
             ("smaller", 10, ""),
+            ("exit", 10, ""),
             ("left", 5, "another 5 began as this chain does"),
             ("read", 5, "left 5 chains alone: the program called cuMemcpy"),
             ("changed", 0, "left 10 chains alone"),

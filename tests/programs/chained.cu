@@ -210,5 +210,9 @@ int main(int count, char **words) {
   int witness = 0;
   copyBytes(&witness, program.witness, sizeof witness);
   std::printf("sum %ld\nwitness %d\n", program.sum, witness);
+  if (program.which == "exit") { // It ends while the start of a chain is held back.
+    launch(spread, program.x, program.a, Count);
+    return 0;
+  }
   return finish();
 }

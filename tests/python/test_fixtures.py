@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mneme
+from mneme.replacement.store import open_replacement
 from support import FIXTURES, copy_fixture, needs, run_mneme
 from variant_suite import trials_in
 
@@ -48,8 +49,23 @@ def test_a_stored_record_keeps_its_origin_and_what_was_trimmed(tmp_path):
     assert "a NaN that its inputs did not hold, first to heights[5] (f32)" in shown
 
 
+def test_a_stored_sequence_keeps_its_steps(tmp_path):
+    run_mneme("move", copy_fixture("sequence", tmp_path / "old"), tmp_path / "new")
+    (instance,) = mneme.open_records(tmp_path / "new")[0].instances
+    assert [each.label for each in instance.steps] == ["addOne[0]", "addOne[1]", "twice"]
+    assert instance.after("result").tolist() == [2 * (n + 2) for n in range(8)]
+    shown = run_mneme("inspect", tmp_path / "new", "--format", "table").stdout
+    assert "1 array, not compared" in shown
+
+
+def test_a_stored_chain_keeps_its_steps_and_what_it_drops():
+    (case,) = open_replacement(FIXTURES / "replacement_3").manifest.cases
+    assert [each.argument_count for each in case.original.steps] == [3, 3, 3]
+    assert [each.last_step for each in case.original.dropped] == [1]
+
+
 @on_x86
-@pytest.mark.parametrize("folder", ["chunked", "inline", "trimmed"])
+@pytest.mark.parametrize("folder", ["chunked", "inline", "trimmed", "sequence"])
 def test_a_stored_host_record_replays(folder):
     assert mneme.open_records(FIXTURES / folder)[0].instances[0].replay().error == ""
 

@@ -300,6 +300,7 @@ def print_kernel(kernel: Kernel) -> None:
     for instance in kernel.instances:
         grid, block = map(format_dimensions, (instance.grid, instance.block))
         left_out = format_size(instance.left_out_bytes or 0)
+        freed = len(memory_of(instance).table.context.freed) if instance.steps else 0
         output.print_line()
         _print_facts(
             {
@@ -313,6 +314,7 @@ def print_kernel(kernel: Kernel) -> None:
                 "Capture": instance.capture_mode
                 and f"{instance.capture_mode}, {left_out} left out",
                 "Trimmed": format_size(instance.trimmed_bytes) if instance.is_trimmed else None,
+                "Freed": f"{counted(freed, 'array')}, not compared" if freed else None,
                 "No epilogue": instance.incomplete,
                 "Kept since": non_finite_of(instance),
             }

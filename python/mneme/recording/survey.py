@@ -148,16 +148,17 @@ class Survey:
         )
         (directory / _ORIGINS_FILE_NAME).unlink(missing_ok=True)
         if any(origin != Origin() for each in self.kernels for origin in each.launches_from):
-            parts = ("Ranges", "Label", "Views", "Operator", "Python", "Modules")
+            parts = ("Ranges", "Label", "Views", "Operator", "Python")
             _write_csv(
                 directory / _ORIGINS_FILE_NAME,
-                ("nanoseconds", "launches", *map(str.lower, parts), "name"),
+                ("nanoseconds", "launches", *map(str.lower, parts), "name", "modules"),
                 (
                     (
                         time,
                         k.launches_from[at],
                         *(_as_text(at.facts().get(p, "")) for p in parts),
                         k.name,
+                        _as_text(at.facts().get("Modules", "")),
                     )
                     for k in self.kernels
                     for at, time in k.nanoseconds_from.most_common()

@@ -18,30 +18,27 @@ _MOST_REASONS = 3
 _MOST_RECORDS = 64
 
 
-def _widening(target: Target, command: Sequence[str]) -> Iterator[str]:
-    records, name = f"{target.replacement.directory.name}-records", str(target.replacement.name)
-    chosen = ["-k", re.escape(unqualified_name(target.kernel))]
-    if target.cases[0].original.steps:
-        first, is_through, last = target.kernel.partition(" ... ")
-        name_or_counter = escaped(first).replace("#", r"\d+")
-        chosen = (
-            ["-k", first, "--through", last]
-            if is_through
-            else ["--sequence", f"^{name_or_counter}$"]
-        )
-    record = (
-        "-rdb",
-        records,
-        *chosen,
-        "--distinct-args",
-        "-mr",
-        str(_MOST_RECORDS),
-        "--",
-        *command,
+def _selecting(target: Target) -> list[str]:
+    """The options of `mneme record` that choose it."""
+    if target.unit != "chain":
+        return ["-k", re.escape(unqualified_name(target.kernel))]
+    first, is_through, last = target.kernel.partition(" ... ")
+    name = escaped(first).replace("#", r"\d+")
+    return ["-k", first, "--through", last] if is_through else ["--sequence", f"^{name}$"]
+
+
+def _widening(target: Target, command: Sequence[str]) -> str:
+    saved = target.replacement
+    records, most = f"{saved.directory.name}-records", ["-mr", str(_MOST_RECORDS)]
+    record = ["mneme", "record", "-rdb", records, *_selecting(target), "--distinct-args", *most]
+    replay = "-rdb", records, "--variant", str(saved.name), "--save", str(saved.directory)
+    # A saved chain has a module's sizes as plain numbers, and fits no other steps.
+    then = (
+        ", then save your edit again from those records"
+        if target.unit == "chain"
+        else f" && mneme replay {shlex.join(replay)}"
     )
-    replay = "-rdb", records, "--variant", name, "--save", str(target.replacement.directory)
-    commands = f"mneme record {shlex.join(record)} && mneme replay {shlex.join(replay)}"
-    yield f"  to widen its domain: {printable(commands)}"
+    return printable(f"  to widen its domain: {shlex.join([*record, '--', *command])}{then}")
 
 
 def summarise_kernel(
@@ -84,8 +81,8 @@ def summarise_kernel(
         yield f"  left {launches} alone for {len(rest)} other reasons"
     if left := sum(each["left_midway"] for each in tallies):
         yield f"  another {left:,} began as this chain does, and went on with other work"
-    if left or any(each.startswith(OUTSIDE_DOMAIN) for each in reasons):
-        yield from _widening(target, command)
+    if left > replaced + reasons.total() or any(e.startswith(OUTSIDE_DOMAIN) for e in reasons):
+        yield _widening(target, command)
 
 
 def troubles(reports: Sequence[Report]) -> Iterator[str]:

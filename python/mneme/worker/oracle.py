@@ -17,6 +17,7 @@ from mneme._support.dtypes import values_of
 from mneme._support.extents import sizes_of
 from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import TraceError, read_from
+from mneme.devices.sequence import kernels_of
 from mneme.model.finding import Check, Finding, Gap, TrialError
 from mneme.model.heartbeat import Running, step_of
 from mneme.model.problem import TURNS, How, Problem, forcing
@@ -43,6 +44,8 @@ _SAMPLE_SIZE, _SAMPLED_ARRAYS, _MOST_NEW_NANS = 16 << 10, 16, 0.5
 _MOST_RESULTS = 256
 #: Each check tries no new problem once it has lost this many workers. A hang counts as several.
 _MOST_LOSSES, _COST_OF_HANG = 6, 3
+#: It may lose as many for each of a sequence's kernels, up to this number of them.
+_MOST_KERNELS = 8
 #: A user's tolerance is as if the inputs moved by that share. In a wide type the errors of bland
 #: recorded data understate it this many times.
 _UNDERSTATEMENT = 4
@@ -87,7 +90,8 @@ class Oracle:
         self.rounded: Result | None = None
 
     def has_given_up(self, check: Check | None) -> bool:
-        return self._losses[check] >= _MOST_LOSSES
+        kernels = min(len(kernels_of(self._reference.kernel.program)), _MOST_KERNELS)
+        return self._losses[check] >= _MOST_LOSSES * kernels
 
     def gaps_of(self, check: Check) -> list[Finding]:
         """What the check has had to leave out."""
