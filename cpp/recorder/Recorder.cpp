@@ -34,7 +34,7 @@ Recorder::Recorder(Config config, std::uint64_t rank, AllocationTable &allocatio
   if (config_.range)
     rangeFilter_.emplace(*config_.range);
   if (config_.sequencePattern && enabled())
-    sequences_ = std::make_unique<Sequences>(*this);
+    sequences_ = std::make_unique<Sequences>(*this, *config_.sequencePattern);
   if (enabled())
     interpreter_.followPyTorch();
 }

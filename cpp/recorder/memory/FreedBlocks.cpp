@@ -63,7 +63,9 @@ FreedBlocks::~FreedBlocks() {
 bool FreedBlocks::areSeen() {
   static std::atomic<bool> isRedirected{false};
   try {
-    return isRedirected || (isRedirected = redirectReports(onChange));
+    if (!isRedirected && redirectReports(onChange))
+      isRedirected = true;
+    return isRedirected;
   } catch (const std::exception &) {
     return false; // Its file is gone.
   }

@@ -40,8 +40,8 @@ void OpenStep::end(Recorder::Outcome outcome) const {
   turn.capture->afterStep(outcome, turn.ending);
 }
 
-Sequences::Sequences(Recorder &recorder)
-    : recorder_(&recorder), filter_(*recorder.config().sequencePattern), owner_(::getpid()) {
+Sequences::Sequences(Recorder &recorder, const NamePattern &pattern)
+    : recorder_(&recorder), filter_(pattern), pattern_(pattern.text()), owner_(::getpid()) {
   if (!recorder.config().isThrough)
     listenToRanges(this);
 }
@@ -89,17 +89,14 @@ std::optional<Turn> Sequences::admitToStream(const Step &step, const StepSite &s
     if (kernel != nullptr && (filter_.matches(kernel->identity.demangledName) ||
                               filter_.matches(kernel->identity.name))) {
       turn.ending = run->second.firstName + " ... " + bareNameOf(*kernel);
-      runs_.insert({{toInteger(addressOf(turn.capture.get())), 0}, std::move(run->second)});
+      runs_.insert({{toInteger(addressOf(turn.capture.get())), 0}, run->second});
       runs_.erase(run);
     }
     return turn;
   }
   if (kernel == nullptr || kernel->selector.isExcluded())
     return std::nullopt;
-  const std::uint64_t kind = Hash()
-                                 .add(kernel->identity.staticHash)
-                                 .add(recorder_->config().sequencePattern->text())
-                                 .value();
+  const std::uint64_t kind = Hash().add(kernel->identity.staticHash).add(pattern_).value();
   const Run run = start(bareNameOf(*kernel), kind, step, site);
   if (!run.capture)
     return std::nullopt;

@@ -28,7 +28,8 @@ struct OpenStep {
 /// those are recorded. Any thread may use it, with the gate open. It never throws.
 class Sequences final : public RangeListener {
 public:
-  explicit Sequences(Recorder &recorder);
+  /// \param pattern That of `--sequence` or of `--through`. It must outlive this object.
+  Sequences(Recorder &recorder, const NamePattern &pattern);
   Sequences(const Sequences &) = delete;
   Sequences &operator=(const Sequences &) = delete;
   ~Sequences() override;
@@ -66,6 +67,7 @@ private:
 
   Recorder *recorder_;
   RangeFilter filter_;
+  std::string pattern_;
   /// A forked child has a copy of this object, and must not use it.
   const int owner_;
 
