@@ -24,7 +24,7 @@ __global__ void add(const float *clamped, const float *bias, float *y, int n) {
 static float *filled(int n, int period) {
   std::vector<float> values(n);
   for (int i = 0; i < n; ++i)
-    values[i] = static_cast<float>((i * 7919L % period) - (period / 2)) / 64;
+    values[i] = (static_cast<float>(i * 7919L % period) - 300) / 64;
   float *array = nullptr;
   cudaMalloc(&array, n * sizeof(float));
   cudaMemcpy(array, values.data(), n * sizeof(float), cudaMemcpyHostToDevice);

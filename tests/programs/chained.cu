@@ -173,7 +173,7 @@ struct Program {
       spread<<<Count / 256, 256, 0, stream>>>(x, a, Count);
       std::thread([&] { cudaStreamSynchronize(stream), read(a); }).join();
     } else if (which == "own-stream") {
-      const cudaStream_t usual = std::exchange(stream, cudaStreamPerThread);
+      cudaStream_t usual = std::exchange(stream, cudaStreamPerThread);
       queue(a, b);
       stream = usual;
     } else {
