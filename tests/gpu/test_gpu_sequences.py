@@ -181,7 +181,9 @@ class TestModules:
                 assert found.verified == (not error), found.error
                 assert error in found.error
 
-    @pytest.mark.parametrize(("mode", "least"), [("infer", 15), ("graph", 115)])
+    @pytest.mark.parametrize(
+        ("mode", "least"), [pytest.param("infer", 15, marks=pytest.mark.whole_gpu), ("graph", 115)]
+    )
     def test_it_is_replaced_in_inference(self, saved, mode, least):
         done = run_with(saved, *MODULES, mode)
         assert replaced_in(done) >= least, done.stderr

@@ -73,7 +73,7 @@ def test_names_print_as_text(pair, records):
     [
         ("{", "is damaged"),
         ("[]", "no `instances`"),
-        ('{"instances": {}, "SchemaVersion": 2}', "upgrade"),
+        ('{"instances": {}, "SchemaVersion": 3}', "upgrade"),
     ],
 )
 def test_an_unreadable_json_is_named(tmp_path, content, message):

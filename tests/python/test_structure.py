@@ -80,6 +80,7 @@ WORKERS_SIDE = (
     "devices.host.",
     "devices.host_programs.",
     "devices.launcher.",
+    "devices.sequence.",
     "devices.cuda.",
 )
 

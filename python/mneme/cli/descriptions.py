@@ -15,7 +15,6 @@ from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.names import short_names
 from mneme.cli import output
 from mneme.cli.arguments import arguments_json, print_arguments
-from mneme.model.config import shape_json
 from mneme.records.chunks import stored_size
 from mneme.records.model import (
     Instance,
@@ -27,6 +26,7 @@ from mneme.records.model import (
 )
 from mneme.records.origin import Origin
 from mneme.records.sequence import RecordedStep
+from mneme.records.shape import shape_json
 from mneme.snapshots.rule import rule_json
 from mneme.snapshots.snapshot import Buffer, Snapshot
 

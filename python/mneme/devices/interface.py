@@ -115,7 +115,10 @@ class HostCode:
     borrowed: Mapping[str, int] = MappingProxyType({})
     constant_margin = range(0)
     probes = ()
-    narrow_members: Collection[tuple[int, int]] = ()
+
+    @property
+    def narrow_members(self) -> Collection[tuple[int, int]]:
+        return ()
 
     def lines_at(self, offsets: Iterable[int]) -> dict[int, Line]:
         return {}

@@ -38,13 +38,16 @@ class SequenceProgram(HostCode):
         ]
         by_symbol = {v.symbol: v for _, each in reversed(self._own) for v in each.variables}
         self.variables: list[Variable] = list(by_symbol.values())
-        self.narrow_members = [
+        self._length = len(programs)
+        self._times: list[list[int]] | None = None
+
+    @property
+    def narrow_members(self) -> list[tuple[int, int]]:
+        return [
             (step.arguments[at], offset)
             for step, each in self._own
             for at, offset in each.narrow_members
         ]
-        self._length = len(programs)
-        self._times: list[list[int]] | None = None
 
     def find_global(self, name: str, size: int) -> int:
         """A namesake of an earlier module's global has `#` and its own module's hash after it."""

@@ -9,10 +9,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from mneme._support.strict_json import dimensions_json
 from mneme.binary.signature.spelling import type_of
 from mneme.errors import InputError
-from mneme.records.shape import Dimensions, Shape
+from mneme.records.shape import Dimensions, Shape, shape_json
 
 _LARGEST = 2**31 - 1
 _RANGES = {
@@ -175,15 +174,6 @@ def shape_under(config: Config, recorded: Shape) -> Shape:
     )
     size = config.shared_mem
     return Shape(grid, block, size if isinstance(size, int) else recorded.shared_mem)
-
-
-def shape_json(shape: Shape) -> dict[str, Any]:
-    grid, block, shared_mem = shape
-    return {
-        "grid": dimensions_json(grid),
-        "block": dimensions_json(block),
-        "shared_mem": shared_mem,
-    }
 
 
 def config_json(config: Config, recorded: Shape, launched: Shape | None) -> dict[str, Any]:

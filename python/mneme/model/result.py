@@ -16,12 +16,11 @@ from mneme._support.strict_json import number
 from mneme._support.text import format_size
 from mneme.arguments.memory import LaunchMemory
 from mneme.errors import InputError
-from mneme.model.config import shape_json
 from mneme.model.domain import Domain
 from mneme.model.finding import Failure, Finding
 from mneme.model.timing import Speedup, noise_of
 from mneme.records.launch import RecordedLaunch, load_memory
-from mneme.records.shape import Shape
+from mneme.records.shape import Shape, shape_json
 from mneme.rules.actual import MOST_BYTES, Actual
 from mneme.rules.mismatch import Mismatch, PolicyJson, mismatch_json
 from mneme.rules.policy import ComparePolicy

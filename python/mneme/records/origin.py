@@ -31,8 +31,6 @@ class Origin(Fields, frozen=True):
 
     #: NVTX ranges and Kokkos regions, the outermost first.
     ranges: tuple[Text, ...] = ()
-    #: The classes of the PyTorch modules, the outermost first, if the run has followed those.
-    modules: tuple[Text, ...] = ()
     #: Of a Kokkos kernel, and the names of the views that it is given.
     label: Text = ""
     views: tuple[Text, ...] = ()
@@ -40,6 +38,8 @@ class Origin(Fields, frozen=True):
     operators: tuple[Operator, ...] = ()
     #: The Python stack, the innermost first, without Python's own code and PyTorch's.
     frames: tuple[Frame, ...] = ()
+    #: The classes of the PyTorch modules, the outermost first, if the run has followed those.
+    modules: tuple[Text, ...] = ()
 
     @property
     def line(self) -> Frame | None:
