@@ -31,7 +31,7 @@ NEEDS_NO_ROW = {
 
 
 def test_no_call_is_overlooked():
-    headers = [each / "include" for each in toolkits()]
+    headers = [each / "include" for each in (ROOT / "build/cuda/nvidia/cu13", *toolkits())]
     found = [each for each in headers if (each / "cupti_driver_cbid.h").exists()]
     if not found:
         pytest.skip("CUPTI's headers are not installed")
