@@ -118,7 +118,11 @@ class SequenceSuite(Chaining):
         result = self.judged(recorded("plain"), self.fused())
         assert result.verified, result.error
         assert "1 <= n <= 4096" in result.domain.text
-        assert sorted(result.domain.apart) == ["witness", "x", "y"]
+        # No step touches `witness`. If it lies just behind `y`, it may be the end of that array.
+        assert (sorted(result.domain.apart), result.domain.relations) in (
+            (["witness", "x", "y"], []),
+            (["x", "y"], ["witness lies 16,384 bytes after y"]),
+        )
 
     def test_one_that_is_wrong_on_other_values_is_refused(self, recorded):
         result = self.judged(recorded("plain"), self.fused(1))

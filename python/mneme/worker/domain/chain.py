@@ -169,7 +169,10 @@ class ChainLayout:
                 first = group.pointers[0] = replace(first, name=first.array.place)
             own = evidence.of_pointers if group in taken else evidence.of_chain
             own.append(aligned(first, alignments.get(first.address)))
-            evidence.of_chain += [distance_between(each, first) for each in others]
+            for each in others:
+                is_shown = each.address != first.address and candidate.sees(each.part)
+                own = evidence.of_pointers if is_shown else evidence.of_chain
+                own.append(distance_between(each, first))
 
         stops = functools.cache(lambda at: stop_of(groups[at]))
         lifetimes = list(map(self._lifetime, groups))
