@@ -59,6 +59,8 @@ class ConditionSuite(Replacing):
             ("interleaved", "imaginary lies 4 bytes after real"),
             ("range", "last lies 4,096 bytes after first"),
             ("padding", "packed+4 is as recorded"),
+            ("layout stride", "layout+"),
+            ("layout offset", "layout+"),
             ("global size", "functor+20 is 1024"),
             ("global terms", "terms is 4"),
         ],

@@ -47,11 +47,27 @@ void launchWithGlobals(std::string_view name, int step) {
     launch(applyFunctor, Witness);
 }
 
-void launchStep(std::string_view name, int step) {
-  const bool isUsual = step < 6;
+Packed withPadding(int step) {
   Packed packed{};
   for (int &word : packed.words)
     word = 1234567 * (step + 1);
+  return packed;
+}
+
+Packed layoutOf(std::string_view name, int step) {
+  const bool hasStride = step >= 6 && name == "layout stride";
+  const bool hasOffset = step >= 6 && name == "layout offset";
+  Packed layout = withPadding(step);
+  layout.words[1] = hasStride ? 0 : 1;
+  layout.words[2] = hasStride ? 2 : 1;
+  layout.words[5] = hasOffset ? 0 : 1;
+  layout.words[6] = hasOffset ? 5 : 0;
+  return layout;
+}
+
+void launchStep(std::string_view name, int step) {
+  const bool isUsual = step < 6;
+  Packed packed = withPadding(step);
   packed.words[1] = isUsual ? Count : Count - 3;
   Weight weight{};
   for (unsigned char &byte : weight.bytes)
@@ -59,6 +75,8 @@ void launchStep(std::string_view name, int step) {
   weight.bytes[0] = isUsual ? 1 : 2;
   if (name.substr(0, 6) == "global")
     launchWithGlobals(name, step);
+  else if (name.substr(0, 6) == "layout")
+    launch(gather, layoutOf(name, step), Row, Output, Witness);
   else if (name == "narrow")
     launch(weigh, weight, Row, Output, Witness);
   else if (name == "inner")

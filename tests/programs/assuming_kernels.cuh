@@ -61,6 +61,17 @@ KERNEL unpack(INDEX Packed packed, const float *x, float *y, int *witness) {
   testify(THREAD, witness);
 }
 
+/// Word 2 is a stride that counts only where word 1 is zero, as in PyTorch's reductions. Word 6 is
+/// an offset that counts only where word 5 is zero. The edit knows of neither.
+KERNEL gather(INDEX Packed layout, const float *x, float *y, int *witness) {
+  const int i = THREAD;
+  const auto stride = static_cast<unsigned>(layout.words[1] != 0 ? 1 : layout.words[2]);
+  const auto offset = static_cast<unsigned>(layout.words[5] != 0 ? 0 : layout.words[6]);
+  const unsigned at = EDIT != 0 ? i : ((i * stride) + offset) % Count;
+  y[i] += x[at] * static_cast<float>(i % 3);
+  testify(i, witness);
+}
+
 /// Its first byte counts, and the others are padding.
 struct Weight {
   unsigned char bytes[96]; // NOLINT(modernize-avoid-c-arrays)

@@ -6,7 +6,7 @@ interval in which the oracle is well behaved and the candidate agrees.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mneme._support import progress
@@ -23,7 +23,24 @@ _MOST_WORDS = 32
 _SLOWDOWN, _DELAY = 4, 300_000
 #: It is a size if a smaller value leaves the oracle no more than this share of its time.
 _SPEED_UP = 0.7
-_WORD_PATTERNS = 0, 1, 0x0101_0101, 0x3F80_0000, 0x7FFF_FFF1, 0xFFFF_FFFF
+#: It is large as an integer, NaN as a float, and not zero as a byte.
+_ODD_PATTERN = 0x7FFF_FFF1
+_WORD_PATTERNS = 0, 1, 0x0101_0101, 0x3F80_0000, _ODD_PATTERN, 0xFFFF_FFFF
+
+
+def _passing_together(
+    words: Sequence[Scalar], test: Callable[[Sequence[Scalar]], bool], kept: Sequence[Scalar] = ()
+) -> list[Scalar]:
+    """Adds to `kept` those words with which it still passes the test.
+
+    Padding may be thousands of words, so they are tried in groups. Two groups that pass apart may
+    fail together, as a flag does with the stride that it turns on.
+    """
+    if not words or test([*kept, *words]):
+        return [*kept, *words]
+    if not (half := len(words) // 2):
+        return list(kept)
+    return _passing_together(words[half:], test, _passing_together(words[:half], test, kept))
 
 
 class Freedom:
@@ -133,16 +150,27 @@ class Freedom:
             and self._contest.on(problem, like=self._ground, may_blame=False) is Agreement.AGREES
         )
 
-    def _ignored_among(self, words: Sequence[Scalar]) -> Iterator[Scalar]:
-        """Padding may be thousands of words, so they are tried in groups."""
-        if not words or all(
+    def _are_ignored_alike(self, words: Sequence[Scalar]) -> bool:
+        return all(
             self._is_ignored({each: each.number_of(bits) for each in words})
             for bits in _WORD_PATTERNS
-        ):
-            yield from words
-        elif len(words) > 1:
-            yield from self._ignored_among(words[: len(words) // 2])
-            yield from self._ignored_among(words[len(words) // 2 :])
+        )
+
+    def _are_ignored_beside_zeros(self, words: Sequence[Scalar]) -> bool:
+        """A word may count only while a flag is off. So each is zero beside each other that is not.
+
+        Any two positions differ in some bit, which makes a few settings enough.
+        """
+        return all(
+            self._is_ignored(
+                {
+                    each: each.number_of(0 if at >> bit & 1 == side else _ODD_PATTERN)
+                    for at, each in enumerate(words)
+                }
+            )
+            for bit in range((len(words) - 1).bit_length())
+            for side in (0, 1)
+        )
 
     def try_words(self, words: Sequence[Scalar]) -> None:
         """The opaque ones. Those that are most worth trying come first.
@@ -156,5 +184,6 @@ class Freedom:
                 idle.append(each)
             elif self._contest.candidate.sees(each.part) and (tried := tried + 1) <= _MOST_WORDS:
                 self.widen([each])
-        if (ignored := list(self._ignored_among(idle))) and self._can_join(ignored):
-            self.ignored = ignored
+        for test in (self._are_ignored_alike, self._are_ignored_beside_zeros, self._can_join):
+            idle = _passing_together(idle, test)
+        self.ignored = idle
