@@ -1,7 +1,8 @@
 """Builds what tests/llvm holds, with Debian's Clang 22.
 
 A machine with a GPU and no Clang can use what another has built: run `python tests/llvm_project.py
-DIR` there, and set MNEME_TEST_LLVM_BUILDS to a copy of DIR here.
+DIR` there, and set MNEME_TEST_LLVM_BUILDS to a copy of DIR here. Both machines need the same
+version of ptxas, since a test compares machine code. This one needs opt-22 and llc-22 too.
 """
 
 import os

@@ -7,6 +7,7 @@ from model import batch, model
 
 
 def microseconds(step, steps=2000):
+    step()  # The first one loads the kernels.
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(steps):

@@ -14,8 +14,13 @@ def sandbox(variant_program, tmp_path_factory):
     return manual.make_sandbox(tmp_path_factory.mktemp("manual"), variant_program)
 
 
-@pytest.mark.whole_gpu  # Nsight Compute needs that.
-@pytest.mark.parametrize("block", manual.blocks(on_gpu=True), ids=str)
+def as_case(block):
+    """Nsight Compute needs the whole GPU, and whether a candidate is saved depends on its time."""
+    alone = re.search("^ncu |--save|--results-dir", block.text, re.M)
+    return pytest.param(block, marks=[pytest.mark.whole_gpu] if alone else [], id=str(block))
+
+
+@pytest.mark.parametrize("block", [as_case(each) for each in manual.blocks(on_gpu=True)])
 def test_a_block_of_the_manual_runs(block, sandbox, tmp_path):
     block.run(sandbox, tmp_path)
 
@@ -39,8 +44,8 @@ def test_the_tutorial_for_pytorch_ends_with_a_faster_kernel(tmp_path):
     assert verdicts == ["verified", "verified", "NOT VERIFIED"]
     assert re.search("6 trials: (3 verified|3 failed_verification), 3 [vf]", printed)
     assert "Launch fused.py:with_triton with BLOCK=2048" in printed
-    assert re.search(r"replaced (3,9\d\d|4,000) of 4,000 chains", printed)
-    assert "replaced 0 of 10 chains" in printed
+    assert re.search(r"replaced (3,9\d\d|4,00\d) of 4,002 chains", printed), printed
+    assert re.search(r"(?s)replaced 0 of 10 chains.*not seen to free an intermediate", printed)
     first, second = re.findall(r"gradients (\S+)", printed)
     assert first == second
 

@@ -9,12 +9,12 @@ import pytest
 
 import mneme
 from edit_suite import QUICK
-from support import GPU_PROGRAMS, ROOT, by_name, instances, needs, record, run_mneme
+from support import GPU_PROGRAMS, by_name, instances, needs, record, run_mneme
 
 pytestmark = [needs("torch"), needs("triton")]
 
 SCRIPT = GPU_PROGRAMS / "triton_kernels.py"
-LAYER_NORM = ROOT / "tests" / "gpu" / "programs" / "layer_norm"
+LAYER_NORM_MODEL = GPU_PROGRAMS / "layer_norm"
 LAYER_NORM = """#include <cuda_bf16.h>
 using Half = __nv_bfloat16;
 __device__ float sum(float value) {
@@ -131,9 +131,11 @@ def test_a_kernel_that_torch_compile_saved_is_edited(records, tmp_path):
 
 def test_atens_layer_norm_is_replaced_by_cuda_by_triton_and_by_a_function(records):
     record(
-        records, [sys.executable, LAYER_NORM / "model.py"], env={"MNEME_RR_KERNELS": "layer_norm"}
+        records,
+        [sys.executable, LAYER_NORM_MODEL / "model.py"],
+        env={"MNEME_RR_KERNELS": "layer_norm"},
     )
-    (instance,), python = instances(records), LAYER_NORM / "layer_norm.py"
+    (instance,), python = instances(records), LAYER_NORM_MODEL / "layer_norm.py"
     rules = {"rtol": 1.6e-2, "atol": 1e-4}
     with mneme.Replayer(instance, **rules) as replayer:
         for name, options in (("with_torch", {}), ("with_triton", {"defines": {"BLOCK": 4096}})):
