@@ -28,7 +28,9 @@ void launchWithGlobals(std::string_view name, int step) {
                              .y = Output,
                              .factor = 1.5F + static_cast<float>(step),
                              .size = isUsual || name != "global size" ? Count : Count - 3,
-                             .step = step});
+                             .step = step,
+                             .isDense = isUsual || name != "global offset" ? 1 : 0,
+                             .offset = isUsual || name != "global offset" ? 0 : 5});
 #ifdef __CUDACC__
   if (name == "global graph") {
     cudaGraph_t graph = nullptr;
@@ -77,6 +79,12 @@ void launchStep(std::string_view name, int step) {
     launchWithGlobals(name, step);
   else if (name.substr(0, 6) == "layout")
     launch(gather, layoutOf(name, step), Row, Output, Witness);
+  else if (name == "left")
+    launch(rotate, Row, Output, step, 0, !isUsual, isUsual ? 0 : 5, 1, 0, Witness);
+  else if (name == "right")
+    launch(rotate, Row, Output, step, 0, false, 0, isUsual ? 1 : 0, isUsual ? 0 : 5, Witness);
+  else if (name == "mode")
+    launch(damp, Row, Output, isUsual ? 0 : 1, isUsual ? 1.0F : 1.25F, Witness);
   else if (name == "narrow")
     launch(weigh, weight, Row, Output, Witness);
   else if (name == "inner")

@@ -72,6 +72,22 @@ KERNEL gather(INDEX Packed layout, const float *x, float *y, int *witness) {
   testify(i, witness);
 }
 
+/// The edit leaves out both shifts. Each counts only with its flag.
+KERNEL rotate(INDEX const float *x, float *y, int step, int seed, bool goesLeft, int left,
+              int staysPut, int right, int *witness) {
+  const int i = THREAD;
+  const auto shift = static_cast<unsigned>((goesLeft ? left : 0) - (staysPut != 0 ? 0 : right));
+  y[i] +=
+      x[EDIT != 0 ? i : (i + shift) % Count] * static_cast<float>((i % 3) + ((step ^ seed) & 1));
+  testify(i, witness);
+}
+
+/// The edit leaves out the factor, which counts only in another mode.
+KERNEL damp(INDEX const float *x, float *y, int mode, float factor, int *witness) {
+  y[THREAD] += EDIT == 0 && mode != 0 ? factor * x[THREAD] : x[THREAD];
+  testify(THREAD, witness);
+}
+
 /// Its first byte counts, and the others are padding.
 struct Weight {
   unsigned char bytes[96]; // NOLINT(modernize-avoid-c-arrays)
@@ -88,19 +104,23 @@ struct Functor {
   float factor;
   int size;
   int step;
+  int isDense;
+  int offset;
 };
 CONSTANT Functor functor;
 DEVICE int terms;
 
-/// The edit takes the size to be Count, `terms` to be 4, and the two arrays to be apart.
+/// The edit takes the size to be Count and the two arrays to be apart, and leaves out the offset.
 KERNEL applyFunctor(INDEX int *witness) {
   const int i = THREAD;
-  const float first = EDIT == 0 || functor.x != functor.y ? functor.x[i] : -1;
+  const unsigned offset = EDIT != 0 || functor.isDense != 0 ? 0 : functor.offset;
+  const float first = EDIT == 0 || functor.x != functor.y ? functor.x[(i + offset) % Count] : -1;
   if (EDIT != 0 || i < functor.size)
     functor.y[i] = (functor.factor * first) + static_cast<float>(functor.step % 3);
   testify(i, witness);
 }
 
+/// The edit takes `terms` to be 4.
 KERNEL addTerms(INDEX const float *x, float *y, int *witness) {
   const int i = THREAD;
   for (int k = 0; k < (EDIT != 0 ? 4 : terms); ++k)

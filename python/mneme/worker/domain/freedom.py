@@ -6,7 +6,7 @@ interval in which the oracle is well behaved and the candidate agrees.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from mneme._support import progress
@@ -14,6 +14,7 @@ from mneme.model.domain import Stance
 from mneme.model.problem import Problem
 from mneme.worker.contest import Agreement, Contest
 from mneme.worker.domain.scalar_search import Need, ScalarSearch
+from mneme.worker.domain.together import halvings, passing_together
 from mneme.worker.problems.scalars import Scalar, Setting, Tier
 
 #: At most so many words of undeclared structures are tried one by one.
@@ -23,24 +24,31 @@ _MOST_WORDS = 32
 _SLOWDOWN, _DELAY = 4, 300_000
 #: It is a size if a smaller value leaves the oracle no more than this share of its time.
 _SPEED_UP = 0.7
-#: It is large as an integer, NaN as a float, and not zero as a byte.
-_ODD_PATTERN = 0x7FFF_FFF1
-_WORD_PATTERNS = 0, 1, 0x0101_0101, 0x3F80_0000, _ODD_PATTERN, 0xFFFF_FFFF
+_WORD_PATTERNS = 0, 1, 0x0101_0101, 0x3F80_0000, 0x7FFF_FFF1, 0xFFFF_FFFF
 
 
-def _passing_together(
-    words: Sequence[Scalar], test: Callable[[Sequence[Scalar]], bool], kept: Sequence[Scalar] = ()
-) -> list[Scalar]:
-    """Adds to `kept` those words with which it still passes the test.
+def _mixed(scalars: Sequence[Scalar]) -> Iterator[Setting]:
+    """Each gets another of its first tier's values, in case the candidate confuses two."""
+    values = [each.tiers[0].values for each in scalars]
+    for number in (0, 1, -1) if scalars[1:] else ():
+        yield {s: values[at][(number + at) % len(values[at])] for at, s in enumerate(scalars)}
 
-    Padding may be thousands of words, so they are tried in groups. Two groups that pass apart may
-    fail together, as a flag does with the stride that it turns on.
+
+def _switched(scalars: Sequence[Scalar]) -> Iterator[Setting]:
+    """A scalar may count only once a flag is negated, or an integer is zero.
+
+    So each such switch is thrown while each other scalar is neither zero nor as recorded.
     """
-    if not words or test([*kept, *words]):
-        return [*kept, *words]
-    if not (half := len(words) // 2):
-        return list(kept)
-    return _passing_together(words[half:], test, _passing_together(words[:half], test, kept))
+
+    def value(scalar: Scalar, is_thrown: bool) -> float:
+        if scalar.is_flag:
+            return int(bool(scalar.number) != is_thrown)
+        if is_thrown and not scalar.dtype.is_float:
+            return 0
+        return next(filter(None, scalar.tiers[0].values), scalar.number)
+
+    for thrown in halvings(len(scalars)):
+        yield dict(zip(scalars, map(value, scalars, thrown), strict=True))
 
 
 class Freedom:
@@ -51,6 +59,8 @@ class Freedom:
         self._oracle, self._ground = contest.oracle, search.problems.ground
         #: The widest tier that each free scalar has passed.
         self.tiers: dict[Scalar, Tier] = {}
+        #: The scalars at whose other values the candidate is wrong once further ones change too.
+        self.fixed: set[Scalar] = set()
         #: Opaque words of which neither kernel takes any notice.
         self.ignored: list[Scalar] = []
         self.needs: list[Need] = []
@@ -121,26 +131,25 @@ class Freedom:
                 return False
         return bool(settings)
 
-    def _can_join(self, scalars: Sequence[Scalar]) -> bool:
-        """Each gets another of its first tier's values, in case the candidate confuses two."""
-        everything = [*self.tiers, *scalars]
-        for number in (0, 1, -1) if everything[1:] else ():
-            values = (each.tiers[0].values for each in everything)
-            joint = {
-                s: own[(number + at) % len(own)]
-                for at, (s, own) in enumerate(zip(everything, values, strict=True))
-            }
-            if self._search.meets(joint) and self._on(joint) is not Agreement.AGREES:
-                return False
-        return True
+    def _on_joining(self, scalars: Sequence[Scalar]) -> Agreement:
+        """They change together, and with the flags and the scalars that are free already."""
+        free = [*self.tiers, *scalars]
+        flags = dict.fromkeys(e for setting, _ in self._search.agreed for e in setting if e.is_flag)
+        settings = itertools.chain(_mixed(free), _switched([*flags, *free]))
+        found = map(self._on, filter(self._search.meets, settings))
+        return next((each for each in found if each is not Agreement.AGREES), Agreement.AGREES)
 
     def widen(self, scalars: Sequence[Scalar]) -> None:
         for scalar in progress.each("trying far values", scalars):
             if scalar in self._search.restricted or self._is_size(scalar):
                 continue
             passed = list(itertools.takewhile(partial(self._passes, scalar), scalar.tiers))
-            if passed and not self._is_clamped(scalar) and self._can_join([scalar]):
+            if not passed or self._is_clamped(scalar):
+                continue
+            if (found := self._on_joining([scalar])) is Agreement.AGREES:
                 self.tiers[scalar] = passed[-1]
+            elif found is Agreement.DIFFERS:
+                self.fixed.add(scalar)
 
     def _is_ignored(self, setting: Setting) -> bool:
         problem = self._search.problem(setting)
@@ -150,26 +159,10 @@ class Freedom:
             and self._contest.on(problem, like=self._ground, may_blame=False) is Agreement.AGREES
         )
 
-    def _are_ignored_alike(self, words: Sequence[Scalar]) -> bool:
+    def _are_ignored(self, words: Sequence[Scalar]) -> bool:
         return all(
             self._is_ignored({each: each.number_of(bits) for each in words})
             for bits in _WORD_PATTERNS
-        )
-
-    def _are_ignored_beside_zeros(self, words: Sequence[Scalar]) -> bool:
-        """A word may count only while a flag is off. So each is zero beside each other that is not.
-
-        Any two positions differ in some bit, which makes a few settings enough.
-        """
-        return all(
-            self._is_ignored(
-                {
-                    each: each.number_of(0 if at >> bit & 1 == side else _ODD_PATTERN)
-                    for at, each in enumerate(words)
-                }
-            )
-            for bit in range((len(words) - 1).bit_length())
-            for side in (0, 1)
         )
 
     def try_words(self, words: Sequence[Scalar]) -> None:
@@ -184,6 +177,7 @@ class Freedom:
                 idle.append(each)
             elif self._contest.candidate.sees(each.part) and (tried := tried + 1) <= _MOST_WORDS:
                 self.widen([each])
-        for test in (self._are_ignored_alike, self._are_ignored_beside_zeros, self._can_join):
-            idle = _passing_together(idle, test)
-        self.ignored = idle
+        self.ignored = passing_together(
+            passing_together(idle, self._are_ignored),
+            lambda some: self._on_joining(some) is Agreement.AGREES,
+        )

@@ -15,6 +15,8 @@ from mneme.worker.problems.scalars import Scalar
 
 def interval_of(scalar: Scalar, search: ScalarSearch, freedom: Freedom) -> Interval:
     """It is evidence, so a size never reaches past its recorded value."""
+    if scalar in freedom.fixed:
+        return Interval(scalar.number, scalar.number)
     if tier := freedom.tiers.get(scalar):
         return Interval(min(tier.ends), max(tier.ends)) if tier.ends else Interval()
     values = [setting[scalar] for setting, _ in search.agreed if scalar in setting]

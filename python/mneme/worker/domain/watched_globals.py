@@ -4,7 +4,8 @@
 argument, which comes after the kernel's own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from mneme.planning.values import Value
 from mneme.replacement.formula import Span
 from mneme.replacement.model import Equals
 from mneme.snapshots.pieces import Bytes
+from mneme.worker.domain.together import halvings, passing_together
 
 _WORD = 4
 #: The bits of a float are hardly ever below this, and a size mostly is.
@@ -30,6 +32,7 @@ _MOST_GROUPS = 128
 
 #: Whether both kernels are still right with those bits of that row flipped.
 IsData: TypeAlias = Callable[[int, Bytes], bool]
+_Values: TypeAlias = Callable[[NDArray[np.uint32]], Iterator[NDArray[np.uint32]]]
 
 
 class Global(NamedTuple):
@@ -81,43 +84,45 @@ def used_pointers(
     return [] if not pointers or is_data(found.row, bits) else pointers
 
 
+def _smaller(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """A zero of either sign stays."""
+    return np.where(words << 1 != 0, words - 1, words)
+
+
 def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
     """They change a size or an index, but move a float by only its last bit.
 
     Smaller ones come first, so that a size shows itself before it can cause a fault.
     """
     is_small = words < _SMALL
-    yield words - (words << 1 != 0)
+    yield _smaller(words)
     yield np.where(is_small, words // 2, words)
     yield words + 1
     yield np.where(is_small, 2 * words + 64, words)
 
 
-class _Search:
-    """Most words of a global are data or unused, so they are tried in groups."""
+def _switched_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
+    """Each word is smaller while each other is larger, since one may be a flag for the other."""
+    for is_smaller in halvings(words.size):
+        yield np.where(is_smaller, _smaller(words), words + 1)
 
-    def __init__(self, found: Global, is_data: IsData) -> None:
-        self._found, self._is_data, self._groups = found, is_data, 0
-        self._words = np.pad(found.data, (0, -found.data.size % _WORD)).view(np.uint32)
 
-    def _are_data(self, numbers: Ints) -> bool:
-        for values in _other_values(self._words[numbers]):
-            flips = np.zeros_like(self._words)
-            flips[numbers] = self._words[numbers] ^ values
-            bits = flips.view(np.uint8)[: self._found.data.size]
-            if bits.any() and not self._is_data(self._found.row, bits):
+def _data_among(numbers: list[int], found: Global, is_data: IsData) -> list[int]:
+    """The other words steer the recorded kernel, or the candidate takes them for granted."""
+    words = np.pad(found.data, (0, -found.data.size % _WORD)).view(np.uint32)
+
+    def are_data(values_for: _Values, some: Sequence[int]) -> bool:
+        for values in values_for(own := words[list(some)]):
+            flips = np.zeros_like(words)
+            flips[list(some)] = own ^ values
+            bits = flips.view(np.uint8)[: found.data.size]
+            if bits.any() and not is_data(found.row, bits):
                 return False
         return True
 
-    def fixed_among(self, numbers: Ints) -> list[int]:
-        """The words that steer the recorded kernel, or that the candidate takes for granted."""
-        self._groups += 1
-        if self._groups > _MOST_GROUPS:
-            return list(numbers.tolist())
-        if self._are_data(numbers):
-            return []
-        halves = np.array_split(numbers, 2) if numbers.size > 1 else []
-        return [each for half in halves for each in self.fixed_among(half)] or numbers.tolist()
+    for values_for in (_other_values, _switched_values):
+        numbers = passing_together(numbers, partial(are_data, values_for), _MOST_GROUPS)
+    return numbers
 
 
 def fixed_words(
@@ -126,7 +131,7 @@ def fixed_words(
     """The conditions on all that is not one of those pointers."""
     taken = [each.part.offset // _WORD + half for each in pointers for half in (0, 1)]
     numbers = np.setdiff1d(found.inputs // _WORD, taken)
-    fixed = _Search(found, is_data).fixed_among(numbers) if numbers.size else []
+    fixed = np.setdiff1d(numbers, _data_among(numbers.tolist(), found, is_data)).tolist()
     for start, stop in round_out(from_pairs((n * _WORD, (n + 1) * _WORD) for n in fixed)).tolist():
         data, name = found.data[start:stop].tobytes(), source_name(found.symbol)
         number = int.from_bytes(data, "little", signed=True)
