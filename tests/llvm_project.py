@@ -2,7 +2,7 @@
 
 A machine with a GPU and no Clang can use what another has built: run `python tests/llvm_project.py
 DIR` there, and set MNEME_TEST_LLVM_BUILDS to a copy of DIR here. Both machines need the same
-version of ptxas, since a test compares machine code. This one needs opt-22 and llc-22 too.
+version of ptxas, since a test compares machine code. The GPU's machine needs opt-22 and llc-22.
 """
 
 import os

@@ -37,7 +37,8 @@ def _mixed(scalars: Sequence[Scalar]) -> Iterator[Setting]:
 def _switched(scalars: Sequence[Scalar]) -> Iterator[Setting]:
     """A scalar may count only once a flag is negated, or an integer is zero.
 
-    So each such switch is thrown while each other scalar is neither zero nor as recorded.
+    So for any two scalars, some setting negates or zeroes the first, and gives the second a value
+    that is neither zero nor the recorded one.
     """
 
     def value(scalar: Scalar, is_thrown: bool) -> float:
@@ -59,7 +60,7 @@ class Freedom:
         self._oracle, self._ground = contest.oracle, search.problems.ground
         #: The widest tier that each free scalar has passed.
         self.tiers: dict[Scalar, Tier] = {}
-        #: The scalars at whose other values the candidate is wrong once further ones change too.
+        #: Scalars that pass alone and fail together with others. They keep their recorded values.
         self.fixed: set[Scalar] = set()
         #: Opaque words of which neither kernel takes any notice.
         self.ignored: list[Scalar] = []
@@ -132,7 +133,7 @@ class Freedom:
         return bool(settings)
 
     def _on_joining(self, scalars: Sequence[Scalar]) -> Agreement:
-        """They change together, and with the flags and the scalars that are free already."""
+        """Changes these scalars together with the flags, and with those that are already free."""
         free = [*self.tiers, *scalars]
         flags = dict.fromkeys(e for setting, _ in self._search.agreed for e in setting if e.is_flag)
         settings = itertools.chain(_mixed(free), _switched([*flags, *free]))

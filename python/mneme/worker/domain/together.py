@@ -1,9 +1,11 @@
 """Finds the values that may change together.
 
-Values that each may change alone need not. A stride may count only while a flag is off.
+Two values may each be harmless alone, and yet matter when both change. For example, a kernel may
+use a stride only while a flag is off.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -11,18 +13,17 @@ T = TypeVar("T")
 
 
 def passing_together(
-    items: Sequence[T], test: Callable[[Sequence[T]], bool], most_tests: int | None = None
+    items: Sequence[T], test: Callable[[Sequence[T]], bool], most_tests: float = math.inf
 ) -> list[T]:
-    """Those of the items that pass the test as a whole. Of two that clash, the first is kept.
+    """Returns items that pass the test together. If two pass only apart, the first is kept.
 
-    Padding may be thousands of words, so they are tried in groups. Those that are left after
-    `most_tests` count as failed.
+    Padding may be thousands of words, so the items are tried in groups. Items that are still
+    untried after `most_tests` are left out.
     """
     kept, groups = list[T](), [items] if items else []
-    for _ in itertools.islice(itertools.count(), most_tests):
-        if not groups:
-            break
-        if test([*kept, *(group := groups.pop())]):
+    while groups and most_tests > 0:
+        group, most_tests = groups.pop(), most_tests - 1
+        if test([*kept, *group]):
             kept += group
         elif half := len(group) // 2:
             groups += [group[half:], group[:half]]
@@ -30,9 +31,9 @@ def passing_together(
 
 
 def halvings(count: int) -> Iterator[list[bool]]:
-    """A few ways to choose about half of so many items. Each is chosen without each other in one.
+    """Yields masks over `count` items. For any two items A and B, some mask has A and lacks B.
 
-    They follow the bits of the items' positions, since any two positions differ in some bit.
+    Each mask is one bit of the items' positions, or its negation, so a few masks are enough.
     """
     for bit, side in itertools.product(range((count - 1).bit_length()), (0, 1)):
         yield [at >> bit & 1 == side for at in range(count)]

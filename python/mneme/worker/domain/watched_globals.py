@@ -85,7 +85,7 @@ def used_pointers(
 
 
 def _smaller(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """A zero of either sign stays."""
+    """Subtracts one from each word, except from 0 and from the float -0.0."""
     return np.where(words << 1 != 0, words - 1, words)
 
 
@@ -102,13 +102,13 @@ def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
 
 
 def _switched_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
-    """Each word is smaller while each other is larger, since one may be a flag for the other."""
+    """Some words get smaller while the rest get larger, since one may be a flag for another."""
     for is_smaller in halvings(words.size):
         yield np.where(is_smaller, _smaller(words), words + 1)
 
 
 def _data_among(numbers: list[int], found: Global, is_data: IsData) -> list[int]:
-    """The other words steer the recorded kernel, or the candidate takes them for granted."""
+    """The words that may change: they steer no address, and the candidate follows them."""
     words = np.pad(found.data, (0, -found.data.size % _WORD)).view(np.uint32)
 
     def are_data(values_for: _Values, some: Sequence[int]) -> bool:
