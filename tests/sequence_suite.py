@@ -119,10 +119,11 @@ class SequenceSuite(Chaining):
         assert result.verified, result.error
         assert "1 <= n <= 4096" in result.domain.text
         # No step touches `witness`. If it lies just behind `y`, it may be the end of that array.
-        assert (sorted(result.domain.apart), result.domain.relations) in (
-            (["witness", "x", "y"], []),
-            (["x", "y"], ["witness lies 16,384 bytes after y"]),
-        )
+        values = {each.name: each.value for each in recorded("plain").arguments}
+        expected = ["witness", "x", "y"], []
+        if values["witness"] == values["y"] + 16384:
+            expected = ["x", "y"], ["witness lies 16,384 bytes after y"]
+        assert (sorted(result.domain.apart), result.domain.relations) == expected
 
     def test_one_that_is_wrong_on_other_values_is_refused(self, recorded):
         result = self.judged(recorded("plain"), self.fused(1))
