@@ -64,6 +64,7 @@ class ConditionSuite(Replacing):
             ("left", "left is 0"),
             ("right", "right is 0"),
             ("mode", "factor is 1\n"),
+            ("tail", "mode is 0\n"),
             ("global offset", "functor+"),
             ("global size", "functor+20 is 1024"),
             ("global terms", "terms is 4"),
@@ -74,6 +75,10 @@ class ConditionSuite(Replacing):
     ):
         said = self.expect(saved(case), program, case, 6)
         assert f"left 4 launches alone: it was verified only where {reason}" in said
+
+    @pytest.mark.parametrize("case", ["left", "right", "mode", "tail", "global offset"])
+    def test_an_edit_that_is_right_in_each_mode_serves_them_all(self, program, recorded, case):
+        self.expect(self.save(recorded(case), self.edit(2)), program, case, 10)
 
     def test_pointers_in_a_global_are_guarded_too(self, program, recorded):
         """Which condition fails first depends on whether the two allocations are neighbours."""

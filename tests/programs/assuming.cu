@@ -85,6 +85,8 @@ void launchStep(std::string_view name, int step) {
     launch(rotate, Row, Output, step, 0, false, 0, isUsual ? 1 : 0, isUsual ? 0 : 5, Witness);
   else if (name == "mode")
     launch(damp, Row, Output, isUsual ? 0 : 1, isUsual ? 1.0F : 1.25F, Witness);
+  else if (name == "tail")
+    launch(blend, Row, Output, isUsual ? Count : Count - 3, isUsual ? 0 : 1, Witness);
   else if (name == "narrow")
     launch(weigh, weight, Row, Output, Witness);
   else if (name == "inner")

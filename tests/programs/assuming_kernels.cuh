@@ -72,19 +72,26 @@ KERNEL gather(INDEX Packed layout, const float *x, float *y, int *witness) {
   testify(i, witness);
 }
 
-/// The edit leaves out both shifts. Each counts only with its flag.
+/// EDIT 1 leaves out both shifts, each of which counts only with its flag. EDIT 2 is right.
 KERNEL rotate(INDEX const float *x, float *y, int step, int seed, bool goesLeft, int left,
               int staysPut, int right, int *witness) {
   const int i = THREAD;
   const auto shift = static_cast<unsigned>((goesLeft ? left : 0) - (staysPut != 0 ? 0 : right));
   y[i] +=
-      x[EDIT != 0 ? i : (i + shift) % Count] * static_cast<float>((i % 3) + ((step ^ seed) & 1));
+      x[EDIT == 1 ? i : (i + shift) % Count] * static_cast<float>((i % 3) + ((step ^ seed) & 1));
   testify(i, witness);
 }
 
-/// The edit leaves out the factor, which counts only in another mode.
+/// EDIT 1 leaves out the factor, which counts only in another mode. EDIT 2 is right.
 KERNEL damp(INDEX const float *x, float *y, int mode, float factor, int *witness) {
-  y[THREAD] += EDIT == 0 && mode != 0 ? factor * x[THREAD] : x[THREAD];
+  y[THREAD] += EDIT != 1 && mode != 0 ? factor * x[THREAD] : x[THREAD];
+  testify(THREAD, witness);
+}
+
+/// EDIT 1 drops the last `n % 4` elements, but only in another mode. EDIT 2 is right.
+KERNEL blend(INDEX const float *x, float *y, int n, int mode, int *witness) {
+  if (const int i = THREAD; i < (EDIT == 1 && mode != 0 ? n / 4 * 4 : n))
+    y[i] += mode != 0 ? 2 * x[i] : x[i];
   testify(THREAD, witness);
 }
 
@@ -110,10 +117,10 @@ struct Functor {
 CONSTANT Functor functor;
 DEVICE int terms;
 
-/// The edit takes the size to be Count and the two arrays to be apart, and leaves out the offset.
+/// The edit takes the size to be Count and the two arrays to be apart, and EDIT 1 drops the offset.
 KERNEL applyFunctor(INDEX int *witness) {
   const int i = THREAD;
-  const unsigned offset = EDIT != 0 || functor.isDense != 0 ? 0 : functor.offset;
+  const unsigned offset = EDIT == 1 || functor.isDense != 0 ? 0 : functor.offset;
   const float first = EDIT == 0 || functor.x != functor.y ? functor.x[(i + offset) % Count] : -1;
   if (EDIT != 0 || i < functor.size)
     functor.y[i] = (functor.factor * first) + static_cast<float>(functor.step % 3);

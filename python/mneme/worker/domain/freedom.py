@@ -52,6 +52,19 @@ def _switched(scalars: Sequence[Scalar]) -> Iterator[Setting]:
         yield dict(zip(scalars, map(value, scalars, thrown), strict=True))
 
 
+def _at_smaller_sizes(scalars: Sequence[Scalar], agreed: Sequence[Setting]) -> Iterator[Setting]:
+    """An integer that is 0 or 1 may choose a mode with a loop of its own, which may drop a tail.
+
+    So those are negated beside the first smaller value that each size has `agreed` at.
+    """
+    modes = {e: 1 - e.number for e in scalars if not e.dtype.is_float and e.number in (0, 1)}
+    firsts: dict[frozenset[Scalar], Setting] = {}
+    for setting in agreed if modes else ():
+        if all(each.may_be_size for each in setting):
+            firsts.setdefault(frozenset(setting), setting)
+    return ({**each, **modes} for each in firsts.values())
+
+
 class Freedom:
     """Its methods raise TrialError and NoRoomError."""
 
@@ -133,10 +146,10 @@ class Freedom:
         return bool(settings)
 
     def _on_joining(self, scalars: Sequence[Scalar]) -> Agreement:
-        """Changes these scalars together with the flags, and with those that are already free."""
-        free = [*self.tiers, *scalars]
-        flags = dict.fromkeys(e for setting, _ in self._search.agreed for e in setting if e.is_flag)
-        settings = itertools.chain(_mixed(free), _switched([*flags, *free]))
+        """Changes these scalars together with the flags, the sizes, and those already free."""
+        free, agreed = [*self.tiers, *scalars], [setting for setting, _ in self._search.agreed]
+        flags = dict.fromkeys(each for setting in agreed for each in setting if each.is_flag)
+        settings = *_mixed(free), *_switched([*flags, *free]), *_at_smaller_sizes(scalars, agreed)
         found = map(self._on, filter(self._search.meets, settings))
         return next((each for each in found if each is not Agreement.AGREES), Agreement.AGREES)
 
