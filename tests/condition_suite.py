@@ -10,6 +10,7 @@ import pytest
 from mneme.replacement.description import describe_saved
 from mneme.replacement.store import checksum_of
 from replacement_suite import Replacing, run_with
+from rule_suite import PROGRAMS
 from support import run_mneme
 
 KERNELS = '#include "assuming_kernels.cuh"\n'
@@ -135,3 +136,23 @@ class ConditionSuite(Replacing):
         first, second = (saved("pool", name) for name in "ab")
         said = run_mneme("run", "--use", first, "--use", second, "--", program, "pool").stderr
         assert "with b: all are counted under another --use" in said
+
+
+@pytest.mark.parametrize(
+    "kernel", re.findall(r"KERNEL (\w+)", (PROGRAMS / "switched_kernels.cuh").read_text())
+)
+class SwitchSuite(Replacing):
+    @pytest.fixture
+    def program(self, build):
+        return build("switched.cu")
+
+    def edit(self, number):
+        return super().edit(number, '#include "switched_kernels.cuh"\n')
+
+    def test_an_edit_that_is_wrong_only_for_two_other_values_does_not_get_them(
+        self, program, recorded, kernel
+    ):
+        self.expect(self.save(recorded(kernel), self.edit(1)), program, kernel, 6)
+
+    def test_a_right_edit_gets_them(self, program, recorded, kernel):
+        self.expect(self.save(recorded(kernel), self.edit(2)), program, kernel, 10)

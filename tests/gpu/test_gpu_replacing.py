@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mneme
-from condition_suite import ConditionSuite
+from condition_suite import ConditionSuite, SwitchSuite
 from mneme.replacement.store import checksum_of
 from replacement_suite import GateSuite, ReplacementSuite, Replacing, printed, run_with
 from rule_suite import PROGRAMS
@@ -121,6 +121,10 @@ class TestOnGpu(OnGpu, ReplacementSuite):
         assert re.search(
             "launch 5: the kernel faulted .*, and the original kernel does not", said
         ), said
+
+
+class TestSwitchesOnGpu(OnGpu, SwitchSuite):
+    pass
 
 
 class TestConditionsOnGpu(OnGpu, ConditionSuite):

@@ -1,6 +1,6 @@
 """`mneme run` and the gate over many kernels, on the host vendor."""
 
-from condition_suite import ConditionSuite
+from condition_suite import ConditionSuite, SwitchSuite
 from replacement_suite import GateSuite, ReplacementSuite
 from variant_suite import OnHost
 
@@ -10,6 +10,10 @@ class TestOnHost(OnHost, ReplacementSuite):
 
 
 class TestGateOnHost(OnHost, GateSuite):
+    pass
+
+
+class TestSwitchesOnHost(OnHost, SwitchSuite):
     pass
 
 

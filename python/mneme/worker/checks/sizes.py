@@ -26,9 +26,10 @@ from mneme.worker.domain.first_call import is_sized_by_first_call, pins
 from mneme.worker.domain.freedom import Freedom
 from mneme.worker.domain.layout import VECTOR_ALIGNMENT, Group, groups_of, layout_conditions
 from mneme.worker.domain.limits import equalities, interval_of, launch_conditions
+from mneme.worker.domain.modes import Modes
 from mneme.worker.domain.reaches import Reaches
 from mneme.worker.domain.scalar_search import Need, ScalarSearch
-from mneme.worker.domain.watched_globals import Global, fixed_words, read_globals, used_pointers
+from mneme.worker.domain.watched_globals import Global, Words, read_globals, used_pointers
 from mneme.worker.problems.pointers import Pointers
 from mneme.worker.problems.scalars import Scalar, scalars_in
 from mneme.worker.problems.settings import ScalarProblems
@@ -57,6 +58,19 @@ def _changes_in(problem: Problem) -> list[InputChange]:
 
 def _recorded_stop(group: Group) -> int:
     return group.stop - group.pointers[0].address
+
+
+def _agrees_with_flips(
+    contest: Contest,
+    ground: Problem | None,
+    flips: Mapping[int, Bytes],
+    like: Problem | None = None,
+) -> bool:
+    if not ground:
+        return False
+    name = cache.digest(*(part for row, bits in flips.items() for part in (row, bits.tobytes())))
+    problem = ground + Problem(flips=flips, name=name)
+    return contest.on(problem, like=like, may_blame=False) is Agreement.AGREES
 
 
 class Sizes:
@@ -138,38 +152,37 @@ class Sizes:
     def _with_globals(
         self, contest: Contest, ground: Problem | None, evidence: Evidence
     ) -> Pointers:
-        """Adds the conditions on globals. Returns the pointers in use, also those in globals."""
+        """The pointers in use, also those in globals."""
         reference = self._reference
-
-        def is_data(row: int, bits: Bytes, *, must_be_idle: bool = False) -> bool:
-            if not ground:
-                return False
-            name = cache.digest(row, bits.tobytes())
-            problem = ground + Problem(flips={row: bits}, name=name)
-            like = ground if must_be_idle else None
-            return contest.on(problem, like=like, may_blame=False) is Agreement.AGREES
-
-        is_idle = partial(is_data, must_be_idle=True)
-        held = {
-            at: used_pointers(each, at, reference.memory, is_idle)
-            for at, each in self._globals.items()
-        }
+        is_idle = partial(_agrees_with_flips, contest, ground, like=ground)
         fields = reference.values.fields
+        held = [
+            pointer
+            for at, each in self._globals.items()
+            for pointer in used_pointers(each, at, reference.memory, is_idle)
+        ]
         if reference.launch.sequence and ground:
             self._stale = self._stale or StalePointers(reference, contest.oracle, self._pointers)
             fields = self._stale.without_stale(ground, contest.candidate, evidence)
-        fields, pointers = [*fields, *(e for own in held.values() for e in own)], self._pointers
-        if fields != reference.values.fields:
-            pointers = Pointers(reference, self._footprint, fields)
-        constants = {e.symbol for e in reference.kernel.program.variables if e.is_constant}
+        if (fields := [*fields, *held]) == reference.values.fields:
+            return self._pointers
+        return Pointers(reference, self._footprint, fields)
+
+    def _watch_globals(
+        self, contest: Contest, grounds: Sequence[Problem], evidence: Evidence, pointers: Pointers
+    ) -> None:
+        """Adds the conditions on their words. Without grounds, each keeps its recorded value."""
+        held = {at: [e for e in pointers.rows if e.part.argument == at] for at in self._globals}
+        words = Words(self._globals, held)
+        tests = [partial(_agrees_with_flips, contest, each) for each in grounds]
+        data = words.data(tests[0], tests[1:]) if tests else []
+        constants = {e.symbol for e in self._reference.kernel.program.variables if e.is_constant}
         for at, found in self._globals.items():
-            own = [each for each in held[at] if each in pointers.rows]
-            words = list(fixed_words(found, at, own, is_data))
-            evidence.of_globals += words
-            if own or words:
+            fixed = list(words.conditions(at, data))
+            evidence.of_globals += fixed
+            if held[at] or fixed:
                 is_constant = found.symbol in constants
                 evidence.watched.append(Watched(at, found.symbol, found.data.size, is_constant))
-        return pointers
 
     def _lay_out(
         self,
@@ -220,6 +233,10 @@ class Sizes:
         freedom.widen(problems.scalars)
         if is_thorough:
             freedom.try_words([e for e in self._scalars_for(contest.candidate) if e.is_opaque])
+        modes = Modes(search, freedom)
+        modes.narrow()
+        if is_thorough and self._globals:
+            self._watch_globals(contest, [problems.ground, *modes.problems()], evidence, pointers)
         tried = dict.fromkeys([*problems.scalars, *freedom.tiers])
         evidence.intervals = {each: interval_of(each, search, freedom) for each in tried}
         sizes = [each for each in evidence.varied if each.may_be_size and each not in freedom.tiers]
@@ -243,6 +260,7 @@ class Sizes:
         pointers, evidence.has_untried_globals = self._pointers, bool(self._globals)
         if contest.trial.checks.is_for_saving:
             pointers = self._with_globals(contest, None, evidence)
+            self._watch_globals(contest, (), evidence, pointers)
         groups = groups_of(pointers, lambda _: False)
         self._lay_out(contest, evidence, pointers, groups, {}, _recorded_stop)
         if contest.candidate.step.is_launcher:

@@ -34,6 +34,11 @@ def _mixed(scalars: Sequence[Scalar]) -> Iterator[Setting]:
         yield {s: values[at][(number + at) % len(values[at])] for at, s in enumerate(scalars)}
 
 
+def other_value(scalar: Scalar) -> float:
+    """One that is neither zero nor the recorded one."""
+    return next(filter(None, scalar.tiers[0].values), scalar.number)
+
+
 def _switched(scalars: Sequence[Scalar]) -> Iterator[Setting]:
     """A scalar may count only once a flag is negated, or an integer is zero.
 
@@ -46,23 +51,10 @@ def _switched(scalars: Sequence[Scalar]) -> Iterator[Setting]:
             return int(bool(scalar.number) != is_thrown)
         if is_thrown and not scalar.dtype.is_float:
             return 0
-        return next(filter(None, scalar.tiers[0].values), scalar.number)
+        return other_value(scalar)
 
     for thrown in halvings(len(scalars)):
         yield dict(zip(scalars, map(value, scalars, thrown), strict=True))
-
-
-def _at_smaller_sizes(scalars: Sequence[Scalar], agreed: Sequence[Setting]) -> Iterator[Setting]:
-    """An integer that is 0 or 1 may choose a mode with a loop of its own, which may drop a tail.
-
-    So those are negated beside the first smaller value that each size has `agreed` at.
-    """
-    modes = {e: 1 - e.number for e in scalars if not e.dtype.is_float and e.number in (0, 1)}
-    firsts: dict[frozenset[Scalar], Setting] = {}
-    for setting in agreed if modes else ():
-        if all(each.may_be_size for each in setting):
-            firsts.setdefault(frozenset(setting), setting)
-    return ({**each, **modes} for each in firsts.values())
 
 
 class Freedom:
@@ -79,9 +71,13 @@ class Freedom:
         self.ignored: list[Scalar] = []
         self.needs: list[Need] = []
 
-    def _on(self, setting: Setting) -> Agreement:
+    def on(self, setting: Setting) -> Agreement:
         may_blame = self._stance is Stance.KEEPS_ALL
         return self._contest.on_data(self._search.problem(setting), may_blame=may_blame)
+
+    def fix(self, scalar: Scalar) -> None:
+        self.tiers.pop(scalar, None)
+        self.fixed.add(scalar)
 
     def _takes_long(self, problem: Problem) -> bool:
         times = self._oracle.times
@@ -135,7 +131,7 @@ class Freedom:
     def _passes(self, scalar: Scalar, tier: Tier) -> bool:
         settings = [each for each in ({scalar: e} for e in tier.values) if self._search.meets(each)]
         for setting in settings:
-            found, problem = self._on(setting), self._search.problem(setting)
+            found, problem = self.on(setting), self._search.problem(setting)
             # Only the gate's kernel must agree beyond a size's interval, as it might be run there.
             is_need = self._stance is Stance.KEEPS_ALL or not scalar.may_be_size
             if found is Agreement.DIFFERS and is_need and not scalar.is_opaque:
@@ -146,11 +142,11 @@ class Freedom:
         return bool(settings)
 
     def _on_joining(self, scalars: Sequence[Scalar]) -> Agreement:
-        """Changes these scalars together with the flags, the sizes, and those already free."""
-        free, agreed = [*self.tiers, *scalars], [setting for setting, _ in self._search.agreed]
-        flags = dict.fromkeys(each for setting in agreed for each in setting if each.is_flag)
-        settings = *_mixed(free), *_switched([*flags, *free]), *_at_smaller_sizes(scalars, agreed)
-        found = map(self._on, filter(self._search.meets, settings))
+        """Changes these scalars together with the flags and with those already free."""
+        free, agreed = [*self.tiers, *scalars], self._search.agreed
+        flags = dict.fromkeys(each for setting, _ in agreed for each in setting if each.is_flag)
+        settings = *_mixed(free), *_switched([*flags, *free])
+        found = map(self.on, filter(self._search.meets, settings))
         return next((each for each in found if each is not Agreement.AGREES), Agreement.AGREES)
 
     def widen(self, scalars: Sequence[Scalar]) -> None:
@@ -163,7 +159,7 @@ class Freedom:
             if (found := self._on_joining([scalar])) is Agreement.AGREES:
                 self.tiers[scalar] = passed[-1]
             elif found is Agreement.DIFFERS:
-                self.fixed.add(scalar)
+                self.fix(scalar)
 
     def _is_ignored(self, setting: Setting) -> bool:
         problem = self._search.problem(setting)

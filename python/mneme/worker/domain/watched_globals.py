@@ -4,8 +4,7 @@
 argument, which comes after the kernel's own.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,11 +26,13 @@ from mneme.worker.domain.together import halvings, passing_together
 _WORD = 4
 #: The bits of a float are hardly ever below this, and a size mostly is.
 _SMALL = 2**24
+#: They change a number plainly, whether the word is a float or the upper half of a double.
+_SOME_FLOAT, _MANTISSA_BIT = 0x3FC1_3FC1, 1 << 19
 #: After so many groups of words have been tried, the rest keep their recorded values.
 _MOST_GROUPS = 128
 
-#: Whether both kernels are still right with those bits of that row flipped.
-IsData: TypeAlias = Callable[[int, Bytes], bool]
+#: Whether both kernels are still right with those bits flipped. The keys are the globals' rows.
+IsData: TypeAlias = Callable[[Mapping[int, Bytes]], bool]
 _Values: TypeAlias = Callable[[NDArray[np.uint32]], Iterator[NDArray[np.uint32]]]
 
 
@@ -81,7 +82,7 @@ def used_pointers(
     pointers, bits = list(_pointers_in(found, argument, memory)), np.zeros_like(found.data)
     for each in pointers:
         bits[each.part.offset :][:POINTER_SIZE] = list(each.data)
-    return [] if not pointers or is_data(found.row, bits) else pointers
+    return [] if not pointers or is_data({found.row: bits}) else pointers
 
 
 def _smaller(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -90,15 +91,16 @@ def _smaller(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
 
 
 def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
-    """They change a size or an index, but move a float by only its last bit.
+    """A word's type is not known, so it is changed as an integer and then as a float.
 
-    Smaller ones come first, so that a size shows itself before it can cause a fault.
+    Smaller values come first, so that a size shows itself before it can cause a fault.
     """
     is_small = words < _SMALL
     yield _smaller(words)
     yield np.where(is_small, words // 2, words)
     yield words + 1
     yield np.where(is_small, 2 * words + 64, words)
+    yield np.where(words == 0, _SOME_FLOAT, np.where(is_small, words, words ^ _MANTISSA_BIT))
 
 
 def _switched_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
@@ -107,36 +109,59 @@ def _switched_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
         yield np.where(is_smaller, _smaller(words), words + 1)
 
 
-def _data_among(numbers: list[int], found: Global, is_data: IsData) -> list[int]:
-    """The words that may change: they steer no address, and the candidate follows them."""
-    words = np.pad(found.data, (0, -found.data.size % _WORD)).view(np.uint32)
+class Words:
+    """The words of all the globals, numbered through, since one global may be another's flag."""
 
-    def are_data(values_for: _Values, some: Sequence[int]) -> bool:
-        for values in values_for(own := words[list(some)]):
-            flips = np.zeros_like(words)
-            flips[list(some)] = own ^ values
-            bits = flips.view(np.uint8)[: found.data.size]
-            if bits.any() and not is_data(found.row, bits):
-                return False
-        return True
+    def __init__(self, found: Mapping[int, Global], pointers: Mapping[int, list[Value]]) -> None:
+        """Both are by the numbers that conditions know the globals by."""
+        self._found, self._starts, self._inputs = found, dict[int, int](), dict[int, Ints]()
+        self._values = np.zeros(0, np.uint32)
+        for at, each in found.items():
+            taken = [own.part.offset // _WORD + half for own in pointers[at] for half in (0, 1)]
+            self._starts[at] = self._values.size
+            self._inputs[at] = self._starts[at] + np.setdiff1d(each.inputs // _WORD, taken)
+            words = np.pad(each.data, (0, -each.data.size % _WORD)).view(np.uint32)
+            self._values = np.append(self._values, words)
 
-    for values_for in (_other_values, _switched_values):
-        numbers = passing_together(numbers, partial(are_data, values_for), _MOST_GROUPS)
-    return numbers
+    def _flips(self, some: Sequence[int], values: NDArray[np.uint32]) -> dict[int, Bytes]:
+        flips = np.zeros_like(self._values)
+        flips[list(some)] = self._values[list(some)] ^ values
+        bits = {
+            each.row: flips[self._starts[at] :].view(np.uint8)[: each.data.size]
+            for at, each in self._found.items()
+        }
+        return {row: each for row, each in bits.items() if each.any()}
 
+    def _passing(
+        self, numbers: Sequence[int], values_for: _Values, tests: Sequence[IsData]
+    ) -> list[int]:
+        def are_data(some: Sequence[int]) -> bool:
+            tried = (self._flips(some, each) for each in values_for(self._values[list(some)]))
+            return all(is_data(flips) for flips in tried if flips for is_data in tests)
 
-def fixed_words(
-    found: Global, argument: int, pointers: list[Value], is_data: IsData
-) -> Iterator[Equals]:
-    """The conditions on all that is not one of those pointers."""
-    taken = [each.part.offset // _WORD + half for each in pointers for half in (0, 1)]
-    numbers = np.setdiff1d(found.inputs // _WORD, taken)
-    fixed = np.setdiff1d(numbers, _data_among(numbers.tolist(), found, is_data)).tolist()
-    for start, stop in round_out(from_pairs((n * _WORD, (n + 1) * _WORD) for n in fixed)).tolist():
-        data, name = found.data[start:stop].tobytes(), source_name(found.symbol)
-        number = int.from_bytes(data, "little", signed=True)
-        value = number if len(data) <= _WORD and abs(number) < _SMALL else "as recorded"
-        text = (
-            f"{name} is {value}" if len(data) == found.data.size else f"{name}+{start} is {value}"
-        )
-        yield Equals(Span(argument, start, len(data)), text, data.hex())
+        return passing_together(numbers, are_data, _MOST_GROUPS)
+
+    def data(self, is_data: IsData, elsewhere: Sequence[IsData]) -> list[int]:
+        """The words that may change: they steer no address, and the candidate follows them.
+
+        That must hold `elsewhere` too, which is at other values of the kernel's arguments.
+        """
+        numbers = [
+            number
+            for own in self._inputs.values()
+            for number in self._passing(own.tolist(), _other_values, [is_data])
+        ]
+        numbers = self._passing(numbers, _switched_values, [is_data])
+        return self._passing(numbers, _other_values, elsewhere)
+
+    def conditions(self, argument: int, data: Sequence[int]) -> Iterator[Equals]:
+        """On all of one global that is neither a pointer nor `data`."""
+        found = self._found[argument]
+        fixed = (np.setdiff1d(self._inputs[argument], data) - self._starts[argument]).tolist()
+        extents = round_out(from_pairs((int(n) * _WORD, (int(n) + 1) * _WORD) for n in fixed))
+        for start, stop in extents.tolist():
+            own, name = found.data[start:stop].tobytes(), source_name(found.symbol)
+            number = int.from_bytes(own, "little", signed=True)
+            value = number if len(own) <= _WORD and abs(number) < _SMALL else "as recorded"
+            place = name if len(own) == found.data.size else f"{name}+{start}"
+            yield Equals(Span(argument, start, len(own)), f"{place} is {value}", own.hex())
