@@ -23,6 +23,7 @@ nav:
       - llvm.md
       - replacing.md
       - gate.md
+      - agents.md
   - Reference:
       - cli.md
       - results.md

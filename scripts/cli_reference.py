@@ -13,7 +13,7 @@ from mneme.cli.help_groups import GroupedCommand, grouped
 PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
 _END_OF_PROSE = "-->\n"
 #: The default in a help's last bracket, without the range of a number that may follow it.
-_DEFAULT = re.compile(r"default: (.*?)(; [\d<=]*x[<>]=\d+)?\]")
+_DEFAULT = re.compile(r"default: (.*?)(; [\d.<=]*x[<>]=[\d.]+)?\]")
 _ARGUMENTS_TO_EXPLAIN = "passes", "key"
 
 

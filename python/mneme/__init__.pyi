@@ -38,6 +38,7 @@ from .records.transfer import clean_records as clean_records
 from .records.transfer import copy_records as copy_records
 from .records.transfer import move_records as move_records
 from .report.junit import write_junit as write_junit
+from .serving.server import serve as serve
 from .snapshots.metadata import Metadata as Metadata
 from .snapshots.metadata import Norm as Norm
 from .snapshots.metadata import ThresholdKind as ThresholdKind

@@ -46,6 +46,7 @@ PYTHON_LAYERS = [
     {"worker"},
     {"judge"},
     {"tune", "running", "export", "demo"},
+    {"serving"},
     {"cli"},
     {"__main__"},
 ]

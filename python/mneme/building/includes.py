@@ -22,6 +22,12 @@ _PLAIN_FLAG = re.compile(
 )
 
 
+def included_names(text: bytes) -> list[str]:
+    """What each `#include` names. The name is empty if a macro gives it."""
+    found = _INCLUDE.findall(text.replace(b"\\\n", b""))
+    return [os.fsdecode(quoted + angled) for quoted, angled in found]
+
+
 def headers_of(
     text: bytes, beside: Path, directories: Sequence[Path]
 ) -> Iterator[tuple[Path, bytes] | None]:
@@ -30,11 +36,11 @@ def headers_of(
     seen = set()
     while waiting:
         beside, text = waiting.pop()
-        for quoted, angled in _INCLUDE.findall(text.replace(b"\\\n", b"")):
-            if not quoted + angled:
+        for name in included_names(text):
+            if not name:
                 yield None
             for directory in (beside, *directories):
-                path = directory / os.fsdecode(quoted + angled).replace("\0", "")
+                path = directory / name.replace("\0", "")
                 if os.path.isfile(path) and path.resolve() not in seen:  # noqa: PTH113
                     seen.add(path.resolve())
                     waiting.append((path.parent, read_bounded(path, LARGEST_VARIANT)))

@@ -19,6 +19,7 @@ from mneme.cli import (
     record,
     replay,
     run,
+    serve,
     trim,
     tune,
 )
@@ -66,6 +67,7 @@ app.command(cls=GroupedCommand, context_settings={"allow_interspersed_args": Fal
 app.command(cls=replay.ReplayCommand)(replay.replay)
 app.command(cls=GroupedCommand)(tune.tune)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(serve.serve)
 app.command()(export.export)
 app.command("list")(inspect.list_records)
 app.command()(inspect.inspect)

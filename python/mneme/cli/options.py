@@ -42,16 +42,42 @@ WorkersOption: TypeAlias = Annotated[
     int | None,
     Option(min=1, metavar="N", help="How many GPUs to use. [default: all; one CPU]"),
 ]
+DatabaseOption: TypeAlias = Annotated[
+    Path,
+    Option("-rdb", "--record-database", metavar="PATH", help="A kernel's JSON, or a directory."),
+]
+AssumeOption: TypeAlias = Annotated[
+    list[str] | None,
+    Option(metavar="EXPR", help="What an edit may rely on, such as 'n % 4 == 0' or 'x >= 0'."),
+]
+IncludeOption: TypeAlias = Annotated[
+    list[Path] | None, Option("-I", "--include-dir", metavar="DIR", help="Where headers are.")
+]
+FlagsOption: TypeAlias = Annotated[
+    list[str] | None, Option("--compiler-flag", metavar="FLAGS", help="Further compiler options.")
+]
+TimeoutOption: TypeAlias = Annotated[
+    float, Option(metavar="SECONDS", help="How long one launch may take.")
+]
+
+
+def checked_directories(given: list[Path] | None) -> list[Path]:
+    for directory in given or []:
+        if not directory.is_dir():
+            raise InputError(f"-I {directory}: is not a directory")
+    return given or []
+
+
+def words_of(flags: list[str] | None) -> list[str]:
+    try:
+        return [word for each in flags or [] for word in shlex.split(each)]
+    except ValueError as error:
+        raise InputError(f"--compiler-flag: {str(error).lower()}") from None
 
 
 @dataclass(frozen=True)
 class RecordChoice:
-    database: Annotated[
-        Path,
-        Option(
-            "-rdb", "--record-database", metavar="PATH", help="A kernel's JSON, or a directory."
-        ),
-    ]
+    database: DatabaseOption
     kernel: output.KernelOption = None
     record_id: Annotated[
         str | None,
@@ -139,10 +165,7 @@ class SamplingOptions:
             "races in the recorded kernel.",
         ),
     ] = False
-    assume: Annotated[
-        list[str] | None,
-        Option(metavar="EXPR", help="What an edit may rely on, such as 'n % 4 == 0' or 'x >= 0'."),
-    ] = None
+    assume: AssumeOption = None
 
     def keywords(self) -> "Sampling":
         if self.max_time is not None and not self.max_time > 0:
@@ -175,14 +198,8 @@ class VariantOptions:
             "-D", "--define", metavar="NAME[=VALUE]", help="A macro or constant of the variant."
         ),
     ] = None
-    include_dirs: Annotated[
-        list[Path] | None,
-        Option("-I", "--include-dir", metavar="DIR", help="Where headers are."),
-    ] = None
-    flags: Annotated[
-        list[str] | None,
-        Option("--compiler-flag", metavar="FLAGS", help="Further compiler options."),
-    ] = None
+    include_dirs: IncludeOption = None
+    flags: FlagsOption = None
     variant_kernel: Annotated[
         str | None, Option(metavar="NAME", help="The variant's kernel, if it has another name.")
     ] = None
@@ -209,19 +226,12 @@ class VariantOptions:
                     "a --variant"
                 )
             return None
-        for directory in self.include_dirs or []:
-            if not directory.is_dir():
-                raise InputError(f"-I {directory}: is not a directory")
-        try:
-            words = [word for each in self.flags or [] for word in shlex.split(each)]
-        except ValueError as error:
-            raise InputError(f"--compiler-flag: {str(error).lower()}") from None
         macros = (each.partition("=") for each in self.defines or [])
         return mneme.Variant(
             self.variant_path,
             defines={name: value if equals else 1 for name, equals, value in macros},
-            include_dirs=self.include_dirs or [],
-            flags=words,
+            include_dirs=checked_directories(self.include_dirs),
+            flags=words_of(self.flags),
             kernel=self.variant_kernel,
             args=self.args,
             compile_commands=self.compile_commands,

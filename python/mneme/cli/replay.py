@@ -97,9 +97,7 @@ def replay(
     junit: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the results as JUnit XML.")
     ] = None,
-    timeout: Annotated[
-        float, Option(metavar="SECONDS", help="How long one launch may take.")
-    ] = DEFAULT_TIMEOUT,
+    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
     workers: options.WorkersOption = None,
     report_format: output.FormatOption = None,
     help_all: HelpAll = False,

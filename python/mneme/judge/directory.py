@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 Replays: TypeAlias = Generator[Replayed, None, None]
 
 
-def _memories(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
+def memories_of(launches: Iterable[RecordedLaunch]) -> Iterator[LaunchMemory]:
     """Of those that can be verified."""
     for launch in launches:
         with suppress(InputError):  # The instance's own replay reports the damage.
@@ -225,7 +225,7 @@ def _jobs_for(
     for number, (path, unreadable) in enumerate(chosen.unreadable.items(), len(chosen.instances)):
         failures.append(_failure(number, path, None, request, unreadable))
     _check_pipelines(jobs, request)
-    check_fit(request.policy, _memories(job.record.launch for job in jobs))
+    check_fit(request.policy, memories_of(job.record.launch for job in jobs))
     for text in request.checks.assumptions if request.needs_namesake else ():
         from mneme.planning.assumptions import check_named
 

@@ -1,7 +1,7 @@
 """The engine, which gives each job a session on a device that is free.
 
-The replayer, a directory, the gate, a search, `run --check`, trim and export all get their workers
-from it.
+The replayer, a directory, the gate, a search, the server, `run --check`, trim and export all get
+their workers from it.
 """
 
 import queue

@@ -128,9 +128,13 @@ class Assumptions:
         return found
 
 
+def names_argument(text: str, recorded: RecordedValues) -> bool:
+    """Whether an assumption names any of that record's. Raises InputError."""
+    nodes = (node for clause in clauses_of(text) for node in ast.walk(clause))
+    return any(recorded.find(ast.unparse(each)) for each in nodes if isinstance(each, ast.expr))
+
+
 def check_named(text: str, records: Iterable[RecordedValues]) -> None:
     """For an assumption on several kernels, which must be about one. Raises InputError."""
-    nodes = (node for clause in clauses_of(text) for node in ast.walk(clause))
-    names = {ast.unparse(each) for each in nodes if isinstance(each, ast.expr)}
-    if not any(each.find(name) for each in records for name in names):
+    if not any(names_argument(text, each) for each in records):
         raise InputError(f"--assume {text!r}: none of the kernels has an argument that it names")

@@ -266,6 +266,14 @@ def _remove_code(directory: Path, but: Collection[str]) -> None:
                 path.unlink()
 
 
+def copy_replacement(source: Path, directory: Path) -> None:
+    """As `write_replacement`, for the cases that another directory holds."""
+    saved = open_replacement(source)
+    cases = saved.manifest.cases
+    code = {each.code.sha256: saved.code_of(each) for each in cases if each.code}
+    write_replacement(directory, cases, code)
+
+
 def write_replacement(directory: Path, cases: Sequence[Case], code: Mapping[str, bytes]) -> None:
     """The cases take the place of earlier ones for the same kernels. Those of other kernels stay.
 

@@ -369,7 +369,7 @@ def _own_lines(code: FindingCode, data: Mapping[str, Any]) -> Iterator[str]:
             yield from _filled(code, {"subject": subject, **data})
 
 
-def _statement(finding: Finding) -> list[str]:
+def statement_of(finding: Finding) -> list[str]:
     """The lines on what is wrong, and where."""
     data = finding.data
     first, *others = _own_lines(finding.code, data)
@@ -382,7 +382,7 @@ def _statement(finding: Finding) -> list[str]:
     return [first, *others, *input_lines(data.get("changes", ()))]
 
 
-def _advice(finding: Finding) -> Iterator[str]:
+def advice_on(finding: Finding) -> Iterator[str]:
     if "assumptions" in finding.data:
         words = shlex.join(finding.data["options"])
         yield f"it would pass with {words}, if the program ensures that"
@@ -408,7 +408,7 @@ def _waiver(finding: Finding) -> Iterator[str]:
 
 
 def _failure_lines(findings: Sequence[Finding]) -> list[str]:
-    parts = _statement, _advice, _waiver
+    parts = statement_of, advice_on, _waiver
     return list(dict.fromkeys(line for part in parts for each in findings for line in part(each)))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mneme._support.text import counted, format_dimensions
@@ -18,7 +18,7 @@ from mneme.records.model import Instance
 from mneme.tune.results import Outcome
 
 #: Each has a worker, and its memory, on the device. The winner is verified on the others.
-_MOST_INSTANCES = 8
+MOST_INSTANCES = 8
 #: An instance wants other settings only if those are surely faster by this factor.
 _NOTABLE = 1.05
 
@@ -33,13 +33,15 @@ class Member(Job):
         return self.instance.occurrences or 1
 
 
-def workload_of(given: Sequence[Instance], request: Request) -> list[Member]:
+def workload_of(
+    given: Sequence[Instance], request: Request, most: int = MOST_INSTANCES
+) -> list[Member]:
     """The one that takes the most of the program's time comes first. Raises InputError."""
     if len({each.kernel.name for each in given}) != 1:
         raise InputError("a search is of one kernel; choose it with -k")
     instances = sorted(given, key=lambda each: -(each.occurrences or 1) * (each.program_time or 1))
     members, seen = [], Counter[str]()
-    for each in instances[:_MOST_INSTANCES]:
+    for each in instances[:most]:
         seen[each.id] += 1
         name = each.id + (f" ({seen[each.id]})" if seen[each.id] > 1 else "")
         members.append(Member(each, checked_record(each, request.policy), request, name=name))
@@ -52,6 +54,21 @@ def _overall(shares: Sequence[float], ratios: Sequence[float | None]) -> float |
     if len(known) < len(ratios):
         return None
     return sum(shares) / sum(share / ratio for share, ratio in zip(shares, known, strict=True))
+
+
+def overall_speedup(
+    members: Sequence[Member], baselines: Sequence[float], speedups: Sequence[Speedup]
+) -> Speedup:
+    """Each instance counts by its launches and by its recorded time, which `baselines` have."""
+    if len(members) == 1:
+        return speedups[0]
+    shares = [each.weight * time for each, time in zip(members, baselines, strict=True)]
+    ratio, low, high = (
+        _overall(shares, [getattr(each, name) for each in speedups])
+        for name in ("ratio", "low", "high")
+    )
+    mean = sum(shares) / sum(each.weight for each in members)
+    return Speedup(ratio or 0, low, high, verdict_of(low, high, mean) if low and high else None)
 
 
 def combined(
@@ -73,24 +90,19 @@ def combined(
         each.speedup or Speedup(baseline / (each.median_time or 1), None, None, None)
         for baseline, each in zip(baselines, results, strict=True)
     ]
+    overall = overall_speedup(members, baselines, speedups)
     if len(members) == 1:
-        return result, speedups[0].ratio, {}
+        return result, overall.ratio, {}
     weights = [each.weight for each in members]
-    shares = [weight * baseline for weight, baseline in zip(weights, baselines, strict=True)]
-    ratio, low, high = (
-        _overall(shares, [getattr(each, name) for each in speedups])
-        for name in ("ratio", "low", "high")
-    )
     times = [weight * (r.median_time or 0) for weight, r in zip(weights, results, strict=True)]
-    verdict = verdict_of(low, high, sum(shares) / sum(weights)) if low and high else None
-    result["speedup"] = {"ratio": ratio, "low": low, "high": high, "verdict": verdict}
+    result["speedup"] = asdict(overall)
     result["median_time"] = sum(times) / sum(weights)
     result["warnings"] = list(dict.fromkeys(text for each in results for text in each.warnings))
     own = {
         member.name: {"weight": member.weight, "median_time": each.median_time} | vars(speedup)
         for member, each, speedup in zip(members, results, speedups, strict=True)
     }
-    return result, ratio, own
+    return result, overall.ratio, own
 
 
 def preferences(

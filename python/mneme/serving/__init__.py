@@ -1,0 +1,1 @@
+"""`mneme serve`: a judge for agents, over the Model Context Protocol."""
