@@ -4,7 +4,6 @@
 
 #include "launching.hpp"
 
-#include <cstdio>
 #include <string_view>
 
 namespace {
@@ -122,13 +121,6 @@ int main(int /*count*/, char **words) {
          [](int at) { return static_cast<float>(at < 64 || at >= Count - 64 ? 0 : at); });
   for (int step = 0; step < (name == "rare" ? 100 : 10); ++step)
     launchStep(name, step);
-  std::vector<float> result(2 * Size);
-  int witnessed = 0;
-  copyBytes(result.data(), Output, result.size() * sizeof(float));
-  copyBytes(&witnessed, Witness, sizeof witnessed);
-  double sum = 0;
-  for (const float each : result)
-    sum += each;
-  std::printf("sum %.1f\nwitnessed %d\n", sum, witnessed);
+  printOutcome(Output, 2 * Size, Witness);
   return finish();
 }

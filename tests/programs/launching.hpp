@@ -2,6 +2,7 @@
 // of threads in a launch and of elements in an array.
 #pragma once
 
+#include <cstdio>
 #include <cstring>
 #include <vector>
 
@@ -62,6 +63,19 @@ template <class Kernel, class... Arguments> void launch(Kernel kernel, Arguments
 template <class Kernel, class... Arguments> void twice(Kernel kernel, Arguments... arguments) {
   launch(kernel, arguments...);
   launch(kernel, arguments...);
+}
+
+/// Prints the sum of the results, and how many launches an edit has counted in `witness`.
+inline void printOutcome(const float *results, std::size_t count, const int *witness,
+                         int decimals = 1) {
+  std::vector<float> values(count);
+  int witnessed = 0;
+  copyBytes(values.data(), results, count * sizeof(float));
+  copyBytes(&witnessed, witness, sizeof witnessed);
+  double sum = 0;
+  for (const float each : values)
+    sum += each;
+  std::printf("sum %.*f\nwitnessed %d\n", decimals, sum, witnessed);
 }
 
 /// Waits for the kernels. Returns 0 unless one faulted.

@@ -102,13 +102,6 @@ int main(int count, char **words) {
      : name == "globals" ? globals
      : name == "threads" ? threads
                          : structure)(y);
-  std::vector<float> result(Count);
-  int witnessed = 0;
-  copyBytes(result.data(), y, Count * sizeof(float));
-  copyBytes(&witnessed, Witness, sizeof witnessed);
-  double sum = 0;
-  for (const float each : result)
-    sum += each;
-  std::printf("sum %.1f\nwitnessed %d\n", sum, witnessed);
+  printOutcome(y, Count, Witness);
   return count > 2 ? static_cast<int>(std::strtol(words[2], nullptr, 10)) : finish();
 }

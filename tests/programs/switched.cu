@@ -4,7 +4,6 @@
 
 #include "launching.hpp"
 
-#include <cstdio>
 #include <string_view>
 
 namespace {
@@ -42,13 +41,6 @@ void launchStep(std::string_view name, bool isLate) {
 int main(int /*count*/, char **words) {
   for (int step = 0; step < 10; ++step)
     launchStep(words[1], step >= 6);
-  std::vector<float> result(Count);
-  int witnessed = 0;
-  copyBytes(result.data(), Output, result.size() * sizeof(float));
-  copyBytes(&witnessed, Witness, sizeof witnessed);
-  double sum = 0;
-  for (const float each : result)
-    sum += each;
-  std::printf("sum %.2f\nwitnessed %d\n", sum, witnessed);
+  printOutcome(Output, Count, Witness, /*decimals=*/2);
   return finish();
 }
