@@ -149,10 +149,10 @@ class SwitchSuite(Replacing):
     def edit(self, number):
         return super().edit(number, '#include "switched_kernels.cuh"\n')
 
-    def test_an_edit_that_is_wrong_only_for_two_other_values_does_not_get_them(
+    def test_an_edit_that_is_wrong_once_two_values_change_is_not_used_there(
         self, program, recorded, kernel
     ):
         self.expect(self.save(recorded(kernel), self.edit(1)), program, kernel, 6)
 
-    def test_a_right_edit_gets_them(self, program, recorded, kernel):
+    def test_a_right_edit_is_used_there_too(self, program, recorded, kernel):
         self.expect(self.save(recorded(kernel), self.edit(2)), program, kernel, 10)

@@ -75,11 +75,13 @@ class Terms:
         # A rule is for the kernels that have its place, and the others pass over it.
         self._request = replace(request, policy=replace(request.policy, must_fit=False))
         clauses = (each for text in request.checks.assumptions for each in clauses_of(text))
-        self._assumed_of = {text: self._kernels_named(text) for text in map(ast.unparse, clauses)}
-
-    def _kernels_named(self, assumption: str) -> set[str]:
-        launches, policy = _launches(self.kernels), self._request.policy
-        return {e.name for e in launches if names_argument(assumption, RecordedValues(e, policy))}
+        #: For each clause of the assumptions, the kernels that have an argument which it names.
+        self._assumed_of = {ast.unparse(each): set[str]() for each in clauses}
+        for launch in _launches(self.kernels) if self._assumed_of else ():
+            recorded = RecordedValues(launch, self._request.policy)
+            for text, kernels in self._assumed_of.items():
+                if names_argument(text, recorded):
+                    kernels.add(launch.name)
 
     def instances(self, pattern: str) -> list[Instance]:
         """Of one kernel. An id or a whole name stands for itself, and is no pattern."""

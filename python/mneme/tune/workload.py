@@ -59,7 +59,7 @@ def _overall(shares: Sequence[float], ratios: Sequence[float | None]) -> float |
 def overall_speedup(
     members: Sequence[Member], baselines: Sequence[float], speedups: Sequence[Speedup]
 ) -> Speedup:
-    """Each instance counts by its launches and by its recorded time, which `baselines` have."""
+    """Weights each instance by its launches times its recorded time, which is in `baselines`."""
     if len(members) == 1:
         return speedups[0]
     shares = [each.weight * time for each, time in zip(members, baselines, strict=True)]
@@ -90,9 +90,9 @@ def combined(
         each.speedup or Speedup(baseline / (each.median_time or 1), None, None, None)
         for baseline, each in zip(baselines, results, strict=True)
     ]
-    overall = overall_speedup(members, baselines, speedups)
     if len(members) == 1:
-        return result, overall.ratio, {}
+        return result, speedups[0].ratio, {}
+    overall = overall_speedup(members, baselines, speedups)
     weights = [each.weight for each in members]
     times = [weight * (r.median_time or 0) for weight, r in zip(weights, results, strict=True)]
     result["speedup"] = asdict(overall)

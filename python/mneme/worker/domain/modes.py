@@ -30,7 +30,11 @@ class Modes:
         return [each for each in wanted if self._freedom.on(each) is Agreement.AGREES]
 
     def _backgrounds(self) -> list[Setting]:
-        """One has other data. Another has smaller sizes, or several do if they fail together."""
+        """The settings beside which each mode is tried.
+
+        One changes all the free scalars, and one makes all the sizes smaller. If the sizes do not
+        pass together, each smaller size is a setting of its own.
+        """
         firsts: dict[frozenset[Scalar], Setting] = {}
         for setting in self._agreed:
             is_smaller = all(each.may_be_size or each.dtype.is_float for each in setting)

@@ -110,10 +110,10 @@ def _switched_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
 
 
 class Words:
-    """The words of all the globals, numbered through, since one global may be another's flag."""
+    """The 4-byte words of all the globals in one array, since one may be a flag for another."""
 
     def __init__(self, found: Mapping[int, Global], pointers: Mapping[int, list[Value]]) -> None:
-        """Both are by the numbers that conditions know the globals by."""
+        """The keys of both are the argument numbers that stand for the globals in conditions."""
         self._found, self._starts, self._inputs = found, dict[int, int](), dict[int, Ints]()
         self._values = np.zeros(0, np.uint32)
         for at, each in found.items():
@@ -144,7 +144,7 @@ class Words:
     def data(self, is_data: IsData, elsewhere: Sequence[IsData]) -> list[int]:
         """The words that may change: they steer no address, and the candidate follows them.
 
-        That must hold `elsewhere` too, which is at other values of the kernel's arguments.
+        `is_data` tests that at the recorded arguments, and each of `elsewhere` at other ones.
         """
         numbers = [
             number
