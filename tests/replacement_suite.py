@@ -90,6 +90,26 @@ class ReplacementSuite(Replacing):
         assert [each.name for each in tmp_path.iterdir()] == ["my fast one"]
         run_with("my fast one", program, "loop", 7, status=7)
 
+    def compared(self, recorded, *command, **options):
+        replacement = self.save(recorded("loop"), self.edit())
+        return run_mneme("run", "--use", replacement, "--compare", "--", *command, **options)
+
+    def test_a_comparison_has_both_times_and_shows_where_the_output_differs(
+        self, program, recorded
+    ):
+        done = self.compared(recorded, program, "loop")
+        assert printed(done)["witnessed"] == 100
+        for what in "wall time", "the replaced kernels", "all kernels":
+            assert re.search(rf"{what}: [\d.]+ \w+ alone, [\d.]+ \w+ replaced \(", done.stderr)
+        assert "exit status: 0 alone, 0 replaced\n" in done.stderr
+        assert re.search(r"DIFFERS in 1 line.*\n.*witnessed 0\n.*witnessed 100\n", done.stderr)
+
+    def test_a_comparison_shows_another_exit_status(self, program, recorded):
+        script = f"{shlex.quote(str(program))} loop | grep -q 'witnessed 0'"
+        said = self.compared(recorded, "sh", "-c", script, status=1).stderr
+        assert "exit status: 0 alone, 1 replaced, which DIFFERS" in said
+        assert "standard output: the same" in said
+
     def test_every_thread_gets_it(self, program, recorded):
         said = self.expect(self.save(recorded("loop"), self.edit()), program, "threads", 400)
         assert "replaced 400 of 400" in said

@@ -27,6 +27,7 @@ Config Config::load(const std::string &path) {
   if (json.at("ranks") != "all")
     config.ranks = json.at("ranks").get<std::vector<std::uint64_t>>();
   config.survey = json.at("survey");
+  config.timesKernels = json.value("times_kernels", false);
   config.scoped = json.at("scoped");
   config.keepRepeats = json.at("keep_repeats");
   config.defaults = readCounts(json.at("defaults"));

@@ -40,6 +40,9 @@ struct Config {
   std::optional<std::vector<std::uint64_t>> ranks; ///< Unset: all.
   /// Kernels are counted and timed, and none is captured.
   bool survey = false;
+  /// For `mneme run --compare`: the survey's file gets each kernel's time. In a survey, the
+  /// program's calls of the driver are then not watched.
+  bool timesKernels = false;
   bool scoped = false;
   bool keepRepeats = false;
   Counts defaults;

@@ -35,6 +35,8 @@ enum class Question : std::uint64_t {
   Log,
   /// For an OrderJob.
   Order,
+  /// For a CountJob.
+  Count,
   /// The kernel has no job, and only shares a module with one that has.
   None,
 };

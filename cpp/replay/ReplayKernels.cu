@@ -76,6 +76,26 @@ extern "C" __global__ void mnemeCopyTiles(const TileTask *tasks, std::uint64_t c
   forEachUnit(tileAt(tasks, count, blockIdx.x), copy, copy);
 }
 
+/// Does nothing but read the first `reads` vectors, and write the `writes` that follow them. No
+/// kernel that moves as many bytes is much faster. Each thread takes four vectors of each kind.
+extern "C" __global__ void mnemeStream(uint4 *vectors, std::uint64_t reads, std::uint64_t writes) {
+  constexpr std::uint64_t EachThread = 4;
+  const std::uint64_t first = (blockIdx.x * EachThread * blockDim.x) + threadIdx.x;
+  unsigned bits = 0;
+#pragma unroll
+  for (std::uint64_t step = 0; step < EachThread; ++step) {
+    const std::uint64_t at = first + (step * blockDim.x);
+    const uint4 value = at < reads ? vectors[at] : uint4{};
+    bits |= value.x | value.y | value.z | value.w;
+  }
+#pragma unroll
+  for (std::uint64_t step = 0; step < EachThread; ++step)
+    if (const std::uint64_t at = first + (step * blockDim.x); at < writes)
+      vectors[reads + at] = {.x = bits, .y = bits, .z = bits, .w = bits};
+  if (bits == 1) // This keeps the loads of a thread that writes nothing.
+    vectors[first].x = bits;
+}
+
 extern "C" __global__ void mnemeAlter(const Alteration *tasks) {
   const Alteration task = tasks[blockIdx.x];
   alter(task, threadIdx.x, blockDim.x);

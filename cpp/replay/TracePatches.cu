@@ -1,5 +1,6 @@
 // The functions that NVIDIA's Sanitizer API calls at the instructions of a traced kernel. Their
 // parameters are those of sanitizer_patching.h. python/mneme/devices/cuda/patcher.py lists them.
+#include "replay/CountPatches.cuh"
 #include "replay/MarkPatches.cuh"
 #include "replay/RacePatches.cuh"
 
@@ -143,5 +144,43 @@ MNEME_PATCH mnemeOnClusterWait(void *job, std::uint64_t pc) {
 MNEME_PATCH mnemeOnBlockEnter(void *job, std::uint64_t /*pc*/) { return onStart(job, true); }
 
 MNEME_PATCH mnemeOnBarrierRelease(void *job, std::uint64_t /*pc*/) { return onStart(job, false); }
+
+MNEME_PATCH mnemeCountGlobal(const CountJob *job, std::uint64_t pc, std::uint64_t address,
+                             unsigned size, unsigned flags) {
+  if (questionOf(job) == Question::Count && (flags & Prefetch) == 0)
+    countGlobal(*job, {pc, address, size, flags});
+  return Success;
+}
+
+MNEME_PATCH mnemeCountShared(const CountJob *job, std::uint64_t pc, std::uint64_t address,
+                             unsigned size, unsigned flags) {
+  if (questionOf(job) == Question::Count)
+    countShared(*job, {pc, address, size, flags & (Read | Write)}, true);
+  return Success;
+}
+
+MNEME_PATCH mnemeCountLocal(const CountJob *job, std::uint64_t pc, std::uint64_t address,
+                            unsigned size, unsigned flags) {
+  if (questionOf(job) == Question::Count)
+    countLocal(*job, {pc, address, size, flags});
+  return Success;
+}
+
+MNEME_PATCH mnemeCountMatrix(const CountJob *job, std::uint64_t pc, unsigned address, unsigned size,
+                             unsigned flags, unsigned count) {
+  const bool hasRow = threadNumber() % WarpSize < 8 * count;
+  if (questionOf(job) == Question::Count)
+    countShared(*job, {pc, address, hasRow ? size : 0, flags}, false);
+  return Success;
+}
+
+MNEME_PATCH mnemeCountAsyncCopy(const CountJob *job, std::uint64_t pc, std::uint64_t source,
+                                unsigned target, unsigned size) {
+  if (questionOf(job) == Question::Count) {
+    countGlobal(*job, {pc, source, size, Read});
+    countShared(*job, {pc, target, size, Write}, false);
+  }
+  return Success;
+}
 
 } // namespace mneme::replay

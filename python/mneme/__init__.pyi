@@ -12,6 +12,8 @@ from .export.destination import export_instance as export_instance
 from .judge.comparison import Comparison as Comparison
 from .judge.comparison import compare as compare
 from .judge.directory import replay_records as replay_records
+from .judge.explaining import explain as explain
+from .judge.explaining import write_explanations as write_explanations
 from .judge.replayer import Replayer as Replayer
 from .judge.trimming import Trimming as Trimming
 from .judge.trimming import trim_records as trim_records
@@ -37,6 +39,7 @@ from .records.sequence import RecordedStep as RecordedStep
 from .records.transfer import clean_records as clean_records
 from .records.transfer import copy_records as copy_records
 from .records.transfer import move_records as move_records
+from .report.explanations import Explanation as Explanation
 from .report.junit import write_junit as write_junit
 from .serving.server import serve as serve
 from .snapshots.metadata import Metadata as Metadata

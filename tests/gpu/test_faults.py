@@ -34,7 +34,7 @@ def test_a_fault_reaches_the_program_and_is_reproduced(features, records):
 
 def test_a_survey_says_that_a_fault_has_cost_it_times(features, records):
     assert (
-        "the survey's times are too low" in record(records, [features, "fault"], "--survey").stderr
+        "the kernels' times are too low" in record(records, [features, "fault"], "--survey").stderr
     )
 
 

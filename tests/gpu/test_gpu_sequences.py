@@ -137,6 +137,12 @@ class TestReplacing(OnGpu, Chaining):
         variant = self.edit(0, f"#define FUSED\n{KERNELS}{LAUNCHER}", kernel="passes")
         expect(saved(variant=variant), case, 10)
 
+    @pytest.mark.parametrize("case", ["plain", "graph"])
+    def test_a_comparison_times_the_chain_and_what_replaces_it(self, saved, command, case):
+        said = run_mneme("run", "--use", saved(), "--compare", "--", *command(case)).stderr
+        print(said)
+        assert re.search(r"replaced kernels: \S+ \w+ alone, \S+ \w+ replaced \(", said)
+
     def test_a_saved_chain_is_verified_again_and_is_said_not_to_be_sampled(
         self, saved, recorded, command
     ):

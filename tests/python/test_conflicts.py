@@ -240,6 +240,25 @@ def test_the_traits_of_instructions_are_where_nvcc_puts_them(architecture, tmp_p
     assert len(kernels["plain"].access_offsets) == 4
 
 
+@pytest.mark.parametrize("architecture", [75, 90, 120])
+def test_what_follows_an_access_has_run_as_often_up_to_the_next_branch(architecture, tmp_path):
+    source, cubin = tmp_path / "kernel.cu", tmp_path / "kernel.cubin"
+    source.write_text(
+        """extern "C" __global__ void k(float *a, int n) {
+  float x = a[0];
+  x = x * x + 3; x = x * x + 5;
+#pragma unroll 1
+  while (x < n) x = x * x + 7;
+  a[1] = x;
+}"""
+    )
+    run(tool("nvcc"), "-cubin", f"-arch=sm_{architecture}", source, "-o", cubin)
+    found = Instructions(MachineCode(cubin.read_bytes()).text_of("k"), architecture)
+    known = np.zeros(len(found), np.int64)
+    known[[each // 16 for each in found.access_offsets]] = 10
+    assert (found.least_runs(known)[1], found.has_bulk_copies) == (20, False)
+
+
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
 def test_narrow_members_are_found_where_nvcc_loads_them(architecture, tmp_path):
     source, cubin = tmp_path / "kernel.cu", tmp_path / "kernel.cubin"

@@ -81,6 +81,15 @@ def test_it_lists_and_describes_kernels(call):
     assert "no kernel matches" in call("describe", kernel="other", is_error=True)
 
 
+def test_it_explains_the_recorded_kernel_and_a_candidate(call):
+    assert re.search(r"times its floor of .*, and write 16.0 KiB", call("explain", kernel="window"))
+    judged = call("judge", kernel="window", source=window(RIGHT))
+    assert "times its floor of " in judged
+    number = int(re.search(r"it is candidate (\d+)", judged)[1])
+    assert "\nit is faster, " in call("explain", kernel="window", candidate=number)
+    assert "no candidate 999" in call("explain", kernel="window", candidate=999, is_error=True)
+
+
 def test_the_pages_of_a_long_source_add_up_and_no_other_file_is_shown(records, tmp_path):
     copy = shutil.copytree(records, tmp_path / "records", ignore=shutil.ignore_patterns("*.lock"))
     first, second = mneme.open_records(copy)

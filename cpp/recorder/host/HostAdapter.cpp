@@ -202,6 +202,7 @@ HostAdapter::Start HostAdapter::start(const host::detail::Launch &launch) noexce
     }
     const HostLaunch original(launch, library->bias, *kernel.identity.code);
     Start started;
+    started.timed = recorder_->config().timesKernels ? &kernel : nullptr;
     if (Sequences *sequences = recorder_->sequences()) {
       started.step =
           sequences->begin(Step(kernel, original), {.vendor = DeviceVendors::Host,
@@ -242,6 +243,15 @@ void HostAdapter::survey(const host::detail::Launch &launch) {
   }
 }
 
+void HostAdapter::countTime(const Kernel &kernel, const host::detail::Launch &launch,
+                            std::chrono::nanoseconds taken) noexcept {
+  try {
+    recorder_->survey().ran(kernel.identity.name, shapeOf(launch), 0, taken);
+  } catch (const std::exception &error) {
+    recorder_->report().problem(std::string("a launch is not timed: ") + error.what());
+  }
+}
+
 void HostAdapter::launch(const host::detail::Launch &launch) {
   if (insideKernel) { // Part of the enclosing kernel's work.
     HostReplacement::runNested(launch);
@@ -251,7 +261,7 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
     survey(launch);
     return;
   }
-  auto [capture, step, replacement] = start(launch);
+  auto [capture, step, replacement, timed] = start(launch);
   const auto run = [&] { replacement ? replacement() : runtime::execute(launch); };
   if (!capture && !step)
     recorder_->gate().enter();
@@ -269,6 +279,8 @@ void HostAdapter::launch(const host::detail::Launch &launch) {
   try {
     if (capture)
       memory_.kernelTime = timeOf(run);
+    else if (timed != nullptr)
+      countTime(*timed, launch, timeOf(run));
     else
       run();
   } catch (...) {

@@ -39,9 +39,13 @@ private:
     std::unique_ptr<OpenStep> step;
     /// Runs the replacement. It is empty if the original runs.
     std::function<void()> replacement;
+    /// Set if the launch is to be timed, under that kernel's name.
+    const Kernel *timed = nullptr;
   };
 
   void survey(const host::detail::Launch &launch);
+  void countTime(const Kernel &kernel, const host::detail::Launch &launch,
+                 std::chrono::nanoseconds taken) noexcept;
   Kernel &kernelAt(const LoadedObject &object, const void *function);
   Start start(const host::detail::Launch &launch) noexcept;
 

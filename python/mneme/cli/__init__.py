@@ -12,6 +12,7 @@ from mneme._support import progress
 from mneme.cli import (
     compare,
     demo,
+    explain,
     export,
     inspect,
     manage,
@@ -65,6 +66,7 @@ def _common_options(
 
 app.command(cls=GroupedCommand, context_settings={"allow_interspersed_args": False})(record.record)
 app.command(cls=replay.ReplayCommand)(replay.replay)
+app.command(cls=GroupedCommand)(explain.explain)
 app.command(cls=GroupedCommand)(tune.tune)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(serve.serve)

@@ -41,7 +41,7 @@ _GROUPS = {
         "--dtype --unordered --compare-policy --skip-check"
     ),
     "Timing": "--iterations | --warmup --max-time --l2 --timeout --launch-timeout --workers",
-    "Results": "--save --format | --save-slower --save-actual --fail-slower --junit",
+    "Results": "--save --html --format | --save-slower --save-actual --fail-slower --junit",
     "Help": "--help --help-all |",
 }
 _SHOWS_ALL = "mneme.shows_all"

@@ -1,7 +1,6 @@
 """How verdicts are shown, by `replay`, `compare` and `demo` alike."""
 
 import shlex
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -122,8 +121,9 @@ def _measurements(result: ReplayResult) -> Iterator[str]:
     if result.host_time and result.host_time > (result.median_time or 0):
         yield f"the launcher takes longer on the host: {format_time(result.host_time)}"
     if result.speedup:
-        recorded = format_time(statistics.median(result.baseline_time[result.warm_ups :]))
+        recorded = format_time(result.baseline_median or 0)
         yield f"speed-up {result.speedup.describe()}; the recorded kernel takes {recorded}"
+    yield result.explanation
     if result.program_time is not None and result.median_time is not None:
         yield f"the recorded launch took {format_time(result.program_time)} in the program"
     if result.reg_usage is not None:
@@ -165,16 +165,21 @@ def _launch_of(replayed: Replayed) -> str:
     return f"grid {grid}, block {block}, id {instance.id}"
 
 
-def print_replay(replayed: Replayed) -> None:
-    instance, result = replayed.instance, replayed.result
+def print_verdict(subject: object, result: ReplayResult) -> None:
     verdict = "verified" if result.verified else "NOT VERIFIED"
     verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
     if waived := [name for name, outcome in result.checks.items() if outcome == State.WAIVED]:
         verdict += f", with {' and '.join(waived)} waived"
-    subject = short_name(instance.kernel.demangled_name) if instance else replayed.record
     domain = result.domain
     where = f", where {shorten(domain.text, _LONGEST_DOMAIN)}" if domain and domain.text else ""
     output.print_line(f"{verdict}: {subject}{where}")
+
+
+def print_replay(replayed: Replayed) -> None:
+    instance, result, domain = replayed.instance, replayed.result, replayed.result.domain
+    print_verdict(
+        short_name(instance.kernel.demangled_name) if instance else replayed.record, result
+    )
     follows = (
         f"the program may launch it with {listed(domain.launch)}"
         if domain and domain.launch

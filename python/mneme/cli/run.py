@@ -8,6 +8,7 @@ from typer import Option
 
 from mneme._support.defaults import DEFAULT_TIMEOUT
 from mneme.cli import output
+from mneme.errors import InputError
 
 
 def run(
@@ -25,6 +26,10 @@ def run(
             help="Judge N replaced launches of each kernel against the original.",
         ),
     ] = None,
+    compare: Annotated[
+        bool,
+        Option("--compare", help="Run it alone first, and compare the times and the output."),
+    ] = False,
     launcher_timeout: Annotated[
         float, Option(min=0.001, max=1e6, metavar="SECONDS", help="How long a launcher may take.")
     ] = DEFAULT_TIMEOUT,
@@ -36,10 +41,17 @@ def run(
     """
     from mneme.running import session
 
-    outcome = session.run(
-        command, use, check or 0, launcher_timeout, output.verbosity.level, output.say
+    if check and compare:
+        raise InputError(
+            "--check pauses the program, which spoils the times of --compare; run them apart"
+        )
+    asked = session.RunRequest(
+        command, check or 0, launcher_timeout, output.verbosity.level, output.say
     )
-    least = output.Verbosity.CRITICAL if outcome.has_failed_check else output.Verbosity.WARN
+    outcome = session.run(asked, use, compares=compare)
+    least = (
+        output.Verbosity.CRITICAL if outcome.has_failed_check or compare else output.Verbosity.WARN
+    )
     for line in outcome.summary:
         output.say(line, least)
     raise typer.Exit(outcome.exit_status)

@@ -8,8 +8,9 @@ import platform
 import re
 import sys
 import time
+import timeit
 from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -159,7 +160,7 @@ class HostRaces:
 
 
 class HostSpace:
-    tracer, races = None, HostRaces()
+    tracer, races, profiler = None, HostRaces(), None
     guards_freely, has_parallel_threads = True, False
     why_no_tracer = "host threads run one after another, so repeated work shows in the result"
 
@@ -178,6 +179,9 @@ class HostSpace:
                 raise AddressTakenError(f"{taken:#x}")
         except RuntimeError as error:
             raise MachineError(str(error)) from None
+
+    def showing_to_profiler(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def expect_function(self) -> None:
         pass
@@ -311,7 +315,7 @@ class HostSpace:
 
 
 class HostDevice:
-    name = DEVICE_NAME
+    name, cache_size = DEVICE_NAME, 0
 
     def __init__(self, start: Start) -> None:
         if start.architecture != platform.machine():
@@ -347,6 +351,12 @@ class HostDevice:
     def poison_private_memory(self, program: Program, pattern: int) -> None:
         for each in _parts_of(program):
             each.stack_pattern = pattern
+
+    def time_stream(self, read: int, written: int) -> int:
+        source, target = np.ones(read // 8 + 1, np.int64), np.ones(written // 8, np.int64)
+        return round(
+            1e9 * min(timeit.repeat(lambda: target.fill(source.max()), number=1, repeat=3))
+        )
 
     def empty_cache(self) -> None:
         raise InputError("a cold L2 cache is only for GPUs, and this is a host kernel")

@@ -5,6 +5,7 @@ closed before the next is opened, since records of one run overlap.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from enum import IntEnum
 from pathlib import Path
 from types import MappingProxyType
@@ -19,6 +20,7 @@ from mneme.binary.elf import Variable
 from mneme.errors import RecordError
 from mneme.model.finding import Finding
 from mneme.model.messages import Ready, Resources
+from mneme.model.profile import KernelProfile
 from mneme.model.races import Line, Order, Seen, Watch
 from mneme.model.schedule import Code
 from mneme.records.details import Details
@@ -211,6 +213,32 @@ class RaceWatcher(Protocol):
         """Whether it has the wait of a dependent launch."""
 
 
+class Profiler(Protocol):
+    """Its methods raise TraceError. `launch` is as for a Tracer."""
+
+    #: As in a Profile.
+    clock: float
+
+    def kernels(
+        self, program: Program, shape: Shape, launch: Callable[[], object]
+    ) -> dict[object, KernelProfile]:
+        """Each kernel that the program launches, without its traffic."""
+
+    def count(
+        self,
+        kernel: object,
+        profile: KernelProfile,
+        spans: Ints,
+        pages: Ints,
+        launch: Callable[[], object],
+    ) -> KernelProfile:
+        """Adds the traffic to one of those.
+
+        Each span is an address, its end and its position. Bytes are seen to be read again only in
+        the pages for which `pages` is not 0.
+        """
+
+
 class AddressSpace(Protocol):
     #: All that is mapped for the record. That is more than its buffers, since pages are whole.
     mapped: Extents
@@ -230,6 +258,12 @@ class AddressSpace(Protocol):
     @property
     def races(self) -> RaceWatcher:
         """Raises TraceError."""
+
+    @property
+    def profiler(self) -> Profiler | None: ...
+
+    def showing_to_profiler(self) -> AbstractContextManager[None]:
+        """Meanwhile, the first timed launch is marked for the vendor's own profiler."""
 
     def expect_function(self) -> None:
         """It is called before a Python function is loaded."""
@@ -315,6 +349,8 @@ class Device(Protocol):
     ready: Ready
     #: As a result shows it.
     name: str
+    #: The bytes of its L2 cache, or 0.
+    cache_size: int
 
     def open(self, launch: RecordedLaunch, buffers: Extents) -> AddressSpace:
         """Maps at least the buffers, which ascend. Raises AddressTakenError and RecordError.
@@ -344,6 +380,11 @@ class Device(Protocol):
         """Leaves these eight bytes in shared memory, registers and stacks, for its next launch.
 
         A launcher finds poison in what it allocates too.
+        """
+
+    def time_stream(self, read: int, written: int) -> int:
+        """The nanoseconds that it takes to do nothing but read and write so many bytes, which
+        have just been written. Raises MachineError and MemoryError if there is no room for them.
         """
 
     def empty_cache(self) -> None:

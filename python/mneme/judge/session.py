@@ -1,10 +1,13 @@
 """One record, open in a worker: what is known of it, and the trials that run on it."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from mneme._support.defaults import L2
 from mneme.arguments.footprint import Footprint
 from mneme.arguments.value_range import describe_non_finite
 from mneme.devices.vendors import VENDORS
@@ -18,6 +21,8 @@ from mneme.judge.verdict import failures_of
 from mneme.model.checks import Checks
 from mneme.model.finding import Check, Failure, Finding, Gap, Hint, Note, TrialError
 from mneme.model.messages import (
+    Examine,
+    Measure,
     Open,
     Prepare,
     Prepared,
@@ -26,6 +31,7 @@ from mneme.model.messages import (
     Trial,
     TrialReport,
 )
+from mneme.model.profile import Profile
 from mneme.model.request import Request
 from mneme.model.result import FailedOutputs, ReplayResult
 from mneme.model.schedule import Code, Schedule
@@ -229,10 +235,12 @@ class Session:
         return result_of(report, trial, self.launch, plan, findings, absent, buffers, outputs)
 
     def replay(self, timing: Timing, checks: Checks | None = None) -> ReplayResult:
-        """The recorded launch as it was."""
+        """The recorded launch as it was. It has `checks` if it is the user who asks for it."""
         self.settle()
         launch = self.launch
-        trial = Trial(Schedule.recorded(launch), timing, checks=checks or Checks())
+        trial = Trial(
+            Schedule.recorded(launch), timing, checks=checks or Checks(), is_shown=bool(checks)
+        )
         report = self.attempt(trial)
         if report.failure:
             return self.result(report, trial, remarks=likely_causes(report.failure, report, launch))
@@ -324,6 +332,20 @@ class Session:
             raise InputError(describe(*why))
         assert self.knowledge.footprint
         return self.knowledge.footprint
+
+    def find_footprint(self) -> None:
+        """Only that, and only if the record is verified."""
+        if not self.knowledge.footprint and not self.why_unverified():
+            with suppress(TrialError):
+                self.knowledge = replace(self.knowledge, footprint=self.experiment(Measure))
+
+    def profile(
+        self, schedule: Schedule, l2: L2, time: float | None, most_counted_time: float = math.inf
+    ) -> Profile:
+        """The arguments are as in an Examine. Raises TrialError."""
+        job = Examine(schedule, l2, time, self.knowledge.footprint, most_counted_time)
+        profile: Profile = self.supervisor.ask(job, self.timeout)
+        return profile
 
     def refusal(self, checks: Checks) -> list[Finding]:
         """As `why_unusable`, which also says if these checks would let a useless kernel pass."""

@@ -16,6 +16,7 @@ from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
+    Examine,
     Open,
     Prepare,
     Ready,
@@ -172,7 +173,7 @@ class Supervisor:
 
     def ask(
         self,
-        job: Prepare | Trial | Diagnose,
+        job: Prepare | Trial | Diagnose | Examine,
         timeout: float,
         on_knowledge: Callable[[Knowledge], None] | None = None,
         patience: float = math.inf,

@@ -1,11 +1,13 @@
 """Takes one request from its variant to its result: plans it, and has a session run it."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from mneme.building.builder import Pipeline
 from mneme.building.tools import CompileError
-from mneme.errors import MachineError, MissingKernelError, UnfitError
+from mneme.errors import MachineError, MissingKernelError, MnemeError, UnfitError
 from mneme.judge.bisection import bisected
 from mneme.judge.causes import with_trimming_blamed
 from mneme.judge.rebuilding import check_rebuildable
@@ -13,16 +15,29 @@ from mneme.judge.session import Session
 from mneme.judge.verdict import concluded, failures_of, result_of_error, result_without_trial
 from mneme.model.checks import not_run
 from mneme.model.domain import Admission
-from mneme.model.finding import Check, Failure, Finding, Gap, Note, Severity, of_severity
-from mneme.model.messages import Diagnose, Globals, Trial, TrialReport
+from mneme.model.finding import (
+    Check,
+    Failure,
+    Finding,
+    Gap,
+    Note,
+    Severity,
+    TrialError,
+    of_severity,
+)
+from mneme.model.messages import Diagnose, Globals, StaleWorkerError, Trial, TrialReport
+from mneme.model.profile import Profile
 from mneme.model.request import Request
 from mneme.model.result import ReplayResult, Status
 from mneme.model.timing import Timing
 from mneme.planning.candidacy import check_candidate, has_ptx
 from mneme.planning.plan import Plan, pipeline_of
+from mneme.report.explanations import in_one_line
 from mneme.report.sentences import describe_outcome
 
 _ONCE = Timing(1, warm_ups=0)
+#: A verdict counts the accesses of no more nanoseconds of work, since that is tens of times slower.
+_MOST_COUNTED_TIME = 10_000_000
 _LEVEL_UNUSABLE = (
     Status.COMPILE_ERROR,
     Status.INVALID_CONFIG,
@@ -44,6 +59,8 @@ class Judged:
     admission: Admission | None = None
     #: Why the request's level was not applied, if it was not.
     note: Finding | None = None
+    #: Only for a verified candidate that is no trial of a search.
+    profile: Profile | None = None
 
 
 def _compiled(session: Session, request: Request, pipeline: Pipeline | None) -> Plan | ReplayResult:
@@ -106,6 +123,7 @@ def _run(session: Session, request: Request, plan: Plan) -> Judged:
         is_candidate=not refusal,
         checks=request.checks,
         is_edit=is_edit,
+        is_shown=not request.checks.is_brief,
         premises=plan.premises,
     )
     diagnose = partial(session.supervisor.ask, Diagnose(trial), session.timeout)
@@ -114,13 +132,26 @@ def _run(session: Session, request: Request, plan: Plan) -> Judged:
     return Judged(request, result, plan, trial, report.globals, report.admission)
 
 
+def _explained(session: Session, judged: Judged) -> Judged:
+    """Whatever goes wrong here costs the verdict only its explanation."""
+    request, result = judged.request, judged.result
+    if not result.verified or request.checks.is_brief or not judged.plan:
+        return judged
+    most = math.inf if request.explains_in_full else _MOST_COUNTED_TIME
+    with suppress(TrialError, StaleWorkerError, MnemeError):
+        profile = session.profile(judged.plan.schedule, request.timing.l2, result.median_time, most)
+        result = replace(result, explanation=in_one_line(profile))
+        return replace(judged, result=result, profile=profile)
+    return judged
+
+
 def run_plan(session: Session, request: Request, plan: Plan) -> Judged:
     """A candidate that the record cannot judge still runs, to show whether it faults."""
     judged = _run(session, request, plan)
     if not judged.result.verified and plan.fallback:
         other = _run(session, request, plan.fallback)
-        return other if other.result.verified else judged
-    return judged
+        judged = other if other.result.verified else judged
+    return _explained(session, judged)
 
 
 def _confirm(session: Session, request: Request, plan: Plan) -> Judged | None:

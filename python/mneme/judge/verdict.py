@@ -152,10 +152,14 @@ def _too_slow(speedup: Speedup | None, allowed: float | None) -> str:
     return describe_slowness(least, allowed) if least > allowed else ""
 
 
+def exit_status_of(result: ReplayResult) -> int:
+    return _EXIT_STATUSES.get(result.status, 1)
+
+
 def gated(replayed: Replayed, fail_slower: float | None, *, is_unchanged: bool = False) -> Replayed:
     """With its `change`, `too_slow` and `exit_status`."""
     result = replayed.result
     change = _change_of(result, is_unchanged=is_unchanged) if replayed.variant else None
     too_slow = _too_slow(result.speedup, fail_slower)
-    status = 1 if too_slow or change is Change.MISSING else _EXIT_STATUSES.get(result.status, 1)
+    status = 1 if too_slow or change is Change.MISSING else exit_status_of(result)
     return replace(replayed, change=change, too_slow=too_slow, exit_status=status)

@@ -7,16 +7,19 @@
     Narrow   is answered by Needed.
     Measure  is answered by a Footprint.
     Diagnose is answered by an address, or 0.
+    Examine  is answered by a Profile.
     None     ends the worker.
 
 Progress updates and Knowledge may come before an answer. In place of any answer the worker may send
 an exception, after which it answers nothing more.
 """
 
+import math
 from dataclasses import dataclass, field
 
 from mneme._support.defaults import L2, WARM_UPS
 from mneme._support.extents import Extents
+from mneme.arguments.footprint import Footprint
 from mneme.model.checks import Checks, Outcome
 from mneme.model.domain import Admission, Domain, Premises
 from mneme.model.finding import Check, Finding
@@ -117,6 +120,8 @@ class Trial:
     is_edit: bool = False
     #: It is launched once and not verified, for a tool that watches the worker.
     is_for_tool: bool = False
+    #: It is what the user has asked to run, so a profiler is shown its first launch.
+    is_shown: bool = False
     #: After a mismatch, all that the launch left is examined and reported, and not a sample.
     keeps_actual: bool = False
     premises: Premises = field(default_factory=Premises)
@@ -131,6 +136,21 @@ class Diagnose:
     """Asks where a trial's kernel reads memory that `mneme trim` has dropped."""
 
     trial: Trial
+
+
+@dataclass(frozen=True)
+class Examine:
+    """Asks for the figures that say why a schedule takes its time. Nothing is verified."""
+
+    schedule: Schedule
+    l2: L2
+    #: Its nanoseconds, if a trial has measured them.
+    time: float | None = None
+    #: The recorded launch's, if it has been proved.
+    footprint: Footprint | None = None
+    #: Counting launches it once for each of its kernels, and far more slowly. It is left out if
+    #: those launches would take more nanoseconds than this at their usual speed.
+    most_counted_time: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,13 @@ class RunOptions(Sampling, total=False):
     bisect: bool
 
 
+class ExplainOptions(ReplayRules, Sampling, total=False):
+    """Those of `explain`."""
+
+    timeout: float
+    llvm: StrPath | None
+
+
 class Options(ReplayRules, RunOptions, total=False):
     """All of them. Each is as the option of `mneme replay` with that name."""
 
@@ -94,6 +101,8 @@ class Request:
     spares_unchanged: bool = False
     #: After a mismatch, all that the launch left is examined and kept, and not a sample.
     keeps_outputs: bool = True
+    #: A verified candidate's accesses are counted however long that takes.
+    explains_in_full: bool = False
 
     @property
     def is_candidate(self) -> bool:

@@ -206,6 +206,8 @@ class ReplayResult:
     host_time: int | None = None
     #: In a plain replay of a sequence: the nanoseconds of each step, when it is timed alone.
     step_times: list[int] = field(default_factory=list)
+    #: For a verified candidate, one line on why it takes its time.
+    explanation: str = ""
 
     def __post_init__(self, outputs: FailedOutputs | None) -> None:
         self._outputs = outputs
@@ -221,6 +223,12 @@ class ReplayResult:
     def median_time(self) -> float | None:
         """In nanoseconds, without the warm-ups. None if only they ran."""
         timed = self.exec_time[self.warm_ups :]
+        return statistics.median(timed) if timed else None
+
+    @property
+    def baseline_median(self) -> float | None:
+        """As `median_time`, for the recorded kernel beside a verified candidate."""
+        timed = self.baseline_time[self.warm_ups :]
         return statistics.median(timed) if timed else None
 
     @property

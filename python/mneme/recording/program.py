@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import IO
 
 from mneme._support.installation import RECORDER_LIBRARY
 from mneme.errors import InputError
@@ -112,6 +113,9 @@ def run_program(
     command: Sequence[str],
     environment: Mapping[str, str],
     meanwhile: Callable[[], None] = lambda: None,
+    *,
+    stdin: IO[bytes] | None = None,
+    stdout: IO[bytes] | None = None,
 ) -> int:
     """Returns the program's exit status, or minus the signal that killed it.
 
@@ -136,7 +140,12 @@ def run_program(
     try:
         try:
             program = subprocess.Popen(
-                command, env=environment, close_fds=False, preexec_fn=restore_signals
+                command,
+                stdin=stdin,
+                stdout=stdout,
+                env=environment,
+                close_fds=False,
+                preexec_fn=restore_signals,
             )
         except OSError as error:
             raise InputError(f"cannot run {command[0]!r}: {error.strerror}") from None

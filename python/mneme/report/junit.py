@@ -1,6 +1,5 @@
 """The results of a replay as JUnit XML, which CI systems show."""
 
-import statistics
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
@@ -22,7 +21,7 @@ def _details(replayed: Replayed) -> Iterator[str]:
     result = replayed.result
     yield str(replayed.change or result.status)
     if result.speedup and result.median_time is not None:
-        recorded = format_time(statistics.median(result.baseline_time[result.warm_ups :]))
+        recorded = format_time(result.baseline_median or 0)
         yield f"{format_time(result.median_time)} against {recorded}: {result.speedup.describe()}"
     if result.executed:
         yield f"checks: {describe_checks(result.checks)}"

@@ -3,17 +3,20 @@
 import json
 import math
 import shutil
+import signal
+import sys
 import tempfile
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from mneme import _core
+from mneme._support.files import scratch_directory
 from mneme.errors import MnemeError
 from mneme.recording.messages import Messages
 from mneme.recording.options import RecordOptions
@@ -22,19 +25,45 @@ from mneme.recording.reports import is_running, read_process_files
 from mneme.recording.session import Outcome, finish_records, outcome_of
 from mneme.recording.settings import NO_LIMIT, settle
 from mneme.recording.superseding import Run
+from mneme.recording.survey import Survey
 from mneme.records import claims
 from mneme.replacement.store import open_replacement
+from mneme.running.comparing import Ended, RepeatedInput, comparison_lines, output_lines
 from mneme.running.instructions import Target, instructions_for, targets_of
 from mneme.running.summary import summarise_kernel, troubles
 
 _SCRATCH = ".mneme-replacing-"
 #: Where the samples that fail a check are kept.
 _KEPT = "mneme-check-"
+#: The statuses of a program that the user has ended, directly or as a shell reports that.
+_INTERRUPTED = {
+    status
+    for each in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+    for status in (-each, 128 + each)
+}
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    command: Sequence[str]
+    #: How many launches of each kernel to check.
+    checks: int
+    #: In seconds.
+    launcher_timeout: float
+    #: As in RecordOptions.
+    verbosity: int
+    #: Prints a recorder's message.
+    say: Callable[[str], None]
 
 
 def _is_in_use(scratch: Path) -> bool:
     """A process that the program has left behind may still have to load its code."""
     return any(map(is_running, read_process_files(scratch / "run", ".report").values()))
+
+
+def _remove(scratch: Path) -> None:
+    if not _is_in_use(scratch):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _new_scratch() -> Path:
@@ -98,44 +127,65 @@ def _check(
     return lines, bool(wrong)
 
 
-def _run_in(
-    scratch: Path,
-    command: Sequence[str],
-    targets: Sequence[Target],
-    checks: int,
-    launcher_timeout: float,
-    verbosity: int,
-    say: Callable[[str], None],
+class _Recorded:
+    """One run of the program with the recorder, in a scratch directory of its own."""
+
+    def __init__(
+        self, scratch: Path, asked: RunRequest, targets: Sequence[Target], *, is_timed: bool
+    ) -> None:
+        """Without `targets`, the recorder only times the kernels. Raises OSError."""
+        self.scratch, self.directory, self._asked = scratch, scratch / "run", asked
+        self.run = Run(uuid.uuid4().hex, time.time(), frozenset())
+        # The recorder spaces its samples itself, so its own limit is set out of reach.
+        options = RecordOptions(
+            scratch,
+            max_records=str(NO_LIMIT),
+            hooks=bool(asked.checks),
+            ranks="all",
+            keep_repeats=True,
+            survey=not targets,
+            verbosity=min(asked.verbosity, 1),
+        )
+        self.settings = settle(options, {})
+        self.directory.mkdir(parents=True)
+        self._messages = Messages(self.directory, asked.say)
+        config = self.settings.for_recorder(self.run) | {
+            "replacements": [instructions_for(e, n, self.directory) for n, e in enumerate(targets)],
+            "samples": asked.checks,
+            "launcher_timeout_ms": math.ceil(1000 * asked.launcher_timeout),
+            "times_kernels": is_timed,
+        }
+        (self.directory / "config").write_text(json.dumps(config))
+
+    def execute(self, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> Ended:
+        command, hooks = self._asked.command, self.settings.options.hooks
+        injected = with_recorder(
+            command, inherited_environment(), self.directory / "config", hooks=hooks
+        )
+        started = time.perf_counter_ns()
+        status = run_program(
+            command, injected, self._messages.print_beside_program, stdin=stdin, stdout=stdout
+        )
+        taken = time.perf_counter_ns() - started
+        self._messages.print_new()
+        return Ended(status, taken, Survey.read(self.directory))
+
+
+def _outcome(
+    recorded: _Recorded, status: int, asked: RunRequest, targets: Sequence[Target]
 ) -> Outcome:
-    environment, run = inherited_environment(), Run(uuid.uuid4().hex, time.time(), frozenset())
-    # The recorder spaces its samples itself, so its own limit is set out of reach.
-    options = RecordOptions(
-        scratch,
-        max_records=str(NO_LIMIT),
-        hooks=bool(checks),
-        ranks="all",
-        keep_repeats=True,
-        verbosity=min(verbosity, 1),
+    scratch, run_directory, checks, command = (
+        recorded.scratch,
+        recorded.directory,
+        asked.checks,
+        asked.command,
     )
-    settings, run_directory = settle(options, {}), scratch / "run"
-    try:
-        run_directory.mkdir()
-        messages = Messages(run_directory, say)
-        replacements = [instructions_for(each, n, run_directory) for n, each in enumerate(targets)]
-        config = settings.for_recorder(run) | {"replacements": replacements, "samples": checks}
-        config["launcher_timeout_ms"] = math.ceil(1000 * launcher_timeout)
-        (run_directory / "config").write_text(json.dumps(config))
-    except OSError as error:
-        return _run_alone(command, error)
-    injected = with_recorder(command, environment, run_directory / "config", hooks=options.hooks)
-    status = run_program(command, injected, messages.print_beside_program)
-    messages.print_new()
     reports = list(read_process_files(run_directory, ".report").values())
     tallies = read_process_files(run_directory, ".replaced")
     summary, checked, has_failed = [], [list[str]()] * len(targets), False
     if checks and reports and scratch.is_dir():
         try:
-            finish_records(settings, run, reports)
+            finish_records(recorded.settings, recorded.run, reports)
             checked, has_failed = _check(scratch, targets, tallies, checks)
         except (MnemeError, OSError) as error:
             summary.append(f"the samples could not be checked: {error}")
@@ -153,38 +203,55 @@ def _run_in(
     return replace(outcome, has_failed_check=has_failed)
 
 
-def _run_alone(command: Sequence[str], error: OSError) -> Outcome:
-    warnings.warn(
-        f"cannot write a scratch directory: {error.strerror}; the original kernels run",
-        stacklevel=2,
-    )
-    return outcome_of(run_program(command, inherited_environment()), ["replaced nothing"])
-
-
-def run(
-    command: Sequence[str],
-    directories: Sequence[Path],
-    checks: int,
-    launcher_timeout: float,
-    verbosity: int,
-    say: Callable[[str], None],
+def _compare(
+    alone: _Recorded, replacing: _Recorded, asked: RunRequest, targets: Sequence[Target]
 ) -> Outcome:
-    """`checks` is how many launches of each kernel to check. `verbosity` is as in RecordOptions.
+    """The output of the second run is passed on when that has ended."""
+    with (
+        scratch_directory() as kept,
+        (kept / "1").open("w+b") as old,
+        (kept / "2").open("w+b") as new,
+    ):
+        given = RepeatedInput(kept / "input")
+        with given.for_run() as stdin:
+            first = alone.execute(stdin, old)
+        if first.status in _INTERRUPTED:
+            _pass_on(old)
+            return outcome_of(first.status, ["the run alone was interrupted, so no other follows"])
+        with given.for_run() as stdin:
+            second = replacing.execute(stdin, new)
+        _pass_on(new)
+        old.seek(0)
+        new.seek(0)
+        lines = [*comparison_lines(first, second, targets), *output_lines(old, new)]
+    outcome = _outcome(replacing, second.status, asked, targets)
+    return replace(outcome, summary=[*outcome.summary, *lines])
 
-    `say` prints a recorder's message. Raises InputError, and only before the program starts.
-    """
+
+def _pass_on(output: IO[bytes]) -> None:
+    output.seek(0)
+    shutil.copyfileobj(output, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def run(asked: RunRequest, directories: Sequence[Path], *, compares: bool = False) -> Outcome:
+    """Raises InputError, and only before the program starts."""
     replacements = list(map(open_replacement, directories))
     if not all(case.original.is_guarded for each in replacements for case in each.manifest.cases):
         from mneme.running.upgrading import with_conditions  # It imports all of replay.
 
-        replacements = [with_conditions(each, say) for each in replacements]
+        replacements = [with_conditions(each, asked.say) for each in replacements]
     targets = targets_of(replacements)
-    try:
-        scratch = _new_scratch()
-    except OSError as error:
-        return _run_alone(command, error)
-    try:
-        return _run_in(scratch, command, targets, checks, launcher_timeout, verbosity, say)
-    finally:
-        if not _is_in_use(scratch):
-            shutil.rmtree(scratch, ignore_errors=True)
+    with ExitStack() as stack:
+        try:
+            stack.callback(_remove, scratch := _new_scratch())
+            replacing = _Recorded(scratch, asked, targets, is_timed=compares)
+            alone = _Recorded(scratch / "alone", asked, (), is_timed=True) if compares else None
+        except OSError as error:
+            problem = f"cannot write a scratch directory: {error.strerror}"
+            warnings.warn(f"{problem}; the original kernels run", stacklevel=2)
+            status = run_program(asked.command, inherited_environment())
+            return outcome_of(status, ["replaced nothing"])
+        if alone:
+            return _compare(alone, replacing, asked, targets)
+        return _outcome(replacing, replacing.execute().status, asked, targets)

@@ -10,6 +10,7 @@ from mneme.model.domain import Domain
 from mneme.model.finding import Failure, Finding, Note
 from mneme.model.result import ReplayResult, Status
 from mneme.model.timing import Speedup
+from mneme.report.explanations import CAVEAT, Explanation, describe_finding
 from mneme.report.sentences import advice_on, statement_of
 from mneme.serving.bench import Candidate, Verdict
 from mneme.tune.ranking import SearchResult, describe_trials
@@ -108,8 +109,20 @@ def verdict_lines(
     yield _standing(verdict.speedup, candidate, best)
     yield from dict.fromkeys(f"warning: {text}" for each in results for text in each.warnings)
     yield from dict.fromkeys(_domain_line(each.domain) for each in results if each.domain)
+    yield from filter(None, [max(results, key=lambda each: each.median_time or 0).explanation])
     yield from dict.fromkeys(notes)
     yield from (_instance_line(*each) for each in verdict.results.items())
+
+
+def explanation_lines(found: Explanation) -> Iterator[str]:
+    if found.result and not found.result.verified:
+        yield from failure_lines(Verdict({found.record_id: found.result}))
+    elif account := found.candidate or found.recorded:
+        yield f"instance {found.record_id}: {format_time(account.profile.time)}"
+        yield from (*found.changes[:1], *account.summary[:1])
+        yield from (f"{describe_finding(each)}; try {each.advice}" for each in account.findings)
+        yield from [CAVEAT] if any(each.estimated_cost for each in account.findings) else []
+        yield from (*account.summary[1:], *found.changes[1:])
 
 
 def search_lines(

@@ -1,7 +1,6 @@
 """Judges the candidates for one kernel on all of its instances, and keeps those that pass."""
 
 import itertools
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from mneme.errors import InputError
 from mneme.judge.engine import Engine
+from mneme.judge.explaining import explained, longest_of
 from mneme.judge.saving.drafts import Drafts
 from mneme.judge.session import Session
 from mneme.judge.trials import Judged, judge
@@ -20,6 +20,7 @@ from mneme.model.timing import Speedup
 from mneme.model.variant import Variant
 from mneme.records.model import Instance
 from mneme.replacement.store import copy_replacement
+from mneme.report.explanations import Explanation
 from mneme.tune.ranking import SearchResult
 from mneme.tune.search import Search
 from mneme.tune.workload import MOST_INSTANCES, Member, overall_speedup, workload_of
@@ -109,7 +110,7 @@ class Bench:
         speedups = [each.speedup for each in results if each.speedup]
         if len(speedups) < len(results):
             return None
-        times = [statistics.median(each.baseline_time[each.warm_ups :]) for each in results]
+        times = [each.baseline_median or 0 for each in results]
         return overall_speedup(self._members, times, speedups)
 
     def judge(self, variant: Variant, config: Config) -> tuple[Verdict, Candidate | None]:
@@ -117,6 +118,16 @@ class Bench:
         if not verdict.is_verified or verdict.is_function:
             return verdict, None
         return verdict, self._keep(verdict.speedup, variant, config)
+
+    def explain(self, candidate: Candidate | None) -> Explanation:
+        """On the longest instance. Without a candidate, it explains the recorded kernel."""
+        request, instance = self._request, longest_of(each.instance for each in self._members)
+        if candidate and candidate.replacement:
+            request = replace(request, variant=Variant(candidate.replacement))
+        elif candidate:
+            request = replace(request, variant=candidate.variant, config=candidate.config)
+        member = next(each for each in self._members if each.instance is instance)
+        return self._warm_engine().first.serve(member, lambda e: explained(e, instance, request))
 
     def tune(
         self,

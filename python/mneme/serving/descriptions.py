@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from mneme._support.files import read_bounded
-from mneme._support.text import counted, decode, format_dimensions, format_time
+from mneme._support.text import counted, format_dimensions, format_time
 from mneme.binary.names import short_name, short_names
-from mneme.building.variant_file import LARGEST_VARIANT, as_utf8
-from mneme.errors import InputError
 from mneme.records.model import Instance, Kernel, launch_of
 from mneme.report.arguments import argument_tables
 
@@ -40,16 +37,3 @@ def launch_lines(instances: Sequence[Instance]) -> Iterator[str]:
         rows = [row for table in argument_tables(instance) for row in table.rows]
         yield from (f"  {row[0]} ({row[1]}): {row[2]}" for row in rows if row not in shown)
         shown = shown or {*rows}
-
-
-def source_lines(kernel: Kernel) -> list[str]:
-    """Of the record's own copy, since a record may name any file. Raises InputError."""
-    source = kernel.source
-    if not (
-        source
-        and source.copy
-        and source.copy.resolve().is_relative_to(kernel.path.parent.resolve())
-    ):
-        where = f"its source was {source}" if source else "its source is not known"
-        raise InputError(f"{where}; `mneme record --copy-source` would keep a copy")
-    return [*map(decode, as_utf8(read_bounded(source.copy, LARGEST_VARIANT)).splitlines())]

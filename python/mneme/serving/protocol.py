@@ -18,11 +18,11 @@ try:
 except ImportError:
     raise MachineError("serving needs the MCP SDK; install the extra `mneme-gpu[agent]`") from None
 
-_INSTRUCTIONS = """Mneme judges edits of recorded GPU kernels. Call kernels and describe, then judge
-each edit, and last save the best. An edit must agree with the recorded kernel on other values and
-sizes too, and have no race. A verdict holds only in its domain. The user has fixed the tolerances
-and the assumptions. Where an answer names an option such as --grid, give the tool's parameter of
-that name; if it has none, only the user can set it."""
+_INSTRUCTIONS = """Mneme judges edits of recorded GPU kernels. Call kernels, describe and explain,
+then judge each edit, and last save the best. An edit must agree with the recorded kernel on other
+values and sizes too, and have no race. A verdict holds only in its domain. The user has fixed the
+tolerances and the assumptions. Where an answer names an option such as --grid, give the tool's
+parameter of that name; if it has none, only the user can set it."""
 
 
 class Server(MCPServer[None]):

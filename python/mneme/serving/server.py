@@ -40,7 +40,14 @@ def serve(
         terms = Terms(Path(records), request, [*map(Path, include_dirs)], flags, scratch)
         tools = Tools(terms, destination)
         try:
-            offered = tools.kernels, tools.describe, tools.judge, tools.tune, tools.save
+            offered = (
+                tools.kernels,
+                tools.describe,
+                tools.judge,
+                tools.explain,
+                tools.tune,
+                tools.save,
+            )
             Server(offered, scratch).run("stdio")
         finally:
             tools.release()

@@ -8,15 +8,23 @@ from mneme._support import cache
 from mneme._support.text import encode, safe_name
 from mneme.binary.elf import unqualified_name
 from mneme.errors import InputError
+from mneme.judge.sources import copied_lines
 from mneme.model.config import Config
 from mneme.model.kinds import Language
 from mneme.model.variant import Variant
 from mneme.records.directory import replacing
 from mneme.records.selection import matching
 from mneme.replacement.description import describe_saved
-from mneme.serving.answers import answer, failure_lines, fitting, search_lines, verdict_lines
+from mneme.serving.answers import (
+    answer,
+    explanation_lines,
+    failure_lines,
+    fitting,
+    search_lines,
+    verdict_lines,
+)
 from mneme.serving.bench import Bench
-from mneme.serving.descriptions import kernel_lines, launch_lines, source_lines
+from mneme.serving.descriptions import kernel_lines, launch_lines
 from mneme.serving.terms import Terms, check_plain
 
 _LanguageName: TypeAlias = Literal["c++", "python"]
@@ -72,7 +80,7 @@ class Tools:
         source = instances[0].kernel.source
         facts = answer(launch_lines(instances)).split("\n") if line is None else []
         try:
-            lines = source_lines(instances[0].kernel)
+            lines = copied_lines(instances[0].kernel)
         except InputError as error:
             return answer([*facts[:1], str(error), *facts[1:]])
         first = ((source and source.line) or 1) if line is None else line
@@ -109,6 +117,15 @@ class Tools:
         variant = self._terms.variant(bench.instances[0], *given)
         verdict, candidate = bench.judge(variant, _config(grid, block, shared_mem))
         return answer(verdict_lines(verdict, candidate, bench.best))
+
+    def explain(self, kernel: str, candidate: int | None = None) -> str:
+        """Say why a recorded kernel takes its time, by source line, and what to try.
+
+        With the number of a verified `candidate`, explain that one, and what it has changed.
+        """
+        bench = self._bench(kernel)
+        chosen = None if candidate is None else bench.candidate(candidate)
+        return answer(explanation_lines(bench.explain(chosen)))
 
     def tune(
         self,

@@ -153,4 +153,5 @@ def advice(winner: Outcome, space: Space, terms: Terms, evidence: Sequence[str])
         return ["Change nothing: no trial is clearly faster than the recorded launch."]
     checks = winner.result["checks"]
     warnings = [f"Warning: {each}." for each in winner.result["warnings"]]
-    return [*changes, f"Its checks: {describe_checks(checks)}.", *evidence, *warnings]
+    why = [f"Now {each}." for each in filter(None, [winner.result.get("explanation")])]
+    return [*changes, *why, f"Its checks: {describe_checks(checks)}.", *evidence, *warnings]

@@ -1,12 +1,12 @@
-"""A search as one HTML file, with no script and nothing to fetch."""
+"""A search as an HTML page."""
 
-import html
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from mneme._support.text import counted, format_time, printable, shorten
+from mneme._support.text import counted, format_time, shorten
+from mneme.report.html import bullets, escaped, page, table, tag
 from mneme.tune.ranking import SearchResult, describe_trials, ranked_table
 from mneme.tune.results import Outcome
 
@@ -17,43 +17,12 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 12, 84
 _STRIP = 24
 _MOST_STEPS, _LEAST_SPAN = 6, 0.05
 
-_HEAD = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-:root { color-scheme: light dark }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
-h1 { font-size: 1.3em; overflow-wrap: anywhere }
-h2 { font-size: 1.1em; margin-top: 2em }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15em .7em; text-align: left; border-bottom: 1px solid #8884 }
-.ranking { overflow-x: auto; white-space: nowrap }
-svg { max-width: 100%; font-size: 12px }
-svg text { fill: currentColor }
-line { stroke: #8884 }
+_STYLE = """line { stroke: #8884 }
 line.one { stroke: currentColor; stroke-dasharray: 4 }
 circle { fill: #3b7dd8; opacity: .7 }
 circle.failed { fill: #d1495b }
 polyline { fill: none; stroke: #2a9d6f; stroke-width: 2 }
-</style>
 """
-
-
-def _text(value: object) -> str:
-    """Escapes a value. All text from a record or a compiler must pass through here."""
-    return html.escape(printable(str(value)))
-
-
-def _tag(name: str, value: object) -> str:
-    return f"<{name}>{_text(value)}</{name}>"
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = ["".join(_tag("th", heading) for heading in headings)]
-    lines += ["".join(_tag("td", cell) for cell in row) for row in rows]
-    return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
 
 
 def round_ticks(low: float, high: float) -> list[float]:
@@ -95,7 +64,7 @@ def _plot(
     def caption(speedup: float | None, text: str) -> str:
         return f'<text x="{_LEFT - 6}" y="{y(speedup)}" dy="4" text-anchor="end">{text}</text>'
 
-    yield _tag("h2", title)
+    yield tag("h2", title)
     yield f'<svg role="img" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
     yield from (rule(tick) + caption(tick, f"{tick:g}x") for tick in ticks)
     if has_failures:
@@ -104,7 +73,7 @@ def _plot(
         yield rule(1, "one")
     for position in range(0, len(labels), -(-len(labels) // 40)):
         place = f"translate({x(position)} {floor + 18}) rotate(-40)"
-        label = _text(shorten(str(labels[position]), 17))
+        label = escaped(shorten(str(labels[position]), 17))
         yield f'<text transform="{place}" text-anchor="end">{label}</text>'
     if best:
         highs = itertools.accumulate((outcome.speedup or 0 for _, outcome in points), max)
@@ -114,32 +83,32 @@ def _plot(
     for position, outcome in points:
         settings = ", ".join(f"{name}: {value}" for name, value in outcome.params.items())
         place = f'cx="{x(position)}" cy="{y(outcome.speedup)}" r="3.5"'
-        hint = _tag("title", f"trial {outcome.trial}, {outcome.status}; {settings}")
+        hint = tag("title", f"trial {outcome.trial}, {outcome.status}; {settings}")
         yield f'<circle class="{"" if outcome.speedup else "failed"}" {place}>{hint}</circle>'
     yield "</svg>"
 
 
 def _body(found: SearchResult) -> Iterator[str]:
     baseline = found.baseline
-    yield _tag("title", f"Tuning {shorten(found.kernel)}")
-    yield _tag("h1", shorten(found.kernel, 1000))
-    yield _tag(
+    yield tag("title", f"Tuning {shorten(found.kernel)}")
+    yield tag("h1", shorten(found.kernel, 1000))
+    yield tag(
         "p",
         f"The baseline takes {format_time(baseline['median_time'])} on {baseline['device']}"
         + (f", with a {baseline['l2']} L2 cache. " if baseline["l2"] else ". ")
         + f"The space has {counted(found.space_size, 'point')}. {describe_trials(found)}.",
     )
     if found.winner:
-        yield _tag("h2", "What to change")
-        yield "<ul>" + "".join(_tag("li", line) for line in found.advice) + "</ul>"
-        yield _tag("h2", "Ranking")
-        yield f'<div class="ranking">{_table(*ranked_table(found, _MOST_ROWS))}</div>'
-        yield _tag("p", "* Measured again after the search.")
+        yield tag("h2", "What to change")
+        yield bullets(found.advice)
+        yield tag("h2", "Ranking")
+        yield f'<div class="wide">{table(*ranked_table(found, _MOST_ROWS))}</div>'
+        yield tag("p", "* Measured again after the search.")
     if found.trials:
         in_order = sorted(found.trials, key=lambda outcome: outcome.trial or 0)
         numbers = [outcome.trial for outcome in in_order]
         yield from _plot("Speed-up by trial", list(enumerate(in_order)), numbers, best=True)
-        yield _tag("p", "Green: the best so far. Red: not verified. Dashed, if near: the baseline.")
+        yield tag("p", "Green: the best so far. Red: not verified. Dashed, if near: the baseline.")
     for axis, values in found.axes.items():
         points = [(values.index(outcome.params[axis]), outcome) for outcome in found.trials]
         yield from _plot(f"Speed-up by {axis}", points, values, best=False)
@@ -149,10 +118,10 @@ def _body(found: SearchResult) -> Iterator[str]:
         if not each.speedup
     )
     if failures:
-        yield _tag("h2", "Trials that were not verified")
+        yield tag("h2", "Trials that were not verified")
         rows = [(count, *cause) for cause, count in failures.most_common(_MOST_ROWS)]
-        yield _table(("Trials", "Status", "Error"), rows)
+        yield table(("Trials", "Status", "Error"), rows)
 
 
 def report_html(found: SearchResult) -> str:
-    return _HEAD + "\n".join(_body(found)) + "\n</html>\n"
+    return page(_STYLE, _body(found))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -103,6 +104,8 @@ class Runnable:
         #: The addresses of the scratch that its launches have had.
         self.scratch: set[range] = set()
         self._kernel = self._bind((variables or bench.state).arguments, AS_RECORDED)
+        #: Its next launch runs inside this, and no later one does.
+        self.showing: Callable[[], AbstractContextManager[None]] = nullcontext
         #: How many launches there were, timed or not.
         self.launches = 0
         self.times: list[int] = []
@@ -235,9 +238,13 @@ class Runnable:
         # A function may compile kernels for each new problem.
         is_brief = bool(step) and not isinstance(self.step.code, Function)
         is_brief &= self.role is Running.BASELINE or self.usual_time < _BRIEF
+        showing, self.showing = self.showing, nullcontext
         try:
-            with self._bench.heartbeat.running(
-                self.role, problem.check, problem.number, is_traced=is_traced, is_brief=is_brief
+            with (
+                showing(),
+                self._bench.heartbeat.running(
+                    self.role, problem.check, problem.number, is_traced=is_traced, is_brief=is_brief
+                ),
             ):
                 nanoseconds = kernel()
         except TrialError as error:

@@ -12,6 +12,7 @@ from mneme.model.heartbeat import Heartbeat
 from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
+    Examine,
     Measure,
     Narrow,
     Open,
@@ -55,6 +56,10 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
             assert runner
             with silence():
                 answer = runner.read_of_trimmed(job.trial)
+        elif isinstance(job, Examine):
+            assert runner
+            with silence():
+                answer = runner.profile(job)
         else:
             assert runner
             answer = runner.run(job)

@@ -1,6 +1,7 @@
 """One record, open on a device, and the trials that a worker runs on it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -18,6 +19,7 @@ from mneme.model.checks import not_run, passed
 from mneme.model.finding import Check, Failure, Finding, Gap, TrialError
 from mneme.model.heartbeat import Heartbeat, Running
 from mneme.model.messages import (
+    Examine,
     Needed,
     Open,
     Prepared,
@@ -26,6 +28,7 @@ from mneme.model.messages import (
     TrialReport,
 )
 from mneme.model.problem import AS_RECORDED, Problem
+from mneme.model.profile import Profile
 from mneme.model.schedule import Code, Schedule
 from mneme.records.knowledge import Knowledge
 from mneme.records.launch import load_snapshots
@@ -46,6 +49,7 @@ from mneme.worker.memory.state import ReplayState
 from mneme.worker.memory.transfers import Uploader
 from mneme.worker.noise import Nudge
 from mneme.worker.problems.values import ValueProblems
+from mneme.worker.profiling import profile_of
 from mneme.worker.recorded_noise import RecordedNoise
 from mneme.worker.reference import Reference, Steps
 from mneme.worker.runnable import Bench, Losses, MismatchError, Runnable, misfit_of
@@ -101,6 +105,8 @@ class TrialRunner:
         )
         self._checks: CheckTable | None = None
         self._prepared: Prepared | None = None
+        #: The last trial's schedule and subject. Loading a function again could take long.
+        self._last: tuple[Schedule, Runnable] | None = None
         self._wrote_astray = False
         self._unverifiable = None
         self._noop_verifies = False
@@ -365,6 +371,8 @@ class TrialRunner:
             runnables = [self._runnable(trial.schedule, Running.SUBJECT)]
         except TrialError as error:
             return TrialReport(failure=error.failure, log=error.log)
+        self._last = trial.schedule, runnables[0]
+        runnables[0].showing = self._space.showing_to_profiler if trial.is_shown else nullcontext
         # After a fault, the device no longer answers.
         resources = runnables[0].program.resources(trial.schedule.step.shape)
         checked = Checked()
@@ -397,6 +405,15 @@ class TrialRunner:
             globals=globals_of(runnables[0]),
             checks=checked.checks,
         )
+
+    def profile(self, job: Examine) -> Profile:
+        """Raises TrialError, after which the worker is unusable."""
+        if self._last and self._last[0] == job.schedule:
+            subject = self._last[1]
+        else:
+            subject = self._runnable(job.schedule, Running.SUBJECT)
+        reference = self._reference if self._recorded else self._reference_to(subject)
+        return profile_of(self._device, reference, subject, self._changed, job)
 
     def read_of_trimmed(self, trial: Trial) -> int:
         """An address, or 0 if it is seen to read none or cannot be watched. Raises TrialError."""

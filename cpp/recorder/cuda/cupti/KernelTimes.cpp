@@ -38,7 +38,7 @@ void count(const CUpti_ActivityKernel10 &kernel) {
   const bool timed = kernel.start != 0 && kernel.end > kernel.start;
   if (!timed)
     collector->recorder->report().problem(
-        "some launches count as taking no time, so the survey's times are too low; CUPTI loses "
+        "some launches count as taking no time, so the kernels' times are too low; CUPTI loses "
         "them when a kernel faults, or still runs as the process ends");
   Survey &survey = collector->recorder->survey();
   survey.ran(kernel.name != nullptr ? kernel.name : "?",

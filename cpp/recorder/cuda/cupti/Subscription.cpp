@@ -46,8 +46,10 @@ void watch(Recorder &recorder) {
   const Driver driver = Driver::load();
   const Cupti cupti(recorder.config().cuptiLibraries, driver.version);
   CUpti_SubscriberHandle subscriber = cupti.subscribe(forward);
-  if (recorder.config().survey)
+  if (recorder.config().survey || recorder.config().timesKernels)
     surveyKernelTimes(cupti, recorder);
+  if (recorder.config().survey && recorder.config().timesKernels)
+    return;
   auto adapter = std::make_unique<CuptiAdapter>(recorder, driver, cupti.version());
   tellOfNewerCalls(cupti, *adapter);
   const std::string unseen = enableCallbacks(cupti, subscriber, *adapter);

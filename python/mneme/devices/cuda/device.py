@@ -1,7 +1,7 @@
 """What a worker keeps of an NVIDIA GPU from one record to the next."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,11 +32,12 @@ from mneme.model.finding import Finding, Note
 from mneme.model.messages import Ready, Start
 from mneme.records.details import CudaDetails
 from mneme.records.launch import RecordedLaunch
-from mneme.snapshots.pieces import Bytes
+from mneme.snapshots.pieces import VECTOR_SIZE, Bytes
 from mneme.snapshots.tiles import Summaries
 
 _HOST_KINDS = ("pinned", "registered")
 _ARENA_SIZE = 4 << 20
+_STREAM_RUNS = 5
 
 
 def suitable_devices(recorded: str, preferred: int, *, takes_any: bool = False) -> list[int]:
@@ -59,6 +60,7 @@ class CudaDevice:
         self._device = suitable[start.rank]
         self.ready = Ready(architecture_of(self._device), len(suitable))
         self.name = name_of(self._device)
+        self.cache_size = attribute_of(self._device, "L2_CACHE_SIZE")
         self._context = call(cu.cuDevicePrimaryCtxRetain, self._device)
         call(cu.cuCtxSetCurrent, self._context)
         pages = Pages(self._device)
@@ -119,7 +121,9 @@ class CudaDevice:
         if recorded < present and recorded not in self._green_stopwatches:
             stream = green_stream(self._device, recorded)
             self._green_stopwatches[recorded] = (
-                None if stream is None else Stopwatch(self._module, self.staging(8), stream)
+                None
+                if stream is None
+                else Stopwatch(self._module, self.staging(8), stream, recorded)
             )
         if stopwatch := self._green_stopwatches.get(recorded):
             return stopwatch, []
@@ -183,7 +187,18 @@ class CudaDevice:
     @cached_property
     def _filler(self) -> range:
         """Twice the cache's size, since the cache does not simply evict what is oldest."""
-        return self._own.allocate(2 * attribute_of(self._device, "L2_CACHE_SIZE"))
+        return self._own.allocate(2 * self.cache_size)
+
+    def time_stream(self, read: int, written: int) -> int:
+        block, times = self._own.allocate(read + written + VECTOR_SIZE), []
+        stream = partial(self._tiles.stream, block.start, read, written)
+        try:
+            for _ in range(_STREAM_RUNS):  # The fill warms the cache, as a record's restore does.
+                call(cu.cuMemsetD8Async, block.start, 0, read + written + VECTOR_SIZE, 0)
+                times.append(self._stopwatch.time(stream))
+        finally:
+            self._own.free(block)
+        return min(times)
 
     def empty_cache(self) -> None:
         call(cu.cuMemsetD8Async, self._filler.start, 0, len(self._filler), 0)

@@ -24,6 +24,12 @@ _CONSTANT_LOADS, _NEWER_CONSTANT_LOAD = (0x182, 0x0B9), 0x1AC
 #: VOTE, MATCH and REDUX.
 _VOTES = 0x006, 0x1A1, 0x1C4
 _FENCE, _YIELD, _BRANCH, _CALLS, _DEPENDENCY_WAIT = 0x192, 0x146, 0x147, (0x143, 0x144), 0x02E
+#: After any other instruction, a warp goes on to the next. BSSY and YIELD lie in the same range.
+_TRANSFERS_OF_CONTROL = tuple({*range(0x141, 0x151)} - {0x145, _YIELD})
+#: MUL, ADD and FMA in each width, and MUFU.
+_ARITHMETIC = 0x020, 0x021, 0x023, 0x028, 0x029, 0x02B, 0x030, 0x031, 0x032, 0x035, 0x108
+#: UTMALDG, UTMASTG, UTMAREDG, UBLKCP and UBLKRED.
+_BULK_COPIES = 0x1B4, 0x1B5, 0x1B6, 0x1BA, 0x1BB
 #: Four bits of an access say how strong it is. From sm_80 on they have other values.
 _STRONG, _BLOCK_SCOPED = (5, 6, 7, 8, 10, 12), (5,)
 _OLDER_STRONG, _OLDER_BLOCK_SCOPED = range(8, 16), (8, 9)
@@ -70,6 +76,21 @@ class Instructions:
     def has_generic_accesses(self) -> bool:
         """Those whose address may be in any memory."""
         return bool(self._are(*_GENERIC_ACCESSES).any())
+
+    @property
+    def has_bulk_copies(self) -> bool:
+        return bool(self._are(*_BULK_COPIES).any())
+
+    def least_runs(self, known: NDArray[np.int64]) -> tuple[int, int]:
+        """Lower bounds on how often warps ran any instruction, and a floating-point one.
+
+        `known` says how often they ran each access. What follows one, up to the next branch, has
+        run at least as often.
+        """
+        runs = known.copy()
+        for straight in np.split(runs, 1 + np.flatnonzero(self._are(*_TRANSFERS_OF_CONTROL))):
+            np.maximum.accumulate(straight, out=straight)
+        return int(runs.sum()), int(runs[self._are(*_ARITHMETIC, *_MATRIX_PRODUCTS)].sum())
 
     @cached_property
     def narrow_constants(self) -> list[int]:

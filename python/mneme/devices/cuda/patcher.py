@@ -36,6 +36,7 @@ class Question(IntEnum):
     FENCE = 3
     LOG = 4
     ORDER = 5
+    COUNT = 6
 
 
 #: Each is by Sanitizer_InstructionId.
@@ -63,7 +64,19 @@ _OF_LOGS = {
     34: b"mnemeOnArrive",
 }
 _OF_ORDERS = {1: b"mnemeOnBlockEnter", 29: b"mnemeOnBarrierRelease", **_OF_WAITS}
-_PATCHES = {Question.FENCE: _OF_FENCES, Question.LOG: _OF_LOGS, Question.ORDER: _OF_ORDERS}
+_OF_COUNTS = {
+    3: b"mnemeCountGlobal",
+    4: b"mnemeCountShared",
+    5: b"mnemeCountLocal",
+    14: b"mnemeCountAsyncCopy",
+    19: b"mnemeCountMatrix",
+}
+_PATCHES = {
+    Question.FENCE: _OF_FENCES,
+    Question.LOG: _OF_LOGS,
+    Question.ORDER: _OF_ORDERS,
+    Question.COUNT: _OF_COUNTS,
+}
 #: An older API may lack the ids from this one on. If those of copies are missing, the footprint's
 #: proof fails for a kernel that makes them.
 _FIRST_NEWER = 29

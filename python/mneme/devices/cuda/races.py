@@ -31,7 +31,7 @@ _SHAPES_AT_EACH_END = 2
 _HOLD_FACTOR, _SHORTEST_HOLD, _LONGEST_HOLD = 3, 5_000_000, 200_000_000
 
 
-def _launches_of(sequence: SequenceProgram, last: Shape) -> list[Launched]:
+def launches_of(sequence: SequenceProgram, last: Shape) -> list[Launched]:
     pairs = zip(sequence.sequence.all, sequence.programs, strict=True)
     own = [(e, sequence.shape_of(step, last)) for step, e in pairs if isinstance(e, CudaKernel)]
     counts = Counter(kernel for kernel, _ in own)
@@ -92,7 +92,7 @@ class CudaRaces:
             return watch_kernel(self._patcher, Launched(program, shape), watch, launch)
         by_kernel = defaultdict[LoadedKernel, list[Launched]](list)
         for each in (
-            _launches_of(program, shape)
+            launches_of(program, shape)
             if isinstance(program, SequenceProgram)
             else self._list(program, launch)
         ):

@@ -1,7 +1,7 @@
 """What one record has on the GPU beside its recorded pages: its modules and Mneme's copies."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,13 +11,14 @@ from mneme._support.extents import Extents, round_out, subtract
 from mneme.binary.elf import MachineCode, is_compilers_own
 from mneme.devices.cuda.arrays import DeviceArray
 from mneme.devices.cuda.attributes import attributes_for_driver, with_clusters
-from mneme.devices.cuda.driver import DriverError, architecture_of, call, cu, name_of
+from mneme.devices.cuda.driver import DriverError, architecture_of, attribute_of, call, cu, name_of
 from mneme.devices.cuda.function_kernels import FunctionKernels
 from mneme.devices.cuda.heap import find_heap
 from mneme.devices.cuda.kernel import CudaKernel, cuda_kernels_of
 from mneme.devices.cuda.launcher import CudaLauncher
 from mneme.devices.cuda.loaded import Module
 from mneme.devices.cuda.memory import OwnMemory
+from mneme.devices.cuda.profiler import CudaProfiler
 from mneme.devices.cuda.races import CudaRaces
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.cuda.tracer import UNREADABLE, UNWRITABLE, CudaTracer
@@ -83,6 +84,17 @@ class CudaSpace:
         if not self.tracer:
             raise TraceError(self.why_no_tracer)
         return CudaRaces(self.tracer.patcher, self._stopwatch, self._functions)
+
+    @cached_property
+    def profiler(self) -> CudaProfiler:
+        patcher = self.tracer.patcher if self.tracer else self.why_no_tracer
+        multiprocessors = self._stopwatch.multiprocessors or attribute_of(
+            self._device, "MULTIPROCESSOR_COUNT"
+        )
+        return CudaProfiler(self._device, multiprocessors, patcher, self._functions)
+
+    def showing_to_profiler(self) -> AbstractContextManager[None]:
+        return self._stopwatch.showing_to_profiler()
 
     def expect_function(self) -> None:
         self._functions()

@@ -52,8 +52,14 @@ def green_stream(device: int, multiprocessors: int) -> Any:
 class Stopwatch:
     """Times work in a stream, which is held until all of it is queued."""
 
-    def __init__(self, module: Any, pinned: Bytes, stream: Any = None) -> None:
-        """Without a `stream` it uses the default one, in which memory is restored too."""
+    def __init__(
+        self, module: Any, pinned: Bytes, stream: Any = None, multiprocessors: int | None = None
+    ) -> None:
+        """Without a `stream` it uses the default one, in which memory is restored too.
+
+        `multiprocessors` is the number that the stream has.
+        """
+        self.multiprocessors = multiprocessors
         self.stream, self._has_own_stream = stream or cu.CUstream(0), stream is not None
         self._hold = call(cu.cuModuleGetFunction, module, b"mnemeHoldStream")
         self._events = [call(cu.cuEventCreate, 0) for _ in range(2)]
@@ -63,7 +69,7 @@ class Stopwatch:
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
         self._parameters_at = self._parameters.ctypes.data
         self._after_work: Callable[[], None] | None = None
-        self._is_timing_several = False
+        self._is_timing_several = self._shows_next = False
 
     def _hold_once(self, stream: Any) -> None:
         """The hold ends by itself after about a millisecond."""
@@ -87,6 +93,25 @@ class Stopwatch:
         finally:
             self._after_work = None
 
+    @contextmanager
+    def showing_to_profiler(self) -> Iterator[None]:
+        """A profiler that was told to wait for cuProfilerStart gets only the first timed work."""
+        self._shows_next = True
+        try:
+            yield
+        finally:
+            self._shows_next = False
+
+    def _queue(self, work: Callable[[], None]) -> None:
+        if not self._shows_next:
+            return work()
+        self._shows_next = False
+        cu.cuProfilerStart()
+        try:
+            return work()
+        finally:
+            cu.cuProfilerStop()
+
     def _start(self, stream: Any) -> None:
         self._hold_once(stream)
         call(cu.cuEventRecord, self._events[0], stream)
@@ -107,7 +132,7 @@ class Stopwatch:
             call(cu.cuCtxSynchronize)
         try:
             try:
-                work()
+                self._queue(work)
                 if self._after_work:
                     self._after_work()
             finally:  # A fault explains any exception that the work has raised.
@@ -147,7 +172,7 @@ class Stopwatch:
             call(cu.cuCtxSynchronize)
         self._start(stream)
         try:
-            queue()
+            self._queue(queue)
             call(cu.cuEventRecord, end, stream)
             self._released[0] = self._values[1]
             if self._has_own_stream:

@@ -17,6 +17,8 @@ from mneme.snapshots.tiles import Summaries, blank_summaries
 _BLOCK_THREADS = 256
 #: A kernel's variables may start so many words below the top of its stack.
 _STACK_SLACK = 8
+#: For each thread of mnemeStream.
+_STREAMED_VECTORS = 4
 _SUMMARY_SIZE = blank_summaries(1).nbytes
 
 
@@ -31,9 +33,9 @@ class CudaTiles:
     """Works in the default stream of the current context."""
 
     def __init__(self, module: Any, memory: OwnMemory) -> None:
-        self._copy, self._screen, self._alter, self._fill_shared, self._fill_local = (
-            call(cu.cuModuleGetFunction, module, b"mneme" + name)
-            for name in (b"CopyTiles", b"ScreenTiles", b"Alter", b"FillShared", b"FillLocal")
+        names = b"CopyTiles", b"ScreenTiles", b"Alter", b"FillShared", b"FillLocal", b"Stream"
+        self._copy, self._screen, self._alter, self._fill_shared, self._fill_local, self._stream = (
+            call(cu.cuModuleGetFunction, module, b"mneme" + name) for name in names
         )
         self._memory = memory
         self._block = self._room = range(0)
@@ -93,6 +95,12 @@ class CudaTiles:
     def fill_local(self, threads: int, size: int, pattern: int) -> None:
         """`threads` are as many as the GPU holds. `size` is for each."""
         self._launch(self._fill_local, threads // _BLOCK_THREADS, pattern, size // 8 + _STACK_SLACK)
+
+    def stream(self, address: int, read: int, written: int) -> None:
+        """Reads so many bytes there, and writes so many after them. It drops any odd ones."""
+        reads, writes = read // VECTOR_SIZE, written // VECTOR_SIZE
+        blocks = 1 + max(reads, writes) // (_STREAMED_VECTORS * _BLOCK_THREADS)
+        self._launch(self._stream, blocks, address, reads, writes)
 
     def screen(self, plan: _core.TilePlan) -> Summaries:
         if plan.tiles > len(self._summaries):

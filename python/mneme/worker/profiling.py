@@ -1,0 +1,111 @@
+"""Measures a launch's time, its floor, and what its kernels' accesses cost."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from mneme._support.defaults import L2
+from mneme.arguments.footprint import Footprint
+from mneme.devices.interface import Device, Profiler, TraceError
+from mneme.devices.sequence import SequenceProgram
+from mneme.errors import MachineError
+from mneme.model.messages import Examine
+from mneme.model.profile import Floor, KernelProfile, Profile
+from mneme.model.timing import Timing
+from mneme.snapshots.byte_set import ByteSet
+from mneme.worker.measurement import step_times
+from mneme.worker.reference import Reference
+from mneme.worker.runnable import Runnable
+
+#: The bandwidth is measured on so many times the cache's size, and on at least so many bytes.
+_BEYOND_CACHE, _LEAST_STREAM = 8, 32 << 20
+#: The cache helps little with more bytes than so many times its size.
+_HELPED_BY_CACHE = 4
+#: A launch is timed so often after one warm-up, or until that has taken so many nanoseconds.
+_MOST_SAMPLES, _LONGEST_SAMPLING = 9, 100_000_000
+
+#: A worker has one device, so each size is measured once.
+_stream_times: dict[tuple[int, int], int] = {}
+
+
+def _stream_time(device: Device, read: int, written: int) -> int:
+    if (read, written) not in _stream_times:
+        _stream_times[read, written] = device.time_stream(read, written)
+    return _stream_times[read, written]
+
+
+def _floor_of(device: Device, read: int, written: int, *, is_exact: bool, l2: L2) -> Floor | None:
+    large = max(_BEYOND_CACHE * device.cache_size, _LEAST_STREAM)
+    with suppress(MachineError, MemoryError):
+        overhead = _stream_time(device, 0, 0)
+        bandwidth = large / max(_stream_time(device, large // 2, large // 2) - overhead, 1)
+        is_helped = read + written <= (_HELPED_BY_CACHE * device.cache_size or large // 2)
+        cached = _stream_time(device, read, written) if is_helped else None
+        figures = bandwidth, overhead, device.cache_size, cached
+        return Floor(read, written, is_exact, *figures, is_warm=l2 is L2.WARM)
+    return None
+
+
+def _footprint_of(reference: Reference, changed: ByteSet) -> Footprint:
+    """For a record whose footprint cannot be proved, as when its result varies."""
+    if found := reference.accesses:
+        return Footprint(found.read, found.written | changed, True)
+    return Footprint(reference.numbering.everything, changed, False)
+
+
+def _time_of(subject: Runnable, l2: L2) -> float:
+    times = [subject.launch(0, l2=l2) for _ in range(2)][1:]
+    while len(times) < _MOST_SAMPLES and sum(times) < _LONGEST_SAMPLING:
+        times.append(subject.launch(0, l2=l2))
+    return statistics.median(times)
+
+
+def _kernels_of(
+    profiler: Profiler, reference: Reference, subject: Runnable, footprint: Footprint, job: Examine
+) -> Iterator[KernelProfile | str]:
+    """Yields each kernel, and the reason whenever it cannot count one's accesses."""
+
+    def launch() -> None:
+        subject.launch(0, is_traced=True)
+
+    try:
+        kernels = profiler.kernels(subject.program, subject.shape, launch)
+    except TraceError as error:
+        yield str(error)
+        return
+    times = Counter[object]()
+    if isinstance(subject.program, SequenceProgram):
+        each_step = step_times(subject, Timing(l2=job.l2))
+        for program, time in zip(subject.program.programs, each_step, strict=True):
+            times[program] += time
+    spans = np.column_stack(reference.numbering.with_aliases(subject.homes))
+    pages = (footprint.read | footprint.written).pages
+    is_counted = len(kernels) * (job.time or 0) <= job.most_counted_time
+    for kernel, profile in kernels.items():
+        timed = replace(profile, time=times.get(kernel))
+        try:
+            yield profiler.count(kernel, timed, spans, pages, launch) if is_counted else timed
+        except TraceError as error:
+            yield from (timed, str(error))
+
+
+def profile_of(
+    device: Device, reference: Reference, subject: Runnable, changed: ByteSet, job: Examine
+) -> Profile:
+    """`changed` is where the record's epilogue differs from its prologue. Raises TrialError."""
+    time = job.time or _time_of(subject, job.l2)
+    footprint = job.footprint or _footprint_of(reference, changed)
+    # A kernel may use few of the constants, and a sequence need not write what it then frees.
+    read = footprint.read - reference.constants() - reference.scratch()
+    written = footprint.written - reference.ignored()
+    floor = _floor_of(device, read.size, written.size, is_exact=footprint.is_traced, l2=job.l2)
+    if not (profiler := reference.space.profiler):
+        return Profile(device.name, time, floor)
+    found = list(_kernels_of(profiler, reference, subject, footprint, job))
+    kernels = tuple(each for each in found if isinstance(each, KernelProfile))
+    reason = next((each for each in found if isinstance(each, str)), "")
+    return Profile(device.name, time, floor, kernels, profiler.clock, reason)
