@@ -11,6 +11,7 @@ nav:
       - hunting.md
       - records.md
       - verification.md
+      - explaining.md
       - variants.md
       - launchers.md
       - sequences.md

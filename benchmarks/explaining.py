@@ -18,7 +18,6 @@ MNEME = [sys.executable, "-m", "mneme"]
 COUNTERS = {
     "sectors": [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st")],
     "passes": ["memory_l1_wavefronts_shared"],
-    "fewest passes": ["memory_l1_wavefronts_shared_ideal"],
     "conflicts": [
         f"l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{op}.sum" for op in ("ld", "st")
     ],
@@ -53,7 +52,6 @@ def figures_of(kernel: dict[str, Any]) -> dict[str, int]:
     return {
         "sectors": total("global", "transfers"),
         "passes": passes,
-        "fewest passes": fewest,
         "conflicts": passes - fewest,
         "instructions": kernel["instructions"],
     }

@@ -24,6 +24,7 @@ struct Counts {
   Counter fewestTransfers;
   Counter cacheLines;
   Counter bytesAgain;
+  Counter firstBytes;
   Counter firstSectors;
   /// These two are maxima, and not sums.
   Counter hottest;
@@ -57,16 +58,16 @@ struct CountJob {
 class Request {
 public:
   __device__ __forceinline__ explicit Request(std::uint64_t pc)
-      : lanes_(__match_any_sync(__activemask(), pc)) {}
+      : lanes_(__match_any_sync(__activemask(), static_cast<unsigned>(pc))) {}
 
   [[nodiscard]] __device__ __forceinline__ bool isLeader() const { return rankAmong(lanes_) == 0; }
 
   /// The lanes that have this lane's key.
-  template <class Key> [[nodiscard]] __device__ __forceinline__ unsigned with(Key key) const {
+  [[nodiscard]] __device__ __forceinline__ unsigned with(unsigned key) const {
     return __match_any_sync(lanes_, key);
   }
 
-  template <class Key> [[nodiscard]] __device__ __forceinline__ bool isFirstWith(Key key) const {
+  [[nodiscard]] __device__ __forceinline__ bool isFirstWith(unsigned key) const {
     return rankAmong(with(key)) == 0;
   }
 
@@ -112,23 +113,34 @@ __device__ __forceinline__ void addRequest(Counts &row, unsigned lanes, unsigned
   row.flags = flags & (Read | Write);
 }
 
-/// Marks the bytes. Returns the earlier marks of their group of 32, and sets `own` to their bits.
-/// Memory outside the record has no marks, and so is always new.
-__device__ __forceinline__ std::uint32_t markUse(const CountJob &job, Access access,
-                                                 std::uint32_t &own) {
+/// What earlier accesses have done with the bytes of one. All are false outside the record.
+struct History {
+  /// A load has loaded them, or a store has stored them, as this access does.
+  bool isAgain = false;
+  /// Otherwise, unless it loads what the kernel has stored itself.
+  bool isFirst = false;
+  bool isFirstInSector = false;
+};
+
+__device__ __forceinline__ History markUse(const CountJob &job, Access access) {
   const std::uint64_t first = job.spans.firstAfter(access.address);
   if (first == job.spans.count || job.spans.all[first].start > access.address)
-    return ~own;
+    return {};
   const Span span = job.spans.all[first];
   const std::uint64_t position = span.position + (access.address - span.start);
   const std::int32_t slot = job.slots[position / PageSize];
   if (slot < 0)
-    return ~own;
-  const std::uint64_t plane = (2ULL * slot) + ((access.flags & Write) / Write);
-  std::uint32_t *word = job.marks + (plane * PlaneWords) + (position % PageSize / 32);
-  own = static_cast<std::uint32_t>(((1ULL << access.size) - 1) << (position % 32));
-  const std::uint32_t earlier = peek(*word);
-  return (earlier & own) == own ? earlier : atomicOr(word, own);
+    return {};
+  std::uint32_t *read = job.marks + (2 * PlaneWords * slot) + (position % PageSize / 32);
+  const bool isLoad = (access.flags & Write) == 0;
+  std::uint32_t *word = isLoad ? read : read + PlaneWords;
+  const auto own = static_cast<std::uint32_t>(((1ULL << access.size) - 1) << (position % 32));
+  // The multiprocessor's cache may answer, since a mark that it shows is never taken back.
+  const std::uint32_t earlier = (*word & own) == own ? own : atomicOr(word, own);
+  if ((earlier & own) != 0)
+    return {.isAgain = true};
+  const bool isFirst = !isLoad || (peek(read[PlaneWords]) & own) == 0;
+  return {.isFirst = isFirst, .isFirstInSector = isFirst && earlier == 0};
 }
 
 __device__ __forceinline__ void countUpdates(const CountJob &job, Counts &row,
@@ -145,28 +157,30 @@ __device__ __forceinline__ void countUpdates(const CountJob &job, Counts &row,
 __device__ __forceinline__ void countGlobal(const CountJob &job, Access access) {
   const Request request(access.pc);
   const bool isUsed = access.address != 0;
-  const unsigned peers = request.with(access.address);
+  // Matching 32 bits is faster, and the lanes of a request are hardly ever 4 GiB apart.
+  const auto address = static_cast<unsigned>(access.address);
+  const unsigned peers = request.with(address);
   const bool isDistinct = isUsed && rankAmong(peers) == 0;
   Counts &row = rowOf(job, access.pc, Memory::Global);
-  std::uint32_t own = 1;
-  const std::uint32_t earlier = isDistinct ? markUse(job, access, own) : ~own;
+  const History history = isDistinct ? markUse(job, access) : History{};
   if (isDistinct && (access.flags & (Read | Write)) == (Read | Write))
     countUpdates(job, row, access.address, __popc(peers));
 
   const auto size = static_cast<unsigned>(access.size);
   const unsigned lanes = request.count(isUsed);
   const unsigned bytes = size * request.count(isDistinct);
-  const unsigned sectors =
-      request.count(request.isFirstWith(access.address / SectorSize) && isUsed);
-  const unsigned lines = request.count(request.isFirstWith(access.address / RowSize) && isUsed);
-  const unsigned bytesAgain = size * request.count((earlier & own) != 0);
-  const unsigned firstSectors = request.count(earlier == 0);
+  const unsigned sectors = request.count(request.isFirstWith(address / SectorSize) && isUsed);
+  const unsigned lines = request.count(request.isFirstWith(address / RowSize) && isUsed);
+  const unsigned bytesAgain = size * request.count(history.isAgain);
+  const unsigned firstBytes = size * request.count(history.isFirst);
+  const unsigned firstSectors = request.count(history.isFirstInSector);
   if (request.isLeader()) {
     addRequest(row, lanes, bytes, access.flags);
     add(row.transfers, sectors);
     add(row.fewestTransfers, (bytes + SectorSize - 1) / SectorSize);
     add(row.cacheLines, lines);
     add(row.bytesAgain, bytesAgain);
+    add(row.firstBytes, firstBytes);
     add(row.firstSectors, firstSectors);
   }
   request.end();
@@ -212,7 +226,8 @@ __device__ __forceinline__ void countLocal(const CountJob &job, Access access) {
   const Request request(access.pc);
   const auto size = static_cast<unsigned>(access.size);
   const unsigned lanes = request.count(true);
-  const unsigned rows = request.count(request.isFirstWith(access.address / BankWidth));
+  const unsigned rows =
+      request.count(request.isFirstWith(static_cast<unsigned>(access.address) / BankWidth));
   if (request.isLeader()) {
     Counts &row = rowOf(job, access.pc, Memory::Local);
     addRequest(row, lanes, lanes * size, access.flags);

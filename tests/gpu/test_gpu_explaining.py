@@ -56,7 +56,7 @@ def test_each_kernels_first_finding_is_its_known_fault(kernels):
         "strided": ("uncoalesced", "stores take 32 sectors for each request, where 4 would do"),
         "fewBlocks": ("few_blocks", "it runs only 6 blocks on "),
         "conflicting": ("bank_conflicts", "take 32 passes through the banks, where 1 would do"),
-        "rereading": ("read_again", "it loads 4.0 GiB, and has loaded "),
+        "rereading": ("read_again", "it loads 4.0 GiB, of which only 64.0 KiB is new"),
         "contending": ("contended_atomics", "atomics update one address 1,048,576 times"),
         "idling": ("idle_lanes", "have 1 of a warp's 32 lanes active"),
         "spilling": ("local_memory", "through local memory"),

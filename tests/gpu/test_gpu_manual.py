@@ -55,7 +55,9 @@ def test_the_tutorial_runs_and_keeps_the_programs_result(tmp_path):
     tool("nvcc")
     printed = follow("tutorial.md", "heat", tmp_path)
     totals = re.findall(r"total heat (\S+)", printed)
-    assert (len(totals), len(set(totals))) == (5, 1)
+    assert (len(totals), len(set(totals))) == (7, 1)
+    assert re.search(r"1\. at diffuse.cuh:1\d.* sectors for each request, where 4 would", printed)
+    assert "exit status: 0 alone, 0 replaced" in printed
     assert "replaced 2,000 of 2,000 launches of diffuse" in printed
     assert printed.count("NOT VERIFIED") == 2
     assert printed.count("that looks like rounding\n  it would pass with --rounding") == 1

@@ -34,7 +34,7 @@ def test_the_cli_reference_is_what_the_code_generates():
         assert [each for each in options if each[0] == "-" and each not in section] == []
 
 
-@pytest.mark.parametrize("name", ["record", "replay", "tune"])
+@pytest.mark.parametrize("name", ["record", "replay", "explain", "tune"])
 def test_help_shows_at_most_20_options_and_help_all_shows_each_once(name):
     common, every = (options_in(run_mneme(name, flag).stdout) for flag in ("--help", "--help-all"))
     assert {"--kernel", "--help-all"} <= set(common) < set(every)

@@ -44,7 +44,7 @@ def access(operation="load", memory="global", line=7, times=1, transfers=None, *
     kind = Line("/work/edit.cu", line), Memory(memory), Operation(operation)
     counts = requests, 32 * requests, 128 * requests, transfers * requests, fewest * requests
     lines = requests * (transfers if transfers > 4 else 1)
-    return replace(Traffic(*kind, *counts, cache_lines=lines), **others)
+    return replace(Traffic(*kind, *counts, cache_lines=lines, first_size=128 * WARPS), **others)
 
 
 def kernel(*traffic, fill=FULL, **others):
@@ -57,7 +57,7 @@ def profile(micros, *kernels, floor=FLOOR):
 
 
 COPY = access(), access("store", line=8)
-STRIDED = profile(90, kernel(access(), access("store", line=8, transfers=32)))
+STRIDED = profile(270, kernel(access(), access("store", line=8, transfers=32)))
 CASES = {
     "at_floor": (profile(38, kernel(*COPY)), "it is at its floor"),
     "uncoalesced": (STRIDED, "at edit.cu:8, stores take 32 sectors for each request, where 4 "),
@@ -75,7 +75,7 @@ CASES = {
     ),
     "read_again": (
         profile(220, kernel(access(times=100, size_again=99 * 64 * MIB), COPY[1])),
-        "it loads 6.2 GiB, and has loaded 99.0% of that before",
+        "it loads 6.2 GiB, of which only 64.0 MiB is new",
     ),
     "bank_conflicts": (
         profile(140, kernel(*COPY, access(memory="shared", line=9, times=2, transfers=32))),

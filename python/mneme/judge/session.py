@@ -333,11 +333,14 @@ class Session:
         assert self.knowledge.footprint
         return self.knowledge.footprint
 
-    def find_footprint(self) -> None:
-        """Only that, and only if the record is verified."""
-        if not self.knowledge.footprint and not self.why_unverified():
-            with suppress(TrialError):
-                self.knowledge = replace(self.knowledge, footprint=self.experiment(Measure))
+    def find_footprint(self) -> bool:
+        """Sets up no check. Returns whether it has found one that was not known."""
+        if self.knowledge.footprint or self.why_unverified():
+            return False
+        with suppress(TrialError):
+            footprint = self.experiment(Measure)
+            self.knowledge = replace(self.knowledge, footprint=footprint)
+        return self.knowledge.footprint is not None
 
     def profile(
         self, schedule: Schedule, l2: L2, time: float | None, most_counted_time: float = math.inf

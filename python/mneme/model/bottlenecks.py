@@ -25,10 +25,17 @@ MOST_FINDINGS = 5
 _ISSUED_EACH_CYCLE = 4
 #: The L2 cache makes one update of an address in about this time.
 _ATOMIC_TIME = 1.7
+#: A store to part of a sector costs so many cycles more.
+_PARTIAL_STORE = 4
 #: A launch is at its floor within this factor and this time, which is a load's way to memory.
 _NEAR_FLOOR, _LATENCY = 1.2, 1000
-#: A cause is named if it costs this share of the time. The others are for single causes.
-_LEAST_SHARE, _LEAST_UNEXPLAINED, _ARITHMETIC_BOUND = 0.04, 0.25, 0.6
+#: A cause is named if it costs this share of the time.
+_LEAST_SHARE = 0.04
+#: The model leaves out much, so the time that it does not account for counts only from this share
+#: on. With few warps to hide the waits, it counts from half of that.
+_LEAST_UNEXPLAINED = 0.5
+#: Instructions are blamed only if starting them takes this share of the time.
+_BOUND_BY_INSTRUCTIONS = 0.6
 #: Misaligned rows take a quarter more sectors, which is no fault of their pattern.
 _UNCOALESCED = 1.5
 _LOW_OCCUPANCY, _FEW_LANES, _CONTENDED = 0.5, 0.75 * WARP_SIZE, 32
@@ -67,8 +74,10 @@ def cycles_of(traffic: Traffic) -> float:
     """Those for which it keeps a multiprocessor's cache or banks busy."""
     if traffic.memory is Memory.SHARED:
         return traffic.transfers
-    sectors_each_cycle = 4 if traffic.operation is Operation.LOAD else 2
-    return max(traffic.cache_lines, traffic.transfers / sectors_each_cycle)
+    if traffic.operation is Operation.LOAD:
+        return max(traffic.cache_lines, traffic.transfers / 4)
+    gaps = max(traffic.transfers - traffic.size / SECTOR_SIZE, 0)
+    return max(traffic.cache_lines, traffic.transfers / 2 + _PARTIAL_STORE * gaps)
 
 
 def chosen(kernel: KernelProfile, memory: Memory, *operations: Operation) -> list[Traffic]:
@@ -79,7 +88,7 @@ def chosen(kernel: KernelProfile, memory: Memory, *operations: Operation) -> lis
 
 def distinct_bytes(kernel: KernelProfile) -> int:
     """Those of global memory that it loads, and those that it stores."""
-    return sum(each.size - each.size_again for each in chosen(kernel, Memory.GLOBAL))
+    return sum(each.first_size for each in chosen(kernel, Memory.GLOBAL))
 
 
 def arithmetic_time(kernel: KernelProfile, clock: float) -> float:
@@ -173,12 +182,20 @@ class _Kernel:
             lambda each: cycles * (WARP_SIZE * each.requests - each.lanes) / lanes,
         )
 
+    def _of_instructions(self, time: float) -> Iterator[Bottleneck]:
+        least, others = _BOUND_BY_INSTRUCTIONS * time, self._issuing - self._arithmetic
+        if self._arithmetic >= least:
+            yield Bottleneck(Cause.ARITHMETIC, self._arithmetic, self.kernel)
+        elif self._issuing >= least * self.kernel.fill.busy_share:
+            yield Bottleneck(Cause.OTHER_INSTRUCTIONS, others, self.kernel)
+
     def _of_fill(self, time: float, floor: float) -> Iterator[Bottleneck]:
         kernel, fill, gap = self.kernel, self.kernel.fill, time - floor
         tail = _tail_share(fill) * time
         rest = time - tail - max(self.bound, floor + self._unused_sectors_time())
-        rest = rest * fill.busy_share if rest > _LEAST_UNEXPLAINED * time else 0
         is_low = fill.reached_occupancy < _LOW_OCCUPANCY
+        least = _LEAST_UNEXPLAINED * (time / 2 if is_low else time)
+        rest = rest * fill.busy_share if rest > least else 0
         unused = (1 - fill.busy_share) * gap
         yield Bottleneck(Cause.TAIL, tail, kernel)
         if is_low and fill.waves < 1:
@@ -190,18 +207,13 @@ class _Kernel:
     def bottlenecks(self, time: float, floor: float) -> Iterator[Bottleneck]:
         """`time` and `floor` are this kernel's."""
         kernel, gap = self.kernel, time - floor
-        if self._arithmetic >= _ARITHMETIC_BOUND * time:
-            yield Bottleneck(Cause.ARITHMETIC, min(self._arithmetic, gap), kernel)
-        others = self._issuing - self._arithmetic
         for each in (
             *self._of_fill(time, floor),
             *self._of_global_memory(),
             *self._of_shared_memory(),
             self._of_idle_lanes(gap),
             self._blaming(Cause.LOCAL_MEMORY, chosen(kernel, Memory.LOCAL), cycles_of),
-            Bottleneck(
-                Cause.OTHER_INSTRUCTIONS, others if others > self._arithmetic else 0, kernel
-            ),
+            *self._of_instructions(time),
         ):
             yield replace(each, cost=min(each.cost, gap))
 

@@ -47,7 +47,8 @@ class Traffic:
     cache_lines: int = 0
     #: The part of `size` that an earlier request had loaded too, or had stored too.
     size_again: int = 0
-    #: The sectors that no earlier request had touched.
+    #: The record's bytes and sectors that it is the first to store, or to load before any store.
+    first_size: int = 0
     first_sectors: int = 0
     #: The most atomics that were seen to update one address.
     hottest: int = 0

@@ -1,6 +1,7 @@
 """The words for each cause of a kernel's time: what was counted, and what to try."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mneme._support.text import counted, format_size, listed
@@ -123,8 +124,8 @@ def _of_traffic(cause: Cause, kernel: KernelProfile, traffic: Sequence[Traffic])
         case Cause.UNCOALESCED:
             return f"{accesses} take {transfers} sectors for each request, where {fewest} would do"
         case Cause.READ_AGAIN:
-            again = _ratio(traffic, lambda each: each.size_again, lambda each: each.size)
-            return f"it loads {format_size(size)}, and has loaded {again:.1%} of that before"
+            new = size - sum(each.size_again for each in traffic)
+            return f"it loads {format_size(size)}, of which only {format_size(new)} is new"
         case Cause.SHARED_READ_AGAIN:
             stored = sum(each.size for each in chosen(kernel, Memory.SHARED, Operation.STORE))
             return (
@@ -163,6 +164,8 @@ def _of_kernel(cause: Cause, kernel: KernelProfile) -> str:
 
 
 def _of_whole(cause: Cause, profile: Profile) -> str:
+    if cause is Cause.AT_FLOOR and profile.floor and 2 * profile.floor.overhead > profile.time:
+        return "it is at its floor, and most of its time is that of any launch"
     if cause is Cause.AT_FLOOR:
         return "it is at its floor, so no edit that moves the same bytes can gain much"
     launches = counted(sum(each.launches for each in profile.kernels), "launch")
@@ -186,6 +189,12 @@ def _advice(found: Bottleneck) -> str:
     return _WORDS[found.cause][1]
 
 
+def _briefly(lines: Sequence[str]) -> Iterator[str]:
+    """A file is named once for neighbours in the list."""
+    for before, line in itertools.pairwise(["", *lines]):
+        yield line.removeprefix(before.rpartition(":")[0] + ":")
+
+
 def diagnosis_of(found: Bottleneck, profile: Profile) -> Diagnosis:
     kernel, cause = found.kernel, found.cause
     lines = [*dict.fromkeys(str(each.line) for each in found.traffic if each.line)]
@@ -199,6 +208,6 @@ def diagnosis_of(found: Bottleneck, profile: Profile) -> Diagnosis:
         )
     more = [counted(len(lines) - _MOST_LINES, "more line")] if lines[_MOST_LINES:] else []
     place = [f"in {kernel_name(kernel)}"] if kernel and profile.kernels[1:] else []
-    place += [f"at {listed(lines[:_MOST_LINES] + more)}"] if lines else []
+    place += [f"at {listed([*_briefly(lines[:_MOST_LINES]), *more])}"] if lines else []
     message = ", ".join([*place, text])
     return Diagnosis(cause, message, _advice(found), lines, round(found.cost))

@@ -60,7 +60,7 @@ def summarise_kernel(
         yield f"replaced no chain of {title}: its steps never followed each other in one stream"
     else:
         yield f"replaced no launch of {title}: no kernel of that name was seen"
-    if 2 * (bound := sum(each["bound_by_launches"] for each in tallies)) > replaced:
+    if 10 * (bound := sum(each["bound_by_launches"] for each in tallies)) > replaced:
         yield (
             f"  {bound:,} of those were bound by their launches: the GPU was waiting for the "
             "program, so replacing them gained nothing; in a CUDA graph it would"

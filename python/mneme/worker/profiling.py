@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,8 +13,9 @@ from mneme.arguments.footprint import Footprint
 from mneme.devices.interface import Device, Profiler, TraceError
 from mneme.devices.sequence import SequenceProgram
 from mneme.errors import MachineError
+from mneme.model.bottlenecks import chosen
 from mneme.model.messages import Examine
-from mneme.model.profile import Floor, KernelProfile, Profile
+from mneme.model.profile import Floor, KernelProfile, Memory, Operation, Profile
 from mneme.model.timing import Timing
 from mneme.snapshots.byte_set import ByteSet
 from mneme.worker.measurement import step_times
@@ -50,11 +51,21 @@ def _floor_of(device: Device, read: int, written: int, *, is_exact: bool, l2: L2
     return None
 
 
-def _footprint_of(reference: Reference, changed: ByteSet) -> Footprint:
-    """For a record whose footprint cannot be proved, as when its result varies."""
-    if found := reference.accesses:
-        return Footprint(found.read, found.written | changed, True)
-    return Footprint(reference.numbering.everything, changed, False)
+def _bytes_to_move(
+    reference: Reference, footprint: Footprint | None, kernels: Sequence[KernelProfile]
+) -> tuple[int, int] | None:
+    """Those to read, and those to write. A lone kernel's counts spare it a further trace."""
+    if footprint:
+        # A kernel may use few of the constants, and a sequence need not write what it then frees.
+        read = footprint.read - reference.constants() - reference.scratch()
+        return read.size, (footprint.written - reference.ignored()).size
+    if len(kernels) != 1 or kernels[0].traffic is None or kernels[0].has_bulk_copies:
+        return None
+    loads, stores, atomics = (
+        sum(each.first_size for each in chosen(kernels[0], Memory.GLOBAL, operation))
+        for operation in Operation
+    )
+    return loads + atomics, stores + atomics
 
 
 def _time_of(subject: Runnable, l2: L2) -> float:
@@ -65,7 +76,7 @@ def _time_of(subject: Runnable, l2: L2) -> float:
 
 
 def _kernels_of(
-    profiler: Profiler, reference: Reference, subject: Runnable, footprint: Footprint, job: Examine
+    profiler: Profiler, reference: Reference, subject: Runnable, used: ByteSet, job: Examine
 ) -> Iterator[KernelProfile | str]:
     """Yields each kernel, and the reason whenever it cannot count one's accesses."""
 
@@ -83,12 +94,11 @@ def _kernels_of(
         for program, time in zip(subject.program.programs, each_step, strict=True):
             times[program] += time
     spans = np.column_stack(reference.numbering.with_aliases(subject.homes))
-    pages = (footprint.read | footprint.written).pages
     is_counted = len(kernels) * (job.time or 0) <= job.most_counted_time
     for kernel, profile in kernels.items():
         timed = replace(profile, time=times.get(kernel))
         try:
-            yield profiler.count(kernel, timed, spans, pages, launch) if is_counted else timed
+            yield profiler.count(kernel, timed, spans, used.pages, launch) if is_counted else timed
         except TraceError as error:
             yield from (timed, str(error))
 
@@ -97,15 +107,16 @@ def profile_of(
     device: Device, reference: Reference, subject: Runnable, changed: ByteSet, job: Examine
 ) -> Profile:
     """`changed` is where the record's epilogue differs from its prologue. Raises TrialError."""
-    time = job.time or _time_of(subject, job.l2)
-    footprint = job.footprint or _footprint_of(reference, changed)
-    # A kernel may use few of the constants, and a sequence need not write what it then frees.
-    read = footprint.read - reference.constants() - reference.scratch()
-    written = footprint.written - reference.ignored()
-    floor = _floor_of(device, read.size, written.size, is_exact=footprint.is_traced, l2=job.l2)
-    if not (profiler := reference.space.profiler):
-        return Profile(device.name, time, floor)
-    found = list(_kernels_of(profiler, reference, subject, footprint, job))
+    time, footprint = job.time or _time_of(subject, job.l2), job.footprint
+    if not footprint and reference.launch.sequence and (traced := reference.accesses):
+        footprint = Footprint(traced.read, traced.written | changed, True)
+    profiler, everything = reference.space.profiler, reference.numbering.everything
+    used = footprint.read | footprint.written if footprint else everything
+    found = list(_kernels_of(profiler, reference, subject, used, job)) if profiler else []
     kernels = tuple(each for each in found if isinstance(each, KernelProfile))
     reason = next((each for each in found if isinstance(each, str)), "")
-    return Profile(device.name, time, floor, kernels, profiler.clock, reason)
+    sizes = _bytes_to_move(reference, footprint, kernels)
+    is_exact = footprint.is_traced if footprint else sizes is not None
+    read, written = sizes or (everything.size, changed.size)
+    floor = _floor_of(device, read, written, is_exact=is_exact, l2=job.l2)
+    return Profile(device.name, time, floor, kernels, profiler.clock if profiler else 0, reason)

@@ -57,8 +57,9 @@ __global__ void idling(const float *in, float *out) {
 }
 
 __global__ void spilling(const float *in, float *out, int shift) {
-  float own[Rounds];
+  volatile float own[Rounds];
   const float value = in[place()];
+#pragma unroll 1
   for (int at = 0; at < Rounds; ++at)
     own[at] = value + static_cast<float>(at);
   out[place()] = own[shift % Rounds];

@@ -16,7 +16,7 @@ from mneme.model.races import Line
 from mneme.snapshots.byte_set import BITMAP_SIZE
 
 #: In words: a CountJob, and Counts. The last two of those are maxima.
-_JOB_WORDS, _COUNTS = 11, 10
+_JOB_WORDS, _COUNTS = 11, 11
 #: The copies of the table take at most so many bytes, and are at most so many.
 _TABLES_SIZE, _MOST_TABLES = 8 << 20, 32
 _CONTENDED_COUNT, _CONTENDED_SIZE = 1 << 16, 16
