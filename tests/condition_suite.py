@@ -138,9 +138,9 @@ class ConditionSuite(Replacing):
         assert "with b: all are counted under another --use" in said
 
 
-@pytest.mark.parametrize(
-    "kernel", re.findall(r"KERNEL (\w+)", (PROGRAMS / "switched_kernels.cuh").read_text())
-)
+SWITCHED = re.findall(r"KERNEL (\w+)", (PROGRAMS / "switched_kernels.cuh").read_text())
+
+
 class SwitchSuite(Replacing):
     @pytest.fixture
     def program(self, build):
@@ -149,10 +149,13 @@ class SwitchSuite(Replacing):
     def edit(self, number):
         return super().edit(number, '#include "switched_kernels.cuh"\n')
 
+    @pytest.mark.parametrize("kernel", SWITCHED)
     def test_an_edit_that_is_wrong_once_two_values_change_is_not_used_there(
         self, program, recorded, kernel
     ):
         self.expect(self.save(recorded(kernel), self.edit(1)), program, kernel, 6)
 
+    # A flag stays as recorded if it makes the kernel read an array that the launch did not.
+    @pytest.mark.parametrize("kernel", [each for each in SWITCHED if each != "arrayUnderFlag"])
     def test_a_right_edit_is_used_there_too(self, program, recorded, kernel):
         self.expect(self.save(recorded(kernel), self.edit(2)), program, kernel, 10)

@@ -102,6 +102,7 @@ class ReplacementSuite(Replacing):
         for what in "wall time", "the replaced kernels", "all kernels":
             assert re.search(rf"{what}: [\d.]+ \w+ alone, [\d.]+ \w+ replaced \(", done.stderr)
         assert "exit status: 0 alone, 0 replaced\n" in done.stderr
+        assert "warning" not in done.stderr
         assert re.search(r"DIFFERS in 1 line.*\n.*witnessed 0\n.*witnessed 100\n", done.stderr)
 
     def test_a_comparison_shows_another_exit_status(self, program, recorded):

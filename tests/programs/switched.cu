@@ -10,6 +10,7 @@ namespace {
 
 int *const Witness = zeros<int>(1);
 float *const Input = filled<float>(Count, [](int at) { return static_cast<float>(1 + (at % 7)); });
+float *const Biases = zeros<float>();
 float *const Output = zeros<float>();
 
 void launchStep(std::string_view name, bool isLate) {
@@ -32,6 +33,8 @@ void launchStep(std::string_view name, bool isLate) {
     launch(globalUnderGlobal, Input, Output, Witness);
   else if (name == "gainUnderGlobal")
     launch(gainUnderGlobal, Input, Output, Witness);
+  else if (name == "arrayUnderFlag")
+    launch(arrayUnderFlag, Input, Output, isLate ? Input : Biases, isLate, Witness);
   else
     launch(biasUnderFlag, Input, Output, isLate, Witness);
 }

@@ -54,4 +54,9 @@ KERNEL gainUnderGlobal(INDEX const float *x, float *y, int *witness) {
 KERNEL biasUnderFlag(INDEX const float *x, float *y, bool isBiased, int *witness) {
   add(y, THREAD, honours(isBiased) ? bias + x[THREAD] : x[THREAD], witness);
 }
+
+KERNEL arrayUnderFlag(INDEX const float *x, float *y, const float *biases, bool isBiased,
+                      int *witness) {
+  add(y, THREAD, honours(isBiased) ? biases[THREAD] + x[THREAD] : x[THREAD], witness);
+}
 // NOLINTEND(misc-definitions-in-headers, misc-use-internal-linkage)

@@ -94,7 +94,7 @@ CASES = {
         "loads have 1 of a warp's 32 lanes active",
     ),
     "local_memory": (
-        profile(140, kernel(*COPY, access("store", "local", times=64))),
+        profile(1100, kernel(*COPY, access("store", "local", times=64))),
         "spills or local arrays move 4.0 GiB",
     ),
     "arithmetic": (
@@ -123,6 +123,12 @@ def test_there_are_at_most_five_findings_in_the_order_of_their_costs():
     costs = [e.estimated_cost for e in account_of(profile(1000, kernel(*every)), {}).findings]
     assert costs == sorted(costs, reverse=True)
     assert len(costs) == 5
+
+
+def test_few_warps_are_not_blamed_where_tensor_cores_may_take_the_time():
+    given = CASES["occupancy"][0]
+    library = replace(given, kernels=(replace(given.kernels[0], has_matrix_products=True),))
+    assert [each.cause for each in account_of(library, {}).findings] == ["unexplained"]
 
 
 def test_a_floor_that_may_be_too_high_is_never_said_to_be_reached():

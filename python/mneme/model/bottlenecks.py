@@ -25,8 +25,9 @@ MOST_FINDINGS = 5
 _ISSUED_EACH_CYCLE = 4
 #: The L2 cache makes one update of an address in about this time.
 _ATOMIC_TIME = 1.7
-#: A store to part of a sector costs so many cycles more.
-_PARTIAL_STORE = 4
+#: A store to part of a sector costs so many cycles more. One to a line of local memory costs the
+#: second, since it goes on to the L2 cache.
+_PARTIAL_STORE, _LOCAL_STORE = 4, 8
 #: A launch is at its floor within this factor and this time, which is a load's way to memory.
 _NEAR_FLOOR, _LATENCY = 1.2, 1000
 #: A cause is named if it costs this share of the time.
@@ -76,6 +77,8 @@ def cycles_of(traffic: Traffic) -> float:
         return traffic.transfers
     if traffic.operation is Operation.LOAD:
         return max(traffic.cache_lines, traffic.transfers / 4)
+    if traffic.memory is Memory.LOCAL:
+        return _LOCAL_STORE * traffic.cache_lines
     gaps = max(traffic.transfers - traffic.size / SECTOR_SIZE, 0)
     return max(traffic.cache_lines, traffic.transfers / 2 + _PARTIAL_STORE * gaps)
 
@@ -193,12 +196,12 @@ class _Kernel:
         kernel, fill, gap = self.kernel, self.kernel.fill, time - floor
         tail = _tail_share(fill) * time
         rest = time - tail - max(self.bound, floor + self._unused_sectors_time())
-        is_low = fill.reached_occupancy < _LOW_OCCUPANCY
+        is_low = fill.reached_occupancy < _LOW_OCCUPANCY and kernel.is_fully_counted
         least = _LEAST_UNEXPLAINED * (time / 2 if is_low else time)
         rest = rest * fill.busy_share if rest > least else 0
         unused = (1 - fill.busy_share) * gap
         yield Bottleneck(Cause.TAIL, tail, kernel)
-        if is_low and fill.waves < 1:
+        if is_low and fill.reached_occupancy < fill.occupancy:
             yield Bottleneck(Cause.FEW_BLOCKS, unused + rest, kernel)
         else:
             yield Bottleneck(Cause.FEW_BLOCKS, unused, kernel)

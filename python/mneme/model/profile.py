@@ -108,6 +108,12 @@ class KernelProfile:
     arithmetic: int = 0
     #: It copies through tensor maps or in bulk, which is not counted.
     has_bulk_copies: bool = False
+    #: It uses tensor cores, whose time is not estimated.
+    has_matrix_products: bool = False
+
+    @property
+    def is_fully_counted(self) -> bool:
+        return self.traffic is not None and not (self.has_bulk_copies or self.has_matrix_products)
 
 
 @dataclass(frozen=True)

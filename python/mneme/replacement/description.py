@@ -55,7 +55,8 @@ def _describe(cases: Iterable[Case]) -> Iterator[str]:
         if original.steps:  # Most of its conditions only say that the steps are the recorded ones.
             yield _describe_chain(original)
             continue
-        if demands := shorten("; ".join([*original.assumptions, *_demands(original)]), 600):
+        texts = dict.fromkeys([*original.assumptions, *_demands(original)])
+        if demands := shorten("; ".join(texts), 600):
             line += f", where {demands}"
         limited = {
             span for e in original.conditions if not isinstance(e, Apart) for span in e.spans

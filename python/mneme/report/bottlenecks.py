@@ -58,7 +58,10 @@ _WORDS = {
         "instructions other than arithmetic",
         "wider loads and stores, constant loop bounds, and no division in an index",
     ),
-    Cause.SEPARATE_KERNELS: ("separate launches", "fusing them into one kernel"),
+    Cause.SEPARATE_KERNELS: (
+        "separate launches",
+        "fusing them into one kernel; --ignore takes an array that only they use out of the floor",
+    ),
     Cause.UNEXPLAINED: ("waits, or work that is not counted", ""),
 }
 _AGAINST_LIMIT = {
@@ -159,7 +162,9 @@ def _of_kernel(cause: Cause, kernel: KernelProfile) -> str:
             others = kernel.instructions - kernel.arithmetic
             return f"its warps run at least {others:,} instructions that are not floating-point"
     if kernel.traffic is None:
-        return "its blocks fill the GPU, and its accesses were not counted"
+        return "its accesses were not counted"
+    if kernel.has_matrix_products:
+        return "no count explains much of its time, which may be that of its tensor cores"
     return "no count explains much of its time, so its warps may be waiting, or computing in loops"
 
 
@@ -179,6 +184,8 @@ def _of_whole(cause: Cause, profile: Profile) -> str:
 def _advice(found: Bottleneck) -> str:
     if found.kernel and found.cause is Cause.OCCUPANCY:
         return _AGAINST_LIMIT[found.kernel.fill.limit]
+    if found.kernel and found.cause is Cause.UNEXPLAINED and not found.kernel.is_fully_counted:
+        return "Nsight Compute, which sees the work that Mneme does not count"
     if found.kernel and found.cause is Cause.UNEXPLAINED:
         loads = chosen(found.kernel, Memory.GLOBAL, Operation.LOAD)
         is_narrow = loads and _ratio(loads, lambda e: e.size, lambda e: e.lanes) < _WIDEST_LOAD / 2

@@ -101,7 +101,9 @@ def _floor_sentences(profile: Profile) -> Iterator[str]:
         f"{format_time(floor.memory_time)} with the launch; {_cache_sentence(floor)}"
     )
     arithmetic = sum(arithmetic_time(each, profile.clock) for each in profile.kernels)
-    if arithmetic > floor.time:
+    if any(each.has_matrix_products for each in profile.kernels):
+        yield "it uses tensor cores, whose own time may keep it above that floor"
+    elif arithmetic > 2 * floor.time:
         yield (
             "its arithmetic keeps it above that floor: those instructions alone take an estimated "
             f"{format_time(arithmetic)} or more"

@@ -139,7 +139,7 @@ class _Recorded:
         # The recorder spaces its samples itself, so its own limit is set out of reach.
         options = RecordOptions(
             scratch,
-            max_records=str(NO_LIMIT),
+            max_records=str(NO_LIMIT) if targets else None,
             hooks=bool(asked.checks),
             ranks="all",
             keep_repeats=True,

@@ -88,4 +88,5 @@ def with_traffic(
         instructions=instructions,
         arithmetic=arithmetic,
         has_bulk_copies=kernel.instructions.has_bulk_copies,
+        has_matrix_products=kernel.instructions.has_matrix_products,
     )

@@ -28,6 +28,8 @@ _FENCE, _YIELD, _BRANCH, _CALLS, _DEPENDENCY_WAIT = 0x192, 0x146, 0x147, (0x143,
 _TRANSFERS_OF_CONTROL = tuple({*range(0x141, 0x151)} - {0x145, _YIELD})
 #: MUL, ADD and FMA in each width, and MUFU.
 _ARITHMETIC = 0x020, 0x021, 0x023, 0x028, 0x029, 0x02B, 0x030, 0x031, 0x032, 0x035, 0x108
+#: The products of a warp group, of which one instruction takes many cycles.
+_GROUP_PRODUCTS = 0x1F0, 0x1F1, 0x1F3
 #: UTMALDG, UTMASTG, UTMAREDG, UBLKCP and UBLKRED.
 _BULK_COPIES = 0x1B4, 0x1B5, 0x1B6, 0x1BA, 0x1BB
 #: Four bits of an access say how strong it is. From sm_80 on they have other values.
@@ -80,6 +82,10 @@ class Instructions:
     @property
     def has_bulk_copies(self) -> bool:
         return bool(self._are(*_BULK_COPIES).any())
+
+    @property
+    def has_matrix_products(self) -> bool:
+        return bool(self._are(*_MATRIX_PRODUCTS, *_GROUP_PRODUCTS).any())
 
     def least_runs(self, known: NDArray[np.int64]) -> tuple[int, int]:
         """Lower bounds on how often warps ran any instruction, and a floating-point one.

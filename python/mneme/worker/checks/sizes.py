@@ -6,7 +6,7 @@ The problems on which it does are the evidence for its domain.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from mneme._support import cache
 from mneme.arguments.footprint import Footprint
@@ -17,6 +17,7 @@ from mneme.model.problem import How, InputChange, Problem
 from mneme.model.schedule import Function
 from mneme.replacement.formula import Formula
 from mneme.replacement.model import Watched
+from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.contest import Agreement, Contest
 from mneme.worker.domain.alignment import Alignments
@@ -40,6 +41,9 @@ from mneme.worker.runnable import Runnable
 #: Of more scalars, those that the program changes are tried first. The rest keep their values.
 _MOST_SCALARS = 24
 _MOST_NOTES = 2
+
+#: By the numbers that conditions know them by.
+_Globals: TypeAlias = dict[int, Global]
 
 
 class Found(NamedTuple):
@@ -113,12 +117,15 @@ class Sizes:
             for each in self._scalars
         ]
 
-    @cached_property
-    def _globals(self) -> dict[int, Global]:
-        """By the numbers that conditions know them by."""
+    def _globals_in(self, read: ByteSet) -> _Globals:
         reference = self._reference
-        found = read_globals(reference.memory, self._footprint)
+        found = read_globals(reference.memory, read - self._footprint.written)
         return dict(enumerate(found, len(reference.values.sizes)))
+
+    @cached_property
+    def _globals(self) -> _Globals:
+        """All of them, since another flag may make the kernel read one that the launch did not."""
+        return self._globals_in(self._reference.numbering.everything)
 
     def _problems_on(self, contest: Contest, grounds: Iterable[Problem]) -> ScalarProblems | None:
         """On the first of them that serves. Other data may lead the oracle beyond the spans."""
@@ -150,7 +157,7 @@ class Sizes:
                 alignments.lessen(first.address, max(size, least))
 
     def _with_globals(
-        self, contest: Contest, ground: Problem | None, evidence: Evidence
+        self, contest: Contest, found: _Globals, ground: Problem | None, evidence: Evidence
     ) -> Pointers:
         """The pointers in use, also those in globals."""
         reference = self._reference
@@ -158,7 +165,7 @@ class Sizes:
         fields = reference.values.fields
         held = [
             pointer
-            for at, each in self._globals.items()
+            for at, each in found.items()
             for pointer in used_pointers(each, at, reference.memory, is_idle)
         ]
         if reference.launch.sequence and ground:
@@ -169,20 +176,25 @@ class Sizes:
         return Pointers(reference, self._footprint, fields)
 
     def _watch_globals(
-        self, contest: Contest, grounds: Sequence[Problem], evidence: Evidence, pointers: Pointers
+        self,
+        contest: Contest,
+        found: _Globals,
+        grounds: Sequence[Problem],
+        evidence: Evidence,
+        pointers: Pointers,
     ) -> None:
         """Adds the conditions on their words. Without grounds, each keeps its recorded value."""
-        held = {at: [e for e in pointers.rows if e.part.argument == at] for at in self._globals}
-        words = Words(self._globals, held)
+        held = {at: [e for e in pointers.rows if e.part.argument == at] for at in found}
+        words = Words(found, held)
         tests = [partial(_agrees_with_flips, contest, each) for each in grounds]
         data = words.data(tests[0], tests[1:]) if tests else []
         constants = {e.symbol for e in self._reference.kernel.program.variables if e.is_constant}
-        for at, found in self._globals.items():
+        for at, each in found.items():
             fixed = list(words.conditions(at, data))
             evidence.of_globals += fixed
             if held[at] or fixed:
-                is_constant = found.symbol in constants
-                evidence.watched.append(Watched(at, found.symbol, found.data.size, is_constant))
+                is_constant = each.symbol in constants
+                evidence.watched.append(Watched(at, each.symbol, each.data.size, is_constant))
 
     def _lay_out(
         self,
@@ -226,7 +238,7 @@ class Sizes:
             bool(self._globals) and not is_thorough,
         )
         if is_thorough:
-            pointers = self._with_globals(contest, problems.ground, evidence)
+            pointers = self._with_globals(contest, self._globals, problems.ground, evidence)
         groups = groups_of(pointers, can_move)
         if not isinstance(contest.candidate.step.code, Function):
             self._lessen(alignments, groups, VECTOR_ALIGNMENT if is_launcher else 0)
@@ -236,7 +248,8 @@ class Sizes:
         modes = Modes(search, freedom)
         modes.narrow()
         if is_thorough and self._globals:
-            self._watch_globals(contest, [problems.ground, *modes.problems()], evidence, pointers)
+            grounds = [problems.ground, *modes.problems()]
+            self._watch_globals(contest, self._globals, grounds, evidence, pointers)
         tried = dict.fromkeys([*problems.scalars, *freedom.tiers])
         evidence.intervals = {each: interval_of(each, search, freedom) for each in tried}
         sizes = [each for each in evidence.varied if each.may_be_size and each not in freedom.tiers]
@@ -257,10 +270,11 @@ class Sizes:
         """All is as recorded."""
         declared = (each for each in self._scalars_for(contest.candidate) if not each.is_opaque)
         evidence = Evidence({each: Interval(each.number, each.number) for each in declared})
-        pointers, evidence.has_untried_globals = self._pointers, bool(self._globals)
+        read = self._globals_in(self._footprint.read)
+        pointers, evidence.has_untried_globals = self._pointers, bool(read)
         if contest.trial.checks.is_for_saving:
-            pointers = self._with_globals(contest, None, evidence)
-            self._watch_globals(contest, (), evidence, pointers)
+            pointers = self._with_globals(contest, read, None, evidence)
+            self._watch_globals(contest, read, (), evidence, pointers)
         groups = groups_of(pointers, lambda _: False)
         self._lay_out(contest, evidence, pointers, groups, {}, _recorded_stop)
         if contest.candidate.step.is_launcher:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mneme._support.extents import Ints, from_pairs, round_out
-from mneme.arguments.footprint import ArrayMap, Footprint
+from mneme.arguments.footprint import ArrayMap
 from mneme.arguments.memory import LaunchMemory
 from mneme.arguments.pointers import LARGEST_SEARCHED_GLOBAL
 from mneme.binary.elf import is_compilers_own, is_constant_of_compiler, source_name
@@ -20,6 +20,7 @@ from mneme.model.operands import Part
 from mneme.planning.values import Value
 from mneme.replacement.formula import Span
 from mneme.replacement.model import Equals
+from mneme.snapshots.byte_set import ByteSet
 from mneme.snapshots.pieces import Bytes
 from mneme.worker.domain.together import halvings, passing_together
 
@@ -37,19 +38,18 @@ _Values: TypeAlias = Callable[[NDArray[np.uint32]], Iterator[NDArray[np.uint32]]
 
 
 class Global(NamedTuple):
-    """One that the launch reads."""
+    """One that the kernel may read."""
 
     row: int
     symbol: str
     data: Bytes
-    #: The offsets of the bytes that the launch reads and does not write.
+    #: The offsets of the bytes that it may read, and that the launch does not write.
     inputs: Ints
 
 
-def read_globals(memory: LaunchMemory, footprint: Footprint) -> Iterator[Global]:
-    """A larger one than constant memory can hold is an array of data."""
+def read_globals(memory: LaunchMemory, only_read: ByteSet) -> Iterator[Global]:
+    """Those with some of these bytes. A larger one than constant memory can hold is an array."""
     table, starts = memory.table, ArrayMap(memory).numbering.starts
-    only_read = footprint.read - footprint.written
     for row, symbol in table.names.items():
         size = int(table.sizes[row])
         is_programs = not is_compilers_own(symbol) and not is_constant_of_compiler(symbol)
