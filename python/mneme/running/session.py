@@ -174,12 +174,7 @@ class _Recorded:
 def _outcome(
     recorded: _Recorded, status: int, asked: RunRequest, targets: Sequence[Target]
 ) -> Outcome:
-    scratch, run_directory, checks, command = (
-        recorded.scratch,
-        recorded.directory,
-        asked.checks,
-        asked.command,
-    )
+    scratch, run_directory, checks = recorded.scratch, recorded.directory, asked.checks
     reports = list(read_process_files(run_directory, ".report").values())
     tallies = read_process_files(run_directory, ".replaced")
     summary, checked, has_failed = [], [list[str]()] * len(targets), False
@@ -196,7 +191,7 @@ def _outcome(
         if any(each["replaced"] or each["left_alone"] for each in own)
     }
     for target, own, lines in zip(targets, counts, checked, strict=True):
-        summary += summarise_kernel(target, own, command, was_seen=target.kernel in seen)
+        summary += summarise_kernel(target, own, asked.command, was_seen=target.kernel in seen)
         summary += lines
     has_failed |= any(each["broken"] for own in counts for each in own)
     outcome = outcome_of(status or int(has_failed), [*summary, *troubles(reports)])
