@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import mneme
 from mneme.replacement.description import describe_saved
 from mneme.replacement.store import checksum_of
 from replacement_suite import Replacing, run_with

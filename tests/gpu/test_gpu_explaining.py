@@ -60,7 +60,7 @@ def test_each_kernels_first_finding_is_its_known_fault(kernels):
         "contending": ("contended_atomics", "atomics update one address 1,048,576 times"),
         "idling": ("idle_lanes", "have 1 of a warp's 32 lanes active"),
         "spilling": ("local_memory", "through local memory"),
-        "computing": ("arithmetic", f"at least {512 * COUNT // 32:,} floating-point"),
+        "computing": ("arithmetic", f"at least {512 * COUNT // 32 // 10**6},"),
         "cramped": ("occupancy", "limited by the kernel's 46.9 KiB of shared memory"),
     }
     first = {name: mneme.explain(kernels[name]).recorded.findings[0] for name in known}
@@ -113,6 +113,7 @@ def test_a_candidate_is_shown_beside_its_original(recorded):
     assert "it is faster, probably since it loses less time to uncoalesced accesses" in printed
     assert f"sectors: from {COUNT + COUNT // 8:,} to {COUNT // 4:,}" in printed
     page = Path("page.html").read_text()
+    assert "verified, with sizes waived: the candidate" in page
     assert "// The strided store." in page
     assert "// &lt;b&gt;Stores&lt;/b&gt;" in page
 

@@ -33,6 +33,8 @@ void launchStep(std::string_view name, bool isLate) {
     launch(globalUnderGlobal, Input, Output, Witness);
   else if (name == "gainUnderGlobal")
     launch(gainUnderGlobal, Input, Output, Witness);
+  else if (name == "biasUnderGlobal")
+    launch(biasUnderGlobal, Input, Output, Witness);
   else if (name == "arrayUnderFlag")
     launch(arrayUnderFlag, Input, Output, isLate ? Input : Biases, isLate, Witness);
   else

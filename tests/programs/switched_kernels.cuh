@@ -51,6 +51,10 @@ KERNEL gainUnderGlobal(INDEX const float *x, float *y, int *witness) {
   add(y, THREAD, honours(isOn != 0) ? gain * x[THREAD] : x[THREAD], witness);
 }
 
+KERNEL biasUnderGlobal(INDEX const float *x, float *y, int *witness) {
+  add(y, THREAD, honours(isOn == 1) ? bias + x[THREAD] : x[THREAD], witness);
+}
+
 KERNEL biasUnderFlag(INDEX const float *x, float *y, bool isBiased, int *witness) {
   add(y, THREAD, honours(isBiased) ? bias + x[THREAD] : x[THREAD], witness);
 }

@@ -204,7 +204,7 @@ class TestOnHost(OnHost):
         words = "explain", "-rdb", recorded, "-k", r"window\(", "--format", "table", "--variant"
         right = run_mneme(*words, saved(EDIT % "in[i]"), "--html", "new/page.html").stdout
         assert re.match(r"(?s)verified: .*it is faster.*the recorded kernel.*the candidate", right)
-        assert "The candidate is verified" in Path("new/page.html").read_text()
+        assert "verified: the candidate, where " in Path("new/page.html").read_text()
         wrong = run_mneme(*words, saved(EDIT % "1"), status=1).stdout
         assert (wrong[:12], "faster" in wrong.replace("make that faster", "")) == (
             "NOT VERIFIED",

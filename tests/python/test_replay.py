@@ -125,7 +125,7 @@ def test_a_kernel_that_misbehaves_is_never_verified(moody, does, failed, error):
 def test_the_report_of_one_kernel_is_an_object_that_the_kernel_cannot_print_into(moody):
     done = run_mneme("replay", "-rdb", moody, "-it", "20", env={"KERNEL_DOES": "print"})
     report = json.loads(done.stdout)
-    assert done.stdout.startswith('{\n "Replay-config": {\n')
+    assert done.stdout.startswith('{\n"Replay-config": {\n "grid"')
     assert report["Replay-config"]["grid"] == {"x": 1, "y": 1, "z": 1}
     assert "moody(" in report["Kernel"]
     assert len(report["Result"]["exec_time"]) == 22

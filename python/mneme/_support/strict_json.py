@@ -35,12 +35,11 @@ def dumps_in_outline(value: object, depth: int, margin: str = "") -> str:
     """A line for each key of the outer `depth` levels. Deeper values have no spaces."""
     if not depth or not isinstance(value, dict):
         return json.dumps(_with_strict_numbers(value), separators=(",", ":"), default=os.fspath)
-    inner = f"{margin} "
     lines = (
-        f"{inner}{json.dumps(key)}: {dumps_in_outline(each, depth - 1, inner)}"
+        f"{margin}{json.dumps(key)}: {dumps_in_outline(each, depth - 1, f'{margin} ')}"
         for key, each in value.items()
     )
-    return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
+    return "{\n" + ",\n".join(lines) + f"\n{margin[1:]}}}"
 
 
 def dimensions_json(dimensions: Sequence[int]) -> dict[str, int]:

@@ -42,11 +42,11 @@ def _print_account(title: str, account: "Account") -> None:
 
 def _print(found: "mneme.Explanation") -> None:
     from mneme.binary.names import short_name
-    from mneme.cli.reports import print_verdict
+    from mneme.report.domains import describe_verdict
 
     name = short_name(found.kernel)
     if found.result:
-        print_verdict(name, found.result)
+        output.print_line(describe_verdict(name, found.result))
         if speedup := found.result.speedup:
             output.print_line(f"  speed-up {speedup.describe()}")
         for line in filter(None, (*found.result.error.split("\n"), *found.changes)):

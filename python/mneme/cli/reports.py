@@ -12,18 +12,18 @@ from mneme._support.text import (
     format_size,
     format_time,
     listed,
-    shorten,
 )
 from mneme.binary.names import short_name
 from mneme.cli import output
 from mneme.cli.descriptions import print_steps
-from mneme.model.checks import State, not_run
+from mneme.model.checks import not_run
 from mneme.model.config import Config, shape_under
 from mneme.model.finding import Check, Gap
 from mneme.model.replayed import Replayed
-from mneme.model.result import ReplayResult, Status
+from mneme.model.result import ReplayResult
 from mneme.records.model import shape_of
 from mneme.report.differences import format_count
+from mneme.report.domains import describe_verdict
 from mneme.report.sentences import describe_checks, describe_outcome
 from mneme.rules.mismatch import ArrayMismatch, Cause, Mismatch, PolicyJson
 from mneme.snapshots.metadata import Metadata
@@ -32,7 +32,6 @@ from mneme.snapshots.rule import as_rule
 
 #: A replay's table has at most this many rows. Buffers that failed come first.
 _MOST_BUFFERS = 20
-_LONGEST_DOMAIN = 400
 _UNSANITIZED = describe_outcome(not_run(Gap.NOT_ASKED()))
 
 
@@ -165,21 +164,10 @@ def _launch_of(replayed: Replayed) -> str:
     return f"grid {grid}, block {block}, id {instance.id}"
 
 
-def print_verdict(subject: object, result: ReplayResult) -> None:
-    verdict = "verified" if result.verified else "NOT VERIFIED"
-    verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
-    if waived := [name for name, outcome in result.checks.items() if outcome == State.WAIVED]:
-        verdict += f", with {' and '.join(waived)} waived"
-    domain = result.domain
-    where = f", where {shorten(domain.text, _LONGEST_DOMAIN)}" if domain and domain.text else ""
-    output.print_line(f"{verdict}: {subject}{where}")
-
-
 def print_replay(replayed: Replayed) -> None:
     instance, result, domain = replayed.instance, replayed.result, replayed.result.domain
-    print_verdict(
-        short_name(instance.kernel.demangled_name) if instance else replayed.record, result
-    )
+    subject = short_name(instance.kernel.demangled_name) if instance else replayed.record
+    output.print_line(describe_verdict(subject, result))
     follows = (
         f"the program may launch it with {listed(domain.launch)}"
         if domain and domain.launch

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
-from mneme._support.text import listed
+from mneme._support.text import listed, shorten
+from mneme.model.checks import State
 from mneme.model.domain import Domain
+from mneme.model.result import ReplayResult, Status
+
+_LONGEST_DOMAIN = 400
 
 
 def _of_pointers(domain: Domain) -> Iterator[str]:
@@ -28,3 +32,14 @@ def describe_domain(domain: Domain) -> str:
         clauses.append("all else is as recorded" if clauses else "its arguments are as recorded")
     *first, last = dict.fromkeys(clauses or [""])
     return f"{', '.join(first)}, and {last}" if first else last
+
+
+def describe_verdict(subject: object, result: ReplayResult) -> str:
+    """With its waivers and its domain."""
+    verdict = "verified" if result.verified else "NOT VERIFIED"
+    verdict += ", inconclusive" if result.status is Status.INCONCLUSIVE else ""
+    if waived := [name for name, outcome in result.checks.items() if outcome == State.WAIVED]:
+        verdict += f", with {' and '.join(waived)} waived"
+    domain = result.domain
+    where = f", where {shorten(domain.text, _LONGEST_DOMAIN)}" if domain and domain.text else ""
+    return f"{verdict}: {subject}{where}"

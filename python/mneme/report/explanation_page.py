@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from mneme._support.text import format_time, shorten
+from mneme._support.text import CONTINUATION, format_time, shorten
 from mneme.model.profile import Traffic
+from mneme.report.domains import describe_verdict
 from mneme.report.explanations import (
     CAVEAT,
     TRAFFIC_HEADINGS,
@@ -94,9 +95,8 @@ def _body(explanations: Sequence[Explanation]) -> Iterator[str]:
         accounts = {title: account for title, account in given.items() if account}
         yield tag("h1", f"{shorten(each.kernel, 1000)}, id {each.record_id}")
         if result := each.result:
-            domain = f", where {result.domain.text}" if result.domain and result.domain.text else ""
-            verdict = f"verified{domain}" if result.verified else f"NOT VERIFIED: {result.error}"
-            yield tag("p", f"The candidate is {' '.join(verdict.split())}")
+            yield tag("p", describe_verdict("the candidate", result))
+            yield bullets([*filter(None, result.error.split(CONTINUATION)), *result.warnings])
         if accounts:
             yield from _bars(accounts)
         yield bullets(each.changes)

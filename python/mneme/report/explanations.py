@@ -148,9 +148,9 @@ def account_of(profile: Profile, sources: Mapping[str, Sequence[str]]) -> Accoun
 
 def in_one_line(profile: Profile) -> str:
     """For a verdict."""
+    if profile.floor and is_at_floor(profile):
+        return f"it is at its floor of {format_time(profile.floor.time)}"
     floor = _against_floor(profile, profile.floor) if profile.floor else ""
-    if is_at_floor(profile):
-        return f"{floor}, so little is left to gain"
     first = (diagnosis_of(each, profile).message for each in bottlenecks_of(profile)[:1])
     return "; ".join(filter(None, (floor, *first)))
 

@@ -4,6 +4,7 @@
 argument, which comes after the kernel's own.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -90,6 +91,11 @@ def _smaller(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return np.where(words << 1 != 0, words - 1, words)
 
 
+def _other_floats(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Adding one to a float's bits would change it by no more than rounding does."""
+    return np.where(words == 0, _SOME_FLOAT, np.where(words < _SMALL, words, words ^ _MANTISSA_BIT))
+
+
 def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
     """A word's type is not known, so it is changed as an integer and then as a float.
 
@@ -100,13 +106,15 @@ def _other_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
     yield np.where(is_small, words // 2, words)
     yield words + 1
     yield np.where(is_small, 2 * words + 64, words)
-    yield np.where(words == 0, _SOME_FLOAT, np.where(is_small, words, words ^ _MANTISSA_BIT))
+    yield _other_floats(words)
 
 
 def _switched_values(words: NDArray[np.uint32]) -> Iterator[NDArray[np.uint32]]:
-    """Some words get smaller while the rest get larger, since one may be a flag for another."""
-    for is_smaller in halvings(words.size):
-        yield np.where(is_smaller, _smaller(words), words + 1)
+    """Some words change in one way and the rest in another, since one may be a flag for another."""
+    ways = _smaller(words), words + 1, _other_floats(words)
+    for is_first in halvings(words.size):
+        for one, other in itertools.combinations(ways, 2):
+            yield np.where(is_first, one, other)
 
 
 class Words:
