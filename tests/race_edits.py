@@ -63,6 +63,16 @@ EDITS = {
         "lanes",
         {2, 4},
     ),
+    "a warp's barrier, beside additions and a store": Edit(
+        "mirror",
+        """__shared__ volatile int tile[256], other[256];
+        ((int *)tile)[T] = x[THREAD ^ 224] + 7;
+        other[T] = T + 3;
+        if (!BUG) __syncwarp();
+        y[THREAD] = ((int *)tile)[T ^ 31] - 7;""",
+        "lanes",
+        {2, 5},
+    ),
     "bytes of one word": Edit(
         "mirror",
         """__shared__ volatile unsigned char bytes[256];

@@ -199,6 +199,7 @@ def test_a_function_that_unloads_its_kernel_cannot_be_watched(monkeypatch, is_un
 
 KERNELS = {
     "plain": "a[0] = __ldg(a + 1) + a[a[2]];",
+    "adding": "for (int i = threadIdx.x; i < a[0]; i += 7) a[i + 1] = i + 3;",
     "strong": "*(volatile int *)a = 1;",
     "narrow": "atomicExch_block(a, 1);",
     "swapping": "a[1] = atomicCAS(a, 0, 1);",
@@ -238,6 +239,7 @@ def test_the_traits_of_instructions_are_where_nvcc_puts_them(architecture, tmp_p
     waiting = [name for name, each in kernels.items() if each.first_wait is not None]
     assert waiting == (["waiting"] if architecture >= 90 else [])
     assert len(kernels["plain"].access_offsets) == 4
+    assert not any(each.has_matrix_products for each in kernels.values())
 
 
 @pytest.mark.parametrize("architecture", [75, 90, 120])

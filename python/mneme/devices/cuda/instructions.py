@@ -18,7 +18,8 @@ _GENERIC_ACCESSES = 0x180, 0x185, 0x18A, 0x18B
 _SHARED_LOAD, _SHARED_STORE, _SHARED_ATOMICS = 0x184, 0x188, (0x18C, 0x18D)
 _STORES, _SWAPS = (0x185, 0x186, _SHARED_STORE), (0x18B, 0x18D, 0x1A9)
 _ASYNC_COPY, _MATRIX_MOVES = 0x1AE, (0x03B, 0x044)
-_MATRIX_PRODUCTS = 0x036, 0x037, 0x03C, 0x03F
+#: The second is one only before sm_80. From sm_90 on, its number is that of an integer addition.
+_MATRIX_PRODUCTS, _OLDER_MATRIX_PRODUCT = (0x037, 0x03C, 0x03F), 0x036
 #: LDC and ULDC; and LDCU, whose offset starts one bit lower.
 _CONSTANT_LOADS, _NEWER_CONSTANT_LOAD = (0x182, 0x0B9), 0x1AC
 #: VOTE, MATCH and REDUX.
@@ -55,6 +56,10 @@ class Instructions:
         """`architecture` is a number such as 90. Other code is that of another section."""
         self._low, self._high = np.frombuffer(text, np.int64).reshape(-1, 2).T
         self._architecture, self._calls_other_code = architecture, calls_other_code
+        self._products = [
+            *_MATRIX_PRODUCTS,
+            *([_OLDER_MATRIX_PRODUCT] if architecture < 80 else []),
+        ]
 
     def __len__(self) -> int:
         return self._low.size
@@ -85,7 +90,7 @@ class Instructions:
 
     @property
     def has_matrix_products(self) -> bool:
-        return bool(self._are(*_MATRIX_PRODUCTS, *_GROUP_PRODUCTS).any())
+        return bool(self._are(*self._products, *_GROUP_PRODUCTS).any())
 
     def least_runs(self, known: NDArray[np.int64]) -> tuple[int, int]:
         """Lower bounds on how often warps ran any instruction, and a floating-point one.
@@ -96,7 +101,7 @@ class Instructions:
         runs = known.copy()
         for straight in np.split(runs, 1 + np.flatnonzero(self._are(*_TRANSFERS_OF_CONTROL))):
             np.maximum.accumulate(straight, out=straight)
-        return int(runs.sum()), int(runs[self._are(*_ARITHMETIC, *_MATRIX_PRODUCTS)].sum())
+        return int(runs.sum()), int(runs[self._are(*_ARITHMETIC, *self._products)].sum())
 
     @cached_property
     def narrow_constants(self) -> list[int]:
@@ -113,14 +118,14 @@ class Instructions:
         accesses = self._are(*_GLOBAL_MOVES, *_GLOBAL_ATOMICS, *_GENERIC_ACCESSES)
         are_wide = (self._high >> 12 & 7) > 1
         # `wmma::store_matrix_sync` makes plain stores, and no barrier after them.
-        stores = _STORES if self._are(*_MATRIX_PRODUCTS).any() else ()
+        stores = _STORES if self._are(*self._products).any() else ()
         found = {
             Trait.STRONG: accesses & np.isin(strength, _OLDER_STRONG if is_older else _STRONG),
             Trait.BLOCK_SCOPED: accesses
             & np.isin(strength, _OLDER_BLOCK_SCOPED if is_older else _BLOCK_SCOPED),
             Trait.BLOCK_FENCE: self._are(_FENCE) & ~are_wide,
             Trait.DEVICE_FENCE: self._are(_FENCE) & are_wide,
-            Trait.COLLECTIVE: self._are(*_VOTES, *_MATRIX_MOVES, *_MATRIX_PRODUCTS, *stores),
+            Trait.COLLECTIVE: self._are(*_VOTES, *_MATRIX_MOVES, *self._products, *stores),
             Trait.COMPARE_AND_SWAP: self._are(*_SWAPS),
         }
         traits = np.zeros(len(self) + 1, np.uint8)
