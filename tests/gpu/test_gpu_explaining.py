@@ -155,11 +155,14 @@ def test_a_launchers_kernels_are_found(kernels):
 
 
 @pytest.mark.whole_gpu
-def test_nsight_compute_profiles_the_variant_alone(features, recorded):
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_nsight_compute_profiles_the_variant_alone(features, recorded, has_zeros):
     skip_unless_tool_works("ncu", features, "plain")
-    Path("edit.cu").write_text(TRANSPOSING.replace(" + %d", ""))
+    source = TRANSPOSING.replace(" + %d", "")
+    Path("edit.cu").write_text(source.replace("side)", "side, int *)", 1) if has_zeros else source)
     ncu = tool("ncu"), "--profile-from-start", "off", "--clock-control", "none"
     words = "-k", "strided", "--variant", "edit.cu", *TILED, "--skip-check", "races"
+    words += ("--args", "in,out,side,zeros(4)") if has_zeros else ()
     done = run(*ncu, *MNEME, "replay", "-rdb", recorded, *words)
     assert re.findall(r"\(\d+, \d+, 1\)x\(\d+, \d+, 1\)", done.stdout) == [
         "(128, 128, 1)x(32, 8, 1)"

@@ -263,7 +263,7 @@ class AddressSpace(Protocol):
     def profiler(self) -> Profiler | None: ...
 
     def showing_to_profiler(self) -> AbstractContextManager[None]:
-        """Meanwhile, the first timed launch is marked for the vendor's own profiler."""
+        """Meanwhile, timed work is marked for the vendor's own profiler."""
 
     def expect_function(self) -> None:
         """It is called before a Python function is loaded."""

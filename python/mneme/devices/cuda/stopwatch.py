@@ -69,7 +69,7 @@ class Stopwatch:
         self._parameters = self._values.ctypes.data + np.array([0, 8], np.uintp)
         self._parameters_at = self._parameters.ctypes.data
         self._after_work: Callable[[], None] | None = None
-        self._is_timing_several = self._shows_next = False
+        self._is_timing_several = self._is_showing = False
 
     def _hold_once(self, stream: Any) -> None:
         """The hold ends by itself after about a millisecond."""
@@ -95,17 +95,16 @@ class Stopwatch:
 
     @contextmanager
     def showing_to_profiler(self) -> Iterator[None]:
-        """A profiler that was told to wait for cuProfilerStart gets only the first timed work."""
-        self._shows_next = True
+        """A profiler that was told to wait for cuProfilerStart gets only the timed work."""
+        self._is_showing = True
         try:
             yield
         finally:
-            self._shows_next = False
+            self._is_showing = False
 
     def _queue(self, work: Callable[[], None]) -> None:
-        if not self._shows_next:
+        if not self._is_showing:
             return work()
-        self._shows_next = False
         cu.cuProfilerStart()
         try:
             return work()
