@@ -212,6 +212,7 @@ def test_the_best_is_saved_with_its_source_and_put_back(records, program, tmp_pa
         found = call("tune", kernel="window", source=searched, params={"NEXT": [2, 1]})
         assert "candidate 3" in found
         assert "#define NEXT 1" in found
+        assert "\nit is faster, " in call("explain", kernel="window", candidate=3)
         shutil.rmtree(fast)
         assert sources_after(call, candidate=3) == searched
 

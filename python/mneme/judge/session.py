@@ -235,7 +235,10 @@ class Session:
         return result_of(report, trial, self.launch, plan, findings, absent, buffers, outputs)
 
     def replay(self, timing: Timing, checks: Checks | None = None) -> ReplayResult:
-        """The recorded launch as it was. It has `checks` if it is the user who asks for it."""
+        """The recorded launch as it was. Give `checks` only for a replay that the user asked for.
+
+        A profiler is shown such a replay, and none of Mneme's own.
+        """
         self.settle()
         launch = self.launch
         trial = Trial(

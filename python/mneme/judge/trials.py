@@ -36,7 +36,7 @@ from mneme.report.explanations import in_one_line
 from mneme.report.sentences import describe_outcome
 
 _ONCE = Timing(1, warm_ups=0)
-#: A verdict counts the accesses of no more nanoseconds of work, since that is tens of times slower.
+#: In nanoseconds. A verdict counts no accesses of a longer launch, since counting is far slower.
 _MOST_COUNTED_TIME = 10_000_000
 _LEVEL_UNUSABLE = (
     Status.COMPILE_ERROR,

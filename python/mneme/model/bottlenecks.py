@@ -25,15 +25,16 @@ MOST_FINDINGS = 5
 _ISSUED_EACH_CYCLE = 4
 #: The L2 cache makes one update of an address in about this time.
 _ATOMIC_TIME = 1.7
-#: A store to part of a sector costs so many cycles more. One to a line of local memory costs the
-#: second, since it goes on to the L2 cache.
-_PARTIAL_STORE, _LOCAL_STORE = 4, 8
+#: The further cycles of a store that fills only part of a sector.
+_PARTIAL_STORE = 4
+#: The cycles of a store to one line of local memory, which is written through to the L2 cache.
+_LOCAL_STORE = 8
 #: A launch is at its floor within this factor and this time, which is a load's way to memory.
 _NEAR_FLOOR, _LATENCY = 1.2, 1000
 #: A cause is named if it costs this share of the time.
 _LEAST_SHARE = 0.04
-#: The model leaves out much, so the time that it does not account for counts only from this share
-#: on. With few warps to hide the waits, it counts from half of that.
+#: Time that the model does not account for is reported only if it exceeds this share, since the
+#: model leaves out much. At low occupancy, which is then the likely cause, half of this is enough.
 _LEAST_UNEXPLAINED = 0.5
 #: Instructions are blamed only if starting them takes this share of the time.
 _BOUND_BY_INSTRUCTIONS = 0.6
@@ -110,8 +111,10 @@ def _wasted(traffic: Traffic) -> float:
 
 
 def _tail_share(fill: Fill) -> float:
-    """A last wave runs faster if it leaves room, but not if each block only waits. This is the mean
-    of the two cases.
+    """The share of the time that is lost because the last wave is not full.
+
+    Blocks that compute run faster in an emptier multiprocessor, and blocks that wait for memory do
+    not. Mneme cannot tell which these are, so it takes the mean of the two losses.
     """
     rounds = fill.blocks / fill.multiprocessors, max(fill.waves, 1)
     return sum(1 - each / math.ceil(each) for each in rounds) / 2 if rounds[0] > 1 else 0

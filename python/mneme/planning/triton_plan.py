@@ -27,6 +27,7 @@ from mneme.model.config import parse_expression
 from mneme.model.domain import Premises
 from mneme.model.finding import Hint, Note
 from mneme.model.operands import Constant, Operand, Scratch
+from mneme.model.profile import WARP_SIZE
 from mneme.model.schedule import Code, Schedule
 from mneme.planning.autotune import autotune_configs
 from mneme.planning.expressions import Names, formula_of, shape_from, size_formulas, sizes_for
@@ -40,7 +41,6 @@ from mneme.records.shape import Shape
 from mneme.replacement.formula import AS_LAUNCHED, COMPONENTS, Formula, applied, value_of
 from mneme.replacement.model import MultipleOf
 
-_WARP_SIZE = 32
 #: Triton's names of the types, where they differ from Mneme's.
 _TYPES = {
     DType.F16: "fp16",
@@ -81,7 +81,7 @@ class TritonPlanner:
     def _usual(self) -> dict[str, str]:
         """The later of these beats the earlier, and the kernel's heuristics and -D beat all."""
         launch, inductors = self._launch, self._inductors
-        warps = launch.shape.threads // _WARP_SIZE
+        warps = launch.shape.threads // WARP_SIZE
         of_inductor = {"debug": True, "sanitize_overflow": False, **inductors.get("constants", {})}
         usual = {
             **({"num_warps": str(warps)} if launch.is_of_triton else {}),
@@ -198,7 +198,7 @@ class TritonPlanner:
             triton_grid(self._kernel, (x, y, z), numbers, old, new) if may_guess else COMPONENTS[:3]
         )
         known = {**names, **dict(zip(COMPONENTS, programs, strict=False))}
-        block = metadata["num_warps"] * _WARP_SIZE, 1, 1
+        block = metadata["num_warps"] * WARP_SIZE, 1, 1
         usual = *size_formulas("its grid", guess, known, launched), *block, metadata["shared"]
         shape, formulas = self._context.shape_for(usual, lambda: names)
         if shape.block != block:

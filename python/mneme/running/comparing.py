@@ -16,7 +16,7 @@ from mneme.recording.survey import Shape, Survey
 from mneme.running.instructions import Target
 
 _Key = tuple[str, Shape]
-#: tee writes to its own output first, so all that it has read is stored when it is killed.
+#: tee stores each block before it passes it on, so the spool has all that the first run got.
 _STORE, _REPEAT = 'exec tee /dev/fd/3 3>&1 > "$0"', 'exec cat "$0" -'
 
 
@@ -48,7 +48,7 @@ class RepeatedInput:
 
     @contextmanager
     def for_run(self) -> Iterator[IO[bytes] | None]:
-        """None stands for our own. A pipe is read only as far as a run reads it."""
+        """Yields a run's input, or None if that is our own. It never waits for a pipe to end."""
         if self._start is not None:
             os.lseek(0, self._start, os.SEEK_SET)
         if not self._is_stream:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -77,8 +77,8 @@ def _time_of(subject: Runnable, l2: L2) -> float:
 
 def _kernels_of(
     profiler: Profiler, reference: Reference, subject: Runnable, used: ByteSet, job: Examine
-) -> Iterator[KernelProfile | str]:
-    """Yields each kernel, and the reason whenever it cannot count one's accesses."""
+) -> tuple[tuple[KernelProfile, ...], str]:
+    """Returns the kernels, and the first reason why some accesses could not be counted."""
 
     def launch() -> None:
         subject.launch(0, is_traced=True)
@@ -86,8 +86,7 @@ def _kernels_of(
     try:
         kernels = profiler.kernels(subject.program, subject.shape, launch)
     except TraceError as error:
-        yield str(error)
-        return
+        return (), str(error)
     times = Counter[object]()
     if isinstance(subject.program, SequenceProgram):
         each_step = step_times(subject, Timing(l2=job.l2))
@@ -95,12 +94,13 @@ def _kernels_of(
             times[program] += time
     spans = np.column_stack(reference.numbering.with_aliases(subject.homes))
     is_counted = len(kernels) * (job.time or 0) <= job.most_counted_time
-    for kernel, profile in kernels.items():
-        timed = replace(profile, time=times.get(kernel))
+    kernels, reason = {k: replace(each, time=times.get(k)) for k, each in kernels.items()}, ""
+    for kernel in kernels if is_counted else ():
         try:
-            yield profiler.count(kernel, timed, spans, used.pages, launch) if is_counted else timed
+            kernels[kernel] = profiler.count(kernel, kernels[kernel], spans, used.pages, launch)
         except TraceError as error:
-            yield from (timed, str(error))
+            reason = reason or str(error)
+    return tuple(kernels.values()), reason
 
 
 def profile_of(
@@ -112,9 +112,7 @@ def profile_of(
         footprint = Footprint(traced.read, traced.written | changed, True)
     profiler, everything = reference.space.profiler, reference.numbering.everything
     used = footprint.read | footprint.written if footprint else everything
-    found = list(_kernels_of(profiler, reference, subject, used, job)) if profiler else []
-    kernels = tuple(each for each in found if isinstance(each, KernelProfile))
-    reason = next((each for each in found if isinstance(each, str)), "")
+    kernels, reason = _kernels_of(profiler, reference, subject, used, job) if profiler else ((), "")
     sizes = _bytes_to_move(reference, footprint, kernels)
     is_exact = footprint.is_traced if footprint else sizes is not None
     read, written = sizes or (everything.size, changed.size)

@@ -18,8 +18,9 @@ _GENERIC_ACCESSES = 0x180, 0x185, 0x18A, 0x18B
 _SHARED_LOAD, _SHARED_STORE, _SHARED_ATOMICS = 0x184, 0x188, (0x18C, 0x18D)
 _STORES, _SWAPS = (0x185, 0x186, _SHARED_STORE), (0x18B, 0x18D, 0x1A9)
 _ASYNC_COPY, _MATRIX_MOVES = 0x1AE, (0x03B, 0x044)
-#: The second is one only before sm_80. From sm_90 on, its number is that of an integer addition.
-_MATRIX_PRODUCTS, _OLDER_MATRIX_PRODUCT = (0x037, 0x03C, 0x03F), 0x036
+_MATRIX_PRODUCTS = 0x037, 0x03C, 0x03F
+#: This is a matrix product only before sm_80. On sm_90 it is an integer addition.
+_OLDER_MATRIX_PRODUCT = 0x036
 #: LDC and ULDC; and LDCU, whose offset starts one bit lower.
 _CONSTANT_LOADS, _NEWER_CONSTANT_LOAD = (0x182, 0x0B9), 0x1AC
 #: VOTE, MATCH and REDUX.

@@ -17,6 +17,7 @@ from mneme.devices.sequence import SequenceProgram, kernels_of
 from mneme.errors import RecordError
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
+from mneme.model.profile import WARP_SIZE
 from mneme.model.schedule import Code
 from mneme.records.shape import Shape
 from mneme.snapshots.pieces import Bytes
@@ -24,7 +25,6 @@ from mneme.snapshots.pieces import Bytes
 #: CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE.
 _BUFFER, _BUFFER_SIZE = 1, 2
 _DYNAMIC_SHARED = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
-_WARP_SIZE = 32
 #: Of a CUlaunchAttributeValue.
 _ATTRIBUTE_SIZE = 64
 
@@ -162,7 +162,7 @@ class CudaKernel(LoadedKernel):
         )
         if status != cu.CUresult.CUDA_SUCCESS:
             return None
-        threads = int(blocks) * (shape.threads + -shape.threads % _WARP_SIZE)
+        threads = int(blocks) * (shape.threads + -shape.threads % WARP_SIZE)
         return threads / attribute_of(self.device, "MAX_THREADS_PER_MULTIPROCESSOR")
 
     def resources(self, shape: Shape) -> Resources:

@@ -18,15 +18,13 @@ from mneme.records.shape import Shape
 
 
 def _fill_of(kernel: LoadedKernel, shape: Shape, multiprocessors: int) -> Fill:
-    def resident(shared_mem: int) -> int:
-        question = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        return max(int(call(question, kernel.function, shape.threads, shared_mem)), 1)
-
     def most(what: str) -> int:
         return attribute_of(kernel.device, f"MAX_{what}_PER_MULTIPROCESSOR")
 
     kernel.module.drop_patches()  # A patched kernel has more registers.
-    threads, blocks = shape.threads + -shape.threads % WARP_SIZE, resident(shape.shared_mem)
+    question = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+    blocks = max(int(call(question, kernel.function, shape.threads, shape.shared_mem)), 1)
+    threads = shape.threads + -shape.threads % WARP_SIZE
     registers = kernel.attribute("CU_FUNC_ATTRIBUTE_NUM_REGS")
     shared_mem = len(kernel.static_shared) + shape.shared_mem
     reserve = attribute_of(kernel.device, "RESERVED_SHARED_MEMORY_PER_BLOCK")
