@@ -83,6 +83,12 @@ class DomainSuite(Vendor):
         result = judge(bland[kernel], self.edit(1), rounding=True)
         assert (result.error, result.checks["inputs"]) == ("", "passed")
 
+    def test_sizes_at_which_the_original_would_overrun_only_narrow_the_domain(self, bland):
+        right, wrong = (judge(bland["rotate"], self.edit(number)) for number in (1, 2))
+        assert right.error == ""
+        assert "n % 256 == 0" in right.domain.text
+        assert wrong.checks["sizes"] == "failed"
+
     def test_a_counter_that_an_edit_does_not_need_is_named(self, bland):
         result = judge(bland["takeWork"], self.edit(2))
         assert "that looks like a library's counter" in result.error

@@ -26,6 +26,7 @@ add_library(mneme_recorder_core STATIC
   cuda/calls/NewerCalls.cpp
   cuda/calls/Ordering.cpp
   cuda/calls/StreamCalls.cpp
+  cuda/calls/TextureCalls.cpp
   cuda/chains/CapturedFrees.cpp
   cuda/chains/Chain.cpp
   cuda/chains/ChainHolder.cpp
@@ -50,6 +51,8 @@ add_library(mneme_recorder_core STATIC
   cuda/replace/SplitGraph.cpp
   cuda/replace/StandIn.cpp
   cuda/replace/StreamRouter.cpp
+  cuda/textures/Arrays.cpp
+  cuda/textures/TextureObjects.cpp
   host/HostAdapter.cpp
   host/HostReplacer.cpp
   hunt/DeclaredTypes.cpp
@@ -65,6 +68,7 @@ add_library(mneme_recorder_core STATIC
   memory/PointerSearch.cpp
   memory/Reachability.cpp
   memory/Scanner.cpp
+  memory/TextureSearch.cpp
   origin/Interpreter.cpp
   origin/LaunchOrigin.cpp
   origin/Ranges.cpp
@@ -95,5 +99,5 @@ target_link_options(mneme_recorder PRIVATE
 set_target_properties(mneme_recorder PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS mneme_recorder LIBRARY DESTINATION lib)
 mneme_set_warnings(mneme_recorder_core mneme_recorder)
-mneme_compile_in_batches(mneme_recorder_core 39)
+mneme_compile_in_batches(mneme_recorder_core 42)
 mneme_compile_in_batches(mneme_recorder 3)

@@ -112,13 +112,20 @@ LaunchOrigin Recorder::originOf(const Launch &launch) {
   return origin;
 }
 
-Survey::Ticket Recorder::countInSurvey(Kernel &kernel, const Launch &launch, const void *stream) {
+Survey::Ticket Recorder::countInSurvey(Kernel &kernel, const Launch &launch, const void *stream,
+                                       std::string_view obstacle) {
   const LaunchOrigin origin = originOf(launch);
   if (rangeFilter_ && !rangeFilter_->matches(origin))
     return Survey::LeftOut;
-  const auto [ticket, number] = survey_.submitted(
-      kernel, launch.shape(), kernel.scalars.fingerprint(launch, *allocations_), origin);
-  survey_.chains.submitted(kernel, launch, number, stream, *allocations_);
+  const auto [ticket, number] =
+      survey_.submitted(kernel, launch.shape(), kernel.scalars.fingerprint(launch, *allocations_),
+                        origin, obstacle.empty());
+  if (obstacle.empty()) {
+    survey_.chains.submitted(kernel, launch, number, stream, *allocations_);
+  } else {
+    survey_.noteObstacle(kernel.identity.name, obstacle);
+    survey_.chains.endAll();
+  }
   return ticket;
 }
 
@@ -175,6 +182,8 @@ void Recorder::dropByName(const std::string &name, std::string_view why) noexcep
     return;
   }
   try {
+    if (config_.survey)
+      survey_.noteObstacle(name, why);
     const std::scoped_lock lock(mutex_);
     const auto [entry, isNew] = droppedNames_.try_emplace(name);
     std::optional<std::string> &shown = entry->second;

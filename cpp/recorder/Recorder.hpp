@@ -88,7 +88,9 @@ public:
   bool endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept;
 
   /// Takes the place of beginCapture() in a survey. \throws std::exception
-  Survey::Ticket countInSurvey(Kernel &kernel, const Launch &launch, const void *stream);
+  /// \param obstacle Why the launch could not be captured, if that is known.
+  Survey::Ticket countInSurvey(Kernel &kernel, const Launch &launch, const void *stream,
+                               std::string_view obstacle = {});
 
   // The steps of beginCapture(), for an adapter that submits several launches at once.
 

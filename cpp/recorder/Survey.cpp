@@ -24,16 +24,15 @@ Survey::OfShape &Survey::entryFor(std::string_view kernel, const LaunchShape &sh
   return known->second[shape];
 }
 
-std::pair<Survey::Ticket, std::uint64_t> Survey::submitted(const Kernel &kernel,
-                                                           const LaunchShape &shape,
-                                                           std::uint64_t scalars,
-                                                           const LaunchOrigin &origin) {
+std::pair<Survey::Ticket, std::uint64_t>
+Survey::submitted(const Kernel &kernel, const LaunchShape &shape, std::uint64_t scalars,
+                  const LaunchOrigin &origin, bool isRecordable) {
   const std::scoped_lock lock(mutex_);
   OfShape &entry = entryFor(kernel.identity.name, shape);
   if (entry.scalars.size() < MostArgumentSets)
     entry.scalars.insert(scalars);
   const std::uint64_t number = launches_[&kernel]++;
-  if (entry.submitted++ % entry.stride == 0)
+  if (isRecordable && entry.submitted++ % entry.stride == 0)
     entry.numbers.push_back(number);
   if (entry.numbers.size() == MostLaunchNumbers) {
     for (std::size_t at = 0; at < MostLaunchNumbers / 2; ++at)
@@ -45,6 +44,11 @@ std::pair<Survey::Ticket, std::uint64_t> Survey::submitted(const Kernel &kernel,
     return {tickets_.try_emplace(origin, tickets_.size()).first->second, number};
   const auto known = tickets_.find(origin);
   return {known != tickets_.end() ? known->second : 0, number};
+}
+
+void Survey::noteObstacle(const std::string &kernel, std::string_view why) {
+  const std::scoped_lock lock(mutex_);
+  obstacles_.try_emplace(kernel, why);
 }
 
 void Survey::hold(std::uint32_t call, Ticket ticket) {
@@ -92,12 +96,16 @@ Json Survey::toJson() {
            {"block", shape.block},
            {"shared_mem", shape.sharedBytes},
            {"argument_sets", entry.scalars.size()},
-           {"middle", entry.numbers.empty() ? 0 : entry.numbers[entry.numbers.size() / 2]},
+           {"middle",
+            entry.numbers.empty() ? Json() : Json(entry.numbers[entry.numbers.size() / 2])},
            {"totals", totals}});
     }
     kernels.push_back({{"name", name}, {"shapes", shapes}});
   }
-  return {{"origins", origins}, {"kernels", kernels}, {"chains", chains.toJson()}};
+  return {{"origins", origins},
+          {"kernels", kernels},
+          {"obstacles", obstacles_},
+          {"chains", chains.toJson()}};
 }
 
 void Survey::finish() {

@@ -22,9 +22,13 @@ public:
   Survey(std::string path, bool isFiltered) : path_(std::move(path)), isFiltered_(isFiltered) {}
 
   /// \param scalars The fingerprint of the launch's scalar arguments.
+  /// \param isRecordable Otherwise it is never advised as the launch to record.
   /// \return The ticket, and which of its kernel's launches it is.
   std::pair<Ticket, std::uint64_t> submitted(const Kernel &kernel, const LaunchShape &shape,
-                                             std::uint64_t scalars, const LaunchOrigin &origin);
+                                             std::uint64_t scalars, const LaunchOrigin &origin,
+                                             bool isRecordable);
+  /// Notes why `mneme record` would drop a launch of the kernel.
+  void noteObstacle(const std::string &kernel, std::string_view why);
   /// These two keep a ticket under the number that the driver's call has, for a while.
   void hold(std::uint32_t call, Ticket ticket);
   Ticket ticketOf(std::uint32_t call);
@@ -46,7 +50,7 @@ private:
     std::map<Ticket, Total> byOrigin;
     /// The first few fingerprints that differ.
     std::set<std::uint64_t> scalars;
-    /// The kernel's launch numbers at every `stride`th launch of this shape.
+    /// The kernel's launch numbers at every `stride`th recordable launch of this shape.
     std::vector<std::uint64_t> numbers;
     std::uint64_t stride = 1;
     std::uint64_t submitted = 0;
@@ -61,6 +65,7 @@ private:
   std::mutex mutex_;  ///< Guards the rest.
   std::map<std::string, std::map<LaunchShape, OfShape>, std::less<>> kernels_;
   std::map<const Kernel *, std::uint64_t> launches_;
+  std::map<std::string, std::string> obstacles_;
   /// Ticket 0 is for a launch of which nothing is known.
   std::map<LaunchOrigin, Ticket> tickets_{{LaunchOrigin{}, 0}};
   /// By the call's number, modulo the size: that number, and the ticket.

@@ -113,8 +113,32 @@ struct WatchedGlobal {
   bool isConstant;
 };
 
+/// A texture or a surface, which kernels know by its handle.
+struct TextureObject {
+  std::uint64_t handle = 0;
+  bool isSurface = false;
+  /// Where its texels are. If they lie in a CUDA array, only Device::gather knows these addresses.
+  Extent memory{};
+  bool isInArray = false;
+  /// Its format, sizes and sampling as a record has them, and a hash of that.
+  std::shared_ptr<const Json> description;
+  std::uint64_t digest = 0;
+  /// What it shows, if that cannot be recorded. Otherwise null.
+  const char *obstacle = nullptr;
+};
+
+/// The live objects of those kinds that a kernel's code can use.
+struct UsableTextures {
+  /// Their handles ascend.
+  std::vector<TextureObject> objects;
+  /// The code is known to have instructions for each of these kinds.
+  bool areNeeded = false;
+};
+
 /// What may keep a record from replaying in another process: a sentence for each kind.
 using Hazards = std::map<std::string, std::string>;
+/// The kind for a texture or a surface that cannot be recorded.
+constexpr const char *ForeignTexture = "foreign-texture";
 
 /// What a capture has found of a launch's memory.
 struct Findings {
@@ -157,6 +181,12 @@ public:
   /// What the kernel will find in it. It may wait for earlier work.
   /// \throws std::runtime_error with the reason why that cannot be known.
   [[nodiscard]] virtual std::string contentsOf(const WatchedGlobal &global) const = 0;
+  [[nodiscard]] virtual UsableTextures textures() const { return {}; }
+  /// The object that the kernel will find under this handle.
+  /// \throws std::runtime_error with the reason why that cannot be known.
+  [[nodiscard]] virtual std::optional<TextureObject> textureWith(std::uint64_t /*handle*/) const {
+    return std::nullopt;
+  }
   [[nodiscard]] virtual Hazards hazards(const Findings & /*findings*/) const { return {}; }
   [[nodiscard]] virtual std::shared_ptr<const PortableCode> portableCode() const { return nullptr; }
   /// Whatever else this vendor's replay needs: the instance's "Launch" object.

@@ -100,6 +100,14 @@ def test_the_summary_names_every_kernel_of_a_refused_graph(recorded):
     assert "already recorded" not in summary
 
 
+def test_the_survey_advises_no_kernel_that_would_be_dropped(recorded):
+    said = recorded("conditional", "--survey").stderr
+    assert "cannot be recorded: its CUDA graph cannot be run node by node: it has a cond" in said
+    assert "cannot be recorded: it is in the body of a CUDA graph's conditional node" in said
+    assert "-k add" not in said
+    assert "-k twice" not in said
+
+
 def test_a_graphs_allocation_is_named_when_a_later_kernel_uses_it(recorded, records):
     recorded("allocates")
     assert "likely cause: argument 1 points to" in by_name(records)["addTo"].replay().error

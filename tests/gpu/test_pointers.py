@@ -51,9 +51,6 @@ def test_a_global_and_a_function_of_another_file_with_rdc(recorded):
 @pytest.mark.parametrize(
     ("case", "kernel", "kind", "words"),
     [
-        ("texture", "readTexture", "texture", "reads a texture object"),
-        ("surface", "readSurface", "surface-read", "reads a surface object"),
-        ("surface", "writeSurface", "surface-write", "writes a surface object"),
         ("heap", "allocate", "heap", "memory from the device heap is not recorded"),
         ("heap", "changeBlock", "heap", "memory from the device heap is not recorded"),
         ("imported", "increment", "imported", "an imported (IPC) or multicast mapping"),
@@ -70,10 +67,9 @@ def test_what_cannot_be_replayed_is_named(recorded, records, case, kernel, kind,
     assert instance.hazards[kind] in described
 
 
-@pytest.mark.parametrize(("case", "kernel"), [("texture", "increment"), ("heap", "useScratch")])
-def test_other_kernels_of_such_a_program_verify(recorded, records, case, kernel):
-    recorded(["hazards.cu"], case)
-    assert errors_of([by_name(records)[kernel]]) == [""]
+def test_other_kernels_of_a_program_with_a_heap_verify(recorded, records):
+    recorded(["hazards.cu"], "heap")
+    assert errors_of([by_name(records)["useScratch"]]) == [""]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,13 @@ KERNEL scale(INDEX const float *x, float *y, int n, float factor) {
     y[i] = Edit == 3 ? x[i] : factor * x[i];
 }
 
+/// It has no bound, so n is a multiple of the block. Edit 1 is right for such sizes alone, and edit
+/// 2 only for the recorded one.
+KERNEL rotate(INDEX const float *x, float *y, int n) {
+  const int next = THREAD + 1;
+  y[THREAD] = x[Edit == 0 ? next % n : next * static_cast<int>(next != (Edit == 1 ? n : Count))];
+}
+
 /// Edit 2 ignores the stride.
 KERNEL gather(INDEX const float *x, float *y, int n, int stride) {
   if (const int i = THREAD; i < n)

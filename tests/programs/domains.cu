@@ -29,6 +29,7 @@ void launchEach() {
   launch(gather, bland(Count), zeros<float>(), Count, 1);
   launchOver(Rows, rowMaximum, bland(Rows * Columns), zeros<float>(Rows), Columns);
   launchOver(Rows, softmax, bland(Rows * Columns), zeros<float>(Rows * Columns), Columns);
+  launch(rotate, bland(Count), zeros<float>(), Count);
   launch(normalise, bland(Count), zeros<float>());
   launchOver(Rows, sumRows, filled<int>(Rows + 1, [](int at) { return (3 * at) + (at % 2); }),
              bland(Count), zeros<float>(Rows));

@@ -10,9 +10,8 @@ namespace {
 
 std::string describe(const KernelTraits &traits) {
   std::string text;
-  for (const auto &[has, word] : {std::pair(traits.readsTextures, "texture "),
-                                  {traits.readsSurfaces, "read "},
-                                  {traits.writesSurfaces, "write "},
+  for (const auto &[has, word] : {std::pair(traits.usesTextures, "texture "),
+                                  {traits.usesSurfaces, "surface "},
                                   {traits.usesHeap, "heap "},
                                   {traits.usesFunctionPointers, "pointer "},
                                   {traits.launchesWork, "launch "}})
@@ -28,8 +27,10 @@ TEST(KernelTraits, EachKernelHasItsOwnAndNoOther) {
     for (const auto &[kernel, expected] : {std::pair("plain", ""),
                                            {"fetches", "texture "},
                                            {"samples", "texture "},
-                                           {"readsSurface", "read "},
-                                           {"writesSurface", "write "},
+                                           {"readsSurface", "surface "},
+                                           {"writesSurface", "surface "},
+                                           {"samplesEither", "texture "},
+                                           {"copiesEither", "surface "},
                                            {"allocates", "heap "},
                                            {"callsPointer", "pointer "},
                                            {"launchesGraph", "launch "}})

@@ -36,13 +36,15 @@ protected:
   Extents reached(const std::string &argument, const std::vector<GlobalVariable> &globals = {}) {
     Extents extents;
     Scanner scanner(*this);
-    for (const Reached &each : findReachable(memory, {argument}, globals, scanner))
+    TextureSearch search(textures);
+    for (const Reached &each : findReachable(memory, {argument}, globals, search, scanner))
       for (const Extent part : each.parts)
         extents.emplace_back(toInteger(part.begin) - Base, toInteger(part.end) - Base);
     return extents;
   }
 
   MemoryView memory;
+  UsableTextures textures;
   std::string bytes = std::string(16 * MiB, '\0');
 };
 
@@ -99,6 +101,24 @@ TEST_F(Reach, AWordInsideAnAllocationTakesTheNearEndOfItsNeighbours) {
   EXPECT_EQ(reached(pointer(3 * MiB)), (Extents{{2 * MiB, 3 * MiB},
                                                 {3 * MiB, (3 * MiB) + 512},
                                                 {(3 * MiB) + 512, (4 * MiB) + 512}}));
+}
+
+TEST_F(Reach, FollowsTheHandlesOfTextures) {
+  allocate({{0, 64}, {MiB, 2 * MiB}, {3 * MiB, 4 * MiB}, {5 * MiB, 6 * MiB}});
+  for (const std::uint64_t number : {1, 3, 5}) {
+    TextureObject &object = textures.objects.emplace_back();
+    object.handle = number;
+    object.isSurface = number == 5;
+    object.memory = {.begin = DeviceAddress{Base + (number * MiB) + 512},
+                     .end = DeviceAddress{Base + (number * MiB) + 1024}};
+  }
+  EXPECT_EQ(reached(bytesOf(std::uint64_t{2})), Extents{});
+  EXPECT_EQ(reached(bytesOf(std::uint64_t{3})), (Extents{{3 * MiB, 4 * MiB}}));
+  bytes.replace(8, 8, bytesOf(std::uint64_t{1}));
+  bytes.replace(MiB + 512, 8, bytesOf(std::uint64_t{5}));
+  EXPECT_EQ(reached(pointer(0)), (Extents{{0, 64}, {MiB, 2 * MiB}, {5 * MiB, 6 * MiB}}));
+  textures.areNeeded = true; // No word is the handle of a surface, so all surfaces are taken.
+  EXPECT_EQ(reached(bytesOf(std::uint64_t{3})), (Extents{{3 * MiB, 4 * MiB}, {5 * MiB, 6 * MiB}}));
 }
 
 TEST_F(Reach, StartsFromAnnotatedAllocationsToo) {

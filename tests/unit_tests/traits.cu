@@ -15,6 +15,12 @@ __global__ void fetches(cudaTextureObject_t from, float *x) { *x = tex1Dfetch<fl
 __global__ void samples(cudaTextureObject_t from, float *x) { *x = tex2D<float>(from, x[1], x[2]); }
 __global__ void readsSurface(cudaSurfaceObject_t from, int *x) { *x = surf1Dread<int>(from, 0); }
 __global__ void writesSurface(cudaSurfaceObject_t to, int x) { surf2Dwrite(x, to, 0, 0); }
+__global__ void samplesEither(const cudaTextureObject_t *from, float *x) {
+  *x = tex2D<float>(from[threadIdx.x], x[1], x[2]);
+}
+__global__ void copiesEither(const cudaSurfaceObject_t *both) {
+  surf1Dwrite(surf1Dread<int>(both[threadIdx.x], 0), both[threadIdx.x], 4);
+}
 __global__ void allocates(void **block) { *block = allocateFor(8); }
 __global__ void callsPointer(int *x) { *x = operations[*x](*x); }
 __global__ void launchesGraph(cudaGraphExec_t graph) {

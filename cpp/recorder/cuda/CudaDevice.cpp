@@ -42,9 +42,11 @@ void CudaDevice::startGather(std::span<const Extent> pieces, char *destination) 
     for (++next; next != pieces.end() && next->begin == std::prev(next)->end;)
       ++next;
     const std::uint64_t size = std::prev(next)->end - first->begin;
+    if (Arrays::mayHold(first->begin))
+      arrays.read({.begin = first->begin, .end = first->begin + size}, destination);
     // The driver refuses a copy that spans two allocations.
-    if (driver_->cuMemcpyAsync(toDevicePointer(destination), toInteger(first->begin), size,
-                               nullptr) != CUDA_SUCCESS)
+    else if (driver_->cuMemcpyAsync(toDevicePointer(destination), toInteger(first->begin), size,
+                                    nullptr) != CUDA_SUCCESS)
       for (const Extent piece : std::span(first, next))
         MNEME_CUDA_CALL(*driver_, cuMemcpyAsync,
                         toDevicePointer(destination + (piece.begin - first->begin)),
@@ -70,6 +72,7 @@ CudaDevice::Resources &CudaDevice::resources() {
 void CudaDevice::contextDestroyed(CUcontext context) {
   idle_.contextDestroyed(context);
   streamCaptures.forgetStreams();
+  arrays.contextDestroyed(context);
   const std::scoped_lock lock(mutex_);
   resources_.erase(context);
 }
@@ -95,7 +98,8 @@ char *CudaDevice::slot(std::size_t index) {
 
 // A kernel's fault would end the application's context, so anything doubtful is copied instead.
 bool CudaDevice::canScan(const Allocation &allocation, Extent part) {
-  if (toInteger(part.begin) % ScanAlignment != 0 || allocation.origin == Origin::Variable)
+  if (toInteger(part.begin) % ScanAlignment != 0 || allocation.origin == Origin::Variable ||
+      allocation.origin == Origin::Array)
     return false;
   if (allocation.kind == MemoryKind::Device)
     return allocation.owner == greenContexts.ownerOf(currentContext());

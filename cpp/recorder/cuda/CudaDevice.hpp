@@ -6,6 +6,7 @@
 #include "recorder/cuda/GreenContexts.hpp"
 #include "recorder/cuda/LaunchTimer.hpp"
 #include "recorder/cuda/StreamCaptures.hpp"
+#include "recorder/cuda/textures/Arrays.hpp"
 
 #include <map>
 
@@ -16,8 +17,8 @@ namespace mneme::recorder::cuda {
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Driver &driver, Report &report, std::chrono::milliseconds timeout)
-      : streamCaptures(driver), greenContexts(driver), driver_(&driver), report_(&report),
-        idle_(driver, timeout) {}
+      : streamCaptures(driver), greenContexts(driver), arrays(driver), driver_(&driver),
+        report_(&report), idle_(driver, timeout) {}
 
   [[nodiscard]] const char *obstacle() const override;
   void synchronize() override;
@@ -40,6 +41,7 @@ public:
 
   StreamCaptures streamCaptures;
   GreenContexts greenContexts;
+  Arrays arrays;
 
 private:
   struct Resources {

@@ -277,6 +277,33 @@ std::string CudaLaunch::contentsOf(const WatchedGlobal &global) const {
   return process_->watched.read(resolved_.module, global, call_->stream);
 }
 
+UsableTextures CudaLaunch::textures() const {
+  const KernelTraits &traits = resolved_.traits;
+  const bool runsUnseenCode = traits.usesFunctionPointers || traits.launchesWork;
+  if (!traits.usesTextures && !traits.usesSurfaces && !runsUnseenCode)
+    return {};
+  std::vector<TextureObject> objects = process_->textures.allIn(context_);
+  std::erase_if(objects, [&](const TextureObject &each) {
+    if (!runsUnseenCode && !(each.isSurface ? traits.usesSurfaces : traits.usesTextures))
+      return true;
+    // Programs often free a texture's memory, and never destroy the object.
+    CUdeviceptr base = 0;
+    std::size_t size = 0;
+    return !each.isInArray && each.obstacle == nullptr &&
+           !process_->recorder->allocations().holds(each.memory.begin) &&
+           driver_->cuMemGetAddressRange(&base, &size, toInteger(each.memory.begin)) !=
+               CUDA_SUCCESS;
+  });
+  return {.objects = std::move(objects), .areNeeded = !runsUnseenCode};
+}
+
+std::optional<TextureObject> CudaLaunch::textureWith(std::uint64_t handle) const {
+  if (call_->node != nullptr)
+    throw std::runtime_error(
+        "it uses a texture or a surface, which may change between the launches of its CUDA graph");
+  return process_->textures.find(context_, handle);
+}
+
 Hazards CudaLaunch::hazards(const Findings &findings) const {
   return findHazards(*process_, resolved_.traits, findings);
 }

@@ -93,6 +93,8 @@ public:
   [[nodiscard]] std::string_view argument(const Parameter &parameter) const override;
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
   [[nodiscard]] std::string contentsOf(const WatchedGlobal &global) const override;
+  [[nodiscard]] UsableTextures textures() const override;
+  [[nodiscard]] std::optional<TextureObject> textureWith(std::uint64_t handle) const override;
   [[nodiscard]] Hazards hazards(const Findings &findings) const override;
   [[nodiscard]] std::shared_ptr<const PortableCode> portableCode() const override;
   [[nodiscard]] Json details() const override;

@@ -10,6 +10,7 @@
 // cudaTypedefs.h that cuda.h still declares that form of it.
 // clang-format off
 #define MNEME_DRIVER_FUNCTIONS(X) \
+  X(cuArray3DGetDescriptor) \
   X(cuCtxFromGreenCtx) \
   X(cuCtxGetCacheConfig) \
   X(cuCtxGetCurrent) \
@@ -74,10 +75,12 @@
   X(cuMemPoolCreate) \
   X(cuMemPoolSetAttribute) \
   X(cuMemcpy) \
+  X(cuMemcpy3D) \
   X(cuMemcpyAsync) \
   X(cuMemsetD16Async) \
   X(cuMemsetD32Async) \
   X(cuMemsetD8Async) \
+  X(cuMipmappedArrayGetLevel) \
   X(cuModuleGetFunction) \
   X(cuModuleGetGlobal) \
   X(cuModuleLoadData) \

@@ -7,15 +7,9 @@ namespace mneme::recorder::cuda {
 namespace {
 
 void addOfCode(const Process &process, const KernelTraits &traits, Hazards &hazards) {
-  if (traits.readsTextures && process.madeTextures)
-    hazards["texture"] =
-        "the kernel reads a texture object, which means nothing in another process";
-  if (traits.readsSurfaces && process.madeSurfaces)
-    hazards["surface-read"] = "the kernel reads a surface object, which means nothing in another "
-                              "process";
-  if (traits.writesSurfaces && process.madeSurfaces)
-    hazards["surface-write"] =
-        "the kernel writes a surface object, whose contents are not recorded";
+  if ((traits.usesTextures || traits.usesSurfaces) && process.textures.hasReferences)
+    hazards[ForeignTexture] = "the program uses texture or surface references, and only texture "
+                              "and surface objects are recorded";
   if (traits.usesFunctionPointers)
     hazards["function-pointer"] = "the kernel uses vtable or function pointers, which may mean "
                                   "nothing in another process";

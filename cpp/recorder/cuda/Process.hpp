@@ -5,6 +5,7 @@
 #include "recorder/cuda/chains/CapturedFrees.hpp"
 #include "recorder/cuda/code/KernelResolver.hpp"
 #include "recorder/cuda/replace/GlobalReader.hpp"
+#include "recorder/cuda/textures/TextureObjects.hpp"
 
 #include <set>
 
@@ -43,8 +44,7 @@ struct Process {
   GlobalReader watched;
   ScopeMatcher scopes;
   CapturedFrees capturedFrees;
-  std::atomic<bool> madeTextures{false};
-  std::atomic<bool> madeSurfaces{false};
+  TextureObjects textures{device.arrays};
   /// How often `cacheConfigs` has changed.
   std::atomic<std::uint64_t> cacheChanges{0};
 

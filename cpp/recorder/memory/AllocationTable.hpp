@@ -16,6 +16,8 @@ enum class Origin : std::uint8_t {
   Shared,
   /// It may be a multicast mapping, which plain loads must not touch. It is never read.
   Foreign,
+  /// A CUDA array, under addresses that only Device::gather knows. The table holds none.
+  Array,
 };
 
 struct Allocation {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 namespace mneme::recorder {
 namespace {
@@ -66,6 +67,36 @@ void addFreedBlocks(DeviceState &state, const PythonState &python) {
   }
 }
 
+void addArrays(std::span<const TextureObject> objects, std::vector<Allocation> &allocations) {
+  std::set<Extent> extents;
+  for (const TextureObject &each : objects)
+    if (each.isInArray && each.obstacle == nullptr && extents.insert(each.memory).second)
+      allocations.push_back(
+          {.extent = each.memory, .kind = MemoryKind::Device, .origin = Origin::Array});
+  if (!extents.empty())
+    std::ranges::sort(allocations, {}, &Allocation::extent);
+}
+
+void addTextures(DeviceState &state, std::vector<TextureObject> found) {
+  for (TextureObject &each : found) {
+    const auto above =
+        std::ranges::upper_bound(state.reached, each.memory.begin, {},
+                                 [](const Reached &own) { return own.allocation.extent.end; });
+    const bool isStored = above != state.reached.end() && !above->parts.empty() &&
+                          above->allocation.extent.begin <= each.memory.begin;
+    if (each.obstacle == nullptr && !isStored)
+      each.obstacle = "a global of the kernel's module, or memory that is not recorded";
+    if (each.obstacle == nullptr)
+      state.textures.push_back(std::move(each));
+    else
+      state.hazards.emplace(ForeignTexture, std::string("the kernel may use ") +
+                                                (each.isSurface ? "surface " : "texture ") +
+                                                std::to_string(each.handle) +
+                                                ", which Mneme cannot record, since it shows " +
+                                                each.obstacle);
+  }
+}
+
 } // namespace
 
 DeviceState DeviceState::find(const Launch &launch, MemoryView memory, const PythonState &python,
@@ -82,11 +113,18 @@ DeviceState DeviceState::find(const Launch &launch, MemoryView memory, const Pyt
            std::ranges::count(globals, allocation.extent.begin, &GlobalVariable::address) != 0;
   });
 
+  UsableTextures usable = launch.textures();
+  addArrays(usable.objects, memory.allocations);
+  TextureSearch textures(std::move(usable));
+  if (captureAll)
+    textures.findAll();
+
   const std::vector<Allocation> live = memory.allocations;
   if (!captureAll && !python.segments.empty())
     memory.allocations = cutIntoBlocks(memory, python.segments, python.blocks);
-  state.reached =
-      captureAll ? everything(memory) : findReachable(memory, state.outline.args, globals, scanner);
+  state.reached = captureAll
+                      ? everything(memory)
+                      : findReachable(memory, state.outline.args, globals, textures, scanner);
   std::vector<Allocation> taken;
   for (const auto &[allocation, parts, isPointedTo] : state.reached) {
     taken.push_back(allocation);
@@ -111,6 +149,7 @@ DeviceState DeviceState::find(const Launch &launch, MemoryView memory, const Pyt
   if (!captureAll)
     addFreedBlocks(state, python);
   findArrays(state, python);
+  addTextures(state, textures.found());
   return state;
 }
 
@@ -169,6 +208,15 @@ Json DeviceState::describe() const {
                                 {"Size", extent.size()},
                                 {"DType", type},
                                 {"Shape", sizes}});
+  for (const TextureObject &each : textures) {
+    Json texture{
+        {"Handle", each.handle},
+        {"Address", toString(each.memory.begin)},
+        {"Size", each.memory.size()},
+        {"Digest", toHex({reinterpret_cast<const char *>(&each.digest), sizeof each.digest})}};
+    texture.update(*each.description);
+    fields["Textures"].push_back(std::move(texture));
+  }
   return fields;
 }
 

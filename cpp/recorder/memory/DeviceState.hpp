@@ -21,6 +21,7 @@ struct DeviceState {
   /// What Kokkos and PyTorch say of the allocations that pointers lead into.
   std::vector<NamedArray> views;
   std::vector<Tensor> tensors;
+  std::vector<TextureObject> textures;
   Hazards hazards;
   bool capturesAll = false;
   std::uint64_t capturedBytes = 0;

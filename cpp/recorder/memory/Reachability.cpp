@@ -51,13 +51,26 @@ std::size_t numberAt(const std::vector<Allocation> &allocations, DeviceAddress a
   return static_cast<std::size_t>(found - allocations.begin());
 }
 
+/// Looks for handles in that memory, and marks the texels of all that have been found so far.
+void followHandles(std::span<const Extent> extents, const std::vector<Allocation> &allocations,
+                   TextureSearch &textures, Scanner &scanner, PointerSearch &search) {
+  if (!textures.hasFoundAll())
+    scanner.searchWords(extents, sizeof(TextureObject::handle),
+                        [&](std::string_view bytes) { textures.scan(bytes); });
+  for (const TextureObject &each : textures.found())
+    for (std::size_t index = numberAt(allocations, each.memory.begin);
+         index < allocations.size() && allocations[index].extent.begin < each.memory.end; ++index)
+      search.mark(index, WholeMark);
+}
+
 } // namespace
 
 std::vector<Reached> findReachable(const MemoryView &memory,
                                    const std::vector<std::string> &arguments,
-                                   const std::vector<GlobalVariable> &globals, Scanner &scanner) {
+                                   const std::vector<GlobalVariable> &globals,
+                                   TextureSearch &textures, Scanner &scanner) {
   const std::vector<Allocation> &allocations = memory.allocations;
-  if (allocations.empty())
+  if (allocations.empty() && textures.hasFoundAll())
     return {};
   PointerSearch search(allocations);
   const auto marksOf = [&](std::size_t index) {
@@ -66,23 +79,32 @@ std::vector<Reached> findReachable(const MemoryView &memory,
   for (std::size_t index = 0; index < allocations.size(); ++index)
     if (memory.annotations.touches(allocations[index].extent))
       search.mark(index, WholeMark);
-  for (const std::string &argument : arguments)
+  for (const std::string &argument : arguments) {
     search.scan(argument, 1);
+    textures.scan(argument);
+  }
   std::vector<Extent> variables;
   variables.reserve(globals.size());
   for (const GlobalVariable &global : globals)
     variables.push_back({.begin = global.address, .end = global.address + global.size});
-  scanner.searchWords(variables, 1, search);
+  scanner.searchWords(variables, 1, [&](std::string_view bytes) { search.scan(bytes, 1); });
+  followHandles(variables, allocations, textures, scanner, search);
 
-  for (std::vector<std::size_t> changed; !(changed = search.takeChanged()).empty();) {
+  for (std::vector<std::size_t> changed;
+       !(changed = search.takeChanged()).empty() || textures.findMissingKinds();) {
     std::vector<Part> parts;
+    std::vector<Extent> targets;
     for (const std::size_t index : changed) {
-      for (const Extent extent : partsOf(memory, allocations[index], marksOf(index)))
+      for (const Extent extent : partsOf(memory, allocations[index], marksOf(index))) {
         parts.push_back({.extent = extent, .allocation = &allocations[index]});
+        if ((marksOf(index) & WholeMark) != 0)
+          targets.push_back(extent);
+      }
       for (const Alias &alias : aliasesIn(allocations[index].extent, memory.aliases))
         search.mark(numberAt(allocations, alias.original), WholeMark);
     }
     scanner.scan(parts, &search);
+    followHandles(targets, allocations, textures, scanner, search);
   }
 
   std::vector<Reached> reached;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recorder/memory/Scanner.hpp"
+#include "recorder/memory/TextureSearch.hpp"
 
 namespace mneme::recorder {
 
@@ -16,10 +17,11 @@ struct Reached {
 /// Finds the memory that a kernel can reach from its arguments, its module's globals and the
 /// annotated allocations, by following every word that points into an allocation or close to one.
 /// Arguments and globals may be packed, so their words count at any offset; elsewhere only aligned
-/// words do. The scanner must be new.
+/// words do. The handle of a texture leads to its texels. The scanner must be new.
 std::vector<Reached> findReachable(const MemoryView &memory,
                                    const std::vector<std::string> &arguments,
-                                   const std::vector<GlobalVariable> &globals, Scanner &scanner);
+                                   const std::vector<GlobalVariable> &globals,
+                                   TextureSearch &textures, Scanner &scanner);
 
 std::vector<Reached> everything(const MemoryView &memory);
 

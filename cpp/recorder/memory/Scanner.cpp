@@ -47,7 +47,8 @@ void Scanner::scan(std::span<const Part> parts, PointerSearch *search) {
     scanThroughRing(forDevice, search);
   scanThroughRing(forRing, search);
   if (search != nullptr)
-    searchWords(unaligned, WordSize, *search);
+    searchWords(unaligned, WordSize,
+                [&](std::string_view bytes) { search->scan(bytes, WordSize); });
 }
 
 bool Scanner::scanOnDevice(const Work &work, PointerSearch *search) {
@@ -75,7 +76,7 @@ void Scanner::scanThroughRing(const Work &work, PointerSearch *search) {
 }
 
 void Scanner::searchWords(std::span<const Extent> extents, std::size_t stride,
-                          PointerSearch &search) {
+                          const std::function<void(std::string_view)> &search) {
   std::vector<Extent> pieces;
   for (const Extent extent : extents) {
     const std::uint64_t skipped = (stride - (toInteger(extent.begin) % stride)) % stride;
@@ -85,8 +86,7 @@ void Scanner::searchWords(std::span<const Extent> extents, std::size_t stride,
       pieces.push_back({.begin = at, .end = std::min(at + (ChunkSize + WordSize - 1), extent.end)});
   }
   streamThroughRing(*device_, pieces, [&](unsigned /*lane*/, const Batch &batch) {
-    batch.forEach(
-        [&](std::size_t /*index*/, std::string_view bytes) { search.scan(bytes, stride); });
+    batch.forEach([&](std::size_t /*index*/, std::string_view bytes) { search(bytes); });
   });
 }
 

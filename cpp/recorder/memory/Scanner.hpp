@@ -3,6 +3,7 @@
 #include "recorder/Vendor.hpp"
 #include "recorder/memory/PointerSearch.hpp"
 
+#include <functional>
 #include <map>
 
 namespace mneme::recorder {
@@ -22,8 +23,10 @@ public:
   /// Digests the parts that it has not digested yet. If there is a search, it is given their
   /// aligned words.
   void scan(std::span<const Part> parts, PointerSearch *search = nullptr);
-  /// Gives the search every word of these parts whose address is a multiple of `stride`.
-  void searchWords(std::span<const Extent> extents, std::size_t stride, PointerSearch &search);
+  /// Hands over these parts in pieces, on several threads. Each piece starts at a multiple of
+  /// `stride`, and each word at such an address is whole in some piece.
+  void searchWords(std::span<const Extent> extents, std::size_t stride,
+                   const std::function<void(std::string_view)> &search);
 
   /// The digests of a part that has been scanned. Memory that a CPU can write may have changed
   /// since.

@@ -92,6 +92,18 @@ std::size_t sizeOfPiece(const Piece &piece) {
   }
 }
 
+/// One without memory or digest if the handle stands for none.
+TextureObject textureOf(const OriginalArguments &arguments, std::uint64_t handle) {
+  return arguments.launch->textureWith(handle).value_or(TextureObject{});
+}
+
+std::string contentsOf(const WatchedTexture &watched, const OriginalArguments &arguments) {
+  const double handle = std::min(watched.handle.valueFor(arguments), 0x1p62);
+  const TextureObject texture = textureOf(arguments, static_cast<std::uint64_t>(handle));
+  const std::array words{toInteger(texture.memory.begin), texture.digest};
+  return {reinterpret_cast<const char *>(words.data()), sizeof words};
+}
+
 /// The conditions have seen to it that a formula's value fits.
 std::uint64_t wordOf(const Piece &piece, const OriginalArguments &original,
                      std::span<const std::uint64_t> addresses,
@@ -100,6 +112,8 @@ std::uint64_t wordOf(const Piece &piece, const OriginalArguments &original,
     return converted(original.word(piece.part), piece.from, piece.to);
   if (piece.source == Piece::Source::Address)
     return addresses[piece.variable] + piece.offset;
+  if (piece.source == Piece::Source::Texels)
+    return toInteger(textureOf(original, original.word(piece.part)).memory.begin);
   const double number = piece.formula.valueFor(original);
   if (piece.source != Piece::Source::Computed)
     return allocate(static_cast<std::size_t>(number), piece.source == Piece::Source::Zeros);
@@ -199,6 +213,8 @@ Case::Case(const Json &json, const std::string &directory, Tally &tally)
                        .name = bytesIn(each.at(1)),
                        .size = each.at(2),
                        .isConstant = each.at(3)});
+  for (const Json &each : json.value("textures", Json::array()))
+    textures.push_back({.argument = each.at(0), .handle = Formula(each.at(1))});
   for (const Json &each : json.at("conditions"))
     conditions.push_back(conditionIn(each, tally));
   for (const Json &each : json.at("formulas"))
@@ -227,10 +243,13 @@ bool ChainStep::isLike(const Step &step) const {
 
 Tally::Counter *Case::unmetBy(OriginalArguments arguments, std::size_t step) const {
   std::map<std::size_t, std::string> contents;
-  for (const WatchedGlobal &each : watched)
-    if (step + 1 >= steps.size())
+  arguments.watched = &contents;
+  if (step + 1 >= steps.size()) {
+    for (const WatchedGlobal &each : watched)
       contents.emplace(each.argument, arguments.launch->contentsOf(each));
-  arguments.globals = &contents;
+    for (const WatchedTexture &each : textures)
+      contents.emplace(each.argument, contentsOf(each, arguments));
+  }
   const auto unmet = std::ranges::find_if(conditions, [&](const Condition &condition) {
     return condition.step == step && !condition.holds(arguments);
   });

@@ -59,9 +59,19 @@ struct Condition {
 
 /// Some bytes of one of the replacement's arguments.
 struct Piece {
-  enum class Source : std::uint8_t { Part, Converted, Constant, Address, Computed, Scratch, Zeros };
+  enum class Source : std::uint8_t {
+    Part,
+    Converted,
+    Constant,
+    Address,
+    Computed,
+    Scratch,
+    Zeros,
+    Texels
+  };
 
   Source source;
+  /// For Texels, it holds the handle of a texture over linear memory.
   ArgumentPart part;
   NumberType from;
   NumberType to;
@@ -92,6 +102,13 @@ struct SharedVariable {
 
 /// Where the program has the variable. \throws std::runtime_error
 std::uint64_t addressIn(std::span<const GlobalVariable> programs, const SharedVariable &variable);
+
+/// A texture or a surface that conditions test. They see the address of its texels and then the
+/// digest of its description, as if that were an argument.
+struct WatchedTexture {
+  std::size_t argument;
+  Formula handle;
+};
 
 /// How the blocks of a launch work together.
 struct Grouping {
@@ -172,6 +189,7 @@ struct Case {
   Grouping grouping;
   std::vector<std::size_t> argumentSizes;
   std::vector<WatchedGlobal> watched;
+  std::vector<WatchedTexture> textures;
   std::vector<Condition> conditions;
   /// The scalars that may change from launch to launch.
   std::vector<ArgumentPart> free;

@@ -20,6 +20,10 @@ std::string ChainLaunch::contentsOf(const WatchedGlobal &global) const {
   return PlainWork::contentsOf(global);
 }
 
+std::optional<TextureObject> ChainLaunch::textureWith(std::uint64_t handle) const {
+  return launches.front()->textureWith(handle);
+}
+
 ChainMatch::ChainMatch(Replacements &replacements) {
   for (const auto &[replacement, verified] : replacements.chains())
     candidates_.push_back({.replacement = replacement, .verified = verified});

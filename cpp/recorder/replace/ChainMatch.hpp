@@ -11,6 +11,7 @@ public:
   [[nodiscard]] LaunchShape shape() const override { return last; }
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
   [[nodiscard]] std::string contentsOf(const WatchedGlobal &global) const override;
+  [[nodiscard]] std::optional<TextureObject> textureWith(std::uint64_t handle) const override;
 
   LaunchShape last{};
   /// The launches among the steps, for their globals. They must outlive this object.

@@ -36,7 +36,7 @@ std::uint64_t converted(std::uint64_t bits, NumberType from, NumberType to) {
 std::string_view OriginalArguments::bytes(const ArgumentPart &part) const {
   const std::string_view whole = part.argument < parameters.size()
                                      ? launch->argument(parameters[part.argument])
-                                     : globals->at(part.argument);
+                                     : watched->at(part.argument);
   return whole.substr(std::min(part.offset, whole.size()), part.size);
 }
 

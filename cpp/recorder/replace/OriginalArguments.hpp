@@ -28,8 +28,8 @@ std::uint64_t converted(std::uint64_t bits, NumberType from, NumberType to);
 struct OriginalArguments {
   const Launch *launch;
   std::span<const Parameter> parameters;
-  /// The contents of the watched globals, by their numbers. Only conditions need them.
-  const std::map<std::size_t, std::string> *globals = nullptr;
+  /// The watched globals and textures, by their numbers. Only conditions need them.
+  const std::map<std::size_t, std::string> *watched = nullptr;
 
   /// It is shorter than the part where the launch leaves out padding.
   [[nodiscard]] std::string_view bytes(const ArgumentPart &part) const;

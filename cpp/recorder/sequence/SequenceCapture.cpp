@@ -76,6 +76,18 @@ void SequenceCapture::noteTensors(std::span<const Tensor> tensors) {
   }
 }
 
+void SequenceCapture::noteTextures(std::span<const TextureObject> textures) {
+  for (TextureObject each : textures) {
+    const DeviceAddress place = memory_.placeOf(each.memory.begin).value_or(each.memory.begin);
+    each.memory = {.begin = place, .end = place + each.memory.size()};
+    const auto known = std::ranges::find(described_.textures, each.handle, &TextureObject::handle);
+    if (known == described_.textures.end())
+      described_.textures.push_back(std::move(each));
+    else if (known->memory != each.memory || known->digest != each.digest)
+      throw std::runtime_error("one handle stands for two textures or surfaces in its steps");
+  }
+}
+
 void SequenceCapture::describe(const Step &step, const DeviceState &state) {
   earlierArguments_ = arguments_.size();
   for (std::string &argument : step.arguments())
@@ -100,6 +112,7 @@ void SequenceCapture::describe(const Step &step, const DeviceState &state) {
   described_.leftOutBytes = state.leftOutBytes;
   described_.hazards.insert(state.hazards.begin(), state.hazards.end());
   noteTensors(state.tensors);
+  noteTextures(state.textures);
   for (NamedArray view : state.views) {
     const DeviceAddress place = memory_.placeOf(view.extent.begin).value_or(view.extent.begin);
     view.extent = {.begin = place, .end = place + view.extent.size()};
@@ -225,6 +238,7 @@ void SequenceCapture::write(const std::string &whyIncomplete) {
   state.leftOutBytes = described_.leftOutBytes;
   state.views = described_.views;
   state.tensors = described_.tensors;
+  state.textures = described_.textures;
   state.hazards.insert(described_.hazards.begin(), described_.hazards.end());
   state.outline.args = arguments_;
   Json fields = state.describe();

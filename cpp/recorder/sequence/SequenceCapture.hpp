@@ -51,6 +51,7 @@ private:
   void expectUnchanged(Scanner &scanner);
   void describe(const Step &step, const DeviceState &state);
   void noteTensors(std::span<const Tensor> tensors);
+  void noteTextures(std::span<const TextureObject> textures);
   void write(const std::string &whyIncomplete);
 
   Recorder *recorder_;

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from mneme._support.text import shorten
+from mneme.arguments.handles import find_handles
 from mneme.arguments.pointers import Pointer, find_pointers
 from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.signature.model import CType, Signature
@@ -95,16 +96,26 @@ class Arrays:
         self.other_names: Callable[[], Mapping[str, Pointer]] = dict
 
     @cached_property
-    def pointers(self) -> list[Pointer]:
+    def targets(self) -> list[Pointer]:
+        """The pointers, and then the handles of the textures and surfaces."""
         rows = self._before.counterparts_in(self._table)
         found = find_pointers(self._signature, self._before)
+        found += find_handles(self._signature, self._before, found)
         return [replace(each, row=int(rows[each.row])) for each in found]
+
+    @cached_property
+    def pointers(self) -> list[Pointer]:
+        return [each for each in self.targets if not each.texture]
+
+    @cached_property
+    def handles(self) -> list[Pointer]:
+        return self.targets[len(self.pointers) :]
 
     @cached_property
     def _by_target(self) -> dict[int, dict[int, list[Pointer]]]:
         """By row, and then by the offset in it."""
         targets: dict[int, dict[int, list[Pointer]]] = {}
-        for pointer in self.pointers:
+        for pointer in self.targets:
             targets.setdefault(pointer.row, {}).setdefault(pointer.start, []).append(pointer)
         return targets
 
@@ -161,7 +172,7 @@ class Arrays:
             self._views
             | meanings
             | tagged
-            | {name: [(p.row, p.start)] for p in reversed(self.pointers) for name in p.places}
+            | {name: [(p.row, p.start)] for p in reversed(self.targets) for name in p.places}
         )
 
     def _tensors_in(self, address: int, size: int) -> list[KnownArray]:
@@ -244,10 +255,10 @@ class Arrays:
 
     @property
     def places(self) -> list[str]:
-        """One for each pointer, view, tag and global, without the compiler's own globals."""
+        """One for each pointer, handle, view, tag and global, without the compiler's globals."""
         tags = [rule.tag for rule in self._table.rules if rule.tag]
         variables = [name for name in self._table.names.values() if not is_compilers_own(name)]
-        pointers = [p.places[0] for p in self.pointers if not is_compilers_own(str(p.holder))]
+        pointers = [p.places[0] for p in self.targets if not is_compilers_own(str(p.holder))]
         return list(dict.fromkeys([*pointers, *self._views, *tags, *map(source_name, variables)]))
 
 

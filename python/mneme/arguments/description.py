@@ -1,7 +1,7 @@
 """A launch's arguments and globals as users see them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -175,7 +175,30 @@ def describe_arguments(memory: LaunchMemory) -> list[Argument]:
         own = pointers.pop(0) if pointers and pointers[0].places[0] == name else None
         fields = list(_fields(memory, index, name, ctype, b"" if own else values[index], pointers))
         described.append(_argument(memory, index, name, ctype, values[index], own, fields))
+        for each in (e for e in memory.arrays.handles if e.holder == index and name in e.places):
+            described[-1] = replace(described[-1], array=_texels(memory, each))
     return described
+
+
+def _texels(memory: LaunchMemory, handle: Pointer) -> ArrayInfo:
+    array = memory.arrays.at(handle.row, handle.start)
+    return _array_info(memory, array, array.size)
+
+
+def describe_textures(memory: LaunchMemory) -> list[Argument]:
+    """One for each texture and surface. Its type is a description, and its value the handle."""
+    firsts = {each.texture: each for each in reversed(memory.arrays.handles) if each.texture}
+    return [
+        Argument(
+            None,
+            each.places[0],
+            f"{texture.noun}: {texture.describe()}",
+            texture.handle,
+            array=_texels(memory, each),
+            dtype=DType.U64,
+        )
+        for texture, each in reversed(firsts.items())
+    ]
 
 
 def describe_globals(memory: LaunchMemory) -> list[Argument]:

@@ -50,7 +50,7 @@ class ArrayMap:
     def __init__(self, memory: LaunchMemory) -> None:
         self._memory = memory
         self.numbering = numbering = Numbering(memory.table)
-        rows, offsets = from_pairs((each.row, each.start) for each in memory.arrays.pointers).T
+        rows, offsets = from_pairs((each.row, each.start) for each in memory.arrays.targets).T
         #: Of each array, ascending.
         self.extents = cut_at(numbering.extents, numbering.starts[rows] + offsets)
         self.rows = numbering.pieces_of(self.extents).owners

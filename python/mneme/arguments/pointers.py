@@ -11,11 +11,12 @@ from mneme.arguments.tensor_maps import TensorMap
 from mneme.binary.elf import source_name
 from mneme.binary.signature.model import POINTER_SIZE, CType, Member, Parameter, Signature
 from mneme.snapshots.table import BufferTable
+from mneme.snapshots.textures import Texture
 
 #: Constant memory is no larger than this. A larger global is taken for an array of data.
 LARGEST_SEARCHED_GLOBAL = 64 << 10
 #: A parameter may point to a structure, or to a table, with pointers in this many first bytes.
-_SEARCHED_BEHIND_POINTER = 4096
+SEARCHED_BEHIND_POINTER = 4096
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Pointer:
     start: int
     #: Set if it is the base of one.
     tensor_map: TensorMap | None = None
+    #: Set if it is the handle of one, and so only stands for a pointer.
+    texture: Texture | None = None
 
     @property
     def map_name(self) -> str:
@@ -138,7 +141,7 @@ def find_pointers(signature: Signature, table: BufferTable) -> list[Pointer]:
         pointee = parameter.type and parameter.type.pointee
         holds_numbers = pointee and pointee.dtype and not is_tensor_map(pointee)
         if own and own[0].places[0] == parameter.name and not holds_numbers:
-            size = min(int(table.sizes[own[0].row]) - own[0].start, _SEARCHED_BEHIND_POINTER)
+            size = min(int(table.sizes[own[0].row]) - own[0].start, SEARCHED_BEHIND_POINTER)
             behind = table.read(own[0].row, own[0].start, size).tobytes()
             found += search.pointers_in(behind, pointee, names, index, is_indirect=True)
     for row, symbol in table.names.items():

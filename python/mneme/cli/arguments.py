@@ -7,6 +7,7 @@ from mneme.arguments.description import (
     ArrayInfo,
     describe_gemm,
     describe_globals,
+    describe_textures,
 )
 from mneme.arguments.memory import LaunchMemory
 from mneme.arguments.value_range import value_range
@@ -59,10 +60,11 @@ def arguments_json(instance: Instance) -> dict[str, Any]:
         return {
             "arguments": [_argument_json(memory, each) for each in instance.arguments],
             "globals": [_argument_json(memory, each) for each in describe_globals(memory)],
+            "textures": [_argument_json(memory, each) for each in describe_textures(memory)],
         } | ({"gemm": gemm} if gemm else _call_json(sequence_of(instance)))
     except SnapshotError as error:
         _warn_of_damage(instance, error)
-        return {"arguments": None, "globals": None}
+        return {"arguments": None, "globals": None, "textures": None}
 
 
 def print_arguments(instance: Instance) -> None:

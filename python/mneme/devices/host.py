@@ -160,7 +160,7 @@ class HostRaces:
 
 
 class HostSpace:
-    tracer, races, profiler = None, HostRaces(), None
+    tracer, races, profiler, textures = None, HostRaces(), None, None
     guards_freely, has_parallel_threads = True, False
     why_no_tracer = "host threads run one after another, so repeated work shows in the result"
 

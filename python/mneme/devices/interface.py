@@ -239,6 +239,19 @@ class Profiler(Protocol):
         """
 
 
+class Textures(Protocol):
+    """A record's textures and surfaces, under their recorded handles."""
+
+    def load(self, displaced: Set[int]) -> None:
+        """Gives them what the record's buffers hold now. Those handles then stand for nothing."""
+
+    def store(self) -> None:
+        """Gives the buffers what the surfaces hold now."""
+
+    def twin_of(self, handle: int) -> int:
+        """Another handle of the same texels, which are sampled in the same way."""
+
+
 class AddressSpace(Protocol):
     #: All that is mapped for the record. That is more than its buffers, since pages are whole.
     mapped: Extents
@@ -248,6 +261,9 @@ class AddressSpace(Protocol):
     guards_freely: bool
     #: Otherwise a kernel's threads run one after another, in an order that can be chosen.
     has_parallel_threads: bool
+
+    @property
+    def textures(self) -> Textures | None: ...
 
     @property
     def tracer(self) -> Tracer | None: ...

@@ -83,7 +83,7 @@ def _contents(
             if each.dtype:
                 dtype = elements_of(np.empty(0, np.uint8), each.dtype).dtype
                 found.setdefault(_key(each.name), partial(np.array, each.value, dtype))
-    for pointer in memory.arrays.pointers:
+    for pointer in memory.arrays.targets:
         array = memory.arrays.at(pointer.row, pointer.start)
         for when, _, _, read in moments:
             key = f"{when}_{_key(pointer.places[0])}"
@@ -136,7 +136,7 @@ def write_actual(outputs: FailedOutputs, path: Path) -> list[str]:
             if is_result and other:
                 add("expected_", array, other.expected)
     if other:
-        rows = {*other.before.tiles.owners.tolist(), *(each.row for each in memory.arrays.pointers)}
+        rows = {*other.before.tiles.owners.tolist(), *(each.row for each in memory.arrays.targets)}
         for array in (each for row in sorted(rows) for each in memory.arrays.in_row(row)):
             if array.pointers or _differs(memory, other.before, array):
                 add("before_", array, other.before)

@@ -15,7 +15,7 @@ from mneme.export.folder import write_folder
 from mneme.export.masking import Contents, needed_contents
 from mneme.judge.requests import check_keywords, checked_record, request_of
 from mneme.model.request import Rules
-from mneme.records.model import Instance
+from mneme.records.model import Instance, memory_of
 from mneme.records.transfer import check_own_files
 from mneme.rules.policy import ComparePolicy
 from mneme.snapshots.snapshot import StrPath
@@ -66,6 +66,11 @@ def export(
         raise InputError(
             f"{instance.kernel.demangled_name} is a sequence, and a folder or IR holds one kernel; "
             "export its arrays to a .npz file, or record the kernel alone"
+        )
+    if memory_of(instance).table.context.textures and not (as_arrays or as_ir):
+        raise InputError(
+            f"{instance.kernel.demangled_name} uses textures or surfaces, which the program of a "
+            "folder cannot rebuild; export its arrays to a .npz file, or use `mneme copy`"
         )
     is_empty = destination.is_dir() and not (as_arrays or as_ir) and not any(destination.iterdir())
     if os.path.lexists(destination) and not is_empty:

@@ -33,7 +33,7 @@ _WINDOW_SIZE = 16 << 20
 _SLOT = 1 << 44
 #: With these hazards a kernel may have results outside the recorded memory. The exported program
 #: cannot look for those, so it never says "verified".
-_UNSEEN = ("surface-write", "heap")
+_UNSEEN = ("foreign-texture", "surface-write", "heap")
 
 _README = """\
 # {kernel}

@@ -7,8 +7,10 @@ from mneme.model.finding import Failure, Finding, Hint, Note, TrialError
 from mneme.model.messages import TrialReport
 from mneme.records.launch import RecordedLaunch, load_memory
 
-#: These hazards name a pointer to memory that a full capture would not take either.
-_POINTERS_OUTSIDE = {"imported", "library", "pageable", "untracked"}
+#: With any other hazard, the record lacks something that a full capture would not take either.
+_NO_BAR_TO_FULL_CAPTURE = {"freed", "ipc", "peer"}
+#: Only the first releases wrote these. They stored no textures and no surfaces.
+_OF_OLD_TEXTURES = {"texture", "surface-read", "surface-write"}
 
 
 def _name_of_address(launch: RecordedLaunch, address: int) -> str:
@@ -35,11 +37,13 @@ def likely_causes(
     for kind, hazard in launch.hazards.items():
         if failure.data.get("hazard") != hazard:
             yield Hint.HAZARD(kind=kind, hazard=hazard)
+    if launch.hazards.keys() & _OF_OLD_TEXTURES:
+        yield Hint.OLD_TEXTURES()
     noise, mismatch = report.nondeterminism, report.mismatch
     explained = (noise and noise.explains_mismatch) or (
         mismatch and (mismatch.policy or mismatch.options)
     )
-    is_open = not explained and _POINTERS_OUTSIDE.isdisjoint(launch.hazards)
+    is_open = not explained and launch.hazards.keys() <= _NO_BAR_TO_FULL_CAPTURE
     if launch.left_out_bytes and is_open and has_result:
         yield Hint.MEMORY_LEFT_OUT(size=launch.left_out_bytes)
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from mneme.model.operands import Part
 from mneme.replacement.formula import Component
-from mneme.replacement.model import Condition, Dropped, FreeScalar, Watched
+from mneme.replacement.model import Condition, Dropped, FreeScalar, Watched, WatchedTexture
 
 #: A bound beyond this is only that of its type.
 _ENDLESS = 1e38
@@ -113,3 +113,4 @@ class Admission:
     twins: Mapping[Part, Part] = field(default_factory=dict)
     #: Why no condition can keep it within its domain. Empty if they do.
     obstacle: str = ""
+    textures: tuple[WatchedTexture, ...] = ()

@@ -91,6 +91,7 @@ class Hint(FindingCode):
     AS_IN_RECORDING = auto()
     RECORDING_FAILED = auto()
     HAZARD = auto()
+    OLD_TEXTURES = auto()
     MEMORY_LEFT_OUT = auto()
     OTHER_COMPILER_OPTIONS = auto()
     CAPTURES_MAY_MOVE = auto()

@@ -65,6 +65,8 @@ class Constant:
 class AddressOf:
     row: int
     offset: int
+    #: Set if it is the linear memory behind the texture whose handle is there.
+    handle: Part | None = None
 
     def value(self, supplies: Supplies) -> Bytes:
         return _pointer(int(supplies.homes[self.row]) + self.offset)
@@ -130,7 +132,7 @@ def parts_in(operand: Operand) -> Iterator[Part]:
     match operand:
         case Part():
             yield operand
-        case Converted(inner):
+        case Converted(inner) | AddressOf(handle=Part() as inner):
             yield from parts_in(inner)
         case Joined(parts):
             yield from (each for each in parts if isinstance(each, Part))

@@ -77,6 +77,8 @@ class Problem:
     arguments: Mapping[Part, bytes] = field(default_factory=dict)
     #: For some globals, by their rows: the bits that are flipped while the kernel runs.
     flips: Mapping[int, Bytes] = field(default_factory=dict)
+    #: The handles that stand for no texture or surface of the record's while the kernel runs.
+    displaced: frozenset[int] = frozenset()
     #: What it does to the inputs, for a finding.
     changes: tuple[InputChange, ...] = ()
     #: It says all that it changes, alike in every worker. A problem that has a name is a *harder*
@@ -101,6 +103,7 @@ class Problem:
             self.poisons_private_memory or more.poisons_private_memory,
             {**self.arguments, **more.arguments},
             {**self.flips, **more.flips},
+            self.displaced | more.displaced,
             self.changes + more.changes,
             ", ".join(filter(None, [self.name, more.name])),
             more.shape or self.shape,

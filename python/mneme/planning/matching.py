@@ -58,6 +58,8 @@ def operand_for(parameter: Declared, value: Value) -> Operand | None:
     """Converts a number, as a call in C++ would. None if the parameter cannot take the value."""
     is_same_size = parameter.size in (0, len(value.data))
     if parameter.type and parameter.type.pointee:
+        if value.texture:
+            return value.texels.operand if value.texels else None
         if value.number == 0 and not value.spelling and isinstance(value.operand, Constant):
             return Constant(bytes(POINTER_SIZE))
         is_address = value.is_pointer or value.is_guessed or not value.dtype
@@ -134,6 +136,11 @@ def _in_order(parameters: Sequence[Declared], recorded: RecordedValues) -> list[
     may_be_hidden = len(rest) <= len(HIDDEN_PARAMETERS) and all(
         each.name in HIDDEN_PARAMETERS or (each.is_null and each.is_guessed) for each in rest
     )
+    for at, (parameter, value) in enumerate(zip(parameters, values, strict=False)):
+        if value.texture and parameter.type and parameter.type.pointee:
+            if not value.texels:
+                return None
+            values[at] = value.texels
     sizes = [each.size for each in parameters], [len(each.data) for each in values]
     return values if (may_be_hidden or recorded.tensors) and not size_misfit(*sizes) else None
 
@@ -174,7 +181,13 @@ def match(
     if lacking := [p.name for p, v in zip(parameters, namesakes, strict=True) if p.name and not v]:
         problem += f"; no recorded argument is named {' or '.join(lacking)}"
     remedy = "say what each parameter gets with --args, such as --args arg1,arg0,1024"
-    if any(_is_map(each) for each in parameters) and not any(
+    if any(
+        value.texture and not operand_for(parameter, value)
+        for parameter, value in zip(parameters, recorded.arguments, strict=False)
+    ):
+        problem = "the variant takes a pointer in place of a texture or a surface"
+        remedy = "no pointer leads to the texels of a CUDA array, so take the handle"
+    elif any(_is_map(each) for each in parameters) and not any(
         map(recorded.maps_in, recorded.arguments)
     ):
         remedy = "it needs a tensor map, so give a launcher that encodes one, as FILE:NAME"

@@ -32,7 +32,7 @@ from mneme.planning.plan import Context, Plan
 from mneme.planning.values import span_of
 from mneme.records.launch import RecordedLaunch
 from mneme.records.shape import Shape
-from mneme.replacement.formula import Arguments, components_of, is_constant
+from mneme.replacement.formula import Arguments, components_of, is_constant, value_of
 from mneme.replacement.model import (
     Address,
     Allocated,
@@ -44,6 +44,7 @@ from mneme.replacement.model import (
     Number,
     Piece,
     Pinned,
+    Texels,
     Worked,
     can_convert,
 )
@@ -90,6 +91,8 @@ def pieces_of(
             return [Worked(formula, dtype)]
         case Scratch(size, is_zeroed):
             return [Allocated(size, is_zeroed)]
+        case AddressOf(handle=Part() as handle):
+            return [Texels(span_of(handle))]
         case AddressOf(row, offset) if row in names:
             return [Address(names[row], offset)]
     raise UnfitError(
@@ -98,7 +101,7 @@ def pieces_of(
     )
 
 
-def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
+def _operand_of(pieces: tuple[Piece, ...], context: Context, rows: Mapping[str, int]) -> Operand:
     def plain(piece: Copied | Fixed | Number) -> Part | Constant:
         if isinstance(piece, Fixed):
             return Constant(bytes.fromhex(piece.value))
@@ -107,6 +110,10 @@ def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
     match pieces:
         case (Address(variable, offset),) if variable in rows:
             return AddressOf(rows[variable], offset)
+        case (Texels(span),):
+            for each in context.recorded.fields:
+                if each.texels and span_of(each.part) == span:
+                    return each.texels.operand
         case (Worked(formula, wanted),):
             return Computed(formula, wanted)
         case (Allocated(size, is_zeroed),):
@@ -120,12 +127,16 @@ def _operand_of(pieces: tuple[Piece, ...], rows: Mapping[str, int]) -> Operand:
 
 
 def _arguments_for(case: Case, context: Context, rows: Mapping[str, int], name: str) -> Arguments:
-    """The recorded ones, with the globals that the case watches. Raises UnfitError."""
+    """The recorded ones, with the globals and textures that the case watches. Raises UnfitError."""
     memory, arguments = context.recorded.memory, dict(context.recorded.launched.arguments)
     for each in case.original.watched:
         if each.name not in rows or memory.table.sizes[rows[each.name]] != each.size:
             raise UnfitError(f"{name}: the record lacks the global {each.name}")
         arguments[each.argument] = memory.read_before(rows[each.name], 0, each.size).tobytes()
+    textures = {each.handle: each.as_watched for each in context.launch.context.textures}
+    for watched in case.original.textures:
+        handle = int(value_of(watched.handle, arguments, context.launch.shape))
+        arguments[watched.argument] = textures.get(handle, bytes(watched.size))
     return arguments
 
 
@@ -171,7 +182,7 @@ def plan_saved(context: Context, file: VariantFile) -> Plan:
         path = stored(replacement.code_of(case))
         code = Code(path, own.symbol, own.invoker, own.clusters, is_launcher=own.is_launcher)
     if case.arguments is not None:
-        operands = tuple(_operand_of(each, rows) for each in case.arguments)
+        operands = tuple(_operand_of(each, context, rows) for each in case.arguments)
     formulas = case.formulas or components_of(case.launch.shape)
     formulas = components_of(context.launch.shape) if code and code.is_launcher else formulas
     with naming_faults("its launch", file.path):

@@ -26,6 +26,7 @@ from mneme.replacement.formula import Formula, Launched, Read, Span, applied
 from mneme.replacement.model import Equals, can_convert
 from mneme.rules.policy import ComparePolicy
 from mneme.rules.resolution import typing_under
+from mneme.snapshots.textures import Texture
 
 _WORDS = {"true": 1, "false": 0}
 _NULLS = ("null", "nullptr", "none")
@@ -50,6 +51,10 @@ class Value:
     element: DType | None = None
     #: Set if it stands for a tensor of a module's call.
     tensor: ModuleTensor | None = None
+    #: Set if it is the handle of one. Conditions also have pointers that stand for its texels.
+    texture: Texture | None = None
+    #: For a texture over linear memory, a pointer to that.
+    texels: "Value | None" = None
 
     @property
     def number(self) -> int | float | None:
@@ -151,8 +156,27 @@ class RecordedValues:
         own = (each for each in arrays.pointers if not each.is_indirect)
         return {(each.holder, each.offset): arrays.at(each.row, each.start) for each in own}
 
+    @cached_property
+    def _handles(self) -> dict[tuple[int | str, int], Pointer]:
+        """Those in the arguments, by the same keys."""
+        own = (each for each in self.memory.arrays.handles if not each.is_indirect)
+        return {(each.holder, each.offset): each for each in own}
+
+    def _handle(self, name: str, part: Part, data: bytes) -> Value:
+        target, texels = self._handles[part.argument, part.offset], None
+        assert target.texture
+        if not target.texture.is_in_array:
+            array = self.memory.arrays.at(target.row, target.start)
+            operand = AddressOf(target.row, target.start, part)
+            address = target.texture.as_watched[:POINTER_SIZE]
+            texels = Value(f"{name}.data", operand, address, "void*", is_pointer=True, array=array)
+        noun = target.texture.noun
+        return Value(name, part, data, noun, DType.U64, texture=target.texture, texels=texels)
+
     def _part(self, name: str, part: Part, ctype: CType | None) -> Value:
         data = self.memory.table.arguments[part.argument][part.offset :][: part.size]
+        if len(data) == POINTER_SIZE and (part.argument, part.offset) in self._handles:
+            return self._handle(name, part, data)
         array = self._pointers.get((part.argument, part.offset))
         if len(data) == POINTER_SIZE and (array or (ctype and ctype.pointee)):
             spelling = ctype.spelling if ctype else "void*"
@@ -239,6 +263,7 @@ class RecordedValues:
                     if 0 < member.type.size <= len(value.data) - member.offset:
                         part = Part(at, member.offset, member.type.size)
                         found[path] = self._part(path, part, member.type)
+        found |= {f"{name}.data": each.texels for name, each in found.items() if each.texels}
         decoded = (
             each for pointer in self.memory.arrays.pointers for each in self._of_map(pointer)
         )
@@ -283,8 +308,9 @@ class RecordedValues:
                 yield from self._fields_of(inner, None)
             return
         within = range(part.offset, part.offset + part.size - POINTER_SIZE + 1)
-        starts = [at for holder, at in self._pointers if holder == part.argument and at in within]
-        if value.is_pointer or not starts:
+        words = *self._pointers, *self._handles
+        starts = [at for holder, at in words if holder == part.argument and at in within]
+        if value.is_pointer or value.texture or not starts:
             yield value
             return
         bases = {each.offset: each.places[0] for each in self.maps_in(value)}
@@ -341,7 +367,8 @@ class RecordedValues:
             is_known = (each.dtype or each.is_pointer) and not each.is_guessed
             if is_known and each.operand == Part(part.argument, offset, len(each.data)):
                 return each
-        size = POINTER_SIZE if (part.argument, offset) in self._pointers else size or _USUAL_SIZE
+        is_word = any((part.argument, offset) in each for each in (self._pointers, self._handles))
+        size = POINTER_SIZE if is_word else size or _USUAL_SIZE
         fits = int(digits) + size <= part.size
         return self._part(place, Part(part.argument, offset, size), None) if fits else None
 

@@ -126,6 +126,8 @@ def summarise_survey(
         lines.append(f"every kernel and shape is in {survey.save(settings.directory)}")
     except OSError as error:
         lines.append(f"the survey cannot be saved in {settings.directory}: {error.strerror}")
+    if not survey.recordable:
+        return lines
     options = options_for_first_row(survey, settings.options.group_by, settings.range or "")
     return [*lines, f"next: {_again(settings, command, *options)}"]
 

@@ -38,7 +38,8 @@ class SurveyedKernel:
     nanoseconds: Counter[Shape] = field(default_factory=Counter)
     #: How many sets of scalar arguments one process gave each shape. The recorder counts up to 16.
     argument_sets: Counter[Shape] = field(default_factory=Counter)
-    #: The number of the middle launch with each shape, in the process that had the most.
+    #: For each shape with launches that can be recorded: how many the process with the most had,
+    #: and the number of the middle one.
     middles: dict[Shape, tuple[int, int]] = field(default_factory=dict)
     launches_from: Counter[Origin] = field(default_factory=Counter)
     nanoseconds_from: Counter[Origin] = field(default_factory=Counter)
@@ -47,6 +48,9 @@ class SurveyedKernel:
         default_factory=lambda: defaultdict(Counter)
     )
 
+    #: Why `mneme record` would drop it, if it has no middles.
+    obstacle: str = "Mneme did not see it being launched, as when the device launches it"
+
     @property
     def costliest_shape(self) -> Shape:
         return self.nanoseconds.most_common(1)[0][0]
@@ -54,7 +58,7 @@ class SurveyedKernel:
     @property
     def typical_launch(self) -> int:
         """A program's first launches often work on zeros, on which wrong edits pass too."""
-        return self.middles[self.costliest_shape][1]
+        return self.middles[max(self.middles, key=self.nanoseconds.__getitem__)][1]
 
 
 class SurveyedChain(NamedTuple):
@@ -117,9 +121,15 @@ class Survey:
                     kernel.process_launches_from[number][origins[ticket]] += launches
                     kernel.nanoseconds_from[origins[ticket]] += nanoseconds
                 kernel.argument_sets |= Counter({shape: row["argument_sets"]})
-                own = sum(launches for _, launches, _ in row["totals"]), row["middle"]
-                kernel.middles[shape] = max(own, kernel.middles.get(shape, own))
+                kernel.obstacle = process["obstacles"].get(name, kernel.obstacle)
+                if row["middle"] is not None:
+                    own = sum(launches for _, launches, _ in row["totals"]), row["middle"]
+                    kernel.middles[shape] = max(own, kernel.middles.get(shape, own))
         return cls(sorted(kernels.values(), key=lambda each: -each.nanoseconds.total()), chains)
+
+    @property
+    def recordable(self) -> list[SurveyedKernel]:
+        return [each for each in self.kernels if each.middles]
 
     def pattern_for(self, kernel: SurveyedKernel) -> str:
         """A short one for `-k` that matches none of the other kernels."""

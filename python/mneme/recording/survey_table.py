@@ -54,6 +54,8 @@ def _by_kernel(survey: Survey, names: Sequence[str], whole: int) -> list[str]:
         times = _times(kernel.nanoseconds.total(), kernel.launches.total(), whole)
         rows.append((*times, _shapes(kernel), name))
         rows += [("", "", "", "", "", origin) for origin in filter(None, [_origins(kernel)])]
+        if not kernel.middles:
+            rows.append(("", "", "", "", "", f"  cannot be recorded: {kernel.obstacle}"))
     lines, others = aligned(rows), len(survey.kernels[_ROWS_SHOWN:])
     if others:
         lines += [f"and {others} more"]
@@ -105,20 +107,24 @@ def _range_for(origin: Origin, group: object, grouping: Grouping) -> str:
 
 
 def options_for_first_row(survey: Survey, grouping: Grouping | None, given_range: str) -> list[str]:
-    """What records one typical launch of the costliest kernel, or of the costliest named group."""
-    kernel, pattern, skipped = survey.kernels[0], given_range, survey.kernels[0].typical_launch
+    """What records one typical launch of the costliest kernel, or of the costliest named group.
+
+    It passes over the kernels that cannot be recorded. There must be another.
+    """
+    kernels = survey.recordable
+    kernel, pattern, skipped = kernels[0], given_range, kernels[0].typical_launch
     # A launch can be chosen by only one pattern, so the user's stays.
     if grouping in _GROUPS and grouping is not Grouping.MODULE and not given_range:
         groups_of = _GROUPS[grouping]
         times: Counter[object] = Counter()
-        for origin, time in (row for k in survey.kernels for row in k.nanoseconds_from.items()):
+        for origin, time in (row for k in kernels for row in k.nanoseconds_from.items()):
             times.update(dict.fromkeys(groups_of(origin), time))
         for group, _ in times.most_common(1):
 
             def within(counts: Counter[Origin], group: object = group) -> Counter[Origin]:
                 return Counter({at: n for at, n in counts.items() if group in groups_of(at)})
 
-            kernel = max(survey.kernels, key=lambda each: within(each.nanoseconds_from).total())
+            kernel = max(kernels, key=lambda each: within(each.nanoseconds_from).total())
             pattern = _range_for(next(iter(within(kernel.nanoseconds_from))), group, grouping)
             skipped = max(within(e).total() for e in kernel.process_launches_from.values()) // 2
     return [

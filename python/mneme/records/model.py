@@ -91,7 +91,8 @@ def _context_of(stored: InstanceFields, sequence: Steps | None) -> Context:
         arrays.append(KnownArray(each.address, each.size, "", each.dtype, each.shape))
         size = each.span * each.dtype.size if each.dtype else 1
         arrays += [KnownArray(each.address, size, name) for name in each.names]
-    return Context(tuple(arrays), _extents_in(stored.trimmed), _extents_in(stored.freed))
+    trimmed, freed = _extents_in(stored.trimmed), _extents_in(stored.freed)
+    return Context(tuple(arrays), trimmed, freed, stored.textures)
 
 
 class Instance:
@@ -120,7 +121,7 @@ class Instance:
         self.device = placement.device
         #: Whether it was a node of a CUDA graph.
         self.in_graph = bool(placement.in_graph)
-        #: What may keep it from replaying, such as a texture object: a sentence for each kind.
+        #: What may keep it from replaying, such as the device heap: a sentence for each kind.
         self.hazards = stored.hazards or {}
         self._aliases = _aliases_of(stored.aliases) if stored.aliases else NO_ALIASES
         self._sequence = None

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 
 from mneme._support.extents import ADDRESS_LIMIT
 from mneme.errors import RecordError
+from mneme.snapshots.textures import Texture
 
 _T = TypeVar("_T")
 
@@ -113,6 +114,7 @@ class InstanceFields(Fields, frozen=True):
     nanoseconds: Count | None = None
     aliases: list[AliasFields] | None = None
     arrays: list[ArrayFields] | None = None
+    textures: tuple[Texture, ...] = ()
     trimmed: list[ExtentFields] | None = None
     steps: list[StepFields] | None = None
     call: CallFields | None = None

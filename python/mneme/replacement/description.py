@@ -28,6 +28,7 @@ def _demands(original: Original) -> Iterator[str]:
             aligned.setdefault(each.divisor, []).append(each.name)
         else:
             yield each.text
+    aligned.pop(1, None)
     for divisor, names in aligned.items():
         yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {divisor} bytes"
 

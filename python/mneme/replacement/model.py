@@ -2,7 +2,7 @@
 
 import itertools
 from contextlib import suppress
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, ClassVar, Self, TypeAlias
 
 import msgspec
 from msgspec import Meta, field
@@ -177,6 +177,17 @@ class Watched(Stored, frozen=True):
     is_constant: bool = False
 
 
+class WatchedTexture(Stored, frozen=True):
+    """A texture or a surface. Conditions see the address of its texels, and then its digest."""
+
+    size: ClassVar[int] = 16
+
+    #: As for a watched global.
+    argument: ArgumentBytes
+    #: Where a launch has its handle; or else the recorded handle, if that lay in memory.
+    handle: Formula
+
+
 class _Piece(Stored, frozen=True, tag=True, tag_field="Source"):
     """Some bytes of one of the replacement's arguments."""
 
@@ -215,7 +226,13 @@ class Allocated(_Piece, frozen=True):
     is_zeroed: bool = False
 
 
-Piece: TypeAlias = Copied | Number | Fixed | Address | Worked | Allocated
+class Texels(_Piece, frozen=True):
+    """The address of the linear memory behind the texture whose handle is in the span."""
+
+    span: Span
+
+
+Piece: TypeAlias = Copied | Number | Fixed | Address | Worked | Allocated | Texels
 
 
 def can_convert(recorded: DType, wanted: DType) -> bool:
@@ -281,6 +298,7 @@ class Original(Stored, frozen=True):
     #: Bytes that the kernel ignores are free too, and are not listed.
     free: tuple[FreeScalar, ...] = ()
     watched: tuple[Watched, ...] = ()
+    textures: tuple[WatchedTexture, ...] = ()
     #: The components of the launch that need not be as recorded, since conditions bound them.
     varying: tuple[Component, ...] = ()
     #: What the user has said of the arrays' contents, which no condition can test.

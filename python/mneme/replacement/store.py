@@ -44,13 +44,14 @@ from mneme.replacement.model import (
     ManifestV1,
     Number,
     Piece,
+    Texels,
     Worked,
     can_convert,
 )
 from mneme.rules.policy import THRESHOLD_FIELDS, TOLERANCE_FIELDS
 
-#: A replacement gets the newer one only if it has a chain.
-_VERSION_OF_KERNELS, VERSION = 2, 3
+#: A replacement gets the oldest that can hold it. The last is for textures and surfaces.
+_VERSION_OF_KERNELS, _VERSION_OF_CHAINS, VERSION = 2, 3, 4
 MANIFEST = "replacement.json"
 #: Where a search keeps its winner, in its results directory.
 IN_RESULTS = "replacement"
@@ -78,7 +79,7 @@ def _size_of(piece: Piece) -> int:
 def _faults_of_formulas(case: Case, conditions: Sequence[Condition]) -> Iterator[str]:
     formulas = [*case.formulas, *(each.formula for each in conditions if isinstance(each, Holds))]
     formulas += [r.stop for each in conditions if isinstance(each, Apart) for r in each.reaches]
-    formulas += case.formulas_of_pieces
+    formulas += [*case.formulas_of_pieces, *(each.handle for each in case.original.textures)]
     if len(case.formulas) not in (0, len(COMPONENTS)):
         yield "its launch lacks a formula"
     for node in (node for each in formulas for node in nodes_in(each)):
@@ -93,7 +94,7 @@ def _faults_of(case: Case) -> Iterator[str]:
     """The recorder relies on there being none."""
     original, sizes = case.original, dict(enumerate(case.original.argument_sizes))
     pieces = case.pieces
-    spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number)]
+    spans: list[Span] = [each.span for each in pieces if isinstance(each, Copied | Number | Texels)]
     spans += [each.span for each in original.free] + [each.pointer for each in original.dropped]
     spans += [
         span for each in (*case.formulas, *case.formulas_of_pieces) for span in spans_in(each)
@@ -105,11 +106,15 @@ def _faults_of(case: Case) -> Iterator[str]:
             yield "a condition is on no number"
         elif isinstance(each, Between) and not 0 <= each.most - each.least < 256**each.span.size:
             yield "a condition has no range"
-    with_watched = {each.argument: each.size for each in original.watched} | sizes
+    with_globals = {each.argument: each.size for each in original.watched} | sizes
+    with_watched = {each.argument: each.size for each in original.textures} | with_globals
+    handles = [span for each in original.textures for span in spans_in(each.handle)]
     tested = [span for each in conditions for span in each.spans]
-    for own, limits in ((spans, sizes), (tested, with_watched)):
+    for own, limits in ((spans, sizes), (handles, with_globals), (tested, with_watched)):
         if any(each.offset + each.size > limits.get(each.argument, -1) for each in own):
             yield "it names bytes that the kernel's arguments do not have"
+    if any(isinstance(each, Texels) and each.span.size != _WORD for each in pieces):
+        yield "a texture's handle has another size"
     if sum(map(_size_of, pieces)) > MOST_ARGUMENT_BYTES:
         yield "its arguments are too large"
     tolerances = (case.rules.tolerance, *case.rules.by_type.values())
@@ -202,7 +207,7 @@ def _read_version_2(stored: dict[str, Any], what: str) -> Manifest:
     return validated(stored, Manifest, what)
 
 
-_READERS = {1: _read_version_1, 2: _read_version_2, 3: _read_version_2}
+_READERS = {1: _read_version_1, 2: _read_version_2, 3: _read_version_2, 4: _read_version_2}
 
 
 def open_replacement(name: Path) -> Replacement:
@@ -274,6 +279,12 @@ def copy_replacement(source: Path, directory: Path) -> None:
     write_replacement(directory, cases, code)
 
 
+def _version_of(case: Case) -> int:
+    if case.original.textures:
+        return VERSION
+    return _VERSION_OF_CHAINS if case.original.steps else _VERSION_OF_KERNELS
+
+
 def write_replacement(directory: Path, cases: Sequence[Case], code: Mapping[str, bytes]) -> None:
     """The cases take the place of earlier ones for the same kernels. Those of other kernels stay.
 
@@ -290,8 +301,7 @@ def write_replacement(directory: Path, cases: Sequence[Case], code: Mapping[str,
             for each in _earlier_cases(directory)
             if (each.original.kernel, each.original.digest) not in kernels
         ]
-        has_chain = any(each.original.steps for each in (*cases, *others))
-        manifest = Manifest(VERSION if has_chain else _VERSION_OF_KERNELS, (*cases, *others))
+        manifest = Manifest(max(map(_version_of, (*cases, *others))), (*cases, *others))
         for name, image in code.items():
             with replacing(directory / _CODE / name, is_private=False) as scratch:
                 scratch.write_bytes(image)

@@ -11,6 +11,7 @@ from mneme.arguments.description import (
     ArrayInfo,
     describe_gemm,
     describe_globals,
+    describe_textures,
     format_argument,
 )
 from mneme.arguments.memory import LaunchMemory
@@ -102,3 +103,6 @@ def argument_tables(instance: Instance) -> Iterator[Table]:
     for heading, own in tables:
         if rows := [row for each in own for row in _rows(memory, each)]:
             yield Table(heading, rows, product if own is gemm else "")
+    if textures := describe_textures(memory):
+        rows = [(each.name, each.type, next(_rows(memory, each))[-1]) for each in textures]
+        yield Table("Texture or surface", rows)

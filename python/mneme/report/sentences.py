@@ -83,6 +83,7 @@ _TEXTS: dict[FindingCode, str] = {
     Hint.AS_IN_RECORDING: "this reproduces the recording, in which {reason}",
     Hint.RECORDING_FAILED: "in the recording, {reason}",
     Hint.HAZARD: "likely cause: {hazard}",
+    Hint.OLD_TEXTURES: "record the program again, since this Mneme stores textures and surfaces",
     Hint.MEMORY_LEFT_OUT: "the record leaves out {size:size}, which `mneme record --capture-mode "
     "full` would take",
     Hint.CAPTURES_MAY_MOVE: "the lambda's captures are taken by position, since the {holder} does "

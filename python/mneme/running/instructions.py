@@ -47,6 +47,7 @@ from mneme.replacement.model import (
     Original,
     Piece,
     Pinned,
+    Texels,
     Worked,
 )
 from mneme.replacement.store import Replacement
@@ -194,6 +195,8 @@ def _piece(piece: Piece, variables: list[str]) -> dict[str, Any]:
             return {"source": 2, "bytes": list(bytes.fromhex(value))}
         case Worked(formula, wanted):
             return {"source": 4, "formula": _formula(formula), "to": _number_type(wanted)}
+        case Texels(span):
+            return {"source": 7, "part": astuple(span)}
         case Allocated(size, is_zeroed):
             return {"source": 5 + is_zeroed, "formula": _formula(size)}
     return {"source": 3, "variable": variables.index(piece.variable), "offset": piece.offset}
@@ -258,6 +261,7 @@ def _case(target: Target, case: Case, linkage: Linkage | None, file: str) -> dic
             (each.argument, list(encode(each.name)), each.size, each.is_constant)
             for each in original.watched
         ],
+        "textures": [(each.argument, _formula(each.handle)) for each in original.textures],
         "free": [astuple(each.span) for each in original.free],
         "obstacle": _obstacle(target, case, linkage),
         "shape": case.launch.shape,

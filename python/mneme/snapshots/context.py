@@ -1,9 +1,10 @@
-"""What a record's JSON adds to its snapshots: a framework's arrays; trimmed and freed memory."""
+"""What a record's JSON adds to its snapshots: arrays, textures, and trimmed or freed memory."""
 
 from dataclasses import dataclass, field
 
 from mneme._support.dtypes import DType
 from mneme._support.extents import Extents, from_pairs
+from mneme.snapshots.textures import Texture
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Context:
     trimmed: Extents = field(default_factory=lambda: from_pairs([]))
     #: The buffers that a sequence has freed by its end, and that nothing can read. They ascend.
     freed: Extents = field(default_factory=lambda: from_pairs([]))
+    textures: tuple[Texture, ...] = ()
 
 
 NO_CONTEXT = Context()

@@ -4,6 +4,7 @@ A problem counts only if the oracle is well behaved on it. So Mneme need not kno
 means: it tries a change, and the oracle shows whether that was a legal input.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -296,6 +297,15 @@ class Oracle:
             return self._agrees(problem, other, 0, is_doubtful=True, is_exact=is_strict)
 
         return self._remembering(("same", problem.name, other.name, str(is_exact)), find)
+
+    def writes_for_every_thread(self, problem: Problem) -> bool:
+        """Whether each recorded thread can have an output, and it still writes all of those."""
+        shape = self._reference.launch.shape
+        return (
+            self._footprint.outputs.size >= math.prod(shape.grid) * shape.threads
+            and self.admits(problem)
+            and self.gives_same(problem, problem + self._values.other_poison)
+        )
 
     def has_new_result(self, problem: Problem) -> bool:
         """Whether the recorded result would be wrong on a problem that it admits."""

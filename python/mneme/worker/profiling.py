@@ -61,6 +61,8 @@ def _bytes_to_move(
         return read.size, (footprint.written - reference.ignored()).size
     if len(kernels) != 1 or kernels[0].traffic is None or kernels[0].has_bulk_copies:
         return None
+    if reference.launch.context.textures:
+        return None
     loads, stores, atomics = (
         sum(each.first_size for each in chosen(kernels[0], Memory.GLOBAL, operation))
         for operation in Operation
@@ -115,6 +117,7 @@ def profile_of(
     kernels, reason = _kernels_of(profiler, reference, subject, used, job) if profiler else ((), "")
     sizes = _bytes_to_move(reference, footprint, kernels)
     is_exact = footprint.is_traced if footprint else sizes is not None
+    is_exact &= not reference.launch.context.textures  # All of a texture counts as read.
     read, written = sizes or (everything.size, changed.size)
     floor = _floor_of(device, read, written, is_exact=is_exact, l2=job.l2)
     return Profile(device.name, time, floor, kernels, profiler.clock if profiler else 0, reason)

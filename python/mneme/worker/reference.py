@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mneme._support.extents import Extents, Ints, extents_of, from_pairs
+from mneme._support.extents import Extents, Ints, extents_of, from_pairs, round_out
 from mneme.arguments.footprint import ArrayMap, Footprint
 from mneme.arguments.memory import LaunchMemory
 from mneme.devices.interface import Accesses, AddressSpace, Device, TraceError
@@ -119,6 +119,12 @@ class Reference:
         rows = [row for row, name in self.memory.table.names.items() if name in symbols]
         return self.numbering.set_of(self.arrays.extents[np.isin(self.arrays.rows, rows)])
 
+    def texels(self, *, of_surfaces: bool) -> ByteSet:
+        """The bytes of all textures, or of all surfaces. The tracer sees no access to either."""
+        own = (e for e in self.launch.context.textures if e.is_surface == of_surfaces)
+        extents = round_out(from_pairs((each.address, each.address + each.size) for each in own))
+        return self.numbering.set_of(self.numbering.at_addresses(self.state.homes, extents))
+
     def _bytes_under(self, is_chosen: Callable[[Rule], bool]) -> ByteSet:
         regions = self.state.regions
         chosen = np.array([is_chosen(as_rule(each)) for each in regions.rules])
@@ -152,8 +158,17 @@ class Reference:
         rows = extents_of(self.memory.table.addresses, self.memory.table.sizes)
         return rows[np.argsort(rows[:, 0])]
 
+    @cached_property
+    def _handles_in_memory(self) -> list[int]:
+        handles = self.memory.arrays.handles
+        own = (each for each in handles if each.is_indirect or isinstance(each.holder, str))
+        return [each.texture.handle for each in own if each.texture]
+
     def pointers_in(self, start: int, stop: int) -> Extents:
-        """The words at these positions of one array that point into the record, or just past it."""
+        """The words at these positions of one array that point into the record, or just past it.
+
+        The handle of a texture counts as a pointer, unless an argument holds it.
+        """
         start, stop = start + -start % WORD, stop - stop % WORD
         if start >= stop:
             return from_pairs([])
@@ -162,7 +177,9 @@ class Reference:
             self._recorded_extents.T,
         )
         owners = np.searchsorted(starts, words, side="right") - 1
-        found = start + WORD * np.flatnonzero((owners >= 0) & (words <= stops[owners]))
+        are_pointers = (owners >= 0) & (words <= stops[owners])
+        are_pointers |= np.isin(words, self._handles_in_memory)
+        found = start + WORD * np.flatnonzero(are_pointers)
         return np.stack([found, found + WORD], axis=1)
 
     def differing_bytes(

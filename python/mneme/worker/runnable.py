@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from mneme._support.defaults import L2
 from mneme._support.extents import Ints
-from mneme.devices.interface import Device, Launch, Program, read_from
+from mneme.devices.interface import Device, Launch, Program, Textures, read_from
 from mneme.errors import InputError
 from mneme.model.finding import Failure, Finding, StoppedError, TrialError
 from mneme.model.heartbeat import Heartbeat, Running, step_of
@@ -82,6 +82,7 @@ class Bench:
     losses: Losses
     recorded: Launched
     scratches: Scratches
+    textures: Textures | None
 
 
 class Runnable:
@@ -195,6 +196,8 @@ class Runnable:
         for alterations in (*problem.before[turn], *problem.moves):
             alterations.apply(self.homes)
         self._flip(problem, self.homes)
+        if self._bench.textures:
+            self._bench.textures.load(problem.displaced)
 
     def _flip(self, problem: Problem, homes: Ints) -> None:
         for row, bits in problem.flips.items():
@@ -202,6 +205,8 @@ class Runnable:
             self._device.write(home, read_from(self._device, home, bits.size) ^ bits)
 
     def _clean_up(self, turn: int, problem: Problem) -> None:
+        if self._bench.textures:
+            self._bench.textures.store()
         self._flip(problem, self._state.homes)
         for alterations in (*problem.moves_back, *problem.after[turn]):
             alterations.apply(self._state.homes)

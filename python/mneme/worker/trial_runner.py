@@ -95,9 +95,8 @@ class TrialRunner:
             self._state, memory, job.policy, self._is_scratch, self._allowance
         )
         launched = Launched(dict(enumerate(prologue.arguments)), launch.shape)
-        self._bench = Bench(
-            device, self._state, heartbeat, Losses(), launched, Scratches(device, space)
-        )
+        scratches, textures = Scratches(device, space), space.textures
+        self._bench = Bench(device, self._state, heartbeat, Losses(), launched, scratches, textures)
         if self._recorded and misfit_of(self._recorded, self._state.arguments):
             raise RecordError(f"{prologue.path}: its arguments do not fit the kernel's parameters")
         self._subjects = Subjects(

@@ -23,15 +23,6 @@ __device__ Operation operations[] = {doubled, squared};
 
 extern "C" {
 __global__ void increment(int *x) { ++*x; }
-__global__ void readTexture(cudaTextureObject_t texture, int *x) {
-  *x = tex1Dfetch<int>(texture, 1);
-}
-__global__ void writeSurface(cudaSurfaceObject_t surface, int *x) {
-  surf1Dwrite(*x += 7, surface, 0);
-}
-__global__ void readSurface(cudaSurfaceObject_t surface, int *x) {
-  *x = surf1Dread<int>(surface, 0);
-}
 __global__ void allocate(int **block) { *block = new int(5); }
 __global__ void changeBlock(int *const *block, int *x) { **block = ++*x; }
 __global__ void useScratch(int *x) {
@@ -55,31 +46,6 @@ __global__ void launchChild(int *x) {
 #endif
 }
 #endif
-}
-
-static bool texture() {
-  cudaResourceDesc resource{};
-  resource.resType = cudaResourceTypeLinear;
-  resource.res.linear = {onDevice<int>({7, 8}), cudaCreateChannelDesc<int>(), 2 * sizeof(int)};
-  const cudaTextureDesc sampling{};
-  cudaTextureObject_t object = 0;
-  CHECK(cudaCreateTextureObject(&object, &resource, &sampling, nullptr));
-  int *x = zeros(1);
-  readTexture<<<1, 1>>>(object, x);
-  increment<<<1, 1>>>(x);
-  return valueAt(x) == 9;
-}
-
-static bool surface() {
-  const cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
-  cudaResourceDesc resource{};
-  CHECK(cudaMallocArray(&resource.res.array.array, &format, 8, 0, cudaArraySurfaceLoadStore));
-  cudaSurfaceObject_t object = 0;
-  CHECK(cudaCreateSurfaceObject(&object, &resource));
-  int *x = zeros(2);
-  writeSurface<<<1, 1>>>(object, x);
-  readSurface<<<1, 1>>>(object, x + 1);
-  return valueAt(x + 1) == 7;
 }
 
 static bool heap() {
@@ -166,9 +132,7 @@ static bool imported() {
 
 int main(int argc, char **argv) {
   return runCase(argc, argv,
-                 {{"texture", texture},
-                  {"surface", surface},
-                  {"heap", heap},
+                 {{"heap", heap},
                   {"vtable", vtable},
                   {"function_pointer", functionPointer},
                   {"device_launch", deviceLaunch},

@@ -77,6 +77,7 @@ std::span<const DriverCall> launchCalls();
 std::span<const DriverCall> streamCalls();
 std::span<const DriverCall> moduleCalls();
 std::span<const DriverCall> memoryCalls();
+std::span<const DriverCall> textureCalls();
 std::span<const DriverCall> graphCalls();
 /// A row for a call that the tables lack, if it is newer than our headers and its name says that it
 /// matters.

@@ -83,9 +83,11 @@ template <class Parameters> void begin(const Site &site, LaunchCall call, const 
       return;
     }
     if (process.recorder->config().survey) {
+      const char *obstacle = process.device.obstacle();
       process.recorder->survey().hold(
           site.data->correlationId,
-          process.recorder->countInSurvey(*resolved.kernel, launch, identityOf(call.stream)));
+          process.recorder->countInSurvey(*resolved.kernel, launch, identityOf(call.stream),
+                                          obstacle != nullptr ? obstacle : ""));
       return;
     }
     const std::optional<Sample> sample =
@@ -153,9 +155,6 @@ void launchedOnSeveralDevices(const Site &site) {
     site.process->drop(each.function, Deprecated);
 }
 
-void madeTexture(const Site &site) { site.process->madeTextures = true; }
-void madeSurface(const Site &site) { site.process->madeSurfaces = true; }
-
 // clang-format off
 constexpr auto LaunchRows = std::to_array<DriverCall>({
   MNEME_PTSZ(cuLaunchKernel, Gated, launch, launched<cuLaunchKernel_params>, nullptr, launchingTrial,
@@ -175,9 +174,6 @@ constexpr auto LaunchRows = std::to_array<DriverCall>({
   MNEME_PTSZ(cuStreamWaitValue32, Gated) MNEME_PTSZ(cuStreamWaitValue32_v2, Gated)
   MNEME_PTSZ(cuStreamWaitValue64, Gated) MNEME_PTSZ(cuStreamWaitValue64_v2, Gated)
   MNEME_PTSZ(cuWaitExternalSemaphoresAsync, Gated)
-
-  MNEME_ROW(cuTexObjectCreate, Ungated, nullptr, madeTexture)
-  MNEME_ROW(cuSurfObjectCreate, Ungated, nullptr, madeSurface)
 });
 // clang-format on
 

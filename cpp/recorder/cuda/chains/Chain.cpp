@@ -24,6 +24,10 @@ std::string KeptWork::contentsOf(const WatchedGlobal &global) const {
   return launch_ ? launch_->contentsOf(global) : PlainWork::contentsOf(global);
 }
 
+std::optional<TextureObject> KeptWork::textureWith(std::uint64_t handle) const {
+  return launch_ ? launch_->textureWith(handle) : std::nullopt;
+}
+
 void KeptWork::submit(const Driver &driver, CUstream stream) {
   const auto [target, source, size, isFill] = transfer_;
   const auto pattern = static_cast<std::uint32_t>(source);

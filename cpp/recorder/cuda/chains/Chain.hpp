@@ -24,6 +24,7 @@ public:
   [[nodiscard]] LaunchShape shape() const override { return call_.shape; }
   [[nodiscard]] std::vector<GlobalVariable> globals() const override;
   [[nodiscard]] std::string contentsOf(const WatchedGlobal &global) const override;
+  [[nodiscard]] std::optional<TextureObject> textureWith(std::uint64_t handle) const override;
 
 private:
   Transfer transfer_{};

@@ -3,7 +3,6 @@
 #include "recorder/cuda/code/KernelTraits.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <map>
 #include <set>
@@ -42,17 +41,17 @@ void readInstructions(std::string_view code, KernelTraits &traits) {
   constexpr std::size_t InstructionSize = 16;
   // The three bits above these nine say what kinds of operand follow.
   constexpr unsigned OperationBits = 0x1ff;
-  constexpr std::array TextureReads{0x160U, 0x163U, 0x166U, 0x16cU}; // TEX, TLD4, TLD, TXD
-  constexpr std::array SurfaceWrites{0x19bU, 0x19dU, 0x19fU};        // SUST.P, SUST.D, SURED
-  constexpr unsigned SurfaceRead = 0x199;                            // SULD.D
+  // From TEX to TXQ, and from SUATOM to SURED.
+  constexpr std::pair OfTextures{0x160U, 0x170U};
+  constexpr std::pair OfSurfaces{0x193U, 0x1a0U};
   // Without -rdc, the call graph leaves these out.
   constexpr unsigned RelativeCallThroughRegister = 0x344;
   for (; code.size() >= InstructionSize; code.remove_prefix(InstructionSize)) {
     std::uint16_t opcode = 0;
     std::memcpy(&opcode, code.data(), sizeof opcode);
-    traits.readsTextures |= std::ranges::count(TextureReads, opcode & OperationBits) != 0;
-    traits.writesSurfaces |= std::ranges::count(SurfaceWrites, opcode & OperationBits) != 0;
-    traits.readsSurfaces |= (opcode & OperationBits) == SurfaceRead;
+    const unsigned operation = opcode & OperationBits;
+    traits.usesTextures |= OfTextures.first <= operation && operation <= OfTextures.second;
+    traits.usesSurfaces |= OfSurfaces.first <= operation && operation <= OfSurfaces.second;
     traits.usesFunctionPointers |= (opcode & 0xfff) == RelativeCallThroughRegister;
   }
 }

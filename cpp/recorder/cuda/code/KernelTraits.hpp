@@ -6,9 +6,8 @@ namespace mneme::recorder::cuda {
 
 /// What the machine code of a kernel, and of the functions that it calls, may do.
 struct KernelTraits {
-  bool readsTextures = false;
-  bool readsSurfaces = false;
-  bool writesSurfaces = false;
+  bool usesTextures = false;
+  bool usesSurfaces = false;
   bool usesHeap = false;
   /// The kernel calls through a function pointer, or stores one.
   bool usesFunctionPointers = false;

@@ -73,7 +73,7 @@ CuptiAdapter::CuptiAdapter(Recorder &recorder, const Driver &driver, CuptiVersio
     : cupti_(cupti), process_(recorder, driver), replacer_(process_), holder_(process_, replacer_),
       graphs_(process_, replacer_), calls_(CUPTI_DRIVER_TRACE_CBID_SIZE) {
   for (const std::span<const DriverCall> table :
-       {launchCalls(), streamCalls(), moduleCalls(), memoryCalls(), graphCalls()})
+       {launchCalls(), streamCalls(), moduleCalls(), memoryCalls(), textureCalls(), graphCalls()})
     for (const DriverCall &call : table)
       (calls_.at(call.id) = call).isObserved = recorder.followsOrder() && !isQuiet(nameOf(call));
 }
@@ -216,6 +216,7 @@ void CuptiAdapter::onResource(CUpti_CallbackId id, const CUpti_ResourceData &dat
     process_.recorder->allocations().removeOwnedBy(data.context);
     process_.kernels.contextDestroyed(data.context);
     process_.device.contextDestroyed(data.context);
+    process_.textures.contextDestroyed(data.context);
     process_.scopes.forget();
     graphs_.contextDestroyed(data.context);
     replacer_.loader.contextDestroyed(data.context);

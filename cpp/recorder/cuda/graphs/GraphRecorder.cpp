@@ -270,6 +270,7 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
   const bool capturesNothing = recorder.config().isReplacing() && recorder.config().samples == 0;
   std::set<const LoadedCase *> withCurrentConstants;
   std::vector<Chosen> chosen;
+  std::vector<std::pair<LaunchCall, ResolvedKernel>> surveyed;
   for (std::size_t place = 0; place < shadow.nodes().size(); ++place) {
     const GraphNode &node = shadow.nodes()[place];
     for (CUfunction handle : node.conditionalKernels)
@@ -284,13 +285,20 @@ std::vector<GraphRecorder::Chosen> GraphRecorder::choose(GraphShadow &shadow, co
       const ResolvedKernel resolved = resolve(shadow, node, call);
       const CudaLaunch described(*process_, call.context, launch, resolved);
       if (recorder.config().survey)
-        recorder.survey().hold(call.number, recorder.countInSurvey(*resolved.kernel, described,
-                                                                   identityOf(call.stream)));
+        surveyed.emplace_back(launch, resolved);
       else if (const auto choice = recorder.choose(*resolved.kernel, described, sample))
         chosen.push_back({.place = place, .resolved = resolved, .choice = *choice});
     } catch (const std::exception &error) {
       process_->drop(handleOf(node), error.what());
     }
+  }
+  // Any node may have given a reason to refuse the whole graph.
+  for (const auto &[launch, resolved] : surveyed) {
+    const std::string obstacle =
+        shadow.refusal().empty() ? "" : refusalBecause(shadow.refusal()).what();
+    const CudaLaunch described(*process_, call.context, launch, resolved);
+    recorder.survey().hold(call.number, recorder.countInSurvey(*resolved.kernel, described,
+                                                               identityOf(call.stream), obstacle));
   }
   return chosen;
 }

@@ -24,6 +24,7 @@ from mneme.devices.cuda.patcher import Patcher
 from mneme.devices.cuda.sanitizer_api import sanitizer_api
 from mneme.devices.cuda.space import CudaSpace
 from mneme.devices.cuda.stopwatch import Stopwatch, green_stream
+from mneme.devices.cuda.textures import CudaTextures
 from mneme.devices.cuda.tiles import CudaTiles, load_replay_kernels
 from mneme.devices.cuda.tracer import CudaTracer
 from mneme.devices.interface import Program, Tasks, TraceError
@@ -133,6 +134,7 @@ class CudaDevice:
         assert isinstance(launch.details, CudaDetails)
         pinned = [launch.allocations.get(kind, from_pairs([])) for kind in _HOST_KINDS]
         mapped = self._recorded.map(buffers, np.concatenate(pinned), launch.aliases)
+        textures = CudaTextures(launch.context.textures) if launch.context.textures else None
         self._set_limits(launch.details.limits)
         self._tiles.forget_plans()
         # The driver gives no way to choose the address of managed memory.
@@ -150,6 +152,7 @@ class CudaDevice:
             arena=self._arena,
             tracer=lambda: self._tracer,
             functions=lambda: self._functions,
+            textures=textures,
             is_rebuilt=launch.is_rebuilt,
         )
 

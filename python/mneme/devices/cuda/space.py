@@ -21,6 +21,7 @@ from mneme.devices.cuda.memory import OwnMemory
 from mneme.devices.cuda.profiler import CudaProfiler
 from mneme.devices.cuda.races import CudaRaces
 from mneme.devices.cuda.stopwatch import Stopwatch
+from mneme.devices.cuda.textures import CudaTextures
 from mneme.devices.cuda.tracer import UNREADABLE, UNWRITABLE, CudaTracer
 from mneme.devices.interface import Launch, Program, TraceError, read_code
 from mneme.errors import RecordError
@@ -50,6 +51,7 @@ class CudaSpace:
         arena: range,
         tracer: Callable[[], CudaTracer | str],
         functions: Callable[[], FunctionKernels],
+        textures: CudaTextures | None,
         is_rebuilt: bool,
     ) -> None:
         """`differences` say how the device is not as it was in the program.
@@ -66,7 +68,7 @@ class CudaSpace:
         #: Those that a sequence's kernels share, by their code and whether that is a variant's.
         self._shared: dict[tuple[bytes, bool], Module] = {}
         self._has_launcher = False
-        self.mapped = mapped
+        self.mapped, self.textures = mapped, textures
         attributes = attributes_for_driver(details)
         left_out = (Note.ATTRIBUTE_LEFT_OUT(attribute=name) for name in attributes.left_out)
         self.notes = [*differences, *left_out]
@@ -253,7 +255,8 @@ class CudaSpace:
 
     def close(self) -> None:
         # Nothing but a new context frees what a launcher has allocated, or a kernel from the heap.
-        if self._has_launcher or any(kernel.may_use_heap for kernel in self._kernels):
+        # Nor is any other sure to give the next record's textures their handles.
+        if self._has_launcher or self.textures or any(each.may_use_heap for each in self._kernels):
             raise StaleWorkerError
         call(cu.cuCtxSynchronize)
         for module in {each.module for each in self._kernels}:

@@ -161,6 +161,7 @@ def _draft(session: Session, instance: Instance, judged: Judged) -> Draft:
         is_guarded=True,
         free=admission.free,
         watched=admission.watched,
+        textures=admission.textures,
         varying=admission.varying,
         assumptions=tuple(each.text for each in premises.promises),
         steps=chain_of(launch),

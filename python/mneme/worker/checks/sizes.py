@@ -30,6 +30,7 @@ from mneme.worker.domain.limits import equalities, interval_of, launch_condition
 from mneme.worker.domain.modes import Modes
 from mneme.worker.domain.reaches import Reaches
 from mneme.worker.domain.scalar_search import Need, ScalarSearch
+from mneme.worker.domain.textures import Handles
 from mneme.worker.domain.watched_globals import Global, Words, read_globals, used_pointers
 from mneme.worker.problems.pointers import Pointers
 from mneme.worker.problems.scalars import Scalar, scalars_in
@@ -77,6 +78,11 @@ def _agrees_with_flips(
     return contest.on(problem, like=like, may_blame=False) is Agreement.AGREES
 
 
+def _changes_nothing(contest: Contest, ground: Problem | None, change: Problem) -> bool:
+    found = ground and contest.on(ground + change, like=ground, may_blame=False)
+    return found is Agreement.AGREES
+
+
 class Sizes:
     """Its methods raise TrialError and NoRoomError."""
 
@@ -85,7 +91,9 @@ class Sizes:
     ) -> None:
         self._reference, self._footprint = reference, footprint
         self._values, self._pointers = values, pointers
-        self._others = [each for each in reference.values.fields if each not in pointers.rows]
+        fields = reference.values.fields
+        self._others = [each for each in fields if each not in pointers.rows and not each.texture]
+        self._has_textures = bool(reference.launch.context.textures)
         self._problems: dict[tuple[object, ...], ScalarProblems | None] = {}
         self._stale: StalePointers | None = None
 
@@ -159,7 +167,7 @@ class Sizes:
     def _with_globals(
         self, contest: Contest, found: _Globals, ground: Problem | None, evidence: Evidence
     ) -> Pointers:
-        """The pointers in use, also those in globals."""
+        """The pointers in use, also those in globals and those that textures stand for."""
         reference = self._reference
         is_idle = partial(_agrees_with_flips, contest, ground, like=ground)
         fields = reference.values.fields
@@ -168,6 +176,8 @@ class Sizes:
             for at, each in found.items()
             for pointer in used_pointers(each, at, reference.memory, is_idle)
         ]
+        agrees = partial(_changes_nothing, contest, ground)
+        held += Handles(reference, found).add_to(evidence, agrees)
         if reference.launch.sequence and ground:
             self._stale = self._stale or StalePointers(reference, contest.oracle, self._pointers)
             fields = self._stale.without_stale(ground, contest.candidate, evidence)
@@ -184,7 +194,8 @@ class Sizes:
         pointers: Pointers,
     ) -> None:
         """Adds the conditions on their words. Without grounds, each keeps its recorded value."""
-        held = {at: [e for e in pointers.rows if e.part.argument == at] for at in found}
+        taken = *pointers.rows, *Handles(self._reference, found).in_globals
+        held = {at: [e for e in taken if e.part.argument == at] for at in found}
         words = Words(found, held)
         tests = [partial(_agrees_with_flips, contest, each) for each in grounds]
         data = words.data(tests[0], tests[1:]) if tests else []
@@ -233,10 +244,8 @@ class Sizes:
         if is_launcher and is_sized_by_first_call(contest, search):
             search.fix_sizes()
             evidence.notes.append(Note.SIZED_BY_FIRST_CALL())
-        pointers, evidence.has_untried_globals = (
-            self._pointers,
-            bool(self._globals) and not is_thorough,
-        )
+        pointers = self._pointers
+        evidence.has_untried = bool(self._globals or self._has_textures) and not is_thorough
         if is_thorough:
             pointers = self._with_globals(contest, self._globals, problems.ground, evidence)
         groups = groups_of(pointers, can_move)
@@ -271,7 +280,7 @@ class Sizes:
         declared = (each for each in self._scalars_for(contest.candidate) if not each.is_opaque)
         evidence = Evidence({each: Interval(each.number, each.number) for each in declared})
         read = self._globals_in(self._footprint.read)
-        pointers, evidence.has_untried_globals = self._pointers, bool(read)
+        pointers, evidence.has_untried = self._pointers, bool(read) or self._has_textures
         if contest.trial.checks.is_for_saving:
             pointers = self._with_globals(contest, read, None, evidence)
             self._watch_globals(contest, read, (), evidence, pointers)

@@ -40,9 +40,8 @@ def why_unverifiable(
     hazards: Mapping[str, str], space: AddressSpace, snapshots: Sequence[BufferTable]
 ) -> Finding | None:
     """Why no replay of the record can be called verified, if there is a reason."""
-
-    if "surface-write" in hazards:
-        return Failure.UNRECORDED_MEMORY(kind="surface-write", hazard=hazards["surface-write"])
+    for kind in sorted(hazards.keys() & {"foreign-texture", "surface-write"}):
+        return Failure.UNRECORDED_MEMORY(kind=kind, hazard=hazards[kind])
     if "heap" in hazards:
         # Where this process has its heap at the same address, such pointers do not fault.
         heap = space.heap()

@@ -20,6 +20,7 @@ from mneme.replacement.model import (
     Holds,
     Pinned,
     Watched,
+    WatchedTexture,
 )
 from mneme.worker.domain.limits import conditions_of, is_fixed
 from mneme.worker.problems.scalars import Scalar
@@ -43,8 +44,10 @@ class Evidence:
     obstacle: str = ""
     of_globals: list[Condition] = field(default_factory=list)
     watched: list[Watched] = field(default_factory=list)
-    #: The launch reads globals that were not tried.
-    has_untried_globals: bool = False
+    of_textures: list[Condition] = field(default_factory=list)
+    textures: list[WatchedTexture] = field(default_factory=list)
+    #: The launch reads globals or textures that were not tried.
+    has_untried: bool = False
     pins: list[Pinned] = field(default_factory=list)
     #: On what narrows a launcher's domain.
     notes: list[Finding] = field(default_factory=list)
@@ -78,12 +81,13 @@ def _live(premises: Premises, evidence: Evidence) -> Iterator[Condition]:
 def admission_of(
     evidence: Evidence, premises: Premises, recorded: RecordedValues, others: Sequence[Value]
 ) -> Admission:
-    """`others` are the fields of the arguments that are no pointers into the record."""
+    """`others` are the fields of the arguments that are neither handles nor pointers into it."""
     varied = evidence.varied
     loose = [each.part for each in (*varied, *evidence.ignored)]
     conditions: list[Condition] = [
         *(each for scalar, interval in varied.items() for each in conditions_of(scalar, interval)),
         *(recorded.as_recorded(part) for each in others for part in _left_out(each.part, loose)),
+        *evidence.of_textures,
         *evidence.equalities,
         *_live(premises, evidence),
         *evidence.launch.values(),
@@ -101,6 +105,7 @@ def admission_of(
         tuple(evidence.dropped),
         evidence.twins,
         evidence.obstacle,
+        tuple(evidence.textures),
     )
 
 
@@ -125,7 +130,7 @@ def domain_of(evidence: Evidence, premises: Premises, others: Sequence[Value]) -
         e.text for e in conditions if isinstance(e, Holds) and not _is_in_interval(e, evidence)
     ]
     alignments, apart, names = {}, list[str](), dict[Span, str]()
-    has_untried = evidence.has_untried_globals or bool(evidence.of_globals)
+    has_untried = evidence.has_untried or bool(evidence.of_globals or evidence.of_textures)
     has_untried |= any(e.name not in scalars and e.name not in HIDDEN_PARAMETERS for e in others)
     for each in evidence.of_pointers:
         if isinstance(each, Apart):

@@ -30,6 +30,7 @@ class Group:
 
 def aligned(pointer: Value, least: int | None = None) -> Aligned:
     """`least` is the least alignment that was seen to serve, if any other than the recorded one."""
+    least = 1 if pointer.texture else least  # The driver sees to its alignment.
     divisor = least or min(
         max(pointer.address & -pointer.address, VECTOR_ALIGNMENT), WIDEST_ALIGNMENT
     )
@@ -57,6 +58,8 @@ def _is_ambiguous(pointers: Pointers, address: int, row: int) -> bool:
 
 def _group(pointers: Pointers, address: int, can_move: Callable[[int], bool]) -> Group:
     own = pointers.by_address[address]
+    if all(textures := [each.texture for each in own]):
+        return Group([*own], address, address + max(each.size for each in textures if each))
     row, array = pointers.rows[own[0]], own[0].array
     touched, before = pointers.touched_of(row), []
     if _is_ambiguous(pointers, address, row):

@@ -159,6 +159,11 @@ class ScalarSearch:
 
     def _restrict(self, failing: Setting) -> None:
         setting = self._reduced(failing)
+        if self._stance is Stance.REFUSES and (whole := self.problems.missing_guard(setting)):
+            self.conditions.append(whole)
+            self.restricted.update(setting)
+            self.needs.append(Need(whole.text, self.problem(setting), is_refused=False))
+            return
         # A stride that has grown is more to blame than the size that made room for it.
         scalar = max(setting, key=lambda each: setting[each] > each.number)
         fixed = [f"{scalar.name} == {scalar.show(scalar.number)}"]

@@ -80,7 +80,7 @@ def _addresses(reference: Reference, positions: Extents) -> Extents:
 
 
 def _landmarks(reference: Reference) -> Extents:
-    """Where pointers lead, annotated buffers, and memory that is mapped twice."""
+    """Where pointers lead, annotated buffers, texels, and memory that is mapped twice."""
     table = reference.memory.table
     targets = [table[each.row].address + each.start for each in reference.memory.arrays.pointers]
     has_rule = np.array([rule != Metadata() for rule in table.rules])[table.rule_numbers]
@@ -88,6 +88,7 @@ def _landmarks(reference: Reference) -> Extents:
         [
             from_pairs((address, address + _BEHIND_POINTER) for address in targets),
             extents_of(table.addresses, table.sizes)[has_rule],
+            from_pairs((each.address, each.address + each.size) for each in table.context.textures),
             table.aliases.original_extents,
         ]
     )

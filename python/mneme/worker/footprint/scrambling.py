@@ -37,8 +37,9 @@ _INDEX_SIZE = 4
 
 
 class Scrambler:
-    def __init__(self, reference: Reference, steps: Steps) -> None:
-        self._reference, self._steps = reference, steps
+    def __init__(self, reference: Reference, steps: Steps, within: ByteSet | None = None) -> None:
+        """If it is to look only `within` some bytes, it takes all others to be read."""
+        self._reference, self._steps, self._within = reference, steps, within
         self._numbering, self._arrays = reference.numbering, reference.arrays
         self._kernel, self._state = reference.kernel, reference.state
         self._nothing = self._numbering.nothing
@@ -124,12 +125,14 @@ class Scrambler:
         written = changed = self._reference.differing_bytes(
             self._state.verify(), self._numbering.everything
         )
-        suspects = self._suspects(pages) | changed
+        suspects, label = self._suspects(pages) | changed, "part"
+        if self._within:
+            suspects, label = self._within, "chosen part"
         numbers = np.flatnonzero(suspects.counts(arrays.extents))
         groups = np.array_split(numbers, min(numbers.size, _MOST_PARTS) or 1)
         unread, doubtful = self._nothing, np.zeros(len(arrays.extents), bool)
         for index, group in enumerate(progress.each("scrambling", groups)):
-            name, whole = f"part {index}", self._numbering.set_of(arrays.extents[group])
+            name, whole = f"{label} {index}", self._numbering.set_of(arrays.extents[group])
             part = whole & suspects
             pointers = self._pointers_in(part, arrays.extents[group])
             found = steps.attempt(name, partial(self._written_in, part - pointers, _HARSH))

@@ -16,6 +16,18 @@ from mneme.worker.reference import Reference, Steps
 _TRACE = "trace"
 
 
+def _with_texels(reference: Reference, steps: Steps, traced: Footprint) -> Footprint:
+    """A texture counts as read. Texels that the kernel may write are scrambled."""
+    if not reference.launch.context.textures:
+        return traced
+    sampled, surfaces = (reference.texels(of_surfaces=each) for each in (False, True))
+    if not (unsure := surfaces | (sampled & traced.written)):
+        return replace(traced, read=traced.read | sampled)
+    found = Scrambler(reference, steps, unsure).footprint()
+    read = traced.read | (sampled - unsure) | (found.read & unsure)
+    return Footprint(read, traced.written | (found.written & unsure), True, found.unaccounted)
+
+
 def _proposals(
     reference: Reference, steps: Steps, known: Footprint | None
 ) -> Iterator[tuple[str, Footprint]]:
@@ -25,7 +37,8 @@ def _proposals(
     if known and (known.is_traced or not can_trace):
         yield "known", known
     if tracer and (found := steps.attempt(_TRACE, lambda: reference.accesses)):
-        yield "traced", Footprint(found.read | reference.constants(), found.written, True)
+        traced = Footprint(found.read | reference.constants(), found.written, True)
+        yield "traced", _with_texels(reference, steps, traced)
         steps.give_up(_TRACE)  # Some accesses raise no callback, such as those of tensor maps.
     scrambled = Scrambler(reference, steps).footprint()
     yield "scrambled", scrambled

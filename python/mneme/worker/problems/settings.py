@@ -64,6 +64,21 @@ class ScalarProblems:
             self._problems[key] = problem
         return self._problems[key]
 
+    def missing_guard(self, setting: Setting) -> Holds | None:
+        """The condition that the setting breaks, if the recorded kernel needs whole blocks.
+
+        A kernel without a bound writes past the end of an array that ends within a block, so its
+        program has no such size. The recorded arrays are too long to show that write.
+        """
+        launched = problem_with(setting).launched(self.recorded)
+        for rule in self.rules:
+            whole, size = rule.whole_tiles, rule.scalars[0]
+            if whole and whole.holds(*self.recorded) and not whole.holds(*launched):
+                shorter = self.problem({size: size.number - 1}, follows=False)
+                if self.oracle.writes_for_every_thread(shorter):
+                    return whole
+        return None
+
     def meets(self, setting: Setting, conditions: Sequence[Condition], *, follows: bool) -> bool:
         if not conditions:
             return True

@@ -17,6 +17,7 @@ from mneme.model.problem import Problem
 from mneme.records.launch import RecordedLaunch
 from mneme.records.shape import Shape
 from mneme.replacement.formula import Formula, applied, cdiv, components_of, shape_of_components
+from mneme.replacement.model import Holds
 from mneme.worker.oracle import Oracle
 from mneme.worker.problems.scalars import Scalar, problem_with
 
@@ -31,6 +32,8 @@ class Rule(NamedTuple):
     formula: Formula
     text: str
     scalars: tuple[Scalar, ...]
+    #: That the formula rounds nothing up, if it can.
+    whole_tiles: Holds | None
 
 
 class _Evidence(IntEnum):
@@ -47,9 +50,11 @@ def _rule(component: int, scalars: Sequence[Scalar], times: int, over: int) -> R
     factors: list[Formula] = [each.read for each in scalars] + ([times] if times > 1 else [])
     formula = functools.reduce(functools.partial(applied, "*"), factors)
     text = " * ".join([each.name for each in scalars] + ([str(times)] if times > 1 else []))
+    whole = None
     if over > 1:
+        whole = Holds.of(f"{text} % {over} == 0", applied("==", applied("%", formula, over), 0))
         formula, text = applied("cdiv", formula, over), f"cdiv({text}, {over})"
-    return Rule(component, formula, text, tuple(scalars))
+    return Rule(component, formula, text, tuple(scalars), whole)
 
 
 def _round_rule(component: int, scalars: Sequence[Scalar], shape: Shape) -> Rule | None:

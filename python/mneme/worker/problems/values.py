@@ -97,6 +97,13 @@ class ValueProblems:
         fill = alterer.of([alterer.tasks(Action.FILL, self._footprint.outputs, POISONS[1])])
         return Problem(before=[[fill]] * len(TURNS), name="poison")
 
+    @cached_property
+    def other_poison(self) -> Problem:
+        """It changes the result only where an output is left unwritten."""
+        alterer = self._reference.alterer
+        flip = alterer.of([alterer.tasks(Action.FLIP, self._footprint.outputs, POISONS[1])])
+        return Problem(before=[[flip]] * len(TURNS), name="other poison")
+
     def _flipping(self, chosen: ByteSet, name: str) -> Problem:
         alterer = self._reference.alterer
         flips = [[alterer.of([alterer.tasks(Action.FLIP, chosen, POISONS[1])])]] * len(TURNS)
