@@ -246,7 +246,7 @@ class Textures(Protocol):
         """Gives them what the record's buffers hold now. Those handles then stand for nothing."""
 
     def store(self) -> None:
-        """Gives the buffers what the surfaces hold now."""
+        """Gives the buffers what they hold now."""
 
     def twin_of(self, handle: int) -> int:
         """Another handle of the same texels, which are sampled in the same way."""

@@ -16,7 +16,7 @@ _POINTER_REACH = 4096
 
 @dataclass(frozen=True)
 class Scalars:
-    """Pointers are not among them: a global moves, and a constant address gains nothing."""
+    """Pointers and handles are not among them: they change, and gain nothing as constants."""
 
     #: The values of those that are not known to change between the kernel's launches, by position.
     steady: dict[int, bytes]
@@ -47,6 +47,8 @@ def scalars_of(launch: RecordedLaunch) -> Scalars:
 
     def is_pointer(value: bytes) -> bool:
         word = int.from_bytes(value, "little", signed=True)
+        if any(each.handle == word for each in launch.context.textures):
+            return True
         return bool(np.any((starts - _POINTER_REACH <= word) & (word < stops + _POINTER_REACH)))
 
     values = {

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from mneme._support.text import encode
 from mneme.binary.elf import Variable
 from mneme.devices.cuda.attributes import SHARED_MEMORY_MODE
-from mneme.devices.cuda.driver import DriverError, attribute_of, call, cu, member, name_of
+from mneme.devices.cuda.driver import DriverError, call, cu, member, name_of
 from mneme.devices.cuda.loaded import LoadedKernel, Module
 from mneme.devices.cuda.stopwatch import Stopwatch
 from mneme.devices.interface import Launch
@@ -17,7 +18,6 @@ from mneme.devices.sequence import SequenceProgram, kernels_of
 from mneme.errors import RecordError
 from mneme.model.finding import Failure, TrialError
 from mneme.model.messages import Resources
-from mneme.model.profile import WARP_SIZE
 from mneme.model.schedule import Code
 from mneme.records.shape import Shape
 from mneme.snapshots.pieces import Bytes
@@ -157,13 +157,9 @@ class CudaKernel(LoadedKernel):
     def _occupancy(self, shape: Shape) -> float | None:
         if shape.threads > self.attribute("CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK"):
             return None
-        status, blocks = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-            self._function, shape.threads, shape.shared_mem
-        )
-        if status != cu.CUresult.CUDA_SUCCESS:
-            return None
-        threads = int(blocks) * (shape.threads + -shape.threads % WARP_SIZE)
-        return threads / attribute_of(self.device, "MAX_THREADS_PER_MULTIPROCESSOR")
+        with suppress(DriverError):
+            return self.occupancy_with(self.resident_blocks(shape), shape)
+        return None
 
     def resources(self, shape: Shape) -> Resources:
         self.module.drop_patches()

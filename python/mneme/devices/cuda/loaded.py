@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from mneme.binary.elf import MachineCode
-from mneme.devices.cuda.driver import architecture_of, call, cu, member
+from mneme.devices.cuda.driver import architecture_of, attribute_of, call, cu, member
 from mneme.devices.cuda.instructions import Instructions
+from mneme.model.profile import WARP_SIZE
 from mneme.model.races import Line
+from mneme.records.shape import Shape
 
 #: CUDA reserves so many bytes of shared memory. They come last on sm_80, and first from sm_90 on.
 _RESERVED_SHARED = 1024
@@ -42,6 +44,15 @@ class LoadedKernel:
         return int(
             call(cu.cuFuncGetAttribute, member(cu.CUfunction_attribute, name), self.function)
         )
+
+    def resident_blocks(self, shape: Shape) -> int:
+        """How many a multiprocessor holds at once. Raises DriverError."""
+        question = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return int(call(question, self.function, shape.threads, shape.shared_mem))
+
+    def occupancy_with(self, blocks: int, shape: Shape) -> float:
+        threads = blocks * (shape.threads + -shape.threads % WARP_SIZE)
+        return threads / attribute_of(self.device, "MAX_THREADS_PER_MULTIPROCESSOR")
 
     @cached_property
     def _architecture(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mneme._support.extents import Ints
 from mneme.devices.cuda.counter import with_traffic
-from mneme.devices.cuda.driver import attribute_of, call, cu
+from mneme.devices.cuda.driver import attribute_of
 from mneme.devices.cuda.function_kernels import FunctionKernels, Launched
 from mneme.devices.cuda.kernel import CudaKernel
 from mneme.devices.cuda.loaded import LoadedKernel
@@ -22,8 +22,7 @@ def _fill_of(kernel: LoadedKernel, shape: Shape, multiprocessors: int) -> Fill:
         return attribute_of(kernel.device, f"MAX_{what}_PER_MULTIPROCESSOR")
 
     kernel.module.drop_patches()  # A patched kernel has more registers.
-    question = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
-    blocks = max(int(call(question, kernel.function, shape.threads, shape.shared_mem)), 1)
+    blocks = max(kernel.resident_blocks(shape), 1)
     threads = shape.threads + -shape.threads % WARP_SIZE
     registers = kernel.attribute("CU_FUNC_ATTRIBUTE_NUM_REGS")
     shared_mem = len(kernel.static_shared) + shape.shared_mem
@@ -34,7 +33,7 @@ def _fill_of(kernel: LoadedKernel, shape: Shape, multiprocessors: int) -> Fill:
         Limit.REGISTERS: most("REGISTERS") // (threads * (registers + -registers % 8 or 1)),
         Limit.SHARED_MEMORY: most("SHARED_MEMORY") // (shared_mem + reserve or 1),
     }
-    limit, occupancy = min(room, key=room.__getitem__), blocks * threads / most("THREADS")
+    limit, occupancy = min(room, key=room.__getitem__), kernel.occupancy_with(blocks, shape)
     count = math.prod(shape.grid)
     return Fill(count, multiprocessors, blocks, limit, occupancy, registers, shared_mem)
 

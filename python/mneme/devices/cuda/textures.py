@@ -2,7 +2,8 @@
 
 A kernel then finds them wherever it keeps a handle, with nothing rewritten. The texels of a CUDA
 array lie in a buffer of the record, on which restoring, comparing and the checks work. They are
-copied into the array before each launch, and those of a surface are copied back after it.
+copied into the array before each launch, and back after it. That goes for a texture's array too,
+since an edit might use its handle as a surface's.
 """
 
 import ctypes
@@ -114,7 +115,6 @@ class CudaTextures:
             self.load(frozenset())
         except (DriverError, ValueError) as error:
             raise RecordError(f"its textures and surfaces cannot be made here: {error}") from None
-        self._written = [self._arrays[at] for at in {e.address for e in textures if e.is_surface}]
 
     def _create(self, texture: Texture) -> int:
         is_decoy = texture is _DECOY
@@ -142,5 +142,5 @@ class CudaTextures:
             call(cu.cuMemcpy3DAsync, copy, 0)
 
     def store(self) -> None:
-        for copy in (each for array in self._written for each in array.stores):
+        for copy in (each for array in self._arrays.values() for each in array.stores):
             call(cu.cuMemcpy3DAsync, copy, 0)
