@@ -112,8 +112,8 @@ class TestSurfaces:
             wrong, unwritten = (replayer.run(edit(e), iterations=1) for e in (WRONG, UNWRITTEN))
         assert (wrong.verified, unwritten.verified) == (False, False)
         assert "result differs in 960 of 960 f32 elements" in wrong.error
-        assert "40 of 960 f32 elements, from index 200 on" in unwritten.error
-        with mneme.Replayer(instance, ignore="witness", atol={"f32": 2}) as replayer:
+        assert "result[200] is nan" in unwritten.error
+        with mneme.Replayer(instance, ignore="witness", atol=1) as replayer:
             tolerated = replayer.run(edit(WRONG), iterations=1, skip_checks=["inputs", "sizes"])
         assert tolerated.verified, tolerated.error
 

@@ -165,6 +165,17 @@ def test_a_failure_on_a_reachable_capture_suggests_a_full_one(app, records):
     assert replay(records)[0]["verified"]
 
 
+@pytest.mark.parametrize("kind", ["texture", "heap", "untracked"])
+def test_a_full_capture_is_not_advised_where_it_would_lack_as_much(app, records, kind):
+    record(records, [app, "offset"])
+    with editing(only_kernel(records).path) as (_, instance):
+        instance["Hazards"] = {kind: "it lacks something"}
+    (result,) = replay(records, status=1)
+    assert "likely cause: it lacks something" in result["error"]
+    assert "--capture-mode" not in result["error"]
+    assert ("record the program again" in result["error"]) == (kind == "texture")
+
+
 def test_hazards_are_listed_and_named_only_in_a_failure(moody):
     with editing(moody) as (_, instance):
         instance["Hazards"] = {"texture": "it reads a texture", "peer": "it reads peer memory"}
@@ -178,11 +189,12 @@ def test_hazards_are_listed_and_named_only_in_a_failure(moody):
     ]
 
 
-def test_a_kernel_whose_output_is_not_recorded_is_never_verified(moody):
+@pytest.mark.parametrize("kind", ["surface-write", "foreign-texture"])
+def test_a_kernel_whose_output_is_not_recorded_is_never_verified(moody, kind):
     with editing(moody) as (_, instance):
-        instance["Hazards"] = {"surface-write": "it writes a surface"}
+        instance["Hazards"] = {kind: "it writes a surface"}
     (result,) = replay(moody, status=1)
-    assert result["error"] == "it cannot be verified: it writes a surface"
+    assert lines_of(result["error"])[0] == "it cannot be verified: it writes a surface"
 
 
 def test_a_hang_of_a_killed_program_times_out_and_says_so(app, records):

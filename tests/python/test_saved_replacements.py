@@ -110,9 +110,9 @@ def test_the_digest_of_a_cubins_code_never_changes():
             "was edited after it was verified",
         ),
         (
-            lambda whole, _: whole.update(Version=4),
+            lambda whole, _: whole.update(Version=5),
             True,
-            "has version 4, and this Mneme reads up to 3",
+            "has version 5, and this Mneme reads up to 4",
         ),
         (lambda whole, _: whole.update(Cases=[]), True, r"is damaged: .*\$.Cases"),
         (lambda _, case: case["Code"].update(Sha256="../../x"), True, "is damaged: .*Sha256"),

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <deque>
 #include <optional>
+#include <sys/mman.h>
 #include <utility>
 
 namespace mneme::recorder {
@@ -12,6 +13,10 @@ namespace {
 
 /// Slots beyond one for each thread, so that copying runs ahead.
 constexpr std::size_t SpareSlots = 4;
+/// The bus is idle from the end of a wait to the next copy. It must be below SpareSlots.
+constexpr std::size_t CopiesPerWait = 3;
+/// MADV_POPULATE_WRITE, which older headers lack. Linux before 5.14 refuses it, which does no harm.
+constexpr int PopulatePages = 23;
 /// This many keep up with the bus. The thread that copies is then the limit, and is 10% slower if
 /// it has to share its CPU with another.
 constexpr unsigned MostConsumers = MostThreads - 1;
@@ -74,8 +79,14 @@ void streamThroughRing(Device &device, std::span<const Extent> pieces,
   const bool threadsCopy = device.isReadableByAnyThread();
   Queue<Batch> filled;
   Queue<char *> free;
+  std::vector<char *> memory(wanted == 0 ? 0 : std::min(batches.size(), wanted + SpareSlots));
+  for (std::size_t index = 0; index < memory.size(); ++index)
+    memory[index] = device.Device::slot(index);
   ThreadGroup threads(static_cast<unsigned>(wanted), [&](unsigned lane) {
     const CloseOnExit<char *> stopsTheCopying{&free};
+    // Most of the cost of a new slot is that of its pages, which the threads fetch side by side.
+    for (std::size_t index = lane; index < memory.size(); index += wanted)
+      ::madvise(memory[index], Device::SlotSize, PopulatePages);
     while (const std::optional<Batch> batch = filled.pop(true)) {
       if (threadsCopy)
         device.gather(batch->pieces, batch->bytes);
@@ -86,7 +97,12 @@ void streamThroughRing(Device &device, std::span<const Extent> pieces,
   {
     const CloseOnExit<Batch> endsTheThreads{&filled};
     std::size_t slots = 0;
-    const Batch *copied = nullptr;
+    std::vector<Batch> copying;
+    std::vector<Batch> copied;
+    const auto handOver = [&] {
+      for (const Batch &each : std::exchange(copied, {}))
+        filled.push(each);
+    };
     for (Batch &batch : batches) {
       // Slots are costly to make, so one is added only when none is free.
       const bool ringIsFull = slots == threads.size() + SpareSlots;
@@ -103,13 +119,15 @@ void streamThroughRing(Device &device, std::span<const Extent> pieces,
       } else {
         // Waking a thread takes a third as long as a copy, so it is done while the next copy runs.
         device.startGather(batch.pieces, batch.bytes);
-        if (const Batch *previous = std::exchange(copied, &batch))
-          filled.push(*previous);
-        device.finishGather();
+        handOver();
+        copying.push_back(batch);
+        if (copying.size() == CopiesPerWait || &batch == &batches.back()) {
+          device.finishGather();
+          copied.swap(copying);
+        }
       }
     }
-    if (copied != nullptr)
-      filled.push(*copied);
+    handOver();
   }
   threads.join();
 }

@@ -55,6 +55,7 @@ SnapshotStore::Stored SnapshotStore::store(const DeviceState &state, Scanner &sc
   stored.keepsCollectionOut = std::make_unique<WritingClaim>(storeIn(directory_));
   try {
     writer_.refresh();
+    writer_.expectClaims(state.capturedBytes / ChunkSize);
     // Of several chunks with one digest, only one is copied. If it has changed since the scan, it
     // no longer stands for the others.
     if (!copyMissing(manifest, device, Alike::CopyOne, stored.traffic.copied))

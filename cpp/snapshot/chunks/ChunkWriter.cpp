@@ -56,6 +56,11 @@ void ChunkWriter::write(Lane &lane, std::string_view bytes, std::uint64_t offset
   writeAt(lane.file->get(), bytes, offset, path);
 }
 
+void ChunkWriter::expectClaims(std::size_t count) {
+  if (known_.size() + count > known_.bucket_count())
+    known_.reserve(2 * (known_.size() + count));
+}
+
 bool ChunkWriter::claim(const ChunkKey &key) {
   const std::scoped_lock lock(mutex_);
   return !key.isZeros() && known_.insert(key).second;

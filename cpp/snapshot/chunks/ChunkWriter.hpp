@@ -5,6 +5,7 @@
 #include "snapshot/chunks/Packs.hpp"
 
 #include <array>
+#include <memory_resource>
 #include <mutex>
 #include <optional>
 
@@ -30,6 +31,8 @@ public:
   [[nodiscard]] bool lacks(const ChunkKey &key) const {
     return !key.isZeros() && !known_.contains(key);
   }
+  /// Speeds up that many further claims. No other thread may be using the writer.
+  void expectClaims(std::size_t count);
   /// Whether the store lacked the chunk. The caller must then add it, or release it.
   bool claim(const ChunkKey &key);
   void release(const ChunkKey &key);
@@ -66,7 +69,8 @@ private:
   /// The collection that the last refresh() found under way.
   std::string collection_;
   std::mutex mutex_; ///< Guards known_ and ownPacks_ while threads add chunks.
-  ChunkSet known_;
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unordered_set<ChunkKey, ChunkKey::Hash> known_{&pool_};
   /// The packs that hold the known chunks.
   std::vector<Pack> reliedOn_;
 };

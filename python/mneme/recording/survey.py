@@ -109,8 +109,6 @@ class Survey:
                 steps = tuple((each["name"], _shape_in(each)) for each in found["steps"])
                 chains.append(SurveyedChain(steps, found["count"], found["typical"]))
             for name, row in ((k["name"], row) for k in process["kernels"] for row in k["shapes"]):
-                if not row["totals"]:  # The process ended before its times came.
-                    continue
                 if name not in kernels:
                     kernels[name] = SurveyedKernel(name, decode(_core.demangle(encode(name))))
                 kernel, shape = kernels[name], _shape_in(row)
@@ -125,7 +123,9 @@ class Survey:
                 if row["middle"] is not None:
                     own = sum(launches for _, launches, _ in row["totals"]), row["middle"]
                     kernel.middles[shape] = max(own, kernel.middles.get(shape, own))
-        return cls(sorted(kernels.values(), key=lambda each: -each.nanoseconds.total()), chains)
+        # A process may have ended before a kernel's times came.
+        timed = (each for each in kernels.values() if each.launches)
+        return cls(sorted(timed, key=lambda each: -each.nanoseconds.total()), chains)
 
     @property
     def recordable(self) -> list[SurveyedKernel]:

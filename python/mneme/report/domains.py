@@ -14,14 +14,14 @@ def _of_pointers(domain: Domain) -> Iterator[str]:
     by_alignment: dict[int, list[str]] = {}
     for name, alignment in domain.alignments.items():
         by_alignment.setdefault(alignment, []).append(name)
+    by_alignment.pop(1, None)
     if domain.apart and [*by_alignment.values()] == [domain.apart]:
         yield f"{listed(domain.apart)} are apart and aligned to {next(iter(by_alignment))} bytes"
         return
     if domain.apart:
         yield f"{listed(domain.apart)} are apart"
     for alignment, names in by_alignment.items():
-        if alignment > 1:
-            yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {alignment} bytes"
+        yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {alignment} bytes"
 
 
 def describe_domain(domain: Domain) -> str:

@@ -74,7 +74,7 @@ class ScalarProblems:
         for rule in self.rules:
             whole, size = rule.whole_tiles, rule.scalars[0]
             if whole and whole.holds(*self.recorded) and not whole.holds(*launched):
-                shorter = self.problem({size: size.number - 1}, follows=False)
+                shorter = self.problem({size: size.number // 2}, follows=False)
                 if self.oracle.writes_for_every_thread(shorter):
                     return whole
         return None
