@@ -8,6 +8,7 @@ nav:
   - Tasks:
       - recording.md
       - programs.md
+      - textures.md
       - hunting.md
       - records.md
       - verification.md
@@ -36,6 +37,8 @@ nav:
       - Architecture: dev/architecture.md
       - Formats: dev/formats.md
       - Testing: dev/testing.md
+      - dev/methods.md
+      - dev/accuracy.md
 validation:
   links:
     anchors: warn
