@@ -6,9 +6,10 @@
 namespace mneme::recorder::cuda {
 namespace {
 
-/// Linux and the driver put nothing at these addresses by themselves.
-constexpr std::uint64_t HomeOfArrays = std::uint64_t{0x2B7D} << 32;
-constexpr std::uint64_t EndOfArrays = std::uint64_t{0x30} << 40;
+/// Linux maps nothing here by itself. Its bottom-up layout starts at 0x2AAAAAAAB000, and with an
+/// unlimited stack its top-down one starts at 0x155555556000.
+constexpr std::uint64_t HomeOfArrays = std::uint64_t{0x277D} << 32;
+constexpr std::uint64_t EndOfArrays = std::uint64_t{0x2A} << 40;
 /// Arrays start at multiples of this, and lie at least this far apart.
 constexpr std::uint64_t ArraySpacing = std::uint64_t{64} << 10;
 
@@ -25,6 +26,7 @@ struct Rows {
 };
 
 Array::Level levelOf(const Driver &driver, CUarray handle) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver sets it.
   Array::Level level{.handle = handle, .descriptor = {}};
   MNEME_CUDA_CALL(driver, cuArray3DGetDescriptor, &level.descriptor, handle);
   return level;
@@ -45,7 +47,7 @@ void readLevel(const Driver &driver, const Array::Level &level, std::size_t star
   const std::size_t first = start / rows.size;
   const std::size_t end = (stop + rows.size - 1) / rows.size;
   std::vector<char> bytes((end - first) * rows.size);
-  CUDA_MEMCPY3D copy{};
+  CUDA_MEMCPY3D copy{}; // NOLINT(bugprone-invalid-enum-default-initialization): set below.
   copy.srcMemoryType = CU_MEMORYTYPE_ARRAY;
   copy.srcArray = level.handle;
   copy.dstMemoryType = CU_MEMORYTYPE_HOST;

@@ -18,8 +18,8 @@ Json describeTexels(const char *kind, CUarray_format format, unsigned channels, 
 
 Json describeArray(const Arrays::Part &part) {
   Json levels = Json::array();
-  for (const auto &[handle, level] : part.array->levels)
-    levels.push_back({level.Width, level.Height, level.Depth});
+  for (const Array::Level &level : part.array->levels)
+    levels.push_back({level.descriptor.Width, level.descriptor.Height, level.descriptor.Depth});
   const CUDA_ARRAY3D_DESCRIPTOR &first = part.array->levels.front().descriptor;
   Json fields = describeTexels(part.array->isMipmapped ? "mipmap" : "array", first.Format,
                                first.NumChannels, std::move(levels));
