@@ -65,12 +65,14 @@ def test_trimmed_and_inline_records_replay(recorded, records):
     assert errors_of([*instances(records), by_name(inline)["sampleAll"]]) == [""] * 3
 
 
-def test_handles_in_a_global_and_in_memory_serve_a_replacement(program, recorded):
+def test_a_kernel_with_handles_in_memory_is_verified_but_left_alone(program, recorded):
     own = mneme.Variant(GPU_PROGRAMS / "textures.cu")
     with mneme.Replayer(by_name(recorded("kinds"))["sampleAll"]) as replayer:
         result = replayer.run(own, iterations=1, save="fast")
     assert result.verified, result.error
-    assert "replaced 1 of 1 launch" in expect_replaced(0, "fast", program, "kinds")
+    said = expect_replaced(0, "fast", program, "kinds")
+    assert "replaced 0 of 1 launch" in said
+    assert "lies in an array, where it cannot be checked" in said
 
 
 class TestLinearMemory:

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import mneme
 from mneme.binary.signature.model import CType, pointer_to
@@ -11,8 +12,9 @@ from mneme.errors import UnfitError
 from mneme.planning.matching import match
 from mneme.planning.values import Declared, RecordedValues
 from mneme.records.model import launch_of
-from mneme.replacement.store import open_replacement
+from mneme.replacement.store import open_replacement, write_replacement
 from mneme.rules.policy import ComparePolicy
+from mneme.running.instructions import instructions_for, targets_of
 from support import FIXTURES, copy_fixture, editing, instances, only_kernel, run_mneme
 
 POINTER = Declared("", pointer_to(CType("float")), 8)
@@ -68,3 +70,17 @@ def test_a_stored_replacement_watches_both_and_takes_the_texels():
     (case,) = manifest.cases
     assert (manifest.version, [each.argument for each in case.original.textures]) == (4, [2, 3])
     assert [type(each).__name__ for each in case.pieces] == ["Texels", "Copied"]
+
+
+@pytest.mark.parametrize("is_in_memory", [False, True])
+def test_a_launch_is_left_alone_if_a_handle_cannot_be_read(tmp_path, is_in_memory):
+    stored = FIXTURES / "replacement_4"
+    (case,) = open_replacement(stored).manifest.cases
+    first, second = case.original.textures
+    textures = first, replace(second, handle=2) if is_in_memory else second
+    case = replace(case, original=replace(case.original, textures=textures))
+    code = {each.name: each.read_bytes() for each in (stored / "code").iterdir()}
+    write_replacement(tmp_path / "fast", [case], code)
+    (target,) = targets_of([open_replacement(tmp_path / "fast")])
+    (told,) = instructions_for(target, 0, tmp_path)["cases"]
+    assert ("lies in an array" in told["obstacle"]) if is_in_memory else told["obstacle"] is None

@@ -210,6 +210,9 @@ def _obstacle(target: Target, case: Case, linkage: Linkage | None) -> str | None
             "it was saved without the scalars and pointers that it was verified for; record the "
             f"program, and save it again with `{saving_again(target.replacement, 'RECORDS')}`"
         )
+    # The recorded handle may stand for an object that this launch does not use.
+    if any(is_constant(each.handle) for each in case.original.textures):
+        return "the handle of a texture or a surface lies in an array, where it cannot be checked"
     return None
 
 
