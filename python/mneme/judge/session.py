@@ -154,17 +154,24 @@ class Session:
         self.supervisor.reopen(self.record, self.timeout)
         return True
 
-    def _ask(self, trial: Trial, *, is_fresh: bool = False) -> TrialReport:
+    def _for_worker(self, trial: Trial) -> Trial:
+        known = replace(self.knowledge, footprint=None)
+        return replace(trial, keeps_actual=self._keeps_outputs, known=known)
+
+    def _ask(
+        self, trial: Trial, next_trial: Trial | None = None, *, is_fresh: bool = False
+    ) -> TrialReport:
         step = trial.schedule.step
         code = step.code
-        known = replace(self.knowledge, footprint=None)
         try:
             self._regions = self.supervisor.regions(self.timeout)
             # The first call of a function or a launcher may load libraries and compile kernels.
             timeout = self._first_timeout if step.chooses_launches else self.timeout
-            own = replace(trial, keeps_actual=self._keeps_outputs, known=known)
             report: TrialReport = self.supervisor.ask(
-                own, max(timeout, self.timeout), patience=self.patience
+                self._for_worker(trial),
+                max(timeout, self.timeout),
+                patience=self.patience,
+                next_trial=next_trial and self._for_worker(next_trial),
             )
             if not trial.is_candidate and self._add_outputs(report.outputs):
                 return self._ask(trial)
@@ -192,12 +199,13 @@ class Session:
             self.supervisor.retire(gently=not is_spoilt)
         return report
 
-    def attempt(self, trial: Trial) -> TrialReport:
+    def attempt(self, trial: Trial, next_trial: Trial | None = None) -> TrialReport:
         """Has the worker run it. A worker that is lost or spoilt is replaced.
 
         If one is lost on a harder problem, the next runs the trial again, and knows of that.
+        `next_trial` is as for `Supervisor.ask`.
         """
-        while (report := self._ask(trial)).step and report.failure:
+        while (report := self._ask(trial, next_trial)).step and report.failure:
             if report.failure.of_baseline:
                 self._note_loss(report.step, report.failure)
                 remember(self.launch, self.knowledge)

@@ -17,6 +17,7 @@ from mneme.model.messages import (
     AddressTakenError,
     Diagnose,
     Examine,
+    Next,
     Open,
     Prepare,
     Ready,
@@ -55,6 +56,8 @@ class _Worker:
     #: The answer to the last of those requests, once it has come.
     regions: Regions | None = None
     is_prepared: bool = False
+    #: The trial that it has started on, although nobody waits for the answer yet.
+    next_trial: Trial | None = None
 
 
 class Supervisor:
@@ -177,12 +180,23 @@ class Supervisor:
         timeout: float,
         on_knowledge: Callable[[Knowledge], None] | None = None,
         patience: float = math.inf,
+        next_trial: Trial | None = None,
     ) -> Any:
-        """The seconds are as for `WorkerProcess.answer`."""
+        """The seconds are as for `WorkerProcess.answer`.
+
+        If the job is a trial that passes, the worker goes on to `next_trial`. That must then be
+        the next job that is asked of it.
+        """
         with self._watching():
             worker = self._opened(timeout)
-            worker.process.send(job)
+            if worker.next_trial:
+                assert job == worker.next_trial
+            else:
+                worker.process.send(job)
+            if next_trial:
+                worker.process.send(Next(next_trial))
             answer = worker.process.answer(timeout, on_knowledge, patience)
+        worker.next_trial = next_trial if next_trial and not answer.failure else None
         worker.is_prepared |= type(job) is Prepare
         return answer
 
@@ -190,7 +204,8 @@ class Supervisor:
         """Ends the worker. Only one that is idle is ended `gently`."""
         worker, self._worker = self._worker, None
         if worker:
-            worker.process.close(gently=gently and worker.regions is not None)
+            is_idle = worker.regions is not None and not worker.next_trial
+            worker.process.close(gently=gently and is_idle)
 
     def kill(self) -> None:
         """Any thread may call it, to end a trial that is under way and refuse further ones."""

@@ -115,20 +115,26 @@ def _sameness(session: Session, plan: Plan, report: TrialReport, is_edit: bool) 
     return [Note.SAME_VARIANT_CODE() if is_edit else Note.SAME_CODE()]
 
 
-def _run(session: Session, request: Request, plan: Plan) -> Judged:
-    refusal, is_edit = session.refusal(request.checks), request.variant is not None
-    trial = Trial(
+def trial_of(request: Request, plan: Plan) -> Trial:
+    return Trial(
         plan.schedule,
         request.timing,
-        is_candidate=not refusal,
+        is_candidate=True,
         checks=request.checks,
-        is_edit=is_edit,
+        is_edit=request.variant is not None,
         is_shown=not request.checks.is_brief,
         premises=plan.premises,
     )
+
+
+def _run(session: Session, request: Request, plan: Plan, next_trial: Trial | None = None) -> Judged:
+    trial = trial_of(request, plan)
+    if refusal := session.refusal(request.checks):
+        trial, next_trial = replace(trial, is_candidate=False), None
     diagnose = partial(session.supervisor.ask, Diagnose(trial), session.timeout)
-    report = with_trimming_blamed(session.attempt(trial), session.launch, diagnose)
-    result = session.result(report, trial, plan, refusal, _sameness(session, plan, report, is_edit))
+    report = with_trimming_blamed(session.attempt(trial, next_trial), session.launch, diagnose)
+    sameness = _sameness(session, plan, report, trial.is_edit)
+    result = session.result(report, trial, plan, refusal, sameness)
     return Judged(request, result, plan, trial, report.globals, report.admission)
 
 
@@ -145,9 +151,14 @@ def _explained(session: Session, judged: Judged) -> Judged:
     return judged
 
 
-def run_plan(session: Session, request: Request, plan: Plan) -> Judged:
-    """A candidate that the record cannot judge still runs, to show whether it faults."""
-    judged = _run(session, request, plan)
+def run_plan(
+    session: Session, request: Request, plan: Plan, next_trial: Trial | None = None
+) -> Judged:
+    """A candidate that the record cannot judge still runs, to show whether it faults.
+
+    `next_trial` is as for `Supervisor.ask`. Only a brief trial can have one.
+    """
+    judged = _run(session, request, plan, next_trial)
     if not judged.result.verified and plan.fallback:
         other = _run(session, request, plan.fallback)
         judged = other if other.result.verified else judged

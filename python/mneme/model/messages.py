@@ -4,6 +4,7 @@
     Open     is answered by the record's Regions. It closes the record that was open.
     Prepare  is answered by Prepared. It comes before a record's first candidate.
     Trial    is answered by a TrialReport.
+    Next     is answered as its Trial is, or not at all.
     Narrow   is answered by Needed.
     Measure  is answered by a Footprint.
     Diagnose is answered by an address, or 0.
@@ -129,6 +130,16 @@ class Trial:
     known: Knowledge = field(default_factory=Knowledge)
     #: How the candidate has ended earlier workers, by the names of those steps.
     faults: dict[str, Finding] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Next:
+    """A trial that is sent before the last one is answered, so that the worker is never idle.
+
+    The worker drops it if that last trial fails, since the caller may then have more to ask.
+    """
+
+    trial: Trial
 
 
 @dataclass(frozen=True)

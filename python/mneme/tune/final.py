@@ -57,10 +57,9 @@ class Final:
         #: The winner as a replacement. It is empty if the winner is the recorded launch.
         self.drafts = Drafts()
 
-    def _measure(
-        self, index: int, stage: Stage = Stage.FINALIST, drafts: Drafts | None = None
-    ) -> Outcome:
-        return self._trials.run(self._numbers.get(index), index, self._timing, stage, drafts)
+    def _measure(self, index: int, stage: Stage = Stage.FINALIST) -> Outcome:
+        entry = self._trials.entry(self._numbers.get(index), index, self._timing, stage)
+        return self._trials.run(entry, self.drafts)
 
     def _finalists(self, found: Mapping[int, float]) -> list[Outcome]:
         """Those that are verified again, the fastest first. One that cannot win is passed over."""
@@ -90,9 +89,9 @@ class Final:
 
     def _crown(self, index: int) -> Outcome:
         """The measurement that chose the winner is biased in its favour, so this is a new one."""
-        self.drafts, is_changed = Drafts(), self._space.is_changed(index)
-        outcome = self._measure(index, Stage.WINNER, self.drafts if is_changed else None)
-        if not outcome.speedup or not is_changed:
+        self.drafts = Drafts()
+        outcome = self._measure(index, Stage.WINNER)
+        if not outcome.speedup or not self._space.is_changed(index):
             return outcome
         self.elsewhere = self._verify_elsewhere(outcome.params, self.drafts)
         if not self.elsewhere.failure:

@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from mneme.building.builder import NO_LLVM
 from mneme.errors import InputError, MachineError, MnemeError
 from mneme.judge.engine import Engine
 from mneme.judge.saving.drafts import Drafts
 from mneme.judge.session import Session, patience_for
-from mneme.judge.trials import judge, plan_for, run_plan
+from mneme.judge.trials import judge, plan_for, run_plan, trial_of
 from mneme.judge.verdict import result_of_error, result_without_trial
-from mneme.model.checks import Checks
 from mneme.model.config import Config, config_json
 from mneme.model.finding import Failure
+from mneme.model.messages import Trial
 from mneme.model.pipeline import DEFAULT_PIPELINE
 from mneme.model.request import Request
 from mneme.model.result import ReplayResult, Status, result_json
@@ -48,6 +48,16 @@ class Stage(Enum):
     TRIAL = auto()
     FINALIST = auto()
     WINNER = auto()
+
+
+class Entry(NamedTuple):
+    """A point that is compiled, and ready to run."""
+
+    #: As an Outcome's `trial`.
+    number: int | None
+    point: Point
+    #: For each instance, as `Trials.plan` gives them. Only the first instance is sanitized.
+    planned: list[tuple[Request, Plan | ReplayResult]]
 
 
 class Trials:
@@ -220,62 +230,65 @@ class Trials:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    def _judge(
-        self,
-        planned: list[tuple[Request, Plan | ReplayResult]],
-        timing: Timing,
-        checks: Checks,
-        drafts: Drafts | None,
-    ) -> list[ReplayResult]:
-        """Up to the first that is not verified. Only the first instance is sanitized."""
-        results = list[ReplayResult]()
-        if checks.is_brief:
+    def entry(self, number: int | None, index: int, timing: Timing, stage: Stage) -> Entry:
+        """Compiles a point. Any thread may call it. Raises InputError and MachineError."""
+        is_brief = stage is Stage.TRIAL
+        is_for_saving = stage is Stage.WINNER and self.space.is_changed(index)
+        if is_brief:
             timing = replace(timing, rival=self._best, precision=_PRECISION_OF_TRIALS)
         else:
             timing = replace(timing, precision=_PRECISION_OF_FINALISTS)
+        point, planned = self.space.point(index), []
+        for member in range(len(self.members)):
+            sanitizes = self._checks.sanitizes_winner and is_for_saving and not member
+            checks = replace(
+                self._checks, is_brief=is_brief, is_for_saving=is_for_saving, sanitizes=sanitizes
+            )
+            request, plan = self.plan(point, member)
+            planned.append((replace(request, timing=timing, checks=checks), plan))
+        return Entry(number, point, planned)
+
+    def _judge(
+        self, entry: Entry, drafts: Drafts | None, next_trial: Trial | None
+    ) -> list[ReplayResult]:
+        """Up to the first that is not verified."""
+        results = list[ReplayResult]()
         with self._engine.station() as station:
             try:
-                for member, (request, plan) in zip(self.members, planned, strict=True):
+                for member, (request, plan) in zip(self.members, entry.planned, strict=True):
                     if isinstance(plan, ReplayResult):
                         return [*results, plan]
                     session = station.session(member)
-                    judged = run_plan(session, replace(request, timing=timing, checks=checks), plan)
+                    judged = run_plan(session, request, plan, next_trial)
                     results.append(judged.result)
-                    checks = replace(checks, sanitizes=False)
                     if not judged.result.verified:
                         break
-                    if drafts:
+                    if drafts and request.checks.is_for_saving:
                         drafts.add(session, member.instance, judged)
             except MachineError as error:  # The baseline ran, so this trial asks too much.
                 results.append(result_without_trial(Failure.OUT_OF_RESOURCES(reason=str(error))))
         return results
 
+    def _trial_ahead(self, entry: Entry | None) -> Trial | None:
+        """With several workers, the next trial may be another's."""
+        if not entry or self.devices > 1 or self.members[1:]:
+            return None
+        ((request, plan),) = entry.planned
+        return trial_of(request, plan) if isinstance(plan, Plan) else None
+
     def run(
-        self,
-        number: int | None,
-        index: int,
-        timing: Timing,
-        stage: Stage,
-        drafts: Drafts | None = None,
+        self, entry: Entry, drafts: Drafts | None = None, following: Entry | None = None
     ) -> Outcome:
         """Any thread may call it. Raises InputError and MachineError.
 
-        `drafts` gets each instance on which the point is verified.
+        `drafts` gets each instance on which a winner is verified. A worker may start on the
+        `following` entry at once, so that must be the next to be run.
         """
-        checks = replace(
-            self._checks,
-            is_brief=stage is Stage.TRIAL,
-            is_for_saving=drafts is not None,
-            sanitizes=self._checks.sanitizes_winner and drafts is not None,
-        )
-        point = self.space.point(index)
-        planned = [self.plan(point, member) for member in range(len(self.members))]
-        results = self._judge(planned, timing, checks, drafts)
-        recorded = self.members[0].record.launch.shape
-        config = config_json(planned[0][0].config, recorded, results[0].shape)
+        results = self._judge(entry, drafts, self._trial_ahead(following))
+        (request, plan), recorded = entry.planned[0], self.members[0].record.launch.shape
+        config = config_json(request.config, recorded, results[0].shape)
         together = combined(self.members, self._baseline_times, results)
-        if checks.is_brief and not self.members[1:]:
+        if request.checks.is_brief and not self.members[1:]:
             self._best = max(self._best, together[1] or 0)
-        return Outcome(
-            number, results[-1].status, point, config, *together, code_key(planned[0][1])
-        )
+        status = results[-1].status
+        return Outcome(entry.number, status, entry.point, config, *together, code_key(plan))

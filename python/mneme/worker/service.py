@@ -15,10 +15,12 @@ from mneme.model.messages import (
     Examine,
     Measure,
     Narrow,
+    Next,
     Open,
     Prepare,
     StaleWorkerError,
     Start,
+    TrialReport,
 )
 from mneme.worker.measurement import flush_output, silence, watch_for_suspensions
 from mneme.worker.memory.transfers import Uploader
@@ -39,8 +41,12 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
     uploader = Uploader(device)
     connection.send(device.ready)
     runner = None
+    answer: object = None
     while job := connection.recv():
-        answer: object
+        if isinstance(job, Next):
+            if isinstance(answer, TrialReport) and answer.failure:
+                continue
+            job = job.trial
         if isinstance(job, Open):
             if runner:
                 runner.close()
