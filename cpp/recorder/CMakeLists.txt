@@ -1,6 +1,7 @@
 # The recorder links its own copy of the snapshot code, so that it depends on the application's
 # libmnemert only through RecorderLink.hpp.
 add_library(mneme_recorder_core STATIC
+  Capture.cpp
   ChainFinder.cpp
   Config.cpp
   LoadedObject.cpp

@@ -1,7 +1,6 @@
 #include "recorder/Recorder.hpp"
 
 #include "binary/Hash.hpp"
-#include "recorder/hunt/NanSearch.hpp"
 #include "recorder/sequence/Sequences.hpp"
 
 #include <nlohmann/json.hpp>
@@ -223,7 +222,7 @@ ClosedGate Recorder::closeGate(const Device &device) {
 std::unique_ptr<Capture> Recorder::capture(const Choice &choice, const Launch &launch,
                                            Device &device) noexcept {
   try {
-    return capturePrologue(choice, launch, device);
+    return std::make_unique<Capture>(*this, choice, launch, device);
   } catch (const std::exception &error) {
     drop(choice, error);
     return nullptr;
@@ -238,56 +237,13 @@ std::unique_ptr<Capture> Recorder::beginCapture(Kernel &kernel, const Launch &la
     return nullptr;
   try {
     ClosedGate gate = closeGate(device);
-    std::unique_ptr<Capture> capture = capturePrologue(*choice, launch, device);
-    capture->gate = std::move(gate);
+    auto capture = std::make_unique<Capture>(*this, *choice, launch, device);
+    capture->hold(std::move(gate));
     return capture;
   } catch (const std::exception &error) {
     drop(*choice, error);
     return nullptr;
   }
-}
-
-std::unique_ptr<Capture> Recorder::capturePrologue(const Choice &choice, const Launch &launch,
-                                                   Device &device) {
-  Kernel &kernel = *choice.kernel;
-  auto capture = std::make_unique<Capture>();
-  capture->choice = choice;
-  capture->device = &device;
-  // Memory allocated after this point may not be usable yet, and the launch cannot know of it.
-  MemoryView memory = allocations_->view(kernel.identity.vendor);
-  device.synchronize();
-  const auto start = std::chrono::steady_clock::now();
-  Scanner scanner(device);
-  capture->state =
-      DeviceState::find(launch, std::move(memory), python_, config_.captureAll, scanner);
-  Json fields = describeShape(launch.shape());
-  fields.update(capture->state.describe());
-  fields["Launch"] = launch.details();
-  LaunchOrigin origin = LaunchOrigin::of(launch);
-  origin.frames = python_.frames;
-  if (origin.views.empty() && !origin.label.empty()) // Kokkos passes large functors in a global.
-    for (const NamedArray &view : capture->state.views)
-      origin.views.push_back(view.name);
-  if (origin != LaunchOrigin{})
-    fields["Origin"] = origin.toJson();
-  if (choice.sample)
-    fields["Sample"] = {{"Process", fileName_},
-                        {"Replacement", choice.sample->replacement},
-                        {"Number", choice.sample->number},
-                        {"Scalars", choice.sample->scalars}};
-
-  const SnapshotStore::Stored stored = takeSnapshot(*capture, scanner);
-  OutputFile file(journal_.freshSnapshotPath());
-  writePrologue(stored.snapshot, file);
-  file.finish();
-  capture->prologue = config_.sharedStore ? stored.snapshot : readSnapshot(file.path());
-  capture->instance =
-      journal_.begin(kernel.identity, launch.portableCode().get(), choice.claim, fields);
-  capture->instance.bytes += stored.traffic.stored;
-  report_.started(kernel.identity.demangledName, capture->instance.bytes);
-  reportTotals();
-  reportCost("prologue", *capture, stored.traffic, start);
-  return capture;
 }
 
 void Recorder::awaitWork(Device &device, Outcome outcome) {
@@ -308,63 +264,11 @@ void Recorder::awaitWork(Device &device, Outcome outcome) {
 }
 
 Json Recorder::awaitKernel(const Capture &capture, Outcome outcome) {
-  awaitWork(*capture.device, outcome);
+  awaitWork(capture.device(), outcome);
   Json fields = Json::object();
-  if (const auto time = capture.device->takeKernelTime())
+  if (const auto time = capture.device().takeKernelTime())
     fields["Nanoseconds"] = time->count();
   return fields;
-}
-
-bool Recorder::isOffender(const Capture &capture, Json &fields) {
-  if (!config_.huntsNan || hasOffender_)
-    return false;
-  const std::string &name = capture.choice.kernel->identity.demangledName;
-  Scanner scanner(*capture.device);
-  const Manifest after = capture.state.digest(scanner);
-  const auto [made, passedNanOn] =
-      NanSearch(name, capture.state, *capture.prologue.manifest, after, *capture.device,
-                journal_.directory(), config_.nanTypes)
-          .run();
-  if (passedNanOn)
-    report_.passedNanOn(name);
-  if (made)
-    fields["NonFinite"] = {{"Address", toString(made->address)}, {"DType", made->typeName()}};
-  return made.has_value();
-}
-
-void Recorder::captureEpilogue(const Capture &capture, const Json &fields) {
-  const auto start = std::chrono::steady_clock::now();
-  Scanner scanner(*capture.device);
-  const SnapshotStore::Stored stored = takeSnapshot(capture, scanner);
-  OutputFile file(journal_.freshSnapshotPath());
-  writeEpilogue(stored.snapshot, capture.prologue, config_.epilogueFormat, file);
-  file.finish();
-  journal_.complete(capture.choice.kernel->identity, capture.instance, fields);
-  report_.completed(file.size() + stored.traffic.stored);
-  reportCost("epilogue", capture, stored.traffic, start);
-}
-
-SnapshotStore::Stored Recorder::takeSnapshot(const Capture &capture, Scanner &scanner) {
-  if (config_.sharedStore)
-    return store_.store(capture.state, scanner, *capture.device);
-  config_.reserve.expectRoomFor(capture.state.capturedBytes);
-  return {.keepsCollectionOut = nullptr,
-          .snapshot = capture.state.live(*capture.device),
-          .traffic = {}};
-}
-
-void Recorder::reportCost(const char *role, const Capture &capture, const Traffic &traffic,
-                          std::chrono::steady_clock::time_point start) {
-  if (config_.verbosity < Verbosity::Debug)
-    return;
-  const auto taken = (std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1);
-  std::string line = std::string(role) + ": " + std::to_string(taken) + " us, " +
-                     std::to_string(capture.state.capturedBytes) + " bytes captured";
-  if (config_.sharedStore)
-    line += ", " + std::to_string(traffic.scannedOnDevice) + " digested on the GPU, " +
-            std::to_string(traffic.copied) + " copied, " + std::to_string(traffic.stored) +
-            " stored";
-  report_.debug(line);
 }
 
 void Recorder::keep(const Choice &choice, const Journal::Instance &instance) {
@@ -374,46 +278,46 @@ void Recorder::keep(const Choice &choice, const Journal::Instance &instance) {
 }
 
 void Recorder::withdraw(const Capture &capture) {
-  journal_.remove(capture.instance);
-  report_.withdrawn(capture.instance.bytes);
+  journal_.remove(capture.instance());
+  report_.withdrawn(capture.instance().bytes);
   if (config_.hunts && !hasOffender_)
     store_.forgetSnapshots();
 }
 
 bool Recorder::endCapture(std::unique_ptr<Capture> capture, Outcome outcome) noexcept try {
   if (outcome == Outcome::Refused) {
-    drop(capture->choice, Obstructed("the driver refused the launch"));
+    drop(capture->choice(), Obstructed("the driver refused the launch"));
     withdraw(*capture);
     return false;
   }
   bool isKept = !config_.hunts;
   if (isKept)
-    keep(capture->choice, capture->instance);
+    keep(capture->choice(), capture->instance());
   try {
     Json fields = awaitKernel(*capture, outcome);
-    if (!isKept && isOffender(*capture, fields)) {
+    if (!isKept && config_.huntsNan && !hasOffender_ && capture->hasMadeNan(fields)) {
       isKept = true;
-      keep(capture->choice, capture->instance);
+      keep(capture->choice(), capture->instance());
     }
     if (isKept) {
-      captureEpilogue(*capture, fields);
+      capture->commitEpilogue(fields);
       return true;
     }
   } catch (const std::exception &error) {
     if (!isKept && (hasOffender_ || dynamic_cast<const KernelFailed *>(&error) == nullptr)) {
-      drop(capture->choice, error);
+      drop(capture->choice(), error);
       withdraw(*capture);
       return false;
     }
     if (!isKept)
-      keep(capture->choice, capture->instance);
+      keep(capture->choice(), capture->instance());
     if (!config_.hunts || isKept) // To a hunt, a fault is a result and no problem.
       report_.problem(std::string("a record has no epilogue: ") + error.what());
-    journal_.abandon(capture->instance, error.what());
+    journal_.abandon(capture->instance(), error.what());
     return false;
   }
-  capture->choice.kernel->selector.dismiss(hasOffender_ ? PassedOver::AfterOffender
-                                                        : PassedOver::Innocent);
+  capture->choice().kernel->selector.dismiss(hasOffender_ ? PassedOver::AfterOffender
+                                                          : PassedOver::Innocent);
   withdraw(*capture);
   return true;
 } catch (const std::exception &error) {

@@ -1,12 +1,9 @@
 #pragma once
 
-#include "recorder/Gate.hpp"
+#include "recorder/Capture.hpp"
 #include "recorder/Report.hpp"
 #include "recorder/Survey.hpp"
-#include "recorder/memory/DeviceState.hpp"
 #include "recorder/origin/LaunchOrigin.hpp"
-#include "recorder/store/Journal.hpp"
-#include "recorder/store/SnapshotStore.hpp"
 
 #include <memory>
 
@@ -17,24 +14,6 @@ class Sequences;
 class KernelFailed : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;
-};
-
-/// A launch or a sequence that the policy has selected.
-struct Choice {
-  Kernel *kernel;
-  Selector::Claim claim;
-  std::optional<Sample> sample;
-};
-
-/// A launch whose prologue is committed.
-struct Capture {
-  /// Null where the adapter holds the gate closed for several captures.
-  ClosedGate gate;
-  Choice choice;
-  Device *device;
-  DeviceState state;
-  Snapshot prologue; ///< As it was written.
-  Journal::Instance instance;
 };
 
 /// The vendor-neutral core of one process's recorder. Any thread may use it.
@@ -57,6 +36,8 @@ public:
 
   [[nodiscard]] bool enabled() const { return config_.enablesRank(rank_); }
   [[nodiscard]] const Config &config() const { return config_; }
+  /// Tells this process's files in the run directory from those of others.
+  [[nodiscard]] const std::string &fileName() const { return fileName_; }
   AllocationTable &allocations() { return *allocations_; }
   Gate &gate() { return gate_; }
   Report &report() { return report_; }
@@ -106,7 +87,7 @@ public:
                                    Device &device) noexcept;
   void drop(const Choice &choice, const std::exception &why) noexcept;
 
-  // What a sequence's capture shares with that of a launch.
+  // For a Capture, and for that of a sequence.
 
   /// What counts the sequences of that name. \param kind Tells them from namesakes.
   Kernel &sequenceNamed(DeviceVendors vendor, const std::string &name, std::uint64_t kind);
@@ -122,34 +103,24 @@ public:
   SnapshotStore &store() { return store_; }
   [[nodiscard]] const PythonState &python() const { return python_; }
 
+  /// Brings the report's counts of launches up to date.
+  void reportTotals();
   /// Writes the final counts. Call it once, as the process ends.
   void finish() noexcept;
 
 private:
   std::optional<Counts> countsFor(const std::string &name, const std::string &demangledName);
-  std::unique_ptr<Capture> capturePrologue(const Choice &choice, const Launch &launch,
-                                           Device &device);
   /// With the Python line only if every launch is to have it.
   LaunchOrigin originOf(const Launch &launch);
   /// Why the launch must not be captured, apart from the counts.
   std::optional<PassedOver> obstacleTo(const Kernel &kernel, const Launch &launch, bool isSample);
   /// Returns the instance's further fields. \throws std::exception, and KernelFailed for a fault.
   Json awaitKernel(const Capture &capture, Outcome outcome);
-  /// Whether a hunt keeps a launch that has run to its end. If so, it adds why to `fields`.
-  bool isOffender(const Capture &capture, Json &fields);
-  void captureEpilogue(const Capture &capture, const Json &fields);
   void withdraw(const Capture &capture);
-  /// The memory as it is now, ready to be written. Without the shared store, its bytes are read
-  /// only while it is written.
-  SnapshotStore::Stored takeSnapshot(const Capture &capture, Scanner &scanner);
-  void reportCost(const char *role, const Capture &capture, const Traffic &traffic,
-                  std::chrono::steady_clock::time_point start);
-  void reportTotals();
 
   Config config_;
   std::uint64_t rank_;
   AllocationTable *allocations_;
-  /// Tells this process's files in the run directory from those of others.
   std::string fileName_;
   Gate gate_;
   /// The last attempt to close the gate timed out.

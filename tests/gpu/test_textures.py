@@ -1,11 +1,13 @@
 """Textures and surfaces: recorded, replayed, judged and put back."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mneme
+from mneme.replacement.description import describe_saved
 from replacement_suite import run_with
 from support import GPU_PROGRAMS, by_name, errors_of, instances, record_case, run, run_mneme
 
@@ -19,7 +21,7 @@ def _in_own_directory(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def program(nvcc, architecture):
-    return nvcc(f"-arch=sm_{architecture}", "-lineinfo", "textures.cu")
+    return nvcc(f"-arch=sm_{architecture}", "-lineinfo", "textures.cu", "-lcuda")
 
 
 @pytest.fixture
@@ -70,9 +72,19 @@ def test_a_kernel_with_handles_in_memory_is_verified_but_left_alone(program, rec
     with mneme.Replayer(by_name(recorded("kinds"))["sampleAll"]) as replayer:
         result = replayer.run(own, iterations=1, save="fast")
     assert result.verified, result.error
+    assert describe_saved(Path("fast"))[0].startswith("none of sampleAll, since the handle")
     said = expect_replaced(0, "fast", program, "kinds")
     assert "replaced 0 of 1 launch" in said
     assert "lies in an array, where it cannot be checked" in said
+
+
+def test_a_handle_in_a_global_is_checked_before_each_launch(program, recorded):
+    (instance,) = instances(recorded("global", "-mr", "1"))
+    with mneme.Replayer(instance, ignore="witness") as replayer:
+        result = replayer.run(edit(RIGHT), iterations=1, save="fast")
+    assert result.verified, result.error
+    said = expect_replaced(2, "fast", program, "global")
+    assert "inGlobal is a texture as recorded: 256 texels of f32 in linear memory" in said
 
 
 class TestLinearMemory:
@@ -148,7 +160,12 @@ def test_a_graphs_node_with_a_texture_replays(recorded):
 
 @pytest.mark.parametrize(
     ("case", "words"),
-    [("sparse", "a sparse array"), ("graph_memory", "memory that is not recorded")],
+    [
+        ("sparse", "a sparse array"),
+        ("graph_memory", "memory that is not recorded"),
+        ("compressed", "block-compressed format"),
+        ("references", "texture or surface references"),
+    ],
 )
 def test_a_texture_that_cannot_be_recorded_is_refused_by_name(recorded, case, words):
     (instance,) = instances(recorded(case))

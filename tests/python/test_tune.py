@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 import mneme
+from mneme.judge.worker_process import WorkerProcess
+from mneme.model.messages import Next
 from mneme.model.timing import Timing
 from mneme.planning.scalars import Scalars
 from mneme.records.shape import Shape
@@ -77,6 +79,32 @@ def test_it_resumes_after_a_kill_and_repeats_nothing(command, tmp_path, sampler,
 def test_several_workers_and_a_time_limit(command, tmp_path):
     run_mneme(*command, "--workers", "2", "--timeout", "0.05", "--max-time", "0.2")
     assert 1 <= len(trials_in(tmp_path / "tuned")) < 10
+
+
+def test_a_trial_that_starts_early_gets_its_own_verdict(settled, tmp_path, monkeypatch):
+    """A trial is sent early only with several cores."""
+    body = """
+      const auto block = index.blockSize.x;
+      if (block == 102) out[(1ll << 40) + i] = 1;
+      while (block == 104 && *(volatile const float *)in == 0) {}
+      if (i < n) out[i] = 2 * in[i] + (block == 106 || block == 107 ? 2 : 1);"""
+    sent, send = [], WorkerProcess.send
+    monkeypatch.setattr("mneme.tune.rounds.compilers", lambda: 16)
+    monkeypatch.setattr(WorkerProcess, "send", lambda *each: (sent.append(each[1]), send(*each)))
+    found = mneme.Search(
+        settled["relax"],
+        OnHost().variant(relax(body)),
+        block_sizes=range(100, 112),
+        sampler="exhaustive",
+        launch_timeout=1,
+        results_dir=tmp_path / "tuned",
+    ).run()
+    failed = {e.params["block"]: e.status for e in found.trials if e.status != "verified"}
+    assert failed == dict.fromkeys(["102", "104"], "runtime_error") | dict.fromkeys(
+        ["106", "107"], "failed_verification"
+    )
+    assert len(found.trials) == 13
+    assert any(isinstance(each, Next) for each in sent)
 
 
 def test_without_a_verified_trial_it_exits_1_and_names_no_winner(command, tmp_path):
@@ -197,8 +225,12 @@ def test_the_advice_is_source_code_and_only_for_a_clear_gain(verdict, lines):
     ]
 
 
+def trials_that_give(outcome_of):
+    return SimpleNamespace(entry=outcome_of, run=lambda outcome, drafts: outcome)
+
+
 def final_round(space, run, found):
-    trials, results = SimpleNamespace(run=run), SimpleNamespace(outcomes=[])
+    trials, results = trials_that_give(run), SimpleNamespace(outcomes=[])
     return Final(trials, space, results, Timing(), lambda point, drafts: Elsewhere({})).run(found)
 
 
@@ -206,7 +238,7 @@ def test_luck_a_flaky_trial_and_a_useless_setting_do_not_win():
     space = space_of(Shape((8, 1, 1), (256, 1, 1), 0))
     runs = []
 
-    def run(number, index, timing, stage, drafts):
+    def run(number, index, timing, stage):
         point = space.point(index)
         runs.append(point["block"])
         flaky = 3 if runs.count("32") < 3 else None
@@ -227,7 +259,7 @@ def test_a_source_that_fails_as_the_winner_is_given_up_and_not_ranked():
     found = {at: 1 + at for at in range(space.size)}
     crowned = []
 
-    def run(number, index, timing, stage, drafts):
+    def run(number, index, timing, stage):
         point = space.point(index)
         crowned.extend([point["RACY"]] * (stage is Stage.WINNER))
         speedup = None if stage is Stage.WINNER and point["RACY"] == "1" else found[index]
@@ -326,7 +358,7 @@ def test_a_trial_is_a_finalist_only_if_it_may_win(trials, finalists):
     space = SimpleNamespace(
         index=lambda point: point["at"], axes={}, macros=[], is_changed=lambda _: False
     )
-    again = SimpleNamespace(run=lambda _, index, *rest: outcome(index, trials[index][2]))
+    again = trials_that_give(lambda _, index, *rest: outcome(index, trials[index][2]))
     first = [outcome(index, *each[:2]) for index, each in enumerate(trials)]
     final = Final(again, space, SimpleNamespace(outcomes=first), Timing(), None)
     found = final.run({each.trial: each.speedup for each in first})

@@ -16,6 +16,7 @@ from mneme.binary.elf import is_compilers_own, source_name
 from mneme.binary.signature.model import CType, Signature
 from mneme.snapshots.context import KnownArray
 from mneme.snapshots.table import BufferTable
+from mneme.snapshots.textures import Texture
 
 #: One place, or several.
 Places: TypeAlias = str | Iterable[str] | None
@@ -110,6 +111,15 @@ class Arrays:
     @cached_property
     def handles(self) -> list[Pointer]:
         return self.targets[len(self.pointers) :]
+
+    @cached_property
+    def first_handles(self) -> dict[Texture, Pointer]:
+        """One for each texture and surface."""
+        firsts: dict[Texture, Pointer] = {}
+        for each in self.handles:
+            assert each.texture
+            firsts.setdefault(each.texture, each)
+        return firsts
 
     @cached_property
     def _by_target(self) -> dict[int, dict[int, list[Pointer]]]:

@@ -187,7 +187,6 @@ def _texels(memory: LaunchMemory, handle: Pointer) -> ArrayInfo:
 
 def describe_textures(memory: LaunchMemory) -> list[Argument]:
     """One for each texture and surface. Its type is a description, and its value the handle."""
-    firsts = {each.texture: each for each in reversed(memory.arrays.handles) if each.texture}
     return [
         Argument(
             None,
@@ -197,7 +196,7 @@ def describe_textures(memory: LaunchMemory) -> list[Argument]:
             array=_texels(memory, each),
             dtype=DType.U64,
         )
-        for texture, each in reversed(firsts.items())
+        for texture, each in memory.arrays.first_handles.items()
     ]
 
 

@@ -23,7 +23,7 @@ def compare(
     """
     from mneme.cli import reports
     from mneme.judge import comparison
-    from mneme.records.model import load_recorded_snapshot
+    from mneme.records.selection import load_recorded_snapshot
     from mneme.rules.mismatch import mismatch_json
     from mneme.snapshots.reports import buffers_json
 

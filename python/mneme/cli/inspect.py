@@ -40,7 +40,8 @@ def inspect(
     A diff's base is found through the record beside it. Example: mneme inspect records/123.json
     """
     from mneme.cli import descriptions
-    from mneme.records.model import load_recorded_snapshot, open_records
+    from mneme.records.model import open_records
+    from mneme.records.selection import load_recorded_snapshot
 
     table = output.wants_table(report_format)
     if path.is_dir() or path.suffix == ".json":

@@ -17,7 +17,7 @@ from mneme.devices.vendors import VENDORS
 from mneme.errors import RecordError
 from mneme.export.masking import Contents
 from mneme.model.messages import Open
-from mneme.records.launch import RecordedLaunch, load_snapshots
+from mneme.records.launch import UNSEEN_TEXELS, RecordedLaunch, load_snapshots
 from mneme.records.model import Kernel
 from mneme.rules.resolution import regions_of
 from mneme.snapshots.metadata import native_metadata
@@ -33,7 +33,7 @@ _WINDOW_SIZE = 16 << 20
 _SLOT = 1 << 44
 #: With these hazards a kernel may have results outside the recorded memory. The exported program
 #: cannot look for those, so it never says "verified".
-_UNSEEN = ("foreign-texture", "surface-write", "heap")
+_UNSEEN = (*UNSEEN_TEXELS, "heap")
 
 _README = """\
 # {kernel}

@@ -12,7 +12,8 @@ from mneme.binary.signature.model import Signature
 from mneme.errors import SnapshotError
 from mneme.model.finding import Failure
 from mneme.model.result import finding_of
-from mneme.records.model import instance_beside, signature_of
+from mneme.records.model import signature_of
+from mneme.records.selection import instance_beside
 from mneme.report.sentences import describe
 from mneme.rules.actual import Actual
 from mneme.rules.case import Case

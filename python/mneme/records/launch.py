@@ -20,6 +20,9 @@ from mneme.snapshots.pieces import NO_PIECES, Pieces
 from mneme.snapshots.snapshot import load_snapshot, table_of
 from mneme.snapshots.table import BufferTable, check_belongs
 
+#: With these hazards a kernel may use texels that are not recorded, and would not fault on them.
+UNSEEN_TEXELS = "foreign-texture", "surface-write"
+
 
 @dataclass(frozen=True)
 class Changes:

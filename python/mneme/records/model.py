@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import astuple, replace
 from numpy.typing import DTypeLike, NDArray
 
 import mneme
 from mneme._support.defaults import DEFAULT_ITERATIONS, DEFAULT_TIMEOUT
 from mneme._support.dtypes import DType
-from mneme._support.extents import Extents, extents_of, from_pairs
 from mneme.arguments.arrays import Bounds, DTypes, Places
 from mneme.arguments.description import Argument, describe_arguments
 from mneme.arguments.footprint import ArrayMap, ArrayUse, Footprint
@@ -24,18 +22,16 @@ from mneme.arguments.memory import LaunchMemory
 from mneme.arguments.value_range import describe_non_finite
 from mneme.binary.signature.model import Parameter, Signature
 from mneme.binary.signature.spelling import signature_of_name
-from mneme.errors import InputError, RecordError, SnapshotError
+from mneme.errors import RecordError
 from mneme.records.details import DETAILS, LLNL_DETAILS, CudaDetails, Details
 from mneme.records.directory import Json, find_records, locate
 from mneme.records.journal import read_record
 from mneme.records.knowledge import recall
 from mneme.records.launch import Changes, RecordedLaunch, attach
+from mneme.records.layout import aliases_of, context_of, extents_by_kind
 from mneme.records.origin import Origin
 from mneme.records.portable import NEEDS_VARIANT, portable_code
 from mneme.records.schema import (
-    AliasFields,
-    Allocation,
-    ExtentFields,
     InstanceFields,
     KernelFields,
     MemoryFields,
@@ -45,8 +41,6 @@ from mneme.records.schema import (
 )
 from mneme.records.sequence import RecordedStep, Steps, steps_of
 from mneme.records.shape import Shape
-from mneme.snapshots.aliases import NO_ALIASES, Aliases
-from mneme.snapshots.context import Context, KnownArray
 from mneme.snapshots.snapshot import Snapshot, StrPath, load_snapshot, table_of
 from mneme.snapshots.table import check_belongs
 
@@ -68,31 +62,6 @@ class Source:
 
     def __str__(self) -> str:
         return self.file if self.line is None else f"{self.file}:{self.line}-{self.end_line}"
-
-
-def _aliases_of(listed: list[AliasFields]) -> Aliases:
-    rows = sorted((int(each.address, 16), each.size, int(each.original, 16)) for each in listed)
-    starts, sizes, originals = np.array(rows, np.int64).T
-    return Aliases(extents_of(starts, sizes), originals)
-
-
-def _extents_in(listed: list[ExtentFields] | None) -> Extents:
-    starts = ((int(each.address, 16), each.size) for each in listed or [])
-    return from_pairs(sorted((start, start + size) for start, size in starts))
-
-
-def _context_of(stored: InstanceFields, sequence: Steps | None) -> Context:
-    types = {str(each): each for each in DType}
-    arrays = [
-        KnownArray(int(each.address, 16), each.size, each.name, types.get(each.dtype), each.shape)
-        for each in stored.arrays or []
-    ]
-    for each in sequence.tensors if sequence else ():
-        arrays.append(KnownArray(each.address, each.size, "", each.dtype, each.shape))
-        size = each.span * each.dtype.size if each.dtype else 1
-        arrays += [KnownArray(each.address, size, name) for name in each.names]
-    trimmed, freed = _extents_in(stored.trimmed), _extents_in(stored.freed)
-    return Context(tuple(arrays), trimmed, freed, stored.textures)
 
 
 class Instance:
@@ -123,7 +92,7 @@ class Instance:
         self.in_graph = bool(placement.in_graph)
         #: What may keep it from replaying, such as the device heap: a sentence for each kind.
         self.hazards = stored.hazards or {}
-        self._aliases = _aliases_of(stored.aliases) if stored.aliases else NO_ALIASES
+        self._aliases = aliases_of(stored.aliases)
         self._sequence = None
         if stored.steps is not None:
             given = stored.steps, fields.get("Args"), stored.call
@@ -131,7 +100,7 @@ class Instance:
         #: A sequence's launches, copies and fills, in order. It is empty for a single launch. The
         #: grid and the block of a sequence are those of its last launch.
         self.steps: tuple[RecordedStep, ...] = self._sequence.all if self._sequence else ()
-        self._context = _context_of(stored, self._sequence)
+        self._context = context_of(stored, self._sequence)
         #: Whether `mneme trim` has cut it down, and how many bytes of addresses that has dropped.
         self.is_trimmed = stored.trimmed is not None
         self.trimmed_bytes = sum(each.size for each in stored.trimmed or [])
@@ -378,14 +347,6 @@ def _details_of(instance: Instance) -> Details:
     return details
 
 
-def _extents_by_kind(allocations: list[Allocation]) -> dict[str, Extents]:
-    pairs: dict[str, list[tuple[int, int]]] = {}
-    for each in allocations:
-        start = int(each.address, 16)
-        pairs.setdefault(each.kind, []).append((start, start + each.size))
-    return {kind: from_pairs(found) for kind, found in pairs.items()}
-
-
 def launch_of(instance: Instance) -> RecordedLaunch:
     """Validates the fields that only replay needs. Reads no snapshot. Raises RecordError."""
     kernel, details = instance.kernel, _details_of(instance)
@@ -410,7 +371,7 @@ def launch_of(instance: Instance) -> RecordedLaunch:
         details=details,
         signature=signature_of(instance),
         argument_count=len(memory.args) if memory else None,
-        allocations=_extents_by_kind(memory.allocations or []) if memory else {},
+        allocations=extents_by_kind(memory.allocations or []) if memory else {},
         hazards=instance.hazards,
         left_out_bytes=instance.left_out_bytes or 0,
         prologue=instance.prologue_path.absolute(),
@@ -442,28 +403,3 @@ def in_listing_order(kernels: list[Kernel]) -> list[Kernel]:
 def open_records(directory: StrPath) -> list[Kernel]:
     """The kernels of a record directory and of its ranks, or of one JSON. Raises RecordError."""
     return in_listing_order([Kernel(path) for path in find_records(Path(directory))])
-
-
-def instance_beside(snapshot: Path) -> Instance | None:
-    """The instance that a snapshot belongs to, if its kernel's JSON is in the same directory."""
-    # The recorder puts the number that names the JSON into the snapshot's name.
-    likely = [snapshot.with_name(f"{part}.json") for part in snapshot.name.split(".")[2:3]]
-    paths = [path for path in likely if path.is_file()]
-    with suppress(InputError, OSError):
-        for path in paths or find_records(snapshot.parent):
-            with suppress(InputError):
-                for instance in Kernel(path).instances:
-                    if snapshot in snapshot_paths(instance):
-                        return instance
-    return None
-
-
-def load_recorded_snapshot(path: Path, base: Path | None = None) -> Snapshot:
-    """A diff's base defaults to the prologue in the record beside it. Raises InputError."""
-    try:
-        return load_snapshot(path, base)
-    except SnapshotError:
-        instance = instance_beside(path) if path.is_file() and not base else None
-        if instance and instance.epilogue_path == path:
-            return load_snapshot(path, instance.prologue)
-        raise

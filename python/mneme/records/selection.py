@@ -1,4 +1,4 @@
-"""Chooses instances by their kernel's name and by their id."""
+"""Chooses instances by their kernel's name, by their id, or by one of their snapshots."""
 
 import itertools
 import warnings
@@ -11,7 +11,7 @@ from mneme import _core
 from mneme._support.text import shorten
 from mneme.binary.elf import function_name
 from mneme.binary.names import check_pattern, short_name
-from mneme.errors import InputError, RecordError
+from mneme.errors import InputError, RecordError, SnapshotError
 from mneme.records.directory import find_records
 from mneme.records.model import (
     Instance,
@@ -21,7 +21,9 @@ from mneme.records.model import (
     launch_of,
     open_records,
     run_of,
+    snapshot_paths,
 )
+from mneme.snapshots.snapshot import Snapshot, load_snapshot
 
 
 @dataclass(frozen=True)
@@ -148,3 +150,28 @@ def select_all(
         # What was asked for may be in the damaged file, so that is the likelier cause.
         raise next(iter(unreadable.values())) from None
     return Selection(chosen, unreadable)
+
+
+def instance_beside(snapshot: Path) -> Instance | None:
+    """The instance that a snapshot belongs to, if its kernel's JSON is in the same directory."""
+    # The recorder puts the number that names the JSON into the snapshot's name.
+    likely = [snapshot.with_name(f"{part}.json") for part in snapshot.name.split(".")[2:3]]
+    paths = [path for path in likely if path.is_file()]
+    with suppress(InputError, OSError):
+        for path in paths or find_records(snapshot.parent):
+            with suppress(InputError):
+                for instance in Kernel(path).instances:
+                    if snapshot in snapshot_paths(instance):
+                        return instance
+    return None
+
+
+def load_recorded_snapshot(path: Path, base: Path | None = None) -> Snapshot:
+    """A diff's base defaults to the prologue in the record beside it. Raises InputError."""
+    try:
+        return load_snapshot(path, base)
+    except SnapshotError:
+        instance = instance_beside(path) if path.is_file() and not base else None
+        if instance and instance.epilogue_path == path:
+            return load_snapshot(path, instance.prologue)
+        raise

@@ -10,6 +10,10 @@ from mneme.binary.names import short_name
 from mneme.replacement.model import Aligned, Apart, Case, Original, SameAs
 from mneme.replacement.store import Replacement, open_replacement
 
+HANDLE_IN_ARRAY = (
+    "the handle of a texture or a surface lies in an array, where it cannot be checked"
+)
+
 
 def describe_shape(original: Original) -> str:
     grid, block, shared_mem = original.launch.shape
@@ -52,7 +56,11 @@ def describe_saved(directory: Path) -> list[str]:
 def _describe(cases: Iterable[Case]) -> Iterator[str]:
     for original in (each.original for each in cases):
         shape = describe_shape(original) + (" or smaller" if original.varying else "")
-        line = f"{short_name(function_name(original.kernel), 60)} with {shape}"
+        name = short_name(function_name(original.kernel), 60)
+        line = f"{name} with {shape}"
+        if any(each.has_handle_in_array for each in original.textures):
+            yield f"none of {name}, since {HANDLE_IN_ARRAY}"
+            continue
         if original.steps:  # Most of its conditions only say that the steps are the recorded ones.
             yield _describe_chain(original)
             continue

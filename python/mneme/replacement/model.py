@@ -19,6 +19,7 @@ from mneme.replacement.formula import (
     Formula,
     Span,
     components_of,
+    is_constant,
     spans_in,
     value_of,
 )
@@ -186,6 +187,11 @@ class WatchedTexture(Stored, frozen=True):
     argument: ArgumentBytes
     #: Where a launch has its handle; or else the recorded handle, if that lay in memory.
     handle: Formula
+
+    @property
+    def has_handle_in_array(self) -> bool:
+        """If so, `mneme run` cannot tell which object a launch uses, and replaces no launch."""
+        return is_constant(self.handle)
 
 
 class _Piece(Stored, frozen=True, tag=True, tag_field="Source"):

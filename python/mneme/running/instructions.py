@@ -16,7 +16,7 @@ from mneme.binary.elf import function_name
 from mneme.binary.names import short_name
 from mneme.errors import InputError
 from mneme.records.sequence import StepKind
-from mneme.replacement.description import describe_shape, saving_again
+from mneme.replacement.description import HANDLE_IN_ARRAY, describe_shape, saving_again
 from mneme.replacement.formula import (
     COMPONENTS,
     OPERATIONS,
@@ -210,9 +210,8 @@ def _obstacle(target: Target, case: Case, linkage: Linkage | None) -> str | None
             "it was saved without the scalars and pointers that it was verified for; record the "
             f"program, and save it again with `{saving_again(target.replacement, 'RECORDS')}`"
         )
-    # The recorded handle may stand for an object that this launch does not use.
-    if any(is_constant(each.handle) for each in case.original.textures):
-        return "the handle of a texture or a surface lies in an array, where it cannot be checked"
+    if any(each.has_handle_in_array for each in case.original.textures):
+        return HANDLE_IN_ARRAY
     return None
 
 

@@ -58,6 +58,11 @@ class Texture(msgspec.Struct, frozen=True, rename="pascal"):
         return int(self.stored_address, 16)
 
     @property
+    def extent(self) -> tuple[int, int]:
+        """The addresses at which its texels start and stop."""
+        return self.address, self.address + self.size
+
+    @property
     def is_surface(self) -> bool:
         return self.sampling is None
 

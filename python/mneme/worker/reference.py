@@ -122,7 +122,7 @@ class Reference:
     def texels(self, *, of_surfaces: bool) -> ByteSet:
         """The bytes of all textures, or of all surfaces. The tracer sees no access to either."""
         own = (e for e in self.launch.context.textures if e.is_surface == of_surfaces)
-        extents = round_out(from_pairs((each.address, each.address + each.size) for each in own))
+        extents = round_out(from_pairs(each.extent for each in own))
         return self.numbering.set_of(self.numbering.at_addresses(self.state.homes, extents))
 
     def _bytes_under(self, is_chosen: Callable[[Rule], bool]) -> ByteSet:

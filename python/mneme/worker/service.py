@@ -24,7 +24,8 @@ from mneme.model.messages import (
 )
 from mneme.worker.measurement import flush_output, silence, watch_for_suspensions
 from mneme.worker.memory.transfers import Uploader
-from mneme.worker.trial_runner import TrialRunner
+from mneme.worker.open_record import OpenRecord
+from mneme.worker.trial_runner import run_trial
 
 
 def _for_the_caller(error: Exception) -> Exception:
@@ -40,7 +41,7 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
     device: Device = pkgutil.resolve_name(VENDORS[start.vendor].device)(start)
     uploader = Uploader(device)
     connection.send(device.ready)
-    runner = None
+    record = None
     answer: object = None
     while job := connection.recv():
         if isinstance(job, Next):
@@ -48,27 +49,27 @@ def _answer_jobs(connection: Connection, heartbeat: Heartbeat, start: Start) -> 
                 continue
             job = job.trial
         if isinstance(job, Open):
-            if runner:
-                runner.close()
-            # The old runner lives until this one is made, and keeps the chunk store's index loaded.
-            runner = TrialRunner(device, uploader, heartbeat, job)
-            answer = runner.regions
+            if record:
+                record.close()
+            # The old record lives until this one is made, and keeps the chunk store's index loaded.
+            record = OpenRecord(device, uploader, heartbeat, job)
+            answer = record.regions
         elif isinstance(job, Prepare):
-            assert runner
+            assert record
             with silence():
-                work = {Prepare: runner.prepare, Narrow: runner.narrow, Measure: runner.measure}
+                work = {Prepare: record.prepare, Narrow: record.narrow, Measure: record.measure}
                 answer = work[type(job)](job.known, connection.send)
         elif isinstance(job, Diagnose):
-            assert runner
+            assert record
             with silence():
-                answer = runner.read_of_trimmed(job.trial)
+                answer = record.read_of_trimmed(job.trial)
         elif isinstance(job, Examine):
-            assert runner
+            assert record
             with silence():
-                answer = runner.profile(job)
+                answer = record.profile(job)
         else:
-            assert runner
-            answer = runner.run(job)
+            assert record
+            answer = run_trial(record, job)
             flush_output()
         connection.send(answer)
 

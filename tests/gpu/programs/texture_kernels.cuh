@@ -12,6 +12,8 @@ __device__ inline void testify(int *witness) {
     ++*witness;
 }
 
+__constant__ cudaTextureObject_t inGlobal;
+
 extern "C" {
 __global__ void neighbours(cudaTextureObject_t x, float *y, int n, int *witness) {
   const int i = static_cast<int>((blockIdx.x * blockDim.x) + threadIdx.x);
@@ -28,6 +30,12 @@ __global__ void neighboursInMemory(const float *x, float *y, int n, int *witness
   const int i = static_cast<int>((blockIdx.x * blockDim.x) + threadIdx.x);
   if (i < n)
     y[i] = 0.5F * (x[i] + x[(i + 1) % n]);
+  testify(witness);
+}
+
+__global__ void fromGlobal(float *y, int *witness) {
+  const float own = tex1Dfetch<float>(inGlobal, static_cast<int>(threadIdx.x));
+  y[threadIdx.x] = EDIT == Original ? 2 * own : own + own;
   testify(witness);
 }
 

@@ -1,5 +1,6 @@
 // Textures and surfaces of every kind. Each case prints a sum of its results, and how many of its
 // launches ran an edit.
+#define CUDA_ENABLE_DEPRECATED
 #include "cases.hpp"
 #include "texture_kernels.cuh"
 
@@ -15,8 +16,6 @@ struct Textures {
 struct Surfaces {
   cudaSurfaceObject_t line, volume, planes, level;
 };
-
-__constant__ cudaTextureObject_t inGlobal;
 
 extern "C" {
 __global__ void sampleAll(Textures all, const cudaTextureObject_t *inMemory, float *y) {
@@ -199,6 +198,18 @@ static bool linear() {
   return report(memory[1], Length, witness);
 }
 
+/// The global holds another texture for each launch. The last one is shorter.
+static bool global() {
+  int *witness = zeros(1);
+  float *y = onDevice(someFloats(size_t{3} * Count));
+  for (size_t step = 0; step < 3; ++step) {
+    const cudaTextureObject_t x = fetching(onDevice(someFloats(Count)), step < 2 ? Count : 64);
+    CHECK(cudaMemcpyToSymbol(inGlobal, &x, sizeof x));
+    fromGlobal<<<1, Count>>>(y + (step * Count), witness);
+  }
+  return report(y, size_t{3} * Count, witness);
+}
+
 /// Each frame makes its own objects, under new handles. The last one's texture has a border.
 static bool frames() {
   int *witness = zeros(1);
@@ -268,12 +279,56 @@ static bool sparse() {
   return launchWith(textureOf(resource));
 }
 
+static bool compressed() {
+  const auto format = cudaCreateChannelDesc<cudaChannelFormatKindUnsignedBlockCompressed1>();
+  cudaResourceDesc resource{};
+  CHECK(cudaMalloc3DArray(&resource.res.array.array, &format, {64, 64, 0}));
+  cudaTextureDesc sampling{};
+  sampling.readMode = cudaReadModeNormalizedFloat;
+  return launchWith(textureOf(resource, sampling));
+}
+
+/// Only PTX can still declare a texture reference.
+static bool references() {
+  const char *ptx = R"(
+    .version 8.0
+    .target sm_70
+    .address_size 64
+    .global .texref table;
+    .visible .entry lookUp(.param .u64 y) {
+      .reg .u64 at;
+      .reg .s32 index;
+      .reg .f32 v<4>;
+      ld.param.u64 at, [y];
+      mov.s32 index, 0;
+      tex.1d.v4.f32.s32 {v0, v1, v2, v3}, [table, {index}];
+      st.f32 [at], v0;
+      ret;
+    })";
+  float *y = onDevice(someFloats(Count));
+  const auto texels = reinterpret_cast<CUdeviceptr>(onDevice(someFloats(Count)));
+  CUmodule module = nullptr;
+  CUfunction kernel = nullptr;
+  CUtexref table = nullptr;
+  void *arguments[] = {static_cast<void *>(&y)};
+  CHECK(cuModuleLoadData(&module, ptx));
+  CHECK(cuModuleGetFunction(&kernel, module, "lookUp"));
+  CHECK(cuModuleGetTexRef(&table, module, "table"));
+  CHECK(cuTexRefSetFormat(table, CU_AD_FORMAT_FLOAT, 1));
+  CHECK(cuTexRefSetAddress(nullptr, table, texels, Count * sizeof(float)));
+  CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+  return report(y, Count, zeros(1));
+}
+
 int main(int argc, char **argv) {
   return runCase(argc, argv,
                  {{"kinds", kinds},
                   {"linear", linear},
+                  {"global", global},
                   {"frames", frames},
                   {"chain", chain},
                   {"graph_memory", graphMemory},
-                  {"sparse", sparse}});
+                  {"sparse", sparse},
+                  {"compressed", compressed},
+                  {"references", references}});
 }

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
-from mneme._support import cache
 from mneme.arguments.footprint import Footprint
 from mneme.model.checks import Outcome, not_run, passed
 from mneme.model.domain import Admission, Domain, Interval, Stance
@@ -18,7 +17,6 @@ from mneme.model.schedule import Function
 from mneme.replacement.formula import Formula
 from mneme.replacement.model import Watched
 from mneme.snapshots.byte_set import ByteSet
-from mneme.snapshots.pieces import Bytes
 from mneme.worker.contest import Agreement, Contest
 from mneme.worker.domain.alignment import Alignments
 from mneme.worker.domain.assembly import Evidence, admission_of, domain_of
@@ -30,7 +28,7 @@ from mneme.worker.domain.limits import equalities, interval_of, launch_condition
 from mneme.worker.domain.modes import Modes
 from mneme.worker.domain.reaches import Reaches
 from mneme.worker.domain.scalar_search import Need, ScalarSearch
-from mneme.worker.domain.textures import Handles
+from mneme.worker.domain.textures import Handles, handles_in
 from mneme.worker.domain.watched_globals import Global, Words, read_globals, used_pointers
 from mneme.worker.problems.pointers import Pointers
 from mneme.worker.problems.scalars import Scalar, scalars_in
@@ -65,21 +63,11 @@ def _recorded_stop(group: Group) -> int:
     return group.stop - group.pointers[0].address
 
 
-def _agrees_with_flips(
-    contest: Contest,
-    ground: Problem | None,
-    flips: Mapping[int, Bytes],
-    like: Problem | None = None,
+def _agrees(
+    contest: Contest, ground: Problem | None, change: Problem, like: Problem | None = None
 ) -> bool:
-    if not ground:
-        return False
-    name = cache.digest(*(part for row, bits in flips.items() for part in (row, bits.tobytes())))
-    problem = ground + Problem(flips=flips, name=name)
-    return contest.on(problem, like=like, may_blame=False) is Agreement.AGREES
-
-
-def _changes_nothing(contest: Contest, ground: Problem | None, change: Problem) -> bool:
-    found = ground and contest.on(ground + change, like=ground, may_blame=False)
+    """Whether the candidate agrees with the oracle after the change. `like` is as for a Contest."""
+    found = ground and contest.on(ground + change, like=like, may_blame=False)
     return found is Agreement.AGREES
 
 
@@ -169,15 +157,14 @@ class Sizes:
     ) -> Pointers:
         """The pointers in use, also those in globals and those that textures stand for."""
         reference = self._reference
-        is_idle = partial(_agrees_with_flips, contest, ground, like=ground)
+        is_idle = partial(_agrees, contest, ground, like=ground)
         fields = reference.values.fields
         held = [
             pointer
             for at, each in found.items()
             for pointer in used_pointers(each, at, reference.memory, is_idle)
         ]
-        agrees = partial(_changes_nothing, contest, ground)
-        held += Handles(reference, found).add_to(evidence, agrees)
+        held += Handles(reference, found).add_to(evidence, is_idle)
         if reference.launch.sequence and ground:
             self._stale = self._stale or StalePointers(reference, contest.oracle, self._pointers)
             fields = self._stale.without_stale(ground, contest.candidate, evidence)
@@ -194,10 +181,10 @@ class Sizes:
         pointers: Pointers,
     ) -> None:
         """Adds the conditions on their words. Without grounds, each keeps its recorded value."""
-        taken = *pointers.rows, *Handles(self._reference, found).in_globals
+        taken = *pointers.rows, *handles_in(found, self._reference.memory)
         held = {at: [e for e in taken if e.part.argument == at] for at in found}
         words = Words(found, held)
-        tests = [partial(_agrees_with_flips, contest, each) for each in grounds]
+        tests = [partial(_agrees, contest, each) for each in grounds]
         data = words.data(tests[0], tests[1:]) if tests else []
         constants = {e.symbol for e in self._reference.kernel.program.variables if e.is_constant}
         for at, each in found.items():

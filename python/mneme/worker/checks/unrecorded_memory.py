@@ -9,6 +9,7 @@ import numpy as np
 
 from mneme.devices.interface import AddressSpace
 from mneme.model.finding import Failure, Finding
+from mneme.records.launch import UNSEEN_TEXELS
 from mneme.snapshots.pieces import WORD, Bytes, batches, cut_up, pack
 from mneme.snapshots.table import BufferTable
 
@@ -40,7 +41,7 @@ def why_unverifiable(
     hazards: Mapping[str, str], space: AddressSpace, snapshots: Sequence[BufferTable]
 ) -> Finding | None:
     """Why no replay of the record can be called verified, if there is a reason."""
-    for kind in sorted(hazards.keys() & {"foreign-texture", "surface-write"}):
+    for kind in filter(hazards.__contains__, UNSEEN_TEXELS):
         return Failure.UNRECORDED_MEMORY(kind=kind, hazard=hazards[kind])
     if "heap" in hazards:
         # Where this process has its heap at the same address, such pointers do not fault.

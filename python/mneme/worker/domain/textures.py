@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from mneme._support.dtypes import DType
+from mneme.arguments.memory import LaunchMemory
 from mneme.arguments.pointers import Pointer
 from mneme.binary.signature.model import POINTER_SIZE
 from mneme.model.finding import Check
@@ -25,21 +26,23 @@ from mneme.worker.domain.watched_globals import Global
 from mneme.worker.reference import Reference
 
 
+def handles_in(found: Mapping[int, Global], memory: LaunchMemory) -> list[Value]:
+    """The words of those globals that are handles. `found` is as for Handles."""
+    return [
+        Value(each.places[0], Part(at, each.offset, POINTER_SIZE), b"", texture=each.texture)
+        for at, own in found.items()
+        for each in memory.arrays.handles
+        if each.holder == own.symbol and each.offset in own.inputs
+    ]
+
+
 class Handles:
     def __init__(self, reference: Reference, found: Mapping[int, Global]) -> None:
         """The globals are by the argument numbers that conditions know them by."""
         self._reference, self._globals = reference, found
-        handles = reference.memory.arrays.handles
-        #: The words of those globals that are handles.
-        self.in_globals = [
-            Value(each.places[0], Part(at, each.offset, POINTER_SIZE), b"", texture=each.texture)
-            for at, own in found.items()
-            for each in handles
-            if each.holder == own.symbol and each.offset in own.inputs
-        ]
-        self._holders = [*(e for e in reference.values.fields if e.texture), *self.in_globals]
-        #: One for each texture and surface.
-        self._targets = {each.texture: each for each in reversed(handles) if each.texture}
+        in_arguments = (each for each in reference.values.fields if each.texture)
+        self._holders = [*in_arguments, *handles_in(found, reference.memory)]
+        self._targets = reference.memory.arrays.first_handles
 
     def _with_twin(self, texture: Texture, holders: Sequence[Value]) -> Problem:
         """The holders have another handle of the same texture, and the recorded one is void."""
@@ -62,7 +65,11 @@ class Handles:
         )
 
     def _used(self, agrees: Callable[[Problem], bool]) -> Iterator[tuple[Texture, Pointer]]:
-        """A number in memory may only have looked like a handle."""
+        """Each texture that the launch uses, with one of its handles.
+
+        A number in an array may only look like a handle. So textures that no argument or global
+        holds are left out, if taking them away changes no result.
+        """
         held = {each.texture for each in self._holders}
         others = frozenset(each.handle for each in self._targets if each not in held)
         are_idle = bool(others) and agrees(
@@ -72,7 +79,7 @@ class Handles:
         return (each for each in ordered if each[0] in held or not are_idle)
 
     def add_to(self, evidence: Evidence, agrees: Callable[[Problem], bool]) -> list[Value]:
-        """Returns a pointer to the texels of each.
+        """Adds the conditions on each texture, and returns a pointer to the texels of each.
 
         `agrees` says whether a problem leaves the results of both kernels as they were.
         """

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mneme._support import cache
 from mneme._support.extents import Ints, from_pairs, round_out
 from mneme.arguments.footprint import ArrayMap
 from mneme.arguments.memory import LaunchMemory
@@ -18,6 +19,7 @@ from mneme.arguments.pointers import LARGEST_SEARCHED_GLOBAL
 from mneme.binary.elf import is_compilers_own, is_constant_of_compiler, source_name
 from mneme.binary.signature.model import POINTER_SIZE
 from mneme.model.operands import Part
+from mneme.model.problem import Problem
 from mneme.planning.values import Value
 from mneme.replacement.formula import Span
 from mneme.replacement.model import Equals
@@ -33,8 +35,8 @@ _SOME_FLOAT, _MANTISSA_BIT = 0x3FC1_3FC1, 1 << 19
 #: After so many groups of words have been tried, the rest keep their recorded values.
 _MOST_GROUPS = 128
 
-#: Whether both kernels are still right with those bits flipped. The keys are the globals' rows.
-IsData: TypeAlias = Callable[[Mapping[int, Bytes]], bool]
+#: Whether both kernels are still right after a change to the globals.
+IsData: TypeAlias = Callable[[Problem], bool]
 _Values: TypeAlias = Callable[[NDArray[np.uint32]], Iterator[NDArray[np.uint32]]]
 
 
@@ -61,6 +63,11 @@ def read_globals(memory: LaunchMemory, only_read: ByteSet) -> Iterator[Global]:
                 yield Global(row, symbol, memory.read_before(row, 0, size), inputs)
 
 
+def _flipping(flips: Mapping[int, Bytes]) -> Problem:
+    name = cache.digest(*(part for row, bits in flips.items() for part in (row, bits.tobytes())))
+    return Problem(flips=flips, name=name)
+
+
 def _pointers_in(found: Global, argument: int, memory: LaunchMemory) -> Iterator[Value]:
     for each in memory.arrays.pointers:
         if each.holder == found.symbol and each.offset in found.inputs:
@@ -83,7 +90,7 @@ def used_pointers(
     pointers, bits = list(_pointers_in(found, argument, memory)), np.zeros_like(found.data)
     for each in pointers:
         bits[each.part.offset :][:POINTER_SIZE] = list(each.data)
-    return [] if not pointers or is_data({found.row: bits}) else pointers
+    return [] if not pointers or is_data(_flipping({found.row: bits})) else pointers
 
 
 def _smaller(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -145,7 +152,7 @@ class Words:
     ) -> list[int]:
         def are_data(some: Sequence[int]) -> bool:
             tried = (self._flips(some, each) for each in values_for(self._values[list(some)]))
-            return all(is_data(flips) for flips in tried if flips for is_data in tests)
+            return all(is_data(_flipping(flips)) for flips in tried if flips for is_data in tests)
 
         return passing_together(numbers, are_data, _MOST_GROUPS)
 

@@ -88,7 +88,7 @@ def _landmarks(reference: Reference) -> Extents:
         [
             from_pairs((address, address + _BEHIND_POINTER) for address in targets),
             extents_of(table.addresses, table.sizes)[has_rule],
-            from_pairs((each.address, each.address + each.size) for each in table.context.textures),
+            from_pairs(each.extent for each in table.context.textures),
             table.aliases.original_extents,
         ]
     )

@@ -32,7 +32,7 @@ class Rule(NamedTuple):
     formula: Formula
     text: str
     scalars: tuple[Scalar, ...]
-    #: That the formula rounds nothing up, if it can.
+    #: For a formula such as cdiv(n, 256), the condition n % 256 == 0. None if it divides nothing.
     whole_tiles: Holds | None
 
 
