@@ -62,8 +62,12 @@ def variants(bench: Bench) -> Iterator[Row]:
             for shape in shapes
         )
     cold, warm = statistics.median(colds), statistics.median(warms)
-    few, many = (_search_time(instance, count) for count in (100, 100 + TRIALS))
-    yield Row("Trials of a search, five samples each", f"{TRIALS / (many - few):.0f} a second")
+    trials = TRIALS / statistics.median(
+        _search_time(instance, 100 + TRIALS) - _search_time(instance, 100)
+        for _ in range(bench.repeats)
+    )
+    work = "Trials of a search, five samples each"
+    yield Row(work, f"{trials:.0f} a second", "", "1,000", trials >= 1000)
     yield Row(
         "Warm verdicts on a new shape, five samples each",
         f"{rate:.0f} a second",

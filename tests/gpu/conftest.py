@@ -28,7 +28,7 @@ def architecture():
 
 @pytest.fixture(autouse=True)
 def turn_on_the_gpu(request):
-    """Tests share the GPU, but for those marked `whole_gpu`."""
+    """Tests share the GPU, except for those marked `whole_gpu`."""
     alone = request.node.get_closest_marker("whole_gpu")
     # Whoever waits holds the first lock, so that later tests cannot overtake for ever.
     with Path(__file__).open() as queue, Path(__file__).with_name("test_features.py").open() as gpu:

@@ -60,7 +60,9 @@ class TestOriginsOnHost(OnHost, OriginSuite):
         assert record(records, ["sh", tmp_path / "job.sh"], env=given).stdout == f"{setting}\n"
 
     def test_a_plain_script_keeps_kokkoss_labels(self, records, tmp_path):
-        (tmp_path / "job.sh").write_text("cd . # The source of a module.\nenv | grep ^KOKKOS")
+        (tmp_path / "README.md").write_text("This times one\nmodule of the program.")
+        script = "cd . # The source of a module; see README.md\nenv | grep ^KOKKOS"
+        (tmp_path / "job.sh").write_text(script)
         assert record(records, ["sh", tmp_path / "job.sh"]).stdout.startswith("KOKKOS_TOOLS_LIBS=")
 
 

@@ -12,7 +12,6 @@ import pytest
 
 import mneme
 from mneme.judge.worker_process import WorkerProcess
-from mneme.model.messages import Next
 from mneme.model.timing import Timing
 from mneme.planning.scalars import Scalars
 from mneme.records.shape import Shape
@@ -88,9 +87,9 @@ def test_a_trial_that_starts_early_gets_its_own_verdict(settled, tmp_path, monke
       if (block == 102) out[(1ll << 40) + i] = 1;
       while (block == 104 && *(volatile const float *)in == 0) {}
       if (i < n) out[i] = 2 * in[i] + (block == 106 || block == 107 ? 2 : 1);"""
-    sent, send = [], WorkerProcess.send
+    sent, send = [], WorkerProcess.send_ahead
     monkeypatch.setattr("mneme.tune.rounds.compilers", lambda: 16)
-    monkeypatch.setattr(WorkerProcess, "send", lambda *each: (sent.append(each[1]), send(*each)))
+    monkeypatch.setattr(WorkerProcess, "send_ahead", lambda *e: sent.append(send(*e)) or sent[-1])
     found = mneme.Search(
         settled["relax"],
         OnHost().variant(relax(body)),
@@ -104,7 +103,21 @@ def test_a_trial_that_starts_early_gets_its_own_verdict(settled, tmp_path, monke
         ["106", "107"], "failed_verification"
     )
     assert len(found.trials) == 13
-    assert any(isinstance(each, Next) for each in sent)
+    assert any(sent)
+
+
+def test_a_hang_is_seen_although_the_next_trial_is_too_large_to_send(
+    settled, tmp_path, monkeypatch
+):
+    ballast = bytes(8 << 20)
+
+    def hanging(source, out, n, way):
+        time.sleep(len(ballast))
+
+    monkeypatch.setattr("mneme.tune.rounds.compilers", lambda: 16)
+    options = {"params": {"way": range(3)}, "launch_timeout": 1, "results_dir": tmp_path / "tuned"}
+    search = mneme.Search(settled["relax"], hanging, **options)
+    assert search.run().statuses == {"runtime_error": 3}
 
 
 def test_without_a_verified_trial_it_exits_1_and_names_no_winner(command, tmp_path):

@@ -36,4 +36,6 @@ def demo(
         if status == 0:
             print("Replaying its kernel in a new process.", flush=True)
             status = subprocess.call([*mneme, "replay", "-rdb", records, "--format", "table"])
+    if not directory:
+        print("That record is now deleted. `mneme demo -rdb DIR` keeps it.")
     raise typer.Exit(status)

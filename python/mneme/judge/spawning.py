@@ -27,7 +27,7 @@ _ASSERTION = re.compile(rb"^.*[]:] Assertion [`'].*failed\.?\n", re.M)
 
 
 class ErrorStream:
-    """A worker's stderr, which the caller passes on but for failed assertions.
+    """A worker's stderr, which the caller passes on except for failed assertions.
 
     On a GPU every thread that fails one prints it. The first belongs in the result, and the rest
     nowhere.

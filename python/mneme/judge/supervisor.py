@@ -184,7 +184,7 @@ class Supervisor:
     ) -> Any:
         """The seconds are as for `WorkerProcess.answer`.
 
-        If the job is a trial that passes, the worker goes on to `next_trial`. That must then be
+        If the job is a trial that passes, the worker may go on to `next_trial`. So that must be
         the next job that is asked of it.
         """
         with self._watching():
@@ -193,10 +193,9 @@ class Supervisor:
                 assert job == worker.next_trial
             else:
                 worker.process.send(job)
-            if next_trial:
-                worker.process.send(Next(next_trial))
+            is_sent = next_trial is not None and worker.process.send_ahead(Next(next_trial))
             answer = worker.process.answer(timeout, on_knowledge, patience)
-        worker.next_trial = next_trial if next_trial and not answer.failure else None
+        worker.next_trial = next_trial if is_sent and not answer.failure else None
         worker.is_prepared |= type(job) is Prepare
         return answer
 

@@ -1,6 +1,7 @@
 """One worker process, seen from the caller: a fault or a hang ends it, and never the caller."""
 
 import math
+import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,8 @@ _GLANCE = 0.05
 _LEAST_LOADING_TIME = 10.0
 #: A traced launch may take this many times the timeout.
 _TRACING_SLOWDOWN = 20
+#: Two messages of this many bytes fit into the connection's buffer.
+_SMALL_MESSAGE = 32 << 10
 
 
 def _during(beat: Beat, failure: Finding) -> TrialError:
@@ -39,6 +42,16 @@ class WorkerProcess:
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # Waiting for the answer will show how the worker died.
             self._child.connection.send(message)
+
+    def send_ahead(self, message: object) -> bool:
+        """Sends a message to a busy worker, and returns whether it has.
+
+        A large one is not sent. That would block until the worker reads it, and so hide a hang.
+        """
+        if is_small := len(data := pickle.dumps(message)) <= _SMALL_MESSAGE:
+            with suppress(ConnectionError):
+                self._child.connection.send_bytes(data)
+        return is_small
 
     def _check_not_hung(self, timeout: float, patience: float) -> None:
         """Call it after each glance. It counts glances and not the clock's seconds, so that the

@@ -81,7 +81,7 @@ class Interval:
 class Domain:
     """The launches for which a verdict holds. It is evidence, and no proof."""
 
-    #: All of it in words, but for `launch`.
+    #: All of it in words, except for `launch`.
     text: str = ""
     #: By their names.
     scalars: dict[str, Interval] = field(default_factory=dict)

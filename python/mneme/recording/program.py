@@ -30,6 +30,8 @@ _TAKES_IN_VARIABLES = re.compile(
     r"|\b\w*sh\s+(?:-\w*l\w*|--login)\b",
     re.M,
 )
+#: A script's comments often name such files, whose sentences can look like those commands.
+_PROSE = ".md", ".rst"
 _MOST_SCRIPTS, _LARGEST_SCRIPT = 64, 256 << 10
 
 
@@ -61,7 +63,7 @@ def _may_set(command: Sequence[str], variable: str) -> bool:
                     if path in seen or len(seen) == _MOST_SCRIPTS or not path.is_file():
                         continue
                     seen.add(path)
-                    if 0 < path.stat().st_size < _LARGEST_SCRIPT:
+                    if 0 < path.stat().st_size < _LARGEST_SCRIPT and path.suffix not in _PROSE:
                         data = path.read_bytes()
                         if b"\0" not in data:
                             is_python = path.suffix == ".py" or b"python" in data.split(b"\n")[0]

@@ -85,7 +85,7 @@ def pack(addresses: Ints, sizes: Ints) -> Packing:
 
 
 def batches(addresses: Ints, sizes: Ints, size: int) -> list[slice]:
-    """Groups neighbouring pieces so that each group but for its last piece packs into `size`."""
+    """Groups neighbouring pieces so that each, without its last piece, packs into `size`."""
     rooms = _packed_sizes(addresses, sizes)
     numbers = (np.cumsum(rooms) - rooms) // size
     firsts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
