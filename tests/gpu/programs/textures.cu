@@ -313,9 +313,11 @@ static bool references() {
   void *arguments[] = {static_cast<void *>(&y)};
   CHECK(cuModuleLoadData(&module, ptx));
   CHECK(cuModuleGetFunction(&kernel, module, "lookUp"));
+  // NOLINTBEGIN(clang-diagnostic-deprecated-declarations): old programs still use them.
   CHECK(cuModuleGetTexRef(&table, module, "table"));
   CHECK(cuTexRefSetFormat(table, CU_AD_FORMAT_FLOAT, 1));
   CHECK(cuTexRefSetAddress(nullptr, table, texels, Count * sizeof(float)));
+  // NOLINTEND(clang-diagnostic-deprecated-declarations)
   CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
   return report(y, Count, zeros(1));
 }
