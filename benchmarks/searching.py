@@ -59,7 +59,7 @@ def pool(bench: Bench) -> Iterator[Row]:
         start = time.perf_counter()
         assert all(replayer.run(config=each, iterations=5).verified for each in configs * 50)
         rate = 150 / (time.perf_counter() - start)
-    yield Row(f"{work}: trials", f"{rate:.0f} a second", "", "200", rate >= 200)
+    yield Row(f"{work}: warm verdicts", f"{rate:.0f} a second", "", "200", rate >= 200)
 
 
 def _distinct_bytes_touched(instances: list[mneme.Instance]) -> tuple[int, int]:

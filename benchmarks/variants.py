@@ -16,6 +16,7 @@ from pathlib import Path
 from harness import HERE, MNEME, Bench, Row, timed
 
 import mneme
+from mneme._support.installation import LIBRARY_DIRECTORY
 from mneme._support.text import format_time
 from mneme.model.pipeline import other_orders
 
@@ -93,7 +94,9 @@ def pipelines(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         if not (builds := os.environ.get("MNEME_TEST_LLVM_BUILDS")):
             bench.run(sys.executable, HERE.parent / "tests/llvm_project.py", builds := scratch)
-        bench.record([Path(builds, "app")], only="scale")
+        # The program may have been built against another installation.
+        linked = "env", f"LD_LIBRARY_PATH={LIBRARY_DIRECTORY}", Path(builds, "app")
+        bench.record(linked, only="scale")
     instance = mneme.open_records(bench.directory)[0].instances[0]
 
     # Two pipelines may give the same code, so each also gets a limit that no cache has seen.

@@ -48,8 +48,9 @@ def _compile_seconds(path, name: str) -> float:
 
 def _edits(bench: Bench, instance: mneme.Instance) -> Row:
     def edit():
+        """No cache has its source, and it computes the same."""
         path = bench.directory / f"edit_{uuid.uuid4().hex}.py"
-        path.write_text(SCRIPT.read_text().replace("1e-6", f"1.{uuid.uuid4().int % 10**6:06}e-6"))
+        path.write_text(SCRIPT.read_text().replace("1e-6", f"(1e-6 + 0 * {time.time_ns()})"))
         return path
 
     ours, theirs = [], []
