@@ -150,7 +150,7 @@ class CheckSuite(Vendor):
 
     def test_a_sum_in_another_order_passes_with_a_warning(self, looped):
         (result,) = self.judge(looped["sumWindow"], self.edit(1))
-        assert (result.error, result.checks["inputs"]) == ("", "passed, except for rounding")
+        assert (result.error, result.checks["inputs"]) == ("", "passed, but for rounding")
         assert "the recorded inputs do not show" in result.warnings[0]
 
     def test_a_tolerance_that_admits_zeros_in_one_array_verifies_no_difference_there(self, looped):

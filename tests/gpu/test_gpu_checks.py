@@ -77,13 +77,13 @@ class TestOnGpu(OnGpu, CheckSuite):
         assert "4x32" not in [each.params["block"] for each in found.ranked()]
         assert found.advice[0] == "Launch it with <<<8192, dim3(1, 256)>>>."
         checks = found.winner.result["checks"]
-        assert checks.pop("races") == "passed, except for what its sample leaves out"
+        assert checks.pop("races") == "passed, but for what its sample leaves out"
         assert set(checks.values()) == {"passed"}
 
     def test_lanes_of_an_edit_may_all_store_one_result(self, looped):
         (result,) = self.judge(looped["square"], self.edit(1), config=mneme.Config(grid=1024))
         assert result.error == ""
-        assert result.checks["overlap"] == "passed, except for repeated stores"
+        assert result.checks["overlap"] == "passed, but for repeated stores"
 
     def test_the_same_machine_code_is_said_to_be_the_same(self, looped):
         same, other = self.judge(looped["sumWindow"], self.edit(0), self.edit(1))
@@ -153,7 +153,7 @@ def test_poison_says_when_it_cannot_look_past_the_constants(nvcc, architecture, 
     record(records, [nvcc(f"-arch=sm_{architecture}", macro, source)])
     (result,) = replay_each(records, variant=mneme.Variant(source, flags=[macro]), iterations=1)
     assert result.error == ""
-    assert result.checks["poison"] == "passed, except for reads past its constants"
+    assert result.checks["poison"] == "passed, but for reads past its constants"
 
 
 def test_a_seeded_part_of_the_mutants_gets_the_true_verdicts(tmp_path):

@@ -139,7 +139,7 @@ class TestOnGpu(OnGpu, RaceSuite):
         body = """y[THREAD] = THREAD;
         if (THREAD == 1500000) [[maybe_unused]] int v = ((volatile int *)y)[THREAD + BUG * 999];"""
         right, wrong = self.judge(racing["wide"], *(self.edit("wide", body, BUG=e) for e in (0, 1)))
-        assert right.checks["races"] == "passed, except for what its sample leaves out"
+        assert right.checks["races"] == "passed, but for what its sample leaves out"
         assert race_in(wrong)["element"] == "y[1500999]"
 
     def test_what_is_fixed_may_be_read_before_the_producer_ends(self, racing, architecture):

@@ -28,7 +28,7 @@ class TestOnHost(OnHost, CheckSuite):
     def test_writes_that_cannot_be_found_are_named_and_fewer_threads_not_trusted(self, looped):
         with mneme.Replayer(looped["markMatches"]) as replayer:
             same, fewer = (replayer.run(None, mneme.Config(grid=n), iterations=1) for n in (32, 31))
-        assert (same.error, same.checks["poison"]) == ("", "passed, except for arg0")
+        assert (same.error, same.checks["poison"]) == ("", "passed, but for arg0")
         assert "a skipped write there may pass" in same.warnings[0]
         assert (fewer.status, fewer.checks["poison"]) == ("inconclusive", "failed")
 

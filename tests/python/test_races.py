@@ -42,4 +42,4 @@ class TestOnHost(OnHost, RaceSuite):
         with mneme.Replayer(racing["restart"]) as replayer:
             result = replayer.run(None, mneme.Config(block=128, grid=2), iterations=1)
         assert result.error == ""
-        assert result.checks["races"].startswith("passed, except for forced orders")
+        assert result.checks["races"].startswith("passed, but for forced orders")

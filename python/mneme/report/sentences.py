@@ -428,7 +428,7 @@ def describe_outcome(outcome: Outcome) -> str:
     gaps = ", ".join(describe(each) if each.data else _TEXTS[each.code] for each in outcome.gaps)
     if outcome.state is State.NOT_RUN:
         return f"{outcome.state}: {gaps}"
-    return f"{outcome.state}, except for {gaps}" if gaps else str(outcome.state)
+    return f"{outcome.state}, but for {gaps}" if gaps else str(outcome.state)
 
 
 def describe_checks(outcomes: Mapping[str, str]) -> str:
