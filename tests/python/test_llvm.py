@@ -160,6 +160,13 @@ class TestEmbedding:
         (listed,) = json.loads(run_mneme("list", with_ir).stdout)
         assert (listed["has_ir"], listed["has_ptx"]) == (True, True)
 
+    def test_the_text_needs_no_snapshot(self, with_ir, tmp_path):
+        copied = shutil.copytree(with_ir, tmp_path / "copied")
+        for each in copied.glob("*.mneme"):
+            each.write_bytes(b"damaged")
+        run_mneme("export", "-rdb", copied, tmp_path / "scale.ll")
+        assert "define " in (tmp_path / "scale.ll").read_text()
+
     def test_the_text_is_the_unoptimised_kernel_alone(self, with_ir, tmp_path):
         run_mneme("export", "-rdb", with_ir, tmp_path / "scale.ll")
         text = (tmp_path / "scale.ll").read_text()

@@ -67,7 +67,7 @@ def export(
             f"{instance.kernel.demangled_name} is a sequence, and a folder or IR holds one kernel; "
             "export its arrays to a .npz file, or record the kernel alone"
         )
-    if memory_of(instance).table.context.textures and not (as_arrays or as_ir):
+    if not (as_arrays or as_ir) and memory_of(instance).table.context.textures:
         raise InputError(
             f"{instance.kernel.demangled_name} uses textures or surfaces, which the program of a "
             "folder cannot rebuild; export its arrays to a .npz file, or use `mneme copy`"
