@@ -13,7 +13,7 @@ namespace {
 
 /// Slots beyond one for each thread, so that copying runs ahead.
 constexpr std::size_t SpareSlots = 4;
-/// The bus is idle from the end of a wait to the next copy. It must be below SpareSlots.
+/// The bus is idle after each wait, so several copies share one. This must be below SpareSlots.
 constexpr std::size_t CopiesPerWait = 3;
 /// MADV_POPULATE_WRITE, which older headers lack. Linux before 5.14 refuses it, which does no harm.
 constexpr int PopulatePages = 23;

@@ -243,10 +243,13 @@ class Textures(Protocol):
     """A record's textures and surfaces, under their recorded handles."""
 
     def load(self, displaced: Set[int]) -> None:
-        """Gives them what the record's buffers hold now. Those handles then stand for nothing."""
+        """Copies the texels from the record's buffers into the CUDA arrays.
+
+        The `displaced` handles then stand for a dummy object, and not for the recorded one.
+        """
 
     def store(self) -> None:
-        """Gives the buffers what they hold now."""
+        """Copies the texels from the CUDA arrays back into the record's buffers."""
 
     def twin_of(self, handle: int) -> int:
         """Another handle of the same texels, which are sampled in the same way."""

@@ -7,7 +7,7 @@ from mneme.model.finding import Failure, Finding, Hint, Note, TrialError
 from mneme.model.messages import TrialReport
 from mneme.records.launch import RecordedLaunch, load_memory
 
-#: With any other hazard, the record lacks something that a full capture would not take either.
+#: A full capture is advised only beside these hazards. It would not mend any other.
 _NO_BAR_TO_FULL_CAPTURE = {"freed", "ipc", "peer"}
 #: Only the first releases wrote these. They stored no textures and no surfaces.
 _OF_OLD_TEXTURES = {"texture", "surface-read", "surface-write"}

@@ -109,7 +109,7 @@ def _range_for(origin: Origin, group: object, grouping: Grouping) -> str:
 def options_for_first_row(survey: Survey, grouping: Grouping | None, given_range: str) -> list[str]:
     """What records one typical launch of the costliest kernel, or of the costliest named group.
 
-    It passes over the kernels that cannot be recorded. There must be another.
+    It passes over the kernels that cannot be recorded. At least one must be recordable.
     """
     kernels = survey.recordable
     kernel, pattern, skipped = kernels[0], given_range, kernels[0].typical_launch

@@ -1,7 +1,7 @@
 """Says which launches a replacement is for."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mneme._support.text import counted, format_dimensions, listed, shorten
@@ -25,6 +25,13 @@ def describe_shape(original: Original) -> str:
     return f"{text}, cooperative" if original.cooperative else text
 
 
+def describe_alignments(pointers: Mapping[int, Sequence[str]]) -> Iterator[str]:
+    """The names are by their alignments. Every pointer has an alignment of 1, so that is unsaid."""
+    for size, names in pointers.items():
+        if size > 1:
+            yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {size} bytes"
+
+
 def _demands(original: Original) -> Iterator[str]:
     aligned: dict[int, list[str]] = {}
     for each in original.conditions:
@@ -32,9 +39,7 @@ def _demands(original: Original) -> Iterator[str]:
             aligned.setdefault(each.divisor, []).append(each.name)
         else:
             yield each.text
-    aligned.pop(1, None)
-    for divisor, names in aligned.items():
-        yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {divisor} bytes"
+    yield from describe_alignments(aligned)
 
 
 def _describe_chain(original: Original) -> str:

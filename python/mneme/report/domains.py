@@ -6,6 +6,7 @@ from mneme._support.text import listed, shorten
 from mneme.model.checks import State
 from mneme.model.domain import Domain
 from mneme.model.result import ReplayResult, Status
+from mneme.replacement.description import describe_alignments
 
 _LONGEST_DOMAIN = 400
 
@@ -20,8 +21,7 @@ def _of_pointers(domain: Domain) -> Iterator[str]:
         return
     if domain.apart:
         yield f"{listed(domain.apart)} are apart"
-    for alignment, names in by_alignment.items():
-        yield f"{listed(names)} {'are' if names[1:] else 'is'} aligned to {alignment} bytes"
+    yield from describe_alignments(by_alignment)
 
 
 def describe_domain(domain: Domain) -> str:

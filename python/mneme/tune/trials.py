@@ -270,7 +270,7 @@ class Trials:
         return results
 
     def _trial_ahead(self, entry: Entry | None) -> Trial | None:
-        """With several workers, the next trial may be another's."""
+        """What to send ahead. None with several workers, since another one may get that entry."""
         if not entry or self.devices > 1 or self.members[1:]:
             return None
         ((request, plan),) = entry.planned

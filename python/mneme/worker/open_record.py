@@ -184,7 +184,7 @@ class OpenRecord:
         return self.noise.allowance(array, dtype, indices) if self.recorded else None
 
     def start(self, known: Knowledge, faults: Mapping[str, Finding]) -> None:
-        """Every job starts so. Raises TrialError."""
+        """Call it before a job's launches. The arguments are as in a Trial. Raises TrialError."""
         self._bench.losses.known, self._bench.losses.faults = known, faults
         if self._job.policy.rounding and self.recorded and not self.launch.incomplete:
             self.noise.accept()

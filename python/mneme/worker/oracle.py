@@ -299,7 +299,11 @@ class Oracle:
         return self._remembering(("same", problem.name, other.name, str(is_exact)), find)
 
     def writes_for_every_thread(self, problem: Problem) -> bool:
-        """Whether each recorded thread can have an output, and it still writes all of those."""
+        """Whether the recorded kernel still writes all its recorded outputs on the problem.
+
+        That counts only if there is at least a byte of output for each thread. With a smaller size
+        and the same grid, it shows a kernel that has no test such as `if (i < n)`.
+        """
         shape = self._reference.launch.shape
         return (
             self._footprint.outputs.size >= math.prod(shape.grid) * shape.threads

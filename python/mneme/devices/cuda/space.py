@@ -255,7 +255,7 @@ class CudaSpace:
 
     def close(self) -> None:
         # Nothing but a new context frees what a launcher has allocated, or a kernel from the heap.
-        # Nor is any other sure to give the next record's textures their handles.
+        # Textures keep their handles until then too, and the next record may need those.
         if self._has_launcher or self.textures or any(each.may_use_heap for each in self._kernels):
             raise StaleWorkerError
         call(cu.cuCtxSynchronize)

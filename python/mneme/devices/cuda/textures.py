@@ -19,7 +19,18 @@ _VIEW_SIZES = (
     *("firstMipmapLevel", "lastMipmapLevel", "firstLayer", "lastLayer"),
 )
 #: The handles that the record does not use stand for this: a surface of one meaningless float.
-_DECOY = Texture(1, "0x0", 4, "0" * 16, "array", 0x20, 1, 4, ((1, 1, 0),), flags=2)
+_DECOY = Texture(
+    handle=1,
+    stored_address="0x0",
+    size=4,
+    digest="0" * 16,
+    kind="array",
+    format=0x20,  # CU_AD_FORMAT_FLOAT
+    channels=1,
+    texel_size=4,
+    levels=((1, 1, 0),),
+    flags=2,  # CUDA_ARRAY3D_SURFACE_LDST
+)
 
 
 class _Array:

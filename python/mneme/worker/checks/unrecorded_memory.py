@@ -41,8 +41,9 @@ def why_unverifiable(
     hazards: Mapping[str, str], space: AddressSpace, snapshots: Sequence[BufferTable]
 ) -> Finding | None:
     """Why no replay of the record can be called verified, if there is a reason."""
-    for kind in filter(hazards.__contains__, UNSEEN_TEXELS):
-        return Failure.UNRECORDED_MEMORY(kind=kind, hazard=hazards[kind])
+    for kind in UNSEEN_TEXELS:
+        if kind in hazards:
+            return Failure.UNRECORDED_MEMORY(kind=kind, hazard=hazards[kind])
     if "heap" in hazards:
         # Where this process has its heap at the same address, such pointers do not fault.
         heap = space.heap()

@@ -81,7 +81,7 @@ def _live(premises: Premises, evidence: Evidence) -> Iterator[Condition]:
 def admission_of(
     evidence: Evidence, premises: Premises, recorded: RecordedValues, others: Sequence[Value]
 ) -> Admission:
-    """`others` are the fields of the arguments that are neither handles nor pointers into it."""
+    """`others` are the arguments' fields, without handles and pointers into the record."""
     varied = evidence.varied
     loose = [each.part for each in (*varied, *evidence.ignored)]
     conditions: list[Condition] = [
