@@ -4,15 +4,14 @@ import atexit
 import functools
 import hashlib
 import os
-import shutil
 import tempfile
 import time
 import uuid
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from mneme._support.files import writing
+from mneme._support.files import scratch_directory, temporary, writing
 
 _MOST_BYTES = 1 << 30
 #: A file that was used within this many seconds stays, since a process may be about to load it.
@@ -60,8 +59,9 @@ def _open(directory: str) -> Path:
             "MNEME_CACHE_DIR",
             stacklevel=2,
         )
-        directory = tempfile.mkdtemp(prefix="mneme-cache-")
-        atexit.register(shutil.rmtree, directory, ignore_errors=True)
+        until_exit = ExitStack()
+        atexit.register(until_exit.close)
+        return until_exit.enter_context(scratch_directory("mneme-cache-"))
     return Path(directory).absolute()
 
 
@@ -83,10 +83,6 @@ def store(key: str, data: bytes) -> Path:
     path = _path_of(key)
     scratch = path.with_name(uuid.uuid4().hex + _SUFFIX)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # Users may delete it at any time.
-    try:
-        with writing(path.parent):
-            scratch.write_bytes(data)
-    except OSError:
-        scratch.unlink(missing_ok=True)
-        raise
-    return scratch.replace(path)
+    with temporary(scratch), writing(path.parent):
+        scratch.write_bytes(data)
+        return scratch.replace(path)

@@ -1,6 +1,7 @@
 """What all code that writes files shares."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,8 @@ from mneme.errors import InputError, SnapshotError
 
 #: As for core dumps: whatever holds a program's memory is for its owner alone.
 PRIVATE_FILE, PRIVATE_DIRECTORY = 0o600, 0o700
+#: Each temporary path, with the process that has made it.
+_temporaries: dict[Path, int] = {}
 
 
 @contextmanager
@@ -24,10 +27,37 @@ def writing(path: Path) -> Iterator[None]:
         raise
 
 
+def _remove(path: Path, owner: int) -> None:
+    if owner != os.getpid():  # A forked child leaves it to its parent.
+        return
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
-def scratch_directory() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="mneme-") as name, writing(Path(name)):
-        yield Path(name)
+def temporary(path: Path) -> Iterator[Path]:
+    """At the end, it removes the file or the directory if that is there."""
+    _temporaries[path] = owner = os.getpid()
+    try:
+        yield path
+    finally:
+        _remove(path, owner)
+        _temporaries.pop(path, None)
+
+
+def remove_temporaries() -> None:
+    """Removes those of all threads, for a process that is about to end without unwinding."""
+    for path, owner in reversed(_temporaries.copy().items()):
+        with suppress(OSError):
+            _remove(path, owner)
+
+
+@contextmanager
+def scratch_directory(prefix: str = "mneme-", parent: Path | None = None) -> Iterator[Path]:
+    with temporary(Path(tempfile.mkdtemp(prefix=prefix, dir=parent))) as path, writing(path):
+        yield path
 
 
 def make_private_directory(path: Path) -> None:

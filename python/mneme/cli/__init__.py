@@ -1,6 +1,7 @@
 """The `mneme` command. Each command imports what it needs itself, so that the others start fast."""
 
 import gc
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -25,6 +26,7 @@ from mneme.cli import (
     tune,
 )
 from mneme.cli.help_groups import GroupedCommand
+from mneme.cli.interruption import end_at_once_on
 from mneme.cli.streams import harden_streams
 from mneme.errors import MnemeError, as_internal_error
 
@@ -86,6 +88,7 @@ def main() -> None:
     # At the usual threshold, a short command spends much of its time searching for garbage.
     gc.set_threshold(50_000)
     harden_streams()
+    end_at_once_on(signal.SIGTERM, signal.SIGHUP)
     # The library warns through Python's warnings; the user's filters must not hide or raise them.
     warnings.simplefilter("default", UserWarning)
     warnings.showwarning = lambda message, *_: output.warn(str(message))

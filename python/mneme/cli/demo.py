@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mneme._support.files import scratch_directory
 from mneme.cli import output
 
 
@@ -29,7 +29,7 @@ def demo(
         output.say(without_gpu, output.Verbosity.INFO)
         where = "the host vendor (the CPU), since there is no GPU"
     mneme = [sys.executable, "-P", "-m", "mneme", "-v", output.verbosity]
-    with tempfile.TemporaryDirectory(prefix="mneme-demo-") as scratch:
+    with scratch_directory("mneme-demo-") as scratch:
         records = str(directory or scratch)
         print(f"Recording an example on {where}.", flush=True)
         status = subprocess.call([*mneme, "record", "-rdb", records, "--", *program])

@@ -1,14 +1,32 @@
-"""Lets Ctrl-C or a scheduler's SIGTERM stop a command's work without cutting its output short."""
+"""How a command ends on Ctrl-C, a scheduler's SIGTERM or a closed terminal."""
 
+import os
 import signal
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
+from mneme._support.files import remove_temporaries
+
 _T = TypeVar("_T")
 
 
+def _end(number: int, _: object) -> None:
+    remove_temporaries()
+    os._exit(128 + number)
+
+
+def end_at_once_on(*numbers: signal.Signals) -> None:
+    """Makes these signals remove the temporary files and end the process, unless ignored.
+
+    Unwinding instead would wait for other threads. The workers end when this process does.
+    """
+    for number in numbers:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _end)
+
+
 class Interruption:
-    """While it is entered, a signal interrupts only the work behind `until_signal`."""
+    """While it is entered, a signal stops the work behind `until_signal` and spares the output."""
 
     def __init__(self) -> None:
         #: The first signal that came.

@@ -1,5 +1,6 @@
 """mneme serve"""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from typer import Option
 import mneme
 from mneme._support.defaults import SERVER_TIMEOUT
 from mneme.cli import options
+from mneme.cli.interruption import end_at_once_on
 from mneme.cli.option_groups import with_groups
 
 
@@ -29,6 +31,8 @@ def serve(
 
     The edits run with your rights. Example: mneme serve -rdb records --rounding --save-dir fast
     """
+    # After a KeyboardInterrupt, the SDK would wait for the next line of standard input.
+    end_at_once_on(signal.SIGINT)
     mneme.serve(
         database,
         save_dir=save_dir,

@@ -1,12 +1,11 @@
 """Writes an export so that its destination is either whole or absent."""
 
 import os
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Unpack
 
-from mneme._support.files import PRIVATE_DIRECTORY, PRIVATE_FILE, writing
+from mneme._support.files import PRIVATE_DIRECTORY, PRIVATE_FILE, scratch_directory, writing
 from mneme._support.text import encode
 from mneme.building.recorded_code import ir_text
 from mneme.errors import InputError, RecordError
@@ -77,10 +76,9 @@ def export(
         raise InputError(f"{destination}: already exists; remove it, or choose another name")
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
-    scratch = tempfile.TemporaryDirectory(prefix=".mneme-export-", dir=destination.parent)
     contents = None
-    with writing(destination), scratch:
-        whole = Path(scratch.name, "export")
+    with scratch_directory(".mneme-export-", destination.parent) as scratch, writing(destination):
+        whole = scratch / "export"
         if as_ir:
             whole.write_bytes(encode(ir_text(instance.kernel, llvm=llvm)))
         else:

@@ -1,11 +1,11 @@
 """The check `sanitize`: one launch under NVIDIA's compute-sanitizer, in a worker of its own."""
 
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from mneme._support import progress
+from mneme._support.files import scratch_directory
 from mneme.devices.compute_sanitizer import (
     PROGRAM,
     TOOLS,
@@ -39,8 +39,8 @@ class _Watch:
     """One launch under one tool."""
 
     def __init__(self, program: str, tool: str, start: Start, record: Open, trial: Trial) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="mneme-")
-        self._log, self._record, self._trial = Path(self._scratch.name, "log"), record, trial
+        self._scratch, self._record, self._trial = ExitStack(), record, trial
+        self._log = self._scratch.enter_context(scratch_directory()) / "log"
         code = trial.schedule.step.code
         kernel: str | None = None  # Host code may launch any kernel.
         if not code and not record.launch.sequence:

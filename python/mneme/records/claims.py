@@ -18,6 +18,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from mneme import _core
+from mneme._support.files import temporary
 from mneme.errors import InputError
 
 #: For how many seconds a command waits for another.
@@ -90,12 +91,8 @@ def claiming(directory: Path, role: Role, token: str = "") -> Iterator[Path]:
     """Raises OSError."""
     name = f".mneme-{role}.{token or uuid.uuid4().hex}.{_core.process_name()}.lock"
     (path := directory.absolute() / name).touch(exist_ok=False)
-    owner = os.getpid()
-    try:
+    with temporary(path):
         yield path
-    finally:
-        if os.getpid() == owner:  # A forked child leaves it to its parent.
-            path.unlink(missing_ok=True)
 
 
 def _pauses(patience: float) -> Iterator[None]:

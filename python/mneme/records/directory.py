@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from mneme._support.files import PRIVATE_FILE, make_private_directory, writing
+from mneme._support.files import PRIVATE_FILE, make_private_directory, temporary, writing
 from mneme._support.text import encode, format_size
 from mneme.errors import RecordError
 
@@ -150,14 +150,11 @@ def replacing(path: Path, *, is_private: bool = True) -> Iterator[Path]:
         scratch.touch(PRIVATE_FILE)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with writing(path):
-            yield scratch
-            sync(scratch)
-            scratch.replace(path)
-            sync(path.parent)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with temporary(scratch), writing(path):
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+        sync(path.parent)
 
 
 def remove_scratch_files(directory: Path) -> None:
