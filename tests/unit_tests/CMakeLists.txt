@@ -19,6 +19,7 @@ add_executable(mneme_unit_tests
   Reachability.cpp
   ReadWriteSnapshot.cpp
   Replacing.cpp
+  TextureObjects.cpp
   Waiting.cpp)
 
 set(traits "${CMAKE_CURRENT_SOURCE_DIR}/traits.cu")
