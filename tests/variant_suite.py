@@ -27,6 +27,7 @@ WRONG = {
     "tenth call": (RIGHT + "if (i == 0 && ++launches >= 10) out[0] = 9;", "in launch 10, "),
     "remembering": ("if (i < n && !done[i]) out[i] = 2 * in[i] + 1; done[i] = 1;", "in launch 2, "),
 }
+#: On a busy host a launch may lose a time slice of 4 ms, so the right ways differ by more.
 SEARCH = """
 #if WAY == 1
   out[(1ll << 40) + i] = 1;
@@ -39,7 +40,7 @@ SEARCH = """
 #endif
   if (i >= n) return;
   float x = 0;
-  for (int round = 0; round < (WAY == 6 ? 1 : WAY == 5 ? 100 : 300); ++round)
+  for (int round = 0; round < (WAY == 6 ? 1 : WAY == 5 ? 500 : 3000); ++round)
     x = ((volatile const float *)in)[i];
   out[i] = 2 * x + 1;
 """

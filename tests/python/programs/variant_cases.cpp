@@ -52,7 +52,8 @@ constexpr std::size_t Half = 1 << 20;
 /// One array, of which the first half is written and the second updated.
 void halves(Index /*index*/, int *x, bool writes) {
   for (std::size_t i = 0; i < Half; ++i) {
-    x[i] = writes ? static_cast<int>(i) : x[i] + 1;
+    // Two positive neighbours could form an address in x, which Mneme would not poison.
+    x[i] = writes ? -static_cast<int>(i) : x[i] + 1;
     ++x[Half + i];
   }
 }
